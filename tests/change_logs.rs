@@ -222,14 +222,8 @@ fn foreign_keys_hold_in_the_target(db: Database) {
          DELETE FROM z_parent WHERE id = 2; INSERT INTO z_parent VALUES (2); INSERT INTO child VALUES (5, 2)",
         both,
     );
-    let key_change = "UPDATE z_parent SET id = 7 WHERE id = 1";
-    // It logs the rows that a change cascades to before the change itself.
-    if replica.source.rows("SELECT version()")[0].starts_with("9.") {
-        replica.source.execute(key_change);
-        replica.run(&[]).fails(&["a foreign key would be broken"]);
-    } else {
-        replica.syncs(key_change, both);
-    }
+    replica.syncs("UPDATE z_parent SET id = 7 WHERE id = 1", both);
+    replica.syncs("UPDATE z_parent SET id = id + 10", both);
 }
 
 fn old_changes_are_read_with_the_columns_that_they_had(db: Database) {

@@ -2,6 +2,7 @@
 
 mod json;
 mod reader;
+mod relay;
 mod statement;
 mod table_map;
 mod values;

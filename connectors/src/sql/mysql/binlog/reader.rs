@@ -11,6 +11,7 @@ use mysql::{BinlogRequest, BinlogStream, binlog::events::Event};
 use super::{
     super::MySql,
     File,
+    relay::{HELD_BYTES, Relay},
     statement::{self, Statement},
     table_map::{Conventions, TableMap, identify},
 };
@@ -22,7 +23,6 @@ use crate::sql::{
     link::Link,
 };
 
-const HELD_BYTES: usize = 16 << 20;
 /// A heartbeat every 0.1 s, in nanoseconds; and MariaDB's events as they are.
 const SESSION: &str = "SET @master_heartbeat_period = 100000000, @source_heartbeat_period = 100000000, @mariadb_slave_capability = 4";
 const PURGED: u16 = 1236;
@@ -39,6 +39,7 @@ pub(super) struct Reader {
     /// Offsets in the protocol wrap around at 4 GiB.
     bytes_in_file: u64,
     is_in_transaction: bool,
+    statements: u64,
     /// The next step, if the last event made two.
     end: Option<Step>,
     /// By id, each with the event that it was made from.
@@ -49,7 +50,8 @@ pub(super) struct Reader {
 type Mapped = Result<Arc<TableMap>, (usize, String)>;
 
 enum Change {
-    Rows(Arc<TableMap>, Event),
+    /// With the number of its statement.
+    Rows(Arc<TableMap>, Event, u64),
     Truncate(usize),
     Opaque(usize, String),
 }
@@ -97,6 +99,7 @@ impl Reader {
             file: File::of(from)?,
             bytes_in_file: (from.offset as u32).into(),
             is_in_transaction: false,
+            statements: 0,
             end: None,
             maps: HashMap::new(),
             link,
@@ -119,14 +122,15 @@ impl Reader {
                         ..count,
                 ),
                 Step::Change(change) => {
-                    bytes += if let Change::Rows(_, event) = &change { event.data().len() + 256 } else { 0 };
+                    bytes +=
+                        if let Change::Rows(_, event, _) = &change { event.data().len() + 256 } else { 0 };
                     count += 1;
                     held.extend((bytes <= HELD_BYTES).then_some(change));
                 }
             }
         };
         listener.begin(start.offset);
-        let (mut index, mut described) = (0, None);
+        let (mut index, mut relay) = (0, Relay::new(listener));
         let mut pass = |change: Change| {
             index += 1;
             match change {
@@ -135,21 +139,17 @@ impl Reader {
                 {
                     Ok(())
                 }
-                Change::Rows(map, _) if outcome == Outcome::Prepared => {
-                    listener.lose(map.table, "was changed by an XA transaction")
+                Change::Rows(map, ..) if outcome == Outcome::Prepared => {
+                    relay.flushed()?.lose(map.table, "was changed by an XA transaction")
                 }
-                Change::Rows(map, event) => {
-                    if described.replace(map.clone()).is_none_or(|last| !Arc::ptr_eq(&last, &map)) {
-                        listener.columns(map.table, &map.columns)?;
-                    }
-                    rows(&map, &event, listener).ok_or_else(garbled)?
-                }
-                Change::Truncate(table) => listener.truncate(table),
-                Change::Opaque(table, cause) => listener.lose(table, &cause),
+                Change::Rows(map, event, statement) => relay.rows(map, event, statement),
+                Change::Truncate(table) => relay.flushed()?.truncate(table),
+                Change::Opaque(table, cause) => relay.flushed()?.lose(table, &cause),
             }
         };
         if held.len() == count {
             held.into_iter().try_for_each(pass)?;
+            relay.flushed()?;
             return Ok(Boundary { place: self.place.clone(), committed });
         }
         drop(held);
@@ -162,6 +162,7 @@ impl Reader {
                     count = count.saturating_sub(1);
                 }
                 Step::End { .. } if count == 0 => {
+                    relay.flushed()?;
                     return Ok(Boundary { place: self.place.clone(), committed });
                 }
                 _ => {}
@@ -235,14 +236,17 @@ impl Reader {
                 return self.map(data.0).ok_or_else(garbled).map(|()| None);
             }
             23..=25 | 30..=32 | 39 | 166..=171 => {
-                return Ok(match data.little_endian(6).and_then(|id| self.maps.get(&id)?.1.clone()) {
+                let (id, statement) = (data.little_endian(6), self.statements);
+                // The lowest flag marks a statement's last event.
+                self.statements += data.little_endian(2).unwrap_or(0) & 1;
+                return Ok(match id.and_then(|id| self.maps.get(&id)?.1.clone()) {
                     None => None,
                     Some(Err((table, cause))) => Some(Step::Change(Change::Opaque(table, cause))),
                     Some(Ok(map)) if kind >= 39 => Some(Step::Change(Change::Opaque(
                         map.table,
                         "was logged compressed, or as partial JSON".into(),
                     ))),
-                    Some(Ok(map)) => Some(Step::Change(Change::Rows(map, event))),
+                    Some(Ok(map)) => Some(Step::Change(Change::Rows(map, event, statement))),
                 });
             }
             26 | 40 | 165 => {
@@ -315,13 +319,4 @@ impl Reader {
         }
         Some(())
     }
-}
-
-fn rows(map: &TableMap, event: &Event, listener: &mut dyn Listener) -> Option<SqlResult<()>> {
-    let (kind, mut data) = (event.header().event_type_raw(), Bytes(event.data().get(8..)?));
-    if kind >= 30 {
-        let extra = data.little_endian(2)? as usize;
-        data.take(extra.checked_sub(2)?)?;
-    }
-    map.rows(data, [!matches!(kind, 23 | 30), !matches!(kind, 25 | 32)], listener)
 }
