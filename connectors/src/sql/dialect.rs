@@ -52,6 +52,9 @@ pub(crate) enum Savepoint {
     Release,
 }
 
+/// Makes a statement of a target, a staging table, assignments and a condition.
+pub(crate) type UpdateForm = fn(&str, &str, &[(String, String)], &str) -> String;
+
 /// A temporary table to make.
 pub(crate) struct StagingShape<'a> {
     /// Says what it is for. An earlier table for the same purpose is no longer needed.
@@ -60,6 +63,8 @@ pub(crate) struct StagingShape<'a> {
     pub name: String,
     /// A query with its columns.
     pub select: String,
+    /// Its rows are to be found by `c1`, which is unique. Only where there is an [`Dialect::update_along`].
+    pub is_keyed: bool,
 }
 
 /// A derived table of bound keys. Its first column, `column1`, numbers them from 0, and the keys are `column2` and on.
@@ -246,6 +251,11 @@ pub(crate) trait Dialect: Sync {
     /// Each pair is a quoted column and its new value.
     fn update_from(&self, target: &str, staging: &str, set: &[(String, String)], on: &str) -> String {
         format!("UPDATE {target} t SET {} FROM {staging} s WHERE {on}", assignments("", set))
+    }
+
+    /// Where that is faster, [`Self::update_from`] as one pass over the part of the target that `on` bounds.
+    fn update_along(&self) -> Option<UpdateForm> {
+        None
     }
 
     fn delete_using(&self, target: &str, staging: &str, on: &str) -> String {

@@ -6,7 +6,7 @@ use super::types;
 use crate::sql::{
     catalog::{ColumnInfo, Filling, Table, TableName, split_type},
     database::{Database, SqlError, SqlResult, list},
-    dialect::{Dialect, KeyRows, Limits, OpenTransaction, StagingShape, assignments},
+    dialect::{Dialect, KeyRows, Limits, OpenTransaction, StagingShape, UpdateForm, assignments},
 };
 
 /// Strict, so that the server refuses what it would otherwise cut or replace, and takes an id of 0 as it is.
@@ -176,9 +176,8 @@ impl Dialect for MySqlDialect {
     fn staging_table(&self, database: &mut dyn Database, shape: &StagingShape<'_>) -> SqlResult<String> {
         let StagingShape { purpose: name, select, .. } = shape;
         database.execute(&format!("DROP TEMPORARY TABLE IF EXISTS {name}"), &[])?;
-        // It is filled faster than InnoDB, and no rollback depends on it. MySQL may have no such engine.
-        let engine = if self.is_mariadb { " ENGINE = Aria ROW_FORMAT = DYNAMIC" } else { "" };
-        database.execute(&format!("CREATE TEMPORARY TABLE {name}{engine} AS {select} LIMIT 0"), &[])?;
+        let key = if shape.is_keyed { " (PRIMARY KEY (c1))" } else { "" };
+        database.execute(&format!("CREATE TEMPORARY TABLE {name}{key} AS {select} LIMIT 0"), &[])?;
         Ok((*name).into())
     }
 
@@ -219,6 +218,13 @@ impl Dialect for MySqlDialect {
     fn update_from(&self, target: &str, staging: &str, set: &[(String, String)], on: &str) -> String {
         let set = assignments("t.", set);
         format!("UPDATE {staging} s STRAIGHT_JOIN {target} t ON {on} SET {set}")
+    }
+
+    /// Only a join's first table is changed as it is read. The others' rows go through a further temporary table.
+    fn update_along(&self) -> Option<UpdateForm> {
+        Some(|target, staging, set, on| {
+            format!("UPDATE {target} t STRAIGHT_JOIN {staging} s ON {on} SET {}", assignments("t.", set))
+        })
     }
 
     fn delete_using(&self, target: &str, staging: &str, on: &str) -> String {

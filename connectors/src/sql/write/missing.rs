@@ -11,7 +11,7 @@ use super::{
     load::Load,
     operation::Operation,
     slices::Slice,
-    statements::{Staging, Statements, columns_named, read},
+    statements::{Extra, Staging, Statements, columns_named, read},
 };
 use crate::sql::{
     catalog::{ColumnInfo, Table},
@@ -81,7 +81,7 @@ impl Missing {
         let (_, from, parameters) = live(sql, admitted);
         let key = columns_named(&admitted.table, admitted.key.iter())?;
         let seen = match sql.database.limits().has_staging {
-            true => Seen::Staged(sql.staging("_pipeline_seen", &admitted.table, &key, false)?),
+            true => Seen::Staged(sql.staging("_pipeline_seen", &admitted.table, &key, Extra::Nothing)?),
             false => Seen::Held(HashSet::new()),
         };
         Ok(Self { seen, live_rows: sql.database.number(&format!("SELECT count(*) {from}"), &parameters)? })

@@ -61,6 +61,41 @@ fn whole(value: &Value<'_>) -> Option<i64> {
     }
 }
 
+/// Keys that are whole numbers, and so close together that their range is quicker to read than they are to look up.
+struct DenseKeys {
+    numbers: Vec<i64>,
+    low: i64,
+    high: i64,
+}
+
+impl DenseKeys {
+    /// The batch's first fields are `key`.
+    fn of(batch: &Batch, key: &[&ColumnInfo]) -> Option<Self> {
+        let [ColumnInfo { kind: Some(Type::Integer | Type::Long | Type::Decimal(Some((_, 0)))), .. }] = key
+        else {
+            return None;
+        };
+        let cells = batch.columns[0].cells();
+        let numbers: Vec<i64> = (0..batch.len()).map(|row| whole(&cells.get(row))).collect::<Option<_>>()?;
+        let (low, high) = (*numbers.iter().min()?, *numbers.iter().max()?);
+        (high.checked_sub(low)? / KEYS_PER_WANTED_KEY < batch.len() as i64).then_some(Self {
+            numbers,
+            low,
+            high,
+        })
+    }
+}
+
+/// What a staging table has besides its columns.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Extra {
+    Nothing,
+    /// A last column `n`.
+    Numbers,
+    /// A primary key on its first column.
+    Key,
+}
+
 impl<'a> Statements<'a> {
     pub(super) fn of(database: &'a mut dyn Database, load: &Load) -> Self {
         Self { database, is_exact: load.key_case == KeyCase::Sensitive }
@@ -107,6 +142,12 @@ impl<'a> Statements<'a> {
         equal.collect::<Vec<_>>().join(" AND ")
     }
 
+    /// A match of `t` with the range between two parameters.
+    fn in_range(&self, column: &ColumnInfo) -> String {
+        let [low, high] = [1, 2].map(|place| self.database.placeholder(place));
+        format!("t.{} BETWEEN {low} AND {high}", self.database.quote(&column.name))
+    }
+
     /// A match with parameters. `bound` gains, for each, the index of its column, counted from `first`.
     fn bound_to(&self, columns: &[&ColumnInfo], first: usize, bound: &mut Vec<usize>) -> String {
         let mut equal = Vec::new();
@@ -137,13 +178,12 @@ impl<'a> Statements<'a> {
         self.database.execute_each(sql, &mut (0..batch.len()).map(values))
     }
 
-    /// With `is_numbered` it has a last column `n` too.
     pub(super) fn staging(
         &mut self,
         purpose: &str,
         table: &Table,
         columns: &[&ColumnInfo],
-        is_numbered: bool,
+        extra: Extra,
     ) -> SqlResult<Staging> {
         let dialect = self.database.dialect();
         let renamed = |(column, place): (&&ColumnInfo, usize)| ColumnInfo {
@@ -155,7 +195,7 @@ impl<'a> Statements<'a> {
         let mut select = list(columns.iter().zip(&staged), |(column, staged)| {
             format!("{} AS {}", dialect.quote(&column.name), staged.name)
         });
-        if is_numbered {
+        if extra == Extra::Numbers {
             // The literal gives the column its type.
             select.push_str(&format!(", {} AS n", i64::MAX));
             staged.push(ColumnInfo::of(&dialect.fold("n"), Type::Long));
@@ -163,7 +203,10 @@ impl<'a> Statements<'a> {
         let select = format!("SELECT {select} FROM {}", self.name(table));
         let essence = format!("{select} {}", list(columns, |column| column.native.clone()));
         let name = format!("{purpose}_{:016x}", XxHash3_64::oneshot(essence.as_bytes()));
-        let name = dialect.staging_table(self.database, &StagingShape { purpose, name, select })?;
+        let name = dialect.staging_table(
+            self.database,
+            &StagingShape { purpose, name, select, is_keyed: extra == Extra::Key },
+        )?;
         Ok(Staging { name, columns: staged })
     }
 
@@ -190,9 +233,8 @@ impl<'a> Statements<'a> {
         )
     }
 
-    fn stage(&mut self, table: &Table, batch: &Batch, is_numbered: bool) -> SqlResult<String> {
-        let staging =
-            self.staging(STAGING, table, &columns_named(table, batch.field_names())?, is_numbered)?;
+    fn stage(&mut self, table: &Table, batch: &Batch, extra: Extra) -> SqlResult<String> {
+        let staging = self.staging(STAGING, table, &columns_named(table, batch.field_names())?, extra)?;
         self.fill(&staging, batch)?;
         Ok(staging.name)
     }
@@ -240,9 +282,19 @@ impl<'a> Statements<'a> {
                 };
                 let set: Vec<_> = set.iter().zip(width + 1..).map(assign).collect();
                 let on = self.joined_on(key) + &is_open("t.");
-                let staging = self.stage(table, &rows, false)?;
-                self.database
-                    .execute(&self.database.dialect().update_from(&target, &staging, &set, &on), &[])?
+                let dialect = self.database.dialect();
+                match dialect.update_along().and_then(|form| Some((form, DenseKeys::of(&rows, key)?))) {
+                    Some((update, DenseKeys { low, high, .. })) => {
+                        let on = format!("{on} AND {}", self.in_range(key[0]));
+                        let staging = self.stage(table, &rows, Extra::Key)?;
+                        self.database
+                            .execute(&update(&target, &staging, &set, &on), &[low.into(), high.into()])?
+                    }
+                    None => {
+                        let staging = self.stage(table, &rows, Extra::Nothing)?;
+                        self.database.execute(&dialect.update_from(&target, &staging, &set, &on), &[])?
+                    }
+                }
             };
         }
         Ok(matched)
@@ -255,7 +307,7 @@ impl<'a> Statements<'a> {
             let sql = format!("DELETE FROM {target} WHERE {}", self.bound_to(&key, 0, &mut bound));
             return self.execute_each(&sql, keys, &key, &bound);
         }
-        let staging = self.stage(table, keys, false)?;
+        let staging = self.stage(table, keys, Extra::Nothing)?;
         self.database
             .execute(&self.database.dialect().delete_using(&target, &staging, &self.joined_on(&key)), &[])
     }
@@ -288,24 +340,10 @@ impl<'a> Statements<'a> {
         let columns = columns_named(table, keys.field_names().chain(wanted.iter().copied()))?;
         let (key, select) = (&columns[..keys.columns.len()], self.select_list("t.", &columns));
         let target = format!("{} t{}", self.name(table), self.database.dialect().locking_hint());
-        let numbers: Option<Vec<i64>> = match cells(keys)[..] {
-            [cells]
-                if matches!(key[0].kind, Some(Type::Integer | Type::Long | Type::Decimal(Some((_, 0))))) =>
-            {
-                (0..keys.len()).map(|row| whole(&cells.get(row))).collect()
-            }
-            _ => None,
-        };
-        let range = numbers.as_ref().and_then(|numbers| {
-            let (low, high) = (*numbers.iter().min()?, *numbers.iter().max()?);
-            (high.checked_sub(low)? / KEYS_PER_WANTED_KEY < keys.len() as i64).then_some((numbers, low, high))
-        });
-        if let Some((numbers, low, high)) = range {
+        if let Some(DenseKeys { numbers, low, high }) = DenseKeys::of(keys, key) {
             let mut slots = vec![None; (high - low + 1) as usize];
             numbers.iter().enumerate().for_each(|(row, number)| slots[(number - low) as usize] = Some(row));
-            let (name, [from, to]) =
-                (self.database.quote(&key[0].name), [1, 2].map(|place| self.database.placeholder(place)));
-            let sql = format!("SELECT {select} FROM {target} WHERE t.{name} BETWEEN {from} AND {to}");
+            let sql = format!("SELECT {select} FROM {target} WHERE {}", self.in_range(key[0]));
             read(self.database, &sql, &[low.into(), high.into()], &columns, &mut |row| {
                 whole(&row[0])
                     .and_then(|number| *slots.get((number - low) as usize)?)
@@ -339,7 +377,7 @@ impl<'a> Statements<'a> {
                 })
             })
         } else {
-            let staging = self.stage(table, keys, true)?;
+            let staging = self.stage(table, keys, Extra::Numbers)?;
             let sql =
                 format!("SELECT {select}, s.n FROM {staging} s JOIN {target} ON {}", self.joined_on(key));
             read(self.database, &sql, &[], &columns, &mut |row| {
@@ -369,8 +407,10 @@ impl<'a> Statements<'a> {
         if !self.database.limits().has_staging {
             return Ok(Groups::new(keys, true).count() == keys.len());
         }
-        let (staging, ours) =
-            (self.stage(table, keys, false)?, list(&columns, |column| self.database.quote(&column.name)));
+        let (staging, ours) = (
+            self.stage(table, keys, Extra::Nothing)?,
+            list(&columns, |column| self.database.quote(&column.name)),
+        );
         // The empty branch lends the union its collations, which SQLite's staging table lacks.
         let sql = format!(
             "SELECT count(*) FROM (SELECT {ours} FROM {} WHERE 1 = 0 UNION SELECT * FROM {staging}) u",
@@ -388,7 +428,8 @@ impl<'a> Statements<'a> {
             if rows.is_empty() || !self.database.limits().has_staging || except.contains(&column.name) {
                 continue;
             }
-            let staging = self.stage(table, &take(&batch.with_columns(vec![field.clone()]), &rows)?, true)?;
+            let staging =
+                self.stage(table, &take(&batch.with_columns(vec![field.clone()]), &rows)?, Extra::Numbers)?;
             let mut values = vec![Value::Null; batch.len()];
             let select =
                 format!("SELECT {}, n FROM {staging}", self.database.dialect().readable("c1".into(), column));
