@@ -5,12 +5,13 @@ import signal
 import subprocess
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from urllib.parse import urlsplit
 
 from expected import COLUMNS
-from measure import BENCH, STOP_SIGNALS, BenchError, Command, output_of
+from measure import BENCH, STOP_SIGNALS, BenchError, Command, Sample, alternate, output_of, summarise
 
 SCRIPTS = BENCH.parent / "scripts"
 
@@ -134,3 +135,13 @@ def servers() -> Iterator[list[Database]]:
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
             output_of([*services, "stop"])
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def on_each_server(
+    turn: Callable[[Database], dict[str, Sample]], runs: int
+) -> Iterator[tuple[str, dict[str, Sample]]]:
+    """Each server's name, and the median of each step that a turn measures."""
+    with servers() as databases:
+        contenders = {each.name: partial(turn, each) for each in databases}
+        for name, turns in alternate(contenders, runs).items():
+            yield name, {step: summarise([one[step] for one in turns]) for step in turns[0]}

@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from databases import Database, servers
+from databases import Database, on_each_server
 from dataset import Dataset
-from measure import Pipeline, Sample, alternate, cells, print_table, summarise
+from measure import Pipeline, Sample, cells, print_table
 from sql_suite import check, expected_totals
 
 ROWS = 1_000_000
@@ -16,31 +16,27 @@ STEPS = {
 GOAL = 0.6
 
 
-def turn(pipeline: Pipeline, data: Dataset, server: Database, totals: list[str]) -> list[Sample]:
-    samples = []
+def turn(
+    pipeline: Pipeline, data: Dataset, totals: list[str], server: Database
+) -> dict[str, Sample]:
+    samples = {}
     with server.fresh() as database:
         for step, strategy in STEPS.items():
             database.query(server.settle)
-            samples.append(
-                pipeline.measure(
-                    "to-sql.json", INPUT=data.input, DB=database.url, STRATEGY=strategy
-                )
+            samples[step] = pipeline.measure(
+                "to-sql.json", INPUT=data.input, DB=database.url, STRATEGY=strategy
             )
             check(database, totals, step)
     return samples
 
 
 def run(pipeline: Pipeline, data: Dataset, runs: int) -> list[str]:
-    totals = expected_totals(data)
     rows, missed = [], []
-    with servers() as databases:
-        contenders = {each.name: partial(turn, pipeline, data, each, totals) for each in databases}
-        for name, turns in alternate(contenders, runs).items():
-            results = [summarise(samples) for samples in zip(*turns, strict=True)]
-            for step, result in zip(STEPS, results, strict=True):
-                rows.append([name, step, *cells(result, results[0])])
-            if data.rows == ROWS and results[1].seconds > GOAL * results[0].seconds:
-                missed.append(f"an unchanged run into {name} takes over {GOAL} of the first load")
+    for name, results in on_each_server(partial(turn, pipeline, data, expected_totals(data)), runs):
+        first, unchanged, _ = results.values()
+        rows.extend([name, step, *cells(result, first)] for step, result in results.items())
+        if data.rows == ROWS and unchanged.seconds > GOAL * first.seconds:
+            missed.append(f"an unchanged run into {name} takes over {GOAL} of the first load")
     print_table(
         f"**Unchanged input**, {data.rows:,} rows, fsync on, median of {runs}.",
         ["Database", "", "Wall", "Against the first load", "Peak memory"],

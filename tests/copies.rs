@@ -28,7 +28,32 @@ fn agree(source: &Database, target: &Database) {
     }
 }
 
-on_every_database!(a_copy_makes_like_tables_and_can_be_repeated, verify_lists_each_key_that_differs);
+on_every_database!(
+    a_copy_makes_like_tables_and_can_be_repeated,
+    only_an_empty_table_is_filled_as_records_arrive,
+    verify_lists_each_key_that_differs,
+);
+
+fn only_an_empty_table_is_filled_as_records_arrive(db: Database) {
+    db.execute("CREATE TABLE t (id integer, name text)");
+    let (count, flags) = ("SELECT count(*), count(DISTINCT id) FROM t", ["--commit-rows", "10"]);
+    for table in ["t", "${record:attributeOrDefault('table', 't')}"] {
+        db.execute("DELETE FROM t");
+        let write = db.stage(
+            "sql_destination",
+            json!({"table": table, "strategy": "replace", "stream_if_empty": true}),
+        );
+        let sandbox =
+            db.sandbox.pipeline(json!({"stages": [{"type": "file_origin", "path": "in.csv"}, write]}));
+        for (rows, meanwhile) in [(45, "10|10"), (32, "45|45")] {
+            sandbox.write("in.csv", numbered_csv(0..rows));
+            assert_ne!(sandbox.start_with(&flags, ("PIPELINE_CRASH_AT", "released:1")).exit_status(), Some(0));
+            assert_eq!(db.rows(count), [meanwhile]);
+            sandbox.run(&flags).succeeds();
+            assert_eq!(db.rows(count), [format!("{rows}|{rows}")]);
+        }
+    }
+}
 
 fn a_copy_makes_like_tables_and_can_be_repeated(db: Database) {
     shop(&db);

@@ -84,15 +84,19 @@ impl Copy {
             .identity
             .split(|character: char| !character.is_alphanumeric())
             .filter(|word| !word.is_empty());
+        let mut destination = json!({
+            "name": "write", "type": "sql_destination", "connection": "${TO}",
+            "table": "${record:attribute('table')}", "create": true, "strategy": strategy,
+        });
+        if strategy == "replace" {
+            destination["stream_if_empty"] = true.into();
+        }
         Ok(json!({
             "version": 1,
             // Progress belongs to a name, so each source has its own.
             "name": format!("copy-{}", words.collect::<Vec<_>>().join("-")),
             "parameters": {"FROM": connection_default(&self.from, &from), "TO": connection_default(&self.to, &to)},
-            "stages": [origin, {
-                "name": "write", "type": "sql_destination", "connection": "${TO}",
-                "table": "${record:attribute('table')}", "create": true, "strategy": strategy,
-            }],
+            "stages": [origin, destination],
         }))
     }
 

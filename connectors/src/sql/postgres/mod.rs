@@ -167,7 +167,11 @@ impl Database for Postgres {
                     ))
                 }),
             };
-            if !sink(&statement.columns().iter().enumerate().map(value).collect::<SqlResult<Vec<_>>>()?) {
+            let mut values = Vec::with_capacity(row.len());
+            for column in statement.columns().iter().enumerate() {
+                values.push(value(column)?);
+            }
+            if !sink(&values) {
                 return Ok(());
             }
         }

@@ -133,6 +133,7 @@ pub(super) fn decode<'a>(pg: &Pg, bytes: &'a [u8]) -> Option<Value<'a>> {
         // By way of text, so that 0.1 stays 0.1.
         Pg::FLOAT4 => Value::Double(f32::from_be_bytes(bytes.try_into().ok()?).to_string().parse().ok()?),
         Pg::FLOAT8 => f64::from_be_bytes(bytes.try_into().ok()?).into(),
+        Pg::NUMERIC if let Some(number) = small_numeric(bytes) => Value::Decimal(number),
         Pg::NUMERIC => {
             let text = numeric_text(bytes)?;
             Decimal::parse(&text).map_or_else(|| text.into(), Value::Decimal)
@@ -150,7 +151,7 @@ pub(super) fn decode<'a>(pg: &Pg, bytes: &'a [u8]) -> Option<Value<'a>> {
             micros if *pg == Pg::TIMESTAMP => moment(micros)?.into(),
             micros => Value::Zoned(Zoned::from_utc(moment(micros)?)),
         },
-        _ => std::str::from_utf8(bytes).ok()?.into(),
+        _ => simdutf8::basic::from_utf8(bytes).ok()?.into(),
     })
 }
 
@@ -201,6 +202,20 @@ fn numeric_text(bytes: &[u8]) -> Option<String> {
     let fraction: String = (1..=i32::from(scale.div_ceil(4))).map(|place| group(-place)).collect();
     let whole = Some(whole.trim_start_matches('0')).filter(|whole| !whole.is_empty()).unwrap_or("0");
     Some(format!("{sign}{whole}{}{}", if *scale > 0 { "." } else { "" }, &fraction[..usize::from(*scale)]))
+}
+
+/// Without going through text, for a number of up to 32 digits.
+fn small_numeric(bytes: &[u8]) -> Option<Decimal> {
+    let [_, weight, sign @ ([0, 0] | [0x40, 0]), [0, scale], digits @ ..] = bytes.as_chunks::<2>().0 else {
+        return None;
+    };
+    let fraction_groups = scale.div_ceil(4);
+    let groups =
+        usize::try_from(i32::from(i16::from_be_bytes(*weight)) + 1 + i32::from(fraction_groups)).ok()?;
+    let group = |place| digits.get(place).map_or(0, |word: &[u8; 2]| i128::from(u16::from_be_bytes(*word)));
+    let padded = (groups <= 8).then(|| (0..groups).fold(0, |sum, place| sum * 10_000 + group(place)))?;
+    let units = padded / 10i128.pow(u32::from(fraction_groups) * 4 - u32::from(*scale));
+    Decimal::new(if sign[0] == 0 { units } else { -units }, *scale)
 }
 
 fn write_numeric(number: Decimal, out: &mut Vec<u8>) {

@@ -19,6 +19,9 @@ use super::{
 };
 use crate::sql::{catalog::TableName, layout::Layout, link::Link};
 
+/// The mark of a `replace` that found its table empty, so that the rows in it are this run's own.
+const STREAMING: &str = "streaming";
+
 /// The tables that the pipeline's destinations may create in one database, for lookups to count as empty.
 #[derive(Default)]
 pub(in crate::sql) struct TablesToCreate(Mutex<Vec<TableName>>);
@@ -44,6 +47,8 @@ pub(super) struct SqlDestination {
     writer: Option<ChunkWriter>,
     /// What has been sealed so far, if the run's records are delivered together.
     held: Option<Vec<Chunk>>,
+    /// It may yet find its table empty, and hold nothing back.
+    pub may_stream: bool,
     /// The fields, if no record ever comes.
     empty: Option<Batch>,
     has_written: bool,
@@ -70,21 +75,28 @@ impl SqlDestination {
             table: None,
             writer: None,
             held: None,
+            may_stream: false,
             empty: None,
             has_written: false,
             ignored_fields: HashSet::new(),
         }
     }
 
-    /// One like this, which has been opened, for one of many tables. `held` is what it has sealed so far.
-    pub(super) fn for_table(&self, table: TableName, held: Vec<Chunk>) -> Self {
+    /// One like this, which has been opened, for one of many tables. `held` is what it has sealed so far,
+    /// unless it has been delivering as it goes.
+    pub(super) fn for_table(&self, table: TableName, held: Option<Vec<Chunk>>) -> Self {
         let load = Arc::new(self.load.for_table(table, &lock(&self.target).link));
-        let held = self.held.as_ref().map(|_| held);
+        let held = held.filter(|_| self.holds_back());
         Self { is_followed: self.is_followed, held, ..Self::of(load, self.target.clone(), self.takes_tagged) }
     }
 
     pub(super) fn holds_back(&self) -> bool {
         self.held.is_some()
+    }
+
+    /// Whether its table is yet to be replaced.
+    pub(super) fn is_holding(&self) -> bool {
+        self.holds_back() && !self.may_stream
     }
 
     fn admit(&mut self, records: Option<&Batch>) -> Result<()> {
@@ -105,6 +117,17 @@ impl SqlDestination {
             }));
         }
         self.table = Some(admitted);
+        Ok(())
+    }
+
+    /// Comes before the first record is spooled.
+    fn stream_if_empty(&mut self) -> Result<()> {
+        let is_empty = match &self.table {
+            _ if !std::mem::take(&mut self.may_stream) => false,
+            Some(Some(Admitted { table, .. })) => lock(&self.target).is_empty(table)?,
+            _ => true,
+        };
+        self.held.take_if(|_| is_empty);
         Ok(())
     }
 
@@ -152,6 +175,9 @@ impl Destination for SqlDestination {
     fn contract(&self) -> Contract {
         let load = &self.load;
         let guarantee = match (load.ledger, load.is_idempotent()) {
+            (true, _) if load.stream_if_empty => {
+                "exactly once: an empty table is filled as records arrive, and any other changes in one transaction"
+            }
             (true, _) if load.replaces() => {
                 "exactly once: the table changes in one transaction, after a complete read"
             }
@@ -186,8 +212,15 @@ impl Destination for SqlDestination {
         let loads = lock(&self.target).loads.clone();
         let first_held = loads.iter().position(|load| load.holds_back(opening.incremental));
         if first_held.is_some_and(|first| loads[first..].iter().any(|load| Arc::ptr_eq(load, &self.load))) {
-            let parts = opening.progress.this_run.values().map(|mark| serde_json::from_str(mark));
-            self.held = Some(parts.collect::<Result<_, _>>().map_err(RunError::internal)?);
+            let marks = &opening.progress.this_run;
+            self.has_written = marks.contains_key(STREAMING);
+            if !self.has_written {
+                let parts = marks.values().map(|mark| serde_json::from_str(mark));
+                self.held = Some(parts.collect::<Result<_, _>>().map_err(RunError::internal)?);
+            }
+            self.may_stream = self.load.stream_if_empty
+                && marks.is_empty()
+                && first_held.is_some_and(|first| Arc::ptr_eq(&loads[first], &self.load));
         }
         Ok(())
     }
@@ -207,9 +240,11 @@ impl Destination for SqlDestination {
                 format!("the strategy `{}` would take a change log's deletes for rows", self.load.strategy);
             return Err(RunError::new(message).advise("use `changes` or `scd`"));
         }
-        let is_first = !batch.is_empty() && !self.has_written;
-        if is_first && !matches!(self.table, Some(Some(_))) {
-            self.admit(Some(&batch))?;
+        if !batch.is_empty() {
+            if self.table.is_none() || (!self.has_written && matches!(self.table, Some(None))) {
+                self.admit(Some(&batch))?;
+            }
+            self.stream_if_empty()?;
         }
         // Attributes may be sensitive, and only lanes read them.
         let keeps = |column: &Column| self.is_followed && (self.takes_tagged || column.tag.is_none());
@@ -297,6 +332,9 @@ impl Destination for SqlDestination {
             chunk = self.without_records(spool)?;
         }
         let chunk = chunk.map(|chunk| Chunk { is_whole: self.held.is_some(), ..chunk });
-        Ok(Prepared { chunk, ..Prepared::default() })
+        let streams = self.load.stream_if_empty && self.held.is_none() && !self.load.has_many_tables;
+        let marks =
+            streams.then(|| Mark { key: STREAMING.into(), value: String::new() }).into_iter().collect();
+        Ok(Prepared { chunk, marks, ..Prepared::default() })
     }
 }

@@ -93,6 +93,8 @@ pub(super) struct Load {
     pub key: Vec<String>,
     pub key_case: KeyCase,
     pub strategy: Strategy,
+    /// A chunk of `replace` that is not whole is then added to the table.
+    pub stream_if_empty: bool,
     pub new_fields: NewFields,
     pub ledger: bool,
     pub mappings: Mappings,

@@ -25,7 +25,7 @@ struct Visited {
     table: TableName,
     /// Among the tables of its run.
     place: usize,
-    /// What has been sealed for it, if the run's records are delivered together.
+    /// What has been sealed for it, if its records are delivered together.
     held: Vec<Chunk>,
 }
 
@@ -63,8 +63,14 @@ impl Router {
     }
 
     fn destination(&mut self, table: &TableName) -> &mut SqlDestination {
-        let fresh = || (self.pattern.for_table(table.clone(), Vec::new()), Vec::new());
-        &mut self.tables.entry(table.clone()).or_insert_with(fresh).0
+        if !self.tables.contains_key(table) {
+            let mut fresh = self.pattern.for_table(table.clone(), Some(Vec::new()));
+            // It may refer to a table whose rows are waiting.
+            fresh.may_stream =
+                self.pattern.may_stream && !self.tables.values().any(|(other, _)| other.is_holding());
+            self.tables.insert(table.clone(), (fresh, Vec::new()));
+        }
+        &mut self.tables[table].0
     }
 
     /// The batch's records by table. An empty batch goes to the table that its source alone names, if any.
@@ -153,7 +159,9 @@ impl Destination for Router {
         visited.retain(|one| this_run.contains(&one.table.to_string()));
         visited.sort_by_key(|one| one.place);
         for Visited { table, held, .. } in visited {
-            self.tables.insert(table.clone(), (self.pattern.for_table(table, held.clone()), held));
+            let resumed =
+                self.pattern.for_table(table.clone(), Some(held.clone()).filter(|held| !held.is_empty()));
+            self.tables.insert(table, (resumed, held));
         }
         Ok(())
     }

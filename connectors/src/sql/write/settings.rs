@@ -49,6 +49,10 @@ pub struct SqlDestinationSettings {
     /// `update` are also the columns that it writes.
     #[serde(default)]
     mappings: MappingSettings,
+    /// For `replace`: a table that is missing or empty is filled as the records arrive, which is faster.
+    /// A failed run then leaves part of the rows, until the next one finishes it.
+    #[serde(default)]
+    stream_if_empty: bool,
     /// For `data_driven`: the first rule that holds decides a record's action.
     rules: Option<Vec<RuleSettings>>,
     /// For `data_driven`: the action when no rule holds. The default is `error`.
@@ -133,7 +137,8 @@ impl MappingSettings {
 impl SqlDestinationSettings {
     fn check_combination(&self, builder: &mut Builder<'_>) {
         use Strategy::*;
-        let uses: [(&str, bool, &[Strategy]); 10] = [
+        let uses: [(&str, bool, &[Strategy]); 11] = [
+            ("stream_if_empty", self.stream_if_empty, &[Replace]),
             ("rules", self.rules.is_some(), &[DataDriven]),
             ("otherwise", self.otherwise.is_some(), &[DataDriven]),
             ("operation", self.operation.is_some(), &[Changes, Scd]),
@@ -269,6 +274,7 @@ impl StageSettings for SqlDestinationSettings {
             key,
             key_case: self.key_case,
             strategy: self.strategy,
+            stream_if_empty: self.stream_if_empty,
             new_fields: self.new_fields,
             ledger: self.ledger.unwrap_or(true),
             delete_missing: self.delete_missing,

@@ -16,7 +16,7 @@ use super::{
     transaction::{Work, transact},
 };
 use crate::sql::{
-    catalog::TableName,
+    catalog::{Table, TableName},
     database::SqlError,
     link::{Link, Purpose},
 };
@@ -42,6 +42,13 @@ impl DatabaseTarget {
                 create::check_names(database, &load.table, batch.field_names())?;
             }
             Ok(admitted)
+        })
+    }
+
+    pub(super) fn is_empty(&mut self, table: &Table) -> Result<bool> {
+        self.link.with(Purpose::Inspect, |database| {
+            let first = database.dialect().first_rows("1", &database.table_sql(&table.name), 1);
+            Ok(database.rows(&first, &[])?.is_empty())
         })
     }
 

@@ -170,7 +170,7 @@ fn set_up(
     chunk: &Chunk,
     claim: &Claim,
 ) -> SqlResult<Option<Admitted>> {
-    if load.replaces() && !chunk.is_whole {
+    if load.replaces() && !chunk.is_whole && !load.stream_if_empty {
         return Err(RunError::new(
             "an interrupted run has part of its input waiting, which cannot stand for the whole table",
         )

@@ -89,7 +89,7 @@ impl<'a> Writer<'a> {
         if self.parcel.chunk.rows > MANY_ROWS {
             [table].into_iter().chain(hashes).try_for_each(|table| sql.lock_for_many(table))?;
         }
-        if self.load.strategy == Strategy::Replace {
+        if self.load.strategy == Strategy::Replace && self.parcel.chunk.is_whole {
             let rows = self.empty_table(sql, "use the strategy `diff`, which keeps the rows that stay")?;
             self.outcome.note(REPLACED, rows);
         }
