@@ -10,6 +10,7 @@ from pathlib import Path
 
 import csv_suite
 import dataset
+import masking_suite
 import replication_suite
 import sql_suite
 import unchanged_suite
@@ -23,6 +24,7 @@ SUITES: dict[str, tuple[Suite, int]] = {
     "sql": (sql_suite.run, sql_suite.ROWS),
     "unchanged": (unchanged_suite.run, unchanged_suite.ROWS),
     "replication": (replication_suite.run, replication_suite.ROWS),
+    "masking": (masking_suite.run, masking_suite.ROWS),
 }
 
 

@@ -15,6 +15,7 @@ pub static CATALOG: Catalog = Catalog {
         StageType::of::<processors::ScriptSettings>(),
         StageType::of::<processors::StreamSelectorSettings>(),
         StageType::of::<processors::FieldMaskerSettings>(),
+        StageType::of::<processors::PolicyMaskerSettings>(),
         StageType::of::<processors::FieldMapperSettings>(),
         StageType::of::<processors::FilterSettings>(),
         StageType::of::<processors::FieldRemoverSettings>(),

@@ -8,6 +8,7 @@ mod metrics;
 mod progress;
 #[cfg(test)]
 mod reference;
+mod scan;
 mod signals;
 mod starter;
 mod summary;

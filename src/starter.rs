@@ -147,6 +147,16 @@ fn proposed_fields(batches: &[Batch], guesses: bool) -> Map<String, Json> {
     fields.into_iter().map(entry).collect()
 }
 
+/// About so many of the first records of an origin that reads `${SOURCE}`.
+pub fn sample(origin: &Json, source: &str, rows: usize) -> Result<Vec<Batch>, Failure> {
+    let probe = json!({"parameters": {"SOURCE": null}, "stages": [origin, {"name": "end", "type": "trash"}]})
+        .to_string();
+    let context = invocation(Environment::default(), vec![("SOURCE".into(), source.into())], Stop::default());
+    let definition =
+        Definition::parse(Path::new("the input"), &probe, context, &CATALOG).map_err(Failure::Diagnostics)?;
+    Ok(pipeline_engine::sample(&definition, rows)?)
+}
+
 /// A pipeline that loads a file, or a table of a connection, into SQLite. Also returns how many records it saw.
 pub fn discover(from: &str, table: Option<&str>) -> Result<(Json, usize), Failure> {
     let (mut origin, default, name) = match (endpoint(from), table) {
@@ -178,12 +188,7 @@ pub fn discover(from: &str, table: Option<&str>) -> Result<(Json, usize), Failur
         .into_iter()
         .for_each(|origin| _ = origin.shift_insert(0, "name".into(), "read".into()));
     origin["sensitive"] = json!([]);
-    let probe = json!({"parameters": {"SOURCE": null}, "stages": [origin, {"name": "end", "type": "trash"}]})
-        .to_string();
-    let context = invocation(Environment::default(), vec![("SOURCE".into(), from.into())], Stop::default());
-    let definition =
-        Definition::parse(Path::new("--from"), &probe, context, &CATALOG).map_err(Failure::Diagnostics)?;
-    let batches = pipeline_engine::sample(&definition, SAMPLE_ROWS)?;
+    let batches = sample(&origin, from, SAMPLE_ROWS)?;
     let fields = proposed_fields(&batches, table.is_none());
     if fields.is_empty() {
         return Err(RunError::new("the input has no fields").into());

@@ -82,13 +82,10 @@ pub fn for_programs(definition: &Definition, report: &Report, tally: &Tally, sec
             ("type".into(), json!(stage.kind)),
         ]);
         entry.extend(json!(tally.of(&stage.name)).as_object().cloned().unwrap_or_default());
+        entry.shift_remove("coverage");
         entry
     };
-    let (status, error) = match &report.ending {
-        Ending::Succeeded => ("succeeded", None),
-        Ending::Stopped => ("stopped", None),
-        Ending::Failed(error) => ("failed", Some(error.to_string())),
-    };
+    let (status, error) = status_of(report);
     let Totals { read, delivered, rejected } = Totals::of(definition.stages(), tally);
     json!({
         "pipeline": definition.name(),
@@ -102,5 +99,32 @@ pub fn for_programs(definition: &Definition, report: &Report, tally: &Tally, sec
         "delivered": delivered,
         "rejected": rejected,
         "stages": definition.stages().iter().map(stage).collect::<Vec<_>>(),
+    })
+}
+
+fn status_of(report: &Report) -> (&'static str, Option<String>) {
+    match &report.ending {
+        Ending::Succeeded => ("succeeded", None),
+        Ending::Stopped => ("stopped", None),
+        Ending::Failed(error) => ("failed", Some(error.to_string())),
+    }
+}
+
+pub fn for_auditors(definition: &Definition, report: &Report, tally: &Tally) -> Json {
+    let columns = definition.stages().iter().flat_map(|stage| {
+        tally.of(&stage.name).coverage.into_iter().map(|coverage| {
+            let mut entry = json!(coverage);
+            entry["stage"] = stage.name.as_str().into();
+            entry
+        })
+    });
+    json!({
+        "pipeline": definition.name(),
+        "environment": definition.environment().name(),
+        "run_id": report.run_id,
+        "status": status_of(report).0,
+        "ended": format!("{:.0}", jiff::Timestamp::now()),
+        "destinations": definition.stages().iter().filter_map(|stage| stage.contract.as_ref()?.location.as_ref()).collect::<Vec<_>>(),
+        "columns": columns.collect::<Vec<_>>(),
     })
 }

@@ -47,7 +47,10 @@ fn only_an_empty_table_is_filled_as_records_arrive(db: Database) {
             db.sandbox.pipeline(json!({"stages": [{"type": "file_origin", "path": "in.csv"}, write]}));
         for (rows, meanwhile) in [(45, "10|10"), (32, "45|45")] {
             sandbox.write("in.csv", numbered_csv(0..rows));
-            assert_ne!(sandbox.start_with(&flags, ("PIPELINE_CRASH_AT", "released:1")).exit_status(), Some(0));
+            assert_ne!(
+                sandbox.start_with(&flags, ("PIPELINE_CRASH_AT", "released:1")).exit_status(),
+                Some(0)
+            );
             assert_eq!(db.rows(count), [meanwhile]);
             sandbox.run(&flags).succeeds();
             assert_eq!(db.rows(count), [format!("{rows}|{rows}")]);
@@ -69,6 +72,11 @@ fn a_copy_makes_like_tables_and_can_be_repeated(db: Database) {
         copy(&[]).succeeds();
         agree(&db, &target);
     }
+    // A table that is filled as it is read, beside one that is replaced.
+    let target = db.sibling();
+    target.execute("CREATE TABLE people (id integer, name text, ssn text, changed text); INSERT INTO people (id) VALUES (5)");
+    db.sandbox.call(&["copy", db.connection(), &target.url]).succeeds();
+    agree(&db, &target);
     // Into tables with foreign keys of their own, and rows in them.
     let target = db.sibling();
     shop(&target);

@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::harness::{
-    database::{Database, Kind},
-    *,
-};
+use crate::harness::{database::Database, *};
 
 on_every_database!(
     replace_swaps_the_rows_only_after_a_complete_read,
@@ -25,22 +22,17 @@ on_every_database!(
     diff_can_compare_with_another_table,
     soft_deletes_mark_rows_and_revive_them,
     a_missing_row_that_cannot_be_deleted_costs_only_itself,
-    key_case_overrides_the_collation,
-    a_null_key_is_an_error_under_every_strategy,
     new_fields_stop_are_ignored_or_become_columns,
     a_load_moves_the_sequence_on,
-    many_values_are_split_over_statements,
     a_large_load_copes_with_keys_that_stop_matching,
     a_file_of_only_bad_rows_is_rejected_whole,
-    hard_values_survive_every_strategy,
     a_field_that_helps_to_choose_the_operation_is_still_data,
     a_child_waits_for_a_parent_that_is_written_at_the_end,
     missing_rows_that_refer_to_each_other_all_go,
-    a_word_is_no_whole_number,
 );
 
-const TABLE: &str = "CREATE TABLE t (id integer PRIMARY KEY, name text)";
-const ALL: &str = "SELECT * FROM t ORDER BY 1";
+pub const TABLE: &str = "CREATE TABLE t (id integer PRIMARY KEY, name text)";
+pub const ALL: &str = "SELECT * FROM t ORDER BY 1";
 
 fn replace_swaps_the_rows_only_after_a_complete_read(db: Database) {
     db.execute(TABLE).load(numbered_csv(1..=5), &json!({}));
@@ -75,7 +67,7 @@ fn delete_needs_only_the_key(db: Database) {
     assert_eq!(db.rows(ALL), ["1|name 1"]);
 }
 
-fn changes() -> Json {
+pub fn changes() -> Json {
     json!({"strategy": "changes", "operation": "${record:value('/op')}"})
 }
 
@@ -114,7 +106,7 @@ fn a_partial_change_never_makes_a_row(db: Database) {
     }
 }
 
-fn by_rules() -> Json {
+pub fn by_rules() -> Json {
     let rule = |op: &str, action: &str| json!({"when": format!("${{record:value('/op') == '{op}'}}"), "action": action});
     json!({"strategy": "data_driven", "rules": [rule("I", "insert"), rule("U", "update"), rule("M", "upsert"), rule("D", "delete")]})
 }
@@ -223,7 +215,7 @@ fn cdc_hash_notices_what_others_did_to_the_table(db: Database) {
     }
 }
 
-fn diff() -> Json {
+pub fn diff() -> Json {
     json!({"strategy": "diff", "delete_missing": true})
 }
 
@@ -336,50 +328,6 @@ fn a_missing_row_that_cannot_be_deleted_costs_only_itself(db: Database) {
         .fails(&["cannot be deleted", "`diff`"]);
 }
 
-fn key_case_overrides_the_collation(db: Database) {
-    let create = json!({"strategy": "diff", "create": true, "key": "k", "delete_missing": true});
-    db.load("k,n\nÉté,1\nab,1\nAB,1\n", &create);
-    let figures =
-        db.load("k,n\nÉTÉ,2\nnew,3\nNEW,4\nAB,5\nAb,6\n", &with(&create, json!({"key_case": "insensitive"})));
-    assert_eq!(figures["matched a key spelt another way"], 2);
-    assert_eq!(
-        (db.rows("SELECT * FROM t ORDER BY n").join(" "), db.rejects()),
-        ("ab|1 Été|2 new|4 AB|5".into(), vec!["6 ambiguous_key -".into()])
-    );
-
-    db.execute(&format!("DROP TABLE t; CREATE TABLE t (k {} PRIMARY KEY, n integer)", db.caseless_text()));
-    db.execute("CREATE TABLE u (k char(5) PRIMARY KEY); INSERT INTO u VALUES ('AB')");
-    assert_eq!(
-        db.load("k\nab\n", &json!({"table": "u", "strategy": "upsert", "key_case": "insensitive"}))["updated"],
-        1
-    );
-    let rows = |prefix: &str, n: usize| {
-        format!("k,n\n{}", (0..30).map(|id| format!("{prefix}{id},{n}\n")).collect::<String>())
-    };
-    db.load(rows("a", 1), &json!({}));
-    let sensitive = |strategy: &str| json!({"strategy": strategy, "key_case": "sensitive"});
-    assert_eq!(db.load(rows("A", 2), &sensitive("update"))["no row to update"], 30);
-    assert_eq!((db.load(rows("A", 2), &sensitive("upsert")), db.rejects().len()), (json!({}), 30));
-    assert_eq!(db.load(rows("a", 2), &sensitive("upsert")), json!({"updated": 30}));
-    assert_eq!(db.load(rows("A", 2), &diff())["skipped"], 30);
-    assert_eq!(
-        db.load(rows("a", 2), &with(&sensitive("diff"), json!({"delete_missing": true}))),
-        json!({"skipped": 30})
-    );
-    assert_eq!(db.rows("SELECT count(*), min(n) FROM t"), ["30|2"]);
-}
-
-fn a_null_key_is_an_error_under_every_strategy(db: Database) {
-    db.execute("CREATE TABLE t (a integer, b integer, op text, UNIQUE (a, b))");
-    let plain = ["upsert", "update", "insert_missing", "delete", "cdc_hash", "diff"]
-        .map(|strategy| json!({"strategy": strategy}));
-    for settings in plain.into_iter().chain([changes(), by_rules(), json!({"strategy": "scd", "roles": {}})])
-    {
-        db.load("a,b,op\n4,,I\n", &with(&settings, json!({"key": ["a", "b"]})));
-        assert_eq!((db.count("t"), db.rejects()), (0, vec!["2 null_key b".into()]), "{settings}");
-    }
-}
-
 fn new_fields_stop_are_ignored_or_become_columns(db: Database) {
     db.execute(TABLE);
     let (input, settings) =
@@ -409,21 +357,6 @@ fn a_load_moves_the_sequence_on(db: Database) {
         db.load(numbered_csv([1]), &json!({"strategy": "upsert"}));
         db.execute("INSERT INTO t (name) VALUES ('app')");
         assert_eq!(db.rows("SELECT id FROM t WHERE name = 'app' ORDER BY id"), ["4", "5"]);
-    }
-}
-
-fn many_values_are_split_over_statements(db: Database) {
-    // Bytes keep MySQL from its bulk path.
-    let blob = db.pick("blob", "bytea", "blob");
-    db.execute(&format!(
-        "CREATE TABLE t (id integer PRIMARY KEY, a {blob}, b text, c text, d text, e text, f text, g text)"
-    ));
-    let rows: String = (0..9000).map(|id| format!("{id},a,b,c,d,e,f,g\n")).collect();
-    for action in ["inserted", "updated"] {
-        assert_eq!(
-            db.load(format!("id,a,b,c,d,e,f,g\n{rows}"), &json!({"strategy": "upsert"})),
-            json!({action: 9000})
-        );
     }
 }
 
@@ -480,105 +413,6 @@ fn missing_rows_that_refer_to_each_other_all_go(db: Database) {
     db.execute("CREATE TABLE t (id integer PRIMARY KEY, boss integer, FOREIGN KEY (boss) REFERENCES t (id))");
     db.load("id,boss\n1,\n2,1\n3,2\n4,\n", &json!({}));
     assert_eq!(db.load("id,boss\n4,\n", &diff()), json!({"deleted": 3, "skipped": 1}));
-}
-
-fn a_word_is_no_whole_number(db: Database) {
-    db.execute(&format!(
-        "CREATE TABLE t (id integer PRIMARY KEY, n {})",
-        db.pick("integer", "smallint", "tinyint")
-    ));
-    db.load("id,n\ny,7\n2,no\n", &json!({"strategy": "upsert"}));
-    assert_eq!(db.rejects(), ["2 conversion id", "3 conversion n"]);
-}
-
-#[test]
-fn a_time_is_one_key_in_sqlite_however_it_is_spelt() {
-    let (db, upsert) = (Database::sqlite(), json!({"strategy": "upsert"}));
-    db.execute("CREATE TABLE t (k timestamptz PRIMARY KEY, n integer)");
-    for input in ["k,n\n2024-01-01T12:00:00+02:00,1\n", "k,n\n2024-01-01T10:00:00Z,2\n"] {
-        db.load(input, &upsert);
-    }
-    assert_eq!(db.rows(ALL), ["2024-01-01 10:00:00+00:00|2"]);
-    db.execute("UPDATE t SET k = '2024-01-01T10:00:00Z'")
-        .sandbox
-        .run(&[])
-        .fails(&["a spelling that no record would match"]);
-}
-
-/// Each value goes in by one strategy's insert, is changed and changed back by its update, and is read out.
-fn hard_values_survive_every_strategy(db: Database) {
-    let (wide, unsigned) = db.pick(
-        ("text", "decimal_text(20,0)"),
-        ("numeric(40,20)", "numeric(20,0)"),
-        ("decimal(40,20)", "bigint unsigned"),
-    );
-    let at = db.pick("datetime", "timestamp", "datetime(6)");
-    let small = db.pick("tinyint(1)", "smallint", "tinyint(1)");
-    let columns = format!(
-        "id integer PRIMARY KEY, scaled decimal(12,6), wide {wide}, day date NOT NULL, small {small}, big {unsigned}, at {at}"
-    );
-    let header = "id,scaled,wide,day,small,big,at\n";
-    let row = |id: usize| {
-        format!(
-            "{id},0.000731,123456789012345678.00000000000000000001,0007-03-02,{},18446744073709551614,2024-03-31 02:30:00\n",
-            ["0", "1", "5", "-3", ""][id % 5]
-        )
-    };
-    let (good, other) = (
-        (0..20).map(row).collect::<String>(),
-        (0..20).map(|id| format!("{id},5,1,2020-05-01,,1,\n")).collect::<String>(),
-    );
-    let bad = "20,,,0000-00-00,,,\n21,,,2020-00-15,,,\n22,,12345678901234567890.00000000000000000001,2020-05-01,,,\n";
-    let read = json!([db.stage("sql_origin", json!({"query": "SELECT * FROM t WHERE id < 20 ORDER BY id"})), {"type": "file_destination", "path": "out.csv"}]);
-    for strategy in ["upsert", "cdc_hash", "diff", "scd"] {
-        let settings = with(
-            &json!({"strategy": strategy, "key": "id"}),
-            if strategy == "scd" { json!({"roles": {}}) } else { json!({}) },
-        );
-        db.execute(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t ({columns})"));
-        db.load(format!("{header}{other}"), &settings);
-        assert_eq!(db.load(format!("{header}{good}{bad}"), &settings)["updated"], 20);
-        assert_eq!(
-            db.rejects(),
-            ["22 conversion day", "23 conversion day", "24 conversion wide"][..db.pick(2, 3, 3)]
-        );
-        db.sandbox
-            .pipeline(json!({"stages": read}))
-            .command(&["run", "p.json"])
-            .env("TZ", "Asia/Tokyo")
-            .output()
-            .unwrap();
-        assert_eq!(db.sandbox.read("out.csv"), format!("{header}{good}"), "{strategy}");
-    }
-}
-
-#[test]
-#[ignore = "needs PostgreSQL and MySQL"]
-fn an_instant_is_the_same_whatever_zone_the_server_prefers() {
-    for db in [Database::postgres(), Database::mysql()] {
-        if db.kind == Kind::Postgres {
-            db.execute(&format!(
-                "ALTER DATABASE {} SET timezone = 'America/Chicago'",
-                db.url.rsplit('/').next().unwrap()
-            ));
-        }
-        db.execute(&format!(
-            "CREATE TABLE t (id integer PRIMARY KEY, wall {}, instant {})",
-            db.pick("", "timestamp", "datetime"),
-            db.pick("", "timestamptz", "timestamp NULL")
-        ));
-        let sandbox = db.loading(
-            "id,wall,instant\n1,2024-07-01 09:00:00,2024-01-10 12:00:00+02:00\n",
-            json!({"strategy": "diff"}),
-        );
-        assert!(
-            sandbox.command(&["run", "p.json"]).env("TZ", "Asia/Tokyo").output().unwrap().status.success()
-        );
-        assert_eq!(
-            db.rows(&format!("SELECT wall, instant {} FROM t", db.pick("", "AT TIME ZONE 'UTC'", ""))),
-            ["2024-07-01 09:00:00|2024-01-10 10:00:00"]
-        );
-    }
 }
 
 #[test]

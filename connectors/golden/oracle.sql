@@ -8,7 +8,7 @@ SELECT i.index_name, CASE WHEN k.constraint_name IS NOT NULL THEN 'primary' WHEN
 SAVEPOINT slice;
 ROLLBACK TO SAVEPOINT slice;
 SELECT sys_extract_utc(systimestamp) FROM dual;
-SELECT c.owner, c.table_name, p.owner, p.table_name FROM all_constraints c JOIN all_constraints p ON p.owner = c.r_owner AND p.constraint_name = c.r_constraint_name WHERE c.owner = nvl(?, sys_context('USERENV', 'CURRENT_SCHEMA'));
+SELECT c.owner, c.table_name, c.constraint_name, p.owner, p.table_name, a.column_name, p.column_name FROM all_constraints c JOIN all_cons_columns a ON a.owner = c.owner AND a.constraint_name = c.constraint_name JOIN all_cons_columns p ON p.owner = c.r_owner AND p.constraint_name = c.r_constraint_name AND p.position = a.position WHERE c.owner = nvl(?, sys_context('USERENV', 'CURRENT_SCHEMA')) ORDER BY c.constraint_name, a.position;
 SELECT owner, table_name FROM all_tables WHERE temporary = 'N' AND upper(owner) = upper(nvl(?, sys_context('USERENV', 'CURRENT_SCHEMA')));
 SELECT "PLACED" FROM "sales"."orders" WHERE "PLACED" <= ? ORDER BY "PLACED" DESC FETCH FIRST 1 ROWS ONLY;
 SELECT to_char(CAST("SHIPPED" AS TIMESTAMP(9) WITH TIME ZONE), 'YYYY-MM-DD HH24:MI:SS.FF9TZH:TZM') FROM "sales"."orders" WHERE "SHIPPED" <= to_timestamp_tz(regexp_replace(?, '^(.{19})([+-])', '\1.0\2'), 'YYYY-MM-DD HH24:MI:SS.FFTZH:TZM') ORDER BY "SHIPPED" DESC FETCH FIRST 1 ROWS ONLY;

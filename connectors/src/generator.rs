@@ -155,7 +155,7 @@ impl Origin for Generator {
         let columns =
             fields.keys().zip(builders).map(|(name, builder)| Column::new(name.as_str(), builder.finish()));
         let mut batch = Batch::new(columns.collect(), self.source.clone(), numbers);
-        self.sensitive.tag(&mut batch.columns, &self.source.name, None)?;
+        self.sensitive.admit(&mut batch.columns, &self.source)?;
         self.made += batch.len() as u64;
         output.bytes(batch.byte_size());
         output.emit(batch);

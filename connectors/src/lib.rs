@@ -1,5 +1,6 @@
 //! Origins, lookups and destinations: all that touches a file, a bucket or a database.
 
+mod classify;
 mod files;
 mod formats;
 mod generator;
@@ -9,9 +10,13 @@ mod sql;
 mod storage;
 mod trash;
 
+pub use classify::file_as_table;
 pub use files::{FileDestinationSettings, FileOriginSettings};
 pub use generator::GeneratorSettings;
 pub use lookup::LookupSettings;
-pub use sql::{CdcOriginSettings, Endpoint, SqlDestinationSettings, SqlOriginSettings, endpoint};
+pub use sql::{
+    CdcOriginSettings, ColumnFacts, Endpoint, SqlDestinationSettings, SqlOriginSettings, TableFacts,
+    endpoint, survey,
+};
 pub use storage::publisher;
 pub use trash::TrashSettings;

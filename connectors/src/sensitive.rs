@@ -1,28 +1,52 @@
 //! The `sensitive` setting of origins and lookups: tags the columns that it names.
 
-use pipeline_engine::{Builder, OneOrMany, Result, RunError};
-use pipeline_expression::{Column, FieldPath, nearest, wildcard_match};
+use std::sync::Arc;
+
+use pipeline_engine::{Builder, OneOrMany, Result, RunError, Source};
+use pipeline_expression::{Column, Declared, FieldPath, nearest, wildcard_match};
+
+use crate::classify::Classifier;
 
 #[derive(Clone, Default)]
-pub(crate) struct Sensitive(Vec<Entry>);
+pub(crate) struct Sensitive {
+    entries: Vec<Entry>,
+    pub policy: Classifier,
+}
 
 #[derive(Clone)]
 struct Entry {
-    name: String,
+    path: FieldPath,
     optional: bool,
+}
+
+/// Nested parts are remembered, as long as the whole is not sensitive too.
+fn tag(column: &mut Column, path: &FieldPath) {
+    let parts = match (column.declared.as_deref(), &column.tag) {
+        (Some(Declared::Parts(parts)), _) => Some(&parts[..]),
+        (_, tag) => tag.is_none().then_some(&[][..]),
+    };
+    let parts = parts.filter(|_| path.is_nested()).map(|parts| [parts, std::slice::from_ref(path)].concat());
+    (column.tag, column.declared) =
+        (Some(column.name.clone()), parts.map(|parts| Arc::new(Declared::Parts(parts))));
 }
 
 impl Sensitive {
     pub(crate) fn build(names: &OneOrMany<String>, builder: &mut Builder<'_>) -> Self {
         let entries = names.items().iter().filter_map(|entry| {
-            let path: FieldPath = builder.field(&["sensitive"], entry.strip_suffix('?').unwrap_or(entry))?;
-            Some(Entry { name: path.name().to_owned(), optional: entry.ends_with('?') })
+            let path = builder.field(&["sensitive"], entry.strip_suffix('?').unwrap_or(entry))?;
+            Some(Entry { path, optional: entry.ends_with('?') })
         });
-        Self(entries.collect())
+        Self { entries: entries.collect(), policy: Classifier::build(builder) }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.entries.is_empty() && !self.policy.has_policy()
+    }
+
+    /// By this setting and by the policy, for an origin that reads no table.
+    pub(crate) fn admit(&self, columns: &mut [Column], source: &Source) -> Result<()> {
+        let tagged = self.tag(columns, &source.name, (!source.is_file).then_some(""));
+        tagged.and(self.policy.admit(source.is_file.then_some(&source.name), columns))
     }
 
     /// Every column that an entry could mean is tagged, even if another entry is missing.
@@ -38,8 +62,8 @@ impl Sensitive {
         source: &str,
     ) -> Result<()> {
         let mut result = Ok(());
-        for Entry { name, optional } in &self.0 {
-            let mut tagged = 0;
+        for Entry { path, optional } in &self.entries {
+            let (name, mut tagged) = (path.name(), 0);
             for (table, columns) in tables.iter_mut() {
                 let qualified = name.rsplit_once('.').filter(|(prefix, _)| {
                     table.is_some_and(|table| {
@@ -50,11 +74,7 @@ impl Sensitive {
                     wildcard_match(name, &column.name)
                         || qualified.is_some_and(|(_, name)| wildcard_match(name, &column.name))
                 };
-                tagged += columns
-                    .iter_mut()
-                    .filter(means)
-                    .map(|column| column.tag = Some(column.name.clone()))
-                    .count();
+                tagged += columns.iter_mut().filter(means).map(|column| tag(column, path)).count();
             }
             if tagged == 0 && !optional && result.is_ok() {
                 let columns = tables.iter().flat_map(|(_, columns)| columns.iter());

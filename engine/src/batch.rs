@@ -7,8 +7,8 @@ use arrow_buffer::{BooleanBuffer, ScalarBuffer};
 use arrow_schema::{ArrowError, DataType};
 use arrow_select::{concat::concat, filter::FilterBuilder, take::take};
 use pipeline_expression::{
-    Cells, Column, ColumnBuilder, Failure, Fault, FieldPath, Records, Tag, Template, Value, did_you_mean,
-    wildcard_match,
+    Cells, Column, ColumnBuilder, Failure, Fault, FieldPath, Masking, Records, Tag, Template, Value,
+    did_you_mean, wildcard_match,
 };
 use serde::{Deserialize, Serialize};
 
@@ -276,6 +276,12 @@ fn stack(parts: &[Batch], columns_of: fn(&Batch) -> &Vec<Column>) -> Result<Vec<
             .collect();
         let column = Column::new(name.clone(), stack_values(&pieces)?)
             .with_tag(pieces.iter().find_map(|piece| piece.tag.clone()));
+        let declared = pieces[0]
+            .declared
+            .clone()
+            .filter(|first| pieces.iter().all(|piece| piece.declared.as_ref() == Some(first)));
+        let masking = pieces.iter().filter_map(|piece| piece.masking).reduce(Masking::and);
+        let column = Column { declared, masking, ..column };
         if pieces.iter().all(|piece| piece.absent.is_none()) {
             return Ok(column);
         }

@@ -21,6 +21,22 @@ pub struct Counts {
     pub details: BTreeMap<String, u64>,
     /// Rejected records by cause.
     pub causes: BTreeMap<String, u64>,
+    /// For the audit report, in order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub coverage: Vec<Coverage>,
+}
+
+/// What one rule did to one column.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Coverage {
+    pub table: Option<String>,
+    pub column: String,
+    /// `None` if no entry of the policy covers the column.
+    pub rule: Option<String>,
+    pub method: String,
+    /// Of the values that aren't null.
+    pub masked: u64,
+    pub kept: u64,
 }
 
 const MOST_CAUSES: usize = 50;
@@ -36,6 +52,21 @@ impl Counts {
         self.bytes += other.bytes;
         other.details.iter().for_each(|(name, count)| self.note(name, *count));
         other.causes.iter().for_each(|(cause, count)| self.blame(cause, *count));
+        other.coverage.iter().for_each(|coverage| self.cover(coverage.clone()));
+    }
+
+    pub(crate) fn cover(&mut self, more: Coverage) {
+        let subject = (&more.table, &more.column, &more.rule, &more.method);
+        match self
+            .coverage
+            .binary_search_by(|known| (&known.table, &known.column, &known.rule, &known.method).cmp(&subject))
+        {
+            Ok(index) => {
+                self.coverage[index].masked += more.masked;
+                self.coverage[index].kept += more.kept;
+            }
+            Err(index) => self.coverage.insert(index, more),
+        }
     }
 
     pub fn note(&mut self, detail: &str, count: u64) {

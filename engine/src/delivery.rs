@@ -133,7 +133,7 @@ impl Outcome {
     }
 
     /// The refused rows of a batch that begins at `first`, in order, and counted from the batch's start.
-    pub(crate) fn refused_within(&self, first: u64, rows: usize) -> Vec<(usize, &Refusal)> {
+    pub fn refused_within(&self, first: u64, rows: usize) -> Vec<(usize, &Refusal)> {
         let mut found: Vec<_> = (self.refusals.iter())
             .flat_map(|refusal| refusal.rows.within(first, rows).map(move |row| (row, refusal)))
             .collect();

@@ -60,6 +60,11 @@ impl FieldList {
         Ok(found)
     }
 
+    /// The paths that are not marked as optional.
+    pub fn required(&self) -> impl Iterator<Item = &FieldPath> {
+        self.0.iter().filter(|(_, optional)| !optional).map(|(path, _)| path)
+    }
+
     pub fn paths(&self) -> impl Iterator<Item = &FieldPath> {
         self.0.iter().map(|(path, _)| path)
     }

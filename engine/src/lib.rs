@@ -23,11 +23,12 @@ mod visit;
 
 pub use action::{Action, Mappings, RowSet};
 pub use batch::{Batch, Source};
-pub use counts::{Counts, Tally};
+pub use counts::{Counts, Coverage, Tally};
 pub use crash::crash_point;
 pub use definition::{
-    Builder, Catalog, Definition, Diagnostic, Diagnostics, Formula, Interval, Invocation, OneOrMany, Role,
-    StageOutline, StageSettings, StageType, Verbatim, common_schema, editor_schema, file_schema,
+    Builder, Catalog, Definition, Diagnostic, Diagnostics, Formula, Interval, Invocation, OneOrMany, Policy,
+    PolicyEntry, Role, StageOutline, StageSettings, StageType, Verbatim, common_schema, editor_schema,
+    file_schema,
 };
 pub use delivery::{Chunk, Claim, Delivery, Outcome, Parcel, Publisher, Refusal, Target};
 pub use environment::Environment;

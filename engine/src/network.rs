@@ -20,6 +20,12 @@ pub struct Network {
     pub stop: Stop,
 }
 
+impl Default for Network {
+    fn default() -> Self {
+        Self { retries: 6, connect_timeout: Duration::from_secs(10), timeout: None, stop: Stop::default() }
+    }
+}
+
 impl Network {
     /// Calls `attempt` until it ends in anything but a transient error, doubling the pause each time.
     pub fn retry<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {

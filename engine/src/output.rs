@@ -143,6 +143,16 @@ impl Output {
         }
     }
 
+    /// Adds to the audit report.
+    pub fn cover(&mut self, coverage: crate::Coverage) {
+        self.counts.cover(coverage);
+    }
+
+    /// One warning a run is given for each subject.
+    pub fn warn(&mut self, subject: &str, warning: String) {
+        self.warnings.push((subject.to_owned(), warning));
+    }
+
     /// Warns of each field that the expression reads and the batch lacks.
     pub fn warn_of_missing_fields(&mut self, expression: &Template, batch: &Batch) {
         expression

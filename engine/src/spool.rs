@@ -11,7 +11,7 @@ use std::{
 use arrow_array::{ArrayRef, BooleanArray, RecordBatch, UInt64Array, cast::AsArray, types::UInt64Type};
 use arrow_ipc::{reader::StreamReader, writer::StreamWriter};
 use arrow_schema::{ArrowError, Field, Schema, SchemaRef};
-use pipeline_expression::Column;
+use pipeline_expression::{Column, Masking};
 
 use crate::{Batch, Result, RunError, definition::digest};
 
@@ -145,9 +145,12 @@ fn to_arrow(batch: &Batch) -> Result<RecordBatch, ArrowError> {
         for column in columns {
             let field =
                 Field::new(format!("{role}:{}", column.name), column.values.data_type().clone(), true);
-            let tag: HashMap<_, _> =
-                column.tag.iter().map(|tag| ("tag".to_owned(), tag.to_string())).collect();
-            fields.push(field.with_metadata(tag));
+            let tag = column.tag.iter().map(|tag| ("tag".to_owned(), tag.to_string()));
+            let masking = column.masking.into_iter().flat_map(|masking| {
+                [("can merge", masking.can_merge), ("keeps shape", masking.keeps_shape)]
+                    .map(|(key, flag)| (key.to_owned(), flag.to_string()))
+            });
+            fields.push(field.with_metadata(tag.chain(masking).collect::<HashMap<_, _>>()));
             arrays.push(column.values.clone());
             if let Some(absent) = &column.absent {
                 fields.push(Field::new(
@@ -180,10 +183,12 @@ fn from_arrow(record_batch: &RecordBatch) -> Option<Batch> {
         if role.starts_with("absent") {
             columns.last_mut()?.absent = Some(array.as_boolean_opt()?.values().clone());
         } else {
-            columns.push(
-                Column::new(name, array.clone())
-                    .with_tag(field.metadata().get("tag").map(|tag| tag.as_str().into())),
-            );
+            let flag = |key| field.metadata().get(key).map(|flag| flag == "true");
+            let masking = flag("can merge")
+                .zip(flag("keeps shape"))
+                .map(|(can_merge, keeps_shape)| Masking { can_merge, keeps_shape });
+            let tag = field.metadata().get("tag").map(|tag| tag.as_str().into());
+            columns.push(Column { tag, masking, ..Column::new(name, array.clone()) });
         }
     }
     Some(batch)

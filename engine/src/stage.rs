@@ -191,6 +191,7 @@ pub trait Processor: Send {
     fn process(&mut self, batch: Batch, output: &mut Output) -> Result<()>;
 
     /// The marks that changed since the last call, for a stage that remembers records.
+    /// With several workers it is asked once, before any record.
     fn checkpoint(&mut self) -> Vec<Mark> {
         Vec::new()
     }
@@ -206,6 +207,8 @@ pub trait Processor: Send {
 pub struct Contract {
     /// The table or path, without secrets. `None` for a destination that keeps nothing.
     pub location: Option<String>,
+    /// It takes no sensitive value, even in PROD.
+    pub is_non_production: bool,
     /// Taking a record twice does no harm.
     pub idempotent: bool,
     /// It replaces all that was there, or deletes what it is not given, so it needs the whole input.

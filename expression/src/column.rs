@@ -19,12 +19,39 @@ use arrow_buffer::{BooleanBuffer, NullBuffer};
 use arrow_schema::{DataType, TimeUnit};
 
 use crate::{
-    Decimal, Type, Value, Zoned, moment,
+    Decimal, FieldPath, Type, Value, Zoned, moment,
     text::{write_datetime, write_offset},
 };
 
 /// Marks a column as sensitive. It holds the name of the declared field that the values came from.
 pub type Tag = Arc<str>;
+
+/// What an origin knows of a field that it has read.
+#[derive(Debug, PartialEq)]
+pub enum Declared {
+    /// Only these nested parts are sensitive.
+    Parts(Vec<FieldPath>),
+    /// The policy's entry of this name covers it.
+    Entry(String),
+}
+
+/// What the masks have made of a field.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Masking {
+    /// Values that differed may now be equal.
+    pub can_merge: bool,
+    /// The values still fit the column that they came from.
+    pub keeps_shape: bool,
+}
+
+impl Masking {
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            can_merge: self.can_merge || other.can_merge,
+            keeps_shape: self.keeps_shape && other.keeps_shape,
+        }
+    }
+}
 
 /// One field of every record in a batch.
 #[derive(Clone, Debug)]
@@ -32,13 +59,16 @@ pub struct Column {
     pub name: Arc<str>,
     pub values: ArrayRef,
     pub tag: Option<Tag>,
+    /// Dropped when it is tagged anew, since values from elsewhere may then have joined it.
+    pub declared: Option<Arc<Declared>>,
+    pub masking: Option<Masking>,
     /// The rows that lack the field altogether. Their values are null.
     pub absent: Option<BooleanBuffer>,
 }
 
 impl Column {
     pub fn new(name: impl Into<Arc<str>>, values: ArrayRef) -> Self {
-        Self { name: name.into(), values, tag: None, absent: None }
+        Self { name: name.into(), values, tag: None, declared: None, masking: None, absent: None }
     }
 
     /// A column that every one of `rows` records lacks.
@@ -47,7 +77,7 @@ impl Column {
     }
 
     pub fn with_tag(self, tag: Option<Tag>) -> Self {
-        Self { tag, ..self }
+        Self { tag, declared: None, ..self }
     }
 
     pub fn with_absent(self, absent: BooleanBuffer) -> Self {

@@ -25,7 +25,7 @@ mod text;
 mod value;
 mod variant;
 
-pub use column::{Cells, Column, ColumnBuilder, Tag, column_type, repeat};
+pub use column::{Cells, Column, ColumnBuilder, Declared, Masking, Tag, column_type, repeat};
 pub use compile::{FieldUse, Scope, Template};
 pub use convert::{Conversion, Converted, DaylightRule};
 pub use date_pattern::DatePattern;

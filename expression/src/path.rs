@@ -135,6 +135,26 @@ impl FieldPath {
         })
     }
 
+    /// For masks, which had better find too much: changes every part that the path could mean, in any letter case,
+    /// and looks for a key in each item of a list.
+    pub fn change_all<E>(
+        &self,
+        top: &mut Value<'_>,
+        change: &mut dyn FnMut(&mut Value<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        change_all(&self.steps, top, change)
+    }
+
+    /// Whether [`Self::change_all`] reaches all that the other path does, within one top-level field.
+    pub fn covers(&self, other: &Self) -> bool {
+        let covers = |steps: (&Step, &Step)| match steps {
+            (Step::Key(pattern), Step::Key(key)) => wildcard_match(pattern, key),
+            (Step::AnyIndex, Step::Index(_)) => true,
+            (own, other) => own == other,
+        };
+        self.steps.len() <= other.steps.len() && self.steps.iter().zip(&other.steps).all(covers)
+    }
+
     /// Takes the part at a nested path out of its map or list.
     pub fn remove(&self, top: &mut Value<'_>) -> Option<()> {
         let (last, parents) = self.steps.split_last()?;
@@ -190,6 +210,32 @@ fn walk<'v, 'a>(steps: &[Step], value: &'v mut Value<'a>) -> Option<&'v mut Valu
         (Value::List(items), Step::Index(index)) => items.get_mut(*index),
         _ => None,
     })
+}
+
+fn change_all<E>(
+    steps: &[Step],
+    value: &mut Value<'_>,
+    change: &mut dyn FnMut(&mut Value<'_>) -> Result<(), E>,
+) -> Result<(), E> {
+    let Some((step, rest)) = steps.split_first() else { return change(value) };
+    match (value, step) {
+        (Value::Map(entries), Step::Key(key)) => {
+            let mut meant = entries.iter_mut().filter(|(name, _)| wildcard_match(key, name));
+            meant.try_for_each(|(_, inner)| change_all(rest, inner, change))
+        }
+        (Value::List(items), Step::Key(_)) => {
+            items.iter_mut().try_for_each(|item| change_all(steps, item, change))
+        }
+        (Value::List(items), Step::AnyIndex) => {
+            items.iter_mut().try_for_each(|item| change_all(rest, item, change))
+        }
+        (Value::List(items), Step::Index(index)) => {
+            items.get_mut(*index).map_or(Ok(()), |item| change_all(rest, item, change))
+        }
+        // One item may stand in the place of a list.
+        (single, Step::AnyIndex) => change_all(rest, single, change),
+        _ => Ok(()),
+    }
 }
 
 fn take_name(rest: &mut &str) -> Option<String> {

@@ -108,10 +108,10 @@ impl Processor for FieldFlattener {
                 rejects.add(row, Reason::new(fault, None));
             }
         }
-        let columns = rows
-            .finish()
-            .into_iter()
-            .map(|column| Column { tag: tags.get(&*column.name).cloned(), ..column });
+        let columns = rows.finish().into_iter().map(|column| {
+            let tag = tags.get(&*column.name).cloned();
+            column.with_tag(tag)
+        });
         output.emit_survivors(
             &input,
             &crate::with_named_fields(&input.clone().sparse(), columns.collect())?,

@@ -101,7 +101,8 @@ impl Processor for FieldSplitter {
         let mut batch = input.clone();
         batch.columns.retain(|column| self.keep || column.name != source.name);
         for (name, builder) in self.into.iter().zip(builders) {
-            let piece = Column { name: name.as_str().into(), ..source.with_values(builder.finish()) };
+            let piece =
+                Column { name: name.as_str().into(), declared: None, ..source.with_values(builder.finish()) };
             batch.set(
                 FieldPath::named(name).column(&batch.columns).map_or(piece.clone(), |old| piece.or(old)),
             );

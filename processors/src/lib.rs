@@ -6,7 +6,6 @@ mod expression_evaluator;
 mod field_flattener;
 mod field_hasher;
 mod field_mapper;
-mod field_masker;
 mod field_pivoter;
 mod field_remover;
 mod field_renamer;
@@ -15,6 +14,7 @@ mod field_splitter;
 mod filter;
 mod json_parser;
 mod key;
+mod masks;
 mod script;
 mod stream_selector;
 mod type_converter;
@@ -26,13 +26,22 @@ use pipeline_engine::{Batch, Result, RunError};
 use pipeline_expression::{Column, folded};
 
 pub use self::{
-    deduplicator::DeduplicatorSettings, expression_evaluator::ExpressionEvaluatorSettings,
-    field_flattener::FieldFlattenerSettings, field_hasher::FieldHasherSettings,
-    field_mapper::FieldMapperSettings, field_masker::FieldMaskerSettings,
-    field_pivoter::FieldPivoterSettings, field_remover::FieldRemoverSettings,
-    field_renamer::FieldRenamerSettings, field_replacer::FieldReplacerSettings,
-    field_splitter::FieldSplitterSettings, filter::FilterSettings, json_parser::JsonParserSettings,
-    script::ScriptSettings, stream_selector::StreamSelectorSettings, type_converter::TypeConverterSettings,
+    deduplicator::DeduplicatorSettings,
+    expression_evaluator::ExpressionEvaluatorSettings,
+    field_flattener::FieldFlattenerSettings,
+    field_hasher::FieldHasherSettings,
+    field_mapper::FieldMapperSettings,
+    field_pivoter::FieldPivoterSettings,
+    field_remover::FieldRemoverSettings,
+    field_renamer::FieldRenamerSettings,
+    field_replacer::FieldReplacerSettings,
+    field_splitter::FieldSplitterSettings,
+    filter::FilterSettings,
+    json_parser::JsonParserSettings,
+    masks::{FieldMaskerSettings, PolicyMaskerSettings},
+    script::ScriptSettings,
+    stream_selector::StreamSelectorSettings,
+    type_converter::TypeConverterSettings,
     validator::ValidatorSettings,
 };
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use pipeline_connectors::endpoint;
-use pipeline_engine::{Definition, Environment, Stop};
+use pipeline_engine::{Definition, Environment, RunError, Stop};
 use pipeline_expression::wildcard_match;
 use serde_json::{Value as Json, json};
 
@@ -34,6 +34,12 @@ pub struct Copy {
     /// Take a snapshot once, and then apply the source's change log
     #[arg(long)]
     changes: bool,
+    /// Mask by this policy, in every environment. `pipeline scan` drafts one
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Copy only the rows of a table that meet a condition in SQL, the rows that refer to them, and their parents
+    #[arg(long = "where", value_name = "TABLE: CONDITION", conflicts_with_all = ["incremental", "changes"])]
+    subset: Vec<String>,
     /// Write the pipeline to a file, to edit and run, instead of running it
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
@@ -70,6 +76,21 @@ impl Copy {
         if !self.exclude.is_empty() {
             origin["exclude"] = texts(&self.exclude).into();
         }
+        for root in &self.subset {
+            let (table, condition) =
+                (root.split_once(':').map(|(table, condition)| (table.trim(), condition.trim())))
+                    .filter(|(table, condition)| {
+                        !condition.is_empty()
+                            && !table.contains(['=', '<', '>', '\''])
+                            && origin["subset"][table].is_null()
+                    })
+                    .ok_or_else(|| {
+                        Failure::usage(
+                            "--where takes a table and its one condition, as in \"customers: region = 'EU'\"",
+                        )
+                    })?;
+            origin["subset"][table] = literal(condition).into();
+        }
         let strategy = if self.changes {
             (origin["type"], origin["truncate_first"]) = ("cdc_origin".into(), true.into());
             "changes"
@@ -91,13 +112,28 @@ impl Copy {
         if strategy == "replace" {
             destination["stream_if_empty"] = true.into();
         }
-        Ok(json!({
+        let mut pipeline = json!({
             "version": 1,
             // Progress belongs to a name, so each source has its own.
             "name": format!("copy-{}", words.collect::<Vec<_>>().join("-")),
             "parameters": {"FROM": connection_default(&self.from, &from), "TO": connection_default(&self.to, &to)},
-            "stages": [origin, destination],
-        }))
+        });
+        let mut stages = vec![origin];
+        if let Some(policy) = &self.policy {
+            pipeline["policy"] = literal(&self.beside_pipeline(policy)?.to_string_lossy()).into();
+            pipeline["connections"] = json!({"target": {"url": "${TO}", "production": false}});
+            destination["connection"] = "target".into();
+            stages.push(json!({"name": "mask", "type": "policy_masker"}));
+        }
+        pipeline["stages"] = stages.into_iter().chain([destination]).collect();
+        Ok(pipeline)
+    }
+
+    /// The path as the pipeline file would give it.
+    fn beside_pipeline(&self, path: &Path) -> Result<PathBuf, RunError> {
+        let absolute = |path: &Path| std::path::absolute(path).map_err(RunError::io("find", path));
+        let (path, file) = (absolute(path)?, absolute(self.save.as_deref().unwrap_or(Path::new("copy")))?);
+        Ok(file.parent().and_then(|folder| path.strip_prefix(folder).ok()).unwrap_or(&path).to_owned())
     }
 
     pub fn execute(self) -> Result<(), Failure> {
@@ -108,7 +144,8 @@ impl Copy {
             let needed = ["FROM", "TO"].into_iter().filter(|name| pipeline["parameters"][name].is_null());
             let flags: String = needed.map(|name| format!(" -p {name}=...")).collect();
             logging::say(&format!(
-                "Saved, without any password. It masks nothing yet. Run it with: pipeline run {}{flags}\n",
+                "Saved, without any password. {}Run it with: pipeline run {}{flags}\n",
+                if self.policy.is_none() { "It masks nothing yet. " } else { "" },
                 path.display()
             ));
             return Ok(());
@@ -122,9 +159,9 @@ impl Copy {
                 "`{first}` and `{second}` could be copied into one table; add --save FILE, and put the attribute `schema` in its `table`"
             )));
         }
-        if !self.environment.is_production() {
+        if !self.environment.is_production() && self.policy.is_none() {
             tracing::warn!(
-                "nothing is masked: every value is copied as it is, although this is {}. To mask some, add --save FILE and edit that",
+                "nothing is masked: every value is copied as it is, although this is {}. To mask, draft a policy with `pipeline scan`, and add --policy FILE",
                 self.environment
             );
         }

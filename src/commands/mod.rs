@@ -5,6 +5,7 @@ mod eval;
 mod init;
 mod reset;
 mod run;
+mod scan;
 mod schema;
 mod status;
 mod validate;
@@ -25,6 +26,8 @@ pub enum Command {
     Validate(validate::Validate),
     /// Copy tables from one database to another, with no pipeline file
     Copy(copy::Copy),
+    /// Look for personal data in a file or a database, and draft a policy that masks it
+    Scan(scan::Scan),
     /// Compare what a pipeline would write with what its tables hold
     Verify(verify::Verify),
     /// Print an expression's value as JSON
@@ -45,6 +48,7 @@ impl Command {
             Self::Run(command) => command.execute(),
             Self::Validate(command) => command.execute(),
             Self::Copy(command) => command.execute(),
+            Self::Scan(command) => command.execute(),
             Self::Verify(command) => command.execute(),
             Self::Eval(command) => command.execute(),
             Self::Init(command) => command.execute(),

@@ -56,6 +56,9 @@ pub struct RunFlags {
     /// Write the run's summary to a file, as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// Write which rule covered which column, and how many values, to a file as JSON
+    #[arg(long, value_name = "FILE")]
+    audit: Option<PathBuf>,
     /// The most records in a batch. It affects speed and memory, never the result [default: 4096]
     #[arg(long, value_name = "N")]
     batch_rows: Option<NonZeroUsize>,
@@ -132,7 +135,8 @@ impl RunFlags {
         logging::say(&format!("{verb} {seconds:.2} s: {totals}{kept}.{next}\n"));
 
         let json = format!("{:#}\n", summary::for_programs(&definition, &report, &tally, seconds));
-        let files = [(self.metrics_file, monitor.render()), (self.report, json)];
+        let audit = format!("{:#}\n", summary::for_auditors(&definition, &report, &tally));
+        let files = [(self.metrics_file, monitor.render()), (self.report, json), (self.audit, audit)];
         let written = files
             .iter()
             .filter_map(|(path, content)| Some(metrics::write_file(path.as_ref()?, content)))

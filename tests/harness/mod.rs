@@ -15,6 +15,8 @@ use std::{
 
 pub use serde_json::{Value as Json, json};
 
+pub const MASK_KEY: &str = "000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f";
+
 pub fn repository(path: &str) -> String {
     format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
 }
@@ -139,6 +141,10 @@ impl Sandbox {
 
     pub fn call(&self, arguments: &[&str]) -> Finished {
         Finished::from(self.command(arguments).output().unwrap())
+    }
+
+    pub fn call_with_key(&self, arguments: &[&str]) -> Finished {
+        Finished::from(self.command(arguments).env("PIPELINE_MASK_KEY", MASK_KEY).output().unwrap())
     }
 
     pub fn run_file(&self, file: &str, flags: &[&str]) -> Finished {

@@ -334,6 +334,7 @@ impl Destination for FileDestination {
             _ => "exactly once: each commit adds whole part files",
         };
         Contract {
+            is_non_production: false,
             location: Some(if self.staging_folder.is_some() {
                 storage::absolute(location).display().to_string()
             } else {

@@ -289,7 +289,7 @@ impl Origin for FileOrigin {
         }
         let is_finished = batch.is_none() || reader.is_exhausted();
         if let Some(mut batch) = batch.filter(|batch| !(batch.is_sparse && batch.is_empty())) {
-            let tagged = self.sensitive.tag(&mut batch.columns, &entry.location, None);
+            let tagged = self.sensitive.admit(&mut batch.columns, &batch.source);
             // Sparse records prove a name right by having it once in a file, not in every batch.
             if !(batch.is_sparse && self.proven_in == entry.identity) {
                 tagged?;

@@ -77,7 +77,8 @@ impl FileFinder {
         for name in batches.iter().flat_map(Batch::field_names) {
             names.extend(pipeline_expression::resolve(name, names.iter().copied()).is_none().then_some(name));
         }
-        let (keys, mut fetched) = self.request.locate(&names, &self.files.path, None)?;
+        let pedigree = self.request.sensitive.policy.pedigree(Some(&self.files.path));
+        let (keys, mut fetched) = self.request.locate(&names, &self.files.path, None, &pedigree)?;
         let mut found: HashMap<Vec<u8>, Vec<Vec<Value<'static>>>> = HashMap::new();
         for batch in &batches {
             let column = |index: usize| FieldPath::named(names[index]).column(&batch.columns);

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use pipeline_engine::{Batch, Output, Rejects, Result, RunError};
-use pipeline_expression::{Column, Conversion, Fault, Tag, Type, Value, did_you_mean, resolve};
+use pipeline_expression::{Column, Conversion, Declared, Fault, Tag, Type, Value, did_you_mean, resolve};
 
-use crate::sensitive::Sensitive;
+use crate::{classify::Pedigree, sensitive::Sensitive};
 
 /// The fetched values of each matching row, or why there is no telling.
 pub(crate) type Answer = Arc<Result<Vec<Vec<Value<'static>>>, Fault>>;
@@ -53,6 +53,7 @@ pub(crate) struct Fetched {
     pub column: usize,
     pub kind: Option<Type>,
     pub tag: Option<Tag>,
+    pub declared: Option<Arc<Declared>>,
     /// Which key it is, if it is one: it is then the record's own value again, and as sensitive.
     pub key: Option<usize>,
 }
@@ -64,6 +65,7 @@ impl Request {
         columns: &[&str],
         source: &str,
         table: Option<&str>,
+        pedigree: &Pedigree,
     ) -> Result<(Vec<usize>, Vec<Fetched>)> {
         let names = || columns.iter().copied();
         let find = |name: &String| {
@@ -82,11 +84,14 @@ impl Request {
             .map(|name| Column::lacking(name, 0))
             .collect();
         self.sensitive.tag(&mut named, source, table)?;
+        // A column that is not classified is tagged, and stops the run only if it is fetched and written.
+        self.sensitive.policy.tag(pedigree, &mut named[..columns.len()])?;
         let fetched = wanted.into_iter().zip(&named[columns.len()..]).map(|((field, column), own)| Fetched {
             field: field.to_owned(),
             column,
             kind: None,
             tag: named[column].tag.clone().or(own.tag.clone()),
+            declared: named[column].declared.clone(),
             key: keys.iter().position(|key| *key == column),
         });
         let fetched = fetched.collect();

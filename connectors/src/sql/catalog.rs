@@ -43,6 +43,15 @@ impl TableName {
         Self { schema: Some(schema).filter(|schema| !schema.is_empty()), table }
     }
 
+    /// What a policy may call it, the most exact first.
+    pub(crate) fn in_policy(&self) -> Vec<String> {
+        self.schema
+            .iter()
+            .map(|schema| format!("{schema}.{}", self.table))
+            .chain([self.table.clone()])
+            .collect()
+    }
+
     /// Picks from the catalogue's rows, each a schema and a table, the one that this name means.
     pub(crate) fn choose<const N: usize>(&self, mut found: Vec<[String; N]>) -> Option<[String; N]> {
         if let Some(schema) = self.schema.as_ref().filter(|schema| found.iter().any(|row| row[0] == **schema))

@@ -150,15 +150,6 @@ impl dyn Database + '_ {
         self.dialect().describe_table(self, name)
     }
 
-    /// The foreign keys of a schema's tables: each a table, and the one that it refers to.
-    pub(crate) fn references(&mut self, schema: Option<&str>) -> SqlResult<Vec<[TableName; 2]>> {
-        let Some(query) = self.dialect().references_query() else { return Ok(Vec::new()) };
-        let pair = |[schema, table, other_schema, other]: [String; 4]| {
-            [TableName::listed(schema, table), TableName::listed(other_schema, other)]
-        };
-        Ok(self.catalog(query, &[schema.into()])?.into_iter().map(pair).collect())
-    }
-
     pub(crate) fn savepoint(&mut self, step: Savepoint) -> SqlResult<bool> {
         self.dialect().savepoint(self, step)
     }

@@ -120,7 +120,8 @@ pub(crate) trait Dialect: Sync {
         None
     }
 
-    /// The same for foreign keys: the schema and the name of a table, and then those of one that it refers to.
+    /// The same for the columns of foreign keys, each key's together: the schema, the table and the key's name, the
+    /// schema and the table that it refers to, and then the column and the one that it refers to.
     fn references_query(&self) -> Option<&'static str> {
         None
     }

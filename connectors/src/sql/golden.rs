@@ -149,7 +149,7 @@ fn statements(dialect: &'static dyn Dialect, is_tds: bool) -> SqlResult<String> 
         .into_iter()
         .try_for_each(|step| database.savepoint(step).map(drop))?;
     database.now()?;
-    database.references(None)?;
+    super::foreign_key::ForeignKeys::around(database, [&table.name])?;
     dialect
         .tables_query()
         .into_iter()

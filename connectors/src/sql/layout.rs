@@ -22,10 +22,10 @@ pub(super) struct Declared {
     name: String,
     /// The type in which it is read, as a pipeline file names it.
     kind: Option<String>,
-    /// The rest is left out for a sensitive column, whose masks may be longer, or null.
+    is_sensitive: bool,
     sql: String,
     characters: Option<usize>,
-    pub is_required: bool,
+    is_required: bool,
     is_numbered: bool,
 }
 
@@ -37,16 +37,14 @@ impl Layout {
         read: &[ColumnInfo],
         fields: &[Column],
     ) -> String {
-        let declared = |((column, read), field): ((&ColumnInfo, &ColumnInfo), &Column)| {
-            let exact = Some(column).filter(|_| field.tag.is_none());
-            Declared {
-                name: read.name.clone(),
-                kind: read.kind.map(|kind| kind.to_string()),
-                sql: exact.map(|column| column.declaration.clone()).unwrap_or_default(),
-                characters: exact.and_then(|column| column.bounds.characters),
-                is_required: exact.is_some_and(|column| column.is_required),
-                is_numbered: exact.is_some_and(|column| column.filling == Filling::Sequence),
-            }
+        let declared = |((column, read), field): ((&ColumnInfo, &ColumnInfo), &Column)| Declared {
+            name: read.name.clone(),
+            kind: read.kind.map(|kind| kind.to_string()),
+            is_sensitive: field.tag.is_some(),
+            sql: column.declaration.clone(),
+            characters: column.bounds.characters,
+            is_required: column.is_required,
+            is_numbered: column.filling == Filling::Sequence,
         };
         let columns = table.columns.iter().zip(read).zip(fields).map(declared).collect();
         serde_json::json!(Self { family: dialect.family().into(), key: table.primary_key.clone(), columns })
@@ -73,14 +71,18 @@ impl Layout {
         column_type(&field.values).is_none_or(is_kept).then_some(column)
     }
 
-    /// The column's type in this dialect, where `kind` is that of its values.
+    /// The type in this dialect of the column that a field came from, where `kind` is that of its values, and
+    /// whether it is required. `None` if a mask may have made the values longer, or null.
     pub(super) fn sql_for(
         &self,
-        column: &Declared,
+        field: &Column,
         kind: Type,
         is_key: bool,
         dialect: &dyn Dialect,
-    ) -> String {
+    ) -> Option<(String, bool)> {
+        let column = self
+            .source_of(field)
+            .filter(|column| field.masking.map_or(!column.is_sensitive, |masking| masking.keeps_shape))?;
         let is_only_key = is_key && self.key == [column.name.as_str()];
         let is_numbered = column.is_numbered && is_only_key && matches!(kind, Type::Integer | Type::Long);
         let sql = match column.characters.filter(|_| kind == Type::String) {
@@ -88,7 +90,7 @@ impl Layout {
             Some(characters) => dialect.bounded_text_sql(characters, is_key),
             None => dialect.column_sql(kind, is_key),
         };
-        sql + if is_numbered { dialect.numbered_sql() } else { "" }
+        Some((sql + if is_numbered { dialect.numbered_sql() } else { "" }, column.is_required))
     }
 }
 

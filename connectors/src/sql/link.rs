@@ -36,6 +36,8 @@ pub(crate) struct Link {
     pub address: Address,
     /// The same for links that can share a connection. It may hold a password.
     pub session: String,
+    /// Some connection to this database is marked so.
+    pub is_non_production: bool,
     network: Network,
     open: Option<Box<dyn Database>>,
 }
@@ -45,6 +47,7 @@ impl Clone for Link {
         Self {
             address: self.address.clone(),
             session: self.session.clone(),
+            is_non_production: self.is_non_production,
             network: self.network.clone(),
             open: None,
         }
@@ -57,7 +60,21 @@ impl Link {
         let address = builder.check(&["connection"], Address::parse(&url))?;
         builder.depends_on("connection", &address.identity());
         let session = if let Address::Sqlite(_) = address { address.identity() } else { url };
-        Some(Self { address, session, network: builder.network(), open: None })
+        let is_same =
+            |url: &String| Address::parse(url).is_ok_and(|marked| marked.identity() == address.identity());
+        let is_non_production = builder.non_production().iter().any(is_same);
+        Some(Self { address, session, is_non_production, network: builder.network(), open: None })
+    }
+
+    /// Outside any pipeline.
+    pub(crate) fn to(address: Address) -> Self {
+        Self {
+            address,
+            session: String::new(),
+            is_non_production: false,
+            network: Network::default(),
+            open: None,
+        }
     }
 
     pub(crate) fn location_of(&self, table: &TableName) -> String {

@@ -6,6 +6,7 @@ mod capture;
 mod catalog;
 mod database;
 mod dialect;
+mod foreign_key;
 #[cfg(test)]
 mod golden;
 mod keywords;
@@ -21,6 +22,7 @@ mod relation;
 mod search;
 mod sqlite;
 mod sqlserver;
+mod survey;
 mod tab_text;
 mod write;
 
@@ -28,4 +30,5 @@ pub use address::{Endpoint, endpoint};
 pub use capture::CdcOriginSettings;
 pub use read::SqlOriginSettings;
 pub(crate) use search::Search;
+pub use survey::{ColumnFacts, TableFacts, survey};
 pub use write::SqlDestinationSettings;

@@ -28,8 +28,12 @@ fn inert_text(template: &Template) -> Option<String> {
 
 impl Query {
     /// `per_record` allows `record:` functions.
-    pub(crate) fn build(source: &str, per_record: bool, builder: &mut Builder<'_>) -> Option<Self> {
-        let at = &["query"];
+    pub(crate) fn build(
+        source: &str,
+        per_record: bool,
+        at: &[&str],
+        builder: &mut Builder<'_>,
+    ) -> Option<Self> {
         let compile = |source: &str, builder: &mut Builder<'_>| {
             let template = builder.template(at, source)?;
             match Template::evaluate_once(source, builder.scope()) {

@@ -26,7 +26,7 @@ impl Relation {
     ) -> Option<Self> {
         match (table, query) {
             (Some(table), None) => builder.check(&["table"], TableName::parse(&table)).map(Self::Table),
-            (None, Some(query)) => Query::build(&query.0, per_record, builder).map(Self::Query),
+            (None, Some(query)) => Query::build(&query.0, per_record, &["query"], builder).map(Self::Query),
             _ => builder.error(&[], "give either `table` or `query`"),
         }
     }

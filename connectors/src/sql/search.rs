@@ -3,13 +3,14 @@
 
 use std::sync::Arc;
 
-use pipeline_engine::{Batch, Builder, Output, Rejects, Result, Verbatim};
+use pipeline_engine::{Batch, Builder, Output, Rejects, Result, RunError, Verbatim};
 use pipeline_expression::{Column, Value, same_name};
 
 use super::{
     catalog::ColumnInfo,
     database::{Database, SqlError, SqlResult},
     dialect::KeyRows,
+    foreign_key::ForeignKeys,
     link::{Link, Purpose},
     relation::Relation,
     write::TablesToCreate,
@@ -83,7 +84,18 @@ impl Search {
         };
         let names: Vec<&str> = columns.iter().map(|column| column.name.as_str()).collect();
         let table = self.relation.table().map_or("", |name| &name.table);
-        let (keys, fetched) = self.request.locate(&names, &self.relation.to_string(), Some(table))?;
+        let (policy, own) = (&self.request.sensitive.policy, self.relation.table());
+        let governed = own
+            .filter(|_| policy.has_policy())
+            .map(|name| database.describe_table(name))
+            .transpose()?
+            .flatten();
+        let pedigree = match governed {
+            Some(table) => ForeignKeys::around(database, [&table.name])?.pedigree(&table.name),
+            None => policy.pedigree(None),
+        };
+        let (keys, fetched) =
+            self.request.locate(&names, &self.relation.to_string(), Some(table), &pedigree)?;
         let fetched = fetched.into_iter().map(|fetched| (columns[fetched.column].clone(), fetched));
         let fetched =
             fetched.map(|(column, fetched)| (Fetched { kind: column.kind, ..fetched }, column)).collect();
@@ -127,12 +139,25 @@ impl Finder for Search {
             });
             keys.extend(values);
         }
+        if let Some(key) =
+            keys.iter().find(|key| key.tag.is_some() && self.link.is_non_production && !batch.is_empty())
+        {
+            let message = format!(
+                "the sensitive field `{}` would be sent to a connection that is not production",
+                key.name
+            );
+            return Err(RunError::new(message).advise("mask it before the lookup"));
+        }
         // A query could return a bound value in any column.
         let echoed = keys.iter().skip(shape.keys.len()).find_map(|key| key.tag.clone());
         Ok(shape
             .fetched
             .iter()
-            .map(|(fetched, _)| Fetched { tag: fetched.tag.clone().or(echoed.clone()), ..fetched.clone() })
+            .map(|(fetched, _)| Fetched {
+                tag: fetched.tag.clone().or(echoed.clone()),
+                declared: fetched.declared.clone().filter(|_| echoed.is_none()),
+                ..fetched.clone()
+            })
             .collect())
     }
 

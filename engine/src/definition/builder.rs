@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
 use super::{
-    Formula,
+    Formula, Policy,
     document::{Findings, Pointer},
     schema::schema_of,
 };
@@ -69,6 +69,8 @@ pub(crate) struct Surroundings {
     pub network: Network,
     /// `None` for one whose own fault has been reported.
     pub connections: IndexMap<String, Option<String>>,
+    pub non_production: Vec<String>,
+    pub policy: Option<Arc<Policy>>,
     pub shared: Vec<(String, Arc<dyn Any + Send + Sync>)>,
 }
 
@@ -200,6 +202,29 @@ impl Builder<'_> {
                 )
             }
         }
+    }
+
+    /// The URLs of the connections that are marked as not production.
+    pub fn non_production(&self) -> &[String] {
+        &self.surroundings.non_production
+    }
+
+    pub fn policy(&self) -> Option<Arc<Policy>> {
+        self.surroundings.policy.clone()
+    }
+
+    /// Makes something of the rules of each of the policy's entries, and reports their faults at its lines.
+    pub fn policy_rules<R: DeserializeOwned + JsonSchema, T>(
+        &mut self,
+        make: impl FnMut(R) -> Result<T, String>,
+    ) -> Option<IndexMap<String, Vec<T>>> {
+        let Some(policy) = self.policy() else {
+            return self
+                .error(&[], "there is no policy to apply; name a sound file under the pipeline's `policy`");
+        };
+        self.depends_on("policy", &policy.essence());
+        let made = policy.rules(self.scope(), make);
+        made.map_err(|faults| self.findings.include(&Pointer::default().join("policy"), &faults)).ok()
     }
 
     /// One value for all the stages that ask with the same key and type.

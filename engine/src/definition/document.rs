@@ -78,6 +78,11 @@ impl Findings {
         self.found.all.push(Diagnostic { place, is_error, message });
     }
 
+    /// Takes on the faults of another file, which the setting names.
+    pub(crate) fn include(&mut self, at: &Pointer, other: &Diagnostics) {
+        other.to_string().lines().for_each(|line| self.error(at, line.replacen(": error: ", ": ", 1)));
+    }
+
     pub(crate) fn error_count(&self) -> usize {
         self.found.all.iter().filter(|diagnostic| diagnostic.is_error).count()
     }
@@ -93,9 +98,9 @@ fn fatal(file: &Path, place: Option<(usize, usize)>, message: String) -> Diagnos
     Diagnostics { file: file.into(), all: vec![Diagnostic { place, is_error: true, message }] }
 }
 
-pub(crate) fn read(file: &Path) -> Result<String, Diagnostics> {
+pub(crate) fn read(kind: &str, file: &Path) -> Result<String, Diagnostics> {
     std::fs::read_to_string(file)
-        .map_err(|error| fatal(file, None, format!("cannot read the pipeline file: {error}")))
+        .map_err(|error| fatal(file, None, format!("cannot read the {kind} file: {error}")))
 }
 
 pub(crate) fn parse(file: &Path, text: &str) -> Result<(Json, Findings), Diagnostics> {

@@ -7,6 +7,7 @@ mod gate;
 mod graph;
 mod parameters;
 mod plan;
+mod policy;
 mod safety;
 mod schema;
 mod settings;
@@ -24,6 +25,7 @@ use sha2::{Digest, Sha256};
 pub use self::{
     builder::{Builder, Catalog, Role, StageSettings, StageType},
     document::{Diagnostic, Diagnostics},
+    policy::{Policy, PolicyEntry},
     schema::{common_schema, editor_schema, file_schema},
     settings::{Formula, Interval, OneOrMany, Verbatim},
 };
@@ -75,7 +77,7 @@ pub struct Definition {
 
 impl Definition {
     pub fn load(path: &Path, invocation: Invocation, catalog: &'static Catalog) -> Result<Self, Diagnostics> {
-        Self::parse(path, &document::read(path)?, invocation, catalog)
+        Self::parse(path, &document::read("pipeline", path)?, invocation, catalog)
     }
 
     /// As if the text were in a file at `path`.

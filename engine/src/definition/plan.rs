@@ -1,13 +1,13 @@
 //! Builds the stages that a pipeline file describes, ready to run.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
 use pipeline_expression::{Scope, did_you_mean};
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
 use super::{
-    Builder, Catalog, Gate, Invocation, OneOrMany, Role,
+    Builder, Catalog, Gate, Invocation, OneOrMany, Policy, Role,
     builder::Surroundings,
     checker::Checker,
     digest,
@@ -15,7 +15,7 @@ use super::{
     graph::{Edge, Graph, Vertex},
     parameters,
     schema::{common_schema, file_schema, schema_of, stage_schema},
-    settings::{CommonSettings, ErrorSettings, Most, NetworkSettings, OnError},
+    settings::{CommonSettings, Connection, ErrorSettings, MarkedConnection, Most, NetworkSettings, OnError},
 };
 use crate::{Action, Contract, Network, Publisher, Stage};
 
@@ -125,17 +125,14 @@ impl<'a> Planner<'a> {
         findings: &'a mut Findings,
     ) -> Option<Plan> {
         let unset = parameters::bind(file, invocation, &mut scope, findings);
-        let network = Network {
-            retries: 6,
-            connect_timeout: Duration::from_secs(10),
-            timeout: None,
-            stop: invocation.stop.clone(),
-        };
+        let network = Network { stop: invocation.stop.clone(), ..Network::default() };
         let surroundings = Surroundings {
             scope: Arc::new(scope),
             environment: invocation.environment,
             network,
             connections: Default::default(),
+            non_production: Vec::new(),
+            policy: None,
             shared: Vec::new(),
         };
         let schema = file_schema();
@@ -145,6 +142,7 @@ impl<'a> Planner<'a> {
         planner.check(file, &whole, &Pointer::default());
         planner.read_network();
         planner.read_connections();
+        planner.read_policy();
         let errors = planner.error_output();
         let stages = planner.stages(errors.as_ref())?;
         (planner.findings.error_count() == 0).then_some(Plan {
@@ -182,12 +180,32 @@ impl<'a> Planner<'a> {
     }
 
     fn read_connections(&mut self) {
-        for (name, url) in self.file["connections"].as_object().into_iter().flatten() {
-            let url =
-                self.check(url, &schema_of::<String>(), &Pointer::default().join("connections").join(name));
-            self.surroundings
-                .connections
-                .insert(name.clone(), url.and_then(|url| url.as_str().map(str::to_owned)));
+        for (name, given) in self.file["connections"].as_object().into_iter().flatten() {
+            let checked = self.check(
+                given,
+                &schema_of::<Connection>(),
+                &Pointer::default().join("connections").join(name),
+            );
+            let url = checked.and_then(|checked| serde_json::from_value(checked).ok()).map(|connection| {
+                match connection {
+                    Connection::Url(url) => url,
+                    Connection::Marked(MarkedConnection { url, production }) => {
+                        self.surroundings
+                            .non_production
+                            .extend((production == Some(false)).then(|| url.clone()));
+                        url
+                    }
+                }
+            });
+            self.surroundings.connections.insert(name.clone(), url);
+        }
+    }
+
+    fn read_policy(&mut self) {
+        let Some(path) = self.section::<String>("policy") else { return };
+        match Policy::load(&self.surroundings.scope.folder.join(path), &self.surroundings.scope) {
+            Ok(policy) => self.surroundings.policy = Some(Arc::new(policy)),
+            Err(faults) => self.findings.include(&Pointer::default().join("policy"), &faults),
         }
     }
 

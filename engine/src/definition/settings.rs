@@ -30,13 +30,31 @@ pub(crate) struct PipelineFile {
     environments: IndexMap<String, IndexMap<String, Json>>,
     /// Names for database URLs.
     #[serde(default)]
-    connections: IndexMap<String, String>,
+    connections: IndexMap<String, Connection>,
+    /// A policy file, relative to this one. It says which columns are sensitive, and how a policy_masker masks them.
+    policy: Option<String>,
     /// Where bad records go. Without it, the first one stops the run.
     errors: Option<ErrorSettings>,
     /// How long to wait for servers, and how often to try again.
     network: Option<NetworkSettings>,
     /// The stages. Each reads the one before it, unless it has an `input`.
     stages: Vec<Json>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum Connection {
+    Url(String),
+    Marked(MarkedConnection),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct MarkedConnection {
+    /// The database.
+    pub url: String,
+    /// With false, this database is sent no sensitive value, even under `--env PROD`.
+    pub production: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use super::Session;
 use crate::{
-    Batch, Counts, Destination, Environment, Flow, Origin, Output, Processor, Result, RunError,
+    Batch, Contract, Counts, Destination, Environment, Flow, Origin, Output, Processor, Result, RunError,
     counts::DISCARDED,
     definition::{Gate, OnError},
     rejection::Rejection,
@@ -33,18 +33,25 @@ pub(super) fn conform(
     environment: Environment,
 ) -> Result<Output> {
     let is_tagged = !batch.is_empty() && batch.columns.iter().any(|column| column.tag.is_some());
-    if is_tagged && !environment.is_production() && destination.contract().location.is_some() {
+    let refuses = |contract: &Contract| {
+        contract.location.is_some() && (contract.is_non_production || !environment.is_production())
+    };
+    if is_tagged && refuses(&destination.contract()) {
         let tagged = batch.columns.iter().filter_map(|column| Some((&column.name, column.tag.as_ref()?)));
         let describe = |(name, origin): (&Arc<str>, &Arc<str>)| match name == origin {
             true => format!("`{name}`"),
             false => format!("`{name}` (derived from `{origin}`)"),
         };
         let fields: Vec<String> = tagged.map(describe).collect();
-        let message =
-            format!("sensitive data would be written unmasked in {environment}: {}", fields.join(", "));
+        let place = if environment.is_production() {
+            "to a connection that is not production".into()
+        } else {
+            format!("in {environment}")
+        };
+        let message = format!("sensitive data would be written unmasked {place}: {}", fields.join(", "));
         return Err(RunError::new(message).advise(
-            "mask each field with a field_masker rule on the way here, or drop it; a rule with `when` \
-             needs \"otherwise\": \"keep\", or a later rule for the other records",
+            "mask each field with a field_masker rule or a policy_masker on the way here, or drop it; a rule with \
+             `when`, or for part of a field, needs \"otherwise\": \"keep\", or a later rule for the rest",
         ));
     }
     accounted(gate, batch, |batch, output| destination.conform(batch, output))

@@ -242,7 +242,7 @@ fn run_processor(processor: &mut dyn Processor, inlet: &Inlet<'_>, outlet: &mut 
 
 /// Deals messages to the workers in turn and collects their results in the same turn, which keeps the order.
 fn run_workers(
-    first: Box<dyn Processor>,
+    mut first: Box<dyn Processor>,
     workers: usize,
     inlet: Inlet<'_>,
     outlet: &mut Outlet<'_>,
@@ -252,6 +252,7 @@ fn run_workers(
         Barrier(Barrier),
     }
     let mut processors: Vec<Box<dyn Processor>> = (1..workers).filter_map(|_| first.fork()).collect();
+    let mut marks = first.checkpoint();
     processors.push(first);
     let gate = &outlet.gate.clone();
     std::thread::scope(|scope| {
@@ -278,7 +279,9 @@ fn run_workers(
             Ok(Done::Batch(output, busy)) => {
                 (*output).map_err(Halt::from).and_then(|output| outlet.pass_on(output, busy)).map_err(Err)
             }
-            Ok(Done::Barrier(barrier)) => match outlet.barrier(barrier, Prepared::default()) {
+            Ok(Done::Barrier(barrier)) => match outlet
+                .barrier(barrier, Prepared { marks: std::mem::take(&mut marks), ..Prepared::default() })
+            {
                 Ok(true) => Ok(()),
                 ended => Err(ended.map(drop)),
             },

@@ -14,6 +14,7 @@ use super::{
     log::{Image, Listener, needs_snapshot},
 };
 use crate::{
+    classify::Pedigree,
     sensitive::Sensitive,
     sql::{
         catalog::ColumnInfo,
@@ -229,6 +230,16 @@ impl Listener for Changes<'_> {
         let (mut fields, current) = (fields_of(columns), &table.current);
         // That each entry names something was checked against the catalogue.
         _ = self.sensitive.tag(&mut fields, "", current.source.attribute("table"));
+        let names = current.table.iter().flat_map(|table| table.name.in_policy()).collect();
+        _ = self.sensitive.policy.tag(&Pedigree { names, ..Pedigree::default() }, &mut fields);
+        // The catalogue's columns were tagged with their foreign keys in view.
+        for field in &mut fields {
+            current
+                .fields
+                .iter()
+                .find(|known| known.name == field.name)
+                .inspect(|known| field.clone_from(known));
+        }
         // A sensitive column that is missing may be here under another name.
         let lost = current
             .fields

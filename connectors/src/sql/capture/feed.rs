@@ -103,14 +103,7 @@ impl Feed {
             self.log.retained(database, &saved.place)?;
         }
         watched.tokens = self.log.cover(database, &watched.tables)?;
-        let names: Vec<String> = watched.shapes.iter().map(|shape| shape.name()).collect();
-        for (name, known) in &mut saved.tables {
-            let token = names.iter().position(|other| other == name).map(|index| &watched.tokens[index]);
-            known.token.take_if(|known| Some(&*known) != token);
-        }
-        let is_stale =
-            |index: &usize| saved.tables.get(&names[*index]).is_none_or(|known| known.token.is_none());
-        let stale: Vec<usize> = (0..names.len()).filter(is_stale).collect();
+        let stale = saved.find_stale(&watched.shapes, &watched.tokens);
         let mut since = 0;
         if !stale.is_empty() {
             let tables: Vec<Table> = stale.iter().map(|index| watched.tables[*index].clone()).collect();
@@ -125,14 +118,7 @@ impl Feed {
             self.read_snapshot(database, &watched, &stale, &saved, outlet)?;
             self.log.keep(database, is_first)?;
         }
-        for (shape, token) in watched.shapes.iter().zip(&watched.tokens) {
-            let known = saved.tables.entry(shape.name()).or_default();
-            if known.token.replace(token.clone()).is_none() {
-                known.since = since;
-            }
-            let tagged = shape.fields.iter().filter(|field| field.tag.is_some());
-            known.sensitive.extend(tagged.map(|field| field.name.to_string()));
-        }
+        saved.cover(&watched.shapes, &watched.tokens, since);
         if !stale.is_empty() {
             outlet.send(Parcel { batch: None, saved: Some(saved.clone()), flow: Flow::Idle, lag: None })?;
         }

@@ -33,7 +33,7 @@ use super::{
     link::{Link, Purpose},
     mysql::Binlog,
     postgres::Slot,
-    read::selection::Selection,
+    read::{selection::Selection, shape::Shape},
 };
 use crate::sensitive::Sensitive;
 
@@ -115,6 +115,30 @@ impl Saved {
             RunError::new("the saved position cannot be read")
                 .advise("take a new snapshot with --restart --full")
         })
+    }
+
+    /// Forgets the tokens that no longer hold, and returns the places of the tables that need a snapshot.
+    fn find_stale(&mut self, shapes: &[Arc<Shape>], tokens: &[String]) -> Vec<usize> {
+        let names: Vec<String> = shapes.iter().map(|shape| shape.name()).collect();
+        for (name, known) in &mut self.tables {
+            let token = names.iter().position(|other| other == name).map(|index| &tokens[index]);
+            known.token.take_if(|known| Some(&*known) != token);
+        }
+        (0..names.len())
+            .filter(|index| self.tables.get(&names[*index]).is_none_or(|known| known.token.is_none()))
+            .collect()
+    }
+
+    /// The stale tables have had their snapshot, at the offset `since`.
+    fn cover(&mut self, shapes: &[Arc<Shape>], tokens: &[String], since: u64) {
+        for (shape, token) in shapes.iter().zip(tokens) {
+            let known = self.tables.entry(shape.name()).or_default();
+            if known.token.replace(token.clone()).is_none() {
+                known.since = since;
+            }
+            let tagged = shape.fields.iter().filter(|field| field.tag.is_some());
+            known.sensitive.extend(tagged.map(|field| field.name.to_string()));
+        }
     }
 }
 

@@ -127,8 +127,9 @@ impl Dialect for MySqlDialect {
 
     fn references_query(&self) -> Option<&'static str> {
         Some(
-            "SELECT constraint_schema, table_name, unique_constraint_schema, referenced_table_name
-             FROM information_schema.referential_constraints WHERE constraint_schema = coalesce(?, database())",
+            "SELECT table_schema, table_name, constraint_name, referenced_table_schema, referenced_table_name, column_name, referenced_column_name
+             FROM information_schema.key_column_usage WHERE table_schema = coalesce(?, database()) AND referenced_table_name IS NOT NULL
+             ORDER BY 2, 3, ordinal_position",
         )
     }
 

@@ -164,9 +164,10 @@ impl Dialect for Oracle {
 
     fn references_query(&self) -> Option<&'static str> {
         Some(
-            "SELECT c.owner, c.table_name, p.owner, p.table_name FROM all_constraints c
-             JOIN all_constraints p ON p.owner = c.r_owner AND p.constraint_name = c.r_constraint_name
-             WHERE c.owner = nvl(?, sys_context('USERENV', 'CURRENT_SCHEMA'))",
+            "SELECT c.owner, c.table_name, c.constraint_name, p.owner, p.table_name, a.column_name, p.column_name FROM all_constraints c
+             JOIN all_cons_columns a ON a.owner = c.owner AND a.constraint_name = c.constraint_name
+             JOIN all_cons_columns p ON p.owner = c.r_owner AND p.constraint_name = c.r_constraint_name AND p.position = a.position
+             WHERE c.owner = nvl(?, sys_context('USERENV', 'CURRENT_SCHEMA')) ORDER BY c.constraint_name, a.position",
         )
     }
 

@@ -108,10 +108,13 @@ impl Dialect for PostgresDialect {
 
     fn references_query(&self) -> Option<&'static str> {
         Some(
-            "SELECT n.nspname, c.relname, m.nspname, p.relname FROM pg_constraint
+            "SELECT n.nspname, c.relname, conname, m.nspname, p.relname, a.attname, b.attname FROM pg_constraint
              JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = c.relnamespace
              JOIN pg_class p ON p.oid = confrelid JOIN pg_namespace m ON m.oid = p.relnamespace
-             WHERE contype = 'f' AND n.nspname = coalesce(?, current_schema()::text)",
+             CROSS JOIN generate_subscripts(conkey, 1) AS place
+             JOIN pg_attribute a ON a.attrelid = conrelid AND a.attnum = conkey[place]
+             JOIN pg_attribute b ON b.attrelid = confrelid AND b.attnum = confkey[place]
+             WHERE contype = 'f' AND n.nspname = coalesce(?, current_schema()::text) ORDER BY 2, 3, place",
         )
     }
 

@@ -7,8 +7,10 @@ mod point;
 mod scan;
 pub(super) mod selection;
 pub(super) mod shape;
+mod subset;
 mod watermark;
 
+use indexmap::IndexMap;
 use pipeline_engine::{Builder, OneOrMany, Role, Stage, StageSettings, Verbatim};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -19,6 +21,7 @@ use self::{
     origin::SqlOrigin,
     plan::{Subject, Task},
     selection::Selection,
+    subset::Subset,
     watermark::IncrementalSettings,
 };
 use super::{link::Link, relation::Relation};
@@ -43,6 +46,9 @@ pub struct SqlOriginSettings {
     /// The columns that hold personal data, each `column` or `table.column`.
     #[serde(default)]
     sensitive: OneOrMany<String>,
+    /// Table → a condition in SQL. Reads only the rows that meet it, the rows that refer to them, and the parents that
+    /// those need. A table that no foreign key ties to them is read whole.
+    subset: Option<IndexMap<String, Verbatim>>,
     /// Reads only the rows that are new or changed since the last run.
     incremental: Option<IncrementalSettings>,
     /// Splits each table's keys into this many ranges, and reads them at once. The default is 1.
@@ -57,6 +63,13 @@ impl StageSettings for SqlOriginSettings {
     fn build(self, builder: &mut Builder<'_>) -> Option<Stage> {
         builder.may_change("connections");
         let sensitive = Sensitive::build(&self.sensitive, builder);
+        if self.subset.is_some()
+            && (self.query.is_some() || self.incremental.is_some() || self.connections.is_some())
+        {
+            builder
+                .complain(&["subset"], "`subset` goes with neither `query`, `incremental` nor `connections`");
+        }
+        let subset = self.subset.map_or(Some(None), |roots| Subset::build(&roots, builder).map(Some));
         let subject = match (self.tables, self.exclude, self.table.is_some() || self.query.is_some()) {
             (Some(tables), exclude, false) => {
                 Selection::build(tables.items(), exclude.unwrap_or_default().items(), builder)
@@ -76,6 +89,7 @@ impl StageSettings for SqlOriginSettings {
         let task = Task {
             server: link.address.identity(),
             subject: subject?,
+            subset: subset?,
             incremental: incremental?,
             connections: self.connections.unwrap_or(1),
             sensitive,

@@ -10,6 +10,7 @@ use super::{
     scan::{Scan, Sieve, can_resume_by},
     selection::Selection,
     shape::Shape,
+    subset::Subset,
     watermark::{Cursor, Incremental, Sighting, lacking, position_of},
 };
 use crate::{
@@ -29,6 +30,7 @@ pub(super) struct Task {
     pub server: String,
     pub subject: Subject,
     pub sensitive: Sensitive,
+    pub subset: Option<Subset>,
     pub incremental: Option<Incremental>,
     pub connections: usize,
 }
@@ -134,7 +136,13 @@ impl Task {
     pub(super) fn plan(&self, database: &mut dyn Database, opening: &Opening<'_>) -> SqlResult<Vec<Planned>> {
         let (marks, mut tables) = (opening.memory(), Vec::new());
         let clock = self.incremental.as_ref().map(|_| Sighting::clock(database)).transpose()?;
-        for shape in self.shapes(database)? {
+        let (shapes, mut chosen) = (self.shapes(database)?, Vec::new().into_iter());
+        if let Some(subset) = &self.subset {
+            database.execute_all(database.dialect().snapshot())?;
+            chosen = subset.choose(database, &shapes)?.into_iter();
+        }
+        for shape in shapes {
+            let chosen = chosen.next().flatten();
             let cursor = self.incremental.as_ref().map(|own| own.cursor(database, &shape)).transpose()?;
             let essence = self.essence(&shape, cursor.as_ref());
             let bookmark = match (
@@ -157,7 +165,7 @@ impl Task {
                 .zip(clock)
                 .map(|(cursor, clock)| cursor.highest(database, &shape, clock))
                 .transpose()?;
-            tables.push((shape, cursor, bookmark, essence, highest.flatten()));
+            tables.push((shape, cursor, bookmark, essence, highest.flatten(), chosen));
         }
         let sighting = clock.map(|clock| Sighting::take(database, clock)).transpose()?;
         if let Some((incremental, sighting)) =
@@ -166,17 +174,18 @@ impl Task {
             self.warn_of_risks(incremental, sighting, opening.stage);
         }
         // So that no row arrives without the row that it refers to.
-        if tables.len() > 1 && self.connections == 1 {
+        if tables.len() > 1 && self.connections == 1 && self.subset.is_none() {
             database.execute_all(database.dialect().snapshot())?;
         }
         let mut planned = Vec::new();
-        for (shape, cursor, Bookmark { window: last, pass, .. }, essence, highest) in tables {
+        for (shape, cursor, Bookmark { window: last, pass, .. }, essence, highest, chosen) in tables {
             let next = self
                 .incremental
                 .as_ref()
                 .zip(sighting.as_ref())
                 .map(|(own, seen)| own.next_window(&last, highest, seen));
-            let (key, is_key_given) = self.key(database, &shape);
+            let (key, is_key_given) =
+                if chosen.is_some() { Default::default() } else { self.key(database, &shape) };
             let key_names = key.iter().map(|index| shape.columns[*index].name.clone()).collect();
             let pass = match pass {
                 Some(begun) if begun.key == key_names => begun,
@@ -193,7 +202,8 @@ impl Task {
             };
             let known = Mutex::new(last.hashes(&marks, &shape.name())?);
             let sieve = cursor.map(|cursor| Sieve { cursor, floors: [last.floor, pass.window.floor], known });
-            let scan = Scan { shape: Arc::new(shape), key, is_key_given, sieve, limits: opening.limits };
+            let scan =
+                Scan { shape: Arc::new(shape), key, is_key_given, sieve, chosen, limits: opening.limits };
             planned.push(Planned { scan: Arc::new(scan), essence, last, pass });
         }
         Ok(planned)
@@ -237,6 +247,7 @@ pub(in crate::sql) fn example(
         key: vec![0, 1],
         is_key_given: false,
         sieve: Some(sieve),
+        chosen: None,
         limits: Default::default(),
     };
     scan.split(database, 2)?;

@@ -13,6 +13,7 @@ use super::{
     bookmark::{Key, Range},
     point::Point,
     shape::{Rows, Shape},
+    subset::Chosen,
     watermark::Cursor,
 };
 use crate::sql::{
@@ -29,6 +30,8 @@ pub(super) struct Scan {
     /// The user's word is all that says the key has no nulls.
     pub is_key_given: bool,
     pub sieve: Option<Sieve>,
+    /// The only rows to read, in a subset.
+    pub chosen: Option<Chosen>,
     pub limits: Limits,
 }
 
@@ -216,9 +219,15 @@ impl Reading<'_> {
     fn read(&mut self, database: &mut dyn Database, sender: &SyncSender<Result<Piece>>) -> SqlResult<()> {
         // Such a query must end before a batch is handed over, since that may wait for a write to the same file.
         let is_paged = database.limits().readers_block_writers && !self.scan.key.is_empty();
-        let (key, mut fault) = (&self.scan.key, None);
+        let (key, mut fault, mut next_chosen) = (&self.scan.key, None, None);
         loop {
-            let ((sql, parameters), mut is_cut) = (self.scan.statement(database, &self.range), false);
+            let ((sql, parameters), more) = match &self.scan.chosen {
+                Some(chosen) => {
+                    chosen.statement(database, &self.scan.shape.select, "", next_chosen.unwrap_or(0))
+                }
+                None => (self.scan.statement(database, &self.range), None),
+            };
+            let (mut is_cut, mut is_unwanted) = (false, false);
             database.query(&sql, &parameters, &mut |row| {
                 let own = || key.iter().map(|index| &row[*index]);
                 if self.scan.is_key_given && own().any(Value::is_null) {
@@ -233,7 +242,8 @@ impl Reading<'_> {
                     |last: &Key| !last.0.iter().any(Value::is_null) && (key.is_empty() || !own().eq(&last.0));
                 if self.boundary.as_ref().is_some_and(is_at_end) {
                     is_cut = is_paged;
-                    if is_paged || sender.send(Ok(self.piece())).is_err() {
+                    is_unwanted = !is_paged && sender.send(Ok(self.piece())).is_err();
+                    if is_paged || is_unwanted {
                         return false;
                     }
                 }
@@ -247,7 +257,8 @@ impl Reading<'_> {
                 true
             })?;
             self.range.after.clone_from(&self.boundary);
-            if !is_cut || sender.send(Ok(self.piece())).is_err() {
+            next_chosen = more.filter(|_| !is_unwanted);
+            if next_chosen.is_none() && (!is_cut || sender.send(Ok(self.piece())).is_err()) {
                 return fault.map_or(Ok(()), |fault| Err(fault.into()));
             }
         }

@@ -6,6 +6,7 @@ use pipeline_expression::wildcard_match;
 use crate::sql::{
     catalog::{Table, TableName},
     database::{Database, SqlError, SqlResult},
+    foreign_key::{ForeignKey, ForeignKeys},
 };
 
 /// Ledgers, hashes and staging tables.
@@ -13,8 +14,8 @@ const OURS: &str = "_pipeline_";
 
 #[derive(Clone)]
 pub(in crate::sql) struct Selection {
-    wanted: Vec<TableName>,
-    excluded: Vec<TableName>,
+    pub wanted: Vec<TableName>,
+    pub excluded: Vec<TableName>,
 }
 
 pub(in crate::sql) struct Selected {
@@ -88,27 +89,26 @@ impl Selection {
                 tables.push(table);
             }
         }
-        let mut references = Vec::new();
-        if tables.len() > 1 {
-            let schemas: std::collections::BTreeSet<_> =
-                tables.iter().map(|table| table.name.schema.as_deref()).collect();
-            for schema in schemas {
-                references.extend(database.references(schema)?);
-            }
-        }
+        let mut keys = ForeignKeys::around(
+            database,
+            tables.iter().map(|table| &table.name).filter(|_| tables.len() > 1),
+        )?;
         let is_selected = |name: &TableName| tables.iter().any(|table| table.name == *name);
-        references.retain(|[child, parent]| child != parent && is_selected(child) && is_selected(parent));
+        keys.0.retain(|key| key.child != key.parent && is_selected(&key.child) && is_selected(&key.parent));
         let mut ordered = Vec::new();
         while !tables.is_empty() {
-            let waits = |table: &Table| {
-                let is_left = |parent: &TableName| tables.iter().any(|other| other.name == *parent);
-                references.iter().any(|[child, parent]| *child == table.name && is_left(parent))
+            let is_met = |key: &ForeignKey| tables.iter().all(|left| left.name != key.parent);
+            let is_ready = |table: &Table| keys.of(&table.name).all(is_met);
+            // A cycle is entered where a writer can leave the reference empty at first.
+            let can_wait = |table: &Table| {
+                keys.of(&table.name).all(|key| is_met(key) || key.nullable(table).next().is_some())
+                    && keys.is_on_cycle(&table.name)
             };
-            let table = tables.remove(tables.iter().position(|table| !waits(table)).unwrap_or(0));
-            ordered.push(Selected {
-                is_linked: references.iter().flatten().any(|name| *name == table.name),
-                table,
-            });
+            let table = tables.remove(
+                tables.iter().position(is_ready).or_else(|| tables.iter().position(can_wait)).unwrap_or(0),
+            );
+            let is_linked = keys.0.iter().any(|key| key.child == table.name || key.parent == table.name);
+            ordered.push(Selected { is_linked, table });
         }
         Ok(ordered)
     }

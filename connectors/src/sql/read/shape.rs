@@ -11,6 +11,7 @@ use crate::{
     sql::{
         catalog::{ColumnInfo, Table},
         database::{Database, SqlResult},
+        foreign_key::ForeignKeys,
         layout::Layout,
         query::Query,
         relation::{Relation, select_all, select_list},
@@ -48,7 +49,7 @@ impl Shape {
         let (relation, select) = (Relation::Query(query.clone()), query.render(database, 0));
         let columns = relation.columns(database, &select)?;
         let (mut fields, source) = (fields_of(&columns), Source::rows(&relation.to_string()));
-        sensitive.tag(&mut fields, &source.name, Some(""))?;
+        sensitive.admit(&mut fields, &source)?;
         Ok(Self {
             table: None,
             list: "*".into(),
@@ -84,6 +85,14 @@ impl Shape {
             .map(|(fields, .., table)| (Some(table.name.table.as_str()), &mut fields[..]))
             .collect();
         sensitive.tag_several(&mut tagged, &subject)?;
+        let governed =
+            described.iter().map(|(.., table)| &table.name).filter(|_| sensitive.policy.has_policy());
+        let (keys, mut unclassified) = (ForeignKeys::around(database, governed)?, Vec::new());
+        for (fields, .., table) in &mut described {
+            let columns = sensitive.policy.tag(&keys.pedigree(&table.name), fields)?;
+            unclassified.extend(columns.into_iter().map(|column| format!("`{}.{column}`", table.name.table)));
+        }
+        sensitive.policy.refuse(&unclassified)?;
 
         let is_open_ended = described.len() > 1 || base.is_changes;
         let names = described.iter().filter(|_| is_open_ended).flat_map(|(fields, .., table)| {

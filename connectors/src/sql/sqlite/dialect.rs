@@ -98,8 +98,9 @@ impl Dialect for SqliteDialect {
 
     fn references_query(&self) -> Option<&'static str> {
         Some(
-            "SELECT '', t.name, '', p.name FROM pragma_table_list t, pragma_foreign_key_list(t.name) k, pragma_table_list(k.\"table\") p
-             WHERE t.schema = coalesce(?, 'main')",
+            "SELECT '', t.name, k.id, '', p.name, k.\"from\", coalesce(k.\"to\", (SELECT name FROM pragma_table_info(p.name) WHERE pk = k.seq + 1))
+             FROM pragma_table_list t, pragma_foreign_key_list(t.name) k, pragma_table_list(k.\"table\") p
+             WHERE t.schema = coalesce(?, 'main') ORDER BY 2, 3, k.seq",
         )
     }
 

@@ -168,8 +168,10 @@ impl Dialect for SqlServerDialect {
 
     fn references_query(&self) -> Option<&'static str> {
         Some(
-            "SELECT SCHEMA_NAME(schema_id), OBJECT_NAME(parent_object_id), OBJECT_SCHEMA_NAME(referenced_object_id), OBJECT_NAME(referenced_object_id)
-             FROM sys.foreign_keys WHERE SCHEMA_NAME(schema_id) = COALESCE(?, SCHEMA_NAME())",
+            "SELECT SCHEMA_NAME(k.schema_id), OBJECT_NAME(k.parent_object_id), k.name, OBJECT_SCHEMA_NAME(k.referenced_object_id), OBJECT_NAME(k.referenced_object_id),
+                COL_NAME(c.parent_object_id, c.parent_column_id), COL_NAME(c.referenced_object_id, c.referenced_column_id)
+             FROM sys.foreign_keys k JOIN sys.foreign_key_columns c ON c.constraint_object_id = k.object_id
+             WHERE SCHEMA_NAME(k.schema_id) = COALESCE(?, SCHEMA_NAME()) ORDER BY k.object_id, c.constraint_column_id",
         )
     }
 

@@ -129,13 +129,8 @@ pub(super) fn create_table(database: &mut dyn Database, load: &Load, chunk: &Chu
         let field = first.columns.iter().find(|field| *field.name == **name).filter(|_| {
             load.has_many_tables && load.roles.is_none() && (load.is_keyed() || !first.source.is_changes)
         });
-        let (sql, is_required) = match layout
-            .as_ref()
-            .and_then(|layout| Some((layout, layout.source_of(field?)?)))
-        {
-            Some((layout, source)) => (layout.sql_for(source, *kind, is_key, dialect), source.is_required),
-            None => (dialect.column_sql(*kind, is_key), false),
-        };
+        let declared = layout.as_ref().and_then(|layout| layout.sql_for(field?, *kind, is_key, dialect));
+        let (sql, is_required) = declared.unwrap_or_else(|| (dialect.column_sql(*kind, is_key), false));
         format!("{} {sql}{}", quoted(&[name]), if is_key || is_required { " NOT NULL" } else { "" })
     });
     if !primary_key.is_empty() {

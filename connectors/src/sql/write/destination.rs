@@ -9,7 +9,7 @@ use pipeline_engine::{
     Action, Batch, Builder, Chunk, ChunkWriter, Contract, Destination, Mark, Opening, Output, Prepared,
     Rejects, Result, RunError, Spool, Target,
 };
-use pipeline_expression::{Column, column_type};
+use pipeline_expression::{Column, column_type, same_name};
 
 use super::{
     admit::Admitted,
@@ -61,9 +61,10 @@ impl SqlDestination {
             lock(&builder.shared(&link.address.identity(), TablesToCreate::default).0)
                 .push(load.table.clone());
         }
+        let takes_tagged = builder.environment().is_production() && !link.is_non_production;
         let target = builder.shared(&link.session.clone(), || Mutex::new(DatabaseTarget::new(link)));
         lock(&target).loads.push(load.clone());
-        Self::of(load, target, builder.environment().is_production())
+        Self::of(load, target, takes_tagged)
     }
 
     fn of(load: Arc<Load>, target: Arc<Mutex<DatabaseTarget>>, takes_tagged: bool) -> Self {
@@ -122,12 +123,54 @@ impl SqlDestination {
 
     /// Comes before the first record is spooled.
     fn stream_if_empty(&mut self) -> Result<()> {
-        let is_empty = match &self.table {
+        let can_stream = match &self.table {
             _ if !std::mem::take(&mut self.may_stream) => false,
-            Some(Some(Admitted { table, .. })) => lock(&self.target).is_empty(table)?,
+            Some(Some(Admitted { table, .. })) => lock(&self.target).can_stream_into(table)?,
             _ => true,
         };
-        self.held.take_if(|_| is_empty);
+        self.held.take_if(|_| can_stream);
+        Ok(())
+    }
+
+    /// Rows whose keys a mask has merged would overwrite one another.
+    fn check_masks(&self, records: &Batch, output: &mut Output) -> Result<()> {
+        let can_merge = |field: &&Column| field.masking.is_some_and(|masking| masking.can_merge);
+        if !records.columns.iter().any(|field| can_merge(&field)) {
+            return Ok(());
+        }
+        let (load, admitted) = (&self.load, self.table.as_ref().and_then(Option::as_ref));
+        let fields = load.written_fields(
+            Action::Insert,
+            records,
+            admitted.map_or(&load.key, |admitted| &admitted.key),
+        )?;
+        let key = match admitted {
+            Some(Admitted { key, table, .. }) => {
+                if key.is_empty() { &table.primary_key } else { key }.clone()
+            }
+            None => load.key_to_create(records),
+        };
+        for Column { name, .. } in fields.columns.iter().filter(can_merge) {
+            let is_in = |columns: &[String]| columns.iter().any(|column| same_name(column, name));
+            let remedy = "use `fpe`, a `hash` of text with its full length or a `fake` that is `unique`, with `except` rather than `when`";
+            if is_in(&key) {
+                let message = format!(
+                    "`{name}` is in the key of {}, and its mask can merge two values into one",
+                    load.table
+                );
+                return Err(RunError::new(message).advise(remedy));
+            } else if admitted
+                .is_some_and(|admitted| admitted.table.unique_keys.iter().any(|unique| is_in(unique)))
+            {
+                let column = format!("`{name}` of {}", load.table);
+                output.warn(
+                    &column,
+                    format!(
+                        "{column} is unique, and its mask can merge values, so rows may be refused; {remedy}"
+                    ),
+                );
+            }
+        }
         Ok(())
     }
 
@@ -189,6 +232,7 @@ impl Destination for SqlDestination {
         };
         Contract {
             location: Some(load.location.clone()),
+            is_non_production: !self.takes_tagged,
             idempotent: load.is_idempotent(),
             replaces: load.replaces(),
             incremental_advice: if load.delete_missing {
@@ -245,6 +289,7 @@ impl Destination for SqlDestination {
                 self.admit(Some(&batch))?;
             }
             self.stream_if_empty()?;
+            self.check_masks(&batch, output)?;
         }
         // Attributes may be sensitive, and only lanes read them.
         let keeps = |column: &Column| self.is_followed && (self.takes_tagged || column.tag.is_none());

@@ -17,6 +17,7 @@ struct Part {
     table: TableName,
     rows: u64,
     files: usize,
+    is_whole: bool,
 }
 
 impl Manifest {
@@ -28,7 +29,12 @@ impl Manifest {
     pub(super) fn join(chunks: Vec<(TableName, Chunk)>, turns: &[(TableName, u64)]) -> Option<Chunk> {
         let parts: Vec<Part> = chunks
             .iter()
-            .map(|(table, chunk)| Part { table: table.clone(), rows: chunk.rows, files: chunk.files.len() })
+            .map(|(table, chunk)| Part {
+                table: table.clone(),
+                rows: chunk.rows,
+                files: chunk.files.len(),
+                is_whole: chunk.is_whole,
+            })
             .collect();
         let place = |(table, rows): &(TableName, u64)| {
             Some((parts.iter().position(|part| part.table == *table)?, *rows))
@@ -51,7 +57,7 @@ impl Manifest {
                     stage: whole.stage.clone(),
                     rows: part.rows,
                     files,
-                    is_whole: whole.is_whole,
+                    is_whole: part.is_whole,
                     manifest: None,
                 },
             )

@@ -20,6 +20,7 @@ mod load;
 mod manifest;
 mod missing;
 mod operation;
+mod postponed;
 mod rekey;
 mod router;
 mod scd;

@@ -13,6 +13,7 @@ use super::{
 use crate::sql::{
     database::{SqlError, SqlResult},
     dialect::Savepoint,
+    foreign_key::ForeignKeys,
 };
 
 pub(super) struct Rekeyer<'a> {
@@ -29,8 +30,7 @@ impl<'a> Rekeyer<'a> {
 
     fn is_parent(&mut self, sql: &mut Statements<'_>) -> SqlResult<bool> {
         let name = &self.admitted.table.name;
-        let ask =
-            || Ok(sql.database.references(name.schema.as_deref())?.iter().any(|[_, parent]| parent == name));
+        let ask = || Ok(ForeignKeys::around(sql.database, [name])?.0.iter().any(|key| key.parent == *name));
         self.is_parent.map_or_else(ask, Ok).inspect(|answer| self.is_parent = Some(*answer))
     }
 

@@ -18,6 +18,7 @@ use super::{
 use crate::sql::{
     catalog::{Table, TableName},
     database::SqlError,
+    foreign_key::ForeignKeys,
     link::{Link, Purpose},
 };
 
@@ -45,10 +46,12 @@ impl DatabaseTarget {
         })
     }
 
-    pub(super) fn is_empty(&mut self, table: &Table) -> Result<bool> {
+    /// It must be empty. And rows that may refer to later ones need the whole input in one transaction.
+    pub(super) fn can_stream_into(&mut self, table: &Table) -> Result<bool> {
         self.link.with(Purpose::Inspect, |database| {
             let first = database.dialect().first_rows("1", &database.table_sql(&table.name), 1);
-            Ok(database.rows(&first, &[])?.is_empty())
+            let keys = ForeignKeys::around(database, [&table.name])?;
+            Ok(!keys.is_on_cycle(&table.name) && database.rows(&first, &[])?.is_empty())
         })
     }
 

@@ -10,13 +10,16 @@ use super::{
     ledger::{Ledger, lost_race},
     load::{Load, NewFields, Strategy},
     manifest::Manifest,
+    postponed::Postponed,
     slices::numbered,
     statements::Statements,
     windows::Setbacks,
     writer::Writer,
 };
 use crate::sql::{
+    catalog::Table,
     database::{Database, SqlError, SqlResult},
+    foreign_key::ForeignKeys,
     link::Link,
 };
 
@@ -121,13 +124,16 @@ fn attempt(
     let tolerate = |chunk: &Chunk, refusals: &[Refusal]| {
         (delivery.tolerate)(chunk, refusals, refused.replace(refused.get() + 1) + 1)
     };
+    let postponed = postpone(database, work, &tables)?;
     let mut writers: Vec<Option<(Writer<'_>, _, u64)>> = Vec::new();
-    for ((job, admitted), setbacks) in work.jobs.iter().zip(&tables).zip(setbacks) {
+    for (((job, admitted), setbacks), postponed) in
+        work.jobs.iter().zip(&tables).zip(setbacks).zip(&postponed)
+    {
         *in_doubt |= admitted.as_ref().is_some_and(|admitted| !admitted.table.transactional);
         let parcel = Parcel { chunk: &job.chunk, ..job.parcel };
-        let writer = admitted
-            .as_ref()
-            .map(|admitted| Writer::new(&job.load, admitted, parcel, delivery.spool, &tolerate, setbacks));
+        let writer = admitted.as_ref().map(|admitted| {
+            Writer::new(&job.load, admitted, parcel, delivery.spool, &tolerate, setbacks, postponed)
+        });
         writers.push(writer.map(|writer| (writer, numbered(&job.chunk), job.chunk.rows)));
     }
     // A table may refer to those before it.
@@ -142,6 +148,14 @@ fn attempt(
         match left - rows {
             0 => finished[job] = Some(writer.finish(sql).map_err(blame(load))?),
             left => writers[job] = Some((writer, batches, left)),
+        }
+    }
+    for (((job, admitted), outcome), postponed) in
+        work.jobs.iter().zip(&tables).zip(&finished).zip(&postponed)
+    {
+        if let Some((admitted, outcome)) = admitted.as_ref().zip(outcome.as_ref()) {
+            let sql = &mut Statements::of(database, &job.load);
+            postponed.fill_in(sql, &job.load, admitted, &job.chunk, outcome).map_err(blame(&job.load))?;
         }
     }
     let mut outcomes: Vec<Outcome> = Vec::new();
@@ -161,6 +175,32 @@ fn attempt(
     }
     ledgers().try_for_each(|(load, ledger)| ledger.record(database, &load.stage, &outcomes))?;
     Ok(outcomes)
+}
+
+/// For each job, the references that must wait. Those of the old rows are emptied.
+fn postpone(
+    database: &mut dyn Database,
+    work: &Work<'_>,
+    tables: &[Option<Admitted>],
+) -> SqlResult<Vec<Postponed>> {
+    let is_replaced = |job: &Job<'_>| {
+        job.load.has_many_tables && job.load.strategy == Strategy::Replace && job.chunk.is_whole
+    };
+    let replaced: Vec<Option<&Table>> = work
+        .jobs
+        .iter()
+        .zip(tables)
+        .map(|(job, admitted)| Some(&admitted.as_ref().filter(|_| is_replaced(job))?.table))
+        .collect();
+    let names_from =
+        |first: usize| replaced[first..].iter().flatten().map(|table| &table.name).collect::<Vec<_>>();
+    let keys = ForeignKeys::around(database, names_from(0))?;
+    let untied = |(index, job): (usize, &Job<'_>)| {
+        let Some(table) = replaced[index] else { return Ok(Postponed::default()) };
+        let postponed = Postponed::find(table, &names_from(index), &keys);
+        postponed.untie(&mut Statements::of(database, &job.load), table).map(|()| postponed)
+    };
+    work.jobs.iter().enumerate().map(untied).collect()
 }
 
 /// Makes the tables and columns that are needed. `None` for a chunk that only asks for the table.

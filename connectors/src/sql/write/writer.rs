@@ -15,6 +15,7 @@ use super::{
     load::{KeyCase, Load, Strategy},
     missing::Missing,
     operation::Operation,
+    postponed::Postponed,
     rekey::Rekeyer,
     scd::Versioner,
     slices::{Batches, Partitioner, SLICE_BYTES, Slice, only},
@@ -41,6 +42,7 @@ pub(super) struct Writer<'a> {
     tolerate: Tolerate<'a>,
     windows: Windows<'a>,
     rekeyer: Rekeyer<'a>,
+    postponed: &'a Postponed,
     missing: Option<Missing>,
     has_begun: bool,
     /// The columns that draw on a sequence, and were given values.
@@ -56,6 +58,7 @@ impl<'a> Writer<'a> {
         spool: &'a Spool,
         tolerate: Tolerate<'a>,
         setbacks: &'a mut Setbacks,
+        postponed: &'a Postponed,
     ) -> Self {
         let method: Box<dyn Method> = match &admitted.dimension {
             Some(dimension) => Box::new(Versioner::new(load, admitted, dimension, parcel.chunk.is_whole)),
@@ -77,6 +80,7 @@ impl<'a> Writer<'a> {
             parcel,
             spool,
             tolerate,
+            postponed,
         }
     }
 
@@ -183,7 +187,8 @@ impl<'a> Writer<'a> {
         let (mut parts, mut bytes) = (Vec::new(), 0);
         for records in batches {
             // Fitted here too, since the table may have been made or altered since the chunk was spooled.
-            let (part, settled) = self.load.slice(&records?, self.admitted)?;
+            let (mut part, settled) = self.load.slice(&records?, self.admitted)?;
+            self.postponed.leave_out(&mut part.inserts);
             self.record(settled)?;
             bytes += part.inserts.byte_size();
             parts.push(part);

@@ -1,19 +1,21 @@
-//! Masks fields, which is the only thing that clears a sensitive tag.
+//! Masks the fields that its rules name.
 
-mod method;
-
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use arrow_buffer::BooleanBuffer;
 use pipeline_engine::{
-    Batch, Builder, FieldList, Formula, OneOrMany, Output, Processor, Rejects, Result, Role, Stage,
-    StageSettings,
+    Batch, Builder, FieldList, Formula, Mark, OneOrMany, Opening, Output, Processor, Rejects, Result, Role,
+    Stage, StageSettings,
 };
-use pipeline_expression::{FieldPath, Template};
+use pipeline_expression::{Column, Declared, FieldPath, Template};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::method::{Method, MethodSettings};
+use super::{
+    guard::{Guard, SeenParts},
+    method::{Method, Reach},
+    settings::MethodSettings,
+};
 
 /// Masks fields, and so lets them be written outside PROD. Null stays null.
 /// A rule or a condition that names no field stops the run, in every environment.
@@ -30,12 +32,12 @@ pub struct FieldMaskerSettings {
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 struct RuleSettings {
-    /// The fields to mask.
+    /// The fields to mask. A nested path also reaches into JSON that is held as text.
     fields: OneOrMany<String>,
     /// Masks only the records for which this holds. It sees them as they entered the stage.
     when: Option<Formula>,
-    /// `keep` declares that the values which `when` leaves unmasked are safe to write.
-    /// Without it the field stays sensitive, unless a later rule masks those values.
+    /// `keep` declares that what `when` or a nested path leaves unmasked is safe to write.
+    /// Without it the field stays sensitive, unless other rules mask the rest.
     otherwise: Option<Otherwise>,
     #[serde(flatten)]
     method: MethodSettings,
@@ -52,35 +54,36 @@ impl StageSettings for FieldMaskerSettings {
     const ROLE: Role = Role::Processor;
 
     fn build(self, builder: &mut Builder<'_>) -> Option<Stage> {
-        let skipped =
-            crate::all(self.skip_in.items().iter().map(|name| builder.check(&["skip_in"], name.parse())));
-        let rules = crate::all(self.rules.iter().enumerate().map(|(index, rule)| rule.build(index, builder)));
+        let mut guard = Guard::new(&self.skip_in, builder);
+        let rules = crate::all(
+            self.rules.iter().enumerate().map(|(index, rule)| rule.build(index, &mut guard, builder)),
+        );
+        guard.finish(builder);
         Some(Stage::Processor(Box::new(FieldMasker {
-            skips: skipped?.contains(&builder.environment()),
+            guard,
             rules: rules?,
             proven_in: String::new(),
+            parts: SeenParts::default(),
         })))
     }
 }
 
 impl RuleSettings {
-    fn build(&self, index: usize, builder: &mut Builder<'_>) -> Option<Rule> {
+    fn build(&self, index: usize, guard: &mut Guard, builder: &mut Builder<'_>) -> Option<Rule> {
         let position = index.to_string();
         let at = |key| ["rules", &position, key];
-        if self.otherwise.is_some() && self.when.is_none() {
-            builder.complain(&at("otherwise"), "`otherwise` needs a `when`");
-        }
         let fields = builder.fields(&at("fields"), self.fields.items());
-        if fields.paths().any(FieldPath::is_nested) {
-            builder.complain(&at("fields"), "a mask takes top-level fields; flatten nested ones first");
+        if self.otherwise.is_some() && self.when.is_none() && !fields.paths().any(FieldPath::is_nested) {
+            builder.complain(&at("otherwise"), "`otherwise` needs a `when`, or a nested field");
         }
         let when = builder.optional_condition(&at("when"), self.when.as_ref());
-        let method = self.method.build(&["rules", &position], builder)?;
+        let method =
+            self.method.build(guard).map_err(|(key, cause)| builder.complain(&at(key), cause)).ok()?;
         Some(Rule {
             label: format!(
                 "rule {} ({})",
                 index + 1,
-                fields.paths().map(FieldPath::name).collect::<Vec<_>>().join(", ")
+                fields.paths().map(FieldPath::to_string).collect::<Vec<_>>().join(", ")
             ),
             fields,
             when: when?,
@@ -101,7 +104,8 @@ struct Rule {
 
 #[derive(Clone)]
 struct FieldMasker {
-    skips: bool,
+    guard: Guard,
+    parts: SeenParts,
     /// The source whose records last had every field that the rules name.
     proven_in: String,
     rules: Vec<Rule>,
@@ -110,6 +114,14 @@ struct FieldMasker {
 impl Processor for FieldMasker {
     fn fork(&self) -> Option<Box<dyn Processor>> {
         Some(Box::new(self.clone()))
+    }
+
+    fn open(&mut self, opening: &Opening<'_>) -> Result<()> {
+        self.guard.open(opening)
+    }
+
+    fn checkpoint(&mut self) -> Vec<Mark> {
+        self.guard.checkpoint()
     }
 
     fn process(&mut self, input: Batch, output: &mut Output) -> Result<()> {
@@ -135,7 +147,7 @@ impl Processor for FieldMasker {
                 .try_for_each(|field| input.require(&field.path).map(drop))?;
             self.proven_in.clone_from(&input.source.name);
         }
-        if self.skips {
+        if self.guard.skips {
             output.emit(input);
             return Ok(());
         }
@@ -149,23 +161,60 @@ impl Processor for FieldMasker {
             );
             for path in fields {
                 let index = input.require(path)?;
-                let column = &mut batch.columns[index];
-                let filled = input.columns[index].filled();
-                let masked = rule.method.mask(&column.values, &selected)?;
-                rejects.extend(masked.failures, Some(&column.name));
-                column.values = masked.values;
-
-                let (earlier, open) = (covered.remove(&index), &filled & &rejects.survivors(input.len()));
-                let so_far = earlier.as_ref().map_or_else(|| selected.clone(), |earlier| earlier | &selected);
-                let completes_earlier = earlier.is_some() && (&open & &!&so_far).count_set_bits() == 0;
-                if rule.when.is_none() || rule.keeps_the_rest || completes_earlier {
-                    column.tag = None;
+                let (column, filled) = (&mut batch.columns[index], input.columns[index].filled());
+                let Reach { masked, kept, parts } =
+                    rule.method.apply(column, path, &selected, &input, &mut rejects)?;
+                let is_required = |named: &FieldPath| named.under(path.name()) == *path;
+                if path.is_nested()
+                    && rule.fields.required().any(is_required)
+                    && selected.count_set_bits() > 0
+                {
+                    self.parts.require(path, parts, &input.columns[index], &input)?;
                 }
-                covered.insert(index, so_far);
-                output.note(&format!("{} masked", rule.label), (&open & &selected).count_set_bits());
-                output.note(&format!("{} kept", rule.label), (&open & &!&selected).count_set_bits());
+                // A masked value may meet one that was left alone.
+                column.masking.iter_mut().for_each(|masking| masking.can_merge |= rule.when.is_some());
+
+                let mut completes_earlier = false;
+                if !path.is_nested() {
+                    let (earlier, open) = (covered.remove(&index), &filled & &rejects.survivors(input.len()));
+                    let so_far =
+                        earlier.as_ref().map_or_else(|| selected.clone(), |earlier| earlier | &selected);
+                    completes_earlier = earlier.is_some() && (&open & &!&so_far).count_set_bits() == 0;
+                    covered.insert(index, so_far);
+                }
+                if rule.method.reverses {
+                    column.tag = Some(column.name.clone());
+                } else if rule.keeps_the_rest
+                    || completes_earlier
+                    || (rule.when.is_none() && is_last_part(column, path))
+                {
+                    (column.tag, column.declared) = (None, None);
+                }
+                output.note(&format!("{} masked", rule.label), masked);
+                output.note(&format!("{} kept", rule.label), kept);
+                output.cover(super::coverage(
+                    &input,
+                    path,
+                    Some(&rule.label),
+                    &rule.method.name,
+                    masked,
+                    kept,
+                ));
             }
         }
         output.emit_survivors(&input, &batch, rejects)
+    }
+}
+
+/// Notes that the path has been masked, and says whether no sensitive part of the field is left.
+fn is_last_part(column: &mut Column, path: &FieldPath) -> bool {
+    match column.declared.as_deref() {
+        Some(Declared::Parts(parts)) => {
+            let left: Vec<FieldPath> = parts.iter().filter(|part| !path.covers(part)).cloned().collect();
+            let is_last = left.is_empty();
+            column.declared = Some(Arc::new(Declared::Parts(left)));
+            is_last
+        }
+        _ => !path.is_nested(),
     }
 }

@@ -1,0 +1,108 @@
+//! Samples a database's tables, for `pipeline scan`.
+
+use pipeline_engine::{Batch, Limits, Result, RunError, Source};
+use pipeline_expression::Type;
+
+use super::{
+    address::Address,
+    catalog::{ColumnInfo, Table, TableName},
+    database::{Database, SqlResult},
+    foreign_key::ForeignKeys,
+    link::{Link, Purpose},
+    read::{
+        selection::Selection,
+        shape::{Rows, Shape},
+    },
+};
+use crate::sensitive::Sensitive;
+
+#[derive(Default)]
+pub struct TableFacts {
+    /// As a policy would name it.
+    pub name: String,
+    pub primary_key: Vec<String>,
+    pub columns: Vec<ColumnFacts>,
+}
+
+#[derive(Clone, Default)]
+pub struct ColumnFacts {
+    pub name: String,
+    pub kind: Option<Type>,
+    pub characters: Option<usize>,
+    pub is_required: bool,
+    /// Alone or with others.
+    pub is_unique: bool,
+    /// The `table.column` that its foreign keys lead to in the end.
+    pub follows: Option<String>,
+}
+
+fn facts(table: &Table, keys: &ForeignKeys, name_of: impl Fn(&TableName) -> String) -> TableFacts {
+    let column = |column: &ColumnInfo| ColumnFacts {
+        name: column.name.clone(),
+        kind: column.kind,
+        characters: column.bounds.characters,
+        is_required: column.is_required,
+        is_unique: table
+            .unique_keys
+            .iter()
+            .chain([&table.primary_key])
+            .flatten()
+            .any(|name| *name == column.name),
+        follows: (keys.referred_to(&table.name, &column.name).into_iter())
+            .find(|(parent, column)| keys.referred_to(parent, column).is_empty())
+            .map(|(parent, column)| format!("{}.{column}", name_of(parent))),
+    };
+    TableFacts {
+        name: name_of(&table.name),
+        primary_key: table.primary_key.clone(),
+        columns: table.columns.iter().map(column).collect(),
+    }
+}
+
+fn sample(
+    database: &mut dyn Database,
+    selection: &Selection,
+    rows: usize,
+    sink: &mut dyn FnMut(&TableFacts, &Batch),
+) -> SqlResult<()> {
+    let tables: Vec<Table> =
+        selection.resolve(database)?.into_iter().map(|selected| selected.table).collect();
+    let keys = ForeignKeys::around(database, tables.iter().map(|table| &table.name))?;
+    let name_of = |name: &TableName| {
+        let has_namesake = tables.iter().any(|other| other.name.table == name.table && other.name != *name);
+        if has_namesake { name.in_policy().swap_remove(0) } else { name.table.clone() }
+    };
+    for (shape, table) in
+        Shape::of_tables(database, tables.clone(), &Sensitive::default(), &Source::default())?
+            .into_iter()
+            .zip(&tables)
+    {
+        let (facts, sql) =
+            (facts(table, &keys, name_of), database.dialect().first_rows(&shape.list, &shape.from, rows));
+        let mut held = Rows::new(shape.into(), Limits::default());
+        database.query(&sql, &[], &mut |row| {
+            if held.is_full() {
+                sink(&facts, &held.take());
+            }
+            held.push(row.iter().map(Some));
+            true
+        })?;
+        sink(&facts, &held.take());
+    }
+    Ok(())
+}
+
+/// Passes the first rows of each table, in at least one batch.
+pub fn survey(
+    connection: &str,
+    [wanted, excluded]: [&[String]; 2],
+    rows: usize,
+    sink: &mut dyn FnMut(&TableFacts, &Batch),
+) -> Result<()> {
+    let names = |names: &[String]| {
+        names.iter().map(|name| TableName::parse(name).map_err(RunError::new)).collect::<Result<_>>()
+    };
+    let selection = Selection { wanted: names(wanted)?, excluded: names(excluded)? };
+    Link::to(Address::parse(connection).map_err(RunError::new)?)
+        .with(Purpose::Read, |database| sample(database, &selection, rows, sink))
+}

@@ -1,0 +1,141 @@
+//! A policy file: each `table.column` is safe, or has rules. What a rule holds is the masker's business.
+
+use std::{collections::HashMap, path::Path, sync::Arc};
+
+use indexmap::IndexMap;
+use pipeline_expression::{Scope, folded, wildcard_match};
+use schemars::JsonSchema;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value as Json;
+
+use super::{
+    Diagnostics,
+    checker::Checker,
+    document::{self, Findings, Pointer},
+    schema::schema_of,
+};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct PolicyFile {
+    #[schemars(range(min = 1, max = 1))]
+    #[expect(dead_code, reason = "the schema checks it")]
+    version: Option<u32>,
+    strict: Option<bool>,
+    columns: IndexMap<String, Json>,
+}
+
+pub struct PolicyEntry {
+    /// As the file spells it.
+    pub name: String,
+    /// `None` if the column is safe.
+    pub rules: Option<Json>,
+}
+
+pub struct Policy {
+    /// A column that no entry covers counts as sensitive.
+    pub is_strict: bool,
+    entries: Vec<PolicyEntry>,
+    /// By their folded names, the entries without a `*`.
+    plain: HashMap<String, Vec<usize>>,
+    /// Those with rules come first.
+    patterns: Vec<usize>,
+    findings: Findings,
+}
+
+impl PolicyEntry {
+    /// Without the `?` that lets its column be missing.
+    pub fn pattern(&self) -> &str {
+        self.name.strip_suffix('?').unwrap_or(&self.name)
+    }
+}
+
+fn pointer_to(entry: &str) -> Pointer {
+    Pointer::default().join("columns").join(entry)
+}
+
+impl Policy {
+    pub(super) fn load(path: &Path, scope: &Arc<Scope>) -> Result<Self, Diagnostics> {
+        let (json, mut findings) = document::parse(path, &document::read("policy", path)?)?;
+        let checked = Checker { scope, unset: &[], findings: &mut findings }.check(
+            &json,
+            &schema_of::<PolicyFile>(),
+            &Pointer::default(),
+        );
+        let Some(PolicyFile { strict, columns, .. }) =
+            checked.and_then(|json| serde_json::from_value(json).ok())
+        else {
+            return Err(findings.finish());
+        };
+        let (mut entries, mut plain, mut patterns) = (Vec::new(), HashMap::<_, Vec<_>>::new(), Vec::new());
+        for (index, (name, given)) in columns.into_iter().enumerate() {
+            let is_safe = given.as_str().is_some_and(|word| word.eq_ignore_ascii_case("safe"));
+            if !name.contains('.') {
+                findings.error(
+                    &pointer_to(&name),
+                    format!("an entry is named `table.column`; for every table, write `*.{name}`"),
+                );
+            } else if !is_safe && !given.is_object() && given.as_array().is_none_or(Vec::is_empty) {
+                findings.error(
+                    &pointer_to(&name),
+                    format!(
+                        r#"`{name}` must be "safe", a rule such as {{"method": "fpe"}}, or a list of rules"#
+                    ),
+                );
+            }
+            let entry = entries.push_mut(PolicyEntry { name, rules: (!is_safe).then_some(given) });
+            match entry.name.contains('*') {
+                true => patterns.push(index),
+                false => plain.entry(folded(entry.pattern())).or_default().push(index),
+            }
+        }
+        patterns.sort_by_key(|index| entries[*index].rules.is_none());
+        let policy = Self { is_strict: strict.unwrap_or(true), entries, plain, patterns, findings };
+        if policy.findings.error_count() == 0 { Ok(policy) } else { Err(policy.findings.finish()) }
+    }
+
+    pub fn entries(&self) -> &[PolicyEntry] {
+        &self.entries
+    }
+
+    /// The entry for a column of a table that goes by any of these names, the most exact first.
+    pub fn find(&self, table: &[String], column: &str) -> Option<&PolicyEntry> {
+        let names: Vec<String> = table.iter().map(|table| format!("{table}.{}", column.trim())).collect();
+        let plain = names.iter().find_map(|name| {
+            let alike = self.plain.get(&folded(name))?.iter().map(|index| &self.entries[*index]);
+            alike.min_by_key(|entry| (entry.pattern() != name, entry.rules.is_none()))
+        });
+        let mut patterns = self.patterns.iter().map(|index| &self.entries[*index]);
+        plain
+            .or_else(|| patterns.find(|entry| names.iter().any(|name| wildcard_match(entry.pattern(), name))))
+    }
+
+    pub(super) fn essence(&self) -> String {
+        self.entries.iter().map(|entry| serde_json::json!([entry.name, entry.rules]).to_string()).collect()
+    }
+
+    pub(super) fn rules<R: DeserializeOwned + JsonSchema, T>(
+        &self,
+        scope: &Arc<Scope>,
+        mut make: impl FnMut(R) -> Result<T, String>,
+    ) -> Result<IndexMap<String, Vec<T>>, Diagnostics> {
+        let (mut findings, schema, mut made) = (self.findings.clone(), schema_of::<R>(), IndexMap::new());
+        for PolicyEntry { name, rules } in &self.entries {
+            let rules = match rules {
+                Some(Json::Array(rules)) => {
+                    rules.iter().zip(0..).map(|(rule, index)| (rule, pointer_to(name).join(index))).collect()
+                }
+                other => Vec::from_iter(other.iter().map(|rule| (rule, pointer_to(name)))),
+            };
+            let one = |(rule, at): (&Json, Pointer)| {
+                let checked =
+                    Checker { scope, unset: &[], findings: &mut findings }.check(rule, &schema, &at)?;
+                let rule =
+                    serde_json::from_value(checked).map_err(|error| error.to_string()).and_then(&mut make);
+                rule.map_err(|cause| findings.error(&at, format!("`{name}`: {cause}"))).ok()
+            };
+            made.insert(name.clone(), rules.into_iter().filter_map(one).collect());
+        }
+        if findings.error_count() == 0 { Ok(made) } else { Err(findings.finish()) }
+    }
+}

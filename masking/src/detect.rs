@@ -1,0 +1,173 @@
+//! Finds personal data in text by its shape, for `scrub` and for `pipeline scan`.
+
+use std::{
+    collections::HashSet,
+    net::IpAddr,
+    ops::{Range, RangeInclusive},
+    sync::LazyLock,
+};
+
+use fake::locales::{self, Data};
+use pipeline_expression::{Decimal, Value};
+use regex::Regex;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{Mask, Masked};
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Shape {
+    Email,
+    /// With a valid check number.
+    Iban,
+    /// 13 to 19 digits with a valid Luhn digit.
+    Card,
+    /// In groups of 3, 2 and 4 digits.
+    Ssn,
+    Ip,
+    /// With a `+`, or in the usual groups.
+    Phone,
+    /// A house number and a street, in English, German, Dutch or French.
+    Street,
+}
+
+/// In the order of [`Shape::ALL`].
+const PATTERNS: [&str; 7] = [
+    r"[\w.%+'-]+@[\w-]+(\.[\w-]+)+",
+    r"(?-u)[A-Za-z]{2}\d{2}[A-Za-z\d]*( [A-Za-z\d]+)*",
+    r"(?-u)\d([ .-]?\d){12,}",
+    r"(?-u)\b\d{3}[- .]\d{2}[- .]\d{4}\b",
+    r"(?-u)\b\d{1,3}(\.\d{1,3}){3}\b|\b[\dA-Fa-f]{3,4}(:[\dA-Fa-f]{0,4}){1,6}:[\dA-Fa-f]{1,4}\b",
+    r"(?x-u) \+\d([\ ().-]{0,2}\d){7,14} | (\b1[\ .-])?(\(\d{3}\)\ ?|\b\d{3}[\ .-])\d{3}[\ .-]\d{4}\b
+        | \b0\d{1,4}[\ /-]\d{3,4}[\ -]?\d{3,4}\b | \b0\d([\ .]\d\d){4}\b",
+    r"(?x) [0-9]{1,5}[a-zA-Z]?,?\ (\p{Lu}[\p{L}'.]*\ |[0-9]+(st|nd|rd|th)\ ){1,4}
+            (?i-u:street|st|road|rd|avenue|ave|lane|ln|drive|dr|boulevard|blvd|way|court|ct|place|square|terrace)(?-u:\b)
+        | \p{Lu}[\p{L}-]+\ ?(?i:straße|strasse|str\.|weg|allee|gasse|platz|straat|laan)\ [0-9]{1,4}[a-z]?
+        | [0-9]{1,4},?\ (rue|avenue|boulevard|chemin)(\ (de|du|des|la|\p{Lu}[\p{L}'-]*))+",
+];
+
+#[expect(clippy::expect_used, reason = "the patterns are constants, and tests use each")]
+static REGEXES: [LazyLock<Regex>; 7] = {
+    fn compile<const SHAPE: usize>() -> Regex {
+        Regex::new(PATTERNS[SHAPE]).expect("a valid pattern")
+    }
+    [
+        LazyLock::new(compile::<0>),
+        LazyLock::new(compile::<1>),
+        LazyLock::new(compile::<2>),
+        LazyLock::new(compile::<3>),
+        LazyLock::new(compile::<4>),
+        LazyLock::new(compile::<5>),
+        LazyLock::new(compile::<6>),
+    ]
+};
+
+/// Zero for a valid number.
+pub(crate) fn luhn_sum(digits: impl DoubleEndedIterator<Item = u32>) -> u32 {
+    let weighted = digits
+        .rev()
+        .enumerate()
+        .map(|(place, digit)| if place % 2 == 0 { digit } else { digit * 2 % 10 + digit / 5 });
+    weighted.fold(0, |sum, digit| (sum + digit) % 10)
+}
+
+fn is_iban(groups: &str) -> bool {
+    let values: Vec<u32> = groups.chars().filter_map(|character| character.to_digit(36)).collect();
+    let rest = values[4..]
+        .iter()
+        .chain(&values[..4])
+        .fold(0, |rest, value| (rest * if *value < 10 { 10 } else { 100 } + value) % 97);
+    rest == 1 && values[0].min(values[1]) >= 10 && values[2].max(values[3]) < 10
+}
+
+/// The runs of whole groups that have so many characters and pass the check. Other numbers may stand beside one.
+fn valid_runs(
+    text: &str,
+    within: Range<usize>,
+    lengths: RangeInclusive<usize>,
+    is_valid: fn(&str) -> bool,
+) -> Vec<Range<usize>> {
+    let mut start = within.start;
+    let groups = text[within].split([' ', '.', '-']).map(|group| {
+        start += group.len() + 1;
+        start - group.len() - 1..start - 1
+    });
+    let (groups, mut runs) = (groups.collect::<Vec<_>>(), Vec::new());
+    for (index, first) in groups.iter().enumerate() {
+        let run =
+            |(gaps, last): (usize, &Range<usize>)| (last.end - first.start - gaps, first.start..last.end);
+        let fitting =
+            groups[index..].iter().enumerate().map(run).take_while(|(length, _)| length <= lengths.end());
+        runs.extend(
+            fitting
+                .filter(|(length, run)| lengths.contains(length) && is_valid(&text[run.clone()]))
+                .map(|(_, run)| run),
+        );
+    }
+    runs
+}
+
+impl Shape {
+    /// Those that a check confirms come before those that they could be taken for.
+    pub const ALL: [Self; 7] =
+        [Self::Email, Self::Iban, Self::Card, Self::Ssn, Self::Ip, Self::Phone, Self::Street];
+
+    /// Where the text has this shape. The places may overlap.
+    pub fn find(self, text: &str) -> Vec<Range<usize>> {
+        let is_card = |groups: &str| {
+            luhn_sum(groups.chars().filter_map(|digit| digit.to_digit(10))) == 0 && !groups.starts_with('0')
+        };
+        let confirmed = |found: regex::Match<'_>| match self {
+            Self::Iban => valid_runs(text, found.range(), 15..=34, is_iban),
+            Self::Card => valid_runs(text, found.range(), 13..=19, is_card),
+            Self::Ip if found.as_str().parse::<IpAddr>().is_err() => Vec::new(),
+            _ => vec![found.range()],
+        };
+        REGEXES[self as usize].find_iter(text).flat_map(confirmed).collect()
+    }
+}
+
+/// Whether a word is a common first name, and whether a common last name.
+pub fn name_parts(word: &str) -> [bool; 2] {
+    fn of<L: Data>() -> [&'static [&'static str]; 2] {
+        [L::NAME_FIRST_NAME, L::NAME_LAST_NAME]
+    }
+    static NAMES: LazyLock<[HashSet<String>; 2]> = LazyLock::new(|| {
+        let lists = [
+            of::<locales::EN>(),
+            of::<locales::DE_DE>(),
+            of::<locales::FR_FR>(),
+            of::<locales::IT_IT>(),
+            of::<locales::PT_BR>(),
+        ];
+        [0, 1].map(|part| lists.iter().flat_map(|list| list[part]).map(|name| name.to_lowercase()).collect())
+    });
+    let word = word.to_lowercase();
+    NAMES.each_ref().map(|names| names.contains(&word))
+}
+
+/// Hides the letters and digits of what it finds, and leaves the text around them.
+pub struct Scrub {
+    pub shapes: Vec<Shape>,
+    pub symbol: char,
+}
+
+impl Mask for Scrub {
+    fn mask(&self, value: &Value<'_>, _: &Value<'_>) -> Masked {
+        let text = value.borrowed().into_text();
+        let places: Vec<Range<usize>> = self.shapes.iter().flat_map(|shape| shape.find(&text)).collect();
+        let mut is_found = vec![false; text.len()];
+        places.iter().for_each(|place| is_found[place.clone()].fill(true));
+        let hide =
+            |(at, own): (usize, char)| if is_found[at] && own.is_alphanumeric() { self.symbol } else { own };
+        Ok(match value {
+            Value::String(_) => text.char_indices().map(hide).collect::<String>().into(),
+            // A card number may be stored as a number.
+            Value::Long(_) if !places.is_empty() => Value::Long(0),
+            Value::Decimal(number) if !places.is_empty() => Decimal::new(0, number.scale()).into(),
+            Value::Bytes(_) => return Err(crate::wrong_type("scrub", "text", value)),
+            other => other.clone().into_owned(),
+        })
+    }
+}

@@ -1,0 +1,216 @@
+//! `fake`: made-up values, drawn by a generator that the key and the real value seed.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use fake::{
+    Dummy, Fake, RngExt,
+    faker::{
+        address::raw::{CityName, StreetName},
+        company::raw::CompanyName,
+        lorem::raw::Word,
+        name::raw::{FirstName, LastName, Name},
+        phone_number::raw::PhoneNumber,
+    },
+    locales::{self, Data},
+};
+use pipeline_expression::{Fault, Value};
+use rand_chacha::{ChaCha8Rng, rand_core::SeedableRng};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{Mask, MaskKey, Masked, wrong_type};
+
+/// Of five bits each.
+const TOKEN_CHARACTERS: usize = 14;
+const DOMAINS: [&str; 3] = ["@example.com", "@example.net", "@example.org"];
+/// Then the last is cut to fit.
+const MOST_DRAWS: usize = 20;
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FakeKind {
+    Name,
+    FirstName,
+    LastName,
+    /// On a domain reserved for examples.
+    Email,
+    /// In `en`, from the range reserved for fiction.
+    Phone,
+    Street,
+    City,
+    Postcode,
+    Company,
+    /// About as long as the real text.
+    Text,
+    /// From the ranges reserved for documentation.
+    Ip,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FakeLocale {
+    #[default]
+    En,
+    DeDe,
+    FrFr,
+    ItIt,
+    JaJp,
+    NlNl,
+    PtBr,
+    PtPt,
+    TrTr,
+    ZhCn,
+}
+
+pub struct Fakes {
+    pub key: MaskKey,
+    pub kind: FakeKind,
+    pub locale: FakeLocale,
+    /// A token of the real value is added.
+    pub is_unique: bool,
+    /// In characters, and at least [`FakeKind::shortest`].
+    pub max_length: usize,
+}
+
+impl FakeKind {
+    pub fn shortest(self, is_unique: bool) -> usize {
+        let token = if is_unique { TOKEN_CHARACTERS + 1 } else { 0 };
+        match self {
+            Self::Email => 1 + token + DOMAINS[0].len(),
+            Self::Ip => "2001:db8::ffff".len(),
+            _ => 1 + token,
+        }
+    }
+}
+
+impl Fakes {
+    fn draw(&self, real: &str, rng: &mut ChaCha8Rng) -> String {
+        match self.locale {
+            FakeLocale::En => self.draw_in(locales::EN, real, rng),
+            FakeLocale::DeDe => self.draw_in(locales::DE_DE, real, rng),
+            FakeLocale::FrFr => self.draw_in(locales::FR_FR, real, rng),
+            FakeLocale::ItIt => self.draw_in(locales::IT_IT, real, rng),
+            FakeLocale::JaJp => self.draw_in(locales::JA_JP, real, rng),
+            FakeLocale::NlNl => self.draw_in(locales::NL_NL, real, rng),
+            FakeLocale::PtBr => self.draw_in(locales::PT_BR, real, rng),
+            FakeLocale::PtPt => self.draw_in(locales::PT_PT, real, rng),
+            FakeLocale::TrTr => self.draw_in(locales::TR_TR, real, rng),
+            FakeLocale::ZhCn => self.draw_in(locales::ZH_CN, real, rng),
+        }
+    }
+
+    /// Of an e-mail address, only what comes before the `@`.
+    fn draw_in<L: Data + Copy>(&self, locale: L, real: &str, rng: &mut ChaCha8Rng) -> String
+    where
+        String: Dummy<CityName<L>>,
+    {
+        match self.kind {
+            FakeKind::Name => Name(locale).fake_with_rng(rng),
+            FakeKind::FirstName => FirstName(locale).fake_with_rng(rng),
+            FakeKind::LastName => LastName(locale).fake_with_rng(rng),
+            FakeKind::Email => {
+                let names: [&str; 2] =
+                    [FirstName(locale).fake_with_rng(rng), LastName(locale).fake_with_rng(rng)];
+                match names
+                    .map(|name| name.replace(|letter: char| !letter.is_ascii_alphabetic(), "").to_lowercase())
+                {
+                    [first, last] if first.is_empty() || last.is_empty() => {
+                        format!("user{}", rng.random_range(0..100_000u32))
+                    }
+                    names => names.join("."),
+                }
+            }
+            FakeKind::Phone if self.locale == FakeLocale::En => {
+                format!("{}-555-01{:02}", rng.random_range(201..1000u32), rng.random_range(0..100u32))
+            }
+            FakeKind::Phone => PhoneNumber(locale).fake_with_rng(rng),
+            FakeKind::Street => {
+                let (number, street): (u32, String) =
+                    (rng.random_range(1..1000), StreetName(locale).fake_with_rng(rng));
+                match self.locale {
+                    FakeLocale::En | FakeLocale::FrFr => format!("{number} {street}"),
+                    FakeLocale::DeDe | FakeLocale::NlNl
+                        if let Some((name, ending)) = street.rsplit_once(' ') =>
+                    {
+                        format!("{name}{} {number}", ending.to_lowercase())
+                    }
+                    _ => format!("{street} {number}"),
+                }
+            }
+            // Some of the crate's Dutch templates are left unfilled.
+            FakeKind::City => std::iter::repeat_with(|| CityName(locale).fake_with_rng::<String, _>(rng))
+                .find(|city| !city.contains('{'))
+                .unwrap_or_default(),
+            FakeKind::Postcode => {
+                let fill = |slot| match slot {
+                    '#' => rng.random_range('0'..='9'),
+                    '^' => rng.random_range('1'..='9'),
+                    '$' => rng.random_range('A'..='Z'),
+                    other => other,
+                };
+                L::ADDRESS_POSTCODE_FORMATS[0].chars().map(fill).collect()
+            }
+            FakeKind::Company => CompanyName(locale).fake_with_rng(rng),
+            FakeKind::Text => {
+                let (mut words, mut length) = (Vec::new(), 0);
+                while length < real.len() {
+                    length += words.push_mut(Word(locale).fake_with_rng::<&str, _>(rng)).len() + 1;
+                }
+                words.join(" ")
+            }
+            FakeKind::Ip if real.contains(':') => {
+                Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, rng.random()).to_string()
+            }
+            FakeKind::Ip => {
+                let [a, b, c] =
+                    [[192, 0, 2], [198, 51, 100], [203, 0, 113]][rng.random_range(0..3u32) as usize];
+                Ipv4Addr::new(a, b, c, rng.random_range(1..255)).to_string()
+            }
+        }
+    }
+
+    fn text(&self, real: &str) -> String {
+        let (real_value, is_email) = (Value::from(real), self.kind == FakeKind::Email);
+        let (mut rng, mut ending) =
+            (ChaCha8Rng::from_seed(self.key.digest("fake", &[&real_value])), String::new());
+        if self.is_unique {
+            let token = self.key.number("fake token", &[&real_value]);
+            ending.push(if is_email { '.' } else { ' ' });
+            ending.extend(
+                (0..TOKEN_CHARACTERS)
+                    .filter_map(|place| char::from_digit((token >> (5 * place)) as u32 % 32, 32)),
+            );
+        }
+        if is_email {
+            ending.push_str(DOMAINS[rng.random_range(0..3u32) as usize]);
+        }
+        let (room, mut drawn) = (self.max_length - ending.len(), String::new());
+        for _ in 0..MOST_DRAWS {
+            drawn = self.draw(real, &mut rng);
+            if drawn != real && (self.kind == FakeKind::Text || drawn.chars().count() <= room) {
+                break;
+            }
+        }
+        if let Some((end, _)) = drawn.char_indices().nth(room) {
+            drawn.truncate(drawn[..end].trim_end_matches([' ', '.', '-']).len());
+        }
+        drawn + &ending
+    }
+}
+
+impl Mask for Fakes {
+    fn mask(&self, value: &Value<'_>, _: &Value<'_>) -> Masked {
+        let digits =
+            || self.text(&value.borrowed().into_text()).replace(|other: char| !other.is_ascii_digit(), "");
+        let too_large = |_| Fault::new("mask", "the made-up number doesn't fit the field's type; use `fpe`");
+        match value {
+            Value::String(text) => Ok(self.text(text).into()),
+            _ if !matches!(self.kind, FakeKind::Phone | FakeKind::Postcode) => {
+                Err(wrong_type("fake", "text", value))
+            }
+            Value::Integer(_) => digits().parse().map(Value::Integer).map_err(too_large),
+            Value::Long(_) => digits().parse().map(Value::Long).map_err(too_large),
+            other => Err(wrong_type("fake", "text", other)),
+        }
+    }
+}

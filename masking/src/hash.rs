@@ -1,0 +1,42 @@
+//! `hash`: HMAC-SHA-256, cut to length.
+
+use pipeline_expression::{Decimal, Value};
+
+use crate::{Mask, MaskKey, Masked, wrong_type};
+
+pub struct Hash {
+    pub key: MaskKey,
+    /// In hex digits for text, in bytes for bytes, and at most so many digits for a number.
+    pub length: usize,
+}
+
+impl Hash {
+    /// With 128 bits, no two values are ever expected to meet.
+    pub const DISTINCT_LENGTH: usize = 32;
+}
+
+impl Mask for Hash {
+    fn mask(&self, value: &Value<'_>, _: &Value<'_>) -> Masked {
+        let digest = || self.key.digest("hash", &[value]);
+        let below = |limit: u128| {
+            self.key.number("hash", &[value]) % limit.min(10u128.pow(self.length.min(38) as u32))
+        };
+        Ok(match value {
+            Value::String(_) => {
+                let mut text = hex::encode(digest());
+                text.truncate(self.length);
+                text.into()
+            }
+            Value::Bytes(_) => Value::Bytes(digest().into_iter().take(self.length).collect()),
+            Value::Integer(_) => Value::Integer(below(1 << 31) as i32),
+            Value::Long(_) => Value::Long(below(1 << 63) as i64),
+            Value::Double(_) => Value::Double(below(1 << 53) as f64),
+            // It doesn't say its precision, so it gains no digit.
+            Value::Decimal(number) => {
+                let digits = number.units().unsigned_abs().max(1).ilog10() + 1;
+                Decimal::new(below(10u128.pow(digits)) as i128, number.scale()).into()
+            }
+            other => return Err(wrong_type("hash", "text, bytes and numbers", other)),
+        })
+    }
+}

@@ -1,0 +1,73 @@
+//! The secret behind every keyed mask.
+
+use std::{collections::BTreeSet, env};
+
+use hmac::{Hmac, KeyInit, Mac};
+use pipeline_expression::Value;
+use sha2::Sha256;
+
+const FEWEST_CHARACTERS: usize = 32;
+const FEWEST_KINDS_OF_CHARACTER: usize = 8;
+const REMEDY: &str = "make one with `openssl rand -hex 32`, and keep it as you would a production password";
+
+#[derive(Clone)]
+pub struct MaskKey(Hmac<Sha256>);
+
+impl MaskKey {
+    pub fn from_environment() -> Result<Self, String> {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
+        match (variable("PIPELINE_MASK_KEY"), variable("PIPELINE_MASK_KEY_FILE")) {
+            (Some(key), None) => Self::parse(&key.to_string_lossy()),
+            // The path is not repeated, in case it is the key itself.
+            (None, Some(path)) => Self::parse(&std::fs::read_to_string(path).map_err(|error| {
+                format!("cannot read the file that PIPELINE_MASK_KEY_FILE names: {error}")
+            })?),
+            (Some(_), Some(_)) => {
+                Err("both PIPELINE_MASK_KEY and PIPELINE_MASK_KEY_FILE are set; unset one".into())
+            }
+            (None, None) => Err(format!(
+                "there is no mask key: set PIPELINE_MASK_KEY or PIPELINE_MASK_KEY_FILE; {REMEDY}"
+            )),
+        }
+    }
+
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim_start_matches('\u{feff}').trim();
+        let kinds = text.chars().collect::<BTreeSet<_>>().len();
+        if text.chars().count() < FEWEST_CHARACTERS || kinds < FEWEST_KINDS_OF_CHARACTER {
+            return Err(format!(
+                "the mask key in PIPELINE_MASK_KEY or its file is weak: it needs at least {FEWEST_CHARACTERS} random characters; {REMEDY}"
+            ));
+        }
+        // Hex digits mean the same in either case.
+        let bytes = hex::decode(text).unwrap_or_else(|_| text.into());
+        Hmac::new_from_slice(&bytes).map(Self).map_err(|error| error.to_string())
+    }
+
+    /// Tells keys apart, and gives nothing of them away.
+    pub fn id(&self) -> String {
+        hex::encode(&self.digest("id", &[])[..8])
+    }
+
+    /// Each `purpose` is a function of its own. A value counts as its text, so 42 and "42" are one.
+    pub(crate) fn digest(&self, purpose: &str, values: &[&Value<'_>]) -> [u8; 32] {
+        let (mut mac, mut text) = (self.0.clone().chain_update(purpose).chain_update([0]), Vec::new());
+        for value in values {
+            text.clear();
+            match value {
+                Value::Bytes(bytes) => text.extend_from_slice(bytes),
+                Value::Decimal(number) => number.trimmed().write(&mut text),
+                Value::Double(number) => text.extend(number.to_string().bytes()),
+                Value::Null => {}
+                other => other.write_text(&mut text),
+            }
+            mac.update(&(text.len() as u64).to_be_bytes());
+            mac.update(&text);
+        }
+        mac.finalize().into_bytes().into()
+    }
+
+    pub(crate) fn number(&self, purpose: &str, values: &[&Value<'_>]) -> u128 {
+        u128::from_be_bytes(self.digest(purpose, values).as_chunks().0[0])
+    }
+}

@@ -1,0 +1,84 @@
+//! `noise`, and `generalize` for numbers. Both work in steps of the value's last digit, so its scale stays.
+
+use pipeline_expression::{Decimal, Fault, Rounding, Value};
+
+use crate::{Mask, MaskKey, Masked, wrong_type};
+
+/// A double is masked as if it had at least so many decimals.
+const DOUBLE_SCALE: u8 = 6;
+
+/// `change` is given the number, and returns its new units.
+fn change_units(method: &str, value: &Value<'_>, change: impl Fn(Decimal) -> Option<i128>) -> Masked {
+    let number = match value {
+        Value::Integer(number) => Decimal::new((*number).into(), 0),
+        Value::Long(number) => Decimal::new((*number).into(), 0),
+        Value::Decimal(number) => Some(*number),
+        Value::Double(number) => Decimal::from_double(*number)
+            .map(|number| number.rescale(number.scale().max(DOUBLE_SCALE), None).unwrap_or(number)),
+        Value::String(text) => Decimal::parse(text.trim()),
+        other => return Err(wrong_type(method, "numbers", other)),
+    };
+    let number = number
+        .ok_or_else(|| Fault::new("mask", format!("`{method}` needs a plain number of up to 38 digits")))?;
+    let changed = change(number).and_then(|units| Decimal::new(units, number.scale()));
+    let changed = changed.ok_or_else(|| Fault::new("mask", "the masked number would be out of range"))?;
+    Ok(match value {
+        Value::Integer(_) => Value::Integer(changed.units().clamp(i32::MIN.into(), i32::MAX.into()) as i32),
+        Value::Long(_) => Value::Long(changed.units().clamp(i64::MIN.into(), i64::MAX.into()) as i64),
+        Value::Double(_) => changed.to_double().into(),
+        Value::String(_) => changed.to_string().into(),
+        _ => changed.into(),
+    })
+}
+
+fn units_of(number: Decimal, scale: u8, rounding: Rounding) -> Option<i128> {
+    number.rescale(scale, Some(rounding)).map(Decimal::units)
+}
+
+#[derive(Clone, Copy)]
+pub enum Spread {
+    Percent(f64),
+    Amount(Decimal),
+}
+
+pub struct Noise {
+    pub key: MaskKey,
+    pub spread: Spread,
+    pub min: Option<Decimal>,
+    pub max: Option<Decimal>,
+}
+
+impl Mask for Noise {
+    fn mask(&self, value: &Value<'_>, subject: &Value<'_>) -> Masked {
+        change_units("noise", value, |number| {
+            let (units, scale) = (number.units(), number.scale());
+            let reach = match self.spread {
+                Spread::Percent(share) => (units.unsigned_abs() as f64 * share / 100.0) as i128,
+                Spread::Amount(amount) => units_of(amount, scale, Rounding::Floor)?,
+            };
+            let drawn = self.key.number("noise", &[&number.into(), subject]);
+            let noisy = units
+                .checked_add((drawn % (2 * reach.unsigned_abs() + 1)).cast_signed().wrapping_sub(reach))?;
+            let least = self.min.map_or(Some(noisy), |min| units_of(min, scale, Rounding::Ceiling))?;
+            let most = self.max.map_or(Some(i128::MAX), |max| units_of(max, scale, Rounding::Floor))?;
+            Some(noisy.max(least).min(most))
+        })
+    }
+}
+
+/// Rounds down to a multiple of its size.
+pub struct Bucket(pub Decimal);
+
+impl Mask for Bucket {
+    fn mask(&self, value: &Value<'_>, _: &Value<'_>) -> Masked {
+        change_units("generalize", value, |number| {
+            let scale = number.scale().max(self.0.scale());
+            let (units, size) = (number.rescale(scale, None)?.units(), self.0.rescale(scale, None)?.units());
+            units_of(
+                Decimal::new(units - units.checked_rem_euclid(size)?, scale)?,
+                number.scale(),
+                Rounding::Floor,
+            )
+        })
+    }
+}

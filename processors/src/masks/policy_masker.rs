@@ -1,0 +1,139 @@
+//! Masks each field by the policy's entry that its origin found for it.
+
+use std::sync::Arc;
+
+use arrow_buffer::BooleanBuffer;
+use indexmap::IndexMap;
+use pipeline_engine::{
+    Batch, Builder, Mark, OneOrMany, Opening, Output, Processor, Rejects, Result, Role, Stage, StageSettings,
+};
+use pipeline_expression::{Declared, FieldPath};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    coverage,
+    guard::{Guard, SeenParts},
+    method::{Method, Reach},
+    settings::MethodSettings,
+};
+
+/// Masks the fields that the pipeline's `policy` has rules for. They may have been renamed or converted since they
+/// were read, but a field that was computed from one stays sensitive.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PolicyMaskerSettings {
+    /// The environments in which records pass through unmasked, usually `["PROD"]`.
+    #[serde(default)]
+    skip_in: OneOrMany<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+struct RuleSettings {
+    path: Option<String>,
+    #[serde(flatten)]
+    method: MethodSettings,
+}
+
+struct Rule {
+    /// Its top-level name is a stand-in.
+    path: FieldPath,
+    is_optional: bool,
+    method: Method,
+}
+
+impl RuleSettings {
+    fn build(self, guard: &mut Guard) -> Result<Rule, String> {
+        let (given, method) =
+            (self.path.unwrap_or_default(), self.method.build(guard).map_err(|(_, cause)| cause)?);
+        if method.reverses {
+            return Err("a policy cannot `reverse`; use a field_masker".into());
+        }
+        let steps = given.strip_suffix('?').unwrap_or(&given);
+        let slash = if steps.is_empty() || steps.starts_with(['/', '[']) { "" } else { "/" };
+        Ok(Rule {
+            path: FieldPath::parse(&format!("/column{slash}{steps}"))?,
+            is_optional: given.ends_with('?'),
+            method,
+        })
+    }
+}
+
+impl StageSettings for PolicyMaskerSettings {
+    const TYPE: &'static str = "policy_masker";
+    const ROLE: Role = Role::Processor;
+
+    fn build(self, builder: &mut Builder<'_>) -> Option<Stage> {
+        let mut guard = Guard::new(&self.skip_in, builder);
+        let rules = builder.policy_rules(|rule: RuleSettings| rule.build(&mut guard))?;
+        guard.finish(builder);
+        Some(Stage::Processor(Box::new(PolicyMasker {
+            guard,
+            rules: Arc::new(rules),
+            parts: SeenParts::default(),
+        })))
+    }
+}
+
+#[derive(Clone)]
+struct PolicyMasker {
+    guard: Guard,
+    /// By entry. One that is safe has none.
+    rules: Arc<IndexMap<String, Vec<Rule>>>,
+    parts: SeenParts,
+}
+
+impl Processor for PolicyMasker {
+    fn fork(&self) -> Option<Box<dyn Processor>> {
+        Some(Box::new(self.clone()))
+    }
+
+    fn open(&mut self, opening: &Opening<'_>) -> Result<()> {
+        self.guard.open(opening)
+    }
+
+    fn checkpoint(&mut self) -> Vec<Mark> {
+        self.guard.checkpoint()
+    }
+
+    fn process(&mut self, input: Batch, output: &mut Output) -> Result<()> {
+        let (mut batch, mut rejects, all) =
+            (input.clone(), Rejects::default(), BooleanBuffer::new_set(input.len()));
+        let is_unknown =
+            input.columns.iter().all(|column| column.declared.is_none() && column.masking.is_none());
+        if is_unknown && !input.is_empty() {
+            let table = input.source.attribute("table");
+            let source = &input.source.name;
+            output.warn(
+                table.unwrap_or_default(),
+                format!("the policy covers no field of {source}, so it masks none"),
+            );
+        }
+        for (column, original) in batch.columns.iter_mut().zip(&input.columns).filter(|_| !self.guard.skips) {
+            let entry = match original.declared.as_deref() {
+                Some(Declared::Entry(name)) => Some(name.as_str()),
+                _ => None,
+            };
+            let rules = entry.and_then(|name| self.rules.get(name)).map_or(&[][..], Vec::as_slice);
+            for rule in rules {
+                let path = rule.path.under(&original.name);
+                let Reach { masked, kept, parts } =
+                    rule.method.apply(column, &path, &all, &input, &mut rejects)?;
+                if path.is_nested() && !rule.is_optional {
+                    self.parts.require(&path, parts, original, &input)?;
+                }
+                (column.tag, column.declared) = (None, None);
+                output.note("values masked", masked);
+                output.cover(coverage(&input, &path, entry, &rule.method.name, masked, kept));
+            }
+            // The names of sparse fields may be values.
+            if rules.is_empty() && original.masking.is_none() && (entry.is_some() || !input.is_sparse) {
+                let (path, method) =
+                    (FieldPath::named(&original.name), if entry.is_some() { "safe" } else { "none" });
+                output.cover(coverage(&input, &path, entry, method, 0, original.filled().count_set_bits()));
+            }
+        }
+        output.emit_survivors(&input, &batch, rejects)
+    }
+}

@@ -1,0 +1,310 @@
+//! A rule's method and its settings, the same in a field_masker and in a policy.
+
+use std::sync::Arc;
+
+use pipeline_engine::OneOrMany;
+use pipeline_expression::{DatePattern, Decimal, FieldPath, Masking, Pattern, Value};
+use pipeline_masking::{
+    Bucket, DateShift, DateText, FakeKind, FakeLocale, Fakes, Format, FormatPreserving, Hash, Mask, MaskKey,
+    Noise, Period, Scrub, Shape, Spread, Truncation,
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Number, Value as Json};
+
+use super::{
+    guard::Guard,
+    hiding::{Cover, Hiding},
+    method::{Action, Method},
+};
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct MethodSettings {
+    /// How to mask.
+    method: MethodName,
+    /// Values that are left as they are. `fpe` turns no other value into one of them.
+    except: Option<Vec<Json>>,
+    /// For `custom`: `#` shows the character at its position, and any other character replaces it.
+    pattern: Option<String>,
+    /// For `regex`: a regular expression that matches the whole value.
+    regex: Option<String>,
+    /// For `regex`: the numbers of the groups to show.
+    groups: Option<Vec<usize>>,
+    /// For `keep_last`: how many letters and digits to show. The default is 4.
+    count: Option<usize>,
+    /// The character that hides another. The default is `x`.
+    symbol: Option<String>,
+    /// For `fpe`: how many letters and digits to show at the start.
+    keep_prefix: Option<usize>,
+    /// For `fpe`: how many letters and digits to show at the end.
+    keep_suffix: Option<usize>,
+    /// For `fpe`: a number whose Luhn digit is valid gets one that is valid too.
+    luhn: Option<bool>,
+    /// For `fpe`: gives the real values back, given the same key and settings. They are sensitive again.
+    reverse: Option<bool>,
+    /// For `hash`: the number of hex digits. The default is 32.
+    #[schemars(range(min = 1, max = 64))]
+    length: Option<usize>,
+    /// For `fake`: what to make up.
+    kind: Option<FakeKind>,
+    /// For `fake`: the default is `en`.
+    locale: Option<FakeLocale>,
+    /// For `fake`: different values stay different, by 15 more characters. A phone or a postcode is masked by `fpe` instead.
+    unique: Option<bool>,
+    /// For `fake`: the most characters.
+    max_length: Option<usize>,
+    /// For `date_shift` and `noise`: the field that says whose value it is. One subject's dates all move alike.
+    subject: Option<String>,
+    /// For `date_shift`: the most days, either way. The default is 365.
+    #[schemars(range(min = 1, max = 36500))]
+    days: Option<u32>,
+    /// For `date_shift` and `generalize`: the pattern of dates that are text, unless they start like `2024-01-31`.
+    format: Option<String>,
+    /// For `noise`: the most that a number changes, in percent of itself. The default is 10.
+    #[schemars(range(min = 0.001, max = 100))]
+    percent: Option<Number>,
+    /// For `noise`: the most that a number changes, instead of `percent`.
+    amount: Option<Number>,
+    /// For `noise`: the least result.
+    min: Option<Number>,
+    /// For `noise`: the greatest result.
+    max: Option<Number>,
+    /// For `generalize`: a date becomes the start of this period.
+    to: Option<Period>,
+    /// For `generalize`: a number is rounded down to a multiple of this.
+    bucket: Option<Number>,
+    /// For `scrub`: what to look for. The default is all.
+    find: Option<OneOrMany<Shape>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum MethodName {
+    /// Ten `x`, whatever the value.
+    Fixed,
+    /// An `x` for each character.
+    Variable,
+    /// Follows `pattern`, and is as long as the shorter of the pattern and the value.
+    Custom,
+    /// Hides all but `groups`. A value that doesn't match is hidden whole.
+    Regex,
+    /// Hides all but the last `count` letters and digits, and keeps separators.
+    /// A value with no more than that is hidden whole.
+    KeepLast,
+    /// Replaces the value with null.
+    Null,
+    /// Encrypts it into another value of the same length and form, one-to-one.
+    Fpe,
+    /// A keyed hash.
+    Hash,
+    /// A made-up value of some `kind`, always the same for one real value.
+    Fake,
+    /// Moves a date by some days.
+    DateShift,
+    /// Changes a number a little.
+    Noise,
+    /// Keeps only a date's year or month, or a number's bucket.
+    Generalize,
+    /// Hides e-mail addresses, card numbers and the like within free text.
+    Scrub,
+}
+
+/// The setting at fault, and how.
+pub(super) type Complaint = (&'static str, String);
+
+fn refuse<T>(setting: &'static str, cause: &str) -> Result<T, Complaint> {
+    Err((setting, cause.into()))
+}
+
+fn decimal(setting: &'static str, number: Option<&Number>) -> Result<Option<Decimal>, Complaint> {
+    match number.map(|number| Decimal::parse(number.as_str())) {
+        Some(None) => refuse(setting, "the number has too many digits"),
+        Some(Some(number)) if number.units() <= 0 && matches!(setting, "amount" | "bucket") => {
+            Err((setting, format!("`{setting}` must be above 0")))
+        }
+        parsed => Ok(parsed.flatten()),
+    }
+}
+
+fn keyed<M: Mask + 'static>(guard: &mut Guard, make: impl FnOnce(MaskKey) -> M) -> Action {
+    guard.key().map_or_else(Action::Unavailable, |key| Action::Replace(Arc::new(make(key))))
+}
+
+impl MethodSettings {
+    fn check_combination(&self) -> Result<(), Complaint> {
+        use MethodName::{Custom, Fixed, Fpe, Generalize, KeepLast, Regex, Variable};
+        let (fake, shift, noise) = (MethodName::Fake, MethodName::DateShift, MethodName::Noise);
+        let uses: [(&str, bool, &[MethodName]); 24] = [
+            ("pattern", self.pattern.is_some(), &[Custom]),
+            ("regex", self.regex.is_some(), &[Regex]),
+            ("groups", self.groups.is_some(), &[Regex]),
+            ("count", self.count.is_some(), &[KeepLast]),
+            ("symbol", self.symbol.is_some(), &[Fixed, Variable, Regex, KeepLast, MethodName::Scrub]),
+            ("keep_prefix", self.keep_prefix.is_some(), &[Fpe]),
+            ("keep_suffix", self.keep_suffix.is_some(), &[Fpe]),
+            ("luhn", self.luhn.is_some(), &[Fpe]),
+            ("reverse", self.reverse.is_some(), &[Fpe]),
+            ("length", self.length.is_some(), &[MethodName::Hash]),
+            ("kind", self.kind.is_some(), &[fake]),
+            ("locale", self.locale.is_some(), &[fake]),
+            ("unique", self.unique.is_some(), &[fake]),
+            ("max_length", self.max_length.is_some(), &[fake]),
+            ("subject", self.subject.is_some(), &[shift, noise]),
+            ("days", self.days.is_some(), &[shift]),
+            ("format", self.format.is_some(), &[shift, Generalize]),
+            ("percent", self.percent.is_some(), &[noise]),
+            ("amount", self.amount.is_some(), &[noise]),
+            ("min", self.min.is_some(), &[noise]),
+            ("max", self.max.is_some(), &[noise]),
+            ("to", self.to.is_some(), &[Generalize]),
+            ("bucket", self.bucket.is_some(), &[Generalize]),
+            ("find", self.find.is_some(), &[MethodName::Scrub]),
+        ];
+        let stray = uses.into_iter().find(|(_, is_set, methods)| *is_set && !methods.contains(&self.method));
+        stray.map_or(Ok(()), |(setting, ..)| {
+            Err((setting, format!("`{setting}` does not apply to this method")))
+        })
+    }
+
+    fn regex(&self) -> Result<Cover, Complaint> {
+        let (Some(regex), Some(groups)) = (&self.regex, &self.groups) else {
+            return refuse("method", "`regex` needs `regex` and `groups`");
+        };
+        let regex = Pattern::whole(regex).map_err(|cause| ("regex", cause))?;
+        if groups.is_empty() || groups.iter().any(|group| !(1..=regex.group_count()).contains(group)) {
+            return Err((
+                "groups",
+                format!("`groups` must list groups of `regex` from 1 up, and it has {}", regex.group_count()),
+            ));
+        }
+        Ok(Cover::Regex(regex, groups.clone()))
+    }
+
+    fn fpe(&self, except: &[String], guard: &mut Guard) -> Action {
+        let format = Format {
+            keep_prefix: self.keep_prefix.unwrap_or(0),
+            keep_suffix: self.keep_suffix.unwrap_or(0),
+            luhn: self.luhn == Some(true),
+            reverse: self.reverse == Some(true),
+            except: except.to_vec(),
+        };
+        keyed(guard, |key| FormatPreserving::new(&key, format))
+    }
+
+    fn fake(&self, except: &[String], guard: &mut Guard) -> Result<Action, Complaint> {
+        let (is_unique, max_length) = (self.unique == Some(true), self.max_length.unwrap_or(usize::MAX));
+        match self.kind {
+            None => refuse("method", "`fake` needs a `kind`, such as name or email"),
+            Some(FakeKind::Phone | FakeKind::Postcode) if is_unique => Ok(self.fpe(except, guard)),
+            Some(FakeKind::Ip) if is_unique => {
+                refuse("unique", "there are too few reserved addresses to keep them unique; use `hash`")
+            }
+            Some(kind) if max_length < kind.shortest(is_unique) => Err((
+                "max_length",
+                format!(
+                    "such a value needs a `max_length` of at least {}; `fpe` fits any column",
+                    kind.shortest(is_unique)
+                ),
+            )),
+            Some(kind) => Ok(keyed(guard, |key| Fakes {
+                key,
+                kind,
+                locale: self.locale.unwrap_or_default(),
+                is_unique,
+                max_length,
+            })),
+        }
+    }
+
+    fn noise(&self, guard: &mut Guard) -> Result<Action, Complaint> {
+        let spread = match (&self.percent, decimal("amount", self.amount.as_ref())?) {
+            (Some(_), Some(_)) => return refuse("amount", "give either `percent` or `amount`"),
+            (None, Some(amount)) => Spread::Amount(amount),
+            (percent, None) => Spread::Percent(percent.as_ref().and_then(Number::as_f64).unwrap_or(10.0)),
+        };
+        let (min, max) = (decimal("min", self.min.as_ref())?, decimal("max", self.max.as_ref())?);
+        if min.zip(max).is_some_and(|(min, max)| min.compare(max).is_gt()) {
+            return refuse("min", "`min` is above `max`");
+        }
+        Ok(keyed(guard, |key| Noise { key, spread, min, max }))
+    }
+
+    fn action(&self, except: &[String], guard: &mut Guard) -> Result<Action, Complaint> {
+        let symbol = self
+            .symbol
+            .as_deref()
+            .unwrap_or("x")
+            .parse()
+            .or_else(|_| refuse("symbol", "`symbol` is one character"))?;
+        let pattern = self.format.as_deref().map(DatePattern::for_reading).transpose();
+        let text = DateText(pattern.map_err(|cause| ("format", cause))?);
+        let hide = |cover| Action::Hide(Hiding { cover, symbol });
+        Ok(match self.method {
+            MethodName::Fixed => hide(Cover::Fixed),
+            MethodName::Variable => hide(Cover::Variable),
+            MethodName::KeepLast => hide(Cover::KeepLast(self.count.unwrap_or(4))),
+            MethodName::Custom if let Some(pattern) = &self.pattern => hide(Cover::Custom(pattern.clone())),
+            MethodName::Custom => return refuse("method", "`custom` needs a `pattern`, such as xxx-xx-####"),
+            MethodName::Regex => hide(self.regex()?),
+            MethodName::Null => Action::Null,
+            MethodName::Fpe => self.fpe(except, guard),
+            MethodName::Hash => {
+                keyed(guard, |key| Hash { key, length: self.length.unwrap_or(Hash::DISTINCT_LENGTH) })
+            }
+            MethodName::Fake => self.fake(except, guard)?,
+            MethodName::DateShift => {
+                keyed(guard, |key| DateShift { key, days: self.days.unwrap_or(365), text })
+            }
+            MethodName::Noise => self.noise(guard)?,
+            MethodName::Generalize => match (self.to, decimal("bucket", self.bucket.as_ref())?) {
+                (Some(period), None) => Action::Replace(Arc::new(Truncation { period, text })),
+                (None, Some(size)) => Action::Replace(Arc::new(Bucket(size))),
+                _ => {
+                    return refuse(
+                        "method",
+                        "`generalize` needs either `to` for dates or `bucket` for numbers",
+                    );
+                }
+            },
+            MethodName::Scrub => match self.find.as_ref().map_or(&Shape::ALL[..], OneOrMany::items) {
+                [] => return refuse("find", "`find` names nothing"),
+                shapes => Action::Scrub(Arc::new(Scrub { shapes: shapes.to_vec(), symbol })),
+            },
+        })
+    }
+
+    pub(super) fn build(&self, guard: &mut Guard) -> Result<Method, Complaint> {
+        self.check_combination()?;
+        let except: Vec<String> = self
+            .except
+            .iter()
+            .flatten()
+            .map(|value| Value::from_json(value.clone()).into_text().into_owned())
+            .collect();
+        let is_one_to_one = match self.method {
+            MethodName::Fpe => true,
+            MethodName::Hash => self.length.is_none_or(|length| length >= Hash::DISTINCT_LENGTH),
+            MethodName::Fake => self.unique == Some(true),
+            MethodName::DateShift => self.subject.is_none() && except.is_empty(),
+            _ => false,
+        };
+        let keeps_shape = matches!(
+            self.method,
+            MethodName::Fpe | MethodName::DateShift | MethodName::Generalize | MethodName::Scrub
+        );
+        Ok(Method {
+            name: serde_json::json!(self.method).as_str().unwrap_or_default().to_owned(),
+            action: self.action(&except, guard)?,
+            effect: Masking { can_merge: !is_one_to_one, keeps_shape },
+            merges_numbers: self.method == MethodName::Hash,
+            reverses: self.reverse == Some(true),
+            subject: self
+                .subject
+                .as_deref()
+                .map(FieldPath::parse)
+                .transpose()
+                .map_err(|cause| ("subject", cause))?,
+            except,
+        })
+    }
+}

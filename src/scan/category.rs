@@ -1,0 +1,112 @@
+//! The kinds of personal data, and the names that suggest each.
+
+use heck::ToSnakeCase;
+use pipeline_expression::wildcard_match;
+use pipeline_masking::Shape;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Category {
+    Email,
+    Iban,
+    Card,
+    Ssn,
+    Ip,
+    Phone,
+    Street,
+    BirthDate,
+    FirstName,
+    LastName,
+    Name,
+    City,
+    Postcode,
+    Identifier,
+    Secret,
+    FreeText,
+    Binary,
+}
+
+/// Words, or runs of words, in a name. The first that matches decides.
+const HINTS: [(Category, &str); 16] = [
+    (Category::Email, "email emails e_mail mail_address emailaddress"),
+    (Category::Iban, "iban"),
+    (Category::Card, "card cards card_number card_no cardnumber creditcard cc cc_number ccn pan"),
+    (Category::Ssn, "ssn social_security nino national_id national_insurance"),
+    (Category::Ip, "ip ipv4 ipv6 ipaddress remote_addr"),
+    (Category::Phone, "phone phones telephone tel mobile cell cellphone fax msisdn phonenumber"),
+    (Category::BirthDate, "dob birth birthday birthdate born dateofbirth"),
+    (Category::FirstName, "first_name firstname fname given_name forename middle_name nickname"),
+    (Category::LastName, "last_name lastname lname surname family_name maiden_name"),
+    (Category::City, "city town"),
+    (Category::Postcode, "zip zipcode postcode postal_code post_code"),
+    (Category::Street, "street address addr address_line"),
+    (Category::Secret, "password passwd pwd secret token api_key cvv cvc pin"),
+    (
+        Category::Identifier,
+        "passport licence license tax_id tin vat account_number account_no routing_number mrn username user_name login",
+    ),
+    (Category::Name, "full_name fullname display_name cardholder holder"),
+    (Category::FreeText, "note notes comment comments remarks description message body bio memo feedback"),
+];
+
+/// Whose `name` is a person's.
+const PEOPLE: &str = "customer* client* user* patient* employee* person* people contact* member* staff student* doctor* owner* author* \
+    recipient* sender* driver* guest* manager* spouse* parent guardian* applicant* subscriber*";
+
+/// A last word that makes a column say something about the data, rather than hold it.
+const ABOUT: &str =
+    "id type kind status count verified confirmed enabled flag at on country state brand format length";
+
+impl Category {
+    pub(super) fn of_shape(shape: Shape) -> Self {
+        match shape {
+            Shape::Email => Self::Email,
+            Shape::Iban => Self::Iban,
+            Shape::Card => Self::Card,
+            Shape::Ssn => Self::Ssn,
+            Shape::Ip => Self::Ip,
+            Shape::Phone => Self::Phone,
+            Shape::Street => Self::Street,
+        }
+    }
+
+    /// `owner` names the table, or what a nested value is in.
+    pub(super) fn of_name(owner: &str, name: &str) -> Option<Self> {
+        let name = name.trim_end_matches(|last: char| last.is_ascii_digit()).to_snake_case();
+        let (last, padded) = (name.rsplit('_').next().unwrap_or_default(), format!("_{name}_"));
+        let is_about = ABOUT.split(' ').any(|word| word == last);
+        let hints = |(category, words): &&(Self, &str)| {
+            words.split(' ').any(|word| {
+                padded.contains(&format!("_{word}_"))
+                    && (!is_about || word.ends_with(last) || *category == Self::BirthDate)
+            })
+        };
+        let is_of_people = |text: &str| {
+            text.split('_').any(|word| PEOPLE.split_whitespace().any(|pattern| wildcard_match(pattern, word)))
+        };
+        let is_name =
+            last == "name" && is_of_people(&if name == last { owner.to_snake_case() } else { name.clone() });
+        HINTS.iter().find(hints).map(|(category, _)| *category).or(is_name.then_some(Self::Name))
+    }
+
+    pub(super) fn label(self) -> &'static str {
+        match self {
+            Self::Email => "e-mail",
+            Self::Iban => "IBAN",
+            Self::Card => "card number",
+            Self::Ssn => "SSN",
+            Self::Ip => "IP address",
+            Self::Phone => "phone",
+            Self::Street => "street address",
+            Self::BirthDate => "birth date",
+            Self::FirstName => "first name",
+            Self::LastName => "last name",
+            Self::Name => "name",
+            Self::City => "city",
+            Self::Postcode => "postcode",
+            Self::Identifier => "identifier",
+            Self::Secret => "secret",
+            Self::FreeText => "free text",
+            Self::Binary => "bytes",
+        }
+    }
+}

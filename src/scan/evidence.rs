@@ -1,0 +1,216 @@
+//! Counts what the values of each column, and of each part of nested ones, look like.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use jiff::{Timestamp, civil::Date, tz::Offset};
+use pipeline_connectors::{ColumnFacts, TableFacts};
+use pipeline_engine::Batch;
+use pipeline_expression::{Type, Value};
+use pipeline_masking::{Shape, name_parts};
+
+use super::category::Category;
+
+/// Keys beyond so many in one column are likely to be values themselves.
+const MOST_PARTS: usize = 200;
+const ADULT_AGES: std::ops::Range<i16> = 18..110;
+/// A share of fewer values than this says little about names and dates.
+const FEWEST_FOR_A_GUESS: u64 = 5;
+const WORDS_OF_PROSE: usize = 8;
+
+#[derive(Default)]
+pub(super) struct Evidence {
+    /// That are neither null nor empty.
+    pub values: u64,
+    /// The values that are one such thing, and those that hold one among other text.
+    whole: BTreeMap<Category, u64>,
+    holding: u64,
+    prose: u64,
+    pub texts: u64,
+    /// Typed, or written like `2024-01-31`.
+    pub dates: u64,
+    /// What no mask of text or whole numbers takes.
+    others: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Examined {
+    pub facts: ColumnFacts,
+    pub table: String,
+    /// The table's primary key, if that is one column.
+    pub subject: Option<String>,
+    /// Some records lack it.
+    pub is_optional: bool,
+    /// By path. The column itself has the empty one.
+    pub parts: IndexMap<String, Evidence>,
+}
+
+/// By `table.column`.
+#[derive(Default)]
+pub struct Survey(pub(super) IndexMap<String, Examined>);
+
+pub fn looks_like_a_value(name: &str) -> bool {
+    Shape::ALL.iter().any(|shape| !shape.find(name).is_empty())
+}
+
+impl Survey {
+    pub fn add(&mut self, table: &TableFacts, batch: &Batch) {
+        let year = Offset::UTC.to_datetime(Timestamp::now()).year();
+        for column in &batch.columns {
+            let examined =
+                self.0.entry(format!("{}.{}", table.name, column.name.trim())).or_insert_with(|| {
+                    let facts = table.columns.iter().find(|facts| *facts.name == *column.name).cloned();
+                    Examined {
+                        facts: facts.unwrap_or_else(|| ColumnFacts {
+                            name: column.name.trim().into(),
+                            ..ColumnFacts::default()
+                        }),
+                        table: table.name.clone(),
+                        subject: <[String; 1]>::try_from(table.primary_key.clone()).ok().map(|[key]| key),
+                        is_optional: batch.is_sparse,
+                        parts: IndexMap::from([(String::new(), Evidence::default())]),
+                    }
+                });
+            for value in (0..batch.len()).map(|row| column.cells().get(row)) {
+                let text = value.as_str().filter(|text| text.trim_start().starts_with(['{', '[']));
+                let json = text.and_then(|text| Value::parse_json(text.as_bytes()).ok());
+                examined.add("", json.as_ref().unwrap_or(&value), year);
+            }
+        }
+    }
+}
+
+impl Examined {
+    fn add(&mut self, path: &str, value: &Value<'_>, year: i16) {
+        match value {
+            Value::List(items) => items.iter().for_each(|item| self.add(&format!("{path}[*]"), item, year)),
+            Value::Map(entries) => {
+                for (key, inner) in entries {
+                    let is_plain = key.starts_with(|first: char| first.is_alphabetic() || first == '_')
+                        && key.chars().all(|own| own.is_alphanumeric() || "_-".contains(own))
+                        && key.matches(char::is_numeric).count() < 3;
+                    let named = format!("{path}/{key}");
+                    let has_room = self.parts.len() < MOST_PARTS || self.parts.contains_key(&named);
+                    self.add(&if is_plain && has_room { named } else { format!("{path}/*") }, inner, year);
+                }
+            }
+            scalar => self.parts.entry(path.to_owned()).or_default().add(scalar, year),
+        }
+    }
+}
+
+fn name_in(text: &str) -> Option<Category> {
+    let words: Vec<&str> = text.split([' ', ',']).filter(|word| !word.is_empty()).take(5).collect();
+    let is_written_as_name =
+        |word: &&str| word.starts_with(char::is_uppercase) && !word.contains(char::is_numeric);
+    let parts: Vec<[bool; 2]> =
+        words.iter().map_while(|word| is_written_as_name(word).then(|| name_parts(word))).collect();
+    match parts[..] {
+        _ if parts.len() < words.len() || words.len() > 4 => None,
+        [[true, _]] => Some(Category::FirstName),
+        [[_, true]] => Some(Category::LastName),
+        [[true, _], _, ..] | [_, [true, _]] => Some(Category::Name),
+        _ => None,
+    }
+}
+
+impl Evidence {
+    fn add(&mut self, value: &Value<'_>, year: i16) {
+        let text = value.borrowed().into_text();
+        let (text, is_text) = (text.trim(), value.as_str().is_some());
+        if value.is_null() || text.is_empty() {
+            return;
+        }
+        self.values += 1;
+        self.texts += u64::from(is_text);
+        let date = text
+            .get(..10)
+            .filter(|date| date.as_bytes()[4] == b'-')
+            .and_then(|date| date.parse::<Date>().ok());
+        let whole = match (
+            value,
+            date.filter(|_| !text[10..].contains(|own: char| own.is_alphabetic() && !"TZ".contains(own))),
+        ) {
+            (Value::Bytes(_), _) => Some(Category::Binary),
+            (_, Some(date)) => {
+                self.dates += 1;
+                let has_no_time = text[10..].chars().all(|own| !own.is_ascii_digit() || own == '0');
+                (has_no_time && ADULT_AGES.contains(&(year - date.year()))).then_some(Category::BirthDate)
+            }
+            (Value::String(_) | Value::Long(_) | Value::Integer(_), _) => self.look_at(text),
+            (Value::Decimal(number), _) if number.scale() == 0 => self.look_at(text),
+            _ => {
+                self.others += 1;
+                None
+            }
+        };
+        whole.into_iter().for_each(|category| *self.whole.entry(category).or_default() += 1);
+    }
+
+    fn look_at(&mut self, text: &str) -> Option<Category> {
+        let found: Vec<(Shape, usize)> = Shape::ALL
+            .into_iter()
+            .filter_map(|shape| Some((shape, shape.find(text).into_iter().map(|place| place.len()).max()?)))
+            .collect();
+        let is_prose = text.split_whitespace().nth(WORDS_OF_PROSE - 1).is_some();
+        // An address may go on with a flat and a town.
+        let whole = found.iter().find(|(shape, length)| {
+            *length == text.len() || (*shape == Shape::Street && !is_prose && 3 * length > text.len())
+        });
+        self.holding += u64::from(whole.is_none() && !found.is_empty());
+        self.prose += u64::from(is_prose);
+        whole.map(|(shape, _)| Category::of_shape(*shape)).or_else(|| name_in(text))
+    }
+
+    /// What it is, and why in words. `kind` is the column's declared type, which tells where the sample has no value.
+    pub(super) fn judge(&self, owner: &str, name: &str, kind: Option<Type>) -> Option<(Category, String)> {
+        let share = |count: u64| format!("{count} of {} values", self.values);
+        let is_guess = |category| {
+            matches!(
+                category,
+                Category::BirthDate | Category::FirstName | Category::LastName | Category::Name
+            )
+        };
+        let commonest =
+            self.whole.iter().max_by_key(|(_, count)| **count).map(|(category, count)| (*category, *count));
+        let by_content = commonest.filter(|(category, count)| {
+            2 * count > self.values && (!is_guess(*category) || *count >= FEWEST_FOR_A_GUESS)
+        });
+        let is_dated = self.dates > 0
+            || kind.is_some_and(|kind| matches!(kind, Type::Date | Type::DateTime | Type::Zoned));
+        let is_other = self.others > 0 || matches!(kind, Some(Type::Boolean | Type::Double | Type::Time));
+        let is_text = self.texts > 0 || (self.values == 0 && matches!(kind, None | Some(Type::String)));
+        let by_name = Category::of_name(owner, name).filter(|category| match category {
+            Category::BirthDate => !is_other,
+            Category::Card
+            | Category::Ssn
+            | Category::Phone
+            | Category::Postcode
+            | Category::Identifier
+            | Category::Secret
+            | Category::Ip => !is_other && (!is_dated || self.dates < self.values),
+            _ => is_text,
+        });
+        // One long number in ten has a valid Luhn digit by chance.
+        let strays = self
+            .whole
+            .iter()
+            .filter(|(category, _)| !is_guess(**category) && (**category != Category::Card || is_text));
+        let strays = self.holding + strays.map(|(_, count)| count).sum::<u64>();
+        match (by_name, by_content) {
+            (Some(named), Some((seen, count))) if named == seen => {
+                Some((named, format!("its name; {}", share(count))))
+            }
+            (Some(named), Some((seen, count))) if !is_guess(seen) || named == Category::FreeText => {
+                Some((seen, share(count)))
+            }
+            (None, Some((seen, count))) => Some((seen, share(count))),
+            (None | Some(Category::FreeText), _) if strays > 0 && is_text => {
+                Some((Category::FreeText, format!("{} hold personal data", share(strays))))
+            }
+            (Some(named), _) => Some((named, "its name".into())),
+            (None, None) if kind == Some(Type::Bytes) => Some((Category::Binary, "its type".into())),
+            (None, None) => (2 * self.prose > self.values).then(|| (Category::FreeText, share(self.prose))),
+        }
+    }
+}
