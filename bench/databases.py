@@ -11,7 +11,16 @@ from functools import partial
 from urllib.parse import urlsplit
 
 from expected import COLUMNS
-from measure import BENCH, STOP_SIGNALS, BenchError, Command, Sample, alternate, output_of, summarise
+from measure import (
+    BENCH,
+    STOP_SIGNALS,
+    BenchError,
+    Command,
+    Sample,
+    alternate,
+    output_of,
+    summarise,
+)
 
 SCRIPTS = BENCH.parent / "scripts"
 

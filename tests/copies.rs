@@ -31,6 +31,7 @@ fn agree(source: &Database, target: &Database) {
 on_every_database!(
     a_copy_makes_like_tables_and_can_be_repeated,
     only_an_empty_table_is_filled_as_records_arrive,
+    a_copy_onto_itself_is_refused_however_it_is_spelt,
     verify_lists_each_key_that_differs,
 );
 
@@ -47,10 +48,7 @@ fn only_an_empty_table_is_filled_as_records_arrive(db: Database) {
             db.sandbox.pipeline(json!({"stages": [{"type": "file_origin", "path": "in.csv"}, write]}));
         for (rows, meanwhile) in [(45, "10|10"), (32, "45|45")] {
             sandbox.write("in.csv", numbered_csv(0..rows));
-            assert_ne!(
-                sandbox.start_with(&flags, ("PIPELINE_CRASH_AT", "released:1")).exit_status(),
-                Some(0)
-            );
+            assert_eq!(sandbox.start_with(&flags, ("PIPELINE_CRASH_AT", "released:1")).exit_status(), None);
             assert_eq!(db.rows(count), [meanwhile]);
             sandbox.run(&flags).succeeds();
             assert_eq!(db.rows(count), [format!("{rows}|{rows}")]);
@@ -208,4 +206,47 @@ fn init_proposes_types_that_change_no_value() {
     sandbox.call(&["init", "b", "--from", &db.url, "--table", "orders"]).succeeds();
     assert_eq!(types("b"), "long long decimal(9,2) datetime");
     assert_eq!(sandbox.run_file("b/pipeline.json", &[]).succeeds().report["delivered"], 1);
+}
+
+fn a_copy_onto_itself_is_refused_however_it_is_spelt(db: Database) {
+    shop(&db);
+    std::os::unix::fs::symlink("test.db", db.sandbox.path("link.db")).unwrap();
+    let alias = if db.kind == Kind::Sqlite {
+        "sqlite:link.db".into()
+    } else {
+        db.url.replace("127.0.0.1", "localhost")
+    };
+    db.sandbox.call(&["copy", db.connection(), &alias]).exits(2, &["same database"]);
+}
+
+#[test]
+fn a_resumed_run_keeps_the_rows_of_a_table_whose_first_were_all_filtered_out() {
+    let (source, target) = (Database::sqlite(), Database::sqlite());
+    source.load(numbered_csv(1..=100), &json!({"create": true, "key": "id"}));
+    let write = json!({"table": "${record:attribute('table')}", "create": true, "strategy": "replace", "stream_if_empty": true});
+    let sandbox = source.sandbox.pipeline(json!({"stages": [
+        source.stage("sql_origin", json!({})),
+        {"type": "filter", "when": "${record:value('/id') + 0 > 18}"},
+        target.stage("sql_destination", write),
+    ]}));
+    let flags = ["--commit-rows", "1"];
+    assert_eq!(sandbox.start_with(&flags, ("PIPELINE_CRASH_AT", "released:40")).exit_status(), None);
+    sandbox.run(&flags).succeeds();
+    assert_eq!(target.count("t"), 82);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn each_row_goes_to_its_own_schema_and_its_own_inheriting_table() {
+    let (source, target) = (Database::postgres(), Database::postgres());
+    let tables = "CREATE SCHEMA hr; CREATE TABLE person (id integer); CREATE TABLE hr.person (id integer); CREATE TABLE hr.\"a.chief\" () INHERITS (hr.person)";
+    source.execute(tables).execute("INSERT INTO hr.person VALUES (1); INSERT INTO hr.\"a.chief\" VALUES (2)");
+    target.execute(tables).execute("INSERT INTO person VALUES (9)");
+    for _ in 0..2 {
+        source.sandbox.call(&["copy", &source.url, &target.url, "--tables", "hr.*"]).succeeds();
+        assert_eq!(
+            [target.rows("SELECT id FROM hr.person ORDER BY 1"), target.rows("SELECT id FROM person")],
+            [vec!["1", "2"], vec!["9"]]
+        );
+    }
 }

@@ -275,3 +275,30 @@ fn a_million_codes_fill_a_unique_column_of_six() {
     loading(&db, &format!("code\n{codes}"), json!({"fields": "code", "method": "fpe"}), json!({})).succeeds();
     assert_eq!(db.rows("SELECT count(*) FROM t WHERE id ~ '^[0-9]{6}$'"), ["1000000"]);
 }
+
+#[test]
+fn flattening_another_field_hides_no_merging_mask() {
+    let db = Database::sqlite();
+    db.sandbox.write("in.jsonl", r#"{"id": "a", "n": {"x": 1}}"#).pipeline(json!({"stages": [
+        {"type": "file_origin", "path": "in.jsonl"},
+        {"type": "field_masker", "rules": [{"fields": "id", "method": "fixed"}]},
+        {"type": "field_flattener", "fields": "n"},
+        db.stage("sql_destination", json!({"create": true, "key": "id", "strategy": "upsert"})),
+    ]}));
+    db.sandbox.run(&[]).fails(&["can merge"]);
+}
+
+#[test]
+fn no_real_value_gets_through_by_reversal_inner_json_or_too_little_noise() {
+    let rules = json!([{"fields": "v", "method": "fpe", "reverse": true}, {"fields": "v", "method": "fixed", "when": "${record:value('/k') == 1}"}]);
+    masking("in.csv", "k,v\n1,123456\n2,654321\n", json!([]), rules).run(&[]).fails(&["unmasked"]);
+    let input = json!({"u": {"c": r#"{"ssn": "CANARY"}"#}}).to_string();
+    let sandbox =
+        masking("in.jsonl", &input, json!("/u/c/ssn"), json!([{"fields": "/u/c/ssn", "method": "null"}]));
+    sandbox.run(&[]).succeeds();
+    assert_eq!(sandbox.records("out"), [json!({"u": {"c": r#"{"ssn":null}"#}})]);
+    for rule in [json!({"method": "noise"}), json!({"method": "noise", "amount": 0.5})] {
+        let noisy = masked_values((1..30).collect(), rule);
+        assert!(noisy.iter().zip(1..).all(|(noisy, real)| *noisy != real), "{noisy:?}");
+    }
+}

@@ -109,7 +109,9 @@ fn assert_clean(place: &str, text: &str, marked: &[String]) {
 on_every_database!(
     a_database_goes_through_scan_and_copy,
     a_subset_has_its_children_and_all_their_parents,
-    a_rule_on_a_key_follows_foreign_keys
+    a_rule_on_a_key_follows_foreign_keys,
+    caseless_keys_still_join_and_a_subset_has_each_row_once,
+    a_path_must_be_found_in_each_table,
 );
 on_servers!(changes_are_masked_by_the_policy_as_the_snapshot_was);
 
@@ -216,6 +218,11 @@ fn a_database_goes_through_scan_and_copy(db: Database) {
             .fails(&[phrase]);
         assert_eq!(to.count("customers"), 0);
     }
+    sandbox.call(&["scan", db.connection(), "-o", "next.json"]).succeeds();
+    sandbox
+        .call_with_key(&["copy", db.connection(), target.connection(), "--policy", "next.json"])
+        .succeeds();
+    assert_eq!(target.count("customers WHERE alt_phone <> 'CANARY-1'"), CUSTOMERS);
 }
 
 fn a_subset_has_its_children_and_all_their_parents(db: Database) {
@@ -284,6 +291,7 @@ fn a_rule_on_a_key_follows_foreign_keys(db: Database) {
         let chain = "SELECT a.id, a.parent FROM unit a JOIN unit b ON b.parent = a.id JOIN unit c ON c.parent = b.id JOIN desk d ON d.unit = c.id WHERE c.id <> 3000";
         assert_eq!(target.rows(chain), ["1|NULL"]);
     }
+    copy(columns, "unit").fails(&["cannot be replaced while rows of", "desk"]);
     // A file refers to the same key as text, and a lookup fetches it.
     sandbox.write("staff.csv", "unit\n3000\n").pipeline(json!({"policy": "policy.json", "stages": [
         {"type": "file_origin", "path": "staff.csv"},
@@ -457,4 +465,89 @@ fn a_file_is_scanned_by_its_content_and_its_draft_runs() {
         .call(&["scan", "raw.csv", "-o", "raw.json"])
         .fails(&["header"]);
     assert_clean("the message", &headless.stderr, &["canary".into()]);
+}
+
+fn caseless_keys_still_join_and_a_subset_has_each_row_once(db: Database) {
+    let target = db.sibling();
+    for side in [&db, &target] {
+        let text = side.caseless_text();
+        side.execute(&format!("CREATE TABLE users (email {text} PRIMARY KEY); CREATE TABLE logins (who {text}, FOREIGN KEY (who) REFERENCES users (email))"));
+    }
+    let rows = |start: &str| {
+        (0..400).map(|number| format!("('{start}{number}@a.b')")).collect::<Vec<_>>().join(", ")
+    };
+    db.execute(&format!(
+        "INSERT INTO users VALUES {0}; INSERT INTO logins VALUES {0}, {1}",
+        rows("ka"),
+        rows("KA")
+    ));
+    db.sandbox.call(&["scan", db.connection()]).succeeds();
+    db.sandbox
+        .call_with_key(&[
+            "copy",
+            db.connection(),
+            target.connection(),
+            "--policy",
+            "policy.json",
+            "--where",
+            "users: 1 = 1",
+        ])
+        .succeeds();
+    assert_eq!(target.count("logins JOIN users ON email = who"), 800);
+}
+
+fn a_path_must_be_found_in_each_table(db: Database) {
+    db.execute(r#"CREATE TABLE a (p text); CREATE TABLE b (p text); INSERT INTO a VALUES ('{"email": "x"}'); INSERT INTO b VALUES ('{"mail": "x"}')"#);
+    db.sandbox
+        .write("policy.json", json!({"columns": {"*.p": {"path": "/email", "method": "null"}}}).to_string());
+    db.sandbox
+        .call(&["copy", db.connection(), "sqlite:to.db", "--policy", "policy.json"])
+        .fails(&["`/p/email`", "table b"]);
+}
+
+#[test]
+fn a_subset_refuses_keys_that_cannot_be_found_again() {
+    let db = Database::sqlite();
+    db.execute("CREATE TABLE t (at datetime PRIMARY KEY); INSERT INTO t VALUES ('2024-01-01T10:00:00')");
+    db.sandbox
+        .call(&["copy", &db.url, "sqlite:to.db", "--where", "t: 1 = 1"])
+        .fails(&["cannot be found again"]);
+}
+
+#[test]
+fn a_policy_for_parts_does_not_overrule_sensitive() {
+    let sandbox = governed(
+        json!({"columns": {"people.u": {"path": "/phone", "method": "null"}}}),
+        json!([{"type": "policy_masker"}]),
+    );
+    let mut file = exact(&sandbox.read("p.json"));
+    file["stages"][0]["sensitive"] = "/u/ssn".into();
+    sandbox
+        .write("people.jsonl", r#"{"u": {"phone": 1, "ssn": "CANARY"}}"#)
+        .pipeline(file)
+        .run(&[])
+        .fails(&["`sensitive` names `u`"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_draft_covers_awkward_columns_and_keeps_them_valid() {
+    let (db, target) = (Database::postgres(), Database::postgres());
+    let table = r#"CREATE TABLE t (id uuid PRIMARY KEY, ssn jsonb, empssn text, kin jsonb, emails text[], ip inet UNIQUE, net cidr, dob text,
+        birth_month integer CHECK (birth_month <= 12), "Phone?" text, tenant integer, line integer, boss integer, UNIQUE (tenant, line),
+        FOREIGN KEY (tenant, boss) REFERENCES t (tenant, line));
+        CREATE TABLE u (tenant integer, line integer, FOREIGN KEY (tenant, line) REFERENCES t (tenant, line))"#;
+    target.execute(table);
+    db.execute(table).execute(
+        r#"INSERT INTO t SELECT gen_random_uuid(), '{"value": "901223333"}', '901223333', '{"canary@mail.example": 1}', '{canary@mail.example}',
+           '198.18.0.0'::inet + n, '198.18.0.0/16', '31/12/1980', 12, '212-555-0100', 1, n, 300 FROM generate_series(1, 300) n; INSERT INTO u VALUES (1, 1)"#,
+    );
+    db.sandbox.call(&["scan", &db.url]).succeeds();
+    db.sandbox.call_with_key(&["copy", &db.url, &target.url, "--policy", "policy.json"]).succeeds();
+    assert_clean(
+        "the copy",
+        &target.rows("SELECT * FROM t").concat(),
+        &["901223333", "canary", "198.18.", "555-0100"].map(String::from),
+    );
+    assert_eq!(target.rows("SELECT dob, count(boss) FROM t GROUP BY 1"), ["01/01/1980|300"]);
 }

@@ -53,7 +53,16 @@ impl Classifier {
         let Some(policy) = &self.policy else { return Ok(Vec::new()) };
         let (mut unclassified, mut result) = (Vec::new(), check_rules_apply(policy, table, columns));
         for column in columns {
-            let entry = entry_for(policy, table, &column.name);
+            let entry = entry_for(policy, table, &column.name).and_then(|entry| {
+                match entry {
+                Some(entry) if column.tag.is_some() && entry.masks_only_parts() => Err(RunError::new(format!(
+                    "`sensitive` names `{}`, but the policy's `{}` takes all but some parts of it for safe",
+                    column.name, entry.name
+                ))
+                .advise("leave it out of `sensitive`, and give each sensitive part a rule in the policy")),
+                entry => Ok(entry),
+            }
+            });
             let is_sensitive = entry
                 .as_ref()
                 .map_or(true, |entry| entry.map_or(policy.is_strict, |entry| entry.rules.is_some()));

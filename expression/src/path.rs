@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Column, Value, resolve, wildcard_match};
+use crate::{Column, Fault, Value, resolve, wildcard_match};
 
 /// A top-level field, and the steps from it into a nested value.
 #[derive(Clone, Debug, PartialEq)]
@@ -136,12 +136,12 @@ impl FieldPath {
     }
 
     /// For masks, which had better find too much: changes every part that the path could mean, in any letter case,
-    /// and looks for a key in each item of a list.
-    pub fn change_all<E>(
+    /// looks for a key in each item of a list, and goes into JSON that is held as text.
+    pub fn change_all(
         &self,
         top: &mut Value<'_>,
-        change: &mut dyn FnMut(&mut Value<'_>) -> Result<(), E>,
-    ) -> Result<(), E> {
+        change: &mut dyn FnMut(&mut Value<'_>) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
         change_all(&self.steps, top, change)
     }
 
@@ -212,11 +212,11 @@ fn walk<'v, 'a>(steps: &[Step], value: &'v mut Value<'a>) -> Option<&'v mut Valu
     })
 }
 
-fn change_all<E>(
+fn change_all(
     steps: &[Step],
     value: &mut Value<'_>,
-    change: &mut dyn FnMut(&mut Value<'_>) -> Result<(), E>,
-) -> Result<(), E> {
+    change: &mut dyn FnMut(&mut Value<'_>) -> Result<(), Fault>,
+) -> Result<(), Fault> {
     let Some((step, rest)) = steps.split_first() else { return change(value) };
     match (value, step) {
         (Value::Map(entries), Step::Key(key)) => {
@@ -231,6 +231,16 @@ fn change_all<E>(
         }
         (Value::List(items), Step::Index(index)) => {
             items.get_mut(*index).map_or(Ok(()), |item| change_all(rest, item, change))
+        }
+        (Value::String(text), _) if text.trim_start().starts_with(['{', '[']) => {
+            let (mut inner, mut written) = (Value::parse_json(text.as_bytes())?, Vec::new());
+            change_all(steps, &mut inner, change)?;
+            inner.write_json(&mut written);
+            *text = String::from_utf8_lossy(&written).into_owned().into();
+            Ok(())
+        }
+        (Value::Bytes(_), _) => {
+            Err(Fault::new("mask", "a path cannot be followed into bytes; convert them to string first"))
         }
         // One item may stand in the place of a list.
         (single, Step::AnyIndex) => change_all(rest, single, change),

@@ -1,6 +1,7 @@
 //! Finds personal data in text by its shape, for `scrub` and for `pipeline scan`.
 
 use std::{
+    borrow::Cow,
     collections::HashSet,
     net::IpAddr,
     ops::{Range, RangeInclusive},
@@ -23,7 +24,7 @@ pub enum Shape {
     Iban,
     /// 13 to 19 digits with a valid Luhn digit.
     Card,
-    /// In groups of 3, 2 and 4 digits.
+    /// In groups of 3, 2 and 4 digits, or after the letters SSN.
     Ssn,
     Ip,
     /// With a `+`, or in the usual groups.
@@ -32,19 +33,20 @@ pub enum Shape {
     Street,
 }
 
-/// In the order of [`Shape::ALL`].
+/// In the order of [`Shape::ALL`]. They see text in which every kind of space and dash is the plain one.
 const PATTERNS: [&str; 7] = [
-    r"[\w.%+'-]+@[\w-]+(\.[\w-]+)+",
-    r"(?-u)[A-Za-z]{2}\d{2}[A-Za-z\d]*( [A-Za-z\d]+)*",
-    r"(?-u)\d([ .-]?\d){12,}",
-    r"(?-u)\b\d{3}[- .]\d{2}[- .]\d{4}\b",
-    r"(?-u)\b\d{1,3}(\.\d{1,3}){3}\b|\b[\dA-Fa-f]{3,4}(:[\dA-Fa-f]{0,4}){1,6}:[\dA-Fa-f]{1,4}\b",
-    r"(?x-u) \+\d([\ ().-]{0,2}\d){7,14} | (\b1[\ .-])?(\(\d{3}\)\ ?|\b\d{3}[\ .-])\d{3}[\ .-]\d{4}\b
-        | \b0\d{1,4}[\ /-]\d{3,4}[\ -]?\d{3,4}\b | \b0\d([\ .]\d\d){4}\b",
-    r"(?x) [0-9]{1,5}[a-zA-Z]?,?\ (\p{Lu}[\p{L}'.]*\ |[0-9]+(st|nd|rd|th)\ ){1,4}
+    r"[\w.%+'-]+(@|%40)[\w-]+(\.[\w-]+)+",
+    r"(?-u)[A-Za-z]{2}\d{2}[A-Za-z\d]*([ -]{1,3}[A-Za-z\d]+)*",
+    r"(?-u)\d([ .-]{0,3}\d){12,}",
+    r"(?xi-u) \d{3}[-\ .]{1,3}\d{2}[-\ .]{1,3}\d{4} | (ssn|ss\#|social\ security)[a-z\ .:\#=_-]{0,12}(?<found>\d{9})",
+    r"(?-u)\d{1,3}(\.\d{1,3}){3}|\b[\dA-Fa-f]{3,4}(:[\dA-Fa-f]{0,4}){1,6}:[\dA-Fa-f]{1,4}\b",
+    r"(?x-u) \+\d([\ ().-]{0,3}\d){7,14} | (\b1[\ .-])?(\(\d{3}\)[\ -]{0,3}|\d{3}[\ .-]{1,3})\d{3}[\ .-]{1,3}\d{4}
+        | \b0\d{1,4}[\ /-]\d{3,4}[\ -]?\d{3,4} | \b0\d([\ .]\d\d){4}",
+    r"(?x) [0-9]{1,5}[a-zA-Z]?,?\ +(\p{Lu}[\p{L}'.]*\ +|[0-9]+(st|nd|rd|th)\ ){1,4}
             (?i-u:street|st|road|rd|avenue|ave|lane|ln|drive|dr|boulevard|blvd|way|court|ct|place|square|terrace)(?-u:\b)
+        | [0-9]{1,5}\ ([a-z]+\ ){1,2}(street|road|avenue|boulevard)(?-u:\b)
         | \p{Lu}[\p{L}-]+\ ?(?i:straße|strasse|str\.|weg|allee|gasse|platz|straat|laan)\ [0-9]{1,4}[a-z]?
-        | [0-9]{1,4},?\ (rue|avenue|boulevard|chemin)(\ (de|du|des|la|\p{Lu}[\p{L}'-]*))+",
+        | [0-9]{1,4},?\ (?i-u:rue|avenue|boulevard|chemin)(\ (des|de|du|la|([dl]')?\p{Lu}[\p{L}'-]*))+",
 ];
 
 #[expect(clippy::expect_used, reason = "the patterns are constants, and tests use each")]
@@ -93,12 +95,14 @@ fn valid_runs(
         start += group.len() + 1;
         start - group.len() - 1..start - 1
     });
+    let groups = groups.filter(|group| !group.is_empty());
     let (groups, mut runs) = (groups.collect::<Vec<_>>(), Vec::new());
     for (index, first) in groups.iter().enumerate() {
-        let run =
-            |(gaps, last): (usize, &Range<usize>)| (last.end - first.start - gaps, first.start..last.end);
-        let fitting =
-            groups[index..].iter().enumerate().map(run).take_while(|(length, _)| length <= lengths.end());
+        let run = |length: &mut usize, last: &Range<usize>| {
+            *length += last.len();
+            Some((*length, first.start..last.end))
+        };
+        let fitting = groups[index..].iter().scan(0, run).take_while(|(length, _)| length <= lengths.end());
         runs.extend(
             fitting
                 .filter(|(length, run)| lengths.contains(length) && is_valid(&text[run.clone()]))
@@ -118,14 +122,45 @@ impl Shape {
         let is_card = |groups: &str| {
             luhn_sum(groups.chars().filter_map(|digit| digit.to_digit(10))) == 0 && !groups.starts_with('0')
         };
+        let plain = plain(text);
+        let (text, regex) = (&*plain, &REGEXES[self as usize]);
+        let has_digit =
+            |at: Option<usize>| at.and_then(|at| text.as_bytes().get(at)).is_some_and(u8::is_ascii_digit);
+        let is_address = |found: &str| {
+            found.parse::<IpAddr>().is_ok() || found.split('.').all(|part| part.parse::<u8>().is_ok())
+        };
         let confirmed = |found: regex::Match<'_>| match self {
             Self::Iban => valid_runs(text, found.range(), 15..=34, is_iban),
             Self::Card => valid_runs(text, found.range(), 13..=19, is_card),
-            Self::Ip if found.as_str().parse::<IpAddr>().is_err() => Vec::new(),
+            // Part of a longer number.
+            Self::Ssn | Self::Ip | Self::Phone
+                if has_digit(found.start().checked_sub(1)) || has_digit(Some(found.end())) =>
+            {
+                Vec::new()
+            }
+            Self::Ip if !is_address(found.as_str()) => Vec::new(),
+            Self::Ssn => Vec::from_iter(
+                regex
+                    .captures_at(text, found.start())
+                    .map(|parts| parts.name("found").unwrap_or(found).range()),
+            ),
             _ => vec![found.range()],
         };
-        REGEXES[self as usize].find_iter(text).flat_map(confirmed).collect()
+        regex.find_iter(text).flat_map(confirmed).collect()
     }
+}
+
+/// With plain spaces and dashes in the place of others, as many as those have bytes, so that no place moves.
+fn plain(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() {
+        return text.into();
+    }
+    let plain = |own: char| match own {
+        '\u{2010}'..='\u{2015}' | '\u{2212}' => std::iter::repeat_n('-', own.len_utf8()),
+        _ if own.is_whitespace() && !own.is_ascii() => std::iter::repeat_n(' ', own.len_utf8()),
+        _ => std::iter::repeat_n(own, 1),
+    };
+    text.chars().flat_map(plain).collect()
 }
 
 /// Whether a word is a common first name, and whether a common last name.
@@ -155,7 +190,11 @@ pub struct Scrub {
 
 impl Mask for Scrub {
     fn mask(&self, value: &Value<'_>, _: &Value<'_>) -> Masked {
-        let text = value.borrowed().into_text();
+        let text = if let Value::Double(number) = value {
+            number.to_string().into()
+        } else {
+            value.borrowed().into_text()
+        };
         let places: Vec<Range<usize>> = self.shapes.iter().flat_map(|shape| shape.find(&text)).collect();
         let mut is_found = vec![false; text.len()];
         places.iter().for_each(|place| is_found[place.clone()].fill(true));
@@ -165,7 +204,10 @@ impl Mask for Scrub {
             Value::String(_) => text.char_indices().map(hide).collect::<String>().into(),
             // A card number may be stored as a number.
             Value::Long(_) if !places.is_empty() => Value::Long(0),
-            Value::Decimal(number) if !places.is_empty() => Decimal::new(0, number.scale()).into(),
+            Value::Double(number) if !places.is_empty() && number.fract() == 0.0 => Value::Double(0.0),
+            Value::Decimal(number) if !places.is_empty() && number.trimmed().scale() == 0 => {
+                Decimal::new(0, number.scale()).into()
+            }
             Value::Bytes(_) => return Err(crate::wrong_type("scrub", "text", value)),
             other => other.clone().into_owned(),
         })

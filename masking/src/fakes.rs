@@ -13,7 +13,7 @@ use fake::{
     },
     locales::{self, Data},
 };
-use pipeline_expression::{Fault, Value};
+use pipeline_expression::{Fault, Value, same_name};
 use rand_chacha::{ChaCha8Rng, rand_core::SeedableRng};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -77,6 +77,7 @@ impl FakeKind {
         let token = if is_unique { TOKEN_CHARACTERS + 1 } else { 0 };
         match self {
             Self::Email => 1 + token + DOMAINS[0].len(),
+            Self::Ip if is_unique => "2001:db8:ffff:ffff:ffff:ffff:ffff:ffff".len(),
             Self::Ip => "2001:db8::ffff".len(),
             _ => 1 + token,
         }
@@ -158,6 +159,9 @@ impl Fakes {
                 }
                 words.join(" ")
             }
+            FakeKind::Ip if self.is_unique => {
+                Ipv6Addr::from(0x2001_0db8 << 96 | rng.random::<u128>() >> 32).to_string()
+            }
             FakeKind::Ip if real.contains(':') => {
                 Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, rng.random()).to_string()
             }
@@ -170,10 +174,12 @@ impl Fakes {
     }
 
     fn text(&self, real: &str) -> String {
-        let (real_value, is_email) = (Value::from(real), self.kind == FakeKind::Email);
+        // Values that a caseless column takes for one must stay one, unless they are to be kept apart.
+        let real_value = if self.is_unique { Value::from(real) } else { real.to_lowercase().into() };
+        let is_email = self.kind == FakeKind::Email;
         let (mut rng, mut ending) =
             (ChaCha8Rng::from_seed(self.key.digest("fake", &[&real_value])), String::new());
-        if self.is_unique {
+        if self.is_unique && self.kind != FakeKind::Ip {
             let token = self.key.number("fake token", &[&real_value]);
             ending.push(if is_email { '.' } else { ' ' });
             ending.extend(
@@ -187,7 +193,7 @@ impl Fakes {
         let (room, mut drawn) = (self.max_length - ending.len(), String::new());
         for _ in 0..MOST_DRAWS {
             drawn = self.draw(real, &mut rng);
-            if drawn != real && (self.kind == FakeKind::Text || drawn.chars().count() <= room) {
+            if !same_name(&drawn, real) && (self.kind == FakeKind::Text || drawn.chars().count() <= room) {
                 break;
             }
         }

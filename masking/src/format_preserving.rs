@@ -14,8 +14,8 @@ use crate::{
 };
 
 /// A whole number never crosses one of these, so it fits every type that it fitted, whichever it has now.
-const POSITIVE_ENDS: [u32; 11] = [7, 8, 15, 16, 23, 24, 31, 32, 53, 63, 64];
-const NEGATIVE_ENDS: [u32; 6] = [7, 15, 23, 31, 53, 63];
+const POSITIVE_ENDS: [u32; 10] = [7, 8, 15, 16, 23, 24, 31, 32, 63, 64];
+const NEGATIVE_ENDS: [u32; 5] = [7, 15, 23, 31, 63];
 const LARGEST_SEGMENT: u128 = 1 << 110;
 /// The places of a UUID's version and variant, which databases may check.
 const UUID_MARKS: [usize; 2] = [14, 19];
@@ -56,7 +56,10 @@ fn is_uuid(text: &str) -> bool {
 }
 
 impl FormatPreserving {
-    pub fn new(key: &MaskKey, format: Format) -> Self {
+    pub fn new(key: &MaskKey, mut format: Format) -> Self {
+        let decimals =
+            format.except.iter().filter(|kept| kept.contains('.')).filter_map(|kept| Decimal::parse(kept));
+        format.except.extend(decimals.map(|number| number.trimmed().to_string()).collect::<Vec<_>>());
         Self { key: key.clone(), cipher: Ff1::new(key.digest("fpe", &[])), format }
     }
 
@@ -95,7 +98,7 @@ impl FormatPreserving {
         let mut step = |(own, neighbour): (usize, usize), direction| {
             let context = context ^ segments.get(neighbour).map_or(0, |(number, ..)| *number);
             let (number, size, _) = &mut segments[own];
-            *number = self.cipher.permute(*number, *size, context, direction);
+            self.cipher.permute(number, *size, context, direction);
         };
         match self.format.reverse {
             false => steps.for_each(|pair| step(pair, Direction::Encrypt)),
@@ -168,7 +171,9 @@ impl FormatPreserving {
             }
             let mut characters = symbols.iter().map(|symbol| symbol.character());
             result.clear();
-            result.extend(layout.iter().filter_map(|kept| kept.or_else(|| characters.next())));
+            for character in layout.iter().filter_map(|kept| kept.or_else(|| characters.next())) {
+                result.push(character);
+            }
             if self.class(&result, &symbols) == class {
                 return Ok(result);
             }
@@ -183,19 +188,16 @@ impl Mask for FormatPreserving {
             Value::Integer(number) => self.text(&number.to_string())?.parse().ok().map(Value::Integer),
             Value::Long(number) => self.text(&number.to_string())?.parse().ok().map(Value::Long),
             Value::Decimal(number) => {
-                // 42.00 masks as 42 does, so a number with a fraction must not become a whole one.
-                let whole = number.rescale(0, None);
-                let mut digits = whole.unwrap_or(*number).to_string();
-                loop {
+                // 12.50 masks as 12.5 does, so that must not become 10.0, which is 10.
+                let (trimmed, mut digits) = (number.trimmed(), self.text(&number.trimmed().to_string())?);
+                while trimmed.scale() > 0 && digits.ends_with('0') {
                     digits = self.text(&digits)?;
-                    let masked =
-                        Decimal::parse(&digits).and_then(|masked| masked.rescale(number.scale(), None));
-                    if whole.is_some() || masked.is_none_or(|masked| masked.rescale(0, None).is_none()) {
-                        break masked.map(Value::Decimal);
-                    }
                 }
+                Decimal::parse(&digits)
+                    .and_then(|masked| masked.rescale(number.scale(), None))
+                    .map(Value::Decimal)
             }
-            Value::Double(number) if number.fract() == 0.0 && number.abs() < (1u64 << 53) as f64 => {
+            Value::Double(number) if number.fract() == 0.0 && number.abs() < 1e15 => {
                 self.text(&number.to_string())?.parse().ok().map(Value::Double)
             }
             Value::Bytes(bytes) => {

@@ -1,4 +1,5 @@
-//! Masks as functions of a key and a value. Users store what they return, so no result may ever change.
+//! Masks as functions of a key and a value. Users store what they return, so no result may ever change, except that
+//! `scrub` may learn to find more.
 
 mod alphabet;
 mod dates;

@@ -56,9 +56,11 @@ impl Mask for Noise {
                 Spread::Percent(share) => (units.unsigned_abs() as f64 * share / 100.0) as i128,
                 Spread::Amount(amount) => units_of(amount, scale, Rounding::Floor)?,
             };
+            // It is never nothing, but for a share of zero.
+            let reach = reach.max((units != 0 || matches!(self.spread, Spread::Amount(_))).into());
             let drawn = self.key.number("noise", &[&number.into(), subject]);
-            let noisy = units
-                .checked_add((drawn % (2 * reach.unsigned_abs() + 1)).cast_signed().wrapping_sub(reach))?;
+            let change = (drawn >> 1).cast_signed().checked_rem(reach).map_or(0, |rest| rest + 1);
+            let noisy = units.checked_add(if drawn & 1 == 0 { change } else { -change })?;
             let least = self.min.map_or(Some(noisy), |min| units_of(min, scale, Rounding::Ceiling))?;
             let most = self.max.map_or(Some(i128::MAX), |max| units_of(max, scale, Rounding::Floor))?;
             Some(noisy.max(least).min(most))

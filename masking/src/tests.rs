@@ -52,6 +52,14 @@ fn a_whole_number_masks_as_its_text_and_fits_what_it_fitted() {
     let cents = |units| masked(&mask, Decimal::new(units, 2).unwrap()).into_text().into_owned();
     assert_eq!(cents(4200), text(&mask, "42") + ".00");
     assert_eq!((-2000..2000).map(cents).collect::<HashSet<_>>().len(), 4000);
+    let trimmed =
+        |units| masked(&mask, Decimal::new(units, 2).unwrap().trimmed()).into_text().parse::<f64>().unwrap();
+    assert!((0..10_000).all(|units| trimmed(units) == cents(units).parse::<f64>().unwrap()));
+    let sparing = fpe(Format { except: vec!["5.00".into()], ..Format::default() });
+    assert!(
+        (1..10).all(|whole| (masked(&sparing, Decimal::new(100 * whole, 2).unwrap()).into_text() == "5.00")
+            == (whole == 5))
+    );
 }
 
 #[test]
@@ -143,6 +151,19 @@ fn scrubbing_hides_each_shape_and_nothing_else() {
         ("pay GB82 WEST 1234 5698 7654 32 now", "pay xxxx xxxx xxxx xxxx xxxx xx now"),
         ("ssn 901-22-3333; 192.0.2.44 or 2001:db8::1", "ssn xxx-xx-xxxx; xxx.x.x.xx or xxxx:xxx::x"),
         ("(212) 555-0100, +44 20 7946 0000", "(xxx) xxx-xxxx, +xx xx xxxx xxxx"),
+        (
+            "SSN: 901223333, ssn_901-22-3333, a%40mail.example",
+            "SSN: xxxxxxxxx, ssn_xxx-xx-xxxx, x%xxxxxx.xxxxxxx",
+        ),
+        (
+            "(212)-555-0100x12; 212–555–0100; 192.000.002.010",
+            "(xxx)-xxx-xxxxx12; xxx–xxx–xxxx; xxx.xxx.xxx.xxx",
+        ),
+        (
+            "4111\u{a0}1111 - 1111  1111; DE89-3704-0044-0532-0130-00",
+            "xxxx\u{a0}xxxx - xxxx  xxxx; xxxx-xxxx-xxxx-xxxx-xxxx-xx",
+        ),
+        ("12 Rue des Lilas; 3 main street", "xx xxx xxx xxxxx; x xxxx xxxxxx"),
         ("at 12 Old Mill Road or Ringstraße 4", "at xx xxx xxxx xxxx or xxxxxxxxxx x"),
     ] {
         assert_eq!(text(&mask, plain), scrubbed);

@@ -6,7 +6,7 @@ use pipeline_engine::{
     Batch, Builder, FieldList, OneOrMany, Output, Processor, Reason, Rejects, Result, Role, RowsBuilder,
     Stage, StageSettings,
 };
-use pipeline_expression::{Column, Fault, FieldPath, Value, column_type};
+use pipeline_expression::{Column, Fault, FieldPath, Masking, Value, column_type};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -70,7 +70,7 @@ impl Processor for FieldFlattener {
         let flattens = |column: &Column| {
             column_type(&column.values).is_none() && chosen.iter().any(|path| path.name() == &*column.name)
         };
-        let (mut rows, mut rejects, mut tags) =
+        let (mut rows, mut rejects, mut sources) =
             (RowsBuilder::default(), Rejects::default(), std::collections::HashMap::new());
         let flattened: Vec<bool> = input.columns.iter().map(flattens).collect();
         if input.is_empty() || !flattened.contains(&true) {
@@ -88,12 +88,12 @@ impl Processor for FieldFlattener {
                 } else {
                     leaves.push((name, value))
                 }
-                tags.extend(
-                    column
-                        .tag
-                        .iter()
-                        .flat_map(|tag| leaves[start..].iter().map(|(name, _)| (name.clone(), tag.clone()))),
-                );
+                if column.tag.is_some() || column.declared.is_some() || column.masking.is_some() {
+                    for (name, _) in &leaves[start..] {
+                        let known: &mut Vec<&Column> = sources.entry(name.clone()).or_default();
+                        known.extend(known.iter().all(|other| other.name != column.name).then_some(column));
+                    }
+                }
             }
             let mut names = HashSet::new();
             let pushed = match leaves.iter().all(|(name, _)| names.insert(name)) {
@@ -109,8 +109,15 @@ impl Processor for FieldFlattener {
             }
         }
         let columns = rows.finish().into_iter().map(|column| {
-            let tag = tags.get(&*column.name).cloned();
-            column.with_tag(tag)
+            let from = sources.get(&*column.name).map_or(&[][..], Vec::as_slice);
+            // What was declared of a whole field says nothing of one leaf.
+            let is_untouched = |only: &&&Column| from.len() == 1 && only.name == column.name;
+            Column {
+                tag: from.iter().find_map(|source| source.tag.clone()),
+                declared: from.first().filter(is_untouched).and_then(|only| only.declared.clone()),
+                masking: from.iter().filter_map(|source| source.masking).reduce(Masking::and),
+                ..column
+            }
         });
         output.emit_survivors(
             &input,

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use pipeline_connectors::endpoint;
+use pipeline_connectors::{are_one_database, endpoint};
 use pipeline_engine::{Definition, Environment, RunError, Stop};
 use pipeline_expression::wildcard_match;
 use serde_json::{Value as Json, json};
@@ -15,6 +15,8 @@ use crate::{
     logging,
     starter::{connection_default, literal, write_new},
 };
+
+const SAME_DATABASE: &str = "FROM and TO are the same database";
 
 #[derive(Args)]
 pub struct Copy {
@@ -67,7 +69,7 @@ impl Copy {
         };
         let (from, to) = (check("FROM", &self.from)?, check("TO", &self.to)?);
         if from.identity == to.identity {
-            return Err(Failure::usage("FROM and TO are the same database"));
+            return Err(Failure::usage(SAME_DATABASE));
         }
         let texts = |names: &[String]| names.iter().map(|name| literal(name)).collect::<Vec<_>>();
         let tables = if self.tables.is_empty() { vec!["*".into()] } else { texts(&self.tables) };
@@ -109,6 +111,13 @@ impl Copy {
             "name": "write", "type": "sql_destination", "connection": "${TO}",
             "table": "${record:attribute('table')}", "create": true, "strategy": strategy,
         });
+        if from.has_schemas
+            && to.has_schemas
+            && let Some(schema) = self.schema()?
+        {
+            let table = r#""${str:replace(record:attribute('table'), '"', '""')}""#;
+            destination["table"] = format!("{}.{table}", literal(schema)).into();
+        }
         if strategy == "replace" {
             destination["stream_if_empty"] = true.into();
         }
@@ -123,10 +132,29 @@ impl Copy {
             pipeline["policy"] = literal(&self.beside_pipeline(policy)?.to_string_lossy()).into();
             pipeline["connections"] = json!({"target": {"url": "${TO}", "production": false}});
             destination["connection"] = "target".into();
+            destination["new_fields"] = "add".into();
             stages.push(json!({"name": "mask", "type": "policy_masker"}));
         }
         pipeline["stages"] = stages.into_iter().chain([destination]).collect();
         Ok(pipeline)
+    }
+
+    /// The one that `--tables` names, so that its tables don't replace their namesakes in the default schema.
+    fn schema(&self) -> Result<Option<&str>, Failure> {
+        let schema_of = |entry: &'_ String| {
+            entry
+                .split_once('.')
+                .filter(|(schema, _)| schema.matches('"').count() % 2 == 0)
+                .map(|(schema, _)| schema.len())
+        };
+        let schemas: Vec<Option<&str>> =
+            self.tables.iter().map(|entry| schema_of(entry).map(|end| &entry[..end])).collect();
+        match schemas.split_first() {
+            Some((first, rest)) if rest.iter().any(|other| other != first) => Err(Failure::usage(
+                "the tables of several schemas could be copied into one table, or the wrong one; copy a schema at a time",
+            )),
+            found => Ok(found.and_then(|(first, _)| *first)),
+        }
     }
 
     /// The path as the pipeline file would give it.
@@ -158,6 +186,9 @@ impl Copy {
             return Err(Failure::usage(format!(
                 "`{first}` and `{second}` could be copied into one table; add --save FILE, and put the attribute `schema` in its `table`"
             )));
+        }
+        if are_one_database([&self.from, &self.to])? {
+            return Err(Failure::usage(SAME_DATABASE));
         }
         if !self.environment.is_production() && self.policy.is_none() {
             tracing::warn!(

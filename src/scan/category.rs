@@ -23,26 +23,30 @@ pub(super) enum Category {
     Secret,
     FreeText,
     Binary,
+    Keys,
 }
 
 /// Words, or runs of words, in a name. The first that matches decides.
 const HINTS: [(Category, &str); 16] = [
-    (Category::Email, "email emails e_mail mail_address emailaddress"),
+    (Category::Email, "*email* e_mail mail_address"),
     (Category::Iban, "iban"),
     (Category::Card, "card cards card_number card_no cardnumber creditcard cc cc_number ccn pan"),
-    (Category::Ssn, "ssn social_security nino national_id national_insurance"),
+    (
+        Category::Ssn,
+        "ssn* *ssn ssnumber social_security socialsecurity* socsec* nino national_id national_insurance",
+    ),
     (Category::Ip, "ip ipv4 ipv6 ipaddress remote_addr"),
-    (Category::Phone, "phone phones telephone tel mobile cell cellphone fax msisdn phonenumber"),
-    (Category::BirthDate, "dob birth birthday birthdate born dateofbirth"),
-    (Category::FirstName, "first_name firstname fname given_name forename middle_name nickname"),
-    (Category::LastName, "last_name lastname lname surname family_name maiden_name"),
+    (Category::Phone, "*phone* tel mobile cell fax msisdn"),
+    (Category::BirthDate, "dob birth* *birth born"),
+    (Category::FirstName, "first_name *firstname fname given_name givenname forename middle_name nickname"),
+    (Category::LastName, "last_name *lastname lname surname family_name familyname maiden_name"),
     (Category::City, "city town"),
     (Category::Postcode, "zip zipcode postcode postal_code post_code"),
     (Category::Street, "street address addr address_line"),
-    (Category::Secret, "password passwd pwd secret token api_key cvv cvc pin"),
+    (Category::Secret, "*password* passwd pwd secret token api_key cvv cvc pin"),
     (
         Category::Identifier,
-        "passport licence license tax_id tin vat account_number account_no routing_number mrn username user_name login",
+        "passport licence license dl_number taxpayer_id tax_id taxid tin vat account_number account_no routing_number mrn username user_name login",
     ),
     (Category::Name, "full_name fullname display_name cardholder holder"),
     (Category::FreeText, "note notes comment comments remarks description message body bio memo feedback"),
@@ -53,8 +57,7 @@ const PEOPLE: &str = "customer* client* user* patient* employee* person* people 
     recipient* sender* driver* guest* manager* spouse* parent guardian* applicant* subscriber*";
 
 /// A last word that makes a column say something about the data, rather than hold it.
-const ABOUT: &str =
-    "id type kind status count verified confirmed enabled flag at on country state brand format length";
+const ABOUT: &str = "id type kind status count verified confirmed enabled flag at on country state brand format length year month";
 
 impl Category {
     pub(super) fn of_shape(shape: Shape) -> Self {
@@ -74,11 +77,15 @@ impl Category {
         let name = name.trim_end_matches(|last: char| last.is_ascii_digit()).to_snake_case();
         let (last, padded) = (name.rsplit('_').next().unwrap_or_default(), format!("_{name}_"));
         let is_about = ABOUT.split(' ').any(|word| word == last);
+        let has = |word: &str| {
+            padded.contains(&format!("_{word}_"))
+                || (word.contains('*') && name.split('_').any(|own| wildcard_match(word, own)))
+        };
         let hints = |(category, words): &&(Self, &str)| {
-            words.split(' ').any(|word| {
-                padded.contains(&format!("_{word}_"))
-                    && (!is_about || word.ends_with(last) || *category == Self::BirthDate)
-            })
+            let says_when = *category == Self::BirthDate && matches!(last, "at" | "on");
+            let is_place = *category == Self::BirthDate && matches!(last, "city" | "town");
+            words.split(' ').any(|word| has(word) && (!is_about || word.ends_with(last) || says_when))
+                && !is_place
         };
         let is_of_people = |text: &str| {
             text.split('_').any(|word| PEOPLE.split_whitespace().any(|pattern| wildcard_match(pattern, word)))
@@ -107,6 +114,7 @@ impl Category {
             Self::Secret => "secret",
             Self::FreeText => "free text",
             Self::Binary => "bytes",
+            Self::Keys => "data in JSON keys",
         }
     }
 }

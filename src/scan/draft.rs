@@ -25,6 +25,10 @@ pub struct Draft<'a> {
 }
 
 fn findings_in(column: &Examined) -> Vec<Finding<'_>> {
+    if let Some(evidence) = column.parts.get("").filter(|_| column.telling_keys > 0) {
+        let reason = format!("{} keys", column.telling_keys);
+        return vec![Finding { path: "", evidence, category: Category::Keys, reason }];
+    }
     let is_nested = column.parts.len() > 1;
     let judged = column.parts.iter().filter(|(path, _)| path.is_empty() != is_nested).filter_map(
         |(path, evidence)| {
@@ -34,9 +38,11 @@ fn findings_in(column: &Examined) -> Vec<Finding<'_>> {
                 .filter(|step| !matches!(*step, "" | "*"));
             let names: Vec<&str> =
                 [column.table.as_str(), &column.facts.name].into_iter().chain(names).collect();
-            let (name, owners) = names.split_last()?;
-            let (category, reason) =
-                evidence.judge(&owners.join(" "), name, column.facts.kind.filter(|_| !is_nested))?;
+            // The nearest name that says something holds for all beneath it.
+            let named = (1..names.len())
+                .rev()
+                .find_map(|place| Category::of_name(&names[..place].join(" "), names[place]));
+            let (category, reason) = evidence.judge(named, column.facts.kind.filter(|_| !is_nested))?;
             Some(Finding { path, evidence, category, reason })
         },
     );
@@ -98,8 +104,9 @@ impl<'a> Draft<'a> {
             rule["unique"] = true.into();
         }
         room.into_iter().for_each(|room| rule["max_length"] = room.into());
-        (room.is_none_or(|room| room >= kind.shortest(is_unique)) && !(is_unique && kind == FakeKind::Ip))
-            .then_some(rule)
+        // A foreign key may match in any letter case, which only `fpe` keeps.
+        let is_joined = kind != FakeKind::Ip && columns().any(|facts| facts.follows.is_some());
+        (room.is_none_or(|room| room >= kind.shortest(is_unique)) && !is_joined).then_some(rule)
     }
 
     fn rule(&self, column: &Examined, Finding { path, evidence, category, .. }: &Finding<'_>) -> Json {
@@ -109,6 +116,17 @@ impl<'a> Draft<'a> {
         let fake = |kind, name| self.fake(*category, kind, name).filter(|_| is_text);
         let is_dated = evidence.dates == evidence.values && !facts.kind.is_some_and(Type::is_numeric);
         let rule = match category {
+            // No mask reaches a key.
+            Category::Keys => Some(json!({"method": "null"})),
+            _ if facts.is_enumerated && !facts.is_required => Some(json!({"method": "null"})),
+            _ if facts.is_array => None,
+            Category::BirthDate
+                if !is_dated
+                    && !facts.is_unique
+                    && let Some(format) = evidence.date_format() =>
+            {
+                Some(json!({"method": "generalize", "to": "year", "format": format}))
+            }
             Category::Email => fake(FakeKind::Email, "email"),
             Category::FirstName => fake(FakeKind::FirstName, "first_name"),
             Category::LastName => fake(FakeKind::LastName, "last_name"),

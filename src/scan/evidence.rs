@@ -1,12 +1,12 @@
 //! Counts what the values of each column, and of each part of nested ones, look like.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::IpAddr, sync::LazyLock};
 
 use indexmap::IndexMap;
 use jiff::{Timestamp, civil::Date, tz::Offset};
 use pipeline_connectors::{ColumnFacts, TableFacts};
 use pipeline_engine::Batch;
-use pipeline_expression::{Type, Value};
+use pipeline_expression::{Conversion, DatePattern, Type, Value};
 use pipeline_masking::{Shape, name_parts};
 
 use super::category::Category;
@@ -17,6 +17,22 @@ const ADULT_AGES: std::ops::Range<i16> = 18..110;
 /// A share of fewer values than this says little about names and dates.
 const FEWEST_FOR_A_GUESS: u64 = 5;
 const WORDS_OF_PROSE: usize = 8;
+const DATE_FORMATS: [&str; 8] = [
+    "MM/dd/yyyy",
+    "dd/MM/yyyy",
+    "dd.MM.yyyy",
+    "dd-MM-yyyy",
+    "MM-dd-yyyy",
+    "yyyy/MM/dd",
+    "yyyyMMdd",
+    "M/d/yyyy",
+];
+static DATE_READERS: LazyLock<[Conversion; DATE_FORMATS.len()]> = LazyLock::new(|| {
+    DATE_FORMATS.map(|format| Conversion {
+        formats: DatePattern::for_reading(format).into_iter().collect(),
+        ..Conversion::to(Type::Date)
+    })
+});
 
 #[derive(Default)]
 pub(super) struct Evidence {
@@ -29,6 +45,8 @@ pub(super) struct Evidence {
     pub texts: u64,
     /// Typed, or written like `2024-01-31`.
     pub dates: u64,
+    /// For each of [`DATE_FORMATS`], the values that it reads.
+    formatted: [u64; DATE_FORMATS.len()],
     /// What no mask of text or whole numbers takes.
     others: u64,
 }
@@ -41,6 +59,8 @@ pub(super) struct Examined {
     pub subject: Option<String>,
     /// Some records lack it.
     pub is_optional: bool,
+    /// How many keys of its nested values are personal data themselves.
+    pub telling_keys: u64,
     /// By path. The column itself has the empty one.
     pub parts: IndexMap<String, Evidence>,
 }
@@ -68,13 +88,12 @@ impl Survey {
                         table: table.name.clone(),
                         subject: <[String; 1]>::try_from(table.primary_key.clone()).ok().map(|[key]| key),
                         is_optional: batch.is_sparse,
+                        telling_keys: 0,
                         parts: IndexMap::from([(String::new(), Evidence::default())]),
                     }
                 });
             for value in (0..batch.len()).map(|row| column.cells().get(row)) {
-                let text = value.as_str().filter(|text| text.trim_start().starts_with(['{', '[']));
-                let json = text.and_then(|text| Value::parse_json(text.as_bytes()).ok());
-                examined.add("", json.as_ref().unwrap_or(&value), year);
+                examined.add("", &value, year);
             }
         }
     }
@@ -83,12 +102,20 @@ impl Survey {
 impl Examined {
     fn add(&mut self, path: &str, value: &Value<'_>, year: i16) {
         match value {
+            Value::String(text)
+                if text.trim_start().starts_with(['{', '['])
+                    && !self.facts.is_array
+                    && let Ok(json) = Value::parse_json(text.as_bytes()) =>
+            {
+                self.add(path, &json, year)
+            }
             Value::List(items) => items.iter().for_each(|item| self.add(&format!("{path}[*]"), item, year)),
             Value::Map(entries) => {
                 for (key, inner) in entries {
                     let is_plain = key.starts_with(|first: char| first.is_alphabetic() || first == '_')
                         && key.chars().all(|own| own.is_alphanumeric() || "_-".contains(own))
                         && key.matches(char::is_numeric).count() < 3;
+                    self.telling_keys += u64::from(!is_plain && looks_like_a_value(key));
                     let named = format!("{path}/{key}");
                     let has_room = self.parts.len() < MOST_PARTS || self.parts.contains_key(&named);
                     self.add(&if is_plain && has_room { named } else { format!("{path}/*") }, inner, year);
@@ -123,6 +150,9 @@ impl Evidence {
         }
         self.values += 1;
         self.texts += u64::from(is_text);
+        for (count, reader) in self.formatted.iter_mut().zip(&*DATE_READERS) {
+            *count += u64::from(is_text && *count + 1 == self.values && reader.value(text.into()).is_ok());
+        }
         let date = text
             .get(..10)
             .filter(|date| date.as_bytes()[4] == b'-')
@@ -147,7 +177,20 @@ impl Evidence {
         whole.into_iter().for_each(|category| *self.whole.entry(category).or_default() += 1);
     }
 
+    /// One that reads every value.
+    pub(super) fn date_format(&self) -> Option<&'static str> {
+        self.formatted.iter().position(|count| *count == self.values).map(|index| DATE_FORMATS[index])
+    }
+
     fn look_at(&mut self, text: &str) -> Option<Category> {
+        if self.texts > 0 && text.len() == 9 && text.bytes().all(|byte| byte.is_ascii_digit()) {
+            return Some(Category::Identifier);
+        }
+        // A network is written with its size.
+        let text = text
+            .split_once('/')
+            .filter(|(address, _)| address.parse::<IpAddr>().is_ok())
+            .map_or(text, |(address, _)| address);
         let found: Vec<(Shape, usize)> = Shape::ALL
             .into_iter()
             .filter_map(|shape| Some((shape, shape.find(text).into_iter().map(|place| place.len()).max()?)))
@@ -163,12 +206,16 @@ impl Evidence {
     }
 
     /// What it is, and why in words. `kind` is the column's declared type, which tells where the sample has no value.
-    pub(super) fn judge(&self, owner: &str, name: &str, kind: Option<Type>) -> Option<(Category, String)> {
+    pub(super) fn judge(&self, named: Option<Category>, kind: Option<Type>) -> Option<(Category, String)> {
         let share = |count: u64| format!("{count} of {} values", self.values);
         let is_guess = |category| {
             matches!(
                 category,
-                Category::BirthDate | Category::FirstName | Category::LastName | Category::Name
+                Category::BirthDate
+                    | Category::FirstName
+                    | Category::LastName
+                    | Category::Name
+                    | Category::Identifier
             )
         };
         let commonest =
@@ -180,7 +227,7 @@ impl Evidence {
             || kind.is_some_and(|kind| matches!(kind, Type::Date | Type::DateTime | Type::Zoned));
         let is_other = self.others > 0 || matches!(kind, Some(Type::Boolean | Type::Double | Type::Time));
         let is_text = self.texts > 0 || (self.values == 0 && matches!(kind, None | Some(Type::String)));
-        let by_name = Category::of_name(owner, name).filter(|category| match category {
+        let by_name = named.filter(|category| match category {
             Category::BirthDate => !is_other,
             Category::Card
             | Category::Ssn

@@ -97,6 +97,8 @@ pub struct Endpoint {
     /// Which database it is.
     pub identity: String,
     pub may_hold_password: bool,
+    /// A database of its kind is divided into schemas.
+    pub has_schemas: bool,
 }
 
 pub fn endpoint(connection: &str) -> Result<Endpoint, String> {
@@ -109,7 +111,8 @@ pub fn endpoint(connection: &str) -> Result<Endpoint, String> {
         #[cfg(feature = "odbc")]
         Address::Odbc(_) => true,
     };
-    Ok(Endpoint { identity: address.identity(), may_hold_password })
+    let has_schemas = matches!(address, Address::Postgres(_) | Address::SqlServer(_));
+    Ok(Endpoint { identity: address.identity(), may_hold_password, has_schemas })
 }
 
 impl Address {

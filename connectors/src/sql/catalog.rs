@@ -89,6 +89,8 @@ pub(crate) struct Table {
     /// False if the database doesn't say what the table is unique on.
     pub lists_keys: bool,
     pub transactional: bool,
+    /// A query of it also gives the rows of the tables that inherit from it, unless it says `ONLY`.
+    pub has_heirs: bool,
 }
 
 impl Table {
@@ -106,6 +108,7 @@ impl Table {
             indexed: indexes().map(|index| index[0][2].clone()).collect(),
             lists_keys: true,
             transactional: true,
+            has_heirs: false,
         }
     }
 

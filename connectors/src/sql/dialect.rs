@@ -126,6 +126,11 @@ pub(crate) trait Dialect: Sync {
         None
     }
 
+    /// A query that gives the same text on two open connections only if they reach one database. `token` is new, and hex digits.
+    fn fingerprint_query(&self, _token: &str) -> Option<String> {
+        None
+    }
+
     /// Start a transaction whose queries all see one moment, where that holds nobody up.
     fn snapshot(&self) -> &'static [&'static str] {
         &[]

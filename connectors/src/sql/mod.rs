@@ -28,6 +28,7 @@ mod write;
 
 pub use address::{Endpoint, endpoint};
 pub use capture::CdcOriginSettings;
+pub use link::are_one_database;
 pub use read::SqlOriginSettings;
 pub(crate) use search::Search;
 pub use survey::{ColumnFacts, TableFacts, survey};

@@ -30,6 +30,9 @@ pub struct ColumnFacts {
     pub kind: Option<Type>,
     pub characters: Option<usize>,
     pub is_required: bool,
+    pub is_array: bool,
+    /// It takes only certain words or numbers.
+    pub is_enumerated: bool,
     /// Alone or with others.
     pub is_unique: bool,
     /// The `table.column` that its foreign keys lead to in the end.
@@ -42,6 +45,8 @@ fn facts(table: &Table, keys: &ForeignKeys, name_of: impl Fn(&TableName) -> Stri
         kind: column.kind,
         characters: column.bounds.characters,
         is_required: column.is_required,
+        is_array: column.declaration.ends_with("[]"),
+        is_enumerated: column.bounds.labels.is_some() || column.native.starts_with("year"),
         is_unique: table
             .unique_keys
             .iter()

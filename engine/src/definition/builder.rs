@@ -218,9 +218,14 @@ impl Builder<'_> {
         &mut self,
         make: impl FnMut(R) -> Result<T, String>,
     ) -> Option<IndexMap<String, Vec<T>>> {
-        let Some(policy) = self.policy() else {
-            return self
-                .error(&[], "there is no policy to apply; name a sound file under the pipeline's `policy`");
+        let policy = match self.policy() {
+            Some(policy) => policy,
+            // It may be the policy that is at fault.
+            None if self.findings.error_count() > 0 => return None,
+            None => {
+                return self
+                    .error(&[], "there is no policy to apply; name its file under the pipeline's `policy`");
+            }
         };
         self.depends_on("policy", &policy.essence());
         let made = policy.rules(self.scope(), make);

@@ -48,6 +48,13 @@ impl PolicyEntry {
     pub fn pattern(&self) -> &str {
         self.name.strip_suffix('?').unwrap_or(&self.name)
     }
+
+    pub fn masks_only_parts(&self) -> bool {
+        let is_partial = |rule: &Json| rule["path"].is_string();
+        self.rules.as_ref().is_some_and(|rules| {
+            rules.as_array().map_or(is_partial(rules), |rules| rules.iter().all(is_partial))
+        })
+    }
 }
 
 fn pointer_to(entry: &str) -> Pointer {
@@ -86,7 +93,10 @@ impl Policy {
             let entry = entries.push_mut(PolicyEntry { name, rules: (!is_safe).then_some(given) });
             match entry.name.contains('*') {
                 true => patterns.push(index),
-                false => plain.entry(folded(entry.pattern())).or_default().push(index),
+                // The `?` may be part of the column's name.
+                false => [entry.pattern(), &entry.name]
+                    .into_iter()
+                    .for_each(|name| plain.entry(folded(name)).or_default().push(index)),
             }
         }
         patterns.sort_by_key(|index| entries[*index].rules.is_none());

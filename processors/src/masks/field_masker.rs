@@ -183,7 +183,8 @@ impl Processor for FieldMasker {
                     covered.insert(index, so_far);
                 }
                 if rule.method.reverses {
-                    column.tag = Some(column.name.clone());
+                    (column.tag, column.declared) = (Some(column.name.clone()), None);
+                    covered.remove(&index);
                 } else if rule.keeps_the_rest
                     || completes_earlier
                     || (rule.when.is_none() && is_last_part(column, path))

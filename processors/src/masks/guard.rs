@@ -1,6 +1,9 @@
 //! What both maskers check, so that a mistake stops the run rather than leaks or splits an identity.
 
-use std::collections::HashSet;
+use std::{
+    collections::HashSet,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use pipeline_engine::{Batch, Builder, Environment, Mark, OneOrMany, Opening, Result, RunError};
 use pipeline_expression::{Column, FieldPath};
@@ -54,25 +57,24 @@ impl Guard {
     }
 }
 
-/// The nested paths that have been seen to lead somewhere.
+/// The nested paths that any worker has seen to lead somewhere, each with its table.
 #[derive(Clone, Default)]
-pub(super) struct SeenParts(HashSet<String>);
+pub(super) struct SeenParts(Arc<Mutex<HashSet<[String; 2]>>>);
 
 impl SeenParts {
     /// A path must be found in the first batch in which its field has values. A few changes prove nothing.
     pub(super) fn require(
-        &mut self,
+        &self,
         path: &FieldPath,
         found: usize,
         field: &Column,
         batch: &Batch,
     ) -> Result<()> {
+        let place = [batch.source.attribute("table").unwrap_or_default().to_owned(), path.to_string()];
+        let mut seen = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if found > 0 {
-            self.0.insert(path.to_string());
-        } else if field.filled().count_set_bits() > 0
-            && !batch.source.is_changes
-            && !self.0.contains(&path.to_string())
-        {
+            seen.insert(place);
+        } else if field.filled().count_set_bits() > 0 && !batch.source.is_changes && !seen.contains(&place) {
             return Err(RunError::new(format!(
                 "a mask names `{path}`, which the first records of {} don't have",
                 batch.source.name

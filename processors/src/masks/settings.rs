@@ -49,7 +49,8 @@ pub(super) struct MethodSettings {
     kind: Option<FakeKind>,
     /// For `fake`: the default is `en`.
     locale: Option<FakeLocale>,
-    /// For `fake`: different values stay different, by 15 more characters. A phone or a postcode is masked by `fpe` instead.
+    /// For `fake`: different values stay different, by 15 more characters. A phone or a postcode is masked by `fpe`
+    /// instead, and an IP address becomes one of version 6.
     unique: Option<bool>,
     /// For `fake`: the most characters.
     max_length: Option<usize>,
@@ -196,9 +197,6 @@ impl MethodSettings {
         match self.kind {
             None => refuse("method", "`fake` needs a `kind`, such as name or email"),
             Some(FakeKind::Phone | FakeKind::Postcode) if is_unique => Ok(self.fpe(except, guard)),
-            Some(FakeKind::Ip) if is_unique => {
-                refuse("unique", "there are too few reserved addresses to keep them unique; use `hash`")
-            }
             Some(kind) if max_length < kind.shortest(is_unique) => Err((
                 "max_length",
                 format!(

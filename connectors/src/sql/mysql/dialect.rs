@@ -133,6 +133,13 @@ impl Dialect for MySqlDialect {
         )
     }
 
+    /// Servers in containers may agree in every name. But only on one server do both see the first one's lock.
+    fn fingerprint_query(&self, token: &str) -> Option<String> {
+        Some(format!(
+            "SELECT concat_ws(' ', database(), @@hostname, if(get_lock('{token}', 0), connection_id(), is_used_lock('{token}')))"
+        ))
+    }
+
     fn snapshot(&self) -> &'static [&'static str] {
         &[
             "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",

@@ -40,12 +40,12 @@ impl Dialect for PostgresDialect {
 
     fn describe_table(&self, database: &mut dyn Database, name: &TableName) -> SqlResult<Option<Table>> {
         let found = database.catalog(
-            "SELECT n.nspname, c.relname, c.oid::text FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+            "SELECT n.nspname, c.relname, c.oid::text, (c.relhassubclass AND c.relkind = 'r')::int FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
              WHERE lower(c.relname) = lower(?) AND c.relkind IN ('r', 'p', 'v', 'm', 'f')
                AND coalesce(lower(n.nspname) = lower(?), pg_table_is_visible(c.oid))",
             &[name.table.as_str().into(), name.schema.as_deref().into()],
         )?;
-        let Some([schema, table, oid]) = name.choose(found) else { return Ok(None) };
+        let Some([schema, table, oid, has_heirs]) = name.choose(found) else { return Ok(None) };
         let indexes = database.catalog(
             "SELECT i.indexrelid::text,
                 CASE WHEN i.indisprimary THEN 'primary' WHEN i.indisunique THEN 'unique' ELSE 'other' END, a.attname
@@ -80,11 +80,9 @@ impl Dialect for PostgresDialect {
                     modifier.parse().unwrap_or(-1),
                 )
             };
-        Ok(Some(Table::new(
-            TableName { schema: Some(schema), table },
-            columns.iter().map(describe).collect(),
-            &indexes,
-        )))
+        let (name, columns) =
+            (TableName { schema: Some(schema), table }, columns.iter().map(describe).collect());
+        Ok(Some(Table { has_heirs: has_heirs == "1", ..Table::new(name, columns, &indexes) }))
     }
 
     fn family(&self) -> &'static str {
@@ -116,6 +114,10 @@ impl Dialect for PostgresDialect {
              JOIN pg_attribute b ON b.attrelid = confrelid AND b.attnum = confkey[place]
              WHERE contype = 'f' AND n.nspname = coalesce(?, current_schema()::text) ORDER BY 2, 3, place",
         )
+    }
+
+    fn fingerprint_query(&self, _token: &str) -> Option<String> {
+        Some("SELECT concat(current_database(), ' ', pg_postmaster_start_time())".into())
     }
 
     fn snapshot(&self) -> &'static [&'static str] {

@@ -29,7 +29,8 @@ use crate::sql::{
 const POLL: Duration = Duration::from_millis(100);
 const READ_BYTES: usize = 1 << 16;
 const NAP: Duration = Duration::from_millis(2);
-/// Values are printed as a query's would be. The sender must not give up on us while a destination is slow.
+/// Values are printed as a query's would be. The sender must not give up on us while a destination is slow;
+/// but with no time-out at all, it polls its socket after every row.
 const SETTINGS: [(&str, &str); 8] = [
     ("replication", "database"),
     ("client_encoding", "UTF8"),
@@ -37,7 +38,7 @@ const SETTINGS: [(&str, &str); 8] = [
     ("DateStyle", "ISO"),
     ("extra_float_digits", "3"),
     ("bytea_output", "hex"),
-    ("wal_sender_timeout", "0"),
+    ("wal_sender_timeout", "20d"),
     ("idle_in_transaction_session_timeout", "0"),
 ];
 

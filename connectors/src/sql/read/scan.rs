@@ -219,16 +219,11 @@ impl Reading<'_> {
     fn read(&mut self, database: &mut dyn Database, sender: &SyncSender<Result<Piece>>) -> SqlResult<()> {
         // Such a query must end before a batch is handed over, since that may wait for a write to the same file.
         let is_paged = database.limits().readers_block_writers && !self.scan.key.is_empty();
-        let (key, mut fault, mut next_chosen) = (&self.scan.key, None, None);
+        let (scan, mut fault) = (self.scan, None);
+        let key = &scan.key;
         loop {
-            let ((sql, parameters), more) = match &self.scan.chosen {
-                Some(chosen) => {
-                    chosen.statement(database, &self.scan.shape.select, "", next_chosen.unwrap_or(0))
-                }
-                None => (self.scan.statement(database, &self.range), None),
-            };
-            let (mut is_cut, mut is_unwanted) = (false, false);
-            database.query(&sql, &parameters, &mut |row| {
+            let ((sql, parameters), mut is_cut) = (scan.statement(database, &self.range), false);
+            let take = &mut |row: &[Value<'_>]| {
                 let own = || key.iter().map(|index| &row[*index]);
                 if self.scan.is_key_given && own().any(Value::is_null) {
                     let message =
@@ -242,8 +237,7 @@ impl Reading<'_> {
                     |last: &Key| !last.0.iter().any(Value::is_null) && (key.is_empty() || !own().eq(&last.0));
                 if self.boundary.as_ref().is_some_and(is_at_end) {
                     is_cut = is_paged;
-                    is_unwanted = !is_paged && sender.send(Ok(self.piece())).is_err();
-                    if is_paged || is_unwanted {
+                    if is_paged || sender.send(Ok(self.piece())).is_err() {
                         return false;
                     }
                 }
@@ -255,10 +249,13 @@ impl Reading<'_> {
                     self.boundary = Some(Key(own().map(|value| value.clone().into_owned()).collect()));
                 }
                 true
-            })?;
+            };
+            match &scan.chosen {
+                Some(chosen) => chosen.read(database, &scan.shape, take)?,
+                None => database.query(&sql, &parameters, take)?,
+            }
             self.range.after.clone_from(&self.boundary);
-            next_chosen = more.filter(|_| !is_unwanted);
-            if next_chosen.is_none() && (!is_cut || sender.send(Ok(self.piece())).is_err()) {
+            if !is_cut || sender.send(Ok(self.piece())).is_err() {
                 return fault.map_or(Ok(()), |fault| Err(fault.into()));
             }
         }

@@ -74,7 +74,7 @@ impl Shape {
         for table in tables {
             let select = select_all(database, &table);
             let columns = if converts { table.columns.clone() } else { database.describe_query(&select)? };
-            described.push((fields_of(&columns), columns, select, table));
+            described.push((fields_of(&columns), columns, table));
         }
         let subject = match &described[..] {
             [(.., only)] => format!("table {}", only.name.table),
@@ -102,7 +102,7 @@ impl Shape {
         });
         let all_fields: Arc<[String]> =
             names.collect::<std::collections::BTreeSet<_>>().into_iter().collect();
-        let shape = |(fields, columns, select, table): (Vec<Column>, Vec<ColumnInfo>, String, Table)| {
+        let shape = |(fields, columns, table): (Vec<Column>, Vec<ColumnInfo>, Table)| {
             let names = [("table", Some(&table.name.table)), ("schema", table.name.schema.as_ref())];
             let names =
                 names.into_iter().filter_map(|(attribute, name)| Some((attribute.to_owned(), name?.clone())));
@@ -113,13 +113,16 @@ impl Shape {
                 all_fields: all_fields.clone(),
                 ..base.clone()
             };
+            let (list, from) = (select_list(database, &table), database.table_sql(&table.name));
+            // Among several tables, each row is read from its own.
+            let from = if table.has_heirs && is_open_ended { format!("ONLY {from}") } else { from };
             Self {
-                list: select_list(database, &table),
-                from: database.table_sql(&table.name),
+                select: format!("SELECT {list} FROM {from}"),
+                list,
+                from,
                 table: Some(table),
                 parameters: Vec::new(),
                 source: Arc::new(source),
-                select,
                 columns,
                 fields,
                 converts,

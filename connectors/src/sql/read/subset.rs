@@ -2,7 +2,7 @@
 //!
 //! The database follows each foreign key, so its collations decide what matches. We keep only the chosen rows' keys.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 use pipeline_engine::{Builder, RunError, Verbatim};
@@ -11,7 +11,7 @@ use pipeline_expression::{Value, did_you_mean, same_name};
 use super::shape::Shape;
 use crate::sql::{
     catalog::{ColumnInfo, Table, TableName},
-    database::{Database, SqlResult, list},
+    database::{Database, RowSink, SqlResult, list},
     foreign_key::{ForeignKey, ForeignKeys, reachable},
     query::Query,
 };
@@ -27,12 +27,57 @@ pub(super) struct Subset(Vec<(TableName, Query)>);
 pub(super) struct Chosen {
     /// The primary key. Without one, rows that agree in every foreign key are in or out together.
     columns: Vec<ColumnInfo>,
+    /// Theirs among the table's.
+    places: Vec<usize>,
     keys: Vec<Vec<Value<'static>>>,
 }
 
 type Statement = (String, Vec<Value<'static>>);
 
+fn encoded<'a>(key: impl IntoIterator<Item = &'a Value<'a>>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    key.into_iter().for_each(|value| value.encode(&mut bytes));
+    bytes
+}
+
 impl Chosen {
+    /// Passes each chosen row once. A collation may match others, and some values don't match themselves.
+    pub(super) fn read(
+        &self,
+        database: &mut dyn Database,
+        shape: &Shape,
+        sink: &mut RowSink<'_>,
+    ) -> SqlResult<()> {
+        let mut next = Some(0);
+        while let Some(first) = next {
+            let ((sql, parameters), more) = self.statement(database, &shape.select, "", first);
+            let asked = &self.keys[first..more.unwrap_or(self.keys.len())];
+            let (mut is_found, mut goes_on): (HashMap<_, _>, _) =
+                (asked.iter().map(|key| (encoded(key), false)).collect(), true);
+            database.query(&sql, &parameters, &mut |row| {
+                if let Some(is_found) =
+                    is_found.get_mut(&encoded(self.places.iter().map(|place| &row[*place])))
+                {
+                    (*is_found, goes_on) = (true, sink(row));
+                }
+                goes_on
+            })?;
+            if goes_on && is_found.values().any(|is_found| !is_found) {
+                let error = RunError::new(format!(
+                    "some rows of {} in the subset cannot be found again by their keys",
+                    shape.name()
+                ));
+                return Err(error
+                    .advise(
+                        "a key that is a float, or a time held as text, allows no subset; copy all the rows",
+                    )
+                    .into());
+            }
+            next = more.filter(|_| goes_on);
+        }
+        Ok(())
+    }
+
     fn list(&self, database: &dyn Database, alias: &str) -> String {
         list(&self.columns, |column| {
             database.dialect().readable(format!("{alias}{}", database.quote(&column.name)), column)
@@ -40,7 +85,7 @@ impl Chosen {
     }
 
     /// `select` for some keys from the one at `first` on, and where the next statement begins.
-    pub(super) fn statement(
+    fn statement(
         &self,
         database: &dyn Database,
         select: &str,
@@ -87,9 +132,7 @@ struct Walk<'a> {
 impl Walk<'_> {
     fn add(&mut self, table: usize, (sql, parameters): &Statement) -> SqlResult<()> {
         self.database.query(sql, parameters, &mut |key| {
-            let mut encoded = Vec::new();
-            key.iter().for_each(|value| value.encode(&mut encoded));
-            if self.seen[table].insert(encoded) {
+            if self.seen[table].insert(encoded(key)) {
                 self.chosen[table].keys.push(key.iter().map(|value| value.clone().into_owned()).collect());
             }
             true
@@ -162,10 +205,14 @@ impl Subset {
                     table.primary_key.contains(&column.name)
                 }
             };
-            Chosen {
-                columns: shapes[index].columns.iter().filter(identifies).cloned().collect(),
-                keys: Vec::new(),
-            }
+            let (places, columns) = shapes[index]
+                .columns
+                .iter()
+                .cloned()
+                .enumerate()
+                .filter(|(_, column)| identifies(&column))
+                .unzip();
+            Chosen { columns, places, keys: Vec::new() }
         };
         let chosen = tables.iter().enumerate().map(identified).collect();
         let (mut walk, mut tied) =

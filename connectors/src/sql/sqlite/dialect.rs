@@ -96,6 +96,11 @@ impl Dialect for SqliteDialect {
         )
     }
 
+    /// It names its file with every link resolved.
+    fn fingerprint_query(&self, _token: &str) -> Option<String> {
+        Some("SELECT file FROM pragma_database_list WHERE name = 'main'".into())
+    }
+
     fn references_query(&self) -> Option<&'static str> {
         Some(
             "SELECT '', t.name, k.id, '', p.name, k.\"from\", coalesce(k.\"to\", (SELECT name FROM pragma_table_info(p.name) WHERE pk = k.seq + 1))

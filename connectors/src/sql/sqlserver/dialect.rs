@@ -166,6 +166,10 @@ impl Dialect for SqlServerDialect {
         )
     }
 
+    fn fingerprint_query(&self, _token: &str) -> Option<String> {
+        Some("SELECT CONCAT(DB_NAME(), ' ', CONVERT(varchar(30), create_date, 126)) FROM sys.databases WHERE name = 'tempdb'".into())
+    }
+
     fn references_query(&self) -> Option<&'static str> {
         Some(
             "SELECT SCHEMA_NAME(k.schema_id), OBJECT_NAME(k.parent_object_id), k.name, OBJECT_SCHEMA_NAME(k.referenced_object_id), OBJECT_NAME(k.referenced_object_id),

@@ -128,7 +128,7 @@ impl SqlDestination {
             Some(Some(Admitted { table, .. })) => lock(&self.target).can_stream_into(table)?,
             _ => true,
         };
-        self.held.take_if(|_| can_stream);
+        self.held.take_if(|held| can_stream && held.is_empty());
         Ok(())
     }
 

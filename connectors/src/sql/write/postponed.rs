@@ -1,9 +1,11 @@
 //! When many tables are replaced, a row may refer to one that is written after it, in its own table or round a cycle.
 //! Such references are written as null, and filled in when all the rows are there.
 
+use std::collections::BTreeSet;
+
 use arrow_array::new_null_array;
 use pipeline_engine::{Action, Batch, Chunk, Outcome, RunError};
-use pipeline_expression::Type;
+use pipeline_expression::{Type, same_name};
 
 use super::{
     admit::Admitted,
@@ -13,7 +15,7 @@ use super::{
 };
 use crate::sql::{
     catalog::{Table, TableName},
-    database::{SqlError, SqlResult, list},
+    database::{Database, SqlError, SqlResult, list},
     foreign_key::ForeignKeys,
 };
 
@@ -27,7 +29,13 @@ impl Postponed {
         let forward = keys
             .of(&table.name)
             .filter(|key| unwritten.contains(&&key.parent) && !table.primary_key.is_empty());
-        let columns: std::collections::BTreeSet<&str> = forward.flat_map(|key| key.nullable(table)).collect();
+        let is_referred_to = |column: &&str| {
+            let mut children = keys.0.iter().filter(|key| key.parent == table.name);
+            children.any(|key| key.columns.iter().any(|[_, other]| same_name(other, column)))
+        };
+        // One null switches a key off.
+        let columns: BTreeSet<&str> =
+            forward.filter_map(|key| key.nullable(table).find(|column| !is_referred_to(column))).collect();
         Self(columns.into_iter().map(str::to_owned).collect())
     }
 
@@ -101,4 +109,26 @@ impl Postponed {
         }
         Ok(())
     }
+}
+
+/// Replacing a table would be refused for, or would cascade to, the rows of a table that stays and refers to it.
+pub(super) fn check_none_left_behind(
+    database: &mut dyn Database,
+    replaced: &[&TableName],
+    keys: &ForeignKeys,
+) -> SqlResult<()> {
+    for key in keys.0.iter().filter(|key| replaced.contains(&&key.parent) && !replaced.contains(&&key.child))
+    {
+        let refers: Vec<String> =
+            key.columns.iter().map(|[own, _]| format!("{} IS NOT NULL", database.quote(own))).collect();
+        let from = format!("{} WHERE {}", database.table_sql(&key.child), refers.join(" AND "));
+        if !database.rows(&database.dialect().first_rows("1", &from, 1), &[])?.is_empty() {
+            let message =
+                format!("{} cannot be replaced while rows of {} refer to it", key.parent, key.child);
+            return Err(RunError::new(message)
+                .advise("copy that table with it, or empty that one first")
+                .into());
+        }
+    }
+    Ok(())
 }

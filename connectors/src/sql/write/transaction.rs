@@ -10,7 +10,7 @@ use super::{
     ledger::{Ledger, lost_race},
     load::{Load, NewFields, Strategy},
     manifest::Manifest,
-    postponed::Postponed,
+    postponed::{Postponed, check_none_left_behind},
     slices::numbered,
     statements::Statements,
     windows::Setbacks,
@@ -195,6 +195,7 @@ fn postpone(
     let names_from =
         |first: usize| replaced[first..].iter().flatten().map(|table| &table.name).collect::<Vec<_>>();
     let keys = ForeignKeys::around(database, names_from(0))?;
+    check_none_left_behind(database, &names_from(0), &keys)?;
     let untied = |(index, job): (usize, &Job<'_>)| {
         let Some(table) = replaced[index] else { return Ok(Postponed::default()) };
         let postponed = Postponed::find(table, &names_from(index), &keys);
