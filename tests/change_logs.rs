@@ -153,12 +153,14 @@ fn a_large_value_is_kept_and_masked_once_whatever_happens_to_its_row(db: Databas
     let middle = json!([
         {"type": "expression_evaluator", "set": {"body": "<${record:value('/body')}>"}},
         {"type": "filter", "when": "${record:value('/n') < 100}"},
-        {"type": "field_masker", "rules": [{"fields": "ssn", "method": "keep_last", "count": 4}]},
+        {"type": "field_masker", "rules": [{"fields": "ssn", "method": "fpe"}]},
     ]);
     for destination in
         [json!({}), json!({"strategy": "scd", "key": "ssn", "roles": {"is_current": "current"}})]
     {
-        let replica = Replica { source: db.sibling(), target: Database::sqlite() };
+        let source =
+            Database { sandbox: Sandbox::new().with_variable("PIPELINE_MASK_KEY", MASK_KEY), ..db.sibling() };
+        let replica = Replica { source, target: Database::sqlite() };
         replica.source.execute("CREATE TABLE t (ssn varchar(11) PRIMARY KEY, n integer, body text)");
         replica.write(json!({"sensitive": "t.ssn"}), middle.clone(), destination.clone());
         replica.run(&[]).succeeds();
@@ -167,7 +169,7 @@ fn a_large_value_is_kept_and_masked_once_whatever_happens_to_its_row(db: Databas
                 "INSERT INTO t VALUES ('901-00-0001', 1, '{body}'), ('901-00-0009', 1, ''); UPDATE t SET n = 2"
             ),
             "UPDATE t SET n = 3; DELETE FROM t WHERE ssn = '901-00-0009'".into(),
-            "UPDATE t SET ssn = '901-00-0002'; UPDATE t SET ssn = '901-00-0003'".into(),
+            "UPDATE t SET ssn = '901-00-0002'; UPDATE t SET ssn = '901-22-3333'".into(),
         ] {
             replica.source.execute(&changes);
             replica.run(&[]).succeeds();
@@ -175,7 +177,7 @@ fn a_large_value_is_kept_and_masked_once_whatever_happens_to_its_row(db: Databas
         let current = if destination == json!({}) { "" } else { "WHERE is_current" };
         assert_eq!(
             replica.target.rows(&format!("SELECT ssn, n, body = '<{body}>' FROM t {current}")),
-            ["xxx-xx-0003|3|1"]
+            ["110-26-7988|3|1"]
         );
         assert_eq!(
             replica
@@ -446,4 +448,21 @@ fn following_outlasts_a_restart_and_a_lost_log_or_a_wrong_setting_is_named() {
     mariadb.run(&["--restart", "--full"]).fails(&["binlog_row_metadata is MINIMAL", "'FULL'"]);
     postgres.source.execute("ALTER TABLE t REPLICA IDENTITY NOTHING");
     postgres.run(&[]).fails(&["REPLICA IDENTITY FULL"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_backlog_that_the_server_has_no_room_for_is_streamed() {
+    let (source, target) = (Database::postgres(), Database::sqlite());
+    let name = source.url.rsplit('/').next().unwrap();
+    source.execute("CREATE TABLE t (id integer PRIMARY KEY)");
+    let copy = || source.sandbox.call(&["copy", &source.url, &target.url, "--changes"]).succeeds();
+    copy();
+    source.execute("INSERT INTO t SELECT generate_series(1, 20000)");
+    source.execute(&format!(
+        "ALTER DATABASE {name} SET temp_file_limit = 0; ALTER DATABASE {name} SET work_mem = '64kB'"
+    ));
+    copy();
+    assert_eq!(target.count("t"), 20_000);
+    source.execute("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE database = current_database()");
 }

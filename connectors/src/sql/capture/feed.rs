@@ -176,7 +176,7 @@ impl Feed {
         let end = until.or(follows.then_some(u64::MAX)).map_or_else(|| self.log.end(database), Ok)?;
         let clock_lead = database.now()?.duration_since(Timestamp::now());
         let mut lag = Lag { seconds: 0.0, retained_bytes: self.log.retained(database, &saved.place)? };
-        self.log.open(database, &watched.tables, &saved.place)?;
+        self.log.open(database, &watched.tables, &saved.place, end)?;
         let tables = (watched.shapes.iter().zip(&watched.are_linked)).map(|(shape, is_linked)| {
             let covered = saved.tables.get(&shape.name()).filter(|known| known.token.is_some()).cloned();
             (shape.clone(), *is_linked, covered.unwrap_or(Covered { since: u64::MAX, ..Covered::default() }))

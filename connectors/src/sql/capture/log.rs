@@ -68,7 +68,14 @@ pub(crate) trait ChangeLog: Send {
     /// How many bytes the server must keep for a reader at this place. An error if it has not kept them.
     fn retained(&mut self, database: &mut dyn Database, place: &Place) -> SqlResult<u64>;
 
-    fn open(&mut self, database: &mut dyn Database, tables: &[Table], from: &Place) -> SqlResult<()>;
+    /// `end` is the offset from which nothing more is wanted.
+    fn open(
+        &mut self,
+        database: &mut dyn Database,
+        tables: &[Table],
+        from: &Place,
+        end: u64,
+    ) -> SqlResult<()>;
 
     /// Passes on at most one transaction, and returns within a second if there is none.
     /// All before the offset `delivered` has reached every destination.

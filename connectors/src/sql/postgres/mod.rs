@@ -5,6 +5,7 @@ mod errors;
 mod pgoutput;
 mod replication;
 mod slot;
+mod slot_reader;
 mod tls;
 mod types;
 

@@ -23,6 +23,9 @@ pub(super) struct Decoder {
     /// Each column's type, and whether it is part of the replica identity.
     layouts: HashMap<u32, Vec<(Option<Type>, bool)>>,
     pub is_in_transaction: bool,
+    /// Transactions that were committed before this offset have been passed on already.
+    pub start: u64,
+    is_repeat: bool,
 }
 
 impl Decoder {
@@ -36,8 +39,9 @@ impl Decoder {
         let mut bytes = Bytes(message);
         match bytes.byte().ok_or_else(garbled)? {
             b'B' => {
-                listener.begin(bytes.big_endian(8).ok_or_else(garbled)?);
-                self.is_in_transaction = true;
+                let commit = bytes.big_endian(8).ok_or_else(garbled)?;
+                listener.begin(commit);
+                (self.is_in_transaction, self.is_repeat) = (true, commit < self.start);
             }
             b'C' => {
                 self.is_in_transaction = false;
@@ -52,6 +56,7 @@ impl Decoder {
                 )));
             }
             b'R' => self.relation(bytes, database, listener)?,
+            _ if self.is_repeat => {}
             kind @ (b'I' | b'U' | b'D') => self.row(kind, bytes, listener).ok_or_else(garbled)??,
             b'T' => {
                 bytes.take(5);

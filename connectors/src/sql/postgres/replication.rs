@@ -31,7 +31,7 @@ const READ_BYTES: usize = 1 << 16;
 const NAP: Duration = Duration::from_millis(2);
 /// Values are printed as a query's would be. The sender must not give up on us while a destination is slow;
 /// but with no time-out at all, it polls its socket after every row.
-const SETTINGS: [(&str, &str); 8] = [
+const SETTINGS: [(&str, &str); 9] = [
     ("replication", "database"),
     ("client_encoding", "UTF8"),
     ("TimeZone", "UTC"),
@@ -39,6 +39,7 @@ const SETTINGS: [(&str, &str); 8] = [
     ("extra_float_digits", "3"),
     ("bytea_output", "hex"),
     ("wal_sender_timeout", "20d"),
+    ("statement_timeout", "0"),
     ("idle_in_transaction_session_timeout", "0"),
 ];
 
@@ -238,6 +239,10 @@ impl Replication {
     /// Runs a command until it ends or starts to stream, and returns the values of its one row.
     pub(super) fn command(&mut self, command: &str) -> SqlResult<Vec<String>> {
         self.send(|out| frontend::query(command, out))?;
+        self.finish_command()
+    }
+
+    pub(super) fn finish_command(&mut self) -> SqlResult<Vec<String>> {
         let mut values = Vec::new();
         loop {
             match self.wait()? {

@@ -2,12 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use postgres_protocol::message::frontend::CopyData;
-
-use super::{pgoutput::Decoder, replication::Replication};
+use super::{
+    pgoutput::Decoder,
+    replication::Replication,
+    slot_reader::{Reader, label, offset, place},
+};
 use crate::sql::{
     address::Address,
-    capture::log::{Boundary, Bytes, ChangeLog, Listener, Place, garbled, needs_snapshot, set_up_wrongly},
+    capture::log::{Boundary, ChangeLog, Listener, Place, garbled, needs_snapshot, set_up_wrongly},
     catalog::{Filling, Table},
     database::{Database, SqlError, SqlResult, list},
     link::Link,
@@ -15,8 +17,8 @@ use crate::sql::{
 
 /// How long the server may take to notice that a slot's last reader has gone.
 const HANDOVER: Duration = Duration::from_secs(5);
-/// A query makes a busy server send what it has, and shows that a silent one is alive.
-const PING: Duration = Duration::from_secs(1);
+/// Up to so much log is asked for at once, which may take as much of the server's temporary space.
+const LARGEST_BACKLOG: u64 = 2 << 30;
 
 pub(in crate::sql) struct Slot {
     link: Link,
@@ -25,27 +27,6 @@ pub(in crate::sql) struct Slot {
     /// With the name of its temporary slot, while it holds a snapshot.
     exporter: Option<(Replication, String)>,
     reader: Option<Reader>,
-}
-
-struct Reader {
-    connection: Replication,
-    decoder: Decoder,
-    received: u64,
-    acknowledged: u64,
-    last_ping: Instant,
-}
-
-fn label(offset: u64) -> String {
-    format!("{:X}/{:X}", offset >> 32, offset as u32)
-}
-
-fn place(offset: u64) -> Place {
-    Place { offset, label: label(offset), file_made: None }
-}
-
-fn offset(label: &str) -> Option<u64> {
-    let (high, low) = label.split_once('/')?;
-    Some(u64::from_str_radix(high, 16).ok()? << 32 | u64::from_str_radix(low, 16).ok()?)
 }
 
 impl Slot {
@@ -227,25 +208,25 @@ impl ChangeLog for Slot {
         }
     }
 
-    fn open(&mut self, database: &mut dyn Database, tables: &[Table], from: &Place) -> SqlResult<()> {
-        let (mut decoder, name) = (Decoder::default(), &self.name);
-        self.reader = None;
+    fn open(
+        &mut self,
+        database: &mut dyn Database,
+        tables: &[Table],
+        from: &Place,
+        end: u64,
+    ) -> SqlResult<()> {
+        let mut decoder = Decoder::default();
+        (self.reader, decoder.start) = (None, from.offset);
         for (index, table) in tables.iter().enumerate() {
             decoder.tables.insert(Self::id_of(database, table)? as u32, index);
         }
         self.wait_until_free(database)?;
-        let mut connection = self.connect(database)?;
-        connection.command(&format!(
-            "START_REPLICATION SLOT {name} LOGICAL {} (proto_version '1', publication_names '{name}')",
-            from.label
-        ))?;
-        self.reader = Some(Reader {
-            connection,
-            decoder,
-            received: from.offset,
-            acknowledged: 0,
-            last_ping: Instant::now(),
-        });
+        // A query would stop short, and say nothing, where the log is not yet on disk.
+        let flushed =
+            database.number("SELECT (pg_current_wal_flush_lsn() - '0/0')::bigint", &[])?.cast_unsigned();
+        let backlog =
+            Some(end).filter(|end| *end <= flushed && end.saturating_sub(from.offset) <= LARGEST_BACKLOG);
+        self.reader = Some(Reader::open(self.connect(database)?, &self.name, decoder, backlog)?);
         Ok(())
     }
 
@@ -255,43 +236,7 @@ impl ChangeLog for Slot {
         listener: &mut dyn Listener,
         delivered: u64,
     ) -> SqlResult<Boundary> {
-        let reader = self.reader.as_mut().ok_or_else(garbled)?;
-        if delivered > reader.acknowledged {
-            reader.acknowledged = delivered;
-            reader.report(delivered, false)?;
-        }
-        loop {
-            let message = reader.connection.poll()?;
-            let mut body = Bytes(message.as_ref().map_or(&[], |(_, body)| body));
-            let committed = match (message.as_ref().map(|(tag, _)| *tag), body.byte()) {
-                (Some(b'd'), Some(b'w')) => {
-                    body.take(24).ok_or_else(garbled)?;
-                    let Some((end, time)) = reader.decoder.decode(body.0, database, listener)? else {
-                        continue;
-                    };
-                    reader.received = reader.received.max(end);
-                    Some(time)
-                }
-                (Some(b'd'), Some(b'k')) => {
-                    let sent = body.big_endian(8).ok_or_else(garbled)?;
-                    reader.received =
-                        reader.received.max(if reader.decoder.is_in_transaction { 0 } else { sent });
-                    if body.0.last() == Some(&1) {
-                        reader.report(0, false)?;
-                    }
-                    None
-                }
-                (Some(b'c' | b'C'), _) => {
-                    return Err(SqlError::Transient("the server is shutting down".into()));
-                }
-                (Some(_), _) => continue,
-                (None, _) if reader.last_ping.elapsed() >= PING => reader.report(0, true).map(|()| None)?,
-                (None, _) => None,
-            };
-            if !reader.decoder.is_in_transaction {
-                return Ok(Boundary { place: place(reader.received), committed });
-            }
-        }
+        self.reader.as_mut().ok_or_else(garbled)?.next(database, listener, delivered)
     }
 
     fn acknowledge(&mut self, database: &mut dyn Database, offset: u64) -> SqlResult<()> {
@@ -309,16 +254,5 @@ impl ChangeLog for Slot {
             database.execute(&format!("DROP PUBLICATION {}", self.name), &[])?;
         }
         Ok(())
-    }
-}
-
-impl Reader {
-    /// With `delivered` 0 it confirms nothing. A server that is shutting down then waits only until we have received
-    /// its log, and not until we have delivered it, which may need that very server.
-    fn report(&mut self, delivered: u64, wants_answer: bool) -> SqlResult<()> {
-        let positions = [self.received, delivered, delivered, 0].into_iter().flat_map(u64::to_be_bytes);
-        let status: Vec<u8> = [b'r'].into_iter().chain(positions).chain([wants_answer.into()]).collect();
-        self.last_ping = Instant::now();
-        self.connection.send(|out| CopyData::new(&status[..]).map(|message| message.write(out)))
     }
 }

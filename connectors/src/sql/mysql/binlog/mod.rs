@@ -226,7 +226,13 @@ impl ChangeLog for Binlog {
         }
     }
 
-    fn open(&mut self, database: &mut dyn Database, tables: &[Table], from: &Place) -> SqlResult<()> {
+    fn open(
+        &mut self,
+        database: &mut dyn Database,
+        tables: &[Table],
+        from: &Place,
+        _end: u64,
+    ) -> SqlResult<()> {
         let collations =
             database.texts("SELECT id, character_set_name FROM information_schema.collations", &[])?;
         let conventions = Conventions {
