@@ -48,6 +48,15 @@ enum Class {
     Other,
 }
 
+impl Class {
+    fn of_number(magnitude: u128, text: &str) -> Self {
+        Self::Number(match text.starts_with('-') {
+            true => NEGATIVE_ENDS.partition_point(|bits| magnitude > 1 << bits),
+            false => POSITIVE_ENDS.partition_point(|bits| magnitude >= 1 << bits),
+        })
+    }
+}
+
 fn is_uuid(text: &str) -> bool {
     let fits = |(place, byte): (usize, u8)| {
         if matches!(place, 8 | 13 | 18 | 23) { byte == b'-' } else { byte.is_ascii_hexdigit() }
@@ -74,11 +83,41 @@ impl FormatPreserving {
         match symbols.iter().take(21).fold(0, |sum, symbol| sum * 10 + u128::from(symbol.rank)) {
             0 if symbols.iter().all(|symbol| symbol.rank == 0) => Class::Unchanged,
             _ if symbols[0].rank == 0 => Class::LeadingZero,
-            number if text.starts_with('-') => {
-                Class::Number(NEGATIVE_ENDS.partition_point(|bits| number > 1 << bits))
-            }
-            number => Class::Number(POSITIVE_ENDS.partition_point(|bits| number >= 1 << bits)),
+            number => Class::of_number(number, text),
         }
+    }
+
+    /// What [`Self::text`] gives, but faster, for a few digits among plain separators under the default settings.
+    fn digits(&self, text: &str) -> Option<String> {
+        let Format { keep_prefix: 0, keep_suffix: 0, luhn: false, reverse: false, except } = &self.format
+        else {
+            return None;
+        };
+        let (mut number, mut size) = (0, 1u64);
+        for byte in text.bytes() {
+            match byte {
+                b'0'..=b'9' => (size, number) = (size.checked_mul(10)?, number * 10 + u64::from(byte - b'0')),
+                b' '..=b'/' => {}
+                _ => return None,
+            }
+        }
+        let class = |number: u64| match number {
+            0 => Class::Unchanged,
+            _ if number < size / 10 => Class::LeadingZero,
+            _ => Class::of_number(number.into(), text),
+        };
+        let (wanted, mut masked) = ((except.is_empty() && number > 0).then(|| class(number))?, number.into());
+        loop {
+            self.cipher.permute(&mut masked, size.into(), 0, Direction::Encrypt);
+            if class(masked as u64) == wanted {
+                break;
+            }
+        }
+        let (mut bytes, mut rest) = (text.as_bytes().to_vec(), masked as u64);
+        for digit in bytes.iter_mut().rev().filter(|byte| byte.is_ascii_digit()) {
+            (*digit, rest) = (b'0' + (rest % 10) as u8, rest / 10);
+        }
+        String::from_utf8(bytes).ok()
     }
 
     /// Too many symbols for one number go in segments, chained backwards and then forwards so that each depends on all.
@@ -132,6 +171,9 @@ impl FormatPreserving {
     }
 
     fn text(&self, text: &str) -> Result<String, Fault> {
+        if let Some(masked) = self.digits(text) {
+            return Ok(masked);
+        }
         let (mut symbols, is_uuid) = (Vec::with_capacity(text.len()), is_uuid(text));
         // `None` stands for the next symbol.
         let mut layout: Vec<Option<char>> = Vec::with_capacity(text.len());

@@ -183,3 +183,16 @@ fn every_locale_fills_its_templates() {
         }
     }
 }
+
+#[test]
+fn the_short_way_for_digits_gives_what_the_long_way_does() {
+    let (short, long) =
+        (fpe(Format::default()), fpe(Format { except: vec!["?".into()], ..Format::default() }));
+    let mut rng = ChaCha8Rng::seed_from_u64(7);
+    for _ in 0..20_000 {
+        let plain: String = (0..rng.random_range(1..26))
+            .map(|_| char::from(b"00123456789-. "[rng.random_range(0..14)]))
+            .collect();
+        assert_eq!(text(&short, &plain), text(&long, &plain), "{plain}");
+    }
+}
