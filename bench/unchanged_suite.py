@@ -31,7 +31,8 @@ def turn(
 
 
 def run(pipeline: Pipeline, data: Dataset, runs: int) -> list[str]:
-    rows, missed = [], []
+    rows: list[list[str]] = []
+    missed = []
     for name, results in on_each_server(partial(turn, pipeline, data, expected_totals(data)), runs):
         first, unchanged, _ = results.values()
         rows.extend([name, step, *cells(result, first)] for step, result in results.items())
