@@ -140,7 +140,7 @@ impl Method {
         Ok(())
     }
 
-    /// Of a list or a map, every value in it.
+    /// Of a list or a map, every value in it. The hiding methods refuse those, as they do in Data Collector.
     fn mask_value(&self, value: &mut Value<'_>, subject: &Value<'_>, reach: &mut Reach) -> Result<(), Fault> {
         let is_excepted =
             !self.except.is_empty() && self.except.iter().any(|kept| *kept == value.borrowed().into_text());
@@ -151,13 +151,13 @@ impl Method {
                 return Ok(());
             }
             (_, Action::Null | Action::Unavailable(_)) => Value::Null,
+            (value, Action::Hide(hiding)) => hiding.mask(value, subject)?,
             (Value::List(items), _) => {
                 return items.iter_mut().try_for_each(|item| self.mask_value(item, subject, reach));
             }
             (Value::Map(entries), _) => {
                 return entries.iter_mut().try_for_each(|(_, inner)| self.mask_value(inner, subject, reach));
             }
-            (value, Action::Hide(hiding)) => hiding.mask(value, subject)?,
             (Value::String(text), _) if text.is_empty() => return Ok(()),
             (value, Action::Scrub(mask) | Action::Replace(mask)) => mask.mask(value, subject)?,
         };
