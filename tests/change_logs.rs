@@ -73,6 +73,7 @@ on_servers!(
     a_dropped_column_stays_sensitive_in_the_log,
     a_copy_keeps_no_row_that_was_deleted_while_it_looked_away,
     a_table_that_cannot_be_followed_is_refused,
+    a_snapshot_begins_although_some_transaction_is_always_open,
     random_writers_and_kills_leave_the_target_equal_to_the_source,
 );
 
@@ -354,6 +355,29 @@ fn a_transaction_too_large_to_hold_is_read_twice() {
         insert(6)
     );
     replica.syncs(&changes, "SELECT id, length(note) FROM t ORDER BY 1");
+}
+
+fn a_snapshot_begins_although_some_transaction_is_always_open(db: Database) {
+    let (replica, is_done) = (plain(db), &AtomicBool::new(false));
+    std::thread::scope(|scope| {
+        for (writer, pause) in [(1, 310), (2, 430), (3, 590)] {
+            let mut session = replica.source.session();
+            session(&format!("BEGIN; INSERT INTO t VALUES ({writer}000, 'a')"));
+            scope.spawn(move || {
+                for made in (1..).take_while(|_| !is_done.load(SeqCst)) {
+                    std::thread::sleep(std::time::Duration::from_millis(pause));
+                    session(&format!("COMMIT; BEGIN; INSERT INTO t VALUES ({}, 'a')", writer * 1000 + made));
+                }
+                session("COMMIT");
+            });
+        }
+        let run = replica.run(&[]);
+        is_done.store(true, SeqCst);
+        assert!(!run.stderr.contains("trying again"), "{}", run.stderr);
+        run.succeeds();
+    });
+    replica.run(&[]).succeeds();
+    replica.agrees_on(ALL);
 }
 
 fn random_writers_and_kills_leave_the_target_equal_to_the_source(db: Database) {

@@ -68,6 +68,26 @@ fn place_at(file: &str, position: &str) -> SqlResult<Place> {
     Ok(File::named(file).ok_or_else(garbled)?.place(position))
 }
 
+/// A read lock lets new writers overtake it, so it may never come while transactions overlap. A write lock makes them
+/// wait their turn, but it also waits for readers, and a read-only replica refuses it.
+fn hold_still(holder: &mut dyn Database, tables: &[Table]) -> SqlResult<()> {
+    let mut lock = |mode: &str, seconds: u32| {
+        let tables = list(tables, |table| format!("{} {mode}", holder.table_sql(&table.name)));
+        holder.execute_all(&[&format!("SET lock_wait_timeout = {seconds}"), &format!("LOCK TABLES {tables}")])
+    };
+    match lock("READ", 2) {
+        Err(SqlError::Transient(cause)) => lock("WRITE", 5).map_err(|_| {
+            SqlError::Transient(format!(
+                "the snapshot needs a moment with no transaction open on its tables: {cause}"
+            ))
+        }),
+        Err(SqlError::Failed(cause)) => {
+            Err(set_up_wrongly(cause, "grant LOCK TABLES, which the snapshot needs for a moment"))
+        }
+        locked => locked,
+    }
+}
+
 impl Binlog {
     pub(in crate::sql) fn new(link: Link) -> Self {
         Self { link, variables: HashMap::new(), reader: None }
@@ -189,16 +209,7 @@ impl ChangeLog for Binlog {
         // MySQL doesn't say where a snapshot is, so the tables are held still for the moment that it takes to begin.
         let Address::MySql(server) = self.link.address.with_password()? else { return Err(garbled()) };
         let holder: &mut dyn Database = &mut MySql::connect(&server, self.link.timeouts())?;
-        let lock = format!(
-            "LOCK TABLES {}",
-            list(tables, |table| format!("{} READ", database.table_sql(&table.name)))
-        );
-        holder.execute_all(&["SET lock_wait_timeout = 5", &lock]).map_err(|error| match error {
-            SqlError::Failed(cause) => {
-                set_up_wrongly(cause, "grant LOCK TABLES, which the snapshot needs for a moment")
-            }
-            other => other,
-        })?;
+        hold_still(holder, tables)?;
         database.execute_all(database.dialect().snapshot())?;
         let [file, position, ..] = Self::status(holder)?;
         place_at(&file, &position)
