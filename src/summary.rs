@@ -16,7 +16,11 @@ impl Totals {
     pub fn of(stages: &[StageOutline], tally: &Tally) -> Self {
         let destinations = stages.iter().filter(|stage| stage.contract.is_some());
         Self {
-            read: stages.first().map_or(0, |origin| tally.of(&origin.name).input),
+            read: stages
+                .iter()
+                .filter(|stage| stage.is_origin)
+                .map(|origin| tally.of(&origin.name).input)
+                .sum(),
             delivered: destinations.map(|stage| tally.of(&stage.name).output).sum(),
             rejected: tally.rejected(),
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow_array::{Array, ArrayRef, BooleanArray, UInt64Array, cast::AsArray, new_null_array};
+use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, UInt64Array, cast::AsArray, new_null_array};
 use arrow_buffer::{BooleanBuffer, ScalarBuffer};
 use arrow_schema::{ArrowError, DataType};
 use arrow_select::{concat::concat, filter::FilterBuilder, take::take};
@@ -30,6 +30,9 @@ pub struct Source {
     /// A setting may name one that this table lacks.
     #[serde(skip)]
     pub all_fields: Arc<[String]>,
+    /// Where records have been sorted or joined, the sources that [`Batch::ORIGIN`] refers to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Arc<Source>>,
 }
 
 impl Source {
@@ -45,6 +48,27 @@ impl Source {
 
     pub fn attribute(&self, name: &str) -> Option<&str> {
         self.attributes.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
+    }
+
+    /// All that is true of the records of both.
+    pub fn in_common(self: Arc<Self>, other: &Arc<Self>) -> Arc<Self> {
+        if Arc::ptr_eq(&self, other) {
+            return self;
+        }
+        let is_one = self.name == other.name;
+        Arc::new(Self {
+            name: if is_one { self.name.clone() } else { String::new() },
+            is_file: is_one && self.is_file,
+            attributes: self
+                .attributes
+                .iter()
+                .filter(|own| other.attributes.contains(own))
+                .cloned()
+                .collect(),
+            layout: self.layout.clone().filter(|_| self.layout == other.layout),
+            all_fields: self.all_fields.clone(),
+            ..Self::default()
+        })
     }
 
     /// Whether it is no mistake to name this field although the records lack it.
@@ -71,7 +95,13 @@ pub struct Batch {
     positions: ScalarBuffer<u64>,
 }
 
+/// The bits of a position in [`Batch::ORIGIN`]; the number of a source comes above them.
+const POSITION_BITS: u32 = 40;
+
 impl Batch {
+    /// An attribute that no pipeline can name. It says where a record was read, once its position no longer does.
+    pub const ORIGIN: &str = "\0origin";
+
     /// Every column must have a value for each position.
     pub fn new(columns: Vec<Column>, source: Arc<Source>, positions: impl Into<ScalarBuffer<u64>>) -> Self {
         Self { columns, attributes: Vec::new(), source, is_sparse: false, positions: positions.into() }
@@ -95,6 +125,33 @@ impl Batch {
 
     pub fn positions(&self) -> &ScalarBuffer<u64> {
         &self.positions
+    }
+
+    fn origins(&self) -> Option<&Column> {
+        self.attributes.iter().find(|column| *column.name == *Self::ORIGIN)
+    }
+
+    pub(crate) fn has_origins(&self) -> bool {
+        self.origins().is_some()
+    }
+
+    pub(crate) fn with_origins(mut self, source: usize) -> Self {
+        let origins =
+            self.positions.iter().map(|position| ((source as u64) << POSITION_BITS | position) as i64);
+        self.attributes.push(Column::new(Self::ORIGIN, Arc::new(Int64Array::from_iter_values(origins))));
+        self
+    }
+
+    /// Where a record was read: the source, and the position in it.
+    pub fn origin_of(&self, row: usize) -> (&Arc<Source>, u64) {
+        match self.origins().map(|origins| origins.cells().get(row)) {
+            Some(Value::Long(origin))
+                if let Some(source) = self.source.parts.get((origin >> POSITION_BITS) as usize) =>
+            {
+                (source, origin as u64 % (1 << POSITION_BITS))
+            }
+            _ => (&self.source, self.positions[row]),
+        }
     }
 
     /// The same records, numbered from `first`.
@@ -321,13 +378,14 @@ impl Records for Batch {
     fn attribute(&self, name: &str, row: usize) -> (Value<'_>, Option<&Tag>) {
         let own = self.attributes.iter().find(|column| &*column.name == name && !column.is_absent(row));
         own.map_or_else(
-            || (self.source.attribute(name).into(), None),
+            || (self.origin_of(row).0.attribute(name).into(), None),
             |column| (column.cells().get(row), column.tag.as_ref()),
         )
     }
 
     fn id(&self, row: usize) -> String {
-        format!("{}::{}", self.source.name, self.positions[row])
+        let (source, position) = self.origin_of(row);
+        format!("{}::{position}", source.name)
     }
 }
 

@@ -10,6 +10,7 @@ mod delivery;
 mod environment;
 mod error;
 mod field_list;
+mod gather;
 mod monitor;
 mod network;
 mod output;
@@ -20,6 +21,7 @@ mod spool;
 mod stage;
 mod store;
 mod visit;
+mod workspace;
 
 pub use action::{Action, Mappings, RowSet};
 pub use batch::{Batch, Source};
@@ -34,6 +36,7 @@ pub use delivery::{Chunk, Claim, Delivery, Outcome, Parcel, Publisher, Refusal, 
 pub use environment::Environment;
 pub use error::{ErrorKind, Result, RunError};
 pub use field_list::FieldList;
+pub use gather::{Gatherer, Port};
 pub use monitor::Monitor;
 pub use network::Network;
 pub use output::{Output, Rejects};
@@ -50,3 +53,4 @@ pub use stage::{
 };
 pub use store::{PastRun, RunStatus, Status};
 pub use visit::Visit;
+pub use workspace::{SpillFile, Workspace};

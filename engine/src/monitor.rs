@@ -2,10 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{
-        Mutex, PoisonError,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::{Mutex, PoisonError},
     time::Duration,
 };
 
@@ -49,8 +46,8 @@ pub struct Monitor {
     lag: GaugeVec,
     retained: IntGaugeVec,
     tally: Mutex<Tally>,
-    /// The bits of an `f64`, which is NaN while unknown.
-    share_read: AtomicU64,
+    /// By origin.
+    shares_read: Mutex<HashMap<String, Option<f64>>>,
 }
 
 impl Monitor {
@@ -108,7 +105,14 @@ impl Monitor {
             )?,
             registry,
             tally: Mutex::default(),
-            share_read: AtomicU64::new(f64::NAN.to_bits()),
+            shares_read: Mutex::new(
+                definition
+                    .stages()
+                    .iter()
+                    .filter(|stage| stage.is_origin)
+                    .map(|origin| (origin.name.clone(), None))
+                    .collect(),
+            ),
         };
         // Every series exists from the first scrape.
         for stage in definition.stages() {
@@ -131,12 +135,14 @@ impl Monitor {
         self.tally.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
+    /// The mean over the origins, if all of them know theirs.
     pub fn share_read(&self) -> Option<f64> {
-        Some(f64::from_bits(self.share_read.load(Ordering::Relaxed))).filter(|share| !share.is_nan())
+        let shares = self.shares_read.lock().unwrap_or_else(PoisonError::into_inner);
+        Some(shares.values().copied().sum::<Option<f64>>()? / shares.len() as f64)
     }
 
-    pub(crate) fn set_share_read(&self, share: Option<f64>) {
-        self.share_read.store(share.unwrap_or(f64::NAN).to_bits(), Ordering::Relaxed);
+    pub(crate) fn set_share_read(&self, origin: &str, share: Option<f64>) {
+        self.shares_read.lock().unwrap_or_else(PoisonError::into_inner).insert(origin.into(), share);
     }
 
     pub(crate) fn set_lag(&self, stage: &str, lag: Lag) {

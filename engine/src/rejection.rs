@@ -45,12 +45,8 @@ pub(crate) struct Rejection {
 
 impl Rejection {
     pub(crate) fn of(batch: &Arc<Batch>, row: usize, reason: Reason) -> Self {
-        Self {
-            reason,
-            source: batch.source.clone(),
-            position: batch.positions()[row],
-            record: Some((batch.clone(), row)),
-        }
+        let (source, position) = batch.origin_of(row);
+        Self { reason, source: source.clone(), position, record: Some((batch.clone(), row)) }
     }
 
     pub(crate) fn place(&self) -> String {

@@ -137,6 +137,12 @@ pub fn encode_batch(batch: &Batch, out: &mut Vec<u8>) -> Result<()> {
     Ok(writer.finish()?)
 }
 
+/// Reads back one batch of [`encode_batch`].
+pub(crate) fn decode_batch(bytes: &[u8]) -> Result<Batch> {
+    let record_batch = StreamReader::try_new(bytes, None)?.next().transpose()?;
+    record_batch.as_ref().and_then(from_arrow).ok_or_else(|| RunError::internal("a spilled batch is damaged"))
+}
+
 /// Each Arrow column is named by its role, a colon, and the field's name.
 fn to_arrow(batch: &Batch) -> Result<RecordBatch, ArrowError> {
     let mut fields = vec![Field::new("position:", arrow_schema::DataType::UInt64, false)];

@@ -1,4 +1,4 @@
-//! The three kinds of stage. A stage never sees a thread, a channel or a metric.
+//! The kinds of stage. A stage never sees a thread, a channel or a metric.
 
 use std::{
     collections::BTreeMap,
@@ -10,11 +10,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{Batch, Chunk, Limits, Mappings, Output, Result, Spool, Target};
+use crate::{Batch, Chunk, Gatherer, Limits, Mappings, Output, Result, Spool, Target};
 
 pub enum Stage {
     Origin(Box<dyn Origin>),
     Processor(Box<dyn Processor>),
+    Gatherer(Box<dyn Gatherer>),
     Destination(Box<dyn Destination>),
 }
 
@@ -81,7 +82,7 @@ pub struct Opening<'a> {
     pub limits: Limits,
     /// Whether every destination can take a record twice without harm.
     pub idempotent: bool,
-    /// Whether the origin leaves out what earlier runs read.
+    /// Whether an origin of its records leaves out what earlier runs read.
     pub incremental: bool,
     /// For a destination, whether any of its lanes is read.
     pub is_followed: bool,
@@ -121,6 +122,11 @@ pub enum Flow {
 pub trait Origin: Send {
     /// Whether a run reads only what earlier runs did not.
     fn is_incremental(&self) -> bool {
+        false
+    }
+
+    /// Whether its records are changes, which must stay in order and may never end.
+    fn is_change_log(&self) -> bool {
         false
     }
 

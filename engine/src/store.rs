@@ -248,6 +248,10 @@ impl Store {
         Ok(store)
     }
 
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     pub(crate) fn spool(&self, run: u128) -> Spool {
         Spool::new(self.folder.clone(), &self.lineage, self.generation.unwrap_or(0), run)
     }
@@ -349,6 +353,20 @@ impl Store {
                 marks.insert(row.get(1)?, row.get(2)?);
             }
             Ok(progress)
+        })
+    }
+
+    /// The names under which marks are saved.
+    pub(crate) fn mark_owners(&self) -> Result<Vec<String>> {
+        self.transact(|store| {
+            let mut owners = store.prepare("SELECT DISTINCT stage FROM marks")?;
+            Ok(owners.query_map([], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?)
+        })
+    }
+
+    pub(crate) fn move_marks(&self, from: &str, to: &str) -> Result<()> {
+        self.transact(|store| {
+            Ok(store.execute("UPDATE marks SET stage = ?2 WHERE stage = ?1", [from, to]).map(drop)?)
         })
     }
 

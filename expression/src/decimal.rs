@@ -193,7 +193,7 @@ impl Decimal {
         Self { units: -self.units, scale: self.scale }
     }
 
-    pub(crate) fn plus(self, other: Self) -> Option<Self> {
+    pub fn plus(self, other: Self) -> Option<Self> {
         let scale = self.scale.max(other.scale);
         Self::new(self.rescale(scale, None)?.units.checked_add(other.rescale(scale, None)?.units)?, scale)
     }
@@ -203,7 +203,7 @@ impl Decimal {
     }
 
     /// The quotient at this number's scale, rounded half up.
-    pub(crate) fn divided_by(self, other: Self) -> Option<Self> {
+    pub fn divided_by(self, other: Self) -> Option<Self> {
         let dividend = self.units.checked_mul(power(other.scale.into())?)?;
         Self::new(Rounding::HalfUp.divide(dividend, other.units)?, self.scale)
     }

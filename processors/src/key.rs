@@ -24,9 +24,24 @@ impl Key {
     }
 
     /// A named field that the record lacks counts as null. A wildcard picks only what the record has.
+    /// Each value comes with its place among [`Self::names`], and with its name if a wildcard picked it.
+    pub(crate) fn present(&self, row: usize) -> impl Iterator<Item = (usize, Option<&str>, Value<'_>)> {
+        let present = self
+            .0
+            .iter()
+            .enumerate()
+            .filter(move |(_, (column, is_wild))| !(*is_wild && column.is_absent(row)));
+        present.map(move |(index, (column, is_wild))| {
+            (index, is_wild.then_some(&*column.name), column.cells().get(row))
+        })
+    }
+
     pub(crate) fn values(&self, row: usize) -> Vec<(Option<&str>, Value<'_>)> {
-        let present = self.0.iter().filter(|(column, is_wild)| !(*is_wild && column.is_absent(row)));
-        present.map(|(column, is_wild)| (is_wild.then_some(&*column.name), column.cells().get(row))).collect()
+        self.present(row).map(|(_, name, value)| (name, value)).collect()
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(column, _)| &*column.name)
     }
 
     pub(crate) fn tag(&self) -> Option<Tag> {

@@ -19,6 +19,7 @@ mod script;
 mod stream_selector;
 mod type_converter;
 mod validator;
+mod whole;
 
 use std::collections::HashMap;
 
@@ -43,6 +44,7 @@ pub use self::{
     stream_selector::StreamSelectorSettings,
     type_converter::TypeConverterSettings,
     validator::ValidatorSettings,
+    whole::{AggregateSettings, DistinctSettings, JoinSettings, SortSettings},
 };
 
 /// Every item, if all are there. Unlike `collect`, it goes on past a `None`, so that every fault is reported.

@@ -65,11 +65,22 @@ pub struct RunFlags {
     /// Commit after this many records at the latest [default: by size and time]
     #[arg(long, value_name = "N")]
     commit_rows: Option<NonZeroU64>,
+    /// What the stages that sort, join or aggregate may hold between them, such as 2GiB [default: 256MiB]
+    #[arg(long, env = "PIPELINE_MEMORY", value_name = "SIZE", value_parser = size)]
+    memory: Option<usize>,
+    /// Where those stages put the rest [default: the state folder]
+    #[arg(long, env = "PIPELINE_SPILL_DIR", value_name = "DIR")]
+    spill_dir: Option<PathBuf>,
 }
 
 fn pause(text: &str) -> Result<Duration, &'static str> {
     let length = text.parse::<jiff::SignedDuration>().ok().filter(jiff::SignedDuration::is_positive);
     length.map(jiff::SignedDuration::unsigned_abs).ok_or("a length of time looks like 500ms, 30s, 5m or 2h")
+}
+
+fn size(text: &str) -> Result<usize, &'static str> {
+    let bytes = text.parse::<bytesize::ByteSize>().ok().and_then(|size| size.as_u64().try_into().ok());
+    bytes.filter(|bytes| *bytes >= 1000).ok_or("a size looks like 512MiB or 2GB, and is at least 1kB")
 }
 
 impl Run {
@@ -86,10 +97,12 @@ impl RunFlags {
         let limits = Limits {
             batch_rows: batch_rows.min(commit_rows.try_into().unwrap_or(usize::MAX)),
             commit_rows,
+            memory: self.memory.unwrap_or(defaults.memory),
             ..defaults
         };
         Ok(RunOptions {
             state: self.state.folder()?,
+            spill: self.spill_dir.clone(),
             full: self.full,
             restart: self.restart,
             follow: self.follow.then_some(self.poll),
@@ -102,10 +115,8 @@ impl RunFlags {
     pub fn run(self, load: impl FnOnce(Stop) -> Result<Definition, Failure>) -> Result<(), Failure> {
         let (start, stop) = (Instant::now(), Stop::default());
         let (definition, options) = (load(stop.clone())?, self.options()?);
-        if self.follow && !definition.is_incremental() {
-            return Err(Failure::usage(
-                "--follow needs an origin that can tell what is new: set its `incremental`, or use a cdc_origin",
-            ));
+        if let Some(obstacle) = definition.obstacle_to_following().filter(|_| self.follow) {
+            return Err(Failure::usage(obstacle));
         }
         let monitor = Arc::new(Monitor::new(&definition)?);
         let signal = signals::watch(stop)?;

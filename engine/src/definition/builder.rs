@@ -77,6 +77,7 @@ pub(crate) struct Surroundings {
 /// Wherever a method takes `at`, that is the keys from the stage down to the setting concerned.
 pub struct Builder<'a> {
     pub(crate) stage: &'a str,
+    pub(crate) inputs: Vec<String>,
     pub(crate) pointer: Pointer,
     pub(crate) surroundings: &'a mut Surroundings,
     pub(crate) findings: &'a mut Findings,
@@ -87,6 +88,11 @@ pub struct Builder<'a> {
 impl Builder<'_> {
     pub fn stage_name(&self) -> &str {
         self.stage
+    }
+
+    /// As `input` lists them.
+    pub fn inputs(&self) -> Vec<String> {
+        self.inputs.clone()
     }
 
     pub fn scope(&self) -> &Arc<Scope> {

@@ -16,6 +16,8 @@ pub(crate) struct Vertex {
     pub inputs: Option<Vec<String>>,
     /// Empty for a stage with one output.
     pub lanes: Option<Vec<String>>,
+    /// It tells its inputs apart, so one output may serve as two of them.
+    pub has_sides: bool,
 }
 
 /// One output of a stage.
@@ -36,7 +38,7 @@ pub(crate) struct Graph {
 
 impl Graph {
     pub(crate) fn connect(vertices: &[Vertex], findings: &mut Findings) -> Self {
-        check_names_and_roles(vertices, findings);
+        check_names(vertices, findings);
         let faults = findings.error_count();
         let inputs: Vec<Vec<Edge>> =
             (0..vertices.len()).map(|stage| inputs_of(stage, vertices, findings)).collect();
@@ -109,15 +111,12 @@ fn find_followers(
     follows
 }
 
-fn check_names_and_roles(vertices: &[Vertex], findings: &mut Findings) {
-    for (index, Vertex { name, pointer, role, .. }) in vertices.iter().enumerate() {
+fn check_names(vertices: &[Vertex], findings: &mut Findings) {
+    for (index, Vertex { name, pointer, .. }) in vertices.iter().enumerate() {
         if name.contains('.') {
             findings.error(&pointer.join("name"), "a stage's name cannot hold a `.`, which marks a lane");
         } else if !name.is_empty() && vertices[..index].iter().any(|earlier| earlier.name == *name) {
             findings.error(&pointer.join("name"), format!("two stages are named `{name}`"));
-        }
-        if *role == Some(Role::Origin) && vertices[..index].iter().any(|earlier| earlier.role == *role) {
-            findings.error(pointer, format!("stage `{name}` is a second origin, and a pipeline has one"));
         }
     }
     if vertices.is_empty() {
@@ -145,7 +144,9 @@ fn inputs_of(stage: usize, vertices: &[Vertex], findings: &mut Findings) -> Vec<
     let mut edges = Vec::new();
     for input in &named {
         match find_output(input, vertices) {
-            Ok(edge) if edges.contains(&edge) && vertices[edge.stage].lanes.is_some() => {
+            Ok(edge)
+                if edges.contains(&edge) && !vertex.has_sides && vertices[edge.stage].lanes.is_some() =>
+            {
                 complain(format!("`{input}` is listed twice"))
             }
             Ok(edge) => edges.push(edge),

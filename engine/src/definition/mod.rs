@@ -11,6 +11,7 @@ mod policy;
 mod safety;
 mod schema;
 mod settings;
+mod streams;
 
 use std::{
     collections::BTreeMap,
@@ -33,10 +34,11 @@ use self::{document::Findings, plan::Planner};
 pub(crate) use self::{
     gate::Gate,
     graph::Edge,
-    plan::{Circumstances, ErrorOutput, Plan, PlannedStage, Tolerance},
+    plan::{ErrorOutput, Plan, PlannedStage, Tolerance},
     settings::OnError,
+    streams::Feed,
 };
-use crate::{Contract, Environment, Occasion, Result, RunError, Stage, Stop};
+use crate::{Contract, Environment, Occasion, Result, RunError, Stage, Stop, Tally};
 
 pub(crate) fn digest(text: &str) -> String {
     hex::encode(&Sha256::digest(text)[..16])
@@ -55,6 +57,8 @@ pub struct Invocation {
 pub struct StageOutline {
     pub name: String,
     pub kind: &'static str,
+    pub is_origin: bool,
+    pub(crate) is_incremental: bool,
     /// For a destination.
     pub contract: Option<Contract>,
     /// For an incremental origin.
@@ -71,7 +75,7 @@ pub struct Definition {
     stages: Vec<StageOutline>,
     warnings: Diagnostics,
     error_path: Option<String>,
-    is_incremental: bool,
+    repeater: Option<String>,
     fingerprint: BTreeMap<String, String>,
 }
 
@@ -108,6 +112,8 @@ impl Definition {
         let outline = |planned: &PlannedStage| StageOutline {
             name: planned.name.clone(),
             kind: planned.kind,
+            is_origin: matches!(planned.stage, Stage::Origin(_)),
+            is_incremental: planned.is_incremental,
             contract: planned.contract(),
             guarantee: if let Stage::Origin(origin) = &planned.stage { origin.guarantee() } else { None },
         };
@@ -120,7 +126,7 @@ impl Definition {
             catalog,
             stages,
             warnings: found.finish(),
-            is_incremental: plan.circumstances().incremental,
+            repeater: plan.repeater().map(str::to_owned),
             error_path: plan.errors.map(|errors| errors.path),
             fingerprint: plan.fingerprint,
         })
@@ -148,14 +154,27 @@ impl Definition {
         self.error_path.as_deref()
     }
 
-    /// Whether a run reads only what earlier runs did not.
-    pub fn is_incremental(&self) -> bool {
-        self.is_incremental
+    /// Why `--follow` cannot be used, if it cannot.
+    pub fn obstacle_to_following(&self) -> Option<String> {
+        match &self.repeater {
+            _ if !self.stages.iter().any(|stage| stage.is_incremental) => Some(
+                "--follow needs an origin that can tell what is new: set its `incremental`, or use a cdc_origin".into(),
+            ),
+            repeater => repeater.as_ref().map(|stage| {
+                format!("--follow would give `{stage}` the same records again and again: make its origin `incremental`")
+            }),
+        }
     }
 
-    /// The name under which a stage's marks are saved. The origin's is fixed, so that renaming it reloads nothing.
-    pub(crate) fn mark_owner<'a>(&self, stage: &'a str) -> &'a str {
-        if self.stages.first().is_some_and(|origin| origin.name == stage) { ".origin" } else { stage }
+    /// The records that its origins have read.
+    pub fn read_in(&self, tally: &Tally) -> u64 {
+        self.stages.iter().filter(|stage| stage.is_origin).map(|origin| tally.of(&origin.name).input).sum()
+    }
+
+    /// The name under which a stage's marks are saved. A `.`, which no stage's name holds, marks an origin's.
+    pub(crate) fn mark_owner(&self, stage: &str) -> String {
+        let is_origin = self.stages.iter().any(|known| known.is_origin && known.name == stage);
+        format!("{}{stage}", if is_origin { "." } else { "" })
     }
 
     pub(crate) fn stop(&self) -> &Stop {

@@ -1,6 +1,6 @@
 //! Builds the stages that a pipeline file describes, ready to run.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use pipeline_expression::{Scope, did_you_mean};
 use serde::de::DeserializeOwned;
@@ -16,8 +16,9 @@ use super::{
     parameters,
     schema::{common_schema, file_schema, schema_of, stage_schema},
     settings::{CommonSettings, Connection, ErrorSettings, MarkedConnection, Most, NetworkSettings, OnError},
+    streams::{self, Feed},
 };
-use crate::{Action, Contract, Network, Publisher, Stage};
+use crate::{Action, Contract, Limits, Network, Origin, Publisher, Stage, Stop, Workspace};
 
 pub(crate) struct PlannedStage {
     pub name: String,
@@ -31,6 +32,11 @@ pub(crate) struct PlannedStage {
     pub routed: Vec<Action>,
     /// Its records come from a destination's lanes.
     pub follows: bool,
+    /// Some of its records come from an origin that leaves out what earlier runs read.
+    pub is_incremental: bool,
+    /// The stage that starts the stream to which its output belongs.
+    pub stream: usize,
+    pub feeds: Vec<Feed>,
 }
 
 impl PlannedStage {
@@ -67,39 +73,65 @@ impl ErrorOutput {
 }
 
 pub(crate) struct Plan {
-    /// Each after those that it reads, so the origin is first. Those that follow a destination are last.
+    /// Each after those that it reads. Those that follow a destination are last.
     pub stages: Vec<PlannedStage>,
     pub errors: Option<ErrorOutput>,
     pub fingerprint: BTreeMap<String, String>,
 }
 
-/// What every stage is told about the others; see [`crate::Opening`].
-#[derive(Clone, Copy)]
-pub(crate) struct Circumstances {
-    pub idempotent: bool,
-    pub incremental: bool,
-}
-
 impl Plan {
-    pub(crate) fn circumstances(&self) -> Circumstances {
-        let stages = || self.stages.iter();
-        Circumstances {
-            idempotent: stages().filter_map(PlannedStage::contract).all(|contract| contract.idempotent),
-            incremental: stages()
-                .any(|planned| matches!(&planned.stage, Stage::Origin(origin) if origin.is_incremental())),
+    /// Whether every destination can take a record twice without harm.
+    pub(crate) fn is_idempotent(&self) -> bool {
+        self.stages.iter().filter_map(PlannedStage::contract).all(|contract| contract.idempotent)
+    }
+
+    pub(crate) fn is_incremental(&self) -> bool {
+        self.stages.iter().any(|planned| planned.is_incremental)
+    }
+
+    /// With several streams, there is no point short of the end that all the stages pass together.
+    pub(crate) fn seals_once(&self) -> bool {
+        self.stages.iter().any(|planned| !planned.follows && planned.stream > 0)
+    }
+
+    /// A stage whose records would all come again in each run of `--follow`, although nothing is new.
+    pub(crate) fn repeater(&self) -> Option<&str> {
+        let mut repeats: Vec<bool> = Vec::new();
+        for planned in &self.stages {
+            let mut inputs = planned.inputs.iter().map(|edge| repeats[edge.stage]);
+            repeats.push(match &planned.stage {
+                Stage::Origin(_) => !planned.is_incremental,
+                Stage::Gatherer(gatherer) if gatherer.has_sides() => {
+                    let sides: Vec<bool> = inputs.collect();
+                    !sides.contains(&false)
+                        || (0..sides.len()).any(|side| sides[side] && gatherer.passes_alone(side))
+                }
+                _ => inputs.any(|input| input),
+            });
         }
+        let keeps =
+            |planned: &PlannedStage| planned.contract().is_some_and(|contract| contract.location.is_some());
+        let mut stages = self.stages.iter().zip(repeats);
+        stages.find(|(planned, repeats)| *repeats && keeps(planned)).map(|(planned, _)| planned.name.as_str())
+    }
+
+    pub(crate) fn workspace(&self, limits: Limits, folder: PathBuf, stop: &Stop) -> Workspace {
+        let gatherers = self.stages.iter().filter(|planned| matches!(planned.stage, Stage::Gatherer(_)));
+        Workspace::new(limits, gatherers.count(), folder, stop.clone())
+    }
+
+    /// Each with its name.
+    pub(crate) fn origins(&mut self) -> impl Iterator<Item = (&str, &mut dyn Origin)> {
+        self.stages.iter_mut().filter_map(|planned| match &mut planned.stage {
+            Stage::Origin(origin) => Some((planned.name.as_str(), &mut **origin as &mut dyn Origin)),
+            _ => None,
+        })
     }
 
     /// The names of a stage and of all that lead to it.
     pub(crate) fn upstream_of(&self, stage: usize) -> Vec<String> {
-        let mut found = vec![stage];
-        for index in (0..=stage).rev() {
-            if found.contains(&index) {
-                found.extend(self.stages[index].inputs.iter().map(|edge| edge.stage));
-            }
-        }
-        (0..=stage)
-            .filter(|index| found.contains(index))
+        streams::upstream(&self.stages, [stage])
+            .into_iter()
             .map(|index| self.stages[index].name.clone())
             .collect()
     }
@@ -239,6 +271,14 @@ impl<'a> Planner<'a> {
             .map(|(index, entry)| self.stage(entry, Pointer::default().join("stages").join(index)))
             .unzip();
         let graph = Graph::connect(&vertices, self.findings);
+        let is_incremental = |planned: &Option<PlannedStage>| matches!(planned, Some(PlannedStage { stage: Stage::Origin(origin), .. }) if origin.is_incremental());
+        let origins: Vec<usize> = (0..stages.len()).filter(|&index| is_incremental(&stages[index])).collect();
+        for (index, planned) in
+            stages.iter_mut().enumerate().filter_map(|(index, it)| Some((index, it.as_mut()?)))
+        {
+            planned.is_incremental =
+                origins.iter().any(|&origin| origin == index || graph.leads(origin, index));
+        }
         super::safety::check(&vertices, &stages, &graph, errors, self.findings);
 
         let renumber = |edge: &Edge| {
@@ -262,7 +302,9 @@ impl<'a> Planner<'a> {
             let routed = Action::ALL.into_iter().filter(is_read).collect();
             Some(PlannedStage { inputs, routed, follows: graph.follows[index], ..stages[index].take()? })
         });
-        ordered.collect()
+        let mut stages: Vec<PlannedStage> = ordered.collect::<Option<_>>()?;
+        streams::divide(&mut stages);
+        Some(stages)
     }
 
     fn stage(&mut self, entry: &Json, pointer: Pointer) -> (Vertex, Option<PlannedStage>) {
@@ -281,6 +323,7 @@ impl<'a> Planner<'a> {
             role: kind.map(|kind| kind.role),
             inputs: inputs.ok().map(|inputs| inputs.items().to_vec()),
             lanes: kind.filter(|kind| kind.role == Role::Origin).map(|_| Vec::new()),
+            has_sides: false,
         };
         let common_schema = common_schema();
         let schema = kind.map_or_else(|| common_schema.clone(), stage_schema);
@@ -290,7 +333,10 @@ impl<'a> Planner<'a> {
                 settings.as_object_mut()?.retain(|key, _| common_schema["properties"].get(key).is_none());
                 self.build(kind, &common, settings, &vertex.pointer)
             });
-        match planned.as_ref().map(|planned| &planned.stage) {
+        let stage = planned.as_ref().map(|planned| &planned.stage);
+        vertex.has_sides = stage.is_none_or(|stage| matches!(stage, Stage::Gatherer(own) if own.has_sides()));
+        match stage {
+            Some(Stage::Gatherer(_)) => vertex.lanes = Some(Vec::new()),
             Some(Stage::Processor(processor)) => vertex.lanes = Some(processor.lanes()),
             Some(Stage::Destination(destination)) => {
                 let actions = destination.contract().actions.into_iter().flat_map(|_| Action::ALL);
@@ -312,6 +358,7 @@ impl<'a> Planner<'a> {
         let entries = settings.as_object().into_iter().flatten();
         let mut builder = Builder {
             stage: name,
+            inputs: common.input.iter().flat_map(OneOrMany::items).map(|input| input.0.clone()).collect(),
             pointer: pointer.clone(),
             surroundings: &mut self.surroundings,
             findings: self.findings,
@@ -346,6 +393,9 @@ impl<'a> Planner<'a> {
             gate,
             routed: Vec::new(),
             follows: false,
+            is_incremental: false,
+            stream: 0,
+            feeds: Vec::new(),
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{
     document::{Findings, Pointer},
-    graph::{Graph, Vertex},
+    graph::{Edge, Graph, Vertex},
     plan::{ErrorOutput, PlannedStage},
 };
 use crate::Stage;
@@ -15,8 +15,8 @@ pub(crate) fn check(
     findings: &mut Findings,
 ) {
     let built = || stages.iter().enumerate().filter_map(|(index, planned)| Some((index, planned.as_ref()?)));
-    let incremental = built()
-        .any(|(_, planned)| matches!(&planned.stage, Stage::Origin(origin) if origin.is_incremental()));
+    let incremental = built().any(|(_, planned)| planned.is_incremental);
+    check_streams(vertices, stages, graph, findings);
     let loses = "an incremental run reads only what is new, so replacing this would lose the rest";
     if incremental && errors.is_some_and(|errors| !errors.is_folder()) {
         findings.error(
@@ -28,7 +28,7 @@ pub(crate) fn check(
         let Some(contract) = planned.contract() else { continue };
         let Some(location) = &contract.location else { continue };
         let (name, at) = (&planned.name, &vertices[index].pointer);
-        if contract.replaces && incremental {
+        if contract.replaces && planned.is_incremental {
             findings.error(at, format!("stage `{name}`: {loses}; {}", contract.incremental_advice));
         }
         let is_error_output = |errors: &ErrorOutput| {
@@ -72,6 +72,49 @@ pub(crate) fn check(
                 );
                 findings.warning(at, message);
             }
+        }
+    }
+}
+
+/// Several origins, or a gatherer, make a run commit once, when all its input has ended.
+fn check_streams(
+    vertices: &[Vertex],
+    stages: &[Option<PlannedStage>],
+    graph: &Graph,
+    findings: &mut Findings,
+) {
+    let built = || stages.iter().enumerate().filter_map(|(index, planned)| Some((index, planned.as_ref()?)));
+    let log = built()
+        .find(|(_, planned)| matches!(&planned.stage, Stage::Origin(origin) if origin.is_change_log()));
+    for (index, PlannedStage { name, stage, .. }) in built() {
+        let at = &vertices[index].pointer;
+        if let Some((_, log)) = log.filter(|(log, _)| *log != index)
+            && matches!(stage, Stage::Origin(_) | Stage::Gatherer(_))
+        {
+            let message = format!(
+                "stage `{name}` needs the run's input to end, and the changes of `{}` must flow in order as they come; \
+                 replicate them in a pipeline of their own, or use a lookup",
+                log.name
+            );
+            findings.error(at, message);
+            continue;
+        }
+        let Stage::Gatherer(gatherer) = stage else { continue };
+        if graph.follows[index] {
+            let message = format!(
+                "stage `{name}` needs its whole input, and a destination's lanes flow a commit at a time; \
+                 write them to a file, and read that in the next step of a job"
+            );
+            findings.error(&at.join("input"), message);
+        }
+        let is_incremental =
+            |edge: &Edge| stages[edge.stage].as_ref().is_some_and(|input| input.is_incremental);
+        let mut sides: Vec<bool> = graph.inputs[index].iter().map(is_incremental).collect();
+        if !gatherer.has_sides() {
+            sides = vec![sides.contains(&true)];
+        }
+        if let Some(caution) = gatherer.caution(&sides) {
+            findings.warning(at, format!("stage `{name}` reads from an incremental origin, so {caution}"));
         }
     }
 }

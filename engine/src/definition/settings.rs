@@ -93,9 +93,8 @@ pub(crate) struct CommonSettings {
     /// The kind of stage.
     #[serde(rename = "type")]
     pub kind: Verbatim,
-    /// A stage, a `stage.lane`, or a list of them. The default is the stage before.
-    #[expect(dead_code, reason = "the wiring is read apart, so that it is checked even for a faulty stage")]
-    input: Option<OneOrMany<Verbatim>>,
+    /// A stage, a `stage.lane`, or a list of them. The default is the stage before. An origin has none.
+    pub input: Option<OneOrMany<Verbatim>>,
     /// What becomes of a bad record. The default is `to_error` if the pipeline has `errors`, else `stop`.
     pub on_error: Option<OnError>,
     /// For a processor, how many threads share its work. The order of the records is kept.

@@ -97,27 +97,26 @@ pub(super) struct Deliverer<'a> {
     rejects: RejectOutput<'a>,
     followers: Followers<'a>,
     incremental: bool,
-    /// With the origin's name.
-    release: Option<(String, Release)>,
+    /// Each with its origin's name.
+    releases: Vec<(String, Release)>,
     acknowledge: Option<(String, Acknowledge)>,
 }
 
 impl<'a> Deliverer<'a> {
     /// Takes from the plan all that runs during delivery.
     pub(super) fn new(session: &'a Session<'a>, plan: &mut Plan) -> Result<Self> {
+        let acknowledge =
+            plan.origins().find_map(|(name, origin)| Some((name.into(), origin.acknowledge()?)));
         Ok(Self {
             session,
             recipients: Recipient::all_of(plan),
             rejects: RejectOutput::new(session, plan.errors.take()),
-            incremental: plan.circumstances().incremental,
-            release: plan.stages.iter().find_map(|planned| match &planned.stage {
-                Stage::Origin(origin) => Some((planned.name.clone(), origin.release()?)),
-                _ => None,
-            }),
-            acknowledge: plan.stages.iter().find_map(|planned| match &planned.stage {
-                Stage::Origin(origin) => Some((planned.name.clone(), origin.acknowledge()?)),
-                _ => None,
-            }),
+            incremental: plan.is_incremental(),
+            releases: plan
+                .origins()
+                .filter_map(|(name, origin)| Some((name.into(), origin.release()?)))
+                .collect(),
+            acknowledge,
             followers: Followers::take(session, plan)?,
         })
     }
@@ -196,11 +195,11 @@ impl<'a> Deliverer<'a> {
     fn release(&self, commit: &Commit, mut delivered: Tally) -> Result<()> {
         let Session { store, monitor, definition, .. } = self.session;
         let mut marks = Vec::new();
-        if let Some((origin, release)) = self.release.as_ref().filter(|_| commit.last) {
+        for (origin, release) in self.releases.iter().filter(|_| commit.last) {
             store.update_run(|run| run.touched = true)?;
             let released =
                 release(&self.session.progress(origin)?).map_err(|error| error.in_stage(origin))?;
-            marks.extend(released.into_iter().map(|mark| (definition.mark_owner(origin).to_owned(), mark)));
+            marks.extend(released.into_iter().map(|mark| (definition.mark_owner(origin), mark)));
             crash_point("input_released");
         }
         // Once the log has been told, the run cannot be undone.
@@ -213,7 +212,7 @@ impl<'a> Deliverer<'a> {
         crash_point("released");
         monitor.undelivered.dec();
         if let Some((origin, acknowledge)) = &self.acknowledge {
-            let progress = store.progress_until(definition.mark_owner(origin), 0, commit.sequence)?;
+            let progress = store.progress_until(&definition.mark_owner(origin), 0, commit.sequence)?;
             if let Err(error) = acknowledge(&self.session.occasion, &progress, commit.last) {
                 tracing::warn!(
                     "stage `{origin}`: the server keeps its log until the next run: {}",

@@ -28,11 +28,11 @@ pub(super) struct Followers<'a> {
 impl<'a> Followers<'a> {
     /// Takes them out of the plan, and opens them.
     pub(super) fn take(session: &'a Session<'a>, plan: &mut Plan) -> Result<Self> {
-        let circumstances = plan.circumstances();
+        let idempotent = plan.is_idempotent();
         let first = plan.stages.partition_point(|planned| !planned.follows);
         let with_books = |mut planned: PlannedStage| {
             let progress = session.progress(&planned.name)?;
-            open(&mut planned, &progress, session.options.limits, &session.occasion, circumstances)?;
+            open(&mut planned, &progress, session.options.limits, &session.occasion, idempotent)?;
             let books = Books::new(&planned, session);
             Ok((planned, books))
         };
@@ -86,7 +86,7 @@ impl<'a> Followers<'a> {
                 Stage::Destination(destination) => {
                     step::spool(&mut **destination, &planned.gate, input, session)
                 }
-                Stage::Origin(_) => continue,
+                Stage::Origin(_) | Stage::Gatherer(_) => continue,
             };
             let mut output = output.map_err(|error| error.in_stage(&planned.name))?;
             books.account(&mut output, start.elapsed())?;
@@ -104,7 +104,7 @@ impl<'a> Followers<'a> {
                 Stage::Processor(processor) => {
                     Prepared { marks: processor.checkpoint(), ..Prepared::default() }
                 }
-                Stage::Origin(_) => Prepared::default(),
+                Stage::Origin(_) | Stage::Gatherer(_) => Prepared::default(),
             }))
         };
         let reports: Vec<StageReport> = self.stages.iter_mut().map(report).collect::<Result<_>>()?;

@@ -4,11 +4,16 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
-use super::{deliver::Recipient, follow::on_lane, id_of, open, staging_folders, step};
+use super::{
+    backlog::{Backlog, Replay},
+    deliver::Recipient,
+    follow::on_lane,
+    id_of, open, renaming, staging_folders, step,
+};
 use crate::{
-    Action, Batch, Claim, Definition, Flow, Limits, Mark, Occasion, Output, Progress, Result, RunStatus,
-    Stage, Status,
-    definition::{Circumstances, Gate, Plan, PlannedStage},
+    Action, Batch, Claim, Definition, ErrorKind, Flow, Gatherer, Limits, Mark, Occasion, Output, Port,
+    Progress, Result, RunError, RunStatus, Stage, Status, Workspace,
+    definition::{Edge, Feed, Gate, Plan, PlannedStage},
     store::Store,
 };
 
@@ -20,22 +25,27 @@ pub(super) fn plan_for_now(definition: &Definition) -> Result<Plan> {
 pub(super) fn open_to_rehearse(
     definition: &Definition,
     planned: &mut PlannedStage,
-    circumstances: Circumstances,
+    idempotent: bool,
 ) -> Result<()> {
     let occasion = Occasion { is_rehearsal: true, ..definition.occasion() };
-    open(planned, &Progress::default(), Limits::default(), &occasion, circumstances)
+    open(planned, &Progress::default(), Limits::default(), &occasion, idempotent)
 }
 
-/// The records that a stage gets, given the lanes of those before it.
-pub(super) fn input_of(planned: &PlannedStage, lanes: &[Vec<Batch>]) -> Result<Batch> {
-    Batch::merge(planned.inputs.iter().map(|edge| lanes[edge.stage][edge.lane].clone()).collect())
+/// The records that come along these edges, given the lanes of the stages before.
+pub(super) fn input_of(edges: &[Edge], lanes: &[Vec<Batch>]) -> Result<Batch> {
+    Batch::merge(edges.iter().map(|edge| lanes[edge.stage][edge.lane].clone()).collect())
+}
+
+/// For the commands that have no state folder.
+pub(super) fn temporary_workspace(definition: &Definition, plan: &Plan) -> Workspace {
+    plan.workspace(Limits::default(), std::env::temp_dir(), definition.stop())
 }
 
 /// About so many of the origin's first records.
 pub fn sample(definition: &Definition, rows: usize) -> Result<Vec<Batch>> {
     let mut plan = plan_for_now(definition)?;
-    let (circumstances, planned, mut batches) = (plan.circumstances(), &mut plan.stages[0], Vec::new());
-    open_to_rehearse(definition, planned, circumstances)?;
+    let (idempotent, planned, mut batches) = (plan.is_idempotent(), &mut plan.stages[0], Vec::new());
+    open_to_rehearse(definition, planned, idempotent)?;
     while let Stage::Origin(origin) = &mut planned.stage {
         let (output, flow) = step::read(&mut **origin, &planned.gate)?;
         batches.extend(output.lanes.into_iter().map(|(_, batch)| batch));
@@ -61,15 +71,23 @@ pub fn rehearse(definition: &Definition) -> Result<Vec<String>> {
     for recipient in Recipient::all_of(&plan) {
         recipient.claim(&claim(definition))?;
     }
-    let circumstances = plan.circumstances();
+    let idempotent = plan.is_idempotent();
+    let workspace = temporary_workspace(definition, &plan);
     let (mut lanes, mut findings): (Vec<Vec<Batch>>, Vec<String>) = Default::default();
     for planned in &mut plan.stages {
-        open_to_rehearse(definition, planned, circumstances)?;
+        open_to_rehearse(definition, planned, idempotent)?;
         if let Stage::Destination(destination) = &mut planned.stage {
             destination.probe().map_err(|error| error.in_stage(&planned.name))?;
         }
-        let input = input_of(planned, &lanes)?;
+        let input = input_of(&planned.inputs, &lanes)?;
         let output = match &mut planned.stage {
+            Stage::Gatherer(gatherer) => first_gathered(
+                &**gatherer,
+                (&planned.name, &planned.gate),
+                &planned.feeds,
+                &lanes,
+                &workspace,
+            ),
             Stage::Origin(origin) => first_batch(&mut **origin, &planned.gate),
             Stage::Processor(processor) => step::process(&mut **processor, &planned.gate, input.clone()),
             Stage::Destination(destination) => {
@@ -110,6 +128,32 @@ fn first_batch(origin: &mut dyn crate::Origin, gate: &Gate) -> Result<Output> {
     }
 }
 
+/// What a gatherer has done by its first batch, if its inputs end after theirs.
+fn first_gathered(
+    gatherer: &dyn Gatherer,
+    stage: (&str, &Gate),
+    feeds: &[Feed],
+    lanes: &[Vec<Batch>],
+    workspace: &Workspace,
+) -> Result<Output> {
+    let backlog = |feed: &Feed| {
+        let mut backlog = Backlog::new(workspace);
+        backlog.push(input_of(&feed.edges, lanes)?).map(|()| (feed.side, backlog))
+    };
+    let mut all = Output::default();
+    let send = &mut |mut output: Output| {
+        all.warnings.append(&mut output.warnings);
+        all.rejections.append(&mut output.rejections);
+        all.lanes.append(&mut output.lanes);
+        if all.lanes.is_empty() { Ok(()) } else { Err(RunError::stopped()) }
+    };
+    let mut replay = Replay { inputs: feeds.iter().map(backlog).collect::<Result<_>>()?, send };
+    match Port::run(gatherer, stage, workspace.clone(), &mut replay) {
+        Err(error) if error.kind != ErrorKind::Stopped => Err(error),
+        _ => Ok(all),
+    }
+}
+
 pub fn status(definition: &Definition, state: &Path) -> Result<Status> {
     let folder = definition.state_folder(state);
     if !folder.exists() {
@@ -117,15 +161,15 @@ pub fn status(definition: &Definition, state: &Path) -> Result<Status> {
     }
     let store = Store::open(&folder)?;
     let mut positions = Vec::new();
-    for planned in plan_for_now(definition)?.stages {
-        if let Stage::Origin(origin) = planned.stage {
-            let marks = store.progress(definition.mark_owner(&planned.name), 0)?.this_run.into_iter();
-            positions.extend(
-                marks
-                    .map(|(key, value)| origin.describe(&Mark { key, value }))
-                    .filter(|text| !text.is_empty()),
-            );
-        }
+    let renamed = renaming::find(definition, &store).unwrap_or_default();
+    let is_alone = definition.stages().iter().filter(|stage| stage.is_origin).count() == 1;
+    for (name, origin) in plan_for_now(definition)?.origins() {
+        let owner = definition.mark_owner(name);
+        let owner = renamed.as_ref().filter(|(_, new)| *new == owner).map_or(&owner, |(old, _)| old);
+        let marks = store.progress(owner, 0)?.this_run.into_iter();
+        let texts =
+            marks.map(|(key, value)| origin.describe(&Mark { key, value })).filter(|text| !text.is_empty());
+        positions.extend(texts.map(|text| if is_alone { text } else { format!("{name}: {text}") }));
     }
     let undelivered_rows =
         store.undelivered()?.iter().flat_map(|commit| &commit.chunks).map(|chunk| chunk.rows).sum();
@@ -143,7 +187,7 @@ pub fn reset(definition: &Definition, state: &Path) -> Result<()> {
         recipient.claim(&claim(definition))?;
         recipient.target().forget().map_err(|error| recipient.blame(error))?;
     }
-    if let Some(PlannedStage { name, stage: Stage::Origin(origin), .. }) = plan.stages.first_mut() {
+    for (name, origin) in plan.origins() {
         origin.forget(&definition.occasion()).map_err(|error| error.in_stage(name))?;
     }
     if unfinished.is_some() {

@@ -1,10 +1,13 @@
 //! A run from start to end: claim the state, settle what an earlier run left, then read, seal and deliver.
 
+mod backlog;
 mod books;
 mod deliver;
 mod follow;
+mod inlet;
 mod inspect;
 mod rejects;
+mod renaming;
 mod seal;
 mod step;
 mod threads;
@@ -15,6 +18,7 @@ use std::{path::PathBuf, time::Duration};
 use crossbeam_channel::bounded;
 use jiff::Timestamp;
 
+pub(crate) use self::step::check_accounts;
 use self::{
     deliver::Deliverer,
     threads::{Ended, Halt, spawn},
@@ -26,7 +30,7 @@ pub use self::{
 use crate::{
     Definition, ErrorKind, Monitor, Occasion, Opening, PastRun, Progress, Result, RunError, RunStatus, Spool,
     Stage, Stop, crash_point,
-    definition::{Circumstances, Plan, PlannedStage},
+    definition::{Plan, PlannedStage},
     network::pause_after,
     store::Store,
 };
@@ -37,17 +41,21 @@ pub struct Limits {
     pub batch_bytes: usize,
     /// A commit comes after this many records, if it hasn't by size or time.
     pub commit_rows: u64,
+    /// The bytes that all the stages which sort, join or aggregate may hold between them.
+    pub memory: usize,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { batch_rows: 4096, batch_bytes: 1 << 20, commit_rows: u64::MAX }
+        Self { batch_rows: 4096, batch_bytes: 1 << 20, commit_rows: u64::MAX, memory: 256 << 20 }
     }
 }
 
 #[derive(Clone, Default)]
 pub struct RunOptions {
     pub state: PathBuf,
+    /// Where to spill, if not in the state folder.
+    pub spill: Option<PathBuf>,
     pub full: bool,
     pub restart: bool,
     /// Looks for input again after this pause, and outlasts a server's failure, until it is stopped.
@@ -85,7 +93,8 @@ struct Session<'a> {
     run: PastRun,
     occasion: Occasion,
     spool: Spool,
-    delivery_failed: Stop,
+    /// Some thread has failed, so the origins need read no further.
+    has_failed: Stop,
 }
 
 pub fn run(definition: &Definition, options: &RunOptions, monitor: &Monitor) -> Report {
@@ -140,6 +149,11 @@ fn resume_or_start(
     store: &Store,
     is_repeat: bool,
 ) -> Result<()> {
+    match renaming::find(definition, store) {
+        Ok(Some((old, new))) => store.move_marks(&old, &new)?,
+        Err(error) if !options.full => return Err(error),
+        _ => {}
+    }
     if let Some(run) = store.runs()?.into_iter().next().filter(|run| run.status == RunStatus::Unfinished) {
         let session = Session::new(definition, options, monitor, store, run, is_repeat);
         let mut plan = session.plan()?;
@@ -148,7 +162,7 @@ fn resume_or_start(
         let is_underway = touched || !store.sealed_counts()?.0.is_empty();
         if options.restart || !is_underway || (!touched && !changes.is_empty()) {
             match (options.restart, is_underway) {
-                (true, _) if touched && !plan.circumstances().idempotent => {
+                (true, _) if touched && !plan.is_idempotent() => {
                     tracing::warn!(
                         "giving up the interrupted run; what it delivered stays, and any of that which is read again will be there twice"
                     );
@@ -168,7 +182,7 @@ fn resume_or_start(
                 Timestamp::from_second(session.run.started).unwrap_or_default()
             );
             // One that had read all its input has only deliveries left, and whatever is new needs a run of its own.
-            let another_follows = read_all && (plan.circumstances().incremental || !changes.is_empty());
+            let another_follows = read_all && (plan.is_incremental() || !changes.is_empty());
             monitor.carry_over(&store.sealed_counts()?);
             session.work(plan, &changes)?;
             if !another_follows {
@@ -197,14 +211,15 @@ fn open(
     progress: &Progress,
     limits: Limits,
     occasion: &Occasion,
-    Circumstances { idempotent, incremental }: Circumstances,
+    idempotent: bool,
 ) -> Result<()> {
-    let is_followed = !planned.routed.is_empty();
+    let (is_followed, incremental) = (!planned.routed.is_empty(), planned.is_incremental);
     let opening =
         Opening { stage: &planned.name, occasion, progress, limits, idempotent, incremental, is_followed };
     let opened = match &mut planned.stage {
         Stage::Origin(origin) => origin.open(&opening),
         Stage::Processor(processor) => processor.open(&opening),
+        Stage::Gatherer(_) => Ok(()),
         Stage::Destination(destination) => destination.open(&opening),
     };
     opened.map_err(|error| error.in_stage(&planned.name))
@@ -222,7 +237,7 @@ impl<'a> Session<'a> {
         let occasion =
             Occasion { full: run.full, follow: options.follow.is_some(), is_repeat, ..definition.occasion() };
         let spool = store.spool(id_of(&run));
-        Self { definition, options, monitor, store, run, occasion, spool, delivery_failed: Stop::default() }
+        Self { definition, options, monitor, store, run, occasion, spool, has_failed: Stop::default() }
     }
 
     fn plan(&self) -> Result<Plan> {
@@ -236,7 +251,7 @@ impl<'a> Session<'a> {
     }
 
     fn progress(&self, stage: &str) -> Result<Progress> {
-        let progress = self.store.progress(self.definition.mark_owner(stage), self.run.first_sequence)?;
+        let progress = self.store.progress(&self.definition.mark_owner(stage), self.run.first_sequence)?;
         Ok(if self.run.full { Progress { earlier: Default::default(), ..progress } } else { progress })
     }
 
@@ -247,17 +262,14 @@ impl<'a> Session<'a> {
             then.keys().chain(now.keys()).filter(|key| then.get(*key) != now.get(*key)).collect();
         let mut changes: Vec<String> =
             differing.into_iter().take(5).map(|setting| format!("{setting} has changed")).collect();
-        if self.options.full && !self.run.full && plan.circumstances().incremental {
+        if self.options.full && !self.run.full && plan.is_incremental() {
             changes.push("--full was not given then".into());
         }
-        if let Some(PlannedStage { name, stage: Stage::Origin(origin), .. }) = plan.stages.first_mut()
-            && changes.is_empty()
-        {
-            changes.extend(
-                origin
-                    .changed_since(&self.progress(name)?, self.run.read_all)
-                    .map_err(|error| error.in_stage(name))?,
-            );
+        for (name, origin) in plan.origins() {
+            if changes.is_empty() {
+                let change = origin.changed_since(&self.progress(name)?, self.run.read_all);
+                changes.extend(change.map_err(|error| error.in_stage(name))?);
+            }
         }
         Ok(changes)
     }
@@ -287,7 +299,7 @@ impl<'a> Session<'a> {
     }
 
     fn deliver_and_read(&'a self, mut plan: Plan, changes: &[String], folders: &[PathBuf]) -> Result<()> {
-        let circumstances = plan.circumstances();
+        let idempotent = plan.is_idempotent();
         let mut deliverer = Deliverer::new(self, &mut plan)?;
         deliverer.claim_targets()?;
         let waiting = self.store.undelivered()?;
@@ -307,25 +319,22 @@ impl<'a> Session<'a> {
         }
         self.spool.sweep(folders, true);
         for planned in plan.stages.iter_mut().rev() {
-            open(
-                planned,
-                &self.progress(&planned.name)?,
-                self.options.limits,
-                &self.occasion,
-                circumstances,
-            )?;
+            open(planned, &self.progress(&planned.name)?, self.options.limits, &self.occasion, idempotent)?;
         }
         self.flow(plan, deliverer)
     }
 
     fn flow(&'a self, plan: Plan, mut deliverer: Deliverer<'a>) -> Result<()> {
-        let (stages, reports) = threads::wire(plan.stages, self);
+        let folder = self.options.spill.as_deref().unwrap_or(self.store.folder());
+        std::fs::create_dir_all(folder).map_err(RunError::io("create", folder))?;
+        let workspace = plan.workspace(self.options.limits, folder.into(), self.definition.stop());
+        let (stages, reports) = threads::wire(plan, &workspace, self);
         let (seal, sealed) = bounded(0);
         let tolerance = deliverer.tolerance();
         let endings: Vec<Ended> = std::thread::scope(|scope| {
             let delivery = spawn(scope, "deliver", move || {
                 let delivered = sealed.iter().try_for_each(|commit| deliverer.deliver(commit));
-                delivered.inspect_err(|_| self.delivery_failed.request()).map_err(|error| (0, error.into()))
+                delivered.inspect_err(|_| self.has_failed.request()).map_err(|error| (0, error.into()))
             });
             let sealing = spawn(scope, "seal", move || {
                 seal::seal_all(self, tolerance, &reports, &seal).map_err(|halt| (0, halt))

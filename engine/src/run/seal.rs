@@ -58,7 +58,7 @@ pub(super) fn gather(
         files.extend(prepared.also_sync);
         files.extend(prepared.chunk.iter().flat_map(|chunk| &chunk.files).chain(&rejects).cloned());
         let owner = session.definition.mark_owner(&stage);
-        marks.extend(prepared.marks.into_iter().map(|mark| (owner.to_owned(), mark)));
+        marks.extend(prepared.marks.into_iter().map(|mark| (owner.clone(), mark)));
         total.add(&stage, &counts);
         commit.counts.add(&stage, &counts);
         commit.chunks.extend(prepared.chunk);
@@ -79,7 +79,7 @@ pub(super) fn check_tolerance(
     more: u64,
     last: bool,
 ) -> Result<()> {
-    let read = session.definition.stages().first().map_or(0, |origin| total.of(&origin.name).input);
+    let read = session.definition.read_in(total);
     let rejected = total.rejected() + more;
     let most = match tolerance {
         Tolerance::Records(most) if rejected > most => most.to_string(),

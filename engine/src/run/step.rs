@@ -84,12 +84,18 @@ fn accounted(
     }
     let Counts { input, created, output: emitted, filtered, .. } = output.counts;
     let rejected = output.rejections.len() as u64;
-    if input + created != emitted + filtered + rejected {
+    check_accounts(&Counts { input, created, output: emitted, filtered, rejected, ..Counts::default() })?;
+    Ok(output)
+}
+
+pub(crate) fn check_accounts(counts: &Counts) -> Result<()> {
+    let Counts { input, created, output, filtered, rejected, .. } = *counts;
+    if input + created != output + filtered + rejected {
         return Err(RunError::internal(format!(
-            "{input} records in and {created} created, but {emitted} out, {filtered} filtered and {rejected} rejected"
+            "{input} records in and {created} created, but {output} out, {filtered} filtered and {rejected} rejected"
         )));
     }
-    Ok(output)
+    Ok(())
 }
 
 /// One batch for each of the stage's lanes.

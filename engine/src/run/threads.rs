@@ -1,17 +1,19 @@
 //! A thread for each stage, joined by bounded channels.
 //!
-//! The graph moves in lockstep: for each message that a stage takes from all its inputs, it sends exactly one
+//! A stream moves in lockstep: for each message that a stage takes from all its inputs, it sends exactly one
 //! on every output, even if that is an empty batch. So a stage with several inputs merges pieces of the same
-//! origin batch, the result never depends on timing, and a diamond cannot deadlock.
+//! batch, the result never depends on timing, and a diamond cannot deadlock. Streams meet in an [`Inlet`].
 
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-use super::{Session, books::Books, seal::StageReport, step};
+use super::{Session, books::Books, inlet::Inlet, seal::StageReport, step};
 use crate::{
-    Batch, Counts, Destination, Flow, Origin, Output, Prepared, Processor, Result, RunError, Stage,
-    definition::{Edge, Gate, PlannedStage},
+    Batch, Counts, Destination, Flow, Gatherer, Origin, Output, Port, Prepared, Processor, Result, RunError,
+    Stage, Workspace,
+    definition::{Edge, Gate, Plan, PlannedStage},
+    gather::Conduit,
 };
 
 const QUEUE_DEPTH: usize = 2;
@@ -34,7 +36,7 @@ pub(super) enum Barrier {
 
 /// A closed channel is never the end of input: it means that the run is being aborted.
 #[derive(Clone)]
-enum Message {
+pub(super) enum Message {
     Batch(Batch),
     Barrier(Barrier),
 }
@@ -72,31 +74,35 @@ pub(super) fn spawn<'scope, T: Send + 'scope>(
 pub(super) struct Wired<'a> {
     stage: Stage,
     workers: usize,
+    seals_once: bool,
     inlet: Inlet<'a>,
     outlet: Outlet<'a>,
 }
 
 /// Also returns the channel on which each stage reports at a barrier.
 pub(super) fn wire<'a>(
-    stages: Vec<PlannedStage>,
+    plan: Plan,
+    workspace: &Workspace,
     session: &'a Session<'a>,
 ) -> (Vec<Wired<'a>>, Vec<Receiver<(Barrier, StageReport)>>) {
     let (mut wired, mut reports): (Vec<Wired<'a>>, _) = Default::default();
-    for planned in stages {
+    let seals_once = plan.seals_once();
+    for planned in plan.stages {
         let (books, lanes) = (Books::new(&planned, session), planned.lane_count());
-        let PlannedStage { name, stage, inputs, workers, gate, .. } = planned;
-        let connect = |edge: &Edge| {
+        let PlannedStage { name, stage, feeds, workers, gate, .. } = planned;
+        let mut connect = |edge: &Edge| {
             let (sender, receiver) = bounded(QUEUE_DEPTH);
             wired[edge.stage].outlet.lanes[edge.lane].push(sender);
             receiver
         };
-        let inlet = Inlet { stage: name, inputs: inputs.iter().map(connect).collect(), session };
+        let mut inlet = Inlet::new(name, workspace.for_stage(), session);
+        feeds.iter().for_each(|feed| inlet.connect(feed, feed.edges.iter().map(&mut connect).collect()));
         // No slack here: it is what keeps reading at most two commits ahead of delivery.
         let (report, receiver) = bounded(0);
         Vec::push(&mut reports, receiver);
         let outlet =
             Outlet { books, gate, lanes: vec![Vec::new(); lanes], report: Some(report), batches: 0, session };
-        wired.push(Wired { stage, workers, inlet, outlet });
+        wired.push(Wired { stage, workers, seals_once, inlet, outlet });
     }
     (wired, reports)
 }
@@ -107,38 +113,20 @@ impl Wired<'_> {
     }
 
     pub(super) fn run(self) -> Ended {
-        let Self { stage, workers, inlet, mut outlet } = self;
+        let Self { stage, workers, seals_once, mut inlet, mut outlet } = self;
         let ended = match stage {
-            Stage::Origin(mut origin) => run_origin(&mut *origin, &mut outlet),
+            Stage::Origin(mut origin) => run_origin(&mut *origin, seals_once, &mut outlet),
+            Stage::Gatherer(gatherer) => run_gatherer(&*gatherer, &mut inlet, &mut outlet),
             Stage::Processor(processor) if workers > 1 => run_workers(processor, workers, inlet, &mut outlet),
-            Stage::Processor(mut processor) => run_processor(&mut *processor, &inlet, &mut outlet),
-            Stage::Destination(mut destination) => run_destination(&mut *destination, &inlet, &mut outlet),
+            Stage::Processor(mut processor) => run_processor(&mut *processor, &mut inlet, &mut outlet),
+            Stage::Destination(mut destination) => {
+                run_destination(&mut *destination, &mut inlet, &mut outlet)
+            }
         };
-        ended.map_err(|halt| match halt {
+        ended.inspect_err(|_| outlet.session.has_failed.request()).map_err(|halt| match halt {
             Halt::Failed(error) => (outlet.batches, error.in_stage(outlet.books.stage()).into()),
             Halt::Aborted => (outlet.batches, halt),
         })
-    }
-}
-
-struct Inlet<'a> {
-    stage: String,
-    inputs: Vec<Receiver<Message>>,
-    session: &'a Session<'a>,
-}
-
-impl Inlet<'_> {
-    fn receive(&self) -> Going<Message> {
-        let mut parts = Vec::new();
-        let mut barrier = None;
-        for input in &self.inputs {
-            match input.recv().map_err(|_| Halt::Aborted)? {
-                Message::Batch(batch) => parts.push(batch),
-                Message::Barrier(kind) => barrier = Some(kind),
-            }
-        }
-        self.session.monitor.set_queue_depth(&self.stage, self.inputs.iter().map(Receiver::len).sum());
-        Ok(barrier.map_or(Message::Batch(Batch::merge(parts)?), Message::Barrier))
     }
 }
 
@@ -187,27 +175,29 @@ fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
     (work(), start.elapsed())
 }
 
-fn run_origin(origin: &mut dyn Origin, outlet: &mut Outlet<'_>) -> Going {
+fn run_origin(origin: &mut dyn Origin, seals_once: bool, outlet: &mut Outlet<'_>) -> Going {
     let session = outlet.session;
     let (mut budget, mut since) = (FIRST_COMMIT_BYTES, Instant::now());
     loop {
         let (read, busy) = timed(|| step::read(origin, &outlet.gate));
         let (output, flow) = read?;
         outlet.pass_on(output, busy)?;
-        session.monitor.set_share_read(origin.share_read());
+        session.monitor.set_share_read(outlet.books.stage(), origin.share_read());
         origin.lag().into_iter().for_each(|lag| session.monitor.set_lag(outlet.books.stage(), lag));
 
         let Counts { input, bytes, .. } = outlet.books.counts;
         let barrier = match flow {
-            _ if session.delivery_failed.is_requested() => return Err(Halt::Aborted),
+            _ if session.has_failed.is_requested() => return Err(Halt::Aborted),
             Flow::End => Barrier::End,
             _ if session.definition.stop().is_requested() => Barrier::Pause,
+            _ if seals_once => continue,
             Flow::Idle => Barrier::Commit,
             Flow::More if bytes >= budget || input >= session.options.limits.commit_rows => Barrier::Commit,
             Flow::More if input > 0 && since.elapsed() >= COMMIT_INTERVAL => Barrier::Commit,
             Flow::More => continue,
         };
         let marks = match (origin.checkpoint(), barrier) {
+            (_, Barrier::Pause) if seals_once => return Err(RunError::stopped().into()),
             (Some(marks), _) => marks,
             (None, Barrier::Commit) => continue,
             (None, Barrier::Pause) => return Err(RunError::stopped().into()),
@@ -222,9 +212,9 @@ fn run_origin(origin: &mut dyn Origin, outlet: &mut Outlet<'_>) -> Going {
     }
 }
 
-fn run_processor(processor: &mut dyn Processor, inlet: &Inlet<'_>, outlet: &mut Outlet<'_>) -> Going {
+fn run_processor(processor: &mut dyn Processor, inlet: &mut Inlet<'_>, outlet: &mut Outlet<'_>) -> Going {
     loop {
-        match inlet.receive()? {
+        match inlet.receive(0)? {
             Message::Batch(batch) => {
                 let (output, busy) = timed(|| step::process(processor, &outlet.gate, batch));
                 outlet.pass_on(output?, busy)?;
@@ -240,11 +230,61 @@ fn run_processor(processor: &mut dyn Processor, inlet: &Inlet<'_>, outlet: &mut 
     }
 }
 
+/// A gatherer's channels, and the time that it spends between them.
+struct Surroundings<'s, 'a, 'b> {
+    inlet: &'s mut Inlet<'a>,
+    outlet: &'s mut Outlet<'b>,
+    since: Instant,
+}
+
+/// Another thread's failure reaches a gatherer as a stop, which is the last kind of error to be reported.
+fn as_error(halt: Halt) -> RunError {
+    match halt {
+        Halt::Failed(error) => error,
+        Halt::Aborted => RunError::stopped(),
+    }
+}
+
+impl Conduit for Surroundings<'_, '_, '_> {
+    fn receive(&mut self, side: usize) -> Result<Option<Batch>> {
+        loop {
+            let message = self.inlet.receive(side).map_err(as_error)?;
+            self.since = Instant::now();
+            match message {
+                Message::Batch(batch) if batch.is_nothing() => {}
+                Message::Batch(batch) => return Ok(Some(batch)),
+                Message::Barrier(_) => return Ok(None),
+            }
+        }
+    }
+
+    fn send(&mut self, mut output: Output) -> Result<()> {
+        match output.lanes.is_empty() {
+            _ if self.outlet.session.has_failed.is_requested() => return Err(RunError::stopped()),
+            true => self.outlet.books.account(&mut output, self.since.elapsed())?,
+            false => self.outlet.pass_on(output, self.since.elapsed()).map_err(as_error)?,
+        }
+        self.since = Instant::now();
+        Ok(())
+    }
+}
+
+fn run_gatherer(gatherer: &dyn Gatherer, inlet: &mut Inlet<'_>, outlet: &mut Outlet<'_>) -> Going {
+    let (stage, gate, workspace) = (inlet.stage.clone(), outlet.gate.clone(), inlet.workspace.clone());
+    Port::run(
+        gatherer,
+        (&stage, &gate),
+        workspace,
+        &mut Surroundings { inlet, outlet, since: Instant::now() },
+    )?;
+    outlet.barrier(Barrier::End, Prepared::default()).map(drop)
+}
+
 /// Deals messages to the workers in turn and collects their results in the same turn, which keeps the order.
 fn run_workers(
     mut first: Box<dyn Processor>,
     workers: usize,
-    inlet: Inlet<'_>,
+    mut inlet: Inlet<'_>,
     outlet: &mut Outlet<'_>,
 ) -> Going {
     enum Done {
@@ -273,7 +313,7 @@ fn run_workers(
             })?;
         }
         let dealer = spawn(scope, &inlet.stage.clone(), move || -> Going {
-            hands.iter().cycle().try_for_each(|hand| hand.send(inlet.receive()?).map_err(|_| Halt::Aborted))
+            hands.iter().cycle().try_for_each(|hand| hand.send(inlet.receive(0)?).map_err(|_| Halt::Aborted))
         })?;
         let collected = results.iter().cycle().try_for_each(|result| match result.recv() {
             Ok(Done::Batch(output, busy)) => {
@@ -297,10 +337,14 @@ fn run_workers(
     })
 }
 
-fn run_destination(destination: &mut dyn Destination, inlet: &Inlet<'_>, outlet: &mut Outlet<'_>) -> Going {
+fn run_destination(
+    destination: &mut dyn Destination,
+    inlet: &mut Inlet<'_>,
+    outlet: &mut Outlet<'_>,
+) -> Going {
     let session = outlet.session;
     loop {
-        match inlet.receive()? {
+        match inlet.receive(0)? {
             Message::Batch(batch) => {
                 let (output, busy) = timed(|| step::spool(destination, &outlet.gate, batch, session));
                 outlet.pass_on(output?, busy)?;

@@ -8,13 +8,13 @@ use std::collections::BTreeSet;
 use pipeline_expression::{Column, wildcard_match};
 
 use super::{
+    backlog::{Backlog, Replay},
     deliver::Recipient,
-    inspect::{claim, input_of, open_to_rehearse, plan_for_now},
+    inspect::{claim, input_of, open_to_rehearse, plan_for_now, temporary_workspace},
     step,
 };
 use crate::{
-    Batch, Definition, Flow, Result, RunError, Stage,
-    definition::{Plan, PlannedStage},
+    Batch, Definition, Flow, Output, Port, Result, RunError, Stage, Workspace, definition::PlannedStage,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,7 +57,7 @@ pub fn verify(
     report: &mut dyn FnMut(Difference<'_>),
 ) -> Result<Verification> {
     let (mut plan, mut twin) = (plan_for_now(definition)?, definition.plan_twin()?);
-    let (recipients, circumstances) = (Recipient::all_of(&plan), plan.circumstances());
+    let (recipients, idempotent) = (Recipient::all_of(&plan), plan.is_idempotent());
     recipients.iter().try_for_each(|recipient| recipient.claim(&claim(definition)))?;
     let mut result = Verification::default();
     for planned in &mut plan.stages {
@@ -71,10 +71,25 @@ pub fn verify(
     plan.stages
         .iter_mut()
         .chain(doubled)
-        .try_for_each(|planned| open_to_rehearse(definition, planned, circumstances))?;
-    while pass_batch(definition, &mut plan, &mut twin, ignored, &mut result)? != Flow::End {
-        if definition.stop().is_requested() {
-            return Err(RunError::stopped());
+        .try_for_each(|planned| open_to_rehearse(definition, planned, idempotent))?;
+    let workspace = temporary_workspace(definition, &plan);
+    let backlogs = |planned: &PlannedStage| {
+        planned.feeds.iter().map(|_| [(); 2].map(|()| Backlog::new(&workspace))).collect()
+    };
+    let mut passage = Passage {
+        definition,
+        ignored,
+        written: plan.stages.iter().filter_map(|planned| planned.contract()?.location).collect(),
+        streams: plan.stages.iter().map(|planned| planned.stream).collect(),
+        backlogs: plan.stages.iter().map(backlogs).collect(),
+        result: &mut result,
+    };
+    let mut stages: Vec<Twins<'_>> = plan.stages.iter_mut().zip(&mut twin.stages).collect();
+    for head in 0..stages.len() {
+        if let [first, later @ ..] = &mut stages[head..]
+            && first.0.stream == head
+        {
+            passage.run_stream(first, later, &workspace).map_err(|error| error.in_stage(&first.0.name))?;
         }
     }
     for recipient in &recipients {
@@ -85,51 +100,140 @@ pub fn verify(
     Ok(result)
 }
 
-fn pass_batch(
-    definition: &Definition,
-    plan: &mut Plan,
-    twin: &mut Plan,
-    ignored: &[String],
-    result: &mut Verification,
-) -> Result<Flow> {
-    let written: Vec<String> =
-        plan.stages.iter().filter_map(|planned| planned.contract()?.location).collect();
-    let (mut lanes, mut twin_lanes, mut flow): (Vec<Vec<Batch>>, Vec<Vec<Batch>>, _) =
-        (Vec::new(), Vec::new(), Flow::End);
-    for (planned, other) in plan.stages.iter_mut().zip(&mut twin.stages) {
-        let (input, twin_input) = (input_of(planned, &lanes)?, input_of(planned, &twin_lanes)?);
-        let (gate, environment) = (&planned.gate, definition.environment());
-        let output = match &mut planned.stage {
-            Stage::Origin(origin) => step::read(&mut **origin, gate).map(|(output, state)| {
-                flow = state;
-                output
+/// A stage of the pipeline, and the same of its twin.
+type Twins<'a> = (&'a mut PlannedStage, &'a mut PlannedStage);
+
+/// Takes the streams through the stages one after another.
+struct Passage<'a> {
+    definition: &'a Definition,
+    ignored: &'a [String],
+    written: Vec<String>,
+    /// By stage.
+    streams: Vec<usize>,
+    /// By stage and feed, what waits for a later stream: the pipeline's records, and the twin's.
+    backlogs: Vec<Vec<[Backlog; 2]>>,
+    result: &'a mut Verification,
+}
+
+impl Passage<'_> {
+    fn run_stream(
+        &mut self,
+        head: &mut Twins<'_>,
+        later: &mut [Twins<'_>],
+        workspace: &Workspace,
+    ) -> Result<()> {
+        let stream = head.0.stream;
+        let backlogs = std::mem::take(&mut self.backlogs[stream]);
+        match (&mut head.0.stage, &head.1.stage) {
+            (Stage::Origin(origin), _) => loop {
+                let (output, flow) = step::read(&mut **origin, &head.0.gate)?;
+                let own = self.lanes_of(output, 1)?;
+                self.pass(stream, [own.clone(), own], later)?;
+                if flow == Flow::End {
+                    return Ok(());
+                }
+            },
+            (Stage::Gatherer(gatherer), Stage::Gatherer(twin)) => {
+                let sided = head.0.feeds.iter().zip(backlogs);
+                let (inputs, twin_inputs) =
+                    sided.map(|(feed, [own, twin])| ((feed.side, own), (feed.side, twin))).unzip();
+                let (stage, mut twins) = ((head.0.name.as_str(), &head.0.gate), Backlog::new(workspace));
+                let send = &mut |output: Output| {
+                    output.lanes.into_iter().try_for_each(|(_, batch)| twins.push(batch))
+                };
+                // A twin that fails only leaves fields unexplained.
+                _ = Port::run(&**twin, stage, workspace.clone(), &mut Replay { inputs: twin_inputs, send });
+                let mut spare = Batch::default();
+                let send = &mut |output: Output| {
+                    let own = self.lanes_of(output, 1)?;
+                    let twin =
+                        next_rows(&mut twins, &mut spare, own[0].len())?.unwrap_or_else(|| own[0].clone());
+                    self.pass(stream, [own, vec![twin]], later)
+                };
+                Port::run(&**gatherer, stage, workspace.clone(), &mut Replay { inputs, send })
+            }
+            _ => backlogs.into_iter().try_for_each(|[mut own, mut twin]| {
+                while let Some(input) = own.pop()? {
+                    let lanes = self.step(head, input, twin.pop()?.unwrap_or_default())?;
+                    self.pass(stream, lanes, later)?;
+                }
+                Ok(())
             }),
-            Stage::Processor(processor) => step::process(&mut **processor, gate, input),
+        }
+    }
+
+    /// Takes the output of a stream's first stage through the others.
+    fn pass(&mut self, stream: usize, first: [Vec<Batch>; 2], later: &mut [Twins<'_>]) -> Result<()> {
+        if self.definition.stop().is_requested() {
+            return Err(RunError::stopped());
+        }
+        let mut lanes = first.map(|first| [vec![Vec::new(); stream], vec![first]].concat());
+        for (index, twins) in (stream + 1..).zip(later) {
+            let mut outputs = Default::default();
+            for (number, feed) in twins.0.feeds.clone().iter().enumerate() {
+                if self.streams[feed.edges[0].stage] != stream {
+                    continue;
+                }
+                let (input, twin_input) =
+                    (input_of(&feed.edges, &lanes[0])?, input_of(&feed.edges, &lanes[1])?);
+                if self.streams[index] == stream {
+                    outputs =
+                        self.step(twins, input, twin_input).map_err(|error| error.in_stage(&twins.0.name))?;
+                } else {
+                    let [own, twin] = &mut self.backlogs[index][number];
+                    own.push(input).and_then(|()| twin.push(twin_input))?;
+                }
+            }
+            lanes.iter_mut().zip(outputs).for_each(|(lanes, output)| lanes.push(output));
+        }
+        Ok(())
+    }
+
+    fn step(
+        &mut self,
+        (planned, other): &mut Twins<'_>,
+        input: Batch,
+        twin_input: Batch,
+    ) -> Result<[Vec<Batch>; 2]> {
+        let (gate, environment) = (&planned.gate, self.definition.environment());
+        let output = match &mut planned.stage {
+            Stage::Processor(processor) => step::process(&mut **processor, gate, input)?,
             Stage::Destination(destination) => {
                 // The twin goes first, since `expect` follows the `conform` that it belongs to.
-                let twins = step::conform(&mut **destination, gate, twin_input, environment)
+                let twins = step::conform(&mut **destination, gate, twin_input.clone(), environment)
                     .map(|twin| twin.lanes)
                     .unwrap_or_default();
-                step::conform(&mut **destination, gate, input, environment).and_then(|mut output| {
-                    for (index, (_, records)) in std::mem::take(&mut output.lanes).into_iter().enumerate() {
-                        let twin = twins.get(index).map_or(&records, |(_, twin)| twin);
-                        if destination.expect(&records, &volatile(&records, twin, ignored))? {
-                            result.unverified.remove(&planned.name);
-                        }
+                let mut output = step::conform(&mut **destination, gate, input, environment)?;
+                for (index, (_, records)) in std::mem::take(&mut output.lanes).into_iter().enumerate() {
+                    let twin = twins.get(index).map_or(&records, |(_, twin)| twin);
+                    if destination.expect(&records, &volatile(&records, twin, self.ignored))? {
+                        self.result.unverified.remove(&planned.name);
                     }
-                    Ok(output)
-                })
+                }
+                output
             }
+            Stage::Origin(_) | Stage::Gatherer(_) => Output::default(),
         };
-        let mut output = output.map_err(|error| error.in_stage(&planned.name))?;
-        result.rejected += output.rejections.len() as u64;
-        let own = step::by_lane(&mut output, planned.lane_count())?;
-        twin_lanes.push(
-            process_twin(other, input_of(planned, &twin_lanes)?, &written).unwrap_or_else(|| own.clone()),
-        );
-        lanes.push(own);
+        let own = self.lanes_of(output, planned.lane_count())?;
+        let twin = process_twin(other, twin_input, &self.written).unwrap_or_else(|| own.clone());
+        Ok([own, twin])
     }
-    Ok(flow)
+
+    fn lanes_of(&mut self, mut output: Output, count: usize) -> Result<Vec<Batch>> {
+        self.result.rejected += output.rejections.len() as u64;
+        step::by_lane(&mut output, count)
+    }
+}
+
+/// Exactly so many records, however they were cut into batches. `spare` holds those that are left over.
+fn next_rows(backlog: &mut Backlog, spare: &mut Batch, rows: usize) -> Result<Option<Batch>> {
+    while spare.len() < rows {
+        let Some(more) = backlog.pop()? else { return Ok(None) };
+        *spare = Batch::merge(vec![std::mem::take(spare), more])?;
+    }
+    let wanted = spare.slice(0, rows)?;
+    *spare = spare.slice(rows, spare.len() - rows)?;
+    Ok((rows > 0).then_some(wanted))
 }
 
 fn volatile<'a>(records: &'a Batch, twin: &Batch, ignored: &[String]) -> Vec<&'a str> {

@@ -241,6 +241,10 @@ impl Origin for CdcOrigin {
         Some(vec![Mark { key: MARK.into(), value: serde_json::json!(self.saved.as_ref()?).to_string() }])
     }
 
+    fn is_change_log(&self) -> bool {
+        true
+    }
+
     fn acknowledge(&self) -> Option<Acknowledge> {
         let (link, delivered) = (self.link.clone(), self.delivered.clone());
         Some(Box::new(move |occasion, progress, is_last| {

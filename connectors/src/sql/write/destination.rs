@@ -292,7 +292,10 @@ impl Destination for SqlDestination {
             self.check_masks(&batch, output)?;
         }
         // Attributes may be sensitive, and only lanes read them.
-        let keeps = |column: &Column| self.is_followed && (self.takes_tagged || column.tag.is_none());
+        let keeps = |column: &Column| {
+            *column.name == *Batch::ORIGIN
+                || (self.is_followed && (self.takes_tagged || column.tag.is_none()))
+        };
         let choice = self.load.chooser.as_ref().map(|chooser| chooser.choose(&batch, output));
         batch.attributes.retain(keeps);
         choice.into_iter().flatten().for_each(|attribute| batch.set_attribute(attribute));

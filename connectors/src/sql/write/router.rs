@@ -76,7 +76,10 @@ impl Router {
     /// The batch's records by table. An empty batch goes to the table that its source alone names, if any.
     fn split(&self, batch: &Batch, output: &mut Output) -> Result<Vec<(TableName, Batch)>> {
         let is_by_source = self.name.fields().is_empty()
-            && batch.attributes.iter().all(|own| matches!(&*own.name, "operation" | "key_change"));
+            && batch
+                .attributes
+                .iter()
+                .all(|own| matches!(&*own.name, "operation" | "key_change" | Batch::ORIGIN));
         let probe = match batch.is_empty() {
             true if !is_by_source => return Ok(Vec::new()),
             true => Batch::new(vec![Column::lacking("", 1)], batch.source.clone(), vec![0]),
