@@ -24,7 +24,14 @@ class Dataset:
 
     @property
     def expected(self) -> Path:
-        return self.folder / "expected.csv"
+        path = self.folder / "expected.csv"
+        if not path.exists():
+            draft = path.with_suffix(".draft")
+            with draft.open("wb") as file:
+                command = [sys.executable, "-X", "utf8", str(EXPECTED), str(self.input)]
+                subprocess.run(command, stdout=file, check=True)
+            draft.rename(path)
+        return path
 
 
 def prepare(cache: Path, rows: int) -> Dataset:
@@ -39,9 +46,5 @@ def prepare(cache: Path, rows: int) -> Dataset:
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
         draft = Dataset(Path(scratch) / "draft", rows)
         subprocess.run([sys.executable, GENERATE, draft.input, "--rows", str(rows)], check=True)
-        with draft.expected.open("wb") as file:
-            subprocess.run(
-                [sys.executable, "-X", "utf8", EXPECTED, draft.input], stdout=file, check=True
-            )
         draft.folder.rename(data.folder)
     return data

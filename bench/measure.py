@@ -50,12 +50,12 @@ def measure(command: Command, cwd: Path | None = None) -> Sample:
 class Pipeline:
     binary: Path
 
-    def measure(self, job: str, **parameters: str | Path) -> Sample:
+    def measure(self, job: str, *flags: str, **parameters: str | Path) -> Sample:
         """Runs a pipeline file of this folder, with no state from an earlier run."""
         options = [part for name, value in parameters.items() for part in ("-p", f"{name}={value}")]
         with tempfile.TemporaryDirectory(prefix="pipeline-bench-") as state:
             return measure(
-                [self.binary, "run", BENCH / job, *options, "--env", "DEV", "--state", state]
+                [self.binary, "run", BENCH / job, *options, *flags, "--env", "DEV", "--state", state]
             )
 
 

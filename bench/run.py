@@ -12,6 +12,7 @@ import csv_suite
 import dataset
 import masking_suite
 import replication_suite
+import sort_suite
 import sql_suite
 import unchanged_suite
 from measure import STOP_SIGNALS, BenchError, Pipeline, output_of
@@ -25,6 +26,7 @@ SUITES: dict[str, tuple[Suite, int]] = {
     "unchanged": (unchanged_suite.run, unchanged_suite.ROWS),
     "replication": (replication_suite.run, replication_suite.ROWS),
     "masking": (masking_suite.run, masking_suite.ROWS),
+    "sort": (sort_suite.run, sort_suite.ROWS),
 }
 
 

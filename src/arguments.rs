@@ -1,9 +1,9 @@
 //! The arguments that several commands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
-use pipeline_engine::{Definition, Environment, Invocation, Stop};
+use pipeline_engine::{Definition, Environment, Invocation, RunError, Runnable, Stop};
 
 use crate::{catalog::CATALOG, commands::Failure, logging};
 
@@ -36,12 +36,12 @@ impl Context {
 pub fn invocation(environment: Environment, parameters: Vec<(String, String)>, stop: Stop) -> Invocation {
     let (user, host) =
         (whoami::username().unwrap_or_else(|_| "unknown".into()), whoami::hostname().unwrap_or_default());
-    Invocation { environment, parameters, user, host, stop }
+    Invocation { environment, parameters, user, host, stop, ..Invocation::default() }
 }
 
 #[derive(Args)]
 pub struct PipelineFile {
-    /// The pipeline file
+    /// The pipeline file, or a job file
     file: PathBuf,
     #[command(flatten)]
     context: Context,
@@ -55,26 +55,42 @@ impl PipelineFile {
         logging::say(&definition.warnings().to_string());
         Ok(definition)
     }
+
+    /// The same, where a job will do too.
+    pub fn load_any(&self, stop: Stop) -> Result<Runnable, Failure> {
+        let runnable = Runnable::load(&self.file, self.context.invocation(stop)?, &CATALOG)
+            .map_err(Failure::Diagnostics)?;
+        if let Runnable::Pipeline(definition) = &runnable {
+            logging::say(&definition.warnings().to_string());
+        }
+        Ok(runnable)
+    }
 }
 
 #[derive(Args)]
 pub struct State {
-    /// The folder that holds progress, and output that is not yet delivered
-    #[arg(
-        long,
-        env = "PIPELINE_STATE",
-        default_value = ".pipeline",
-        value_name = "DIR",
-        hide_env_values = true
-    )]
-    state: PathBuf,
+    /// The folder that holds progress, and output that is not yet delivered [default: .pipeline]
+    #[arg(long, env = "PIPELINE_STATE", value_name = "DIR", hide_env_values = true)]
+    state: Option<PathBuf>,
 }
 
 impl State {
-    pub fn folder(&self) -> Result<PathBuf, Failure> {
-        match self.state.to_string_lossy().contains("://") {
-            true => Err(Failure::usage("--state takes a folder on a local disk")),
-            false => Ok(self.state.clone()),
+    /// The default lies in a job's own directory, if it has one.
+    pub fn folder(&self, runnable: &Runnable) -> Result<PathBuf, Failure> {
+        match (&self.state, runnable) {
+            (Some(url), _) if url.to_string_lossy().contains("://") => {
+                Err(Failure::usage("--state takes a folder on a local disk"))
+            }
+            (Some(folder), _) => absolute(folder),
+            (None, Runnable::Job(job)) if let Some(directory) = job.directory() => {
+                Ok(directory.join(".pipeline"))
+            }
+            (None, _) => Ok(".pipeline".into()),
         }
     }
+}
+
+/// A path on the command line is meant from where that was typed, although a job may enter another directory.
+pub fn absolute(path: &Path) -> Result<PathBuf, Failure> {
+    Ok(std::path::absolute(path).map_err(RunError::io("find", path))?)
 }

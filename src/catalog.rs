@@ -38,4 +38,5 @@ pub static CATALOG: Catalog = Catalog {
         StageType::of::<connectors::TrashSettings>(),
     ],
     publisher: connectors::publisher,
+    sql_step: connectors::sql_step,
 };

@@ -3,12 +3,15 @@
 mod arguments;
 mod catalog;
 mod commands;
+mod execution;
+mod job;
 mod logging;
 mod metrics;
 mod progress;
 #[cfg(test)]
 mod reference;
 mod scan;
+mod schedule;
 mod signals;
 mod starter;
 mod summary;

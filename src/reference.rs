@@ -93,6 +93,12 @@ fn stages() -> String {
             );
         }
     }
+    for (title, schema) in
+        [("A job file", pipeline_engine::job_schema()), ("A job's step", pipeline_engine::step_schema())]
+    {
+        _ = write!(page, "\n## {title}\n\n");
+        write_settings(&schema, 0, &mut page);
+    }
     page
 }
 

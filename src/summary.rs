@@ -1,5 +1,7 @@
 //! A run's counts: as a table for people, and as JSON for programs.
 
+use std::time::Duration;
+
 use indicatif::HumanCount;
 use pipeline_engine::{Counts, Definition, Ending, Report, StageOutline, Tally};
 use serde_json::{Value as Json, json};
@@ -79,7 +81,7 @@ pub fn for_people(stages: &[StageOutline], tally: &Tally) -> String {
     format!("\n{}{heading}{}\n", table(&rows, 1), table(&listed.collect::<Vec<_>>(), 1))
 }
 
-pub fn for_programs(definition: &Definition, report: &Report, tally: &Tally, seconds: f64) -> Json {
+pub fn for_programs(definition: &Definition, report: &Report, tally: &Tally, time: Duration) -> Json {
     let stage = |stage: &StageOutline| {
         let mut entry = serde_json::Map::from_iter([
             ("name".into(), json!(stage.name)),
@@ -89,7 +91,7 @@ pub fn for_programs(definition: &Definition, report: &Report, tally: &Tally, sec
         entry.shift_remove("coverage");
         entry
     };
-    let (status, error) = status_of(report);
+    let (status, error) = status_of(&report.ending);
     let Totals { read, delivered, rejected } = Totals::of(definition.stages(), tally);
     json!({
         "pipeline": definition.name(),
@@ -98,7 +100,7 @@ pub fn for_programs(definition: &Definition, report: &Report, tally: &Tally, sec
         "status": status,
         "error": error,
         "resumable": report.resumable,
-        "seconds": (seconds * 1000.0).round() / 1000.0,
+        "seconds": seconds(time),
         "read": read,
         "delivered": delivered,
         "rejected": rejected,
@@ -106,8 +108,20 @@ pub fn for_programs(definition: &Definition, report: &Report, tally: &Tally, sec
     })
 }
 
-fn status_of(report: &Report) -> (&'static str, Option<String>) {
-    match &report.ending {
+pub fn seconds(time: Duration) -> f64 {
+    time.as_millis() as f64 / 1000.0
+}
+
+pub fn verb(ending: &Ending) -> &'static str {
+    match ending {
+        Ending::Succeeded => "Succeeded in",
+        Ending::Stopped => "Stopped after",
+        Ending::Failed(_) => "Failed after",
+    }
+}
+
+pub fn status_of(ending: &Ending) -> (&'static str, Option<String>) {
+    match ending {
         Ending::Succeeded => ("succeeded", None),
         Ending::Stopped => ("stopped", None),
         Ending::Failed(error) => ("failed", Some(error.to_string())),
@@ -126,7 +140,7 @@ pub fn for_auditors(definition: &Definition, report: &Report, tally: &Tally) -> 
         "pipeline": definition.name(),
         "environment": definition.environment().name(),
         "run_id": report.run_id,
-        "status": status_of(report).0,
+        "status": status_of(&report.ending).0,
         "ended": format!("{:.0}", jiff::Timestamp::now()),
         "destinations": definition.stages().iter().filter_map(|stage| stage.contract.as_ref()?.location.as_ref()).collect::<Vec<_>>(),
         "columns": columns.collect::<Vec<_>>(),

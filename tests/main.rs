@@ -5,6 +5,7 @@
 #[macro_use]
 mod harness;
 
+mod against_sqlite;
 mod change_logs;
 mod commands;
 mod commits;
@@ -19,6 +20,7 @@ mod expressions;
 mod field_processors;
 mod files;
 mod formats;
+mod jobs;
 mod lanes;
 mod lookups;
 mod masks;
@@ -37,3 +39,4 @@ mod sql_writing;
 mod strategies;
 mod strategy_values;
 mod watermarks;
+mod whole_input;

@@ -16,7 +16,7 @@ pub use generator::GeneratorSettings;
 pub use lookup::LookupSettings;
 pub use sql::{
     CdcOriginSettings, ColumnFacts, Endpoint, SqlDestinationSettings, SqlOriginSettings, TableFacts,
-    are_one_database, endpoint, survey,
+    are_one_database, endpoint, sql_step, survey,
 };
 pub use storage::publisher;
 pub use trash::TrashSettings;

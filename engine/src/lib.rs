@@ -3,6 +3,7 @@
 
 mod action;
 mod batch;
+mod board;
 mod counts;
 mod crash;
 mod definition;
@@ -11,6 +12,7 @@ mod environment;
 mod error;
 mod field_list;
 mod gather;
+mod journal;
 mod monitor;
 mod network;
 mod output;
@@ -25,18 +27,21 @@ mod workspace;
 
 pub use action::{Action, Mappings, RowSet};
 pub use batch::{Batch, Source};
+pub use board::Board;
 pub use counts::{Counts, Coverage, Tally};
 pub use crash::crash_point;
 pub use definition::{
-    Builder, Catalog, Definition, Diagnostic, Diagnostics, Formula, Interval, Invocation, OneOrMany, Policy,
-    PolicyEntry, Role, StageOutline, StageSettings, StageType, Verbatim, common_schema, editor_schema,
-    file_schema,
+    Builder, Catalog, Definition, Diagnostic, Diagnostics, Formula, Interval, Invocation, Job, JobClock,
+    OneOrMany, Policy, PolicyEntry, Results, Role, RunOn, Runnable, SqlRequest, SqlSource, SqlTask,
+    StageOutline, StageSettings, StageType, Step, StepKind, StepOutline, Verbatim, Work, common_schema,
+    editor_schema, file_schema, job_editor_schema, job_schema, step_schema,
 };
 pub use delivery::{Chunk, Claim, Delivery, Outcome, Parcel, Publisher, Refusal, Target};
 pub use environment::Environment;
 pub use error::{ErrorKind, Result, RunError};
 pub use field_list::FieldList;
 pub use gather::{Gatherer, Port};
+pub use journal::{Entry, Journal};
 pub use monitor::Monitor;
 pub use network::Network;
 pub use output::{Output, Rejects};

@@ -8,10 +8,10 @@ use std::{
 
 use prometheus::{
     CounterVec, Gauge, GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge,
-    IntGaugeVec, Opts, Registry, TextEncoder, core::Collector, exponential_buckets,
+    IntGaugeVec, Opts, Registry, core::Collector, exponential_buckets,
 };
 
-use crate::{Action, Counts, Definition, Lag, Result, RunError, Tally};
+use crate::{Action, Counts, Definition, Lag, Tally};
 
 type Figure = fn(&Counts) -> u64;
 
@@ -31,7 +31,6 @@ const COUNTERS: [(&str, &str, Figure); 6] = [
 ];
 
 pub struct Monitor {
-    registry: Registry,
     counters: Vec<IntCounterVec>,
     actions: IntCounterVec,
     /// The stages that have actions.
@@ -50,23 +49,20 @@ pub struct Monitor {
     shares_read: Mutex<HashMap<String, Option<f64>>>,
 }
 
-impl Monitor {
-    pub fn new(definition: &Definition) -> Result<Self> {
-        Self::register(definition).map_err(RunError::internal)
-    }
+pub(crate) fn add<C: Collector + Clone + 'static>(registry: &Registry, metric: C) -> prometheus::Result<C> {
+    registry.register(Box::new(metric.clone())).map(|()| metric)
+}
 
-    fn register(definition: &Definition) -> prometheus::Result<Self> {
-        fn add<C: Collector + Clone + 'static>(registry: &Registry, metric: C) -> prometheus::Result<C> {
-            registry.register(Box::new(metric.clone())).map(|()| metric)
-        }
+impl Monitor {
+    pub(crate) fn register(definition: &Definition, registry: &Registry) -> prometheus::Result<Self> {
         let labels = [("pipeline", definition.name()), ("environment", definition.environment().name())];
         let labels: HashMap<String, String> = labels.map(|(name, value)| (name.into(), value.into())).into();
         let options =
             |name: &str, help: &str| Opts::new(name, help).namespace("pipeline").const_labels(labels.clone());
-        let (registry, by_stage) = (Registry::new(), &["stage"]);
-        let seconds = |name, help| add(&registry, CounterVec::new(options(name, help), by_stage)?);
+        let by_stage = &["stage"];
+        let seconds = |name, help| add(registry, CounterVec::new(options(name, help), by_stage)?);
         let counter = |(name, help, _): &(&'static str, &'static str, _)| {
-            add(&registry, IntCounterVec::new(options(name, help), by_stage)?)
+            add(registry, IntCounterVec::new(options(name, help), by_stage)?)
         };
         let batch_time =
             HistogramOpts::from(options("batch_duration_seconds", "Time that the stage took over a batch."))
@@ -79,31 +75,30 @@ impl Monitor {
         let tables = (definition.stages().iter())
             .filter(|stage| stage.contract.as_ref().is_some_and(|contract| contract.actions.is_some()));
         let monitor = Self {
-            actions: add(&registry, IntCounterVec::new(actions, &["stage", "action"])?)?,
+            actions: add(registry, IntCounterVec::new(actions, &["stage", "action"])?)?,
             tables: tables.map(|stage| stage.name.clone()).collect(),
             counters: COUNTERS.iter().map(counter).collect::<prometheus::Result<_>>()?,
-            batch_time: add(&registry, HistogramVec::new(batch_time, by_stage)?)?,
+            batch_time: add(registry, HistogramVec::new(batch_time, by_stage)?)?,
             busy: seconds("busy_seconds_total", "Time that the stage spent working, delivery included.")?,
             blocked: seconds("blocked_seconds_total", "Time that the stage waited for room downstream.")?,
-            queue_depth: add(&registry, IntGaugeVec::new(queue_depth, by_stage)?)?,
-            commits: add(&registry, IntCounter::with_opts(options("commits_total", "Commits sealed."))?)?,
-            undelivered: add(&registry, IntGauge::with_opts(undelivered)?)?,
-            last_success: add(&registry, Gauge::with_opts(last_success)?)?,
+            queue_depth: add(registry, IntGaugeVec::new(queue_depth, by_stage)?)?,
+            commits: add(registry, IntCounter::with_opts(options("commits_total", "Commits sealed."))?)?,
+            undelivered: add(registry, IntGauge::with_opts(undelivered)?)?,
+            last_success: add(registry, Gauge::with_opts(last_success)?)?,
             lag: add(
-                &registry,
+                registry,
                 GaugeVec::new(
                     options("lag_seconds", "Age of the last change read; 0 when none is waiting."),
                     by_stage,
                 )?,
             )?,
             retained: add(
-                &registry,
+                registry,
                 IntGaugeVec::new(
                     options("log_retained_bytes", "Change log that the server must keep for the stage."),
                     by_stage,
                 )?,
             )?,
-            registry,
             tally: Mutex::default(),
             shares_read: Mutex::new(
                 definition
@@ -123,11 +118,6 @@ impl Monitor {
             monitor.set_queue_depth(&stage.name, 0);
         }
         Ok(monitor)
-    }
-
-    /// The metrics in Prometheus's text format.
-    pub fn render(&self) -> String {
-        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
     }
 
     /// The run's counts so far, including what it had done before it was interrupted.

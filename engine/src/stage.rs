@@ -21,15 +21,24 @@ pub enum Stage {
 
 /// Asks a run to seal what it has read, deliver it and end.
 #[derive(Clone, Debug, Default)]
-pub struct Stop(Arc<AtomicBool>);
+pub struct Stop {
+    requested: Arc<AtomicBool>,
+    deadline: Option<Instant>,
+}
 
 impl Stop {
     pub fn request(&self) {
-        self.0.store(true, Ordering::Relaxed);
+        self.requested.store(true, Ordering::Relaxed);
     }
 
     pub fn is_requested(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+        self.requested.load(Ordering::Relaxed)
+            || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+    }
+
+    /// The same, but it also comes by itself at the deadline.
+    pub fn until(&self, deadline: Option<Instant>) -> Self {
+        Self { requested: self.requested.clone(), deadline }
     }
 
     /// Sleeps, and returns true as soon as a stop is requested.

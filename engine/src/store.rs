@@ -217,8 +217,8 @@ impl Store {
         Ok((connection, lineage))
     }
 
-    /// Opens it for writing: takes the lock, and fences off every earlier run.
-    pub(crate) fn claim(folder: &Path, take_over: bool) -> Result<Self> {
+    /// Opens it for writing: takes the lock, and fences off every earlier run of the pipeline or job.
+    pub(crate) fn claim(folder: &Path, take_over: bool, what: &str) -> Result<Self> {
         if take_over {
             // Whoever holds the lock is left with a file that has no name.
             _ = std::fs::remove_file(folder.join("lock"));
@@ -234,9 +234,7 @@ impl Store {
             Ok(()) => {}
             Err(TryLockError::Error(error)) => return Err(RunError::io("lock", folder)(error)),
             Err(TryLockError::WouldBlock) => {
-                return Err(RunError::new(
-                    "this pipeline is already running, with the same environment and targets",
-                )
+                return Err(RunError::new(format!("this {what} is already running, with the same environment and targets"))
                 .advise("wait for that run to end, or stop it; if it hangs and cannot be stopped, pass --take-over"));
             }
         }
@@ -364,6 +362,11 @@ impl Store {
         })
     }
 
+    /// For progress that belongs to no commit.
+    pub(crate) fn save_mark(&self, owner: &str, mark: Mark, sequence: u64) -> Result<()> {
+        self.transact(|store| save_marks(store, sequence, &[(owner.into(), mark)]))
+    }
+
     pub(crate) fn move_marks(&self, from: &str, to: &str) -> Result<()> {
         self.transact(|store| {
             Ok(store.execute("UPDATE marks SET stage = ?2 WHERE stage = ?1", [from, to]).map(drop)?)
@@ -459,8 +462,8 @@ impl Store {
         })
     }
 
-    /// Ends the current run unfinished, and forgets all of it that was not delivered.
-    pub(crate) fn abandon(&self, status: RunStatus) -> Result<()> {
+    /// Ends the current run without a last commit, and forgets all of it that was not delivered.
+    pub(crate) fn end_run(&self, status: RunStatus) -> Result<()> {
         self.transact(|store| {
             let run = update_run(store, |run| {
                 (run.status, run.ended) = (status, Some(Timestamp::now().as_second()))
@@ -499,10 +502,12 @@ mod tests {
     #[test]
     fn a_run_that_lost_its_lock_cannot_seal() {
         let folder = tempfile::tempdir().unwrap();
-        let zombie = Store::claim(folder.path(), false).unwrap();
+        let zombie = Store::claim(folder.path(), false, "pipeline").unwrap();
         zombie.start_run(false, BTreeMap::new()).unwrap();
-        assert!(Store::claim(folder.path(), false).err().unwrap().message.contains("already running"));
-        let successor = Store::claim(folder.path(), true).unwrap();
+        assert!(
+            Store::claim(folder.path(), false, "pipeline").err().unwrap().message.contains("already running")
+        );
+        let successor = Store::claim(folder.path(), true, "pipeline").unwrap();
         assert!(seal(&zombie, "1").unwrap_err().message.contains("taken over"));
         assert!(successor.undelivered().unwrap().is_empty());
     }
@@ -510,10 +515,12 @@ mod tests {
     #[test]
     fn a_run_paused_in_a_write_holds_up_neither_a_reader_nor_a_refusal() {
         let folder = tempfile::tempdir().unwrap();
-        let paused = Store::claim(folder.path(), false).unwrap();
+        let paused = Store::claim(folder.path(), false, "pipeline").unwrap();
         paused.start_run(false, BTreeMap::new()).unwrap();
         paused.connection.lock().unwrap().execute_batch("BEGIN IMMEDIATE; DELETE FROM runs").unwrap();
-        assert!(Store::claim(folder.path(), false).err().unwrap().message.contains("already running"));
+        assert!(
+            Store::claim(folder.path(), false, "pipeline").err().unwrap().message.contains("already running")
+        );
         let reader = Store::open(folder.path()).unwrap();
         assert!(reader.is_claimed_by_another());
         assert_eq!(reader.runs().unwrap().len(), 1);
@@ -523,12 +530,12 @@ mod tests {
     fn giving_up_keeps_only_the_marks_of_what_was_delivered() {
         for (touched, expected) in [(true, Some("1")), (false, None)] {
             let folder = tempfile::tempdir().unwrap();
-            let store = Store::claim(folder.path(), false).unwrap();
+            let store = Store::claim(folder.path(), false, "pipeline").unwrap();
             store.start_run(false, BTreeMap::new()).unwrap();
             store.update_run(|run| run.touched = touched).unwrap();
             store.release(&seal(&store, "1").unwrap(), &Tally::default(), &[], true).unwrap();
             seal(&store, "2").unwrap();
-            store.abandon(RunStatus::GivenUp).unwrap();
+            store.end_run(RunStatus::GivenUp).unwrap();
             let progress = store.progress("read", u64::MAX).unwrap();
             assert_eq!(progress.earlier.get("a.csv").map(String::as_str), expected);
         }

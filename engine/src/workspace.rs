@@ -2,8 +2,9 @@
 
 use std::{
     cell::{Cell, OnceCell},
-    fs::File,
+    fs::{File, Permissions},
     io::{self, Read, Seek, SeekFrom, Write},
+    os::unix::fs::PermissionsExt,
     path::PathBuf,
     sync::{
         Arc,
@@ -49,7 +50,7 @@ impl Workspace {
     }
 }
 
-/// It is made by the first write, and has no name: no other process can open it, and it ends with ours, however
+/// It is made by the first write, and has no name: no other user can open it, and it ends with ours, however
 /// that ends.
 pub struct SpillFile {
     workspace: Workspace,
@@ -90,7 +91,11 @@ impl SpillFile {
         let attempt = || {
             let mut file = match self.file.get() {
                 Some(file) => file,
-                None => tempfile::tempfile_in(folder).map(|made| self.file.get_or_init(|| made))?,
+                None => {
+                    let made = tempfile::tempfile_in(folder)?;
+                    made.set_permissions(Permissions::from_mode(0o600))?;
+                    self.file.get_or_init(|| made)
+                }
             };
             file.seek(SeekFrom::Start(offset))?;
             work(file)

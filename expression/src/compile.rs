@@ -18,6 +18,8 @@ use crate::{
 pub struct Scope {
     /// Parameters, and `ENV`.
     pub names: BTreeMap<String, Value<'static>>,
+    /// Those of the names that hold maps of fixed keys, so that another key is a mistake. Their values may be stand-ins.
+    pub closed: Vec<String>,
     pub pipeline: String,
     pub folder: PathBuf,
     pub user: String,
@@ -116,6 +118,15 @@ impl Template {
     }
 }
 
+fn check_key(operands: &[Node]) -> Result<(), String> {
+    let [Node::Constant(Value::Map(entries)), Node::Constant(Value::String(key))] = operands else {
+        return Ok(());
+    };
+    let keys = || entries.iter().map(|(key, _)| key.as_str());
+    let unknown = || format!("there is no `{key}` at this point{}", did_you_mean(key, keys()));
+    crate::resolve(key, keys()).map(drop).ok_or_else(unknown)
+}
+
 struct Compiler<'a> {
     scope: &'a Arc<Scope>,
     per_record: bool,
@@ -128,7 +139,10 @@ impl Compiler<'_> {
         let parts = self.nodes(syntax::parse(source)?.into_iter().map(|(_, syntax)| syntax))?;
         let root = <[Node; 1]>::try_from(parts).map_or_else(Node::Concatenate, |[only]| only);
         let root = match self.is_foldable(&root) {
-            true => Node::Constant(fold(&root, self.scope).map_err(|fault| fault.to_string())?),
+            true if !self.names.iter().any(|name| self.scope.closed.contains(name)) => {
+                Node::Constant(fold(&root, self.scope).map_err(|fault| fault.to_string())?)
+            }
+            true => fold(&root, self.scope).map_or(root, Node::Constant),
             false => root,
         };
         Ok(Template {
@@ -148,7 +162,16 @@ impl Compiler<'_> {
             Syntax::Literal(value) => return Ok(Node::Constant(value)),
             Syntax::Name(name) => return self.name(name).map(Node::Constant),
             Syntax::Call(name, arguments) => self.call(&name, arguments)?,
-            Syntax::Apply(operator, operands) => Node::Apply(operator, self.nodes(operands)?),
+            Syntax::Apply(operator, operands) => {
+                let named = self.names.len();
+                let operands = self.nodes(operands)?;
+                if operator == Operator::Index
+                    && self.names.get(named).is_some_and(|name| self.scope.closed.contains(name))
+                {
+                    check_key(&operands)?;
+                }
+                Node::Apply(operator, operands)
+            }
             Syntax::Logic(is_or, operands) => Node::Logic(is_or, self.nodes(operands)?),
             Syntax::Choice(parts) => {
                 let [condition, then, otherwise] = *parts;

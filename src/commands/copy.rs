@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use pipeline_connectors::{are_one_database, endpoint};
-use pipeline_engine::{Definition, Environment, RunError, Stop};
+use pipeline_engine::{Definition, Environment, RunError, Runnable, Stop};
 use pipeline_expression::wildcard_match;
 use serde_json::{Value as Json, json};
 
@@ -205,6 +205,8 @@ impl Copy {
                 &CATALOG,
             )
         };
-        self.flags.run(|stop| load(stop).map_err(Failure::Diagnostics))
+        self.flags.run(|stop| {
+            load(stop).map(|definition| Runnable::Pipeline(definition.into())).map_err(Failure::Diagnostics)
+        })
     }
 }

@@ -50,7 +50,7 @@ impl Eval {
             host: invocation.host,
             run_id: 0,
             started: jiff::Timestamp::now().to_zoned(jiff::tz::TimeZone::UTC).datetime(),
-            clock_shift: Default::default(),
+            ..Scope::default()
         };
         let template = Template::compile(&self.expression, &Arc::new(scope)).map_err(Failure::Usage)?;
         let mut record =

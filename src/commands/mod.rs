@@ -20,9 +20,9 @@ use crate::logging;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Run a pipeline until its input ends, resuming any run that was interrupted
+    /// Run a pipeline or a job, resuming any run that was interrupted
     Run(run::Run),
-    /// Check a pipeline file, and print each destination's guarantee
+    /// Check a pipeline or a job file, and print each destination's guarantee
     Validate(validate::Validate),
     /// Copy tables from one database to another, with no pipeline file
     Copy(copy::Copy),

@@ -1,7 +1,7 @@
 //! `pipeline reset`
 
 use clap::Args;
-use pipeline_engine::Stop;
+use pipeline_engine::{Journal, Runnable, Stop};
 
 use super::Failure;
 use crate::{
@@ -19,8 +19,19 @@ pub struct Reset {
 
 impl Reset {
     pub fn execute(self) -> Result<(), Failure> {
-        let definition = self.pipeline.load(Stop::default())?;
-        pipeline_engine::reset(&definition, &self.state.folder()?)?;
+        let runnable = self.pipeline.load_any(Stop::default())?;
+        let state = self.state.folder(&runnable)?;
+        let definition = match runnable {
+            Runnable::Pipeline(definition) => definition,
+            Runnable::Job(job) => {
+                Journal::reset(&job, &state)?;
+                logging::say(
+                    "The job's next run starts at its first step. Its pipelines keep their own progress.\n",
+                );
+                return Ok(());
+            }
+        };
+        pipeline_engine::reset(&definition, &state)?;
         let (name, environment) = (definition.name(), definition.environment());
         logging::say(&format!(
             "Forgot the progress of `{name}` for {environment}. The next run reads everything; loaded rows stay.\n"

@@ -4,17 +4,21 @@ use std::{
     num::{NonZeroU64, NonZeroUsize},
     path::PathBuf,
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use clap::Args;
-use pipeline_engine::{Definition, Ending, Limits, Monitor, RunOptions, Stop};
+use jiff::{Timestamp, tz::TimeZone};
+use pipeline_engine::{Board, Ending, Limits, RunOptions, Runnable, Stop};
+use pipeline_expression::find_zone;
 
 use super::Failure;
 use crate::{
-    arguments::{PipelineFile, State},
-    logging, metrics, progress, signals,
-    summary::{self, Totals},
+    arguments::{PipelineFile, State, absolute},
+    execution::{self, Finished},
+    job, metrics,
+    schedule::{self, Schedule},
+    signals, summary,
 };
 
 #[derive(Args)]
@@ -35,10 +39,16 @@ pub struct RunFlags {
     /// Under --follow, how long to wait before looking for new files or rows again
     #[arg(long, value_name = "TIME", default_value = "1s", requires = "follow", value_parser = pause)]
     poll: Duration,
+    /// Run again and again, until stopped by a signal: at an interval such as 15m, or by a cron expression
+    #[arg(long, value_name = "WHEN", conflicts_with = "follow", value_parser = Schedule::parse)]
+    schedule: Option<Schedule>,
+    /// The time zone of that cron expression, such as Europe/Paris [default: UTC]
+    #[arg(long, value_name = "ZONE", requires = "schedule", value_parser = find_zone)]
+    time_zone: Option<TimeZone>,
     /// Make incremental origins read everything again
     #[arg(long)]
     full: bool,
-    /// Give up an interrupted run instead of resuming it
+    /// Give up an interrupted run instead of resuming it; a job starts at its first step
     #[arg(long)]
     restart: bool,
     /// Go on although another run holds the lock. If that one wakes, it stops without writing anything twice
@@ -47,7 +57,7 @@ pub struct RunFlags {
     /// Write to a table that a run for another environment has loaded
     #[arg(long)]
     switch_env: bool,
-    /// Serve Prometheus metrics at /metrics while the run lasts
+    /// Serve Prometheus metrics at /metrics while the command lasts
     #[arg(long, value_name = "HOST:PORT")]
     metrics: Option<String>,
     /// Write the final metrics to a file
@@ -85,12 +95,12 @@ fn size(text: &str) -> Result<usize, &'static str> {
 
 impl Run {
     pub fn execute(self) -> Result<(), Failure> {
-        self.flags.run(|stop| self.pipeline.load(stop))
+        self.flags.run(|stop| self.pipeline.load_any(stop))
     }
 }
 
 impl RunFlags {
-    fn options(&self) -> Result<RunOptions, Failure> {
+    fn options(&self, runnable: &Runnable) -> Result<RunOptions, Failure> {
         let defaults = Limits::default();
         let commit_rows = self.commit_rows.map_or(defaults.commit_rows, NonZeroU64::get);
         let batch_rows = self.batch_rows.map_or(defaults.batch_rows, NonZeroUsize::get);
@@ -101,7 +111,7 @@ impl RunFlags {
             ..defaults
         };
         Ok(RunOptions {
-            state: self.state.folder()?,
+            state: self.state.folder(runnable)?,
             spill: self.spill_dir.clone(),
             full: self.full,
             restart: self.restart,
@@ -112,51 +122,98 @@ impl RunFlags {
         })
     }
 
-    pub fn run(self, load: impl FnOnce(Stop) -> Result<Definition, Failure>) -> Result<(), Failure> {
-        let (start, stop) = (Instant::now(), Stop::default());
-        let (definition, options) = (load(stop.clone())?, self.options()?);
-        if let Some(obstacle) = definition.obstacle_to_following().filter(|_| self.follow) {
-            return Err(Failure::usage(obstacle));
+    pub fn run(mut self, load: impl FnOnce(Stop) -> Result<Runnable, Failure>) -> Result<(), Failure> {
+        let paths = [&mut self.spill_dir, &mut self.metrics_file, &mut self.report, &mut self.audit];
+        for path in paths.into_iter().flatten() {
+            *path = absolute(path)?;
         }
-        let monitor = Arc::new(Monitor::new(&definition)?);
-        let signal = signals::watch(stop)?;
+        let stop = Stop::default();
+        let runnable = load(stop.clone())?;
+        let (options, board) = (self.options(&runnable)?, Arc::new(self.prepare(&runnable)?));
+        let signal = signals::watch(stop.clone())?;
         if let Some(address) = &self.metrics {
-            metrics::serve(address, monitor.clone())?;
+            metrics::serve(address, board.clone())?;
         }
-        tracing::info!("running `{}` for {}", definition.name(), definition.environment());
-        let report = progress::show_during(&definition, &monitor, || {
-            pipeline_engine::run(&definition, &options, &monitor)
-        });
-
-        let (tally, seconds) = (monitor.tally(), start.elapsed().as_secs_f64());
-        let totals = Totals::of(definition.stages(), &tally);
-        if totals.read > 0 || matches!(report.ending, Ending::Succeeded) {
-            logging::say(&summary::for_people(definition.stages(), &tally));
-        }
-        let verb = match report.ending {
-            Ending::Succeeded => "Succeeded in",
-            Ending::Stopped => "Stopped after",
-            Ending::Failed(_) => "Failed after",
+        let run = |options: &RunOptions| {
+            let finished = match &runnable {
+                Runnable::Pipeline(definition) => execution::run_pipeline(definition, options, &board).0,
+                Runnable::Job(job) => job::run(job, options, &board, &stop),
+            };
+            self.conclude(finished, &board, || signal.get().copied())
         };
-        let kept = definition
-            .error_path()
-            .filter(|_| totals.rejected > 0 && matches!(report.ending, Ending::Succeeded));
-        let kept = kept.map(|path| format!(" (see {path})")).unwrap_or_default();
-        let next = if report.resumable { " The next run goes on from the last commit." } else { "" };
-        logging::say(&format!("{verb} {seconds:.2} s: {totals}{kept}.{next}\n"));
+        match &self.schedule {
+            Some(schedule) => self.repeat(schedule, options, &board, &stop, run),
+            None => run(&options),
+        }
+    }
 
-        let json = format!("{:#}\n", summary::for_programs(&definition, &report, &tally, seconds));
-        let audit = format!("{:#}\n", summary::for_auditors(&definition, &report, &tally));
-        let files = [(self.metrics_file, monitor.render()), (self.report, json), (self.audit, audit)];
-        let written = files
-            .iter()
-            .filter_map(|(path, content)| Some(metrics::write_file(path.as_ref()?, content)))
-            .collect::<Vec<_>>();
-        match report.ending {
-            Ending::Succeeded => Ok(written.into_iter().collect::<Result<(), _>>()?),
-            Ending::Stopped if self.follow => Ok(written.into_iter().collect::<Result<(), _>>()?),
-            Ending::Stopped => Err(Failure::Signal(signal.get().copied().unwrap_or(1))),
+    fn prepare(&self, runnable: &Runnable) -> Result<Board, Failure> {
+        match runnable {
+            Runnable::Job(_) if self.follow => {
+                Err(Failure::usage("a job cannot follow; repeat it with --schedule"))
+            }
+            Runnable::Job(job) => {
+                job::enter(job).and_then(|_| Ok(Board::new(job.name(), job.environment())?))
+            }
+            Runnable::Pipeline(definition) => {
+                if let Some(obstacle) = definition.obstacle_to_following().filter(|_| self.follow) {
+                    return Err(Failure::usage(obstacle));
+                }
+                let board = Board::new(definition.name(), definition.environment())?;
+                // Every series exists from the first scrape.
+                board.monitor(definition)?;
+                Ok(board)
+            }
+        }
+    }
+
+    fn conclude(
+        &self,
+        finished: Finished,
+        board: &Board,
+        signal: impl Fn() -> Option<u8>,
+    ) -> Result<(), Failure> {
+        let Finished { ending, report, audit } = finished;
+        board.count_run(summary::status_of(&ending).0);
+        let files = [
+            (&self.metrics_file, board.render()),
+            (&self.report, format!("{report:#}\n")),
+            (&self.audit, format!("{audit:#}\n")),
+        ];
+        let written =
+            files.iter().filter_map(|(path, content)| Some(metrics::write_file(path.as_ref()?, content)));
+        let written = written.fold(Ok(()), Result::and);
+        match ending {
+            Ending::Stopped if !self.follow => Err(Failure::Signal(signal().unwrap_or(1))),
+            Ending::Succeeded | Ending::Stopped => Ok(written?),
             Ending::Failed(error) => Err(error.into()),
         }
+    }
+
+    /// One run at a time. One that fails is reported, and the next resumes it.
+    fn repeat(
+        &self,
+        schedule: &Schedule,
+        mut options: RunOptions,
+        board: &Board,
+        stop: &Stop,
+        run: impl Fn(&RunOptions) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let zone = self.time_zone.clone().unwrap_or(TimeZone::UTC);
+        let mut next = schedule.first(Timestamp::now(), &zone);
+        while let Some(due) = next.filter(|_| !stop.is_requested()) {
+            board.set_next_run(due.as_second());
+            tracing::info!("the next run starts at {:.0}", due.display_with_offset(zone.to_offset(due)));
+            if !schedule::wait_until(due, stop) {
+                break;
+            }
+            match run(&options) {
+                Ok(()) => options.full = false,
+                Err(failure) => _ = failure.report(),
+            }
+            (options.restart, options.take_over) = (false, false);
+            next = schedule.next(due, Timestamp::now(), &zone);
+        }
+        Ok(())
     }
 }

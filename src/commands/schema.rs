@@ -6,10 +6,19 @@ use super::{Failure, print};
 use crate::catalog::CATALOG;
 
 #[derive(Args)]
-pub struct Schema {}
+pub struct Schema {
+    /// Print that of a job file instead
+    #[arg(long)]
+    job: bool,
+}
 
 impl Schema {
     pub fn execute(self) -> Result<(), Failure> {
-        print(format!("{:#}\n", pipeline_engine::editor_schema(&CATALOG)))
+        let schema = if self.job {
+            pipeline_engine::job_editor_schema()
+        } else {
+            pipeline_engine::editor_schema(&CATALOG)
+        };
+        print(format!("{schema:#}\n"))
     }
 }

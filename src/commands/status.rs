@@ -3,7 +3,7 @@
 use clap::Args;
 use indicatif::HumanCount;
 use jiff::Timestamp;
-use pipeline_engine::{PastRun, RunStatus, Stop};
+use pipeline_engine::{Journal, PastRun, RunStatus, Runnable, Stop};
 
 use super::{Failure, print};
 use crate::{
@@ -27,9 +27,13 @@ pub struct Status {
 
 impl Status {
     pub fn execute(self) -> Result<(), Failure> {
-        let definition = self.pipeline.load(Stop::default())?;
-        let status = pipeline_engine::status(&definition, &self.state.folder()?)?;
-        let title = format!("`{}` for {}", definition.name(), definition.environment());
+        let runnable = self.pipeline.load_any(Stop::default())?;
+        let state = self.state.folder(&runnable)?;
+        let (status, name, environment) = match &runnable {
+            Runnable::Pipeline(it) => (pipeline_engine::status(it, &state)?, it.name(), it.environment()),
+            Runnable::Job(job) => (Journal::status(job, &state)?, job.name(), job.environment()),
+        };
+        let title = format!("`{name}` for {environment}");
         let Some(latest) = status.runs.first() else {
             return print(format!("{title} has not run with these targets and this state folder.\n"));
         };
@@ -46,7 +50,12 @@ impl Status {
             vec![
                 format!("  {started}"),
                 outcome.to_owned(),
-                Totals::of(definition.stages(), &run.counts).to_string(),
+                match &runnable {
+                    Runnable::Pipeline(definition) => {
+                        Totals::of(definition.stages(), &run.counts).to_string()
+                    }
+                    Runnable::Job(_) => String::new(),
+                },
             ]
         };
         let mut text = format!(

@@ -1,10 +1,10 @@
 //! `pipeline validate`
 
 use clap::Args;
-use pipeline_engine::Stop;
+use pipeline_engine::{Definition, Job, RunError, Runnable, StepKind, Stop};
 
 use super::{Failure, print};
-use crate::arguments::PipelineFile;
+use crate::{arguments::PipelineFile, job, logging};
 
 #[derive(Args)]
 pub struct Validate {
@@ -17,24 +17,60 @@ pub struct Validate {
 
 impl Validate {
     pub fn execute(self) -> Result<(), Failure> {
-        let definition = self.pipeline.load(Stop::default())?;
-        if self.connect {
-            pipeline_engine::rehearse(&definition)?.iter().for_each(|finding| tracing::warn!("{finding}"));
+        match self.pipeline.load_any(Stop::default())? {
+            Runnable::Pipeline(definition) => {
+                self.rehearse(&definition)?;
+                print(describe(&definition))
+            }
+            Runnable::Job(job) => self.check_job(&job),
         }
-        let mut text = format!("`{}` is valid for {}.\n", definition.name(), definition.environment());
-        text.extend(definition.stages().iter().filter_map(|stage| {
-            Some(format!("{}: incremental\n  {}\n", stage.name, stage.guarantee.as_ref()?))
-        }));
-        for (name, contract) in
-            definition.stages().iter().filter_map(|stage| Some((&stage.name, stage.contract.as_ref()?)))
-        {
-            text.extend(
-                contract
-                    .location
-                    .iter()
-                    .map(|location| format!("{name}: {location}\n  {}\n", contract.guarantee)),
-            );
+    }
+
+    fn rehearse(&self, definition: &Definition) -> Result<(), RunError> {
+        if self.connect {
+            pipeline_engine::rehearse(definition)?.iter().for_each(|finding| tracing::warn!("{finding}"));
+        }
+        Ok(())
+    }
+
+    fn check_job(&self, job: &Job) -> Result<(), Failure> {
+        let mut text = format!("The job `{}` is valid for {}.\n", job.name(), job.environment());
+        for (index, (step, pipeline)) in job.steps().iter().zip(job::enter(job)?).enumerate() {
+            text += &format!("\nStep `{}`: ", step.name);
+            let Some(definition) = pipeline else {
+                let is_unread = step.kind == StepKind::Pipeline;
+                text += &format!(
+                    "{}{}\n",
+                    step.kind.name(),
+                    if is_unread { ", checked only if and when it runs" } else { "" }
+                );
+                continue;
+            };
+            logging::say(&definition.warnings().to_string());
+            match self.rehearse(&definition) {
+                Err(error) if index == 0 => return Err(error.into()),
+                Err(error) => tracing::warn!(
+                    "step `{}` would fail, unless an earlier one mends this: {error}",
+                    step.name
+                ),
+                Ok(()) => {}
+            }
+            text += &describe(&definition);
         }
         print(text)
     }
+}
+
+fn describe(definition: &Definition) -> String {
+    let mut text = format!("`{}` is valid for {}.\n", definition.name(), definition.environment());
+    text.extend(
+        definition.stages().iter().filter_map(|stage| {
+            Some(format!("{}: incremental\n  {}\n", stage.name, stage.guarantee.as_ref()?))
+        }),
+    );
+    text.extend(definition.stages().iter().filter_map(|stage| {
+        let contract = stage.contract.as_ref()?;
+        Some(format!("{}: {}\n  {}\n", stage.name, contract.location.as_ref()?, contract.guarantee))
+    }));
+    text
 }

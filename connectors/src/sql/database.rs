@@ -7,6 +7,7 @@ use pipeline_expression::{Conversion, Fault, Type, Value};
 use super::{
     catalog::{ColumnInfo, Table, TableName},
     dialect::{Dialect, Limits, Savepoint},
+    step::Interrupt,
 };
 
 pub(crate) type SqlResult<T> = Result<T, SqlError>;
@@ -110,6 +111,31 @@ pub(crate) trait Database: Send {
 
     /// Starts a transaction that will write.
     fn begin(&mut self) -> SqlResult<()>;
+
+    /// Starts a transaction with the server's own defaults, for a user's statements.
+    fn begin_plainly(&mut self) -> SqlResult<()> {
+        self.begin()
+    }
+
+    /// Runs a user's statement, which may be of any kind. The count means something only for a change of rows.
+    fn execute_any(&mut self, sql: &str, parameters: &[Value<'_>], _is_change: bool) -> SqlResult<u64> {
+        self.execute(sql, parameters)
+    }
+
+    /// Without a way to cancel, a statement ends with its connection.
+    fn interrupt(&mut self) -> SqlResult<Option<Interrupt>> {
+        let (query, verb) = match self.dialect().family() {
+            "postgresql" => ("SELECT pg_backend_pid()", "SELECT pg_cancel_backend"),
+            "mysql" | "mariadb" => ("SELECT CONNECTION_ID()", "KILL QUERY "),
+            _ => return Ok(None),
+        };
+        let mut session = None;
+        self.query(query, &[], &mut |row| {
+            session = row.first().and_then(|id| id.borrowed().into_text().parse::<u64>().ok());
+            true
+        })?;
+        Ok(session.map(|session| Interrupt::Statement(format!("{verb}({session})"))))
+    }
 
     fn commit(&mut self) -> SqlResult<()> {
         self.execute("COMMIT", &[]).map(drop)

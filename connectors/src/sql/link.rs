@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pipeline_engine::{Builder, Network, Result, RunError};
+use pipeline_engine::{Builder, Network, Result, RunError, Stop};
 
 use super::{
     address::Address,
@@ -15,6 +15,7 @@ use super::{
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+const LONGEST_STATEMENT: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Timeouts {
@@ -115,16 +116,33 @@ impl Link {
         purpose: Purpose,
         mut work: impl FnMut(&mut dyn Database) -> SqlResult<T>,
     ) -> Result<T> {
-        self.network.clone().retry(|| {
-            let mut attempt = |link: &mut Self| -> SqlResult<T> {
-                let is_stand_in = matches!(&link.address, Address::Sqlite(path) if purpose == Purpose::Inspect && !path.exists());
-                let mut database = link.open.take().map_or_else(|| link.connect(purpose), Ok)?;
-                let result = work(&mut *database)?;
-                link.open = (!is_stand_in).then_some(database);
-                Ok(result)
-            };
-            attempt(self).map_err(|error: SqlError| error.at(&self.address.identity()))
-        })
+        self.network.clone().retry(|| self.once(purpose, &mut work))
+    }
+
+    pub(crate) fn once<T>(
+        &mut self,
+        purpose: Purpose,
+        work: impl FnOnce(&mut dyn Database) -> SqlResult<T>,
+    ) -> Result<T> {
+        let is_stand_in =
+            matches!(&self.address, Address::Sqlite(path) if purpose == Purpose::Inspect && !path.exists());
+        let attempt = || {
+            let mut database = self.open.take().map_or_else(|| self.connect(purpose), Ok)?;
+            let result = work(&mut *database)?;
+            self.open = (!is_stand_in).then_some(database);
+            Ok(result)
+        };
+        attempt().map_err(|error: SqlError| error.at(&self.address.identity()))
+    }
+
+    /// For statements that may take any time short of `timeout`. The connection is given up a little after that,
+    /// which leaves time to cancel them.
+    pub(crate) fn limited(mut self, stop: &Stop, timeout: Option<Duration>) -> Self {
+        let longest = timeout.map_or(LONGEST_STATEMENT, |timeout| timeout.min(LONGEST_STATEMENT))
+            + Duration::from_secs(2);
+        self.network =
+            Network { stop: stop.clone(), timeout: self.network.timeout.or(Some(longest)), ..self.network };
+        self
     }
 }
 

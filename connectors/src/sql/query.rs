@@ -97,6 +97,21 @@ impl Query {
         Some(query)
     }
 
+    /// One that is run as it stands, and so keeps a `;` at its end, which a PL/SQL block needs.
+    pub(crate) fn statement(
+        source: &str,
+        is_tentative: bool,
+        at: &[&str],
+        builder: &mut Builder<'_>,
+    ) -> Option<Self> {
+        let mut query = Self::build(source, is_tentative, at, builder)?;
+        if query.parameters.iter().any(|parameter| !parameter.fields().is_empty()) {
+            return builder.error(at, "a step has no record; its SQL can read parameters and `steps`");
+        }
+        query.texts.last_mut()?.extend(source.ends_with(';').then_some(';'));
+        Some(query)
+    }
+
     /// The values of the parameters, if none depends on a record.
     pub(crate) fn constants(&self) -> Option<Vec<Value<'static>>> {
         self.parameters.iter().map(|parameter| parameter.constant().cloned()).collect()

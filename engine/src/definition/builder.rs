@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
 use super::{
-    Formula, Policy,
+    Formula, Policy, SqlRequest, SqlTask,
     document::{Findings, Pointer},
     schema::schema_of,
 };
@@ -58,6 +58,8 @@ pub struct Catalog {
     pub stages: &'static [StageType],
     /// Reaches the place that an error output's path names.
     pub publisher: FindPublisher,
+    /// Builds a job's SQL step.
+    pub sql_step: fn(SqlRequest, &mut Builder<'_>) -> Option<Box<dyn SqlTask>>,
 }
 
 type FindPublisher = fn(&str, &Network) -> Result<Box<dyn Publisher>, String>;
@@ -76,6 +78,8 @@ pub(crate) struct Surroundings {
 
 /// Wherever a method takes `at`, that is the keys from the stage down to the setting concerned.
 pub struct Builder<'a> {
+    /// "stage", or "step".
+    pub(crate) noun: &'static str,
     pub(crate) stage: &'a str,
     pub(crate) inputs: Vec<String>,
     pub(crate) pointer: Pointer,
@@ -109,7 +113,7 @@ impl Builder<'_> {
 
     /// Always `None`, so that `return builder.error(..)` gives up on the stage.
     pub fn error<T>(&mut self, at: &[&str], message: impl Display) -> Option<T> {
-        self.findings.error(&self.pointer_to(at), format!("stage `{}`: {message}", self.stage));
+        self.findings.error(&self.pointer_to(at), format!("{} `{}`: {message}", self.noun, self.stage));
         None
     }
 
@@ -119,7 +123,7 @@ impl Builder<'_> {
     }
 
     pub fn warn(&mut self, at: &[&str], message: impl Display) {
-        self.findings.warning(&self.pointer_to(at), format!("stage `{}`: {message}", self.stage));
+        self.findings.warning(&self.pointer_to(at), format!("{} `{}`: {message}", self.noun, self.stage));
     }
 
     fn pointer_to(&self, at: &[&str]) -> Pointer {

@@ -5,30 +5,37 @@ mod checker;
 mod document;
 mod gate;
 mod graph;
+mod job;
+mod job_settings;
 mod parameters;
 mod plan;
 mod policy;
 mod safety;
 mod schema;
 mod settings;
+mod step;
 mod streams;
 
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
-use jiff::{Timestamp, tz::Offset};
-use pipeline_expression::Scope;
+use jiff::{Timestamp, civil::DateTime, tz::Offset};
+use pipeline_expression::{Scope, Value};
 use serde_json::Value as Json;
 use sha2::{Digest, Sha256};
 
 pub use self::{
     builder::{Builder, Catalog, Role, StageSettings, StageType},
     document::{Diagnostic, Diagnostics},
+    job::{Job, JobClock, Results, Runnable, StepOutline},
+    job_settings::RunOn,
     policy::{Policy, PolicyEntry},
-    schema::{common_schema, editor_schema, file_schema},
+    schema::{common_schema, editor_schema, file_schema, job_editor_schema, job_schema, step_schema},
     settings::{Formula, Interval, OneOrMany, Verbatim},
+    step::{SqlRequest, SqlSource, SqlTask, Step, StepKind, Work},
 };
 use self::{document::Findings, plan::Planner};
 pub(crate) use self::{
@@ -38,10 +45,34 @@ pub(crate) use self::{
     settings::OnError,
     streams::Feed,
 };
-use crate::{Contract, Environment, Occasion, Result, RunError, Stage, Stop, Tally};
+use crate::{Contract, Environment, Occasion, PastRun, Result, RunError, Stage, Stop, Tally};
 
 pub(crate) fn digest(text: &str) -> String {
     hex::encode(&Sha256::digest(text)[..16])
+}
+
+fn scope_of(path: &Path, file: &Json, invocation: &Invocation) -> Scope {
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    Scope {
+        pipeline: file["name"].as_str().unwrap_or(&stem).to_owned(),
+        folder: std::path::absolute(path)
+            .ok()
+            .and_then(|path| Some(path.parent()?.to_owned()))
+            .unwrap_or_default(),
+        user: invocation.user.clone(),
+        host: invocation.host.clone(),
+        ..Scope::default()
+    }
+}
+
+fn state_folder(root: &Path, name: &str, environment: Environment, identity: &Json) -> PathBuf {
+    let readable: String =
+        name.chars().filter(|c| c.is_ascii_alphanumeric() || "-_".contains(*c)).take(40).collect();
+    root.join(format!("{readable}.{environment}.{}", &digest(&identity.to_string())[..16]))
+}
+
+fn in_utc(second: i64) -> DateTime {
+    Offset::UTC.to_datetime(Timestamp::from_second(second).unwrap_or_default())
 }
 
 /// What the command line says about a pipeline.
@@ -49,6 +80,10 @@ pub(crate) fn digest(text: &str) -> String {
 pub struct Invocation {
     pub environment: Environment,
     pub parameters: Vec<(String, String)>,
+    /// A job's values, for those of the parameters that the pipeline declares.
+    pub inherited: BTreeMap<String, Value<'static>>,
+    /// The longest that a server may stay silent, unless the file says otherwise.
+    pub patience: Option<Duration>,
     pub user: String,
     pub host: String,
     pub stop: Stop,
@@ -91,18 +126,15 @@ impl Definition {
         invocation: Invocation,
         catalog: &'static Catalog,
     ) -> Result<Self, Diagnostics> {
-        let (file, findings) = document::parse(path, text)?;
-        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-        let scope = Scope {
-            pipeline: file["name"].as_str().unwrap_or(&stem).to_owned(),
-            folder: std::path::absolute(path)
-                .ok()
-                .and_then(|path| Some(path.parent()?.to_owned()))
-                .unwrap_or_default(),
-            user: invocation.user.clone(),
-            host: invocation.host.clone(),
-            ..Scope::default()
-        };
+        let (file, mut findings) = document::parse(path, text)?;
+        if job::is_job(&file) {
+            findings.error(
+                &Default::default(),
+                "this is a job, and a pipeline is needed here; name one of its pipelines",
+            );
+            return Err(findings.finish());
+        }
+        let scope = scope_of(path, &file, &invocation);
         // Planned with the clock stopped, so that a date in a path changes neither whose progress this is
         // nor whether an interrupted run may resume.
         let mut found = findings.clone();
@@ -181,6 +213,15 @@ impl Definition {
         &self.invocation.stop
     }
 
+    /// A digest of the settings that decide what it does.
+    pub fn essence(&self) -> String {
+        digest(&format!("{:?}", self.fingerprint))
+    }
+
+    pub fn is_that_of(&self, run: &PastRun) -> bool {
+        run.fingerprint == self.fingerprint
+    }
+
     pub(crate) fn fingerprint(&self) -> &BTreeMap<String, String> {
         &self.fingerprint
     }
@@ -189,10 +230,7 @@ impl Definition {
     pub(crate) fn state_folder(&self, root: &Path) -> PathBuf {
         let locations = self.stages.iter().filter_map(|stage| stage.contract.as_ref()?.location.as_deref());
         let targets: std::collections::BTreeSet<&str> = locations.collect();
-        let identity = serde_json::json!([self.name(), targets]).to_string();
-        let readable: String =
-            self.name().chars().filter(|c| c.is_ascii_alphanumeric() || "-_".contains(*c)).take(40).collect();
-        root.join(format!("{readable}.{}.{}", self.environment(), &digest(&identity)[..16]))
+        state_folder(root, self.name(), self.environment(), &serde_json::json!([self.name(), targets]))
     }
 
     pub(crate) fn occasion(&self) -> Occasion {
@@ -204,8 +242,7 @@ impl Definition {
 
     /// Fresh stages for the run with this id, which started at this second.
     pub(crate) fn plan(&self, run_id: u128, started: i64) -> Result<Plan> {
-        let started = Offset::UTC.to_datetime(Timestamp::from_second(started).map_err(RunError::internal)?);
-        self.plan_in(Scope { run_id, started, ..self.scope.clone() })
+        self.plan_in(Scope { run_id, started: in_utc(started), ..self.scope.clone() })
     }
 
     /// The stages of a run by someone else, elsewhere, and at a time that differs from now in every part.

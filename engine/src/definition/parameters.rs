@@ -64,13 +64,18 @@ pub(crate) fn bind(
             continue;
         }
         // Only the file's own values are templates: text from outside, such as a password, stays as it is.
-        let given =
-            invocation.parameters.iter().rfind(|(given, _)| given == name).map(|(_, value)| value.clone());
+        let given = invocation
+            .parameters
+            .iter()
+            .rfind(|(given, _)| given == name)
+            .map(|(_, text)| text.clone().into());
+        let given = given.or_else(|| invocation.inherited.get(name).cloned());
         let for_environment =
             overrides.as_ref().and_then(|(values, at)| Some((values.get(name)?, at.join(name))));
         let value = match (given, for_environment.filter(|(value, _)| !value.is_null()), std::env::var(name))
         {
-            (Some(text), ..) | (None, None, Ok(text)) => Some(text.into()),
+            (Some(value), ..) => Some(value),
+            (None, None, Ok(text)) => Some(text.into()),
             (None, Some((value, at)), _) => evaluate(value, &at, scope, findings),
             // A `null` under `environments` makes the parameter required there.
             _ if default.is_null()

@@ -140,10 +140,10 @@ impl Plan {
 pub(crate) struct Planner<'a> {
     file: &'a Json,
     schema: Json,
-    catalog: &'a Catalog,
-    findings: &'a mut Findings,
-    unset: Vec<String>,
-    surroundings: Surroundings,
+    pub(super) catalog: &'static Catalog,
+    pub(super) findings: &'a mut Findings,
+    pub(super) unset: Vec<String>,
+    pub(super) surroundings: Surroundings,
     fingerprint: BTreeMap<String, String>,
 }
 
@@ -152,28 +152,11 @@ impl<'a> Planner<'a> {
     pub(crate) fn plan(
         file: &'a Json,
         invocation: &Invocation,
-        mut scope: Scope,
-        catalog: &'a Catalog,
+        scope: Scope,
+        catalog: &'static Catalog,
         findings: &'a mut Findings,
     ) -> Option<Plan> {
-        let unset = parameters::bind(file, invocation, &mut scope, findings);
-        let network = Network { stop: invocation.stop.clone(), ..Network::default() };
-        let surroundings = Surroundings {
-            scope: Arc::new(scope),
-            environment: invocation.environment,
-            network,
-            connections: Default::default(),
-            non_production: Vec::new(),
-            policy: None,
-            shared: Vec::new(),
-        };
-        let schema = file_schema();
-        let mut planner =
-            Self { file, schema, catalog, findings, unset, surroundings, fingerprint: BTreeMap::new() };
-        let whole = planner.schema.clone();
-        planner.check(file, &whole, &Pointer::default());
-        planner.read_network();
-        planner.read_connections();
+        let mut planner = Self::start(file, file_schema(), invocation, scope, catalog, findings);
         planner.read_policy();
         let errors = planner.error_output();
         let stages = planner.stages(errors.as_ref())?;
@@ -184,13 +167,61 @@ impl<'a> Planner<'a> {
         })
     }
 
-    fn check(&mut self, value: &Json, schema: &Json, at: &Pointer) -> Option<Json> {
+    /// Reads what pipelines and jobs have in common.
+    pub(super) fn start(
+        file: &'a Json,
+        schema: Json,
+        invocation: &Invocation,
+        mut scope: Scope,
+        catalog: &'static Catalog,
+        findings: &'a mut Findings,
+    ) -> Self {
+        let unset = parameters::bind(file, invocation, &mut scope, findings);
+        let network =
+            Network { stop: invocation.stop.clone(), timeout: invocation.patience, ..Network::default() };
+        let surroundings = Surroundings {
+            scope: Arc::new(scope),
+            environment: invocation.environment,
+            network,
+            connections: Default::default(),
+            non_production: Vec::new(),
+            policy: None,
+            shared: Vec::new(),
+        };
+        let mut planner =
+            Self { file, schema, catalog, findings, unset, surroundings, fingerprint: BTreeMap::new() };
+        let whole = planner.schema.clone();
+        planner.check(file, &whole, &Pointer::default());
+        planner.read_network();
+        planner.read_connections();
+        planner
+    }
+
+    pub(super) fn builder<'b>(
+        &'b mut self,
+        noun: &'static str,
+        name: &'b str,
+        pointer: Pointer,
+    ) -> Builder<'b> {
+        let (inputs, fingerprint) = Default::default();
+        Builder {
+            noun,
+            stage: name,
+            inputs,
+            pointer,
+            surroundings: &mut self.surroundings,
+            findings: self.findings,
+            fingerprint,
+        }
+    }
+
+    pub(super) fn check(&mut self, value: &Json, schema: &Json, at: &Pointer) -> Option<Json> {
         Checker { scope: &self.surroundings.scope, unset: &self.unset, findings: self.findings }
             .check(value, schema, at)
     }
 
     /// One top-level setting, which can be read even when another is faulty.
-    fn section<T: DeserializeOwned>(&mut self, key: &str) -> Option<T> {
+    pub(super) fn section<T: DeserializeOwned>(&mut self, key: &str) -> Option<T> {
         let (schema, at) = (self.schema["properties"][key].clone(), Pointer::default().join(key));
         let checked = self.check(self.file.get(key).filter(|value| !value.is_null())?, &schema, &at)?;
         serde_json::from_value(checked).map_err(|error| self.findings.error(&at, error.to_string())).ok()
@@ -208,7 +239,7 @@ impl<'a> Planner<'a> {
         network.retries = settings.retries.unwrap_or(network.retries);
         network.connect_timeout =
             duration("connect_timeout", settings.connect_timeout).unwrap_or(network.connect_timeout);
-        network.timeout = duration("timeout", settings.timeout);
+        network.timeout = duration("timeout", settings.timeout).or(network.timeout);
     }
 
     fn read_connections(&mut self) {
@@ -356,16 +387,13 @@ impl<'a> Planner<'a> {
     ) -> Option<PlannedStage> {
         let name = common.name.0.as_str();
         let entries = settings.as_object().into_iter().flatten();
+        let has_errors = !self.file["errors"].is_null();
         let mut builder = Builder {
-            stage: name,
             inputs: common.input.iter().flat_map(OneOrMany::items).map(|input| input.0.clone()).collect(),
-            pointer: pointer.clone(),
-            surroundings: &mut self.surroundings,
-            findings: self.findings,
             fingerprint: entries.map(|(key, value)| (format!("`{key}`"), value.to_string())).collect(),
+            ..self.builder("stage", name, pointer.clone())
         };
         builder.depends_on("type", &common.kind.0);
-        let has_errors = !self.file["errors"].is_null();
         if common.on_error == Some(OnError::ToError) && !has_errors {
             builder.complain(&["on_error"], "`to_error` needs an error output; add `errors` to the pipeline");
         }

@@ -5,6 +5,7 @@ use serde_json::{Map, Value as Json, json};
 
 use super::{
     Catalog, StageType,
+    job_settings::{JobFile, StepSettings},
     settings::{CommonSettings, PipelineFile},
 };
 
@@ -19,6 +20,24 @@ pub(super) fn schema_of<T: JsonSchema>() -> Json {
 /// The file's top level, in which a stage is any JSON.
 pub fn file_schema() -> Json {
     schema_of::<PipelineFile>()
+}
+
+/// The settings of a job's step.
+pub fn step_schema() -> Json {
+    schema_of::<StepSettings>()
+}
+
+/// The top level of a job file, in which a step is any JSON.
+pub fn job_schema() -> Json {
+    schema_of::<JobFile>()
+}
+
+/// A whole job file as it is written.
+pub fn job_editor_schema() -> Json {
+    let mut schema = as_written(job_schema());
+    schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
+    schema["properties"]["steps"]["items"] = as_written(step_schema());
+    schema
 }
 
 /// The settings that every stage has.

@@ -178,7 +178,7 @@ pub fn status(definition: &Definition, state: &Path) -> Result<Status> {
 
 /// Forgets the pipeline's progress, here, in its targets' ledgers and at its origin. No loaded row is touched.
 pub fn reset(definition: &Definition, state: &Path) -> Result<()> {
-    let store = Store::claim(&definition.state_folder(state), false)?;
+    let store = Store::claim(&definition.state_folder(state), false, "pipeline")?;
     let unfinished = store.runs()?.into_iter().next().filter(|run| run.status == RunStatus::Unfinished);
     let mut plan = unfinished
         .as_ref()
@@ -191,7 +191,7 @@ pub fn reset(definition: &Definition, state: &Path) -> Result<()> {
         origin.forget(&definition.occasion()).map_err(|error| error.in_stage(name))?;
     }
     if unfinished.is_some() {
-        store.abandon(RunStatus::GivenUp)?;
+        store.end_run(RunStatus::GivenUp)?;
     }
     store.spool(0).sweep(&staging_folders(&plan), false);
     store.forget_progress()

@@ -98,7 +98,7 @@ struct Session<'a> {
 }
 
 pub fn run(definition: &Definition, options: &RunOptions, monitor: &Monitor) -> Report {
-    let store = match Store::claim(&definition.state_folder(&options.state), options.take_over) {
+    let store = match Store::claim(&definition.state_folder(&options.state), options.take_over, "pipeline") {
         Ok(store) => store,
         Err(error) => return Report { ending: Ending::Failed(error), run_id: None, resumable: false },
     };
@@ -174,7 +174,7 @@ fn resume_or_start(
                 ),
                 (false, false) => {}
             }
-            store.abandon(RunStatus::GivenUp)?;
+            store.end_run(RunStatus::GivenUp)?;
             session.spool.sweep(&staging_folders(&plan), false);
         } else {
             tracing::info!(
@@ -202,7 +202,7 @@ fn staging_folders(plan: &Plan) -> Vec<PathBuf> {
     plan.stages.iter().filter_map(|planned| planned.contract()?.staging_folder).collect()
 }
 
-fn id_of(run: &PastRun) -> u128 {
+pub(crate) fn id_of(run: &PastRun) -> u128 {
     uuid::Uuid::try_parse(&run.id).unwrap_or_default().as_u128()
 }
 
@@ -285,7 +285,7 @@ impl<'a> Session<'a> {
                 let run = self.store.update_run(|run| run.error = Some(error.to_string()))?;
                 // With nothing delivered, the next run can simply start again from whatever the user corrects.
                 if resumable && !run.touched && error.kind == ErrorKind::Permanent {
-                    self.store.abandon(RunStatus::Failed)?;
+                    self.store.end_run(RunStatus::Failed)?;
                     resumable = false;
                 }
             }

@@ -171,8 +171,10 @@ impl Database for Odbc {
         }
         let mut statement = self.check(self.connection()?.preallocate())?;
         _ = statement.set_query_timeout_sec(self.timeout.as_secs().max(1) as usize);
-        self.check(statement.execute(sql, &parameters::single(values, self.profile)[..]).map(drop))?;
-        Ok(self.check(statement.row_count())?.unwrap_or(0) as u64)
+        let result = statement.execute(sql, &parameters::single(values, self.profile)[..]);
+        // Once a result has been closed, there is no count to ask for.
+        let had_result = self.check(result.map(|cursor| cursor.is_some()))?;
+        Ok(if had_result { 0 } else { self.check(statement.row_count())?.unwrap_or(0) as u64 })
     }
 
     /// Drivers differ in what they count for an array, so each of its rows is taken to have matched one.

@@ -222,6 +222,10 @@ impl Database for Postgres {
         self.execute(&format!("BEGIN; {}", PostgresDialect.transaction().join("; ")), &[]).map(drop)
     }
 
+    fn begin_plainly(&mut self) -> SqlResult<()> {
+        self.execute("BEGIN", &[]).map(drop)
+    }
+
     fn commit(&mut self) -> SqlResult<()> {
         self.prepared = None;
         self.execute("COMMIT", &[]).map(drop)

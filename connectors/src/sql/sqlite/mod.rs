@@ -14,6 +14,7 @@ use super::{
     database::{Database, RowSink, SqlError, SqlResult, Violation, list},
     dialect::Dialect,
     link::{Purpose, Timeouts},
+    step::Interrupt,
 };
 
 pub(super) struct Sqlite(Connection);
@@ -197,6 +198,15 @@ impl Database for Sqlite {
             statement.raw_execute()?;
         }
         Ok(())
+    }
+
+    fn execute_any(&mut self, sql: &str, parameters: &[Value<'_>], _is_change: bool) -> SqlResult<u64> {
+        self.query(sql, parameters, &mut |_| true).map(|()| self.0.changes())
+    }
+
+    fn interrupt(&mut self) -> SqlResult<Option<Interrupt>> {
+        let handle = self.0.get_interrupt_handle();
+        Ok(Some(Interrupt::Call(Box::new(move || handle.interrupt()))))
     }
 
     fn begin(&mut self) -> SqlResult<()> {

@@ -186,6 +186,11 @@ impl Database for SqlServer {
         self.execute(&insert, &[Value::Null]).map(|_| ())
     }
 
+    fn execute_any(&mut self, sql: &str, parameters: &[Value<'_>], is_change: bool) -> SqlResult<u64> {
+        // The leading space keeps `counted` from adding to it again.
+        self.execute(&format!(" {sql}{}", if is_change { "; SELECT @@ROWCOUNT" } else { "" }), parameters)
+    }
+
     fn begin(&mut self) -> SqlResult<()> {
         self.execute("BEGIN TRANSACTION", &[]).map(drop)
     }

@@ -1,0 +1,137 @@
+//! A job's progress: which of its steps are done, and what they gave. It lives in a state store of its own.
+
+use std::{collections::BTreeMap, path::Path};
+
+use pipeline_expression::Value;
+use serde::{Deserialize, Serialize};
+
+use crate::{Job, JobClock, Mark, PastRun, Result, RunError, RunStatus, Status, run::id_of, store::Store};
+
+const OWNER: &str = "steps";
+
+/// What is kept of a step that has begun.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Entry {
+    /// A digest of what it did.
+    pub essence: String,
+    /// For a pipeline, the id of its latest run before this step. Any later one that succeeded has done the step.
+    pub run_before: Option<String>,
+    /// Once it has succeeded or been skipped: each value encoded, in hex, so that it keeps its type.
+    results: Option<BTreeMap<String, String>>,
+}
+
+impl Entry {
+    pub fn begun(essence: String, run_before: Option<String>) -> Self {
+        Self { essence, run_before, results: None }
+    }
+
+    pub fn done(essence: String, results: &BTreeMap<String, Value<'static>>) -> Self {
+        let encoded = |(name, value): (&String, &Value<'_>)| {
+            let mut bytes = Vec::new();
+            value.encode(&mut bytes);
+            (name.clone(), hex::encode(bytes))
+        };
+        Self { essence, run_before: None, results: Some(results.iter().map(encoded).collect()) }
+    }
+
+    pub fn results(&self) -> Option<BTreeMap<String, Value<'static>>> {
+        let decoded = |(name, text): (&String, &String)| {
+            Some((name.clone(), Value::decode(&hex::decode(text).ok()?)?.into_owned()))
+        };
+        self.results.as_ref()?.iter().map(decoded).collect()
+    }
+}
+
+/// While it exists, no other process can run the job.
+pub struct Journal {
+    store: Store,
+    run: PastRun,
+    entries: BTreeMap<String, Entry>,
+}
+
+fn entries(store: &Store) -> Result<BTreeMap<String, Entry>> {
+    let marks = store.progress(OWNER, 0)?.this_run.into_iter();
+    marks.map(|(step, text)| Ok((step, serde_json::from_str(&text).map_err(RunError::internal)?))).collect()
+}
+
+impl Journal {
+    /// Goes on with the last run if that is unfinished, unless `restart` is set.
+    pub fn open(job: &Job, state: &Path, restart: bool, take_over: bool) -> Result<Self> {
+        let store = Store::claim(&job.state_folder(state), take_over, "job")?;
+        let unfinished = store.runs()?.into_iter().next().filter(|run| run.status == RunStatus::Unfinished);
+        let entries = if restart { BTreeMap::new() } else { entries(&store)? };
+        let run = match unfinished {
+            Some(run) if !entries.is_empty() => run,
+            unfinished => {
+                if unfinished.is_some() {
+                    store.end_run(if restart { RunStatus::GivenUp } else { RunStatus::Failed })?;
+                }
+                store.start_run(false, BTreeMap::new())?
+            }
+        };
+        Ok(Self { store, run, entries })
+    }
+
+    pub fn run_id(&self) -> &str {
+        &self.run.id
+    }
+
+    pub fn clock(&self) -> JobClock {
+        JobClock { run_id: id_of(&self.run), started: self.run.started }
+    }
+
+    pub fn entry(&self, step: &str) -> Option<&Entry> {
+        self.entries.get(step)
+    }
+
+    pub fn record(&mut self, step: &str, entry: Entry) -> Result<()> {
+        let value = serde_json::to_string(&entry).map_err(RunError::internal)?;
+        self.store.save_mark(OWNER, Mark { key: step.into(), value }, self.run.first_sequence)?;
+        self.entries.insert(step.into(), entry);
+        Ok(())
+    }
+
+    /// A run that has failed stays unfinished, for the next to resume.
+    pub fn close(self, error: Option<&RunError>) -> Result<()> {
+        self.store.update_run(|run| run.error = error.map(RunError::to_string))?;
+        if error.is_none() { self.store.end_run(RunStatus::Succeeded) } else { Ok(()) }
+    }
+
+    /// When a run last succeeded, in seconds since 1970.
+    pub fn last_success(&self) -> Result<Option<i64>> {
+        Ok(self
+            .store
+            .runs()?
+            .into_iter()
+            .find(|run| run.status == RunStatus::Succeeded)
+            .and_then(|run| run.ended))
+    }
+
+    /// Its positions are the steps that the next run will not repeat.
+    pub fn status(job: &Job, state: &Path) -> Result<Status> {
+        let folder = job.state_folder(state);
+        if !folder.exists() {
+            return Ok(Status::default());
+        }
+        let store = Store::open(&folder)?;
+        let entries = entries(&store)?;
+        let done =
+            job.steps().iter().filter(|step| entries.get(&step.name).is_some_and(|it| it.results.is_some()));
+        let positions = done.map(|step| format!("step `{}` is done", step.name)).collect();
+        Ok(Status {
+            running: store.is_claimed_by_another(),
+            runs: store.runs()?,
+            undelivered_rows: 0,
+            positions,
+        })
+    }
+
+    /// Makes the next run start at the first step.
+    pub fn reset(job: &Job, state: &Path) -> Result<()> {
+        let store = Store::claim(&job.state_folder(state), false, "job")?;
+        match store.runs()?.first() {
+            Some(run) if run.status == RunStatus::Unfinished => store.end_run(RunStatus::GivenUp),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! One run of a pipeline, with its progress and its summary.
+
+use std::time::Instant;
+
+use pipeline_engine::{Board, Definition, Ending, Report, RunOptions, Tally};
+use serde_json::Value as Json;
+
+use crate::{
+    logging, progress,
+    summary::{self, Totals},
+};
+
+/// How a run of a pipeline or a job ended, with the content of `--report` and `--audit`.
+pub struct Finished {
+    pub ending: Ending,
+    pub report: Json,
+    pub audit: Json,
+}
+
+pub fn run_pipeline(definition: &Definition, options: &RunOptions, board: &Board) -> (Finished, Tally) {
+    let start = Instant::now();
+    tracing::info!("running `{}` for {}", definition.name(), definition.environment());
+    let (report, tally) = match board.monitor(definition) {
+        Ok(monitor) => {
+            let run = || pipeline_engine::run(definition, options, &monitor);
+            (progress::show_during(definition, &monitor, run), monitor.tally())
+        }
+        Err(error) => {
+            (Report { ending: Ending::Failed(error), run_id: None, resumable: false }, Tally::default())
+        }
+    };
+    let (totals, time) = (Totals::of(definition.stages(), &tally), start.elapsed());
+    let has_succeeded = matches!(report.ending, Ending::Succeeded);
+    if totals.read > 0 || has_succeeded {
+        logging::say(&summary::for_people(definition.stages(), &tally));
+    }
+    let kept = definition.error_path().filter(|_| totals.rejected > 0 && has_succeeded);
+    let kept = kept.map(|path| format!(" (see {path})")).unwrap_or_default();
+    let next = if report.resumable { " The next run goes on from the last commit." } else { "" };
+    let (verb, seconds) = (summary::verb(&report.ending), time.as_secs_f64());
+    logging::say(&format!("{verb} {seconds:.2} s: {totals}{kept}.{next}\n"));
+    let finished = Finished {
+        report: summary::for_programs(definition, &report, &tally, time),
+        audit: summary::for_auditors(definition, &report, &tally),
+        ending: report.ending,
+    };
+    (finished, tally)
+}
