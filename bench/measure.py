@@ -55,7 +55,17 @@ class Pipeline:
         options = [part for name, value in parameters.items() for part in ("-p", f"{name}={value}")]
         with tempfile.TemporaryDirectory(prefix="pipeline-bench-") as state:
             return measure(
-                [self.binary, "run", BENCH / job, *options, *flags, "--env", "DEV", "--state", state]
+                [
+                    self.binary,
+                    "run",
+                    BENCH / job,
+                    *options,
+                    *flags,
+                    "--env",
+                    "DEV",
+                    "--state",
+                    state,
+                ]
             )
 
 

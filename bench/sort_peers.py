@@ -5,17 +5,21 @@ import argparse
 import os
 import subprocess
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-CUSTOMERS = "read_csv($customers, header = true, all_varchar = true)"
-ACCOUNTS = "read_csv($accounts, header = true, all_varchar = true)"
+CUSTOMERS = "read_csv($customers, header = true, all_varchar = true) AS customers"
+ACCOUNTS = "read_csv($accounts, header = true, all_varchar = true) AS accounts"
 QUERIES = {
     "sort": f"SELECT * FROM {CUSTOMERS} ORDER BY ssn, email",
     "join": f"SELECT * FROM {CUSTOMERS} JOIN {ACCOUNTS} USING (customer_id)",
 }
 
 
-def run_duckdb(work: str, folder: Path, accounts: Path, output: Path, mib: int) -> None:
+def run_duckdb(
+    work: str, folder: Path, accounts: Path, output: Path, mib: int, threads: int | None = None
+) -> None:
     import duckdb
 
     values = {"customers": f"{folder}/*.csv", "target": str(output)}
@@ -31,6 +35,8 @@ def run_duckdb(work: str, folder: Path, accounts: Path, output: Path, mib: int) 
                 "preserve_insertion_order": False,
             }
         )
+        if threads:
+            connection.execute(f"SET threads = {threads}")
         connection.execute(f"COPY ({QUERIES[work]}) TO $target (HEADER)", values)
 
 
@@ -56,7 +62,10 @@ def run_gnu(work: str, folder: Path, accounts: Path, output: Path, mib: int) -> 
         sort(files, ["-k5,5", "-k4,4"], output)
         return
     output.write_bytes(header(files[0]).rstrip() + header(accounts).removeprefix(b"customer_id"))
-    with tempfile.TemporaryDirectory(prefix="pipeline-bench-") as scratch, output.open("ab") as file:
+    with (
+        tempfile.TemporaryDirectory(prefix="pipeline-bench-") as scratch,
+        output.open("ab") as file,
+    ):
         left, right = Path(scratch) / "left", Path(scratch) / "right"
         sort(files, ["-k1,1"], left)
         sort([accounts], ["-k1,1"], right)
@@ -64,7 +73,11 @@ def run_gnu(work: str, folder: Path, accounts: Path, output: Path, mib: int) -> 
 
 
 def main() -> None:
-    peers = {"duckdb": run_duckdb, "gnu": run_gnu}
+    peers: dict[str, Callable[..., None]] = {
+        "duckdb": run_duckdb,
+        "duckdb-1": partial(run_duckdb, threads=1),
+        "gnu": run_gnu,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", choices=peers)
     parser.add_argument("work", choices=QUERIES)

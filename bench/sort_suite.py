@@ -1,4 +1,4 @@
-"""A sort and a join that are far larger than their memory budget, beside DuckDB and GNU's tools."""
+"""A sort and a join far larger than their memory budget, against the faster of two peers."""
 
 import random
 import sys
@@ -26,7 +26,6 @@ ROWS = 10_000_000
 BUDGET_MIB = 256
 MEMORY_GOAL = 1.5
 TIME_GOAL = 1.25
-GNU = "GNU sort and join"
 
 
 def accounts_of(data: Dataset) -> Path:
@@ -79,18 +78,19 @@ def compare(work: str, pipeline: Pipeline, data: Dataset, runs: int) -> list[str
     writers: dict[str, Callable[[Path], Sample]] = {
         "pipeline": ours,
         duckdb: partial(peer, "duckdb"),
-        GNU: partial(peer, "gnu"),
+        "GNU sort and join": partial(peer, "gnu"),
     }
     try:
         checked(duckdb, writers[duckdb])
     except BenchError as error:
         if "Out of Memory" not in str(error):
             raise
-        print(f"\n{duckdb} cannot finish the {work} in {BUDGET_MIB} MiB.")
+        print(f"\n{duckdb} cannot finish the {work} in {BUDGET_MIB} MiB on all cores.")
         del writers[duckdb]
+        writers[f"{duckdb}, one thread"] = partial(peer, "duckdb-1")
     turns = alternate({name: partial(checked, name, how) for name, how in writers.items()}, runs)
     results = {name: summarise(samples) for name, samples in turns.items()}
-    rival = duckdb if duckdb in results else GNU
+    rival = min(results.keys() - {"pipeline"}, key=lambda name: results[name].seconds)
     print_table(
         f"**The {work}**, {data.rows:,} rows, a budget of {BUDGET_MIB} MiB, whole process, "
         f"median of {runs}.",

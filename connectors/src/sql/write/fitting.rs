@@ -94,7 +94,7 @@ impl Load {
         admitted: &Admitted,
     ) -> Result<(Batch, Rejects)> {
         let mut fields = self.written_fields(action, records, &admitted.key)?;
-        fields.attributes.clear();
+        fields.attributes.retain(|attribute| *attribute.name == *Batch::ORIGIN);
         fields.columns.retain(|column| {
             let may_go = self.new_fields == NewFields::Ignore
                 || self.is_steered_by(&column.name)
