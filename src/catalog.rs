@@ -38,5 +38,6 @@ pub static CATALOG: Catalog = Catalog {
         StageType::of::<connectors::TrashSettings>(),
     ],
     publisher: connectors::publisher,
+    stand_in: connectors::stand_in,
     sql_step: connectors::sql_step,
 };

@@ -31,14 +31,32 @@ pub fn run_pipeline(definition: &Definition, options: &RunOptions, board: &Board
     };
     let (totals, time) = (Totals::of(definition.stages(), &tally), start.elapsed());
     let has_succeeded = matches!(report.ending, Ending::Succeeded);
-    if totals.read > 0 || has_succeeded {
+    if (totals.read > 0 || has_succeeded) && !logging::is_json() {
         logging::say(&summary::for_people(definition.stages(), &tally));
     }
     let kept = definition.error_path().filter(|_| totals.rejected > 0 && has_succeeded);
     let kept = kept.map(|path| format!(" (see {path})")).unwrap_or_default();
     let next = if report.resumable { " The next run goes on from the last commit." } else { "" };
     let (verb, seconds) = (summary::verb(&report.ending), time.as_secs_f64());
-    logging::say(&format!("{verb} {seconds:.2} s: {totals}{kept}.{next}\n"));
+    let message = format!("{verb} {seconds:.2} s: {totals}{kept}.{next}");
+    if logging::is_json() {
+        let (pipeline, status) = (definition.name(), summary::status_of(&report.ending).0);
+        let (environment, run_id) = (definition.environment().name(), report.run_id.as_deref());
+        let Totals { read, delivered, rejected } = totals;
+        tracing::info!(
+            pipeline,
+            environment,
+            run_id,
+            status,
+            seconds,
+            read,
+            delivered,
+            rejected,
+            "{message}"
+        );
+    } else {
+        logging::say(&format!("{message}\n"));
+    }
     let finished = Finished {
         report: summary::for_programs(definition, &report, &tally, time),
         audit: summary::for_auditors(definition, &report, &tally),

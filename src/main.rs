@@ -1,12 +1,14 @@
 //! The `pipeline` command.
 
 mod arguments;
+mod cases;
 mod catalog;
 mod commands;
 mod execution;
 mod job;
 mod logging;
 mod metrics;
+mod preview;
 mod progress;
 #[cfg(test)]
 mod reference;
@@ -34,6 +36,9 @@ struct Arguments {
     /// Log each file and commit too
     #[arg(short, long, global = true)]
     verbose: bool,
+    /// With json, standard error holds one JSON object a line
+    #[arg(long, global = true, env = "PIPELINE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: logging::Format,
 }
 
 fn main() -> ExitCode {
@@ -50,6 +55,6 @@ fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     };
-    logging::start(arguments.verbose);
+    logging::start(arguments.verbose, arguments.log_format);
     arguments.command.execute().map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -5,7 +5,7 @@ use std::{net::TcpListener, path::Path, sync::Arc};
 use axum::{Router, http::header::CONTENT_TYPE, routing::get};
 use pipeline_engine::{Board, Result, RunError};
 
-/// Serves `/metrics` until the process ends.
+/// Serves `/metrics` and `/healthz` until the process ends.
 pub fn serve(address: &str, board: Arc<Board>) -> Result<()> {
     let failed = |error| {
         RunError::new(format!("cannot serve metrics on {address}: {error}"))
@@ -20,8 +20,11 @@ pub fn serve(address: &str, board: Arc<Board>) -> Result<()> {
         std::future::ready(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], board.render()))
     };
     let serving = async {
-        axum::serve(tokio::net::TcpListener::from_std(listener)?, Router::new().route("/metrics", get(page)))
-            .await
+        axum::serve(
+            tokio::net::TcpListener::from_std(listener)?,
+            Router::new().route("/metrics", get(page)).route("/healthz", get("ok\n")),
+        )
+        .await
     };
     std::thread::spawn(move || {
         runtime.block_on(serving).inspect_err(|error| tracing::warn!("the metrics server stopped: {error}"))

@@ -9,14 +9,17 @@ use std::{
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use pipeline_engine::{Definition, Monitor};
 
-use crate::{logging::BARS, summary::Totals};
+use crate::{
+    logging::{BARS, is_json},
+    summary::Totals,
+};
 
 const STEPS: u64 = 1000;
 const BAR_INTERVAL: Duration = Duration::from_millis(100);
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 pub fn show_during<T>(definition: &Definition, monitor: &Monitor, work: impl FnOnce() -> T) -> T {
-    let bar = std::io::stderr().is_terminal().then(|| BARS.add(ProgressBar::new(STEPS)));
+    let bar = (std::io::stderr().is_terminal() && !is_json()).then(|| BARS.add(ProgressBar::new(STEPS)));
     let (alive, ended) = channel::<()>();
     let start = Instant::now();
     let (stages, watched) = (definition.stages(), bar.clone());

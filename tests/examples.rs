@@ -25,8 +25,12 @@ pub fn check_refreshed(eu: &Database, us: &Database) {
 #[test]
 fn every_example_runs_twice_in_every_environment() {
     let examples = std::fs::read_dir(repository("pipelines")).unwrap().map(|entry| entry.unwrap().path());
-    let examples: Vec<_> =
-        examples.filter(|path| path.extension().is_some_and(|found| found == "json")).collect();
+    let examples: Vec<_> = examples
+        .filter(|path| {
+            path.extension().is_some_and(|found| found == "json")
+                && !path.to_string_lossy().ends_with(".test.json")
+        })
+        .collect();
     assert!(examples.len() >= 2);
     for example in examples {
         let sandbox = Sandbox::new();

@@ -7,6 +7,7 @@ mod generator;
 mod lookup;
 mod sensitive;
 mod sql;
+mod stand_in;
 mod storage;
 mod trash;
 
@@ -18,5 +19,6 @@ pub use sql::{
     CdcOriginSettings, ColumnFacts, Endpoint, SqlDestinationSettings, SqlOriginSettings, TableFacts,
     are_one_database, endpoint, sql_step, survey,
 };
+pub use stand_in::stand_in;
 pub use storage::publisher;
 pub use trash::TrashSettings;

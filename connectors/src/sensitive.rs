@@ -39,6 +39,10 @@ impl Sensitive {
         Self { entries: entries.collect(), policy: Classifier::build(builder) }
     }
 
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.entries.iter().map(|entry| entry.path.name())
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.entries.is_empty() && !self.policy.has_policy()
     }

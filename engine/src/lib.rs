@@ -48,8 +48,8 @@ pub use output::{Output, Rejects};
 pub use rejection::{Reason, Withheld};
 pub use rows::{MOST_FIELDS, RowsBuilder};
 pub use run::{
-    Comparison, Difference, Discrepancy, Ending, Limits, Report, RunOptions, Verification, rehearse, reset,
-    run, sample, status, verify,
+    BadRecord, Comparison, Difference, Discrepancy, Ending, Limits, Report, RunOptions, Traced, Trial,
+    Verification, rehearse, reset, run, sample, status, trace, verify,
 };
 pub use spool::{ChunkReader, ChunkWriter, Spool, encode_batch};
 pub use stage::{

@@ -28,7 +28,7 @@ impl Reason {
     }
 
     /// Safe to log, and the same for every record with this fault.
-    pub(crate) fn summary(&self) -> String {
+    pub fn summary(&self) -> String {
         self.field
             .as_ref()
             .map_or_else(|| self.fault.to_string(), |field| format!("field `{field}`: {}", self.fault))

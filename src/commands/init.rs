@@ -16,6 +16,7 @@ macro_rules! embedded {
 
 const FILES: &[(&str, &str)] = embedded![
     "refresh.json",
+    "refresh.test.json",
     "repair.rhai",
     "data/customers/2024-01.csv",
     "data/customers/2024-02.csv",

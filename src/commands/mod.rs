@@ -3,11 +3,13 @@
 mod copy;
 mod eval;
 mod init;
+mod preview;
 mod reset;
 mod run;
 mod scan;
 mod schema;
 mod status;
+mod test;
 mod validate;
 mod verify;
 
@@ -24,6 +26,10 @@ pub enum Command {
     Run(run::Run),
     /// Check a pipeline or a job file, and print each destination's guarantee
     Validate(validate::Validate),
+    /// Show a few records after each stage, writing nothing
+    Preview(preview::Preview),
+    /// Run the test cases that are kept beside pipelines, with no server
+    Test(test::Test),
     /// Copy tables from one database to another, with no pipeline file
     Copy(copy::Copy),
     /// Look for personal data in a file or a database, and draft a policy that masks it
@@ -47,6 +53,8 @@ impl Command {
         match self {
             Self::Run(command) => command.execute(),
             Self::Validate(command) => command.execute(),
+            Self::Preview(command) => command.execute(),
+            Self::Test(command) => command.execute(),
             Self::Copy(command) => command.execute(),
             Self::Scan(command) => command.execute(),
             Self::Verify(command) => command.execute(),
@@ -85,7 +93,7 @@ impl Failure {
             Self::Diagnostics(diagnostics) => (diagnostics.to_string(), 2),
             Self::Signal(status) => (String::new(), status),
         };
-        logging::say(&message);
+        logging::fail(&message);
         status.into()
     }
 }

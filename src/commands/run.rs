@@ -57,7 +57,7 @@ pub struct RunFlags {
     /// Write to a table that a run for another environment has loaded
     #[arg(long)]
     switch_env: bool,
-    /// Serve Prometheus metrics at /metrics while the command lasts
+    /// Serve Prometheus metrics at /metrics, and /healthz, while the command lasts
     #[arg(long, value_name = "HOST:PORT")]
     metrics: Option<String>,
     /// Write the final metrics to a file

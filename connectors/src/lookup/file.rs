@@ -1,4 +1,4 @@
-//! A lookup's rows, from files, held in memory.
+//! A lookup's rows, from files or a test case, held in memory.
 
 use std::{
     collections::HashMap,
@@ -28,8 +28,15 @@ pub(super) struct DetailedFile {
 }
 
 #[derive(Clone)]
+enum Rows {
+    Files(Arc<Files>),
+    /// With the name of the table or the file that they stand in for.
+    Given(Batch, String),
+}
+
+#[derive(Clone)]
 pub(super) struct FileFinder {
-    files: Arc<Files>,
+    rows: Rows,
     request: Request,
     /// Read once, for all the workers.
     index: Arc<OnceLock<Result<Index>>>,
@@ -55,13 +62,33 @@ impl FileFinder {
             FileSetting::Path(path) => FilesSettings::at(path),
             FileSetting::Detailed(detailed) => detailed.files,
         };
-        Some(Self { files: Arc::new(settings.build(true, builder)?), request, index: Arc::default() })
+        let files = settings.build(true, builder)?;
+        let rows = match builder.given() {
+            Some(given) => Rows::Given(given, files.path),
+            None => Rows::Files(Arc::new(files)),
+        };
+        Some(Self { rows, request, index: Arc::default() })
+    }
+
+    pub(super) fn given(rows: Batch, name: &str, request: Request) -> Self {
+        Self { rows: Rows::Given(rows, name.into()), request, index: Arc::default() }
     }
 
     fn batches(&self) -> Result<Vec<Batch>> {
+        let files = match &self.rows {
+            Rows::Files(files) => files,
+            Rows::Given(rows, _) if !rows.is_empty() => return Ok(vec![rows.clone()]),
+            // With no rows to show them, the columns are those that the lookup names.
+            Rows::Given(rows, _) => {
+                let Request { matches, fetch, sensitive, .. } = &self.request;
+                let names = matches.iter().chain(fetch.iter().map(|(_, column)| column)).map(String::as_str);
+                let columns = names.chain(sensitive.names()).map(|name| Column::lacking(name, 0));
+                return Ok(vec![rows.with_columns(columns.collect())]);
+            }
+        };
         let (mut batches, mut output) = (Vec::new(), Output::default());
-        for entry in self.files.list_some()? {
-            let mut reader = self.files.open(&entry)?;
+        for entry in files.list_some()? {
+            let mut reader = files.open(&entry)?;
             while let Some(batch) = reader.read(Limits::default(), &mut output)? {
                 batches.push(batch);
             }
@@ -77,8 +104,12 @@ impl FileFinder {
         for name in batches.iter().flat_map(Batch::field_names) {
             names.extend(pipeline_expression::resolve(name, names.iter().copied()).is_none().then_some(name));
         }
-        let pedigree = self.request.sensitive.policy.pedigree(Some(&self.files.path));
-        let (keys, mut fetched) = self.request.locate(&names, &self.files.path, None, &pedigree)?;
+        let (path, table) = match &self.rows {
+            Rows::Files(files) => (&files.path, None),
+            Rows::Given(_, name) => (name, Some(name.as_str())),
+        };
+        let pedigree = self.request.sensitive.policy.pedigree(Some(path));
+        let (keys, mut fetched) = self.request.locate(&names, path, table, &pedigree)?;
         let mut found: HashMap<Vec<u8>, Vec<Vec<Value<'static>>>> = HashMap::new();
         for batch in &batches {
             let column = |index: usize| FieldPath::named(names[index]).column(&batch.columns);

@@ -114,7 +114,14 @@ impl StageSettings for LookupSettings {
         let request = Request { matches: columns, fetch, fetches_all, sensitive, most_rows };
         let finder: Box<dyn Finder> = match (self.connection, self.file) {
             (Some(connection), None) => {
-                Box::new(Search::build(&connection, self.table, self.query, request, builder)?)
+                let table = self
+                    .table
+                    .as_deref()
+                    .and_then(|name| name.rsplit('.').next())
+                    .unwrap_or(builder.stage_name());
+                let given = FileFinder::given(builder.given().unwrap_or_default(), table, request.clone());
+                let search = Search::build(&connection, self.table, self.query, request, builder)?;
+                if builder.is_case() { Box::new(given) } else { Box::new(search) }
             }
             (None, Some(file)) if self.table.is_none() && self.query.is_none() => {
                 Box::new(FileFinder::build(file, request, builder)?)

@@ -13,7 +13,7 @@ use super::{
     document::{Findings, Pointer},
     schema::schema_of,
 };
-use crate::{Environment, FieldList, Network, Publisher, Stage};
+use crate::{Batch, Environment, FieldList, Network, Origin, Publisher, Stage};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
@@ -58,10 +58,13 @@ pub struct Catalog {
     pub stages: &'static [StageType],
     /// Reaches the place that an error output's path names.
     pub publisher: FindPublisher,
+    /// Given an origin and its settings, builds the one that takes its place in a test case.
+    pub stand_in: StandIn,
     /// Builds a job's SQL step.
     pub sql_step: fn(SqlRequest, &mut Builder<'_>) -> Option<Box<dyn SqlTask>>,
 }
 
+type StandIn = fn(&Json, &dyn Origin, &mut Builder<'_>) -> Option<Box<dyn Origin>>;
 type FindPublisher = fn(&str, &Network) -> Result<Box<dyn Publisher>, String>;
 
 /// What the stages of one pipeline have in common.
@@ -73,6 +76,7 @@ pub(crate) struct Surroundings {
     pub connections: IndexMap<String, Option<String>>,
     pub non_production: Vec<String>,
     pub policy: Option<Arc<Policy>>,
+    pub given: Option<Arc<BTreeMap<String, Batch>>>,
     pub shared: Vec<(String, Arc<dyn Any + Send + Sync>)>,
 }
 
@@ -92,6 +96,16 @@ pub struct Builder<'a> {
 impl Builder<'_> {
     pub fn stage_name(&self) -> &str {
         self.stage
+    }
+
+    /// Whether this is for a test case, which may reach no server.
+    pub fn is_case(&self) -> bool {
+        self.surroundings.given.is_some()
+    }
+
+    /// The records that a test case has for this stage.
+    pub fn given(&self) -> Option<Batch> {
+        self.surroundings.given.as_ref()?.get(self.stage).cloned()
     }
 
     /// As `input` lists them.

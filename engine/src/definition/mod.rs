@@ -19,6 +19,7 @@ mod streams;
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -45,7 +46,7 @@ pub(crate) use self::{
     settings::OnError,
     streams::Feed,
 };
-use crate::{Contract, Environment, Occasion, PastRun, Result, RunError, Stage, Stop, Tally};
+use crate::{Batch, Contract, Environment, Occasion, PastRun, Result, RunError, Stage, Stop, Tally};
 
 pub(crate) fn digest(text: &str) -> String {
     hex::encode(&Sha256::digest(text)[..16])
@@ -84,6 +85,8 @@ pub struct Invocation {
     pub inherited: BTreeMap<String, Value<'static>>,
     /// The longest that a server may stay silent, unless the file says otherwise.
     pub patience: Option<Duration>,
+    /// For a test case: by stage, the records that stand in for an origin's or a lookup's own.
+    pub given: Option<Arc<BTreeMap<String, Batch>>>,
     pub user: String,
     pub host: String,
     pub stop: Stop,
@@ -243,6 +246,12 @@ impl Definition {
     /// Fresh stages for the run with this id, which started at this second.
     pub(crate) fn plan(&self, run_id: u128, started: i64) -> Result<Plan> {
         self.plan_in(Scope { run_id, started: in_utc(started), ..self.scope.clone() })
+    }
+
+    /// The stages of a run whose clock starts at this second.
+    pub(crate) fn plan_at(&self, second: i64) -> Result<Plan> {
+        let clock_shift = Timestamp::from_second(second).unwrap_or_default().duration_since(Timestamp::now());
+        self.plan_in(Scope { started: in_utc(second), clock_shift, ..self.scope.clone() })
     }
 
     /// The stages of a run by someone else, elsewhere, and at a time that differs from now in every part.

@@ -186,6 +186,7 @@ impl<'a> Planner<'a> {
             connections: Default::default(),
             non_production: Vec::new(),
             policy: None,
+            given: invocation.given.clone(),
             shared: Vec::new(),
         };
         let mut planner =
@@ -387,7 +388,7 @@ impl<'a> Planner<'a> {
     ) -> Option<PlannedStage> {
         let name = common.name.0.as_str();
         let entries = settings.as_object().into_iter().flatten();
-        let has_errors = !self.file["errors"].is_null();
+        let (has_errors, stand_in) = (!self.file["errors"].is_null(), self.catalog.stand_in);
         let mut builder = Builder {
             inputs: common.input.iter().flat_map(OneOrMany::items).map(|input| input.0.clone()).collect(),
             fingerprint: entries.map(|(key, value)| (format!("`{key}`"), value.to_string())).collect(),
@@ -398,7 +399,12 @@ impl<'a> Planner<'a> {
             builder.complain(&["on_error"], "`to_error` needs an error output; add `errors` to the pipeline");
         }
         let gate = Gate::build(common, &mut builder);
-        let stage = (kind.build)(settings, &mut builder)?;
+        let stage = match (kind.build)(settings.clone(), &mut builder)? {
+            Stage::Origin(real) if builder.is_case() => {
+                Stage::Origin(stand_in(&settings, &*real, &mut builder)?)
+            }
+            stage => stage,
+        };
         let workers = common.workers.unwrap_or(1);
         if workers > 1 && !matches!(&stage, Stage::Processor(processor) if processor.fork().is_some()) {
             builder.complain(

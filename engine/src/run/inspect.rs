@@ -4,16 +4,11 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
-use super::{
-    backlog::{Backlog, Replay},
-    deliver::Recipient,
-    follow::on_lane,
-    id_of, open, renaming, staging_folders, step,
-};
+use super::{deliver::Recipient, id_of, open, renaming, staging_folders, step};
 use crate::{
-    Action, Batch, Claim, Definition, ErrorKind, Flow, Gatherer, Limits, Mark, Occasion, Output, Port,
-    Progress, Result, RunError, RunStatus, Stage, Status, Workspace,
-    definition::{Edge, Feed, Gate, Plan, PlannedStage},
+    Batch, Claim, Definition, Flow, Limits, Mark, Occasion, Progress, Result, RunStatus, Stage, Status,
+    Workspace,
+    definition::{Edge, Plan, PlannedStage},
     store::Store,
 };
 
@@ -61,96 +56,6 @@ pub(super) fn claim(definition: &Definition) -> Claim {
         pipeline: definition.name().to_owned(),
         environment: definition.environment(),
         ..Claim::default()
-    }
-}
-
-/// Connects to everything, and takes the first batch through every stage, writing nothing.
-/// Returns a line for each kind of bad record that it met.
-pub fn rehearse(definition: &Definition) -> Result<Vec<String>> {
-    let mut plan = plan_for_now(definition)?;
-    for recipient in Recipient::all_of(&plan) {
-        recipient.claim(&claim(definition))?;
-    }
-    let idempotent = plan.is_idempotent();
-    let workspace = temporary_workspace(definition, &plan);
-    let (mut lanes, mut findings): (Vec<Vec<Batch>>, Vec<String>) = Default::default();
-    for planned in &mut plan.stages {
-        open_to_rehearse(definition, planned, idempotent)?;
-        if let Stage::Destination(destination) = &mut planned.stage {
-            destination.probe().map_err(|error| error.in_stage(&planned.name))?;
-        }
-        let input = input_of(&planned.inputs, &lanes)?;
-        let output = match &mut planned.stage {
-            Stage::Gatherer(gatherer) => first_gathered(
-                &**gatherer,
-                (&planned.name, &planned.gate),
-                &planned.feeds,
-                &lanes,
-                &workspace,
-            ),
-            Stage::Origin(origin) => first_batch(&mut **origin, &planned.gate),
-            Stage::Processor(processor) => step::process(&mut **processor, &planned.gate, input.clone()),
-            Stage::Destination(destination) => {
-                step::conform(&mut **destination, &planned.gate, input.clone(), definition.environment())
-            }
-        };
-        let mut output = output.map_err(|error| error.in_stage(&planned.name))?;
-        let mut seen = std::collections::HashSet::new();
-        let rejections = output.rejections.iter().filter(|rejection| seen.insert(rejection.reason.summary()));
-        let rejections =
-            rejections.map(|rejection| format!("{}: {}", rejection.place(), rejection.reason.summary()));
-        findings.extend(
-            output
-                .warnings
-                .iter()
-                .map(|(_, warning)| warning.clone())
-                .chain(rejections)
-                .map(|line| format!("stage `{}`: {line}", planned.name)),
-        );
-        lanes.push(match planned.contract().and_then(|contract| contract.actions) {
-            // Any record could take any action.
-            Some(mappings) => Action::ALL
-                .into_iter()
-                .map(|action| on_lane(input.clone(), action, &mappings))
-                .collect::<Result<_>>()?,
-            None => step::by_lane(&mut output, planned.lane_count())?,
-        });
-    }
-    Ok(findings)
-}
-
-fn first_batch(origin: &mut dyn crate::Origin, gate: &Gate) -> Result<Output> {
-    loop {
-        let (output, flow) = step::read(origin, gate)?;
-        if flow == Flow::End || !output.lanes.is_empty() {
-            return Ok(output);
-        }
-    }
-}
-
-/// What a gatherer has done by its first batch, if its inputs end after theirs.
-fn first_gathered(
-    gatherer: &dyn Gatherer,
-    stage: (&str, &Gate),
-    feeds: &[Feed],
-    lanes: &[Vec<Batch>],
-    workspace: &Workspace,
-) -> Result<Output> {
-    let backlog = |feed: &Feed| {
-        let mut backlog = Backlog::new(workspace);
-        backlog.push(input_of(&feed.edges, lanes)?).map(|()| (feed.side, backlog))
-    };
-    let mut all = Output::default();
-    let send = &mut |mut output: Output| {
-        all.warnings.append(&mut output.warnings);
-        all.rejections.append(&mut output.rejections);
-        all.lanes.append(&mut output.lanes);
-        if all.lanes.is_empty() { Ok(()) } else { Err(RunError::stopped()) }
-    };
-    let mut replay = Replay { inputs: feeds.iter().map(backlog).collect::<Result<_>>()?, send };
-    match Port::run(gatherer, stage, workspace.clone(), &mut replay) {
-        Err(error) if error.kind != ErrorKind::Stopped => Err(error),
-        _ => Ok(all),
     }
 }
 

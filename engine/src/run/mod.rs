@@ -11,6 +11,7 @@ mod renaming;
 mod seal;
 mod step;
 mod threads;
+mod trace;
 mod verify;
 
 use std::{path::PathBuf, time::Duration};
@@ -24,7 +25,8 @@ use self::{
     threads::{Ended, Halt, spawn},
 };
 pub use self::{
-    inspect::{rehearse, reset, sample, status},
+    inspect::{reset, sample, status},
+    trace::{BadRecord, Traced, Trial, rehearse, trace},
     verify::{Comparison, Difference, Discrepancy, Verification, verify},
 };
 use crate::{

@@ -25,13 +25,32 @@ pub(super) fn process(processor: &mut dyn Processor, gate: &Gate, batch: Batch) 
     accounted(gate, batch, |batch, output| processor.process(batch, output))
 }
 
-/// Outside PROD, refuses rows that carry a sensitive tag before the destination has seen them.
 pub(super) fn conform(
     destination: &mut dyn Destination,
     gate: &Gate,
     batch: Batch,
     environment: Environment,
 ) -> Result<Output> {
+    check_tags(destination, &batch, environment)?;
+    accounted(gate, batch, |batch, output| destination.conform(batch, output))
+}
+
+/// The checks that need no target.
+pub(super) fn accept(
+    destination: &dyn Destination,
+    gate: &Gate,
+    batch: Batch,
+    environment: Environment,
+) -> Result<Output> {
+    check_tags(destination, &batch, environment)?;
+    accounted(gate, batch, |batch, output| {
+        output.emit(batch);
+        Ok(())
+    })
+}
+
+/// Outside PROD, refuses rows that carry a sensitive tag before the destination has seen them.
+fn check_tags(destination: &dyn Destination, batch: &Batch, environment: Environment) -> Result<()> {
     let is_tagged = !batch.is_empty() && batch.columns.iter().any(|column| column.tag.is_some());
     let refuses = |contract: &Contract| {
         contract.location.is_some() && (contract.is_non_production || !environment.is_production())
@@ -54,7 +73,7 @@ pub(super) fn conform(
              `when`, or for part of a field, needs \"otherwise\": \"keep\", or a later rule for the rest",
         ));
     }
-    accounted(gate, batch, |batch, output| destination.conform(batch, output))
+    Ok(())
 }
 
 pub(super) fn spool(

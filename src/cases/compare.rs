@@ -1,0 +1,128 @@
+//! Says how what a case gave differs from what it expects.
+
+use pipeline_engine::{Batch, Traced};
+use pipeline_expression::{Decimal, Records, Value, did_you_mean};
+use serde_json::{Value as Json, json};
+
+use super::file::{Case, Record};
+
+pub(super) fn faults(case: &Case, traced: &[Traced]) -> Result<Vec<String>, String> {
+    if case.expect.is_empty() && case.rejects.is_empty() && case.error.is_none() {
+        return Err("the case checks nothing; give it `expect`, `rejects` or `error`".into());
+    }
+    let mut faults = Vec::new();
+    match (traced.iter().find_map(|stage| stage.error.as_ref()).map(ToString::to_string), &case.error) {
+        (Some(found), Some(wanted)) if found.contains(wanted) => {}
+        (Some(found), _) => return Ok(vec![format!("the run fails: {found}")]),
+        (None, Some(wanted)) => faults.push(format!("the run doesn't fail with `{wanted}`, or at all")),
+        (None, None) => {}
+    }
+    for (name, expected) in &case.expect {
+        let attributes: Vec<&str> =
+            expected.iter().flat_map(Record::keys).filter_map(|key| key.strip_prefix('@')).collect();
+        let found: Vec<Record> =
+            output(name, traced)?.iter().flat_map(|batch| records(batch, &attributes)).collect();
+        faults.extend(differences(&format!("`{name}`"), expected, &found, case.exact));
+    }
+    let rejects = traced.iter().flat_map(|stage| {
+        stage.rejects.iter().filter_map(|reject| {
+            let (fault, field) = (&reject.reason.fault, &reject.reason.field);
+            let entry = json!({"stage": stage.stage, "record": reject.position, "field": field, "code": fault.code(), "cause": fault.cause()});
+            entry.as_object().cloned()
+        })
+    });
+    faults.extend(differences("the rejects", &case.rejects, &rejects.collect::<Vec<_>>(), false));
+    Ok(faults)
+}
+
+fn output<'a>(name: &str, traced: &'a [Traced]) -> Result<&'a [Batch], String> {
+    let of_stage = |stage: &'a Traced| {
+        let named = |lane: &Option<String>| {
+            lane.as_ref().map_or(stage.stage.clone(), |lane| format!("{}.{lane}", stage.stage))
+        };
+        stage.outputs.iter().map(move |(lane, batches)| (named(lane), &batches[..]))
+    };
+    let all: Vec<(String, &[Batch])> = traced.iter().flat_map(of_stage).collect();
+    all.iter().find(|(known, _)| known == name).map(|(_, batches)| *batches).ok_or_else(|| {
+        match traced.iter().any(|stage| stage.stage == name && !stage.is_reached) {
+            true => {
+                format!("`{name}` is not reached: it comes after a failure, or after a destination's lanes")
+            }
+            false => format!(
+                "there is no output `{name}`{}",
+                did_you_mean(name, all.iter().map(|(known, _)| &**known))
+            ),
+        }
+    })
+}
+
+/// As a JSON file would hold them.
+fn records(batch: &Batch, attributes: &[&str]) -> Vec<Record> {
+    let as_json = |value: Value<'_>| {
+        let mut text = Vec::new();
+        value.write_json(&mut text);
+        serde_json::from_slice(&text).unwrap_or(Json::Null)
+    };
+    let record = |row| {
+        let fields = batch.columns.iter().filter(|column| !column.is_absent(row));
+        let fields = fields.map(|column| (column.name.to_string(), as_json(column.cells().get(row))));
+        fields
+            .chain(attributes.iter().map(|name| (format!("@{name}"), as_json(batch.attribute(name, row).0))))
+            .collect()
+    };
+    (0..batch.len()).map(record).collect()
+}
+
+/// Numbers are compared by value, and the keys of a map in any order.
+fn is_same(one: &Json, other: &Json) -> bool {
+    match (one, other) {
+        (Json::Number(one), Json::Number(other)) => {
+            match [one, other].map(|number| Decimal::parse(number.as_str())) {
+                [Some(one), Some(other)] => one.compare(other).is_eq(),
+                _ => one.as_f64() == other.as_f64(),
+            }
+        }
+        (Json::Array(one), Json::Array(other)) => {
+            one.len() == other.len() && one.iter().zip(other).all(|(one, other)| is_same(one, other))
+        }
+        (Json::Object(one), Json::Object(other)) => unequal_fields(one, other, true).is_empty(),
+        _ => one == other,
+    }
+}
+
+fn unequal_fields<'a>(expected: &'a Record, found: &'a Record, is_exact: bool) -> Vec<&'a String> {
+    let wrong =
+        expected.iter().filter(|(name, value)| !found.get(*name).is_some_and(|own| is_same(value, own)));
+    let extra =
+        found.keys().filter(|name| is_exact && !name.starts_with('@') && !expected.contains_key(*name));
+    wrong.map(|(name, _)| name).chain(extra).collect()
+}
+
+/// `-` is what was expected, and `+` what came.
+fn differences(subject: &str, expected: &[Record], found: &[Record], is_exact: bool) -> Option<String> {
+    let mut lines = Vec::new();
+    if expected.len() == found.len() {
+        for (number, (expected, found)) in (1..).zip(expected.iter().zip(found)) {
+            for name in unequal_fields(expected, found, is_exact) {
+                let [wanted, came] = [expected, found]
+                    .map(|record| record.get(name).map_or("(absent)".into(), Json::to_string));
+                lines.push(format!("  record {number}, {name}:\n    - {wanted}\n    + {came}"));
+            }
+        }
+        return (!lines.is_empty()).then(|| format!("{subject}:\n{}", lines.join("\n")));
+    }
+    // With one record more or less, those after it would all seem wrong.
+    let mut rest = found;
+    let line = |sign: char, record: &Record| format!("    {sign} {}", Json::from(record.clone()));
+    for record in expected {
+        match rest.iter().position(|candidate| unequal_fields(record, candidate, is_exact).is_empty()) {
+            Some(index) => {
+                lines.extend(rest[..index].iter().map(|extra| line('+', extra)));
+                rest = &rest[index + 1..];
+            }
+            None => lines.push(line('-', record)),
+        }
+    }
+    lines.extend(rest.iter().map(|extra| line('+', extra)));
+    Some(format!("{subject}: {} expected, {} found\n{}", expected.len(), found.len(), lines.join("\n")))
+}
