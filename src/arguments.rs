@@ -77,15 +77,21 @@ pub struct State {
 impl State {
     /// The default lies in a job's own directory, if it has one.
     pub fn folder(&self, runnable: &Runnable) -> Result<PathBuf, Failure> {
-        match (&self.state, runnable) {
-            (Some(url), _) if url.to_string_lossy().contains("://") => {
-                Err(Failure::usage("--state takes a folder on a local disk"))
-            }
-            (Some(folder), _) => absolute(folder),
-            (None, Runnable::Job(job)) if let Some(directory) = job.directory() => {
+        match runnable {
+            Runnable::Job(job) if let (None, Some(directory)) = (&self.state, job.directory()) => {
                 Ok(directory.join(".pipeline"))
             }
-            (None, _) => Ok(".pipeline".into()),
+            _ => self.of_pipeline(),
+        }
+    }
+
+    pub fn of_pipeline(&self) -> Result<PathBuf, Failure> {
+        match &self.state {
+            Some(url) if url.to_string_lossy().contains("://") => {
+                Err(Failure::usage("--state takes a folder on a local disk"))
+            }
+            Some(folder) => absolute(folder),
+            None => Ok(".pipeline".into()),
         }
     }
 }

@@ -63,6 +63,19 @@ fn details(stage: &StageOutline, counts: &Counts) -> String {
     figures.map(|(name, count)| format!("{name}: {}", HumanCount(count))).collect::<Vec<_>>().join("; ")
 }
 
+/// So that no value can move the cursor or break a line.
+pub fn printable(text: &str) -> String {
+    text.chars()
+        .map(|character| {
+            if character.is_control() {
+                character.escape_default().collect()
+            } else {
+                String::from(character)
+            }
+        })
+        .collect()
+}
+
 pub fn for_people(stages: &[StageOutline], tally: &Tally) -> String {
     let mut rows = vec![["stage", "in", "out", "filtered", "rejected", ""].map(String::from).to_vec()];
     let mut causes = Vec::new();

@@ -7,8 +7,8 @@ use arrow_buffer::{BooleanBuffer, ScalarBuffer};
 use arrow_schema::{ArrowError, DataType};
 use arrow_select::{concat::concat, filter::FilterBuilder, take::take};
 use pipeline_expression::{
-    Cells, Column, ColumnBuilder, Failure, Fault, FieldPath, Masking, Records, Tag, Template, Value,
-    did_you_mean, wildcard_match,
+    Cells, Column, ColumnBuilder, Declared, Failure, Fault, FieldPath, Masking, Records, Tag, Template,
+    Value, did_you_mean, wildcard_match,
 };
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,9 @@ use crate::{Result, RunError};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Source {
     pub name: String,
+    /// Differs if the same name and position may be another record.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub version: String,
     /// Positions are line numbers in a file, and row numbers in anything else.
     pub is_file: bool,
     /// Header attributes that all its records share.
@@ -66,7 +69,8 @@ impl Source {
                 .cloned()
                 .collect(),
             layout: self.layout.clone().filter(|_| self.layout == other.layout),
-            all_fields: self.all_fields.clone(),
+            // Without its `table`, a `table.column` must be an error, not a rule that matches nothing.
+            all_fields: if is_one { self.all_fields.clone() } else { Arc::default() },
             ..Self::default()
         })
     }
@@ -93,6 +97,8 @@ pub struct Batch {
     pub is_sparse: bool,
     /// Never decreasing, so they also give the order in which branches are merged.
     positions: ScalarBuffer<u64>,
+    /// The fields by which the origin could find its records again, as it read them.
+    key: Option<Arc<Batch>>,
 }
 
 /// The bits of a position in [`Batch::ORIGIN`]; the number of a source comes above them.
@@ -104,7 +110,14 @@ impl Batch {
 
     /// Every column must have a value for each position.
     pub fn new(columns: Vec<Column>, source: Arc<Source>, positions: impl Into<ScalarBuffer<u64>>) -> Self {
-        Self { columns, attributes: Vec::new(), source, is_sparse: false, positions: positions.into() }
+        Self {
+            columns,
+            attributes: Vec::new(),
+            source,
+            is_sparse: false,
+            positions: positions.into(),
+            key: None,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -156,7 +169,24 @@ impl Batch {
 
     /// The same records, numbered from `first`.
     pub fn renumbered(self, first: u64) -> Self {
-        Self { positions: (first..first + self.len() as u64).collect(), ..self }
+        Self { positions: (first..first + self.len() as u64).collect(), key: None, ..self }
+    }
+
+    /// For an origin whose positions don't last: the columns that tell its records apart.
+    pub fn keyed_by(self, columns: &[usize]) -> Self {
+        let key = self.with_columns(columns.iter().map(|index| self.columns[*index].clone()).collect());
+        Self { key: (!columns.is_empty()).then(|| Arc::new(key)), ..self }
+    }
+
+    /// The fields of the origin's key, if the record still has them all, untagged and with the values that were read.
+    pub(crate) fn intact_key(&self, row: usize) -> Option<Vec<&str>> {
+        let key = self.key.as_ref()?;
+        let read = key.positions.binary_search(&self.positions[row]).ok()?;
+        let is_intact = |original: &Column| {
+            let own = self.columns.iter().find(|own| own.name == original.name && own.tag.is_none());
+            own.is_some_and(|own| !own.is_absent(row) && own.cells().get(row) == original.cells().get(read))
+        };
+        key.columns.iter().all(is_intact).then(|| key.field_names().collect())
     }
 
     pub fn byte_size(&self) -> usize {
@@ -244,6 +274,7 @@ impl Batch {
             source: self.source.clone(),
             is_sparse: self.is_sparse,
             positions: self.positions.clone(),
+            key: self.key.clone(),
         }
     }
 
@@ -281,6 +312,7 @@ impl Batch {
             source: self.source.clone(),
             is_sparse: self.is_sparse,
             positions: positions.as_primitive::<arrow_array::types::UInt64Type>().values().clone(),
+            key: self.key.clone(),
         })
     }
 
@@ -301,6 +333,7 @@ impl Batch {
             source: parts[0].source.clone(),
             is_sparse: parts.iter().any(|part| part.is_sparse),
             positions: parts.iter().flat_map(|part| part.positions.iter().copied()).collect(),
+            key: parts[0].key.clone(),
         };
         if joined.positions.is_sorted() {
             return Ok(joined);
@@ -331,14 +364,13 @@ fn stack(parts: &[Batch], columns_of: fn(&Batch) -> &Vec<Column>) -> Result<Vec<
                 column.cloned().unwrap_or_else(|| Column::lacking(name.clone(), part.len()))
             })
             .collect();
+        let present =
+            || pieces.iter().filter(|piece| piece.declared.is_some() || !piece.values.data_type().is_null());
         let column = Column::new(name.clone(), stack_values(&pieces)?)
             .with_tag(pieces.iter().find_map(|piece| piece.tag.clone()));
-        let declared = pieces[0]
-            .declared
-            .clone()
-            .filter(|first| pieces.iter().all(|piece| piece.declared.as_ref() == Some(first)));
+        let declared = present().map(|piece| piece.declared.clone()).reduce(Declared::in_common).flatten();
         let masking = pieces.iter().filter_map(|piece| piece.masking).reduce(Masking::and);
-        let column = Column { declared, masking, ..column };
+        let column = Column { declared, masking, qualifier: pieces[0].qualifier.clone(), ..column };
         if pieces.iter().all(|piece| piece.absent.is_none()) {
             return Ok(column);
         }

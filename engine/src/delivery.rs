@@ -170,4 +170,7 @@ pub trait Target: Send {
 pub trait Publisher: Send {
     /// Copies `file` to `location` atomically, replacing what is there.
     fn publish(&self, file: &Path, location: &str) -> Result<()>;
+
+    /// Reads a published file back.
+    fn open(&self, location: &str) -> Result<Box<dyn std::io::Read + Send>>;
 }

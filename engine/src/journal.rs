@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, path::Path};
 use pipeline_expression::Value;
 use serde::{Deserialize, Serialize};
 
-use crate::{Job, JobClock, Mark, PastRun, Result, RunError, RunStatus, Status, run::id_of, store::Store};
+use crate::{
+    Job, JobClock, Mark, PastRun, Result, RunError, RunOptions, RunStatus, Status, run::id_of, store::Store,
+};
 
 const OWNER: &str = "steps";
 
@@ -56,17 +58,36 @@ fn entries(store: &Store) -> Result<BTreeMap<String, Entry>> {
 
 impl Journal {
     /// Goes on with the last run if that is unfinished, unless `restart` is set.
-    pub fn open(job: &Job, state: &Path, restart: bool, take_over: bool) -> Result<Self> {
-        let store = Store::claim(&job.state_folder(state), take_over, "job")?;
+    pub fn open(job: &Job, options: &RunOptions) -> Result<Self> {
+        let RunOptions { restart, full, .. } = *options;
+        let store = Store::claim(&job.state_folder(&options.state), options.take_over, "job")?;
         let unfinished = store.runs()?.into_iter().next().filter(|run| run.status == RunStatus::Unfinished);
         let entries = if restart { BTreeMap::new() } else { entries(&store)? };
         let run = match unfinished {
-            Some(run) if !entries.is_empty() => run,
+            Some(run) if !entries.is_empty() => {
+                let mut done =
+                    entries.iter().filter(|(_, entry)| entry.results.is_some()).map(|(step, _)| step);
+                if let Some(step) = done.clone().find(|step| job.steps().iter().all(|own| own.name != **step))
+                {
+                    return Err(RunError::new(format!(
+                        "the unfinished run of a job named `{}` has done a step `{step}`, which this one lacks",
+                        job.name()
+                    ))
+                    .advise("if that is another job, give each its own `name`; else pass --restart to run every step again"));
+                }
+                if let Some(step) = done.next().filter(|_| full && !run.full) {
+                    return Err(RunError::new(format!(
+                        "the unfinished run of this job has done the step `{step}` without --full"
+                    ))
+                    .advise("pass --restart as well, to run every step again"));
+                }
+                store.update_run(|run| run.full |= full)?
+            }
             unfinished => {
                 if unfinished.is_some() {
                     store.end_run(if restart { RunStatus::GivenUp } else { RunStatus::Failed })?;
                 }
-                store.start_run(false, BTreeMap::new())?
+                store.start_run(full, BTreeMap::new(), None)?
             }
         };
         Ok(Self { store, run, entries })
@@ -74,6 +95,11 @@ impl Journal {
 
     pub fn run_id(&self) -> &str {
         &self.run.id
+    }
+
+    /// A run that began under `--full` stays so.
+    pub fn is_full(&self) -> bool {
+        self.run.full
     }
 
     pub fn clock(&self) -> JobClock {

@@ -17,6 +17,7 @@ mod monitor;
 mod network;
 mod output;
 mod rejection;
+mod replay;
 mod rows;
 mod run;
 mod spool;
@@ -46,6 +47,7 @@ pub use monitor::Monitor;
 pub use network::Network;
 pub use output::{Output, Rejects};
 pub use rejection::{Reason, Withheld};
+pub use replay::{Outstanding, Selection, dismiss, outstanding, replay};
 pub use rows::{MOST_FIELDS, RowsBuilder};
 pub use run::{
     BadRecord, Comparison, Difference, Discrepancy, Ending, Limits, Report, RunOptions, Traced, Trial,

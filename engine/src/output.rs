@@ -177,6 +177,11 @@ impl Output {
         }
     }
 
+    /// Those of an origin's records, bad ones included.
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &Arc<Source>> {
+        self.lanes.iter().map(|(_, batch)| &batch.source).chain(self.rejections.iter().map(|it| &it.source))
+    }
+
     /// Where the first reject was and why, for a reader that can set none aside.
     pub fn first_reject(&self) -> Option<String> {
         self.rejections

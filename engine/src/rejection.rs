@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pipeline_expression::{Fault, Value};
+use pipeline_expression::{Declared, Fault, Value};
 
 use crate::{Batch, Environment, Source};
 
@@ -35,6 +35,7 @@ impl Reason {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Rejection {
     pub reason: Reason,
     pub source: Arc<Source>,
@@ -69,20 +70,93 @@ impl Rejection {
         if let Some(detail) = self.reason.detail.as_ref().filter(|detail| !hides(detail.sensitive)) {
             entries.push((detail_key, detail.text.as_str().into()));
         }
+        let mut extras = Extras::default();
         if let Some((batch, row)) = &self.record {
-            let mut fields = Vec::new();
-            for column in batch.columns.iter().filter(|column| !column.is_absent(*row)) {
-                match hides(column.tag.is_some()) {
-                    true => withheld.push((&*column.name).into()),
-                    false => fields.push((column.name.to_string(), column.cells().get(*row))),
-                }
-            }
+            let [fields, attributes] =
+                [(&batch.columns, ""), (&batch.attributes, "@")].map(|(columns, prefix)| {
+                    let mut values = Vec::new();
+                    // Attributes that start with a NUL are the engine's own.
+                    for column in columns.iter().filter(|column| {
+                        !column.is_absent(*row) && (prefix.is_empty() || !column.name.starts_with('\0'))
+                    }) {
+                        let name = || format!("{prefix}{}", column.name);
+                        if hides(column.tag.is_some()) {
+                            withheld.push(name().into());
+                            continue;
+                        }
+                        let value = column.cells().get(*row);
+                        extras.types.extend(type_lost_in_json(&value).map(|kind| (name(), kind.into())));
+                        let entry = column.declared.as_deref().and_then(Declared::label);
+                        extras.sensitive.extend(column.tag.as_ref().map(|_| (name(), entry.into())));
+                        values.push((column.name.to_string(), value));
+                    }
+                    values
+                });
             entries.push(("record", Value::Map(fields)));
+            extras = Extras {
+                attributes,
+                key: batch.intact_key(*row).unwrap_or_default(),
+                is_sparse: batch.is_sparse,
+                ..extras
+            };
+        } else {
+            extras.lines =
+                self.reason.detail.as_ref().map_or(0, |detail| detail.text.trim_end().lines().count());
         }
-        if !withheld.is_empty() {
-            entries.push(("withheld", Value::List(withheld)));
-        }
-        Value::Map(entries.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()).write_json(out);
+        entries.extend((!withheld.is_empty()).then_some(("withheld", Value::List(withheld))));
+        entries.extend(extras.into_value().map(|extras| ("replay", extras)));
+        map_of(entries).write_json(out);
         out.push(b'\n');
+    }
+}
+
+fn map_of<'a>(entries: impl IntoIterator<Item = (&'static str, Value<'a>)>) -> Value<'a> {
+    Value::Map(entries.into_iter().map(|(key, value)| (key.to_owned(), value)).collect())
+}
+
+/// What a replay needs besides the record. `replay/line.rs` reads it.
+#[derive(Default)]
+struct Extras<'a> {
+    lines: usize,
+    key: Vec<&'a str>,
+    types: Vec<(String, Value<'a>)>,
+    sensitive: Vec<(String, Value<'a>)>,
+    attributes: Vec<(String, Value<'a>)>,
+    is_sparse: bool,
+}
+
+impl<'a> Extras<'a> {
+    fn into_value(self) -> Option<Value<'a>> {
+        let map = |entries: Vec<_>| (!entries.is_empty()).then_some(Value::Map(entries));
+        let entries = [
+            ("lines", (self.lines > 1).then_some(Value::Long(self.lines as i64))),
+            (
+                "key",
+                (!self.key.is_empty()).then(|| Value::List(self.key.into_iter().map(Value::from).collect())),
+            ),
+            ("types", map(self.types)),
+            ("sensitive", map(self.sensitive)),
+            ("attributes", map(self.attributes)),
+            ("sparse", self.is_sparse.then_some(true.into())),
+        ];
+        let given: Vec<_> = entries.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+        (!given.is_empty()).then(|| map_of(given))
+    }
+}
+
+/// A type's name, or for a nested value its encoding in hex.
+fn type_lost_in_json(value: &Value<'_>) -> Option<String> {
+    let mut bytes = Vec::new();
+    match value {
+        Value::Null | Value::String(_) | Value::Boolean(_) | Value::Long(_) => None,
+        Value::List(_) | Value::Map(_) => {
+            value.write_json(&mut bytes);
+            Value::parse_json(&bytes).ok().is_none_or(|read| read != *value).then(|| {
+                bytes.clear();
+                value.encode(&mut bytes);
+                hex::encode(bytes)
+            })
+        }
+        scalar => Some(scalar.kind().into()),
     }
 }

@@ -11,7 +11,7 @@ use std::{
 use arrow_array::{ArrayRef, BooleanArray, RecordBatch, UInt64Array, cast::AsArray, types::UInt64Type};
 use arrow_ipc::{reader::StreamReader, writer::StreamWriter};
 use arrow_schema::{ArrowError, Field, Schema, SchemaRef};
-use pipeline_expression::{Column, Masking};
+use pipeline_expression::{Column, Declared, Masking};
 
 use crate::{Batch, Result, RunError, definition::digest};
 
@@ -151,12 +151,18 @@ fn to_arrow(batch: &Batch) -> Result<RecordBatch, ArrowError> {
         for column in columns {
             let field =
                 Field::new(format!("{role}:{}", column.name), column.values.data_type().clone(), true);
-            let tag = column.tag.iter().map(|tag| ("tag".to_owned(), tag.to_string()));
+            let entry = column.declared.as_deref().and_then(Declared::label);
+            let names = [
+                ("tag", column.tag.as_deref()),
+                ("entry", entry),
+                ("qualifier", column.qualifier.as_deref()),
+            ];
+            let names = names.into_iter().filter_map(|(key, name)| Some((key.to_owned(), name?.to_owned())));
             let masking = column.masking.into_iter().flat_map(|masking| {
                 [("can merge", masking.can_merge), ("keeps shape", masking.keeps_shape)]
                     .map(|(key, flag)| (key.to_owned(), flag.to_string()))
             });
-            fields.push(field.with_metadata(tag.chain(masking).collect::<HashMap<_, _>>()));
+            fields.push(field.with_metadata(names.chain(masking).collect::<HashMap<_, _>>()));
             arrays.push(column.values.clone());
             if let Some(absent) = &column.absent {
                 fields.push(Field::new(
@@ -193,8 +199,11 @@ fn from_arrow(record_batch: &RecordBatch) -> Option<Batch> {
             let masking = flag("can merge")
                 .zip(flag("keeps shape"))
                 .map(|(can_merge, keeps_shape)| Masking { can_merge, keeps_shape });
-            let tag = field.metadata().get("tag").map(|tag| tag.as_str().into());
-            columns.push(Column { tag, masking, ..Column::new(name, array.clone()) });
+            let [tag, entry, qualifier] =
+                ["tag", "entry", "qualifier"].map(|key| field.metadata().get(key).map(String::as_str));
+            let (tag, declared, qualifier) =
+                (tag.map(Into::into), entry.map(Declared::from_label), qualifier.map(Into::into));
+            columns.push(Column { tag, declared, qualifier, masking, ..Column::new(name, array.clone()) });
         }
     }
     Some(batch)

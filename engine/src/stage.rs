@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{Batch, Chunk, Gatherer, Limits, Mappings, Output, Result, Spool, Target};
+use crate::{Batch, Chunk, Gatherer, Limits, Mappings, Output, Result, Source, Spool, Target};
 
 pub enum Stage {
     Origin(Box<dyn Origin>),
@@ -147,6 +147,11 @@ pub trait Origin: Send {
 
     fn open(&mut self, opening: &Opening<'_>) -> Result<()>;
 
+    /// Opens it to read only these sources again, those that are as they were. Returns false if it cannot.
+    fn reopen(&mut self, _opening: &Opening<'_>, _sources: &[&Source]) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Emits at most one batch, within the opening's limits.
     fn read(&mut self, output: &mut Output) -> Result<Flow>;
 
@@ -211,6 +216,11 @@ pub trait Processor: Send {
         Vec::new()
     }
 
+    /// Whether it would hold a record back for having seen it before, so that a replay must go round it.
+    fn drops_repeats(&self) -> bool {
+        false
+    }
+
     /// The table that it reads, named as a [`Contract`] would name it.
     fn reads(&self) -> Option<String> {
         None
@@ -232,6 +242,8 @@ pub struct Contract {
     pub incremental_advice: &'static str,
     /// Set if it has a lane for each [`crate::Action`].
     pub actions: Option<Mappings>,
+    /// A record that its target refuses is no longer as the stage received it.
+    pub remaps_refusals: bool,
     /// Where it puts [`Spool`] files, if not in the state folder.
     pub staging_folder: Option<PathBuf>,
     /// The delivery guarantee, in words.

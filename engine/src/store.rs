@@ -1,5 +1,7 @@
 //! The state store: runs, sealed commits and stage progress, in SQLite. A seal here is the only commit point.
 
+mod rejects;
+
 use std::{
     collections::BTreeMap,
     fs::{DirBuilder, File, Permissions, TryLockError},
@@ -13,7 +15,10 @@ use jiff::Timestamp;
 use rusqlite::{Connection, ErrorCode, Row, Transaction, TransactionBehavior, params};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Chunk, Mark, Outcome, Progress, Result, RunError, Spool, Tally};
+use crate::{
+    Chunk, Mark, Outcome, Progress, Result, RunError, Spool, Tally,
+    replay::{Reading, Register, Route, Settled},
+};
 
 const FORMAT_VERSION: i64 = 1;
 const RUNS_KEPT: i64 = 200;
@@ -28,6 +33,11 @@ const SCHEMA: &str = "
     );
     CREATE INDEX marks_by_sequence ON marks (sequence);
     CREATE TABLE receipts (stage TEXT PRIMARY KEY, receipt TEXT NOT NULL);
+    CREATE TABLE rejects (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, sequence INTEGER NOT NULL, source TEXT NOT NULL, location TEXT NOT NULL,
+        is_read_anew INTEGER NOT NULL DEFAULT 0, entry TEXT NOT NULL
+    );
+    CREATE INDEX rejects_by_source ON rejects (source);
 ";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,6 +70,14 @@ pub struct PastRun {
     pub(crate) touched: bool,
     /// It has sealed the end of its input.
     pub(crate) read_all: bool,
+    /// For a replay of rejects, what had happened to them before.
+    pub(crate) replay: Option<Route>,
+}
+
+impl PastRun {
+    pub fn is_replay(&self) -> bool {
+        self.replay.is_some()
+    }
 }
 
 /// All that a barrier fixed, apart from the marks.
@@ -73,6 +91,9 @@ pub(crate) struct Commit {
     pub counts: Tally,
     /// It has the output of the stages that read its destinations' lanes too.
     pub followed: bool,
+    pub readings: Vec<Reading>,
+    /// For a replay, the rejects that it takes off the list.
+    pub settled: Vec<Settled>,
 }
 
 /// What `pipeline status` shows.
@@ -296,7 +317,12 @@ impl Store {
         })
     }
 
-    pub(crate) fn start_run(&self, full: bool, fingerprint: BTreeMap<String, String>) -> Result<PastRun> {
+    pub(crate) fn start_run(
+        &self,
+        full: bool,
+        fingerprint: BTreeMap<String, String>,
+        replay: Option<Route>,
+    ) -> Result<PastRun> {
         self.transact(|store| {
             let run = PastRun {
                 id: uuid::Uuid::new_v4().to_string(),
@@ -310,6 +336,7 @@ impl Store {
                 first_sequence: store.query_row("SELECT sequence + 1 FROM pipeline", [], sequence_in)?,
                 touched: false,
                 read_all: false,
+                replay,
             };
             store.execute("INSERT INTO runs (run) VALUES (?1)", [serde_json::to_string(&run)?])?;
             store.execute("DELETE FROM runs WHERE number <= last_insert_rowid() - ?1", [RUNS_KEPT])?;
@@ -439,6 +466,7 @@ impl Store {
         commit: &Commit,
         counts: &Tally,
         marks: &[(String, Mark)],
+        register: &Register,
         incremental: bool,
     ) -> Result<()> {
         self.transact(|store| {
@@ -451,6 +479,7 @@ impl Store {
                         (RunStatus::Succeeded, Some(Timestamp::now().as_second()), None);
                 }
             })?;
+            rejects::register(store, &run, commit, register)?;
             if commit.last && (run.full || !incremental) {
                 store.execute("DELETE FROM marks WHERE sequence < ?1", [run.first_sequence as i64])?;
             }
@@ -469,6 +498,7 @@ impl Store {
                 (run.status, run.ended) = (status, Some(Timestamp::now().as_second()))
             })?;
             store.execute("DELETE FROM marks WHERE sequence IN (SELECT sequence FROM commits)", [])?;
+            rejects::give_up(store, &run)?;
             if !run.touched {
                 store.execute("DELETE FROM marks WHERE sequence >= ?1", [run.first_sequence as i64])?;
             }
@@ -480,7 +510,9 @@ impl Store {
     pub(crate) fn forget_progress(&self) -> Result<()> {
         self.transact(|store| {
             store.execute("UPDATE pipeline SET lineage = ?1", [uuid::Uuid::new_v4().to_string()])?;
-            Ok(store.execute_batch("DELETE FROM commits; DELETE FROM marks; DELETE FROM receipts")?)
+            Ok(store.execute_batch(
+                "DELETE FROM commits; DELETE FROM marks; DELETE FROM receipts; DELETE FROM rejects",
+            )?)
         })
     }
 }
@@ -503,7 +535,7 @@ mod tests {
     fn a_run_that_lost_its_lock_cannot_seal() {
         let folder = tempfile::tempdir().unwrap();
         let zombie = Store::claim(folder.path(), false, "pipeline").unwrap();
-        zombie.start_run(false, BTreeMap::new()).unwrap();
+        zombie.start_run(false, BTreeMap::new(), None).unwrap();
         assert!(
             Store::claim(folder.path(), false, "pipeline").err().unwrap().message.contains("already running")
         );
@@ -516,7 +548,7 @@ mod tests {
     fn a_run_paused_in_a_write_holds_up_neither_a_reader_nor_a_refusal() {
         let folder = tempfile::tempdir().unwrap();
         let paused = Store::claim(folder.path(), false, "pipeline").unwrap();
-        paused.start_run(false, BTreeMap::new()).unwrap();
+        paused.start_run(false, BTreeMap::new(), None).unwrap();
         paused.connection.lock().unwrap().execute_batch("BEGIN IMMEDIATE; DELETE FROM runs").unwrap();
         assert!(
             Store::claim(folder.path(), false, "pipeline").err().unwrap().message.contains("already running")
@@ -531,9 +563,11 @@ mod tests {
         for (touched, expected) in [(true, Some("1")), (false, None)] {
             let folder = tempfile::tempdir().unwrap();
             let store = Store::claim(folder.path(), false, "pipeline").unwrap();
-            store.start_run(false, BTreeMap::new()).unwrap();
+            store.start_run(false, BTreeMap::new(), None).unwrap();
             store.update_run(|run| run.touched = touched).unwrap();
-            store.release(&seal(&store, "1").unwrap(), &Tally::default(), &[], true).unwrap();
+            store
+                .release(&seal(&store, "1").unwrap(), &Tally::default(), &[], &Register::default(), true)
+                .unwrap();
             seal(&store, "2").unwrap();
             store.end_run(RunStatus::GivenUp).unwrap();
             let progress = store.progress("read", u64::MAX).unwrap();

@@ -33,6 +33,32 @@ pub enum Declared {
     Parts(Vec<FieldPath>),
     /// The policy's entry of this name covers it.
     Entry(String),
+    /// An entry covered some of its values, and not the others.
+    Mixed,
+}
+
+impl Declared {
+    /// What of it must outlast being written down. Without its parts, the whole field counts as sensitive.
+    pub fn label(&self) -> Option<&str> {
+        match self {
+            Self::Parts(_) => None,
+            Self::Entry(name) => Some(name),
+            Self::Mixed => Some(""),
+        }
+    }
+
+    pub fn from_label(label: &str) -> Arc<Self> {
+        Arc::new(if label.is_empty() { Self::Mixed } else { Self::Entry(label.into()) })
+    }
+
+    /// What is known of a field that has the values of two.
+    pub fn in_common(ours: Option<Arc<Self>>, theirs: Option<Arc<Self>>) -> Option<Arc<Self>> {
+        match (ours.as_deref(), theirs.as_deref()) {
+            _ if ours == theirs => ours,
+            (None | Some(Self::Parts(_)), None | Some(Self::Parts(_))) => None,
+            _ => Some(Arc::new(Self::Mixed)),
+        }
+    }
 }
 
 /// What the masks have made of a field.
@@ -62,13 +88,23 @@ pub struct Column {
     /// Dropped when it is tagged anew, since values from elsewhere may then have joined it.
     pub declared: Option<Arc<Declared>>,
     pub masking: Option<Masking>,
+    /// The side of a join that it came from, so that `side.name` finds it whether or not the name clashed.
+    pub qualifier: Option<Arc<str>>,
     /// The rows that lack the field altogether. Their values are null.
     pub absent: Option<BooleanBuffer>,
 }
 
 impl Column {
     pub fn new(name: impl Into<Arc<str>>, values: ArrayRef) -> Self {
-        Self { name: name.into(), values, tag: None, declared: None, masking: None, absent: None }
+        Self {
+            name: name.into(),
+            values,
+            tag: None,
+            declared: None,
+            masking: None,
+            qualifier: None,
+            absent: None,
+        }
     }
 
     /// A column that every one of `rows` records lacks.

@@ -20,6 +20,8 @@ pub struct Scope {
     pub names: BTreeMap<String, Value<'static>>,
     /// Those of the names that hold maps of fixed keys, so that another key is a mistake. Their values may be stand-ins.
     pub closed: Vec<String>,
+    /// Those whose values came from data. Their text is never put into SQL as it is.
+    pub from_data: Vec<String>,
     pub pipeline: String,
     pub folder: PathBuf,
     pub user: String,
@@ -29,6 +31,14 @@ pub struct Scope {
     pub started: DateTime,
     /// Added to the clock, to find out what depends on it.
     pub clock_shift: jiff::SignedDuration,
+}
+
+impl Scope {
+    /// Whether the template reads any of [`Self::from_data`].
+    pub fn is_from_data(&self, source: &str) -> bool {
+        let reads = |template: Template| template.names().iter().any(|name| self.from_data.contains(name));
+        !self.from_data.is_empty() && Template::compile(source, &Arc::new(self.clone())).is_ok_and(reads)
+    }
 }
 
 #[derive(Debug)]

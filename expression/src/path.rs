@@ -169,7 +169,13 @@ impl FieldPath {
     }
 
     pub fn position(&self, columns: &[Column]) -> Option<usize> {
+        let is_qualified = |column: &Column| {
+            let own =
+                column.qualifier.as_deref().and_then(|side| self.name.strip_prefix(side)?.strip_prefix('.'));
+            own.is_some_and(|own| crate::same_name(own, &column.name))
+        };
         resolve(&self.name, columns.iter().map(|column| &*column.name))
+            .or_else(|| columns.iter().position(is_qualified))
     }
 
     pub fn column<'a>(&self, columns: &'a [Column]) -> Option<&'a Column> {

@@ -100,6 +100,10 @@ impl Processor for Deduplicator {
         None
     }
 
+    fn drops_repeats(&self) -> bool {
+        true
+    }
+
     fn open(&mut self, opening: &Opening<'_>) -> Result<()> {
         let block = |mark: &str| {
             mark.split_once(' ')

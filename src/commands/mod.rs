@@ -1,6 +1,7 @@
 //! The subcommands, a file each, and how they end.
 
 mod copy;
+mod errors;
 mod eval;
 mod init;
 mod preview;
@@ -42,6 +43,8 @@ pub enum Command {
     Init(init::Init),
     /// Show a pipeline's positions and past runs
     Status(status::Status),
+    /// List a pipeline's rejects by cause, or replay them once it is corrected
+    Errors(errors::Errors),
     /// Forget a pipeline's progress, so that the next run reads everything
     Reset(reset::Reset),
     /// Print the JSON Schema of a pipeline file, for an editor to complete and check it
@@ -61,6 +64,7 @@ impl Command {
             Self::Eval(command) => command.execute(),
             Self::Init(command) => command.execute(),
             Self::Status(command) => command.execute(),
+            Self::Errors(command) => command.execute(),
             Self::Reset(command) => command.execute(),
             Self::Schema(command) => command.execute(),
         }

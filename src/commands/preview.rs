@@ -12,6 +12,7 @@ use super::{Failure, print};
 use crate::{
     arguments::PipelineFile,
     preview::{Cell, Change, Sheet, Shown},
+    summary::printable,
 };
 
 const NARROWEST_VALUE: usize = 12;
@@ -95,19 +96,6 @@ impl Preview {
         traced.error.iter().for_each(|error| note("failed:", &error.message));
         text
     }
-}
-
-/// So that no value can move the cursor or break a line.
-fn printable(text: &str) -> String {
-    text.chars()
-        .map(|character| {
-            if character.is_control() {
-                character.escape_default().collect()
-            } else {
-                String::from(character)
-            }
-        })
-        .collect()
 }
 
 fn cell(cell: &Cell, width: usize) -> String {

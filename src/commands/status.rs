@@ -42,6 +42,7 @@ impl Status {
             let outcome = match run.status {
                 RunStatus::Unfinished if status.running => "running",
                 RunStatus::Unfinished => "interrupted",
+                RunStatus::Succeeded if run.is_replay() => "replayed",
                 RunStatus::Succeeded => "succeeded",
                 RunStatus::Failed => "failed",
                 RunStatus::GivenUp => "given up",

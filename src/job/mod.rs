@@ -68,7 +68,7 @@ pub fn run(job: &Job, options: &RunOptions, board: &Board, stop: &Stop) -> Finis
     let (start, mut outcomes, mut run_id) = (Instant::now(), Vec::new(), None);
     tracing::info!("running the job `{}` for {}", job.name(), job.environment());
     let mut attempt = || {
-        let mut journal = Journal::open(job, &options.state, options.restart, options.take_over)?;
+        let mut journal = Journal::open(job, options)?;
         run_id = Some(journal.run_id().to_owned());
         board.set_job_success(journal.last_success()?.unwrap_or(0));
         let result =

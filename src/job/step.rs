@@ -28,13 +28,12 @@ impl Stepper<'_> {
             return Ok(false);
         };
         let was_skipped = own.get("status") == Some(&Status::Skipped.name().into());
-        // A condition may depend on the clock, and is not asked again.
-        if !was_skipped && let Some(step) = self.job.step(index, self.journal.clock(), results)? {
+        if let Some(step) = self.job.step(index, self.journal.clock(), results)? {
             let essence = match step.work {
                 Work::Pipeline(call) => call.load(None)?.essence(),
                 _ => step.essence,
             };
-            if essence != entry.essence {
+            if was_skipped || essence != entry.essence {
                 return Err(RunError::new(format!(
                     "the unfinished run of this job has done the step `{name}` with other settings or parameters"
                 ))
@@ -148,7 +147,10 @@ impl Stepper<'_> {
             return self.journal.record(step, entry).map(|()| None);
         };
         let mut since = runs.into_iter().take_while(|run| Some(&run.id) != begun.run_before.as_ref());
-        let done = since.find(|run| run.status == RunStatus::Succeeded && definition.is_that_of(run));
+        // Only the newest counts: finishing an interrupted run may have begun another.
+        let done = since
+            .find(|run| !run.is_replay())
+            .filter(|run| run.status == RunStatus::Succeeded && definition.is_that_of(run));
         Ok(done
             .inspect(|_| tracing::info!("`{}` has succeeded since this step began", definition.name()))
             .map(|run| run.counts))
@@ -158,7 +160,11 @@ impl Stepper<'_> {
         logging::say(&definition.warnings().to_string());
         // A second attempt resumes the first.
         let is_first = outcome.attempts == 1;
-        let options = RunOptions { restart: self.options.restart && is_first, ..self.options.clone() };
+        let options = RunOptions {
+            restart: self.options.restart && is_first,
+            full: self.journal.is_full(),
+            ..self.options.clone()
+        };
         let (finished, tally) = execution::run_pipeline(definition, &options, self.board);
         outcome.results = counts(definition, &tally);
         outcome.documents = Some([finished.report, finished.audit]);

@@ -346,6 +346,7 @@ impl Destination for FileDestination {
             guarantee: guarantee.into(),
             incremental_advice: "write to a folder, ending in `/`",
             actions: None,
+            remaps_refusals: false,
         }
     }
 

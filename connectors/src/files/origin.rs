@@ -1,13 +1,13 @@
 //! Reads files, in order of name, and remembers each by name and version.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
 };
 
 use pipeline_engine::{
     Builder, Flow, Limits, Mark, OneOrMany, Opening, Origin, Output, Progress, Release, Result, Role,
-    RunError, Stage, StageSettings,
+    RunError, Source, Stage, StageSettings,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -19,7 +19,7 @@ use super::{
 use crate::{
     formats::{Position, Reader},
     sensitive::Sensitive,
-    storage::{Entry, STANDARD},
+    storage::{Entry, Glob, STANDARD},
 };
 
 /// Under `--follow`, how long a file must stay as it is before it is read.
@@ -85,6 +85,7 @@ impl StageSettings for FileOriginSettings {
             unsaved: Vec::new(),
             bytes_done: 0,
             bytes_total: 0,
+            old_names: BTreeMap::new(),
         })))
     }
 }
@@ -128,6 +129,8 @@ struct FileOrigin {
     unsaved: Vec<Mark>,
     bytes_done: u64,
     bytes_total: u64,
+    /// For a replay, the names that archived files had, by their identities.
+    old_names: BTreeMap<String, String>,
 }
 
 impl FileOrigin {
@@ -263,6 +266,29 @@ impl Origin for FileOrigin {
         Ok(())
     }
 
+    fn reopen(&mut self, opening: &Opening<'_>, sources: &[&Source]) -> Result<bool> {
+        self.limits = opening.limits;
+        let list = |path: &str| match self.files.storage.list(&Glob::new(path).map_err(RunError::new)?) {
+            Err(_) if !path.starts_with("s3://") && !std::path::Path::new(path).exists() => Ok(Vec::new()),
+            listed => listed,
+        };
+        let versions: BTreeSet<_> = sources.iter().map(|source| (&source.name, &source.version)).collect();
+        for (name, version) in versions.into_iter().filter(|(name, _)| *name != STANDARD) {
+            let is_it = |entry: &Entry| entry.version == *version;
+            let mut found = list(name)?.into_iter().find(|entry| entry.location == *name && is_it(entry));
+            if let Some(place) =
+                self.retirement.as_ref().and_then(|own| own.place_of(name)).filter(|_| found.is_none())
+            {
+                let (folder, file) = place.split_at(place.rfind('/').map_or(0, |end| end + 1));
+                found =
+                    list(folder)?.into_iter().find(|entry| entry.location.ends_with(file) && is_it(entry));
+            }
+            self.old_names.extend(found.iter().map(|entry| (entry.identity.clone(), name.clone())));
+            self.waiting.extend(found.map(|entry| (entry, None)));
+        }
+        Ok(true)
+    }
+
     fn read(&mut self, output: &mut Output) -> Result<Flow> {
         let (entry, mut reader, before) = match self.current.take() {
             Some((entry, reader)) => {
@@ -271,7 +297,9 @@ impl Origin for FileOrigin {
             }
             None => {
                 let Some((entry, start)) = self.waiting.pop_front() else { return Ok(Flow::End) };
-                let mut reader = self.files.open(&entry)?;
+                let mut reader = self
+                    .files
+                    .open_as(&entry, self.old_names.get(&entry.identity).unwrap_or(&entry.location))?;
                 if !start.map_or(Ok(true), |position| reader.resume(position))? {
                     return Err(RunError::new(format!(
                         "{} no longer fits its saved position",

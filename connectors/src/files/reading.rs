@@ -113,10 +113,16 @@ impl Files {
     }
 
     pub(crate) fn open(&self, entry: &Entry) -> Result<Box<dyn Reader>> {
+        self.open_as(entry, &entry.location)
+    }
+
+    /// `name` is where its records will say that they were read.
+    pub(super) fn open_as(&self, entry: &Entry, name: &str) -> Result<Box<dyn Reader>> {
+        let source = || Source { version: entry.version.clone(), ..Source::file(name) };
         tracing::debug!("reading {}", entry.location);
         let window = |bytes, encoding| -> Result<Window> {
             let input = decode(bytes, encoding).map_err(|error| read_error(&entry.location, error))?;
-            Ok(Window::new(input, Source::file(&entry.location), self.most_bytes, self.sensitive))
+            Ok(Window::new(input, source(), self.most_bytes, self.sensitive))
         };
         let text = || window(self.storage.open(entry)?, self.encoding);
         Ok(match self.format_of(entry)? {
@@ -127,10 +133,7 @@ impl Files {
             )?),
             Format::Jsonl => Box::new(JsonReader::open(text()?, true)?),
             Format::Json => Box::new(JsonReader::open(text()?, false)?),
-            Format::Parquet => Box::new(ParquetReader::open(
-                self.storage.open_seekable(entry)?,
-                Source::file(&entry.location),
-            )?),
+            Format::Parquet => Box::new(ParquetReader::open(self.storage.open_seekable(entry)?, source())?),
             Format::Excel => {
                 let copy = excel::sheet_as_csv(
                     self.storage.open_seekable(entry)?,

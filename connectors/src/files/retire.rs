@@ -88,7 +88,7 @@ impl Retirement {
                 .and_then(Option::as_ref)
                 .is_some_and(|bookmark| bookmark.version == entry.version)
             {
-                let place = self.archive.as_ref().map(|folder| self.free_place(folder, entry)).transpose()?;
+                let place = self.place_of(&entry.location).map(|place| self.free_place(place)).transpose()?;
                 self.files.storage.retire(entry, place.as_deref())?;
             }
         }
@@ -96,12 +96,14 @@ impl Retirement {
         Ok(finished.into_keys().map(|identity| Mark { key: identity.clone(), value: value.into() }).collect())
     }
 
+    /// Where a file goes in the archive, if there is one.
+    pub(super) fn place_of(&self, location: &str) -> Option<String> {
+        let relative = location.strip_prefix(&self.files.glob.folder).unwrap_or(location);
+        Some(format!("{}{relative}", self.archive.as_ref()?))
+    }
+
     /// An archived file of the same name is never overwritten.
-    fn free_place(&self, folder: &str, entry: &Entry) -> Result<String> {
-        let place = format!(
-            "{folder}{}",
-            entry.location.strip_prefix(&self.files.glob.folder).unwrap_or(&entry.location)
-        );
+    fn free_place(&self, place: String) -> Result<String> {
         let is_taken = match place.starts_with("s3://") {
             true => !self.files.storage.list(&Glob::new(&place).map_err(RunError::new)?)?.is_empty(),
             false => Path::new(&place).exists(),

@@ -80,13 +80,17 @@ impl Query {
                 continue;
             }
             let template = compile(&filled, builder)?;
+            let is_number =
+                matches!(template.constant(), Some(Value::Integer(_) | Value::Long(_) | Value::Decimal(_)));
             match (&token[..1], inert_text(&template)) {
                 (quote @ ("\"" | "`"), Some(name)) => sql.extend([quote, &name, quote]),
                 ("\"" | "`", None) => {
                     return builder
                         .error(at, "a computed name in the query may hold only letters, digits and `_`");
                 }
-                ("\0", Some(text)) => sql.push_str(&text),
+                ("\0", Some(text)) if is_number || !builder.scope().is_from_data(&filled) => {
+                    sql.push_str(&text)
+                }
                 _ => {
                     query.texts.push(std::mem::take(&mut sql));
                     query.parameters.push(template);

@@ -6,10 +6,49 @@ use regex::Regex;
 const OPAQUE: &str = r#"\$\{[^}]*\}|--[^\n]*|/\*(?s:.*?)\*/|"[^"]*"|`[^`]*`"#;
 const TEXT: &str = r"\b[eE]'(?s:[^'\\]|\\.)*'|'[^']*'|\[[^\]'\n]*\]";
 /// A backslash escapes in any text, and `#` starts a comment.
-const MYSQL_TEXT: &str = r"'(?s:[^'\\]|\\.)*'|#[^\n]*";
-/// A line that ends a batch of SQL Server's or Oracle's, or that gives MySQL's client another terminator.
-const LINES: &str = r"(?im:^[ \t]*(?<batch>go|/)[ \t\r]*$|^[ \t]*delimiter[ \t]+(?<delimiter>\S+)[ \t\r]*$)";
-const OTHERS: &str = r"(?<dollars>\$\w*\$)|(?i:\bend\s+(?:if|loop|while|repeat|case)\b)|\w+|\S";
+const MYSQL_TEXT: &str = r#"'(?s:[^'\\]|\\.)*'|"(?s:[^"\\]|\\.)*"|#[^\n]*"#;
+/// A word after a `.` is a name, whatever it spells.
+const OTHERS: &str = r"(?<dollars>\$\w*\$)|(?i:\bend\s+(?:if|loop|while|repeat|case)\b)|\.?\w+|\S";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Client {
+    Sqlite,
+    Postgres,
+    MySql,
+    /// Only `GO` ends a batch, and the server takes it whole.
+    SqlServer,
+    /// A script with `/` or `GO` lines is cut at those alone.
+    #[cfg_attr(not(feature = "odbc"), allow(dead_code))]
+    Odbc,
+}
+
+impl Client {
+    fn tokens(self) -> Result<Regex, regex::Error> {
+        let line = |content: &str| format!(r"(?im:^[ \t]*{content}[ \t\r]*$)");
+        let own = match self {
+            Self::Sqlite | Self::Postgres => TEXT.to_owned(),
+            Self::MySql => format!("{}|{MYSQL_TEXT}", line(r"delimiter[ \t]+(?<delimiter>\S+)")),
+            Self::SqlServer => format!("{}|{TEXT}", line("(?<batch>go)")),
+            Self::Odbc => format!("{}|{TEXT}", line("(?<batch>go|/)")),
+        };
+        Regex::new(&[&own, OPAQUE, OTHERS].join("|"))
+    }
+}
+
+/// The length of the comment that `text` starts with, where comments nest.
+fn nested_comment(text: &str) -> usize {
+    let (mut depth, mut at) = (0, 0);
+    while let Some(pair) = text.as_bytes().get(at..at + 2) {
+        at += if matches!(pair, b"/*" | b"*/") { 2 } else { 1 };
+        match pair {
+            b"/*" => depth += 1,
+            b"*/" if depth == 1 => return at,
+            b"*/" => depth -= 1,
+            _ => {}
+        }
+    }
+    text.len()
+}
 
 /// Follows the `BEGIN` and `END` of a trigger or a routine, between which `;` ends nothing.
 #[derive(Default)]
@@ -35,15 +74,24 @@ impl Statement {
     }
 }
 
-/// Each statement with the line on which it starts. A script with `GO` or `/` lines is cut at those alone.
-pub(super) fn split(script: &str, is_mysql: bool) -> Result<Vec<(usize, &str)>, regex::Error> {
-    let tokens = Regex::new(&[LINES, OPAQUE, if is_mysql { MYSQL_TEXT } else { TEXT }, OTHERS].join("|"))?;
-    let has_batches = tokens.captures_iter(script).any(|found| found.name("batch").is_some());
+/// Each statement with the line on which it starts.
+pub(super) fn split(script: &str, client: Client) -> Result<Vec<(usize, &str)>, regex::Error> {
+    let (tokens, is_mysql) = (client.tokens()?, client == Client::MySql);
+    let has_batches = client == Client::SqlServer
+        || tokens.captures_iter(script).any(|found| found.name("batch").is_some());
     let (mut ranges, mut statement) = (Vec::new(), Statement::default());
     let (mut terminator, mut at) = (";", 0);
     while let Some(found) = tokens.captures_at(script, at) {
         let token = found.get_match();
         at = token.end();
+        if token.as_str().starts_with("/*") && matches!(client, Client::Postgres | Client::SqlServer) {
+            at = token.start() + nested_comment(&script[token.start()..]);
+            // One that is never closed is for the server to refuse.
+            if !script[..at].ends_with("*/") {
+                statement.start.get_or_insert(token.start());
+            }
+            continue;
+        }
         let is_terminator = script[token.start()..].starts_with(terminator)
             && (terminator != ";" || (statement.depth == 0 && !has_batches));
         if let Some(delimiter) = found.name("delimiter").filter(|_| statement.start.is_none()) {
@@ -81,16 +129,16 @@ mod tests {
 
     #[test]
     fn statements_end_only_where_a_client_would_end_them() {
-        let cases: [(bool, &[&str], &str, &str); 7] = [
+        let cases: [(Client, &[&str], &str, &str); 11] = [
             (
-                false,
+                Client::Postgres,
                 &["SELECT 'a;''b', \";\", [;] /* ; */ -- ;\nFROM t", r"SELECT '\', E'\';'"],
                 "-- it's\n",
                 ";;\r\n",
             ),
-            (false, &["DO $x$ BEGIN PERFORM $$;$$; END $x$", "SELECT ${f(';')}, $1"], "", ";"),
+            (Client::Postgres, &["DO $x$ BEGIN PERFORM $$;$$; END $x$", "SELECT ${f(';')}, $1"], "", ";"),
             (
-                false,
+                Client::Postgres,
                 &[
                     "CREATE TRIGGER g AFTER INSERT ON t BEGIN SELECT CASE 1 WHEN 1 THEN 2 END; SELECT 1; END",
                     "BEGIN",
@@ -99,10 +147,10 @@ mod tests {
                 "",
                 ";\n",
             ),
-            (false, &["DECLARE @a int; SELECT 1;", "BEGIN x; END;"], "", "\r\nGo\r\n"),
-            (false, &["BEGIN x; END;", "SELECT 4 / 2"], "", "\n/\n"),
+            (Client::SqlServer, &["DECLARE @a int; SELECT 1;", "BEGIN x; END;"], "", "\r\nGo\r\n"),
+            (Client::Odbc, &["BEGIN x; END;", "SELECT 4 / 2"], "", "\n/\n"),
             (
-                true,
+                Client::MySql,
                 &[
                     r"SELECT '\';' # ;'
                 FROM t",
@@ -112,14 +160,36 @@ mod tests {
                 "",
                 ";\n",
             ),
-            (true, &["SELECT 1; SELECT 2", "BEGIN END"], "DELIMITER $$\n", "$$\n"),
+            (Client::MySql, &["SELECT 1; SELECT 2", "BEGIN END"], "DELIMITER $$\n", "$$\n"),
+            (
+                Client::SqlServer,
+                &["CREATE PROCEDURE p AS DELETE FROM a; DELETE FROM b;"],
+                "/* /* */ x\ngo\n */",
+                "\nGO\n",
+            ),
+            (
+                Client::Postgres,
+                &["UPDATE t SET x = a\n/\nb, y =\ngo\nWHERE id = 1", "SELECT 1"],
+                "/* a /* b */ DELETE FROM t; */",
+                ";",
+            ),
+            (Client::MySql, &[r#"SELECT "a\";c""#, "SELECT 1"], "", ";"),
+            (
+                Client::Sqlite,
+                &["CREATE TRIGGER g AFTER INSERT ON t BEGIN SELECT NEW.end; SELECT 1; END", "SELECT 1"],
+                "",
+                ";",
+            ),
         ];
-        for (is_mysql, statements, head, end) in cases {
+        assert_eq!(split("DECLARE @a int; SELECT @a", Client::SqlServer).unwrap().len(), 1);
+        for (client, statements, head, end) in cases {
             let script = format!("{head}{}{end}-- done", statements.join(end));
-            let found: Vec<&str> =
-                split(&script, is_mysql).unwrap().into_iter().map(|(_, sql)| sql).collect();
+            let found: Vec<&str> = split(&script, client).unwrap().into_iter().map(|(_, sql)| sql).collect();
             assert_eq!(found, statements);
         }
-        assert_eq!(split("\na;\n-- b\nc\nd; e", false).unwrap(), [(2, "a"), (4, "c\nd"), (5, "e")]);
+        assert_eq!(
+            split("\na;\n-- b\nc\nd; e", Client::Postgres).unwrap(),
+            [(2, "a"), (4, "c\nd"), (5, "e")]
+        );
     }
 }

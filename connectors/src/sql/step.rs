@@ -13,7 +13,7 @@ use super::{
     database::{Database, SqlError, SqlResult},
     link::{Link, Purpose},
     query::Query,
-    script,
+    script::{self, Client},
 };
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
@@ -51,11 +51,17 @@ pub fn sql_step(request: SqlRequest, builder: &mut Builder<'_>) -> Option<Box<dy
             (Some(path), vec![text.into_owned()])
         }
     };
+    let client = match link.address {
+        Address::Sqlite(_) => Client::Sqlite,
+        Address::Postgres(_) => Client::Postgres,
+        Address::MySql(_) => Client::MySql,
+        Address::SqlServer(_) => Client::SqlServer,
+        #[cfg(feature = "odbc")]
+        Address::Odbc(_) => Client::Odbc,
+    };
     let mut statements = Vec::new();
     for script in &scripts {
-        for (line, sql) in
-            builder.check(&at, script::split(script, matches!(link.address, Address::MySql(_))))?
-        {
+        for (line, sql) in builder.check(&at, script::split(script, client))? {
             let place = match &file {
                 Some(path) => format!("{}, line {line}", path.display()),
                 None => format!("statement {}", statements.len() + 1),

@@ -91,6 +91,12 @@ pub fn publisher(location: &str, network: &Network) -> Result<Box<dyn Publisher>
 struct Copier(Arc<dyn Storage>);
 
 impl Publisher for Copier {
+    fn open(&self, location: &str) -> Result<Box<dyn Read + Send>> {
+        let entries = self.0.list(&Glob::new(location).map_err(RunError::new)?)?;
+        let entry = entries.iter().find(|entry| entry.location == location);
+        self.0.open(entry.ok_or_else(|| RunError::new(format!("{location} has gone")))?)
+    }
+
     fn publish(&self, file: &Path, location: &str) -> Result<()> {
         let Some(folder) = self.0.staging_folder(location) else { return self.0.publish(file, location) };
         self.0.probe(location)?;

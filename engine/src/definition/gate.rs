@@ -5,7 +5,7 @@ use pipeline_expression::{Fault, FieldPath, Template};
 use super::{Builder, settings::CommonSettings};
 use crate::{Batch, Output, Reason, Rejects, Result};
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Gate {
     required: Vec<FieldPath>,
     preconditions: Vec<Template>,

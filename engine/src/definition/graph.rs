@@ -21,7 +21,7 @@ pub(crate) struct Vertex {
 }
 
 /// One output of a stage.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Edge {
     pub stage: usize,
     pub lane: usize,

@@ -10,7 +10,7 @@ use pipeline_expression::{Scope, Value};
 use serde_json::{Value as Json, json};
 
 use super::{
-    Catalog, Definition, Diagnostics, Invocation,
+    Catalog, Definition, Diagnostics, Inherited, Invocation,
     document::{self, Findings, Pointer},
     job_settings::RunOn,
     plan::Planner,
@@ -21,6 +21,9 @@ use crate::{Environment, Result, RunError, Stop};
 
 /// The names under which expressions find the results.
 pub(super) const RESULT_NAMES: [&str; 2] = ["steps", "failure"];
+
+/// It differs from the stopped clock in every part.
+const A_LATER_TIME: i64 = 1_000_000_000;
 
 /// What `pipeline run` takes.
 pub enum Runnable {
@@ -58,6 +61,8 @@ pub struct Job {
     file: Json,
     findings: Findings,
     scope: Scope,
+    /// With its parameters, as they are with the clock stopped.
+    at_rest: Arc<Scope>,
     invocation: Invocation,
     catalog: &'static Catalog,
     directory: Option<PathBuf>,
@@ -91,7 +96,16 @@ impl Job {
             Planner::start(&file, job_schema(), &invocation, scope.clone(), catalog, &mut found);
         let directory = planner.section::<String>("directory").map(|directory| scope.folder.join(directory));
         let steps = step::outline(&file, &mut planner);
-        let job = Self { file, findings, scope, invocation, catalog, directory, steps };
+        let at_rest = planner.surroundings.scope.clone();
+        let (later, mut ignored) =
+            (Scope { started: super::in_utc(A_LATER_TIME), ..scope.clone() }, findings.clone());
+        let moved = Planner::start(&file, job_schema(), &invocation, later, catalog, &mut ignored)
+            .section::<String>("directory");
+        if moved.map(|directory| scope.folder.join(directory)) != directory {
+            let message = "`directory` holds the job's progress, so it cannot depend on the time; put the date in the steps' paths";
+            found.error(&Pointer::default().join("directory"), message);
+        }
+        let job = Self { file, findings, scope, at_rest, invocation, catalog, directory, steps };
         for index in 0..job.steps.len() {
             job.build(index, JobClock::default(), None, Stop::default(), &mut found);
         }
@@ -149,17 +163,26 @@ impl Job {
         let invocation = Invocation { stop, ..self.invocation.clone() };
         let mut planner =
             Planner::start(&self.file, job_schema(), &invocation, scope, self.catalog, findings);
-        let shared = planner.surroundings.scope.names.clone();
-        let mut scope = Scope::clone(&planner.surroundings.scope);
-        scope.closed = RESULT_NAMES.map(String::from).into();
         let values = self.results_before(index, results.unwrap_or(&Results::new()));
-        scope.names.extend(scope.closed.iter().cloned().zip(values));
-        planner.surroundings.scope = Arc::new(scope);
+        let with_results = |scope: &Scope| {
+            let mut scope = scope.clone();
+            scope.closed = RESULT_NAMES.map(String::from).into();
+            scope.from_data.clone_from(&scope.closed);
+            scope.names.extend(scope.closed.iter().cloned().zip(values.clone()));
+            Arc::new(scope)
+        };
+        let inherit = |(name, value): (&String, &Value<'static>)| {
+            let at_rest = self.at_rest.names.get(name).unwrap_or(value).clone();
+            (name.clone(), Inherited { value: value.clone(), at_rest, is_from_data: false })
+        };
+        let inherited = planner.surroundings.scope.names.iter().map(inherit).collect();
+        planner.surroundings.scope = with_results(&planner.surroundings.scope);
         if results.is_none() {
             planner.unset.extend(RESULT_NAMES.map(String::from));
         }
-        let invocation = Invocation { parameters: Vec::new(), inherited: shared, ..invocation };
-        step::build(&self.file, index, self.steps[index].kind, results.is_some(), invocation, &mut planner)
+        let invocation = Invocation { parameters: Vec::new(), inherited, ..invocation };
+        let handed = (invocation, &with_results(&self.at_rest));
+        step::build(&self.file, index, self.steps[index].kind, results.is_some(), handed, &mut planner)
     }
 
     /// The values of [`RESULT_NAMES`]. Whatever is not known is null.

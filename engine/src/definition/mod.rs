@@ -44,9 +44,12 @@ pub(crate) use self::{
     graph::Edge,
     plan::{ErrorOutput, Plan, PlannedStage, Tolerance},
     settings::OnError,
-    streams::Feed,
+    streams::{Feed, divide as divide_into_streams, upstream},
 };
-use crate::{Batch, Contract, Environment, Occasion, PastRun, Result, RunError, Stage, Stop, Tally};
+use crate::{
+    Batch, Contract, Environment, Network, Occasion, PastRun, Publisher, Result, RunError, Stage, Stop,
+    Tally, replay::Node,
+};
 
 pub(crate) fn digest(text: &str) -> String {
     hex::encode(&Sha256::digest(text)[..16])
@@ -82,7 +85,7 @@ pub struct Invocation {
     pub environment: Environment,
     pub parameters: Vec<(String, String)>,
     /// A job's values, for those of the parameters that the pipeline declares.
-    pub inherited: BTreeMap<String, Value<'static>>,
+    pub inherited: BTreeMap<String, Inherited>,
     /// The longest that a server may stay silent, unless the file says otherwise.
     pub patience: Option<Duration>,
     /// For a test case: by stage, the records that stand in for an origin's or a lookup's own.
@@ -90,6 +93,14 @@ pub struct Invocation {
     pub user: String,
     pub host: String,
     pub stop: Stop,
+}
+
+#[derive(Clone)]
+pub struct Inherited {
+    pub(crate) value: Value<'static>,
+    /// What it is with the clock stopped.
+    pub(crate) at_rest: Value<'static>,
+    pub(crate) is_from_data: bool,
 }
 
 pub struct StageOutline {
@@ -111,6 +122,7 @@ pub struct Definition {
     invocation: Invocation,
     catalog: &'static Catalog,
     stages: Vec<StageOutline>,
+    nodes: Vec<Node>,
     warnings: Diagnostics,
     error_path: Option<String>,
     repeater: Option<String>,
@@ -140,8 +152,9 @@ impl Definition {
         let scope = scope_of(path, &file, &invocation);
         // Planned with the clock stopped, so that a date in a path changes neither whose progress this is
         // nor whether an interrupted run may resume.
-        let mut found = findings.clone();
-        let Some(plan) = Planner::plan(&file, &invocation, scope.clone(), catalog, &mut found) else {
+        let (mut found, mut at_rest) = (findings.clone(), invocation.clone());
+        at_rest.inherited.values_mut().for_each(|given| given.value.clone_from(&given.at_rest));
+        let Some(plan) = Planner::plan(&file, &at_rest, scope.clone(), catalog, &mut found) else {
             return Err(found.finish());
         };
         let outline = |planned: &PlannedStage| StageOutline {
@@ -160,6 +173,7 @@ impl Definition {
             invocation,
             catalog,
             stages,
+            nodes: plan.stages.iter().map(Node::of).collect(),
             warnings: found.finish(),
             repeater: plan.repeater().map(str::to_owned),
             error_path: plan.errors.map(|errors| errors.path),
@@ -178,6 +192,15 @@ impl Definition {
     /// Each after those that it reads.
     pub fn stages(&self) -> &[StageOutline] {
         &self.stages
+    }
+
+    pub(crate) fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    pub(crate) fn publisher(&self, location: &str) -> Result<Box<dyn Publisher>> {
+        let network = Network { stop: self.stop().clone(), ..Network::default() };
+        (self.catalog.publisher)(location, &network).map_err(RunError::new)
     }
 
     pub fn warnings(&self) -> &Diagnostics {

@@ -69,9 +69,16 @@ pub(crate) fn bind(
             .iter()
             .rfind(|(given, _)| given == name)
             .map(|(_, text)| text.clone().into());
-        let given = given.or_else(|| invocation.inherited.get(name).cloned());
+        let inherited = invocation.inherited.get(name);
+        let given = given.or_else(|| Some(inherited?.value.clone()));
         let for_environment =
             overrides.as_ref().and_then(|(values, at)| Some((values.get(name)?, at.join(name))));
+        let own = for_environment.as_ref().map_or(default, |(value, _)| value).as_str();
+        if inherited
+            .map_or_else(|| own.is_some_and(|own| scope.is_from_data(own)), |given| given.is_from_data)
+        {
+            scope.from_data.push(name.clone());
+        }
         let value = match (given, for_environment.filter(|(value, _)| !value.is_null()), std::env::var(name))
         {
             (Some(value), ..) => Some(value),

@@ -40,9 +40,32 @@ pub(crate) struct PlannedStage {
 }
 
 impl PlannedStage {
+    /// It is not wired yet.
+    pub(crate) fn new(name: &str, kind: &'static str, stage: Stage, on_error: OnError, gate: Gate) -> Self {
+        Self {
+            name: name.to_owned(),
+            kind,
+            stage,
+            inputs: Vec::new(),
+            on_error,
+            workers: 1,
+            gate,
+            routed: Vec::new(),
+            follows: false,
+            is_incremental: false,
+            stream: 0,
+            feeds: Vec::new(),
+        }
+    }
+
+    /// Empty unless it is a processor with several outputs.
+    pub(crate) fn lane_names(&self) -> Vec<String> {
+        if let Stage::Processor(processor) = &self.stage { processor.lanes() } else { Vec::new() }
+    }
+
     /// The outputs that it emits to itself.
     pub(crate) fn lane_count(&self) -> usize {
-        if let Stage::Processor(processor) = &self.stage { processor.lanes().len().max(1) } else { 1 }
+        self.lane_names().len().max(1)
     }
 
     pub(crate) fn contract(&self) -> Option<Contract> {
@@ -417,19 +440,6 @@ impl<'a> Planner<'a> {
             settings.map(|(setting, essence)| (format!("{setting} of stage `{name}`"), digest(&essence))),
         );
         let on_error = common.on_error.unwrap_or(if has_errors { OnError::ToError } else { OnError::Stop });
-        Some(PlannedStage {
-            name: name.to_owned(),
-            kind: kind.name,
-            stage,
-            inputs: Vec::new(),
-            on_error,
-            workers,
-            gate,
-            routed: Vec::new(),
-            follows: false,
-            is_incremental: false,
-            stream: 0,
-            feeds: Vec::new(),
-        })
+        Some(PlannedStage { workers, ..PlannedStage::new(name, kind.name, stage, on_error, gate) })
     }
 }

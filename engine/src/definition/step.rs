@@ -6,11 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use pipeline_expression::{Template, Value, did_you_mean, same_name};
+use pipeline_expression::{Scope, Template, Value, did_you_mean, same_name};
 use serde_json::Value as Json;
 
 use super::{
-    Builder, Catalog, Definition, Diagnostic, Diagnostics, Formula, Interval, Invocation, digest,
+    Builder, Catalog, Definition, Diagnostic, Diagnostics, Formula, Inherited, Interval, Invocation, digest,
     document::Pointer,
     job::{RESULT_NAMES, StepOutline},
     job_settings::{RunOn, StepSettings},
@@ -160,13 +160,14 @@ pub(super) fn outline(file: &Json, planner: &mut Planner<'_>) -> Vec<StepOutline
     outlines.into_iter().collect::<Option<_>>().unwrap_or_default()
 }
 
-/// The inner `None` is for a step whose condition doesn't hold. `invocation` is for its pipeline.
+/// The inner `None` is for a step whose condition doesn't hold. `invocation` is for its pipeline,
+/// and `at_rest` is the step's scope with the clock stopped.
 pub(super) fn build(
     file: &Json,
     index: usize,
     kind: StepKind,
     has_results: bool,
-    mut invocation: Invocation,
+    (mut invocation, at_rest): (Invocation, &Arc<Scope>),
     planner: &mut Planner<'_>,
 ) -> Option<Option<Step>> {
     let (entry, catalog) = (&file["steps"][index], planner.catalog);
@@ -196,7 +197,7 @@ pub(super) fn build(
                 return builder.error(&["pipeline"], format!("there is no file {}", path.display()));
             }
             let value = |(name, formula): (&String, _)| {
-                Some((name.clone(), evaluate(name, formula, has_results, builder)?))
+                Some((name.clone(), evaluate(name, formula, has_results, at_rest, builder)?))
             };
             let own: Vec<Option<_>> = settings.parameters.iter().map(value).collect();
             invocation.inherited.extend(own.into_iter().collect::<Option<Vec<_>>>()?);
@@ -246,14 +247,21 @@ fn evaluate(
     name: &str,
     formula: &Formula,
     has_results: bool,
+    at_rest: &Arc<Scope>,
     builder: &mut Builder<'_>,
-) -> Option<Value<'static>> {
+) -> Option<Inherited> {
     let at = ["parameters", name];
-    builder.formula(&at, formula).filter(|template| has_results || !reads_results(template))?;
-    match &formula.0 {
-        Json::String(text) => builder.check(&at, Template::evaluate_once(text, builder.scope())),
-        constant => Some(Value::from_json(constant.clone())),
+    let is_from_data = reads_results(&builder.formula(&at, formula)?);
+    if is_from_data && !has_results {
+        return None;
     }
+    let value_in = |scope: &Arc<Scope>| match &formula.0 {
+        Json::String(text) => Template::evaluate_once(text, scope),
+        constant => Ok(Value::from_json(constant.clone())),
+    };
+    let (value, at_rest) = (value_in(&builder.scope().clone()), value_in(at_rest));
+    let value = builder.check(&at, value)?;
+    Some(Inherited { at_rest: at_rest.unwrap_or_else(|_| value.clone()), value, is_from_data })
 }
 
 fn sql_request(settings: &StepSettings, has_results: bool, builder: &mut Builder<'_>) -> Option<SqlRequest> {
@@ -274,6 +282,6 @@ fn command(settings: &StepSettings, builder: &mut Builder<'_>) -> Option<Work> {
     if arguments.first().is_none_or(String::is_empty) {
         return builder.error(&["command"], "`command` needs a program, as in [\"gzip\", \"out.csv\"]");
     }
-    builder.depends_on("command", &format!("{arguments:?}"));
+    builder.depends_on("command", &format!("{arguments:?} {:?}", settings.variables));
     Some(Work::Command { arguments, variables: settings.variables.clone().into_iter().collect() })
 }

@@ -15,7 +15,7 @@ pub(crate) struct Feed {
 }
 
 /// Fills in `stream` and `feeds`.
-pub(super) fn divide(stages: &mut [PlannedStage]) {
+pub(crate) fn divide(stages: &mut [PlannedStage]) {
     for index in 0..stages.len() {
         let planned = &stages[index];
         let has_sides = matches!(&planned.stage, Stage::Gatherer(gatherer) if gatherer.has_sides());

@@ -1,21 +1,24 @@
 //! A stage's counts and rejects since the last barrier.
 
-use std::{fs::File, io::Write, path::PathBuf, time::Duration};
+use std::{fs::File, io::Write, path::PathBuf, sync::Arc, time::Duration};
 
 use super::{Session, seal::StageReport, step::Triage};
-use crate::{Counts, Output, Prepared, Result, RunError, definition::PlannedStage};
+use crate::{Counts, Output, Prepared, Result, RunError, Source, Stage, definition::PlannedStage};
 
 pub(super) struct Books<'a> {
     triage: Triage,
     pub counts: Counts,
     rejects: Option<(PathBuf, File)>,
+    /// For an origin, what it has read from.
+    sources: Option<Vec<Arc<Source>>>,
     session: &'a Session<'a>,
 }
 
 impl<'a> Books<'a> {
     pub(super) fn new(planned: &PlannedStage, session: &'a Session<'a>) -> Self {
         let triage = Triage::new(&planned.name, planned.on_error, session.definition.environment());
-        Self { triage, counts: Counts::default(), rejects: None, session }
+        let sources = matches!(planned.stage, Stage::Origin(_)).then(Vec::new);
+        Self { triage, counts: Counts::default(), rejects: None, sources, session }
     }
 
     pub(super) fn stage(&self) -> &str {
@@ -24,6 +27,13 @@ impl<'a> Books<'a> {
 
     /// Counts the output and spools its rejects.
     pub(super) fn account(&mut self, output: &mut Output, busy: Duration) -> Result<()> {
+        if let Some(sources) = &mut self.sources {
+            for source in output.sources() {
+                if sources.last().is_none_or(|last| !Arc::ptr_eq(last, source)) {
+                    sources.push(source.clone());
+                }
+            }
+        }
         let lines = self.triage.settle(output)?;
         if !lines.is_empty() {
             let (path, file) = match &mut self.rejects {
@@ -48,6 +58,7 @@ impl<'a> Books<'a> {
             stage: self.triage.stage.clone(),
             prepared,
             counts: std::mem::take(&mut self.counts),
+            sources: self.sources.as_mut().map(std::mem::take).unwrap_or_default(),
             rejects: self.rejects.take().map(|(path, _)| path),
         }
     }

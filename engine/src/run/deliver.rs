@@ -111,9 +111,10 @@ impl<'a> Deliverer<'a> {
             session,
             recipients: Recipient::all_of(plan),
             rejects: RejectOutput::new(session, plan.errors.take()),
-            incremental: plan.is_incremental(),
+            incremental: plan.is_incremental() || session.run.is_replay(),
             releases: plan
                 .origins()
+                .filter(|_| !session.run.is_replay())
                 .filter_map(|(name, origin)| Some((name.into(), origin.release()?)))
                 .collect(),
             acknowledge,
@@ -208,7 +209,7 @@ impl<'a> Deliverer<'a> {
         }
         delivered.0.iter().for_each(|(stage, counts)| monitor.count(stage, counts));
         delivered.merge(&commit.counts);
-        store.release(commit, &delivered, &marks, self.incremental)?;
+        store.release(commit, &delivered, &marks, &self.rejects.register(commit)?, self.incremental)?;
         crash_point("released");
         monitor.undelivered.dec();
         if let Some((origin, acknowledge)) = &self.acknowledge {

@@ -12,7 +12,7 @@ use crate::{
     store::Store,
 };
 
-pub(super) fn plan_for_now(definition: &Definition) -> Result<Plan> {
+pub(crate) fn plan_for_now(definition: &Definition) -> Result<Plan> {
     definition.plan(0, Timestamp::now().as_second())
 }
 

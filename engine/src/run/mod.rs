@@ -19,11 +19,11 @@ use std::{path::PathBuf, time::Duration};
 use crossbeam_channel::bounded;
 use jiff::Timestamp;
 
-pub(crate) use self::step::check_accounts;
 use self::{
     deliver::Deliverer,
     threads::{Ended, Halt, spawn},
 };
+pub(crate) use self::{inspect::plan_for_now, step::check_accounts};
 pub use self::{
     inspect::{reset, sample, status},
     trace::{BadRecord, Traced, Trial, rehearse, trace},
@@ -34,6 +34,7 @@ use crate::{
     Stage, Stop, crash_point,
     definition::{Plan, PlannedStage},
     network::pause_after,
+    replay::{Route, Settled},
     store::Store,
 };
 
@@ -97,6 +98,8 @@ struct Session<'a> {
     spool: Spool,
     /// Some thread has failed, so the origins need read no further.
     has_failed: Stop,
+    /// For a replay, the rejects that it stands for.
+    settled: Vec<Settled>,
 }
 
 pub fn run(definition: &Definition, options: &RunOptions, monitor: &Monitor) -> Report {
@@ -106,8 +109,11 @@ pub fn run(definition: &Definition, options: &RunOptions, monitor: &Monitor) -> 
     };
     crash_point("claimed");
     let note_last_success = || {
-        let succeeded =
-            store.runs().unwrap_or_default().into_iter().find(|run| run.status == RunStatus::Succeeded);
+        let succeeded = store
+            .runs()
+            .unwrap_or_default()
+            .into_iter()
+            .find(|run| run.status == RunStatus::Succeeded && !run.is_replay());
         monitor.last_success.set(succeeded.and_then(|run| run.ended).unwrap_or(0) as f64);
     };
     note_last_success();
@@ -156,7 +162,10 @@ fn resume_or_start(
         Err(error) if !options.full => return Err(error),
         _ => {}
     }
-    if let Some(run) = store.runs()?.into_iter().next().filter(|run| run.status == RunStatus::Unfinished) {
+    let unfinished = store.runs()?.into_iter().next().filter(|run| run.status == RunStatus::Unfinished);
+    if let Some(replay) = unfinished.clone().filter(PastRun::is_replay) {
+        finish_replay(definition, options, monitor, store, replay)?;
+    } else if let Some(run) = unfinished {
         let session = Session::new(definition, options, monitor, store, run, is_repeat);
         let mut plan = session.plan()?;
         let changes = if options.restart { Vec::new() } else { session.changes(&mut plan)? };
@@ -195,9 +204,43 @@ fn resume_or_start(
     if is_repeat {
         store.drop_last_run_if_idle()?;
     }
-    let run = store.start_run(options.full, definition.fingerprint().clone())?;
+    let run = store.start_run(options.full, definition.fingerprint().clone(), None)?;
     let session = Session::new(definition, options, monitor, store, run, is_repeat);
     session.work(session.plan()?, &[])
+}
+
+/// A run of the plan that `narrow` makes, for the rejects that have come by this route.
+pub(crate) fn run_replay(
+    definition: &Definition,
+    options: &RunOptions,
+    monitor: &Monitor,
+    store: &Store,
+    (route, settled): (Route, Vec<Settled>),
+    narrow: impl FnOnce(Plan) -> Result<Plan>,
+) -> Result<()> {
+    let run = store.start_run(false, definition.fingerprint().clone(), Some(route))?;
+    let session = Session { settled, ..Session::new(definition, options, monitor, store, run, false) };
+    session.work(narrow(session.plan()?)?, &[])
+}
+
+/// Delivers the commit of a replay that was interrupted, if a destination may have it. Otherwise its rejects are still listed.
+pub(crate) fn finish_replay(
+    definition: &Definition,
+    options: &RunOptions,
+    monitor: &Monitor,
+    store: &Store,
+    run: PastRun,
+) -> Result<()> {
+    let session = Session::new(definition, options, monitor, store, run, false);
+    let plan = session.plan()?;
+    if session.run.touched && !options.restart {
+        tracing::info!("finishing the interrupted replay");
+        monitor.carry_over(&store.sealed_counts()?);
+        return session.work(plan, &[]);
+    }
+    store.end_run(RunStatus::GivenUp)?;
+    session.spool.sweep(&staging_folders(&plan), false);
+    Ok(())
 }
 
 fn staging_folders(plan: &Plan) -> Vec<PathBuf> {
@@ -239,7 +282,17 @@ impl<'a> Session<'a> {
         let occasion =
             Occasion { full: run.full, follow: options.follow.is_some(), is_repeat, ..definition.occasion() };
         let spool = store.spool(id_of(&run));
-        Self { definition, options, monitor, store, run, occasion, spool, has_failed: Stop::default() }
+        Self {
+            definition,
+            options,
+            monitor,
+            store,
+            run,
+            occasion,
+            spool,
+            has_failed: Stop::default(),
+            settled: Vec::new(),
+        }
     }
 
     fn plan(&self) -> Result<Plan> {

@@ -14,6 +14,7 @@ use crate::{
     Chunk, ChunkReader, Counts, Outcome, Reason, Result, RunError, Spool,
     definition::{ErrorOutput, Tolerance},
     rejection::Rejection,
+    replay::Register,
     store::Commit,
 };
 
@@ -56,7 +57,12 @@ pub(super) struct RejectOutput<'a> {
 }
 
 impl<'a> RejectOutput<'a> {
-    pub(super) fn new(session: &'a Session<'a>, errors: Option<ErrorOutput>) -> Self {
+    pub(super) fn new(session: &'a Session<'a>, mut errors: Option<ErrorOutput>) -> Self {
+        if let Some(errors) = errors.as_mut().filter(|_| session.run.is_replay()) {
+            // A replay leaves a single file alone, and writes beside it.
+            let folder = errors.path.rfind('/').map_or("./", |end| &errors.path[..=end]);
+            (errors.path, errors.tolerance) = (folder.to_owned(), Tolerance::Unlimited);
+        }
         Self { session, errors, unpublished: session.run.first_sequence }
     }
 
@@ -66,6 +72,27 @@ impl<'a> RejectOutput<'a> {
 
     fn path(&self, sequence: u64) -> PathBuf {
         self.session.spool.run_path(&format!("rejects of commit.{sequence}"))
+    }
+
+    fn location(&self, errors: &ErrorOutput, sequence: u64) -> String {
+        match errors.is_folder() {
+            true => format!("{}rejected-{}.jsonl", errors.path, self.session.label(sequence)),
+            false => errors.path.clone(),
+        }
+    }
+
+    /// For the store's list, once they have been collected.
+    pub(super) fn register(&self, commit: &Commit) -> Result<Register> {
+        let Session { definition, run, .. } = self.session;
+        let location = self.errors.as_ref().map(|errors| self.location(errors, commit.sequence));
+        let register = Register::of(
+            definition,
+            run,
+            commit,
+            &self.path(commit.sequence),
+            location.as_deref().unwrap_or_default(),
+        )?;
+        Ok(Register { replaced: location, ..register })
     }
 
     /// One file of a commit's error records: those of the stages, then those that `refusals` writes.
@@ -122,7 +149,7 @@ impl<'a> RejectOutput<'a> {
                 RunError::new("the interrupted run has rejected records, but the pipeline has no `errors` to put them in")
                     .advise("add \"errors\": {\"path\": \"rejected/\"}")
             })?;
-            let location = format!("{}rejected-{}.jsonl", errors.path, self.session.label(sequence));
+            let location = self.location(errors, sequence);
             errors
                 .publisher
                 .publish(&part, &location)

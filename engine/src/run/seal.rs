@@ -1,6 +1,6 @@
 //! The commit point: once every stage has passed a barrier, one transaction fixes all that came before it.
 
-use std::path::PathBuf;
+use std::{collections::HashSet, path::PathBuf, sync::Arc};
 
 use crossbeam_channel::{Receiver, Sender};
 
@@ -9,7 +9,8 @@ use super::{
     threads::{Barrier, Going, Halt},
 };
 use crate::{
-    Counts, Mark, Prepared, Result, RunError, Spool, Tally, crash_point, definition::Tolerance, store::Commit,
+    Counts, Mark, Prepared, Result, RunError, Source, Spool, Tally, crash_point, definition::Tolerance,
+    replay::Reading, store::Commit,
 };
 
 /// A share says little of the first few records, so until the end it is taken of at least this many.
@@ -20,6 +21,7 @@ pub(super) struct StageReport {
     pub prepared: Prepared,
     pub counts: Counts,
     pub rejects: Option<PathBuf>,
+    pub sources: Vec<Arc<Source>>,
 }
 
 pub(super) fn seal_all(
@@ -32,7 +34,8 @@ pub(super) fn seal_all(
         let received = reports.iter().map(|receiver| receiver.recv().map_err(|_| Halt::Aborted));
         let (barriers, reports): (Vec<Barrier>, Vec<StageReport>) = received.collect::<Going<_>>()?;
         let barrier = barriers[0];
-        let mut commit = Commit { last: barrier == Barrier::End, ..Commit::default() };
+        let mut commit =
+            Commit { last: barrier == Barrier::End, settled: session.settled.clone(), ..Commit::default() };
         let marks = gather(session, tolerance, reports, &mut commit)?;
         session.store.seal(&mut commit, &marks)?;
         crash_point("sealed");
@@ -54,7 +57,12 @@ pub(super) fn gather(
     commit: &mut Commit,
 ) -> Result<Vec<(String, Mark)>> {
     let (mut marks, mut files, mut total) = (Vec::new(), Vec::new(), session.store.sealed_counts()?);
-    for StageReport { stage, prepared, counts, rejects } in reports {
+    for StageReport { stage, prepared, counts, rejects, sources } in reports {
+        let mut seen = HashSet::new();
+        let distinct = sources.iter().filter(|source| seen.insert((&source.name, &source.version)));
+        commit
+            .readings
+            .extend(distinct.map(|source| Reading { origin: stage.clone(), source: Source::clone(source) }));
         files.extend(prepared.also_sync);
         files.extend(prepared.chunk.iter().flat_map(|chunk| &chunk.files).chain(&rejects).cloned());
         let owner = session.definition.mark_owner(&stage);

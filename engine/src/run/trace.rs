@@ -94,8 +94,7 @@ pub fn trace(definition: &Definition, trial: Trial) -> Result<Vec<Traced>> {
         if is_reached {
             traced.error =
                 tracer.pass(planned, &all, &mut traced).err().map(|error| error.in_stage(&planned.name));
-            let names =
-                if let Stage::Processor(processor) = &planned.stage { processor.lanes() } else { Vec::new() };
+            let names = planned.lane_names();
             let on_lane = |lane: usize| {
                 traced.turns.iter().map(|turn| turn[lane].clone()).filter(|it| !it.is_nothing()).collect()
             };

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use arrow_buffer::BooleanBuffer;
 use indexmap::IndexMap;
 use pipeline_engine::{
-    Batch, Builder, Mark, OneOrMany, Opening, Output, Processor, Rejects, Result, Role, Stage, StageSettings,
+    Batch, Builder, Mark, OneOrMany, Opening, Output, Processor, Rejects, Result, Role, RunError, Stage,
+    StageSettings,
 };
 use pipeline_expression::{Declared, FieldPath};
 use schemars::JsonSchema;
@@ -113,6 +114,13 @@ impl Processor for PolicyMasker {
         for (column, original) in batch.columns.iter_mut().zip(&input.columns).filter(|_| !self.guard.skips) {
             let entry = match original.declared.as_deref() {
                 Some(Declared::Entry(name)) => Some(name.as_str()),
+                Some(Declared::Mixed) if original.tag.is_some() => {
+                    return Err(RunError::new(format!(
+                        "no one entry of the policy covers `{}`, since it has values from several places",
+                        original.name
+                    ))
+                    .advise("put the policy_masker before the stage at which those records meet"));
+                }
                 _ => None,
             };
             let rules = entry.and_then(|name| self.rules.get(name)).map_or(&[][..], Vec::as_slice);

@@ -7,7 +7,9 @@ use std::{collections::HashMap, sync::Arc};
 use arrow_array::{ArrayRef, StringArray};
 use arrow_buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use pipeline_engine::{Batch, Limits, Port, Result, Source};
-use pipeline_expression::{Cells, Column, ColumnBuilder, Masking, Type, Value, column_type, same_name};
+use pipeline_expression::{
+    Cells, Column, ColumnBuilder, Declared, Masking, Type, Value, column_type, same_name,
+};
 
 const ABSENT: usize = 0;
 const NULL: usize = 1;
@@ -128,7 +130,7 @@ impl Shape {
         let Slot { column: known, kind, .. } = &mut self.slots[index];
         *kind = kind.or(column_type(&column.values));
         known.tag = known.tag.take().or(column.tag.clone());
-        known.declared.take_if(|declared| column.declared.as_ref() != Some(declared));
+        known.declared = Declared::in_common(known.declared.take(), column.declared.clone());
         known.masking = known.masking.into_iter().chain(column.masking).reduce(Masking::and);
         index
     }

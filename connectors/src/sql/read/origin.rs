@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use pipeline_engine::{Flow, Mark, Opening, Origin, Output, Result, RunError};
+use pipeline_engine::{Flow, Mark, Opening, Origin, Output, Result, RunError, Source};
 
 use super::{
     bookmark::{Bookmark, Window},
@@ -34,6 +34,7 @@ pub(super) struct SqlOrigin {
     /// Those of the tables that were finished since the last checkpoint.
     unsaved: Vec<Mark>,
     is_repeat: bool,
+    idempotent: bool,
 }
 
 struct Current {
@@ -53,6 +54,7 @@ impl SqlOrigin {
             current: None,
             unsaved: Vec::new(),
             is_repeat: false,
+            idempotent: false,
         }
     }
 
@@ -114,9 +116,18 @@ impl Origin for SqlOrigin {
     fn open(&mut self, opening: &Opening<'_>) -> Result<()> {
         let mut link = self.take_link();
         self.waiting = link.with(Purpose::Read, |database| self.task.plan(database, opening))?.into();
-        self.is_repeat = opening.occasion.is_repeat;
+        (self.is_repeat, self.idempotent) = (opening.occasion.is_repeat, opening.idempotent);
         self.links.push(link);
         Ok(())
+    }
+
+    fn reopen(&mut self, opening: &Opening<'_>, sources: &[&Source]) -> Result<bool> {
+        self.open(opening)?;
+        self.waiting.retain(|table| {
+            let own = &table.scan.shape.source;
+            sources.iter().any(|source| source.name == own.name && source.version == own.version)
+        });
+        Ok(true)
     }
 
     fn read(&mut self, output: &mut Output) -> Result<Flow> {
@@ -150,7 +161,16 @@ impl Origin for SqlOrigin {
                     output.bytes(batch.byte_size());
                     let first = pass.rows + 1;
                     pass.rows += batch.len() as u64;
-                    output.emit(batch.renumbered(first));
+                    // A row that has changed since is a new record to a destination that takes each version.
+                    let scan = &current.table.scan;
+                    let cursors = scan.sieve.iter().filter(|_| !self.idempotent && !scan.key.is_empty());
+                    let key: Vec<usize> = scan
+                        .key
+                        .iter()
+                        .chain(cursors.flat_map(|sieve| &sieve.cursor.columns))
+                        .copied()
+                        .collect();
+                    output.emit(batch.renumbered(first).keyed_by(&key));
                 }
             }
         }

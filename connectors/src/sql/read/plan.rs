@@ -141,7 +141,8 @@ impl Task {
             database.execute_all(database.dialect().snapshot())?;
             chosen = subset.choose(database, &shapes)?.into_iter();
         }
-        for shape in shapes {
+        for mut shape in shapes {
+            Arc::make_mut(&mut shape.source).version = self.essence(&shape, None);
             let chosen = chosen.next().flatten();
             let cursor = self.incremental.as_ref().map(|own| own.cursor(database, &shape)).transpose()?;
             let essence = self.essence(&shape, cursor.as_ref());

@@ -241,6 +241,7 @@ impl Destination for SqlDestination {
                 "use `upsert`"
             },
             actions: Some(load.mappings.clone()),
+            remaps_refusals: !load.mappings.0.is_empty() || load.chooser.is_some(),
             guarantee: guarantee.into(),
             staging_folder: None,
         }

@@ -69,6 +69,8 @@ impl<'a> Fields<'a> {
                 }
                 if clashes {
                     column.name = format!("{}.{}", self.qualifiers[side], column.name).into();
+                } else {
+                    column.qualifier = Some(self.qualifiers[side].into());
                 }
             }
         }

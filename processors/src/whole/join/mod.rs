@@ -109,6 +109,11 @@ impl Gatherer for Join {
         let misses_matches = |side: usize| {
             is_incremental(side) && (is_incremental(1 - side) || self.kind.keeps(1 - side, false))
         };
+        if self.kind == Kind::Semi && is_incremental(RIGHT) && !is_incremental(LEFT) {
+            return Some(
+                "a left record comes out again in each run that brings it a new match; read the right side in full",
+            );
+        }
         (misses_matches(LEFT) || misses_matches(RIGHT)).then_some(
             "a record cannot match one that an earlier run read; read the side that is searched in full",
         )
