@@ -1,7 +1,7 @@
 //! The one list of stage types.
 
 use pipeline_connectors as connectors;
-use pipeline_engine::{Catalog, StageType};
+use pipeline_engine::{Catalog, PlaceholderSettings, StageType};
 use pipeline_processors as processors;
 
 pub static CATALOG: Catalog = Catalog {
@@ -33,6 +33,7 @@ pub static CATALOG: Catalog = Catalog {
         StageType::of::<processors::JoinSettings>(),
         StageType::of::<processors::AggregateSettings>(),
         StageType::of::<processors::DistinctSettings>(),
+        StageType::of::<PlaceholderSettings>(),
         StageType::of::<connectors::FileDestinationSettings>(),
         StageType::of::<connectors::SqlDestinationSettings>(),
         StageType::of::<connectors::TrashSettings>(),

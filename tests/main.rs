@@ -20,6 +20,7 @@ mod expressions;
 mod field_processors;
 mod files;
 mod formats;
+mod import;
 mod jobs;
 mod lanes;
 mod lookups;

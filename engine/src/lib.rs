@@ -33,9 +33,9 @@ pub use counts::{Counts, Coverage, Tally};
 pub use crash::crash_point;
 pub use definition::{
     Builder, Catalog, Definition, Diagnostic, Diagnostics, Formula, Interval, Invocation, Job, JobClock,
-    OneOrMany, Policy, PolicyEntry, Results, Role, RunOn, Runnable, SqlRequest, SqlSource, SqlTask,
-    StageOutline, StageSettings, StageType, Step, StepKind, StepOutline, Verbatim, Work, common_schema,
-    editor_schema, file_schema, job_editor_schema, job_schema, step_schema,
+    OneOrMany, PlaceholderSettings, Policy, PolicyEntry, Results, Role, RunOn, Runnable, SqlRequest,
+    SqlSource, SqlTask, StageOutline, StageSettings, StageType, Step, StepKind, StepOutline, Verbatim, Work,
+    common_schema, editor_schema, file_schema, job_editor_schema, job_schema, step_schema,
 };
 pub use delivery::{Chunk, Claim, Delivery, Outcome, Parcel, Publisher, Refusal, Target};
 pub use environment::Environment;

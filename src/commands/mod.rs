@@ -3,6 +3,7 @@
 mod copy;
 mod errors;
 mod eval;
+mod import;
 mod init;
 mod preview;
 mod reset;
@@ -41,6 +42,8 @@ pub enum Command {
     Eval(eval::Eval),
     /// Write a runnable example, or a starter pipeline for a file or a table
     Init(init::Init),
+    /// Convert a StreamSets Data Collector export into a pipeline file
+    Import(import::Import),
     /// Show a pipeline's positions and past runs
     Status(status::Status),
     /// List a pipeline's rejects by cause, or replay them once it is corrected
@@ -63,6 +66,7 @@ impl Command {
             Self::Verify(command) => command.execute(),
             Self::Eval(command) => command.execute(),
             Self::Init(command) => command.execute(),
+            Self::Import(command) => command.execute(),
             Self::Status(command) => command.execute(),
             Self::Errors(command) => command.execute(),
             Self::Reset(command) => command.execute(),

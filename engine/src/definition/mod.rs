@@ -8,6 +8,7 @@ mod graph;
 mod job;
 mod job_settings;
 mod parameters;
+mod placeholder;
 mod plan;
 mod policy;
 mod safety;
@@ -33,6 +34,7 @@ pub use self::{
     document::{Diagnostic, Diagnostics},
     job::{Job, JobClock, Results, Runnable, StepOutline},
     job_settings::RunOn,
+    placeholder::PlaceholderSettings,
     policy::{Policy, PolicyEntry},
     schema::{common_schema, editor_schema, file_schema, job_editor_schema, job_schema, step_schema},
     settings::{Formula, Interval, OneOrMany, Verbatim},

@@ -13,7 +13,7 @@ use super::{
     digest,
     document::{Findings, Pointer},
     graph::{Edge, Graph, Vertex},
-    parameters,
+    parameters, placeholder,
     schema::{common_schema, file_schema, schema_of, stage_schema},
     settings::{CommonSettings, Connection, ErrorSettings, MarkedConnection, Most, NetworkSettings, OnError},
     streams::{self, Feed},
@@ -380,6 +380,7 @@ impl<'a> Planner<'a> {
             lanes: kind.filter(|kind| kind.role == Role::Origin).map(|_| Vec::new()),
             has_sides: false,
         };
+        placeholder::shape(entry, &mut vertex);
         let common_schema = common_schema();
         let schema = kind.map_or_else(|| common_schema.clone(), stage_schema);
         let planned =

@@ -1,0 +1,62 @@
+//! What the conversion of one stage can see, and what it leaves behind besides the stage.
+
+use indexmap::{IndexMap, IndexSet};
+
+use crate::{export::Stage, names, parameters::Parameters};
+
+/// What all the stages of a pipeline add to.
+pub(crate) struct Shared {
+    pub parameters: Parameters,
+    /// URL → name.
+    pub connections: IndexMap<String, String>,
+    /// The name of the pipeline file, without its extension.
+    pub stem: String,
+    /// Name → text, for the files that go beside it.
+    pub data: Vec<(String, String)>,
+    /// A Pipeline Finisher made each run start from the beginning.
+    pub resets_offset: bool,
+}
+
+pub(crate) struct Context<'a> {
+    pub stage: &'a Stage,
+    /// The stages that its records have come through.
+    pub upstream: Vec<&'a Stage>,
+    pub all: &'a [Stage],
+    pub shared: &'a mut Shared,
+    pub notes: IndexSet<String>,
+    /// For a stage that has lanes, the name of each of its outputs.
+    pub lanes: Vec<String>,
+}
+
+impl<'a> Context<'a> {
+    pub(crate) fn new(stage: &'a Stage, all: &'a [Stage], shared: &'a mut Shared) -> Self {
+        let upstream = crate::graph::upstream(stage, all);
+        Self { stage, upstream, all, shared, notes: IndexSet::new(), lanes: Vec::new() }
+    }
+
+    /// A difference in behaviour, as a clause.
+    pub(crate) fn note(&mut self, difference: impl Into<String>) {
+        self.notes.insert(difference.into());
+    }
+
+    pub(crate) fn origin_class(&self) -> &'a str {
+        self.upstream.iter().find(|stage| stage.is_origin).map_or("", |origin| origin.class())
+    }
+
+    /// A parameter of this stage alone, as `${NAME}`.
+    pub(crate) fn parameter(&mut self, subject: &str, purpose: &str) -> String {
+        let words = format!("{} {subject}", self.stage.name);
+        let purpose = format!("{purpose}, for `{}`", self.stage.name);
+        format!("${{{}}}", self.shared.parameters.require(&words, &words, purpose))
+    }
+
+    /// Puts the text in a file beside the pipeline's, and returns its path as a setting.
+    pub(crate) fn data_file(&mut self, extension: &str, text: String) -> String {
+        let stem = names::from_label(&self.shared.stem).unwrap_or("pipeline".into());
+        let stem = if self.shared.stem.contains(['$', '*', '?']) { &stem } else { &self.shared.stem };
+        let name = format!("{stem}.{}.{extension}", self.stage.name);
+        self.note(format!("its data is in {name}, beside the pipeline file"));
+        self.shared.data.push((name.clone(), text));
+        format!("${{pipeline:dir()}}/{name}")
+    }
+}

@@ -1,0 +1,188 @@
+//! An exported pipeline, as far as it bears on what happens to records.
+
+use heck::ToTitleCase;
+use pipeline_expression::same_name;
+use regex::regex;
+use serde_json::Value as Json;
+
+use crate::names;
+
+const STOCK_STAGE: &str = "com_streamsets_pipeline_stage_";
+/// Transformer's files have the same format.
+const TRANSFORMER_MODES: [&str; 3] = ["BATCH", "STREAMING", "SNOWPARK"];
+const RULE_LISTS: [&str; 3] = ["metricsRuleDefinitions", "dataRuleDefinitions", "driftRuleDefinitions"];
+
+/// Names and values. A name can come twice.
+pub(crate) type Configuration = Vec<(String, Json)>;
+
+pub struct Export {
+    /// Made from its title, and fit to be a file's name.
+    pub name: String,
+    pub(crate) description: String,
+    pub(crate) configuration: Configuration,
+    pub(crate) stages: Vec<Stage>,
+    /// How many of its alert rules are switched on.
+    pub(crate) alerts: usize,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Part {
+    #[default]
+    Flow,
+    /// Not a stage of the export: it stands for the event lane of one.
+    Events,
+    Errors,
+    Start,
+    Stop,
+}
+
+#[derive(Default)]
+pub(crate) struct Stage {
+    /// Ours, and unique.
+    pub name: String,
+    pub description: String,
+    /// Its `stageName`.
+    pub id: String,
+    pub part: Part,
+    /// Its own, and that of its services.
+    pub configuration: Configuration,
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+    pub events: Vec<String>,
+    pub is_origin: bool,
+}
+
+fn items(value: &Json) -> &[Json] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn text(value: &Json) -> &str {
+    value.as_str().unwrap_or_default().trim()
+}
+
+fn configuration(owner: &Json) -> Result<Configuration, String> {
+    let malformed = "a `configuration` in it is not a list of names and values; export the pipeline again";
+    let entries = owner["configuration"].as_array().ok_or(malformed)?.iter();
+    let entries = entries.map(|entry| Some((entry["name"].as_str()?.to_owned(), entry["value"].clone())));
+    Ok(entries.collect::<Option<_>>().ok_or(malformed)?)
+}
+
+/// The stages, with each fragment's own in the place of the stage that stands for it.
+fn unfolded(pipeline: &Json) -> Vec<&Json> {
+    let mut stages = Vec::new();
+    for stage in items(&pipeline["stages"]) {
+        let is_its = |fragment: &&Json| {
+            items(&stage["configuration"]).iter().any(|entry| {
+                text(&entry["name"]).ends_with("fragmentInstanceId")
+                    && entry["value"] == fragment["fragmentInstanceId"]
+            })
+        };
+        stages.extend(items(&pipeline["fragments"]).iter().find(is_its).map_or(vec![stage], unfolded));
+    }
+    stages
+}
+
+impl Export {
+    pub(crate) fn parse(file: &Json) -> Result<Self, String> {
+        let pipeline = file.get("pipelineConfig").unwrap_or(file);
+        if file.get("pipelineFragmentConfig").is_some() {
+            return Err("it is a fragment; export a pipeline that uses it".into());
+        }
+        if !pipeline["stages"].is_array() || pipeline.get("configuration").is_none() {
+            return Err("it is not a Data Collector export, which has `stages` and `configuration`; \
+                        in Data Collector, open the pipeline and choose Export"
+                .into());
+        }
+        let configuration = configuration(pipeline)?;
+        let is_transformer = |(name, value): &(String, Json)| {
+            name == "executionMode" && TRANSFORMER_MODES.contains(&text(value))
+        };
+        if configuration.iter().any(is_transformer) {
+            return Err("it is a Transformer pipeline, and only Data Collector's convert; \
+                        write this one anew, starting from `pipeline init`"
+                .into());
+        }
+        let flow = unfolded(pipeline);
+        if flow.is_empty() {
+            return Err("the pipeline has no stages; export it again once it has some".into());
+        }
+        let parts = [
+            (Part::Flow, flow),
+            (Part::Errors, pipeline.get("errorStage").into_iter().collect()),
+            (Part::Start, items(&pipeline["startEventStages"]).iter().collect()),
+            (Part::Stop, items(&pipeline["stopEventStages"]).iter().collect()),
+        ];
+        let mut stages = Vec::<Stage>::new();
+        for (part, entries) in parts {
+            for entry in entries.into_iter().filter(|entry| !entry.is_null()) {
+                let stage = Stage::parse(entry, part)?;
+                let name = names::unique(&stage.name, |name| stages.iter().any(|other| other.name == name));
+                stages.push(Stage { name, ..stage });
+            }
+        }
+        let titles = [&pipeline["title"], &pipeline["info"]["title"], &pipeline["info"]["name"]].map(text);
+        let title = titles.into_iter().find(|title| !title.is_empty()).unwrap_or_default();
+        let mut about = vec![title, text(&pipeline["description"])];
+        about.dedup_by(|next, last| same_name(next, last));
+        about.retain(|text| !text.is_empty());
+        let rules = RULE_LISTS.iter().flat_map(|list| items(&file["pipelineRules"][list]));
+        Ok(Self {
+            name: names::from_label(title).unwrap_or("pipeline".into()),
+            description: about.join(": "),
+            configuration,
+            stages,
+            alerts: rules.filter(|rule| rule["enabled"] == true).count(),
+        })
+    }
+}
+
+impl Stage {
+    fn parse(entry: &Json, part: Part) -> Result<Self, String> {
+        let id =
+            entry["stageName"].as_str().ok_or("a stage has no `stageName`; export the pipeline again")?;
+        let owners = [entry].into_iter().chain(items(&entry["services"]));
+        let lanes = |key: &str| items(&entry[key]).iter().map(|lane| text(lane).to_owned()).collect();
+        let mut stage = Self {
+            name: String::new(),
+            description: text(&entry["uiInfo"]["description"]).into(),
+            id: id.into(),
+            part,
+            configuration: owners.map(configuration).collect::<Result<Vec<_>, _>>()?.concat(),
+            inputs: lanes("inputLanes"),
+            outputs: lanes("outputLanes"),
+            events: lanes("eventLanes"),
+            is_origin: entry["uiInfo"]["stageType"] == "SOURCE" || id.ends_with("Source"),
+        };
+        let label = names::from_label(&regex!(r" 1$").replace(text(&entry["uiInfo"]["label"]), ""));
+        stage.name = label.or_else(|| names::from_label(&stage.kind())).unwrap_or("stage".into());
+        Ok(stage)
+    }
+
+    /// The Java class of one of Data Collector's own stages; empty for anyone else's.
+    pub(crate) fn class(&self) -> &str {
+        self.id.strip_prefix(STOCK_STAGE).and_then(|rest| rest.rsplit('_').next()).unwrap_or_default()
+    }
+
+    /// In words, such as `Kafka destination`.
+    pub(crate) fn kind(&self) -> String {
+        let class_name = regex!(r"([^_]+?)D?(?:Push)?(Source|Processor|Target|Executor)$");
+        let Some((_, [product, role])) = class_name.captures(&self.id).map(|found| found.extract()) else {
+            return self.id.clone();
+        };
+        let role = match role {
+            "Source" => "origin".into(),
+            "Target" => "destination".into(),
+            other => other.to_lowercase(),
+        };
+        format!("{} {role}", product.to_title_case().replace("Java Script", "JavaScript"))
+    }
+
+    /// Whether any of its settings holds this text.
+    pub(crate) fn mentions(&self, text: &str) -> bool {
+        self.configuration.iter().any(|(_, value)| value.to_string().contains(text))
+    }
+
+    pub(crate) fn reads(&self, other: &Self) -> bool {
+        self.inputs.iter().any(|lane| other.outputs.contains(lane))
+    }
+}

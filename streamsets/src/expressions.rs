@@ -1,0 +1,127 @@
+//! Expressions carry over as they are. This finds the few that would mean something else here, and builds new ones.
+
+use pipeline_expression::{Piece, functions, pieces};
+use regex::{Captures, Regex, regex};
+use serde_json::Value as Json;
+
+use crate::{Obstacle, context::Context};
+
+/// A literal, the start of a call, or a name.
+pub(crate) fn token_pattern() -> &'static Regex {
+    regex!(r#"(?s)'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\w+(?::\w+)?\s*\(|\w+"#)
+}
+
+fn attribute_call() -> &'static Regex {
+    regex!(r#"record:attribute(OrDefault)?\(\s*["']([^"']+)["']\s*(\))?"#)
+}
+
+fn call_by_position() -> &'static Regex {
+    regex!(r#"record:\w+\(\s*["']/?\["#)
+}
+
+fn time_call() -> &'static Regex {
+    regex!(r"time:(?:extract\w*From|createDate|trim)")
+}
+
+pub(crate) fn each_text(value: &mut Json, change: &mut dyn FnMut(&mut String)) {
+    match value {
+        Json::String(text) => change(text),
+        Json::Array(items) => items.iter_mut().for_each(|item| each_text(item, change)),
+        Json::Object(entries) => entries.values_mut().for_each(|entry| each_text(entry, change)),
+        _ => {}
+    }
+}
+
+pub(crate) fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'"))
+}
+
+/// The text of a token, if that is a literal.
+pub(crate) fn unquoted(token: &str) -> Option<String> {
+    Some(
+        regex!(r"\\(.)")
+            .replace_all(token.strip_prefix(['\'', '"'])?.strip_suffix(['\'', '"'])?, "$1")
+            .into_owned(),
+    )
+}
+
+/// A whole template, in a form that can stand inside an expression.
+pub(crate) fn as_operand(template: &str) -> String {
+    let operand = |piece| match piece {
+        Piece::Text(text) => quoted(text),
+        Piece::Expression(whole) => whole[2..whole.len() - 1].trim().to_owned(),
+    };
+    let operands = pieces(template).unwrap_or(vec![Piece::Text(template)]).into_iter().map(operand);
+    operands.reduce(|all, next| format!("str:concat({all}, {next})")).unwrap_or("''".into())
+}
+
+/// The name in `${NAME}`.
+pub(crate) fn only_name(template: &str) -> Option<&str> {
+    Some(regex!(r"^\$\{\s*([^\W\d]\w*)\s*\}$").captures(template)?.get(1)?.as_str())
+}
+
+/// The path in `${record:value('/path')}`.
+pub(crate) fn only_field(template: &str) -> Option<&str> {
+    let field_call = regex!(r#"^\$\{\s*record:value\(\s*["'](/[^"'\\]+)["']\s*\)\s*\}$"#);
+    Some(field_call.captures(template)?.get(1)?.as_str())
+}
+
+/// The call that reads a field, given as a name or a path.
+pub(crate) fn value_of(field: &str) -> String {
+    format!("record:value({})", quoted(&crate::fields::path_of(field)))
+}
+
+/// Goes through the expressions of a converted stage.
+pub(crate) fn adapt(stage: &mut Json, context: &mut Context<'_>) -> Result<(), Obstacle> {
+    let mut is_by_position = false;
+    each_text(stage, &mut |text| {
+        // The loader reports a template that cannot be parsed.
+        let Ok(parts) = pieces(text) else { return };
+        let adapted = parts.into_iter().map(|piece| match piece {
+            Piece::Text(text) => text.to_owned(),
+            Piece::Expression(expression) => {
+                is_by_position |= call_by_position().is_match(expression);
+                check_calls(expression, context);
+                attribute_call()
+                    .replace_all(expression, |call: &Captures<'_>| attribute(call, context))
+                    .into_owned()
+            }
+        });
+        *text = adapted.collect();
+    });
+    if is_by_position { Err(crate::fields::BY_POSITION.into()) } else { Ok(()) }
+}
+
+fn check_calls(expression: &str, context: &mut Context<'_>) {
+    for token in token_pattern().captures_iter(expression) {
+        let Some(name) = token[0].strip_suffix('(').map(str::trim_end) else { continue };
+        if name.contains(':') && functions().all(|function| function.name != name) {
+            context.note(format!("there is no function `{name}` here; rewrite the expression that calls it"));
+        }
+    }
+    if time_call().is_match(expression) {
+        context.note("`time:` functions read dates strictly, take `SSS` as a fraction, and default to UTC");
+    }
+}
+
+/// The origins here set other attributes than Data Collector's, and one that is not set reads as null.
+fn attribute(call: &Captures<'_>, context: &mut Context<'_>) -> String {
+    let (name, origin) = (&call[2], context.origin_class());
+    let is_whole_call = call.get(1).is_none() && call.get(3).is_some();
+    let as_setting = format!(r#""attributeToSet":{}"#, Json::from(name));
+    match (origin, name) {
+        _ if context.upstream.iter().chain([&context.stage]).any(|stage| stage.mentions(&as_setting)) => {}
+        ("SpoolDirDSource", "file" | "filename") => {}
+        // A destination's own rules read it, in case a script sets it.
+        (_, "sdc.operation.type") if context.stage.class() == "JdbcDTarget" => {}
+        ("TableJdbcDSource", "jdbc.tables") => return call[0].replace(name, "table"),
+        ("AmazonS3DSource", "Name") if is_whole_call => {
+            return "str:replaceAll(record:attribute('file'), '^s3://[^/]+/', '')".into();
+        }
+        ("PostgresCDCDSource" | "MysqlDSource", "table" | "schema" | "operation") => {}
+        _ => {
+            context.note(format!("no converted stage before it sets the attribute `{name}`, so that is null"))
+        }
+    }
+    call[0].to_owned()
+}

@@ -1,0 +1,70 @@
+//! The stage that stands for one which could not be converted.
+
+use serde_json::{Map, Value as Json, json};
+
+use crate::{
+    export::{Part, Stage},
+    formats,
+    settings::{Settings, is_blank},
+};
+
+const SCRIPT_STAGES: [&str; 3] = ["Jython", "Groovy", "JavaScript"];
+
+fn advice(stage: &Stage) -> &'static str {
+    let is_script = SCRIPT_STAGES.iter().any(|language| stage.class().starts_with(language));
+    match stage.part {
+        Part::Events => "there are no events here, so make what they set off a later step of a job",
+        Part::Errors => "bad records go to `errors.path` instead; if that will do, remove this stage",
+        Part::Start => "make it a step of a job, before this pipeline, and remove this stage",
+        Part::Stop => "make it a step of a job, after this pipeline, and remove this stage",
+        Part::Flow if stage.is_origin => "replace it with an origin that reads the same data",
+        Part::Flow if is_script => "rewrite the script under `source` in rhai, as a `script` stage",
+        Part::Flow if stage.class().ends_with("Executor") => "make it a step of a job, and put `trash` here",
+        Part::Flow if stage.outputs.is_empty() => "replace it with a file_destination or a sql_destination",
+        Part::Flow => "replace it with stages that do its work, such as a `script`",
+    }
+}
+
+/// The settings that say something. Text of several lines becomes a list of them, so that a script can be read.
+fn source(stage: &Stage, settings: &Settings<'_>) -> Json {
+    formats::dismiss_other_formats(settings);
+    let mut source = Map::from_iter([("stageName".into(), stage.id.clone().into())]);
+    for (name, value) in settings.unread().into_iter().filter(|(_, value)| !is_blank(value)) {
+        let lines = value.as_str().filter(|text| text.contains('\n')).map(|text| text.lines().collect());
+        let name = crate::names::unique(name, |name| source.contains_key(name));
+        source.insert(name, lines.unwrap_or_else(|| value.clone()));
+    }
+    source.into()
+}
+
+/// `settings` must not have been read, but for those that the placeholder carries as its own.
+pub(crate) fn build(
+    stage: &Stage,
+    settings: &Settings<'_>,
+    obstacle: Option<&str>,
+    lanes: &[String],
+) -> Json {
+    let kind = stage.kind();
+    let was = match (stage.part, obstacle) {
+        (Part::Events, _) => stage.id.clone(),
+        (Part::Errors, _) => format!("the error stage, a {kind}"),
+        (Part::Start, _) => format!("the {kind} of the start event"),
+        (Part::Stop, _) => format!("the {kind} of the stop event"),
+        (Part::Flow, None) => format!("the {kind}"),
+        (Part::Flow, Some(obstacle)) => format!("the {kind}, in which {obstacle}"),
+    };
+    let mut placeholder = json!({"type": "placeholder", "was": was, "advice": advice(stage)});
+    match stage.part {
+        Part::Errors | Part::Start | Part::Stop => placeholder["role"] = "standalone".into(),
+        _ if stage.is_origin => placeholder["role"] = "origin".into(),
+        _ if stage.outputs.is_empty() => placeholder["role"] = "destination".into(),
+        _ => {}
+    }
+    if !lanes.is_empty() {
+        placeholder["lanes"] = lanes.into();
+    }
+    if stage.part != Part::Events {
+        placeholder["source"] = source(stage, settings);
+    }
+    placeholder
+}
