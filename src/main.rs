@@ -4,6 +4,7 @@ mod arguments;
 mod cases;
 mod catalog;
 mod commands;
+mod console;
 mod execution;
 mod job;
 mod logging;

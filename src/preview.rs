@@ -21,6 +21,8 @@ pub enum Shown {
 
 pub struct Cell {
     pub shown: Shown,
+    /// As it entered the stage.
+    pub before: Shown,
     pub change: Change,
 }
 
@@ -66,6 +68,15 @@ fn field<'a>(record: Row<'a>, name: &str) -> Option<(&'a Column, Value<'a>)> {
     fields(record).find(|(column, _)| *column.name == *name)
 }
 
+fn show(field: Option<(&Column, Value<'_>)>, environment: Environment) -> Shown {
+    match field {
+        None => Shown::Absent,
+        Some((column, _)) if column.tag.is_some() && !environment.is_production() => Shown::Withheld,
+        Some((_, Value::Null)) => Shown::Null,
+        Some((_, value)) => Shown::Text(value.into_text().into_owned()),
+    }
+}
+
 impl Sheet {
     /// The first records of `output`, each compared with the record of `input` that was read from the same place.
     pub fn of(input: &[Batch], output: &[Batch], most: usize, environment: Environment) -> Self {
@@ -76,22 +87,16 @@ impl Sheet {
         let names: indexmap::IndexSet<&str> =
             records.iter().flat_map(|(record, _)| fields(*record)).map(|(column, _)| &*column.name).collect();
         let cell = |name: &str, record: Row<'_>, before: Option<Row<'_>>| {
-            let Some((column, value)) = field(record, name) else {
-                return Cell { shown: Shown::Absent, change: Change::None };
-            };
+            let (new, old) = (field(record, name), before.and_then(|before| field(before, name)));
             // By their descriptions, in which NaN equals itself.
-            let change = match before.and_then(|before| field(before, name)) {
-                Some((_, old)) if format!("{old:?}") == format!("{value:?}") => Change::None,
-                Some(_) => Change::Changed,
-                None if input.is_empty() => Change::None,
-                None => Change::Added,
+            let change = match (&old, &new) {
+                (Some((_, old)), Some((_, new))) if format!("{old:?}") != format!("{new:?}") => {
+                    Change::Changed
+                }
+                (None, Some(_)) if !input.is_empty() => Change::Added,
+                _ => Change::None,
             };
-            let shown = match value {
-                _ if column.tag.is_some() && !environment.is_production() => Shown::Withheld,
-                Value::Null => Shown::Null,
-                value => Shown::Text(value.into_text().into_owned()),
-            };
-            Cell { shown, change }
+            Cell { shown: show(new, environment), before: show(old, environment), change }
         };
         let describe = |name: &&str| Field {
             name: (*name).into(),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use indicatif::HumanCount;
-use pipeline_engine::{Counts, Definition, Ending, Report, StageOutline, Tally};
+use pipeline_engine::{Counts, Definition, Ending, PastRun, Report, RunStatus, StageOutline, Status, Tally};
 use serde_json::{Value as Json, json};
 
 const MOST_CAUSES: usize = 10;
@@ -138,6 +138,17 @@ pub fn status_of(ending: &Ending) -> (&'static str, Option<String>) {
         Ending::Succeeded => ("succeeded", None),
         Ending::Stopped => ("stopped", None),
         Ending::Failed(error) => ("failed", Some(error.to_string())),
+    }
+}
+
+pub fn outcome_of(run: &PastRun, status: &Status) -> &'static str {
+    match run.status {
+        RunStatus::Unfinished if status.running => "running",
+        RunStatus::Unfinished => "interrupted",
+        RunStatus::Succeeded if run.is_replay() => "replayed",
+        RunStatus::Succeeded => "succeeded",
+        RunStatus::Failed => "failed",
+        RunStatus::GivenUp => "given up",
     }
 }
 

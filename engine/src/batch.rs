@@ -369,7 +369,7 @@ fn stack(parts: &[Batch], columns_of: fn(&Batch) -> &Vec<Column>) -> Result<Vec<
         let column = Column::new(name.clone(), stack_values(&pieces)?)
             .with_tag(pieces.iter().find_map(|piece| piece.tag.clone()));
         let declared = present().map(|piece| piece.declared.clone()).reduce(Declared::in_common).flatten();
-        let masking = pieces.iter().filter_map(|piece| piece.masking).reduce(Masking::and);
+        let masking = pieces.iter().filter_map(|piece| piece.masking.clone()).reduce(Masking::and);
         let column = Column { declared, masking, qualifier: pieces[0].qualifier.clone(), ..column };
         if pieces.iter().all(|piece| piece.absent.is_none()) {
             return Ok(column);

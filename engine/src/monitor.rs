@@ -131,6 +131,10 @@ impl Monitor {
         Some(shares.values().copied().sum::<Option<f64>>()? / shares.len() as f64)
     }
 
+    pub fn busy_seconds(&self, stage: &str) -> f64 {
+        self.busy.with_label_values(&[stage]).get()
+    }
+
     pub(crate) fn set_share_read(&self, origin: &str, share: Option<f64>) {
         self.shares_read.lock().unwrap_or_else(PoisonError::into_inner).insert(origin.into(), share);
     }

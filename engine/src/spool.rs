@@ -158,7 +158,7 @@ fn to_arrow(batch: &Batch) -> Result<RecordBatch, ArrowError> {
                 ("qualifier", column.qualifier.as_deref()),
             ];
             let names = names.into_iter().filter_map(|(key, name)| Some((key.to_owned(), name?.to_owned())));
-            let masking = column.masking.into_iter().flat_map(|masking| {
+            let masking = column.masking.iter().flat_map(|masking| {
                 [("can merge", masking.can_merge), ("keeps shape", masking.keeps_shape)]
                     .map(|(key, flag)| (key.to_owned(), flag.to_string()))
             });
@@ -198,7 +198,7 @@ fn from_arrow(record_batch: &RecordBatch) -> Option<Batch> {
             let flag = |key| field.metadata().get(key).map(|flag| flag == "true");
             let masking = flag("can merge")
                 .zip(flag("keeps shape"))
-                .map(|(can_merge, keeps_shape)| Masking { can_merge, keeps_shape });
+                .map(|(can_merge, keeps_shape)| Masking { can_merge, keeps_shape, former_tag: None });
             let [tag, entry, qualifier] =
                 ["tag", "entry", "qualifier"].map(|key| field.metadata().get(key).map(String::as_str));
             let (tag, declared, qualifier) =

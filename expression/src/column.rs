@@ -62,12 +62,14 @@ impl Declared {
 }
 
 /// What the masks have made of a field.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Masking {
     /// Values that differed may now be equal.
     pub can_merge: bool,
     /// The values still fit the column that they came from.
     pub keeps_shape: bool,
+    /// The tag that the field had, by which the console follows it. It is not spooled.
+    pub former_tag: Option<Tag>,
 }
 
 impl Masking {
@@ -75,6 +77,7 @@ impl Masking {
         Self {
             can_merge: self.can_merge || other.can_merge,
             keeps_shape: self.keeps_shape && other.keeps_shape,
+            former_tag: self.former_tag.or(other.former_tag),
         }
     }
 }

@@ -115,7 +115,7 @@ impl Processor for FieldFlattener {
             Column {
                 tag: from.iter().find_map(|source| source.tag.clone()),
                 declared: from.first().filter(is_untouched).and_then(|only| only.declared.clone()),
-                masking: from.iter().filter_map(|source| source.masking).reduce(Masking::and),
+                masking: from.iter().filter_map(|source| source.masking.clone()).reduce(Masking::and),
                 ..column
             }
         });

@@ -12,6 +12,7 @@ mod scan;
 mod schema;
 mod status;
 mod test;
+mod ui;
 mod validate;
 mod verify;
 
@@ -32,6 +33,8 @@ pub enum Command {
     Preview(preview::Preview),
     /// Run the test cases that are kept beside pipelines, with no server
     Test(test::Test),
+    /// Serve a web console in which to see, edit, preview and run pipelines
+    Ui(ui::Ui),
     /// Copy tables from one database to another, with no pipeline file
     Copy(copy::Copy),
     /// Look for personal data in a file or a database, and draft a policy that masks it
@@ -61,6 +64,7 @@ impl Command {
             Self::Validate(command) => command.execute(),
             Self::Preview(command) => command.execute(),
             Self::Test(command) => command.execute(),
+            Self::Ui(command) => command.execute(),
             Self::Copy(command) => command.execute(),
             Self::Scan(command) => command.execute(),
             Self::Verify(command) => command.execute(),

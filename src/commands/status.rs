@@ -3,12 +3,12 @@
 use clap::Args;
 use indicatif::HumanCount;
 use jiff::Timestamp;
-use pipeline_engine::{Journal, PastRun, RunStatus, Runnable, Stop};
+use pipeline_engine::{Journal, PastRun, Runnable, Stop};
 
 use super::{Failure, print};
 use crate::{
     arguments::{PipelineFile, State},
-    summary::{Totals, table},
+    summary::{Totals, outcome_of, table},
 };
 
 const MOST_RUNS: usize = 10;
@@ -39,18 +39,10 @@ impl Status {
         };
         let most = |usual| if self.all { usize::MAX } else { usual };
         let row = |run: &PastRun| {
-            let outcome = match run.status {
-                RunStatus::Unfinished if status.running => "running",
-                RunStatus::Unfinished => "interrupted",
-                RunStatus::Succeeded if run.is_replay() => "replayed",
-                RunStatus::Succeeded => "succeeded",
-                RunStatus::Failed => "failed",
-                RunStatus::GivenUp => "given up",
-            };
             let started = Timestamp::from_second(run.started).unwrap_or_default().to_string();
             vec![
                 format!("  {started}"),
-                outcome.to_owned(),
+                outcome_of(run, &status).to_owned(),
                 match &runnable {
                     Runnable::Pipeline(definition) => {
                         Totals::of(definition.stages(), &run.counts).to_string()

@@ -80,9 +80,9 @@ impl Layout {
         is_key: bool,
         dialect: &dyn Dialect,
     ) -> Option<(String, bool)> {
-        let column = self
-            .source_of(field)
-            .filter(|column| field.masking.map_or(!column.is_sensitive, |masking| masking.keeps_shape))?;
+        let column = self.source_of(field).filter(|column| {
+            field.masking.as_ref().map_or(!column.is_sensitive, |masking| masking.keeps_shape)
+        })?;
         let is_only_key = is_key && self.key == [column.name.as_str()];
         let is_numbered = column.is_numbered && is_only_key && matches!(kind, Type::Integer | Type::Long);
         let sql = match column.characters.filter(|_| kind == Type::String) {

@@ -18,7 +18,7 @@ pub struct Diagnostic {
     pub message: String,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Diagnostics {
     pub file: PathBuf,
     pub all: Vec<Diagnostic>,
@@ -55,7 +55,7 @@ impl Pointer {
 }
 
 /// Collects diagnostics, so that the user gets them all at once.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Findings {
     places: HashMap<Pointer, (usize, usize)>,
     found: Diagnostics,

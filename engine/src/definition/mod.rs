@@ -97,6 +97,15 @@ pub struct Invocation {
     pub stop: Stop,
 }
 
+impl Invocation {
+    /// What the settings of a file at `path` would see, and the required parameters that have no value.
+    pub fn bind(&self, path: &Path, file: &Json) -> (Scope, Vec<String>) {
+        let mut scope = scope_of(path, file, self);
+        let unset = parameters::bind(file, self, &mut scope, &mut Findings::default());
+        (scope, unset)
+    }
+}
+
 #[derive(Clone)]
 pub struct Inherited {
     pub(crate) value: Value<'static>,

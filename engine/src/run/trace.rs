@@ -44,6 +44,8 @@ pub struct Traced {
     pub outputs: Vec<(Option<String>, Vec<Batch>)>,
     pub rejects: Vec<BadRecord>,
     pub filtered: u64,
+    /// What a masker's rules did, batch by batch.
+    pub coverage: Vec<crate::Coverage>,
     pub warnings: Vec<String>,
     pub error: Option<RunError>,
     /// For each batch of its stream, what it put on each lane.
@@ -53,6 +55,7 @@ pub struct Traced {
 impl Traced {
     fn keep(&mut self, mut output: Output, lanes: usize) -> Result<()> {
         self.filtered += output.counts.filtered;
+        self.coverage.append(&mut output.counts.coverage);
         for (_, warning) in output.warnings.drain(..) {
             if !self.warnings.contains(&warning) {
                 self.warnings.push(warning);

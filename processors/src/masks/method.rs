@@ -81,9 +81,10 @@ impl Method {
         let effect = Masking {
             can_merge: self.effect.can_merge || (self.merges_numbers && has_numbers()),
             keeps_shape: self.effect.keeps_shape || path.is_nested(),
+            former_tag: column.tag.clone(),
         };
         (column.values, column.masking) =
-            (values, Some(column.masking.map_or(effect, |earlier| earlier.and(effect))));
+            (values, column.masking.take().into_iter().chain([effect]).reduce(Masking::and));
         Ok(reach)
     }
 

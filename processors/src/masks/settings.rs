@@ -293,7 +293,7 @@ impl MethodSettings {
         Ok(Method {
             name: serde_json::json!(self.method).as_str().unwrap_or_default().to_owned(),
             action: self.action(&except, guard)?,
-            effect: Masking { can_merge: !is_one_to_one, keeps_shape },
+            effect: Masking { can_merge: !is_one_to_one, keeps_shape, former_tag: None },
             merges_numbers: self.method == MethodName::Hash,
             reverses: self.reverse == Some(true),
             subject: self

@@ -131,7 +131,7 @@ impl Shape {
         *kind = kind.or(column_type(&column.values));
         known.tag = known.tag.take().or(column.tag.clone());
         known.declared = Declared::in_common(known.declared.take(), column.declared.clone());
-        known.masking = known.masking.into_iter().chain(column.masking).reduce(Masking::and);
+        known.masking = known.masking.take().into_iter().chain(column.masking.clone()).reduce(Masking::and);
         index
     }
 

@@ -134,7 +134,7 @@ impl SqlDestination {
 
     /// Rows whose keys a mask has merged would overwrite one another.
     fn check_masks(&self, records: &Batch, output: &mut Output) -> Result<()> {
-        let can_merge = |field: &&Column| field.masking.is_some_and(|masking| masking.can_merge);
+        let can_merge = |field: &&Column| field.masking.as_ref().is_some_and(|masking| masking.can_merge);
         if !records.columns.iter().any(|field| can_merge(&field)) {
             return Ok(());
         }

@@ -89,7 +89,7 @@ fn shared_key(left: &Column, right: &Column) -> Column {
     Column {
         tag: ruling.tag.clone(),
         declared: ruling.declared.clone(),
-        masking: left.masking.into_iter().chain(right.masking).reduce(Masking::and),
+        masking: left.masking.iter().chain(&right.masking).cloned().reduce(Masking::and),
         ..merged
     }
 }

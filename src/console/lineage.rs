@@ -1,0 +1,73 @@
+//! Where each sensitive field goes in a preview, and which rules mask it. The columns' own tags tell.
+
+use indexmap::{IndexMap, IndexSet};
+use pipeline_engine::{Batch, Definition, Traced};
+use pipeline_expression::{Column, FieldPath};
+use serde::Serialize;
+
+use super::veil::Veil;
+
+#[derive(Default, Serialize)]
+pub(super) struct Journey {
+    field: String,
+    /// The stages that put it out, in order, and whether any of it is unmasked there.
+    stages: IndexMap<String, bool>,
+    masks: IndexSet<Mask>,
+    arrivals: IndexSet<Arrival>,
+}
+
+#[derive(PartialEq, Eq, Hash, Serialize)]
+struct Mask {
+    stage: String,
+    rule: String,
+    method: String,
+}
+
+#[derive(PartialEq, Eq, Hash, Serialize)]
+struct Arrival {
+    stage: String,
+    /// The field's name there, or that of one computed from it.
+    column: String,
+    /// `None` for a destination that keeps nothing.
+    location: Option<String>,
+    is_masked: bool,
+}
+
+/// The columns that come of a sensitive field, each with that field's name.
+fn descendants<'a>(
+    batches: impl IntoIterator<Item = &'a Batch>,
+) -> impl Iterator<Item = (&'a str, &'a Column)> {
+    batches.into_iter().flat_map(|batch| &batch.columns).filter_map(|column| {
+        Some((
+            &**column.tag.as_ref().or(column.masking.as_ref().and_then(|it| it.former_tag.as_ref()))?,
+            column,
+        ))
+    })
+}
+
+pub(super) fn follow(definition: &Definition, traced: &[Traced], veil: &Veil) -> Vec<Journey> {
+    let mut journeys: IndexMap<&str, Journey> = IndexMap::new();
+    for (outline, traced) in definition.stages().iter().zip(traced) {
+        let stage = || traced.stage.clone();
+        let outputs = traced.outputs.iter().flat_map(|(_, batches)| batches);
+        // A destination that refuses a field has no output to show for it.
+        let batches: Vec<&Batch> =
+            if outline.contract.is_some() { traced.input.iter().collect() } else { outputs.collect() };
+        for (field, column) in descendants(batches) {
+            let (journey, is_masked) = (journeys.entry(field).or_default(), column.tag.is_none());
+            *journey.stages.entry(stage()).or_default() |= !is_masked;
+            journey.arrivals.extend(outline.contract.as_ref().map(|contract| Arrival {
+                stage: stage(),
+                column: veil.scrub(&column.name),
+                location: contract.location.as_deref().map(|location| veil.scrub(location)),
+                is_masked,
+            }));
+            let covers = |path: &str| FieldPath::parse(path).is_ok_and(|path| path.name() == &*column.name);
+            let applied = traced.coverage.iter().filter(|coverage| covers(&coverage.column));
+            journey.masks.extend(applied.filter_map(|coverage| {
+                Some(Mask { stage: stage(), rule: coverage.rule.clone()?, method: coverage.method.clone() })
+            }));
+        }
+    }
+    journeys.into_iter().map(|(field, journey)| Journey { field: veil.scrub(field), ..journey }).collect()
+}

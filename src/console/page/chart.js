@@ -1,0 +1,46 @@
+// Records a second, over the time of a run.
+
+/** @import {Run} from "./types.js" */
+import { html, svg } from "./dom.js";
+import { duration, roughly } from "./widgets.js";
+
+const [WIDTH, HEIGHT] = [600, 150];
+/** Delivery comes commit by commit, so a rate is taken over several samples. */
+const SAMPLES_IN_A_RATE = 10;
+
+/** The least of 1, 2, 4, 6, 8, 10, 20 and so on that is no smaller. @param {number} number */
+function roundUp(number) {
+  const unit = 10 ** Math.floor(Math.log10(number));
+  return unit * ([1, 2, 4, 6, 8].find((step) => unit * step >= number) ?? 10);
+}
+
+/** @param {Run} run */
+export function chart({ samples }) {
+  const all = [[0, 0, 0], ...samples];
+  const end = all[all.length - 1][0];
+  const series = ["read", "delivered"].map((name, column) => {
+    const rates = samples.map((sample, index) => {
+      const earlier = all[Math.max(0, index + 1 - SAMPLES_IN_A_RATE)];
+      return [sample[0], Math.max(0, sample[column + 1] - earlier[column + 1]) / (sample[0] - earlier[0])];
+    });
+    return { name, rates: [[0, rates[0]?.[1] ?? 0], ...rates] };
+  });
+  const top = roundUp(Math.max(2, ...series.flatMap(({ rates }) => rates.map(([, rate]) => rate))));
+  const lines = series.map(({ name, rates }) => {
+    const points = rates.map(([time, rate]) => `${(time / (end || 1)) * WIDTH},${HEIGHT * (1 - rate / top)}`).join(" ");
+    const area = svg("polygon", { points: `0,${HEIGHT} ${points} ${WIDTH},${HEIGHT}` });
+    return svg("g", { class: name }, area, svg("polyline", { points }));
+  });
+  const grid = svg("path", { class: "grid", d: [0, HEIGHT / 2, HEIGHT].map((y) => `M0 ${y}H${WIDTH}`).join("") });
+  const frame = { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", role: "img" };
+  const axis = (/** @type {string} */ name, /** @type {string[]} */ labels) =>
+    html("div", { class: name }, ...labels.map((label) => html("span", {}, label)));
+  return html(
+    "figure",
+    { class: "chart" },
+    html("figcaption", {}, html("h3", {}, "Records a second"), ...series.map(({ name }) => html("span", { class: name }, name))),
+    axis("rates", [top, top / 2, 0].map(roughly)),
+    svg("svg", { ...frame, "aria-label": "Throughput over the run" }, grid, ...lines),
+    axis("times", [0, end / 2, end].map(duration)),
+  );
+}

@@ -1,0 +1,77 @@
+//! What a draft may preview: only what the saved file reads, under at least the same protection.
+//! So a half-typed query never runs, and no unsaved edit opens another file or drops a sensitive tag.
+
+use pipeline_engine::Role;
+use serde_json::Value as Json;
+
+use super::{
+    draft::evaluate,
+    opened::Opened,
+    problem::{Answer, Refusal},
+};
+use crate::catalog::CATALOG;
+
+/// Any source may depend on these.
+const SHARED: [&str; 5] = ["name", "parameters", "environments", "connections", "policy"];
+/// These say what a stage reads.
+const PLACES: [&str; 8] = ["connection", "table", "tables", "exclude", "query", "subset", "path", "file"];
+
+fn stages(file: &Json) -> impl Iterator<Item = &Json> {
+    file["stages"].as_array().into_iter().flatten()
+}
+
+fn sensitive(stage: &Json) -> &[Json] {
+    match &stage["sensitive"] {
+        Json::Null => &[],
+        Json::Array(fields) => fields,
+        field => std::slice::from_ref(field),
+    }
+}
+
+/// The stage's own settings, if it reads from outside.
+fn settings_of_reader(stage: &Json) -> Option<Vec<String>> {
+    let kind = CATALOG.stages.iter().find(|kind| stage["type"] == kind.name)?;
+    let settings: Vec<String> = (kind.schema)()["properties"].as_object()?.keys().cloned().collect();
+    let has = |wanted: &str| settings.iter().any(|key| key == wanted);
+    (kind.role != Role::Destination && (has("connection") || has("path"))).then_some(settings)
+}
+
+/// The edit that must be saved before the draft can be previewed, if there is one.
+pub(super) fn unsaved_change(saved: &Json, draft: &Json) -> Option<String> {
+    // Equal maps may still differ in order, on which parameters depend.
+    let differs = |key: &&str| saved[*key].to_string() != draft[*key].to_string();
+    if let Some(key) = SHARED.into_iter().find(differs) {
+        return Some(format!("the change to the pipeline's `{key}`"));
+    }
+    stages(draft).find_map(|stage| {
+        let name = stage["name"].as_str().unwrap_or_default();
+        let connection = &stage["connection"];
+        let is_named = connection.as_str().is_none_or(|name| saved["connections"].get(name).is_some());
+        if !is_named && stages(saved).all(|known| known["connection"] != *connection) {
+            return Some(format!("the new connection of `{name}`"));
+        }
+        let settings = settings_of_reader(stage)?;
+        let reads_alike = |known: &Json| {
+            // Even a delimiter can move a sensitive value into another field.
+            let is_protected = !sensitive(known).is_empty() || !saved["policy"].is_null();
+            let matters =
+                |key: &&String| PLACES.contains(&key.as_str()) || (is_protected && *key != "sensitive");
+            known["type"] == stage["type"]
+                && settings.iter().filter(matters).all(|key| known[key] == stage[key])
+                && sensitive(known).iter().all(|field| sensitive(stage).contains(field))
+        };
+        (!stages(saved).any(reads_alike)).then(|| format!("the change to what `{name}` reads"))
+    })
+}
+
+/// The console's own standard input is a terminal, on which a preview or a run would wait for ever.
+pub(super) fn refuse_standard_input(file: &Opened<'_>) -> Answer<()> {
+    let scope = file.invocation.bind(&file.path, &file.source.json).0.into();
+    let mut origins = stages(&file.source.json).filter(|stage| stage["type"] == "file_origin");
+    match origins.any(|origin| evaluate(&origin["path"], &scope).as_deref() == Some("-")) {
+        true => {
+            Err(Refusal::new("this pipeline reads standard input; use `pipeline preview` or `pipeline run`"))
+        }
+        false => Ok(()),
+    }
+}
