@@ -275,3 +275,62 @@ fn a_schedule_never_overlaps_outlasts_a_failure_and_keeps_its_metrics_up() {
     sandbox.run(&["--schedule", "0 0 31 2 *"]).exits(2, &["never comes"]);
     sandbox.run(&["--schedule", "daily"]).exits(2, &["an interval such as"]);
 }
+
+#[test]
+fn a_queried_text_is_never_taken_for_sql() {
+    let db = Database::sqlite();
+    db.execute("CREATE TABLE t (id integer, name text); INSERT INTO t VALUES (1, 'name'), (2, 'other')");
+    let stages = json!([
+        {"name": "read", "type": "sql_origin", "connection": db.url, "query": "SELECT id FROM t WHERE name = ${NAME}"},
+        {"name": "write", "type": "file_destination", "path": "out.csv"},
+    ]);
+    db.sandbox.write("pick.json", json!({"parameters": {"NAME": null}, "stages": stages}).to_string());
+    let steps = json!([
+        {"name": "ask", "connection": db.url, "query": "SELECT name FROM t WHERE id = 1"},
+        {"name": "pick", "pipeline": "pick.json", "parameters": {"NAME": "${steps.ask.value}"}},
+        {"name": "drop", "connection": db.url, "sql": "DELETE FROM t WHERE name = ${steps.ask.value}"},
+    ]);
+    job(&db.sandbox, json!({"steps": steps})).run(&[]).succeeds();
+    assert_eq!(
+        (db.sandbox.read("out.csv"), db.rows("SELECT id FROM t")),
+        ("id\n1\n".into(), vec!["2".into()])
+    );
+}
+
+#[test]
+fn a_parameter_that_holds_the_time_does_not_make_each_run_another_pipeline() {
+    let sandbox = Sandbox::new();
+    let stages = json!([
+        {"name": "read", "type": "file_origin", "path": "in/", "incremental": true},
+        {"name": "write", "type": "file_destination", "path": "out/${AT}/", "format": "jsonl"},
+    ]);
+    sandbox.write("load.json", json!({"parameters": {"AT": null}, "stages": stages}).to_string());
+    let at = "${time:dateTimeToMilliseconds(time:now())}";
+    let file = json!({"parameters": {"AT": at}, "steps": [{"name": "load", "pipeline": "load.json"}]});
+    job(sandbox.write("in/a.csv", numbered_csv(0..2)), file.clone()).run(&[]).succeeds();
+    let second = jiff::Timestamp::now().as_second();
+    wait_until("the clock moves", || jiff::Timestamp::now().as_second() > second);
+    sandbox.write("in/b.csv", numbered_csv(2..3)).run(&[]).succeeds();
+    assert_eq!((sandbox.files("out").len(), sandbox.records("out").len()), (2, 3));
+    job(&sandbox, with(&file, json!({"directory": "work/${AT}"})))
+        .run(&[])
+        .exits(2, &["cannot depend on the time"]);
+}
+
+#[test]
+fn an_unfinished_job_is_not_resumed_as_another() {
+    let sandbox = Sandbox::new();
+    let write = |first: Json| {
+        let skipped = noting("skipped", "skipped", json!({"when": "${WANTED}"}));
+        let steps = json!([first, skipped, {"name": "gate", "command": ["false"]}]);
+        job(&sandbox, json!({"parameters": {"WANTED": false}, "steps": steps}))
+    };
+    write(noting("one", "one", json!({}))).run(&[]).fails(&["step `gate`"]);
+    sandbox.run(&["--full"]).fails(&["without --full"]);
+    sandbox.run(&["-p", "WANTED=true"]).fails(&["step `skipped`", "--restart"]);
+    write(noting("one", "one", json!({"variables": {"A": "b"}})))
+        .run(&[])
+        .fails(&["step `one` with other settings"]);
+    write(noting("two", "two", json!({}))).run(&[]).fails(&["a step `one`, which this one lacks"]);
+    assert_eq!(sandbox.read("log.txt"), "one\n");
+}

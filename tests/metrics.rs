@@ -1,4 +1,4 @@
-//! Prometheus metrics.
+//! Prometheus metrics, the dashboard and alerts that read them, and logs.
 
 use std::{
     fs::File,
@@ -7,13 +7,17 @@ use std::{
     process::Command,
 };
 
-use crate::harness::*;
+use crate::harness::{database::Database, *};
 
 fn get(address: &str, path: &str) -> Option<String> {
     let (mut stream, mut answer) = (TcpStream::connect(address).ok()?, String::new());
     write!(stream, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
     stream.read_to_string(&mut answer).ok()?;
     Some(answer.split_once("\r\n\r\n")?.1.to_owned())
+}
+
+fn address_of(run: &mut Running) -> String {
+    run.wait_for("/metrics").split("http://").nth(1).unwrap().split('/').next().unwrap().into()
 }
 
 #[test]
@@ -68,8 +72,7 @@ fn prometheus_scrapes_a_running_pipeline_and_promtool_finds_no_fault() {
         "--batch-rows",
         "10",
     ]);
-    let log = run.wait_for("/metrics");
-    let target = log.split("http://").nth(1).unwrap().split('/').next().unwrap();
+    let target = &address_of(&mut run);
 
     let config = json!({"global": {"scrape_interval": "1s"}, "scrape_configs": [{"job_name": "test", "static_configs": [{"targets": [target]}]}]});
     sandbox.write("prometheus.yml", config.to_string());
@@ -109,4 +112,72 @@ fn prometheus_scrapes_a_running_pipeline_and_promtool_finds_no_fault() {
     let checked = Finished::from(checked).succeeds();
     assert_eq!((checked.stdout, checked.stderr), (String::new(), String::new()));
     assert!(sandbox.read("scrape.txt").contains("pipeline_batch_duration_seconds_bucket"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and promtool"]
+fn the_dashboard_and_the_alerts_are_sound_and_use_only_what_is_exported() {
+    let db = Database::postgres();
+    db.execute("CREATE TABLE t (id integer PRIMARY KEY); INSERT INTO t VALUES (1)");
+    let stages = json!([
+        {"name": "read", "type": "cdc_origin", "connection": db.url, "tables": "t"},
+        {"name": "load", "type": "sql_destination", "connection": "sqlite:copy.db", "table": "t", "create": true, "key": ["id"], "strategy": "changes"},
+    ]);
+    let sandbox = db.sandbox.write("copy.json", json!({"stages": stages}).to_string());
+    sandbox.write("p.json", json!({"steps": [{"name": "copy", "pipeline": "copy.json"}]}).to_string());
+    let mut run = sandbox.start(&["--schedule", "1h", "--metrics", "127.0.0.1:0"]);
+    let address = address_of(&mut run);
+    run.wait_for("the next run starts");
+    assert_eq!(get(&address, "/healthz").unwrap(), "ok\n");
+    let exported = get(&address, "/metrics").unwrap();
+    drop(run);
+    sandbox.call(&["reset", "copy.json"]).succeeds();
+
+    let [alerts, dashboard] = ["alerts.yml", "dashboard.json"]
+        .map(|name| std::fs::read_to_string(repository(&format!("monitoring/{name}"))).unwrap());
+    for text in [&alerts, &dashboard] {
+        let words = text.split(|character: char| !(character.is_alphanumeric() || character == '_'));
+        let used: Vec<&str> = words.filter(|word| word.starts_with("pipeline_")).collect();
+        assert!(used.len() > 9);
+        used.iter()
+            .for_each(|name| assert!(exported.contains(&format!("\n{name}{{")), "{name} is not exported"));
+    }
+    let as_rule = |panel: &Json| {
+        let query = panel["targets"][0]["expr"].as_str().unwrap();
+        json!({"record": format!("panel{}", panel["id"]), "expr": query.replace("$__rate_interval", "1m").replace("$__range", "1h")})
+    };
+    let rules: Json = exact(&dashboard)["panels"].as_array().unwrap().iter().map(as_rule).collect();
+    sandbox.write("panels.yml", json!({"groups": [{"name": "panels", "rules": rules}]}).to_string());
+    let files = [
+        ("check", sandbox.path("panels.yml")),
+        ("check", repository("monitoring/alerts.yml").into()),
+        ("test", repository("tests/cases/alerts.yml").into()),
+    ];
+    for (verb, file) in files {
+        Finished::from(Command::new("promtool").args([verb, "rules"]).arg(file).output().unwrap()).succeeds();
+    }
+}
+
+#[test]
+fn json_logs_hold_one_object_a_line_whatever_happens() {
+    let sandbox = Sandbox::new().with_variable("PIPELINE_LOG_FORMAT", "json");
+    let logged = |stages: Json, status: i32| -> Vec<Json> {
+        let run = sandbox.write("in.csv", "n\n2\n10\n").pipeline(json!({"stages": stages})).run(&["-v"]);
+        let lines: Vec<Json> = run.exits(status, &[]).stderr.lines().map(exact).collect();
+        assert!(
+            lines
+                .iter()
+                .all(|line| ["timestamp", "level", "message"].iter().all(|key| line[key].is_string()))
+        );
+        lines
+    };
+    let (read, trash) = (json!({"type": "file_origin", "path": "in.csv"}), json!({"type": "trash"}));
+    let lines = logged(json!([read, {"type": "sort", "by": "n"}, trash]), 0);
+    assert!(lines.iter().any(|line| line["level"] == "WARN"));
+    assert!(lines.iter().any(|line| line["status"] == "succeeded" && line["read"] == 2), "{lines:?}");
+    for (stage, status) in
+        [(json!({"type": "field_remover", "fields": ["x"]}), 1), (json!({"type": "srot"}), 2)]
+    {
+        assert_eq!(logged(json!([read, stage, trash]), status).last().unwrap()["level"], "ERROR");
+    }
 }

@@ -368,3 +368,38 @@ fn validate_and_verify_see_through_joins() {
         .call(&["validate", "p.json", "--connect"])
         .fails(&["stage `join`", "no field `id`"]);
 }
+
+#[test]
+fn a_field_is_found_under_its_side_whether_or_not_it_clashed() {
+    for right in ["{\"id\":1,\"n\":\"b\"}\n", "{\"id\":1}\n", ""] {
+        let sandbox = Sandbox::new();
+        let stages = json!([
+            file("a", "a.jsonl"),
+            file("b", "b.jsonl"),
+            {"type": "join", "input": ["a", "b"], "on": {"id": "id"}, "kind": "left"},
+            {"type": "sort", "by": "id"},
+            {"type": "field_mapper", "fields": {"n": "a.n"}},
+            to("out.csv"),
+        ]);
+        sandbox.write("a.jsonl", "{\"id\":1,\"n\":\"a\"}\n").write("b.jsonl", right);
+        sandbox.pipeline(json!({"stages": stages})).run(&TINY).succeeds();
+        assert_eq!(sandbox.read("out.csv"), "n\na\n", "{right}");
+    }
+}
+
+#[test]
+fn a_policy_is_not_applied_to_a_field_that_two_entries_share() {
+    let sandbox = Sandbox::new();
+    let policy = json!({"columns": {"a.name": {"method": "fixed"}, "b.name": {"method": "keep_last", "count": 9}, "a.id": "safe", "b.id": "safe"}});
+    sandbox
+        .write("policy.json", policy.to_string())
+        .write("a.csv", numbered_csv(1..99))
+        .write("b.csv", numbered_csv(1..99));
+    let sort = json!({"type": "sort", "input": ["b", "a"], "by": "id"});
+    let stages =
+        json!([file("a", "a.csv"), file("b", "b.csv"), sort, {"type": "policy_masker"}, to("out.csv")]);
+    sandbox.pipeline(json!({"policy": "policy.json", "stages": stages}));
+    for flags in [&TINY[..], &["--restart"]] {
+        sandbox.run(flags).fails(&["no one entry of the policy covers `name`"]);
+    }
+}

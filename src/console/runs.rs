@@ -45,8 +45,10 @@ struct Run {
     end: OnceLock<(Ending, Duration)>,
 }
 
+type Started = (Arc<Run>, JoinHandle<()>);
+
 #[derive(Default)]
-pub(super) struct Runs(Mutex<HashMap<String, (Arc<Run>, JoinHandle<()>)>>);
+pub(super) struct Runs(Mutex<HashMap<String, Started>>);
 
 impl Runs {
     pub(super) fn start(&self, file: &Opened<'_>, flags: Flags) -> Answer<()> {

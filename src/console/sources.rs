@@ -39,7 +39,8 @@ fn settings_of_reader(stage: &Json) -> Option<Vec<String>> {
 /// The edit that must be saved before the draft can be previewed, if there is one.
 pub(super) fn unsaved_change(saved: &Json, draft: &Json) -> Option<String> {
     // Equal maps may still differ in order, on which parameters depend.
-    let differs = |key: &&str| saved[*key].to_string() != draft[*key].to_string();
+    let text = |file: &Json, key: &str| file[key].to_string();
+    let differs = |key: &&str| text(saved, key) != text(draft, key);
     if let Some(key) = SHARED.into_iter().find(differs) {
         return Some(format!("the change to the pipeline's `{key}`"));
     }

@@ -30,13 +30,15 @@ pub struct Imported {
     pub report: Report,
 }
 
+/// A stage's settings, with the lanes that it reads, or `None` if it reads the stage before it.
+type Written<'a> = (Map<String, Json>, Option<&'a [String]>);
+
 struct Assembly<'a> {
     all: &'a [Stage],
     constants: &'a Constants,
     shared: Shared,
     errors: ErrorOutput,
-    /// Each with the lanes that it reads, or `None` if it reads the stage before it.
-    stages: Vec<(Map<String, Json>, Option<&'a [String]>)>,
+    stages: Vec<Written<'a>>,
     /// A lane of the export → what `input` calls it.
     outputs: HashMap<&'a str, String>,
     report: Report,

@@ -25,15 +25,15 @@ fn secret_patterns() -> [&'static Regex; 8] {
     [
         // An assignment, in a script, in JSON or in SQL.
         regex!(
-            r#"(?i)(?:pass(?:word|wd|phrase)|pwd|secret|token|(?:secret|api|access|account|private)[_-]?key)["']?\]?\s*[:=]{1,2}\s*(?:"((?:[^"\\\n]|\\.)+)"|'((?:[^'\\\n]|\\.)+)')"#,
+            r#"(?i)(?:pass(?:word|wd|phrase)|pwd|secret|token|(?:secret|api|access|account|private)[_-]?key)["']?\]?\s*[:=]{1,2}\s*(?:"((?:[^"\\\n]|\\.)+)"|'((?:[^'\\\n]|\\.)+)')"#
         ),
         // An option among `;`, whose value may hold spaces.
         regex!(
-            r#"(?im);\s*\w*(?:password|pwd|secret|token|accountkey|accesskey)\s*=\s*(?:\{((?:[^}]|\}\})+)\}|([^\s"'{][^"'\n]*?)(?:;\s*[\w ]+=|;?(?:["']\s*[,;)]|["']?$)))"#,
+            r#"(?im);\s*\w*(?:password|pwd|secret|token|accountkey|accesskey)\s*=\s*(?:\{((?:[^}]|\}\})+)\}|([^\s"'{][^"'\n]*?)(?:;\s*[\w ]+=|;?(?:["']\s*[,;)]|["']?$)))"#
         ),
         // An option of a URL. It runs up to the next one, since a password may hold an `&` that was never encoded.
         regex!(
-            r#"(?i)(?:[?&:,/][\w-]*(?:password|pwd|secret|token|key|sig|signature)|(?:^|[\s"'])[\w-]*(?:password|pwd))=([^\s"']\S*?)(?:[&;,]\w+=|["'][,;)]*(?:\s|$)|\s|$)"#,
+            r#"(?i)(?:[?&:,/][\w-]*(?:password|pwd|secret|token|key|sig|signature)|(?:^|[\s"'])[\w-]*(?:password|pwd))=([^\s"']\S*?)(?:[&;,]\w+=|["'][,;)]*(?:\s|$)|\s|$)"#
         ),
         // Before a host. Digits that end in `/`, `?` or `;` are a port instead.
         regex!(r#"://[^\s/:@;?]*:(\d+|\d*[^\s\d/?;]\S*?|/\S*?)@[\w.\-\[\]${}]+(?:[:/?;,\s"']|$)"#),
