@@ -127,7 +127,7 @@ fn the_dashboard_and_the_alerts_are_sound_and_use_only_what_is_exported() {
     sandbox.write("p.json", json!({"steps": [{"name": "copy", "pipeline": "copy.json"}]}).to_string());
     let mut run = sandbox.start(&["--schedule", "1h", "--metrics", "127.0.0.1:0"]);
     let address = address_of(&mut run);
-    run.wait_for("the next run starts");
+    wait_until("the job has run", || get(&address, "/metrics").unwrap().contains("pipeline_steps_total"));
     assert_eq!(get(&address, "/healthz").unwrap(), "ok\n");
     let exported = get(&address, "/metrics").unwrap();
     drop(run);

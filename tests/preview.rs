@@ -27,7 +27,7 @@ fn changes_are_marked_rejects_are_explained_and_nothing_is_written() {
     for line in [
         "n string 07 x\n",
         "n long * 7\n",
-        "rejected: in/a.csv, line 3: n: not a number\n",
+        "rejected: in/a.csv, line 3: field `n`: not a number\n",
         "twice long + 14\n",
         "ssn string (withheld) (withheld)\n",
         "ssn string * xxx-xx-0001\n",
@@ -68,7 +68,7 @@ on_every_database!(a_table_is_shown_what_it_would_store_and_stays_as_it_is);
 fn a_table_is_shown_what_it_would_store_and_stays_as_it_is(db: Database) {
     db.execute("CREATE TABLE t (id integer PRIMARY KEY, name varchar(9))");
     let text = preview(db.loading("id,name\n01,a\nx,b\n", json!({})), &["--stage", "sql_destination"]);
-    assert!(text.contains(" * 1\n") && text.contains("rejected: in.csv, line 3: id: "), "{text}");
+    assert!(text.contains(" * 1\n") && text.contains("rejected: in.csv, line 3: field `id`: "), "{text}");
     assert_eq!(db.count("t"), 0);
     assert!(db.try_rows("SELECT * FROM _pipeline_ledger").is_err());
 }
