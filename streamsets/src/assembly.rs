@@ -74,7 +74,12 @@ impl Export {
         };
         self.stages.iter().filter(|stage| !is_settled(stage)).for_each(|stage| assembly.add(stage));
         for stage in finishers {
-            let why = "left out: it served to end the run, which ends with its input anyway";
+            let why = match stage.class() {
+                graph::FINISHER => {
+                    "left out: a run here always goes on to the end of its input, and then ends"
+                }
+                _ => "left out: it took only the origin's events, and led to no destination",
+            };
             assembly.report.add(&stage.name, [why.to_owned()]);
         }
         assembly.finish(&self)
@@ -129,7 +134,7 @@ impl<'a> Assembly<'a> {
         let lanes: Vec<String> = (1..=count).map(|number| format!("lane_{number}")).collect();
         let (mut common, mut settings) = ([json!({})], Settings::new(&stage.configuration, self.constants));
         // If these are the obstacle, they stay in the source.
-        if add_common_settings(&mut common, &settings, &self.errors).is_err() {
+        if stage.part == Part::Flow && add_common_settings(&mut common, &settings, &self.errors).is_err() {
             (common, settings) = ([json!({})], Settings::new(&stage.configuration, self.constants));
         }
         let [common] = common;
@@ -177,10 +182,19 @@ impl<'a> Assembly<'a> {
         }
         let connections: Map<String, Json> =
             self.shared.connections.into_iter().map(|(url, name)| (name, url.into())).collect();
-        let mut rest = json!({"connections": connections, "errors": self.errors.setting(), "stages": stages});
-        let mut texts = String::new();
-        expressions::each_text(&mut rest, &mut |text| texts += &format!("{text}\n"));
-        let (parameters, notes) = self.shared.parameters.declare(&texts);
+        let rest = json!({"connections": connections, "errors": self.errors.setting(), "stages": stages});
+        let mut working = rest.clone();
+        for stage in working["stages"].as_array_mut().into_iter().flatten() {
+            if stage["type"] == "placeholder" {
+                stage["source"].take();
+            }
+        }
+        let [all, working] = [rest.clone(), working].map(|mut part| {
+            let mut texts = String::new();
+            expressions::each_text(&mut part, &mut |text| texts += &format!("{text}\n"));
+            texts
+        });
+        let (parameters, notes) = self.shared.parameters.declare(&all, &working);
         self.report.add("Parameters", notes);
         let head = json!({"version": 1, "description": export.description, "parameters": parameters});
         let mut file = stages::merged(head, rest);

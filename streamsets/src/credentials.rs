@@ -2,7 +2,7 @@
 
 use pipeline_expression::{Piece, pieces};
 use regex::{Captures, Regex, regex};
-use serde_json::Value as Json;
+use serde_json::{Map, Value as Json};
 
 use crate::{
     Export, connection,
@@ -102,18 +102,33 @@ impl Extractor {
             Json::String(text) if is_credential => *text = self.credential(key, text, owner),
             Json::String(text) => *text = self.template(text, owner),
             Json::Array(items) => items.iter_mut().for_each(|item| self.setting(key, item, owner)),
-            Json::Object(entries) => {
-                // In a list of headers or properties, it is the row's own key that tells.
-                let label =
-                    ["key", "name", "property"].into_iter().find(|label| entries.contains_key(*label));
-
-                let subject = label.and_then(|label| entries.get(label)).map(plain);
-                for (inner, value) in entries.iter_mut().filter(|(inner, _)| Some(inner.as_str()) != label) {
-                    let key = subject.as_ref().filter(|_| inner == "value").unwrap_or(inner);
-                    self.setting(key, value, owner);
-                }
-            }
+            Json::Object(entries) => self.row(entries, owner),
             _ => {}
+        }
+    }
+
+    /// In a list of headers, properties or fields to set, it is the row's own name that tells.
+    fn row(&mut self, entries: &mut Map<String, Json>, owner: &Owner) {
+        let first_of = |labels: &[&'static str]| {
+            labels.iter().find_map(|label| Some((*label, plain(entries.get(*label)?))))
+        };
+        let property = first_of(&["key", "name", "property"]);
+        let target =
+            first_of(&["attributeToSet", "fieldToSet"]).filter(|(_, it)| secrets::is_secret_field(it));
+        for (inner, value) in entries {
+            match (&property, &target, value) {
+                (Some((label, _)), ..) if inner == label => {}
+                (Some((_, name)), _, value) if inner == "value" => {
+                    let key = if secrets::is_secret_property(name) { &name.replace('.', "_") } else { name };
+                    self.setting(key, value, owner)
+                }
+                (_, Some((_, name)), Json::String(text))
+                    if inner.ends_with("xpression") && !text.is_empty() && !text.contains("${") =>
+                {
+                    *text = self.credential(name, text, owner)
+                }
+                (.., value) => self.setting(inner, value, owner),
+            }
         }
     }
 

@@ -5,12 +5,26 @@ use pipeline_expression::same_name;
 use regex::regex;
 use serde_json::Value as Json;
 
-use crate::names;
+use crate::{names, settings::is_named};
 
 const STOCK_STAGE: &str = "com_streamsets_pipeline_stage_";
 /// Transformer's files have the same format.
 const TRANSFORMER_MODES: [&str; 3] = ["BATCH", "STREAMING", "SNOWPARK"];
 const RULE_LISTS: [&str; 3] = ["metricsRuleDefinitions", "dataRuleDefinitions", "driftRuleDefinitions"];
+
+/// What the words of a class's name are called in Data Collector's editor.
+const SPELLINGS: [(&str, &str); 10] = [
+    ("Java Script", "JavaScript"),
+    ("H Base", "HBase"),
+    ("Spool Dir", "Directory"),
+    ("Local File System", "Local FS"),
+    ("Hdfs", "Hadoop FS"),
+    ("Http", "HTTP"),
+    ("Jdbc", "JDBC"),
+    ("Json", "JSON"),
+    ("Xml", "XML"),
+    ("Cdc", "CDC"),
+];
 
 /// Names and values. A name can come twice.
 pub(crate) type Configuration = Vec<(String, Json)>;
@@ -174,7 +188,26 @@ impl Stage {
             "Target" => "destination".into(),
             other => other.to_lowercase(),
         };
-        format!("{} {role}", product.to_title_case().replace("Java Script", "JavaScript"))
+        let product = product.strip_prefix("ToError").filter(|rest| !rest.is_empty()).unwrap_or(product);
+        let respelt = |name: String, (words, usual): &(&str, &str)| name.replace(words, usual);
+        format!("{} {role}", SPELLINGS.iter().fold(product.to_title_case(), respelt))
+    }
+
+    /// Whether it is an origin of delimited text.
+    pub(crate) fn reads_cells(&self) -> bool {
+        let is_delimited =
+            |(name, value): &(String, Json)| is_named(name, "dataFormat") && value == "DELIMITED";
+        self.is_origin && self.configuration.iter().any(is_delimited)
+    }
+
+    /// Whether any of its settings names this top-level field, or something inside it.
+    pub(crate) fn names_field(&self, path: &str) -> bool {
+        let is_in_name = |character: char| character.is_alphanumeric() || character == '_';
+        self.configuration.iter().map(|(_, value)| value.to_string()).any(|text| {
+            text.match_indices(path).any(|(at, _)| {
+                text[..at].ends_with(['"', '\'']) && !text[at + path.len()..].starts_with(is_in_name)
+            })
+        })
     }
 
     /// Whether any of its settings holds this text.

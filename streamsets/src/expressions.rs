@@ -4,7 +4,7 @@ use pipeline_expression::{Piece, functions, pieces};
 use regex::{Captures, Regex, regex};
 use serde_json::Value as Json;
 
-use crate::{Obstacle, context::Context};
+use crate::{Obstacle, context::Context, dates};
 
 /// A literal, the start of a call, or a name.
 pub(crate) fn token_pattern() -> &'static Regex {
@@ -82,8 +82,13 @@ pub(crate) fn adapt(stage: &mut Json, context: &mut Context<'_>) -> Result<(), O
             Piece::Expression(expression) => {
                 is_by_position |= call_by_position().is_match(expression);
                 check_calls(expression, context);
+                check_empty_text(expression, context);
+                let expression = dates::with_full_zones(expression, |short, full| {
+                    context
+                        .note(format!("the zone `{short}` is now `{full}`, which is what Java takes it for"))
+                });
                 attribute_call()
-                    .replace_all(expression, |call: &Captures<'_>| attribute(call, context))
+                    .replace_all(&expression, |call: &Captures<'_>| attribute(call, context))
                     .into_owned()
             }
         });
@@ -97,10 +102,21 @@ fn check_calls(expression: &str, context: &mut Context<'_>) {
         let Some(name) = token[0].strip_suffix('(').map(str::trim_end) else { continue };
         if name.contains(':') && functions().all(|function| function.name != name) {
             context.note(format!("there is no function `{name}` here; rewrite the expression that calls it"));
+        } else if regex!(r"^(?:pipeline|job):(?:id|name|title)$").is_match(name) {
+            context.note(format!("`{name}` gives the pipeline file's name"));
+        } else if name == "record:id" {
+            context.note("`record:id` gives the record's file and line, not Data Collector's id");
         }
     }
     if time_call().is_match(expression) {
         context.note("`time:` functions read dates strictly, take `SSS` as a fraction, and default to UTC");
+    }
+}
+
+fn check_empty_text(expression: &str, context: &mut Context<'_>) {
+    let comparison = regex!(r#"value\([^()]*\)\s*(?:[=!]=|eq|ne)\s*(?:''|""|null\b|NULL\b)"#);
+    if comparison.is_match(expression) && context.upstream.iter().any(|stage| stage.reads_cells()) {
+        context.note("an empty cell now equals null, and not `''`; test for either with `empty`");
     }
 }
 

@@ -6,7 +6,7 @@ use crate::{
     settings::{is_named, plain},
 };
 
-const FINISHER: &str = "PipelineFinisherDExecutor";
+pub(crate) const FINISHER: &str = "PipelineFinisherDExecutor";
 
 pub(crate) fn upstream<'a>(stage: &Stage, all: &'a [Stage]) -> Vec<&'a Stage> {
     let mut found: Vec<&Stage> = all.iter().filter(|other| stage.reads(other)).collect();

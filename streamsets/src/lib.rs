@@ -7,6 +7,7 @@ mod connection;
 mod contents;
 mod context;
 mod credentials;
+mod dates;
 mod export;
 mod expressions;
 mod fields;

@@ -118,17 +118,18 @@ impl Parameters {
         name
     }
 
-    /// The file's `parameters`, given the rest of its text, and what the report says of them.
-    pub(crate) fn declare(&self, rest: &str) -> (Map<String, Json>, Vec<String>) {
+    /// The file's `parameters`, and what the report says of them. `rest` is all its other text, and `working` is
+    /// that without the placeholders' sources.
+    pub(crate) fn declare(&self, rest: &str, working: &str) -> (Map<String, Json>, Vec<String>) {
         let defaults = self.defaults();
-        let is_used = |name: &str| {
-            names::mentions(rest, name) || defaults.iter().any(|(_, default)| names::mentions(default, name))
+        let is_in = |text: &str, name: &str| {
+            names::mentions(text, name) || defaults.iter().any(|(_, default)| names::mentions(default, name))
         };
         let (mut declared, mut notes) = (Map::new(), Vec::new());
-        let (mut blank, mut withheld, mut unused) = (Vec::new(), Vec::new(), Vec::new());
+        let [mut blank, mut withheld, mut idle, mut unused] = [const { Vec::new() }; 4];
         // The required ones go first, since a default can use only the parameters before it.
         for (name, parameter) in &self.all {
-            match (parameter, is_used(name)) {
+            match (parameter, is_in(rest, name)) {
                 (Parameter::Default(_), _) | (Parameter::Added(_), false) => continue,
                 (Parameter::Blank | Parameter::Withheld, false) => {
                     unused.push(name);
@@ -138,12 +139,14 @@ impl Parameters {
                 (Parameter::Withheld, true) => withheld.push(name),
                 (Parameter::Added(purpose), true) => notes.push(format!("`{name}` is required: {purpose}")),
             }
+            idle.extend((!is_in(working, name)).then_some(name));
             declared.insert(name.clone(), Json::Null);
         }
         declared.extend(defaults.into_iter().map(|(name, default)| (self.name_of(&name), default.into())));
         let groups = [
             ("required, since the export left them empty", blank),
             ("required, since a credential is never written", withheld),
+            ("used only by placeholders, so remove them if what replaces those needs none", idle),
             ("left out, since they have no value to keep and nothing here uses them", unused),
         ];
         let groups = groups.into_iter().filter(|(_, names)| !names.is_empty());

@@ -5,7 +5,7 @@ use serde_json::{Map, Value as Json, json};
 use crate::{
     export::{Part, Stage},
     formats,
-    settings::{Settings, is_blank},
+    settings::Settings,
 };
 
 const SCRIPT_STAGES: [&str; 3] = ["Jython", "Groovy", "JavaScript"];
@@ -19,6 +19,9 @@ fn advice(stage: &Stage) -> &'static str {
         Part::Stop => "make it a step of a job, after this pipeline, and remove this stage",
         Part::Flow if stage.is_origin => "replace it with an origin that reads the same data",
         Part::Flow if is_script => "rewrite the script under `source` in rhai, as a `script` stage",
+        Part::Flow if stage.class() == "JdbcTeeDProcessor" => {
+            "replace it with a sql_destination, and read its lanes"
+        }
         Part::Flow if stage.class().ends_with("Executor") => "make it a step of a job, and put `trash` here",
         Part::Flow if stage.outputs.is_empty() => "replace it with a file_destination or a sql_destination",
         Part::Flow => "replace it with stages that do its work, such as a `script`",
@@ -29,7 +32,9 @@ fn advice(stage: &Stage) -> &'static str {
 fn source(stage: &Stage, settings: &Settings<'_>) -> Json {
     formats::dismiss_other_formats(settings);
     let mut source = Map::from_iter([("stageName".into(), stage.id.clone().into())]);
-    for (name, value) in settings.unread().into_iter().filter(|(_, value)| !is_blank(value)) {
+    let mut unread = settings.unread();
+    unread.dedup();
+    for (name, value) in unread {
         let lines = value.as_str().filter(|text| text.contains('\n')).map(|text| text.lines().collect());
         let name = crate::names::unique(name, |name| source.contains_key(name));
         source.insert(name, lines.unwrap_or_else(|| value.clone()));
@@ -47,7 +52,7 @@ pub(crate) fn build(
     let kind = stage.kind();
     let was = match (stage.part, obstacle) {
         (Part::Events, _) => stage.id.clone(),
-        (Part::Errors, _) => format!("the error stage, a {kind}"),
+        (Part::Errors, _) => format!("the {kind} of the error records"),
         (Part::Start, _) => format!("the {kind} of the start event"),
         (Part::Stop, _) => format!("the {kind} of the stop event"),
         (Part::Flow, None) => format!("the {kind}"),

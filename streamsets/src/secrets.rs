@@ -8,7 +8,8 @@ use regex::{Regex, regex};
 fn secret_name() -> &'static Regex {
     regex!(
         r"(?x) pass(word|wd|phrase) | secret | token | credential | jaas | authorization | keytab
-    | (^|_)(pass|pwd?|auth|cookie|user_info|session_id)(_|$) | key(_id|_md5|_content)?(_?\d+)?$"
+    | (private|account|access|api)_?key
+    | (^|_)(pass|pwd?|auth|cookie|user_info|session_id)(_|$) | key(_id|_md5|_content|_pem)?(_?\d+)?$"
     )
 }
 
@@ -52,6 +53,16 @@ fn words(name: &str) -> String {
 pub(crate) fn is_secret(name: &str) -> bool {
     let words = words(name);
     secret_name().is_match(&words) && !harmless_name().is_match(&words)
+}
+
+/// A property of a driver, such as `fs.azure.account.key.HOST`, may say what it is in any of its parts.
+pub(crate) fn is_secret_property(name: &str) -> bool {
+    is_secret(name) || is_secret(&name.replace('.', "_"))
+}
+
+/// Fields are often called `key`, so fewer of their names give a secret away.
+pub(crate) fn is_secret_field(path: &str) -> bool {
+    regex!(r"(?i)(?:pass(?:word|wd|phrase)|secret|token|api[_-]?key|authorization)'?$").is_match(path)
 }
 
 /// The other half of a login.

@@ -212,7 +212,9 @@ fn a_change_log_is_applied_as_changes_and_its_old_layout_is_a_placeholder() {
     });
     let write = jdbc("destination_jdbc_JdbcDTarget", "Write", json!({"tableNameTemplate": "orders"}));
     let sandbox = Sandbox::new();
-    let stages = vec![stage("origin_jdbc_cdc_postgres_PostgresCDCDSource", "Log", postgres), write];
+    // Its name only starts like `/change`, a field of the old layout.
+    let stamp = expressions("Stamp", json!({"/change_time": "${time:now()}"}));
+    let stages = vec![stage("origin_jdbc_cdc_postgres_PostgresCDCDSource", "Log", postgres), stamp, write];
     sandbox.import(&export(json!({}), stages)).says(&["It is valid"]);
     assert_eq!(sandbox.imported_stage("log")["tables"], json!(["public.order*"]));
     assert_eq!(

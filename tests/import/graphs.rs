@@ -66,7 +66,14 @@ fn the_graph_around_placeholders_is_still_checked() {
 fn a_stage_that_would_do_something_else_here_becomes_a_placeholder() {
     let masker = |settings| stage("processor_fieldmask_FieldMaskDProcessor", "Odd", settings);
     let hashes = json!({"hasherConfig.inPlaceFieldHasherConfigs": [{"sourceFieldsToHash": ["/a"], "hashType": "MURMUR3_128"}]});
+    let yearless =
+        json!({"fields": ["/a"], "targetType": "DATE", "dateFormat": "OTHER", "otherDateFormat": "MMM dd"});
+    let converter = json!({"fieldTypeConverterConfigs": [yearless]});
     for (odd, cause) in [
+        (
+            stage("processor_fieldtypeconverter_FieldTypeConverterDProcessor", "Odd", converter),
+            "needs a year",
+        ),
         (expressions("Odd", json!({"/a": "${record:value('[0]')}"})), "by its position"),
         (
             masker(json!({"fieldMaskConfigs": [{"fields": ["/*[${f:type() == 'STRING'}]"]}]})),
@@ -83,7 +90,7 @@ fn a_stage_that_would_do_something_else_here_becomes_a_placeholder() {
     let avro = directory(json!({"conf.dataFormat": "AVRO"}));
     Sandbox::new()
         .import(&export(json!({}), vec![avro, trash()]))
-        .says(&["read: the Spool Dir origin, in which `dataFormat` is AVRO"]);
+        .says(&["read: the Directory origin, in which `dataFormat` is AVRO"]);
 }
 
 #[test]
@@ -95,6 +102,25 @@ fn what_an_expression_cannot_do_here_is_named() {
     assert!(!said.stderr.contains("`file`"), "{}", said.stderr);
 }
 
+#[test]
+fn an_expression_that_would_give_another_result_is_named() {
+    let set = json!({"/none": "${record:value('/a') == ''}", "/by": "${pipeline:title()}"});
+    let report = |origin| {
+        Sandbox::new().import(&export(json!({}), vec![origin, expressions("Set", set.clone()), trash()]))
+    };
+    report(directory(json!({}))).says(&["an empty cell now equals null", "`pipeline:title` gives"]);
+    assert!(!report(raw_json("{}")).stderr.contains("empty cell"));
+}
+
+#[test]
+fn the_parameters_that_only_a_placeholder_uses_are_named() {
+    let warehouse = stage("destination_snowflake_SnowflakeDTarget", "Load", json!({"account": "${account}"}));
+    let stages = vec![directory(json!({"conf.spoolDir": "${folder}"})), warehouse];
+    Sandbox::new()
+        .import(&export(json!({"folder": "", "account": ""}), stages))
+        .says(&["left them empty: `folder` and `account`\n", "needs none: `account`\n"]);
+}
+
 fn finisher(settings: Json) -> Json {
     stage("executor_finishpipeline_PipelineFinisherDExecutor", "Finish", settings)
 }
@@ -102,7 +128,9 @@ fn finisher(settings: Json) -> Json {
 #[test]
 fn a_finisher_is_left_out_and_one_that_resets_makes_every_run_read_everything() {
     let at_the_end = json!(["${record:eventType() == 'no-more-data'}"]);
-    for (resets, rows) in [(false, 1), (true, 2)] {
+    for (resets, rows, note) in
+        [(false, 1, "each file is remembered"), (true, 2, "each run reads every file")]
+    {
         let finisher =
             finisher(json!({"config.resetOffset": resets, "stageRecordPreconditions": at_the_end}));
         let origin = with(&directory(json!({})), json!({"eventLanes": ["events"]}));
@@ -110,7 +138,7 @@ fn a_finisher_is_left_out_and_one_that_resets_makes_every_run_read_everything() 
         sandbox
             .write("in/a.csv", "id\n1\n")
             .import(&export(json!({}), vec![origin, local_fs("out"), reading(&["events"], finisher)]))
-            .says(&["finish\n    - left out", "It is valid"]);
+            .says(&["finish\n    - left out", note, "It is valid"]);
         sandbox.run(&[]).succeeds();
         sandbox.run(&[]).succeeds();
         assert_eq!(sandbox.records("out").len(), rows);

@@ -12,7 +12,12 @@ fn check(processor: Json, input: Json, expected: Json, rejected_lines: &[u64]) {
         sandbox.import(&export(json!({}), vec![raw_json(&lines), processor, local_fs("out")])).stderr;
     assert!(report.contains("It is valid") && !report.contains("not carried over"), "{report}");
     sandbox.run(&[]).succeeds();
-    assert_eq!(Json::from(sandbox.records("out")), expected, "{}", sandbox.read("p.json"));
+    assert_eq!(
+        Json::from(sandbox.records("out")).to_string(),
+        expected.to_string(),
+        "{}",
+        sandbox.read("p.json")
+    );
     let lines = sandbox.records("bad").into_iter().map(|bad| bad["line"].as_u64().unwrap());
     assert_eq!(Vec::from_iter(lines), rejected_lines);
 }
@@ -46,7 +51,7 @@ fn the_converter_reformats_rounds_and_reads_by_locale() {
     check(
         processor("FieldTypeConverter", json!({"fieldTypeConverterConfigs": rules})),
         json!([{"day": "03/04/2024", "sum": "1.234,56", "at": "2024-01-31 10:00:00.250 +0100", "millis": 86_400_000}, {"day": "x"}]),
-        json!([{"day": "03-Apr-2024", "sum": 1234.6, "at": "2024-01-31 09:00:00.25", "millis": "1970-01-02 00:00:00"}]),
+        json!([{"day": "03-Apr-2024", "sum": 1234.6, "at": "2024-01-31 09:00:00.250", "millis": "1970-01-02 00:00:00"}]),
         &[2],
     );
     let by_type = json!({"convertBy": "BY_TYPE", "wholeTypeConverterConfigs": [{"sourceType": "LONG", "targetType": "STRING"}]});
@@ -56,6 +61,34 @@ fn the_converter_reformats_rounds_and_reads_by_locale() {
         json!([{"a": ["1"], "b": true}]),
         &[],
     );
+}
+
+#[test]
+fn a_date_or_a_time_takes_a_datetime_and_keeps_what_its_pattern_reads() {
+    let rules = json!([
+        {"fields": ["/whole"], "targetType": "DATE", "dateFormat": "YYYY_MM_DD_HH_MM_SS"},
+        {"fields": ["/day", "/hour"], "targetType": "DATETIME", "dateFormat": "YYYY_MM_DD_HH_MM_SS"},
+        {"fields": ["/day"], "targetType": "DATE", "dateFormat": "YYYY_MM_DD"},
+        {"fields": ["/hour"], "targetType": "TIME", "dateFormat": "YYYY_MM_DD"},
+        {"fields": ["/clock"], "targetType": "TIME", "dateFormat": "OTHER", "otherDateFormat": "HH'd'mm"},
+    ]);
+    let at = "2024-01-31 10:20:30";
+    check(
+        processor("FieldTypeConverter", json!({"fieldTypeConverterConfigs": rules})),
+        json!([{"whole": at, "day": at, "hour": at, "clock": "09d05"}]),
+        json!([{"whole": at, "day": "2024-01-31", "hour": "10:20:30", "clock": "09:05:00"}]),
+        &[],
+    );
+}
+
+#[test]
+fn a_zone_that_only_java_abbreviates_gets_its_full_name() {
+    let noon =
+        "time:createDateFromStringTZ(str:concat(record:value('/day'), ' 12'), \"CST\", 'yyyy-MM-dd HH')";
+    let set = json!({"/at": format!("${{str:concat({noon}, 'CST')}}")});
+    // In July, Chicago is five hours behind.
+    let expected = json!([{"day": "2024-07-01", "at": "2024-07-01 17:00:00CST"}]);
+    check(expressions("It", set), json!([{"day": "2024-07-01"}]), expected, &[]);
 }
 
 #[test]

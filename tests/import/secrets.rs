@@ -35,7 +35,7 @@ fn a_login_becomes_parameters_that_take_any_character() {
         (login("jdbc:sqlserver://127.0.0.1:1;databaseName=crm;", "u", "s3cr3t"), both),
         (login(postgres, "${who}", "${word}"), &["who", "word"]),
         (login(postgres, "${who}", fetched), &["who", "CRM_LOGIN"]),
-        (login("${url}", "", ""), &["CRM_SECRET"]),
+        (login("${url}", "", ""), &["URL_SECRET"]),
         (login("jdbc:mysql://u:s3cr3t@s3cr3t@127.0.0.1:1/crm", "", ""), &["DB_SECRET"]),
         (login("jdbc:mysql://127.0.0.1:1/crm?user=u&password=${word}", "", ""), &["word"]),
         (login("jdbc:sqlserver://127.0.0.1:1;user=u;password={s3cr3t;s3cr3t}", "", ""), &["DB_SECRET"]),
@@ -100,6 +100,29 @@ fn placeholders_scripts_and_constants_keep_all_but_their_secrets() {
     assert_eq!(sandbox.imported_stage("script")["source"]["script"][1], "sign('${POST_PASSWORD}')");
     assert_eq!(sandbox.imported_stage("sign")["set"]["a"], "${str:concat(POST_PASSWORD, 'x')}");
     assert_eq!(sandbox.imported()["parameters"]["site"], "eu");
+}
+
+#[test]
+fn keys_dotted_properties_and_fields_set_to_a_secret_are_withheld() {
+    let warehouse = json!({
+        "config.snowflake.privateKeyPem": "MIIEs3cr3t",
+        "config.properties": [
+            {"key": "fs.azure.account.key.lake.example", "value": "s3cr3t-1"},
+            {"key": "basic.auth.user.info", "value": "u:s3cr3t-2"},
+            {"key": "key.serializer", "value": "Text"},
+        ],
+    });
+    let set = json!({"/api_token": "s3cr3t-3", "/password": "${record:value('/word')}", "/sort_key": "1"});
+    let stages = vec![
+        directory(json!({})),
+        expressions("Set", set),
+        stage("destination_snowflake_SnowflakeDTarget", "Load", warehouse),
+    ];
+    let (sandbox, _) = imported_without_secrets(&export(json!({}), stages));
+    let set =
+        json!({"api_token": "${SET_API_TOKEN}", "password": "${record:value('/word')}", "sort_key": "1"});
+    assert_eq!(sandbox.imported_stage("set")["set"], set);
+    assert_eq!(sandbox.imported_stage("load")["source"]["config.properties"][2]["value"], "Text");
 }
 
 #[test]

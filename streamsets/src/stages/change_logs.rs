@@ -75,8 +75,8 @@ pub(super) fn mysql(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain
 /// A stage that reads a field of the old layout would find it missing, and carry on with a null.
 fn with_new_layout(mut chain: Vec<Json>, old_fields: &[&str], context: &mut Context<'_>) -> Chain {
     context.note("the first run reads a snapshot of the tables, and then the changes that follow it");
-    context.note("a record is the row itself, with the attributes `schema`, `table` and `operation`");
-    let readers = context.all.iter().filter(|stage| old_fields.iter().any(|field| stage.mentions(field)));
+    context.note("a record is the row itself; its `schema`, `table` and `operation` are attributes, which no file shows");
+    let readers = context.all.iter().filter(|stage| old_fields.iter().any(|field| stage.names_field(field)));
     let readers: Vec<&str> = readers.filter(|stage| !stage.is_origin).map(|stage| &*stage.name).collect();
     if !readers.is_empty() {
         chain.push(json!({

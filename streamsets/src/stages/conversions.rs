@@ -6,6 +6,7 @@ use super::{Chain, in_layers, shapes, without_nulls};
 use crate::{
     Obstacle,
     context::Context,
+    dates,
     expressions::value_of,
     fields::optional,
     settings::{Settings, no_counterpart},
@@ -45,6 +46,29 @@ fn date_format(row: &Settings<'_>) -> Result<(String, bool), Obstacle> {
     Ok((stock.into(), true))
 }
 
+/// Data Collector's DATE and TIME are datetimes under another name, and hold whatever their pattern reads.
+fn moment(wanted: &str, row: &Settings<'_>, context: &mut Context<'_>) -> Result<Json, Obstacle> {
+    let (format, is_stock) = date_format(row)?;
+    let to = if dates::has_date_and_time(&format) { "datetime" } else { wanted };
+    if to != wanted {
+        context.note(format!("a {wanted} that is read by `{format}` is a `datetime`, so as to lose nothing"));
+    }
+    if to != "datetime" {
+        context.note(format!("a datetime is cut to its {to}, and a number of milliseconds is a bad record"));
+    } else if !is_stock {
+        context.note("with a `format`, a number is read by it too, and not as milliseconds");
+    }
+    // The stock patterns need no `format`, and without one a number is still read as milliseconds.
+    if is_stock {
+        context.note("a date in any other unambiguous spelling is read too");
+    } else {
+        dates::check_for_reading(&format)?;
+    }
+    Ok(
+        json!({"to": to, "format": (!is_stock).then_some(format), "rounding": (to != "datetime").then_some("down")}),
+    )
+}
+
 fn conversion(row: &Settings<'_>, context: &mut Context<'_>) -> Result<Json, Obstacle> {
     let target = row.choice("targetType", "INTEGER")?;
     let to = type_named("targetType", &target)?;
@@ -64,14 +88,7 @@ fn conversion(row: &Settings<'_>, context: &mut Context<'_>) -> Result<Json, Obs
                     rounding.strip_prefix("round_").filter(|it| *it != "unnecessary").into();
             }
         }
-        "date" | "time" | "datetime" => match date_format(row)? {
-            // These need no pattern, and without one a number is still read as milliseconds.
-            (_, true) if to != "time" => context.note("a date in any other unambiguous spelling is read too"),
-            (format, _) => {
-                context.note("with a `format`, a number is read by it too, and not as milliseconds");
-                details["format"] = format.into();
-            }
-        },
+        "date" | "time" | "datetime" => details = moment(to, row, context)?,
         "zoned_datetime" => {
             context.note(
                 "a time with an offset is read, but not one with a zone's name such as `[Europe/Paris]`",
@@ -79,7 +96,8 @@ fn conversion(row: &Settings<'_>, context: &mut Context<'_>) -> Result<Json, Obs
             if row.choice("zonedDateTimeFormat", "ISO_ZONED_DATE_TIME")? == "OTHER" {
                 details["format"] = row.needed("otherZonedDateTimeFormat")?.into();
             }
-            details["zone"] = row.text("zonedDateTimeTargetTimeZone").filter(|zone| zone != "UTC").into();
+            let zone = row.text("zonedDateTimeTargetTimeZone").filter(|zone| zone != "UTC");
+            details["zone"] = zone.as_deref().map(|zone| dates::full_zone(zone).unwrap_or(zone)).into();
         }
         "string" => {
             row.insist("treatInputFieldAsDate", "false")?;
@@ -87,7 +105,8 @@ fn conversion(row: &Settings<'_>, context: &mut Context<'_>) -> Result<Json, Obs
             context.note("`format` applies to every date or time that becomes text, with a zone or without");
             details["format"] = date_format(row)?.0.into();
         }
-        "boolean" => context.note("`yes`, `on` and `1` are true, and an unknown word is a bad record"),
+        "boolean" => context
+            .note("`yes`, `on` and `1` are true, and an unknown word or another number is a bad record"),
         _ => {}
     }
     row.dismiss(&[
@@ -99,7 +118,8 @@ fn conversion(row: &Settings<'_>, context: &mut Context<'_>) -> Result<Json, Obs
     ]);
     row.dismiss_where(|name| name.contains("ateFormat") || name.contains("DateTime"));
     let details = without_nulls(details);
-    Ok(if details == json!({"to": to}) { to.into() } else { details })
+    let is_plain = details.as_object().is_some_and(|settings| settings.len() == 1);
+    Ok(if is_plain { details["to"].clone() } else { details })
 }
 
 pub(super) fn type_converter(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {

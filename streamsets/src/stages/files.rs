@@ -69,8 +69,12 @@ pub(super) fn origin(
     settings: &Settings<'_>,
     context: &mut Context<'_>,
 ) -> Chain {
-    context
-        .note("each file is remembered, so one that arrives late is read too; the first run reads them all");
+    context.note(match context.shared.resets_offset {
+        true => "each run reads every file, since the Pipeline Finisher reset the origin",
+        false => {
+            "each file is remembered, so one that arrives late is read too; the first run reads them all"
+        }
+    });
     if afterwards != json!({}) {
         context.note("files are archived or deleted when the whole run has been delivered, not one by one");
     }

@@ -88,8 +88,8 @@ pub(super) fn multitable_consumer(settings: &Settings<'_>, context: &mut Context
             origin["incremental"] = watermark.clone();
         }
         _ => context.note(
-            "each run reads the tables whole, as the export names no one offset column for all; \
-             to read only new rows, set `incremental.columns`",
+            "each run reads the tables whole, so an insert repeats their rows: the export names no one offset \
+             column for all; to read only new rows, set `incremental.columns`",
         ),
     }
     settings.dismiss(&["quoteChar"]);
