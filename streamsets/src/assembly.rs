@@ -109,7 +109,8 @@ impl<'a> Assembly<'a> {
         let outcome = converter.map(|convert| {
             let mut chain = stages::never_empty(convert(&settings, &mut context)?, &settings, &mut context)?;
             add_common_settings(&mut chain, &settings, &self.errors)?;
-            chain.iter_mut().try_for_each(|link| expressions::adapt(link, &mut context))?;
+            let mut working = chain.iter_mut().filter(|link| link["type"] != "placeholder");
+            working.try_for_each(|link| expressions::adapt(link, &mut context))?;
             Ok::<_, Obstacle>(chain)
         });
         let Context { notes, lanes, .. } = context;

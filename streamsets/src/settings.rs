@@ -161,6 +161,13 @@ impl<'a> Settings<'a> {
         self.entries.iter().filter(|entry| is_idle(entry.name)).for_each(|entry| entry.is_read.set(true));
     }
 
+    /// All that are not blank, for a placeholder to keep.
+    pub(crate) fn take_all(&self) -> Json {
+        self.dismiss_where(|_| true);
+        let filled = self.entries.iter().filter(|entry| !is_blank(entry.value));
+        filled.map(|entry| (entry.name, entry.value.clone())).collect()
+    }
+
     /// The settings that were not read, and are not at their defaults.
     pub(crate) fn unread(&self) -> Vec<(&'a str, &'a Json)> {
         let own =

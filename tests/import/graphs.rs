@@ -94,6 +94,24 @@ fn a_stage_that_would_do_something_else_here_becomes_a_placeholder() {
 }
 
 #[test]
+fn a_rule_of_the_converter_is_a_placeholder_by_itself() {
+    let rule = |field, to| json!({"fields": [field], "targetType": to});
+    let rules = [rule("/a", "BOOLEAN"), rule("/b", "CHAR"), rule("/c", "BYTE_ARRAY")];
+    let settings = json!({"fieldTypeConverterConfigs": rules});
+    let converter = stage("processor_fieldtypeconverter_FieldTypeConverterDProcessor", "Types", settings);
+    let sandbox = Sandbox::new();
+    sandbox
+        .import(&export(json!({}), vec![directory(json!({})), converter, trash()]))
+        .says(&["  types_rule: the conversion of `/b`, in which `targetType` is CHAR"]);
+    let stages = &sandbox.imported()["stages"];
+    assert_eq!(
+        [&stages[1]["fields"], &stages[2]["source"], &stages[3]["fields"]],
+        [&json!({"a?": "boolean"}), &rules[1], &json!({"c?": "bytes"})]
+    );
+    assert_eq!(errors_of_validation(&sandbox).len(), 1);
+}
+
+#[test]
 fn what_an_expression_cannot_do_here_is_named() {
     let set = json!({"/by": "${record:creator()}", "/at": "${record:attribute('mtime')}", "/in": "${record:attribute('file')}"});
     let said = Sandbox::new()

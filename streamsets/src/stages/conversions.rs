@@ -9,6 +9,7 @@ use crate::{
     dates,
     expressions::value_of,
     fields::optional,
+    names::listed,
     settings::{Settings, no_counterpart},
 };
 
@@ -49,6 +50,7 @@ fn date_format(row: &Settings<'_>) -> Result<(String, bool), Obstacle> {
 /// Data Collector's DATE and TIME are datetimes under another name, and hold whatever their pattern reads.
 fn moment(wanted: &str, row: &Settings<'_>, context: &mut Context<'_>) -> Result<Json, Obstacle> {
     let (format, is_stock) = date_format(row)?;
+    dates::check_for_reading(&format)?;
     let to = if dates::has_date_and_time(&format) { "datetime" } else { wanted };
     if to != wanted {
         context.note(format!("a {wanted} that is read by `{format}` is a `datetime`, so as to lose nothing"));
@@ -61,8 +63,6 @@ fn moment(wanted: &str, row: &Settings<'_>, context: &mut Context<'_>) -> Result
     // The stock patterns need no `format`, and without one a number is still read as milliseconds.
     if is_stock {
         context.note("a date in any other unambiguous spelling is read too");
-    } else {
-        dates::check_for_reading(&format)?;
     }
     Ok(
         json!({"to": to, "format": (!is_stock).then_some(format), "rounding": (to != "datetime").then_some("down")}),
@@ -122,6 +122,30 @@ fn conversion(row: &Settings<'_>, context: &mut Context<'_>) -> Result<Json, Obs
     Ok(if is_plain { details["to"].clone() } else { details })
 }
 
+/// A rule that cannot be converted becomes a placeholder by itself, in its turn, so that the others are kept.
+fn by_field(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+    let (mut chain, mut fields) = (Vec::new(), Vec::new());
+    let rows = settings.rows("fieldTypeConverterConfigs", "fields")?;
+    for row in &rows {
+        match row.fields("fields").and_then(|names| Ok((names, conversion(row, context)?))) {
+            Ok((names, to)) => fields.extend(names.iter().map(|field| (optional(field), to.clone()))),
+            Err(obstacle) if rows.len() == 1 => return Err(obstacle),
+            Err(obstacle) => {
+                chain.extend(in_layers("type_converter", "fields", std::mem::take(&mut fields)));
+                chain.push(json!({
+                    "name": "rule",
+                    "type": "placeholder",
+                    "was": format!("the conversion of {}, in which {obstacle}", listed(row.list("fields"))),
+                    "advice": "replace it with a type_converter or an expression that does its work",
+                    "source": row.take_all(),
+                }));
+            }
+        }
+    }
+    chain.extend(in_layers("type_converter", "fields", fields));
+    Ok(chain)
+}
+
 pub(super) fn type_converter(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
     let mut chain = Vec::new();
     if settings.choice("convertBy", "BY_FIELD")? == "BY_TYPE" {
@@ -132,12 +156,7 @@ pub(super) fn type_converter(settings: &Settings<'_>, context: &mut Context<'_>)
             chain.push(json!({"type": "type_converter", "types": {source: conversion(&row, context)?}}));
         }
     } else {
-        let mut fields = Vec::new();
-        for row in settings.rows("fieldTypeConverterConfigs", "fields")? {
-            let conversion = conversion(&row, context)?;
-            fields.extend(row.fields("fields")?.iter().map(|field| (optional(field), conversion.clone())));
-        }
-        chain = in_layers("type_converter", "fields", fields);
+        chain = by_field(settings, context)?;
     }
     settings.dismiss(&["fieldTypeConverterConfigs", "wholeTypeConverterConfigs"]);
     if !chain.is_empty() {
