@@ -83,8 +83,19 @@ use_venv() {
     PATH=$folder/bin:$PATH
 }
 
+# use_npm PACKAGE@VERSION...: puts their commands first on PATH, and lets `require` find them.
+use_npm() {
+    local folder
+    folder=$cache/npm-$(echo "$@" | sha256sum | cut -c 1-12)
+    install_once "$folder" npm install --prefix "$folder" --engine-strict --ignore-scripts \
+        --no-audit --no-fund --no-update-notifier --loglevel error "$@"
+    PATH=$folder/node_modules/.bin:$PATH
+    export NODE_PATH=$folder/node_modules
+}
+
 use_linters() {
     use_venv ruff==0.17.8 mypy==2.5.0
+    use_npm eslint@9.39.5 @eslint/js@9.39.5 typescript@7.1.2
 }
 
 # use_conda NAME=VERSION: installs a package of conda-forge, and names its folder in $conda_folder.
