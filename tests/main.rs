@@ -10,6 +10,7 @@ mod change_logs;
 mod commands;
 mod commits;
 mod connections;
+mod console;
 mod copies;
 mod crashes;
 mod csv;

@@ -11,6 +11,7 @@ module.exports = [
       // The type checker knows the browser's names.
       "no-undef": "off",
       eqeqeq: "error",
+      "max-len": ["error", 120],
       "no-console": "error",
       "no-eval": "error",
       "no-restricted-properties": [

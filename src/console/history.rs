@@ -1,6 +1,6 @@
-//! Past runs and positions, from the state store.
+//! Past runs, outstanding rejects and positions, from the state store.
 
-use pipeline_engine::{Definition, PastRun, Stop, Tally};
+use pipeline_engine::{Definition, Outstanding, PastRun, Selection, Stop, Tally};
 use serde_json::{Value as Json, json};
 
 use super::{opened::Opened, problem::Answer, veil::Veil};
@@ -32,7 +32,18 @@ pub(super) fn describe(file: &Opened<'_>) -> Answer {
             "figures": figures(&definition, &run.counts, veil),
         })
     };
+    let outstanding = pipeline_engine::outstanding(&definition, &file.console.state, &Selection::default())?;
+    let owed = |Outstanding { stage, field, cause, count, first, .. }: &Outstanding| {
+        json!({
+            "stage": stage,
+            "field": field.as_deref().map(|field| veil.scrub(field)),
+            "cause": veil.scrub(cause),
+            "count": count,
+            "first": veil.scrub(first),
+        })
+    };
     Ok(json!({
+        "outstanding": outstanding.iter().map(owed).collect::<Vec<_>>(),
         "runs": status.runs.iter().map(run).collect::<Vec<_>>(),
         "positions": status.positions.iter().map(|position| veil.scrub(position)).collect::<Vec<_>>(),
         "undelivered": status.undelivered_rows,

@@ -58,7 +58,7 @@ impl<'a> Opened<'a> {
             }
             _ if version == self.version => Ok(self),
             _ => {
-                let message = format!("{} has changed on disk since it was opened; reload it", self.name);
+                let message = format!("`{}` has changed on disk since it was opened; reload it", self.name);
                 Err(Refusal(StatusCode::CONFLICT, message))
             }
         }

@@ -100,6 +100,8 @@ impl Veil {
             (Some(name), _) => self.is_secret_parameter(name) || path.iter().any(|key| is_secret_name(key)),
             // No setting has such a name, but a file with errors opens too.
             (None, [key] | ["stages" | "connections", _, key]) => is_secret_name(key),
+            // What a placeholder keeps of an imported stage.
+            (None, ["stages", _, "source", .., key]) => is_secret_name(key),
             _ => false,
         };
         let ranges = if is_secret || text.contains(PLACEHOLDER_START) {

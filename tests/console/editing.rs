@@ -76,12 +76,17 @@ fn every_example_opens_and_would_be_saved_with_the_same_content() {
     let sandbox = Sandbox::new();
     let console = Console::start(&sandbox, &[&repository("pipelines")]);
     let files = console.ask("session", json!({})).succeeds()["files"].take();
-    let pipelines: Vec<&Json> = files.as_array().unwrap().iter().filter(|file| file["kind"] == "pipeline").collect();
+    let pipelines: Vec<&Json> =
+        files.as_array().unwrap().iter().filter(|file| file["kind"] == "pipeline").collect();
     assert!(pipelines.len() > 15, "{files}");
     for name in pipelines.iter().map(|file| file["name"].as_str().unwrap()) {
         let original = std::fs::read_to_string(repository(&format!("pipelines/{name}"))).unwrap();
         let check = console.open(name).ask("check").succeeds();
-        assert_eq!(exact(check["text"].as_str().unwrap()).to_string(), exact(&original).to_string(), "{name}");
+        assert_eq!(
+            exact(check["text"].as_str().unwrap()).to_string(),
+            exact(&original).to_string(),
+            "{name}"
+        );
     }
     let job = console.ask("open", json!({"file": "collections/job.json"})).succeeds();
     assert_eq!(job["steps"][0], json!({"name": "extract", "kind": "pipeline", "pipeline": "patients.json"}));

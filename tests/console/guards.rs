@@ -33,10 +33,12 @@ fn another_host_or_origin_is_refused_even_with_the_token() {
         http::send(port, request, &[headers, &[("Authorization", &credentials)]].concat(), "{}").unwrap()
     };
     for request in ["GET /", "POST /api/session"] {
-        for host in [&format!("other.test:{port}"), &format!("localhost.other.test:{port}"), "127.0.0.1", ""] {
+        for host in [&format!("other.test:{port}"), &format!("localhost.other.test:{port}"), "127.0.0.1", ""]
+        {
             send(request, &[("Host", host)]).is_refused(403, "answers only at");
         }
-        for origin in ["http://other.test", "null", "http://127.0.0.1:1", &format!("http://{own}.other.test")] {
+        for origin in ["http://other.test", "null", "http://127.0.0.1:1", &format!("http://{own}.other.test")]
+        {
             send(request, &[("Host", &own), ("Origin", origin)]).is_refused(403, "only its own page");
         }
         for host in [&own, &format!("localhost:{port}")] {
@@ -61,13 +63,20 @@ fn it_listens_on_loopback_alone() {
 fn the_page_comes_whole_from_the_binary_and_nothing_else_does() {
     let sandbox = people();
     let console = Console::start(&sandbox, &["site"]);
-    let get = |path: &str| http::send(console.port, &format!("GET {path}"), &[("Host", &console.host())], "").unwrap();
+    let get = |path: &str| {
+        http::send(console.port, &format!("GET {path}"), &[("Host", &console.host())], "").unwrap()
+    };
     let files = fs::read_dir(repository("src/console/page")).unwrap().map(Result::unwrap);
     for file in files.filter(|file| file.file_name() != "types.js") {
         let name = file.file_name().into_string().unwrap();
         assert!(get(&format!("/{name}")).body == fs::read_to_string(file.path()).unwrap(), "{name}");
     }
-    assert!(get("/").header("content-security-policy").unwrap().starts_with("default-src 'none'; script-src 'self';"));
+    assert!(
+        get("/")
+            .header("content-security-policy")
+            .unwrap()
+            .starts_with("default-src 'none'; script-src 'self';")
+    );
     for path in ["/people.json", "/site/people.json", "/../in/a.csv", "/%2e%2e/in/a.csv"] {
         assert_eq!(get(path).status, 404, "{path}");
     }
@@ -76,7 +85,10 @@ fn the_page_comes_whole_from_the_binary_and_nothing_else_does() {
 #[test]
 fn no_pipeline_outside_the_folder_is_listed_read_saved_or_run() {
     let sandbox = people();
-    sandbox.write("site-2/other.json", PEOPLE).write("site/data.json", "[1]").write("site/sub/inner.json", PEOPLE);
+    sandbox
+        .write("site-2/other.json", PEOPLE)
+        .write("site/data.json", "[1]")
+        .write("site/sub/inner.json", PEOPLE);
     symlink("../site-2/other.json", sandbox.path("site/link.json")).unwrap();
     symlink("../site-2", sandbox.path("site/door")).unwrap();
     let console = Console::start(&sandbox, &["site"]);
@@ -134,8 +146,12 @@ fn a_malformed_request_is_refused_and_the_console_goes_on() {
     console.ask("open", json!({"file": 1})).is_refused(400, "malformed");
     console.ask("erase", json!({})).is_refused(404, "no such action");
     file.ask_with("save", json!({"draft": "{"})).is_refused(422, "a draft is");
-    for draft in [r#"{"stages": 1}"#, r#"{"stages": [1, {"type": []}], "parameters": [], "environments": 2}"#] {
-        assert_eq!(file.ask_with("check", json!({"draft": draft})).succeeds()["problems"][0]["is_error"], true);
+    for draft in [r#"{"stages": 1}"#, r#"{"stages": [1, {"type": []}], "parameters": [], "environments": 2}"#]
+    {
+        assert_eq!(
+            file.ask_with("check", json!({"draft": draft})).succeeds()["problems"][0]["is_error"],
+            true
+        );
     }
     assert_eq!(file.ask("check").succeeds()["problems"], json!([]));
 }

@@ -33,7 +33,7 @@ fn extra_the_example_is_drawn_previewed_and_run() {
     browser.click("[role=tab]", "Documentation");
     browser.sees(".manual dt", "skip_in");
     browser.click("[role=tab]", "Sensitive");
-    browser.sees(".card[aria-label=credit_card]", "mask, rule 2keep_last");
+    browser.sees(".card[aria-label=credit_card]", "mask, rule 2 (credit_card)keep_last");
     browser.sees(".card[aria-label=credit_card] li", "load_us as card_numbermasked");
 
     browser.click("button", "Run for DEV");

@@ -28,7 +28,10 @@ fn a_run_has_figures_and_leaves_its_history_positions_and_rejects() {
     assert_eq!(history["runs"][1]["figures"], *figures);
     assert!(history["positions"].to_string().contains("b.csv"), "{history}");
     let owed = &history["outstanding"][0];
-    assert_eq!(json!([owed["stage"], owed["count"], owed["first"]]), json!(["convert", 2, "in/a.csv, line 4"]));
+    assert_eq!(
+        json!([owed["stage"], owed["count"], owed["first"]]),
+        json!(["convert", 2, "in/a.csv, line 4"])
+    );
 }
 
 #[test]

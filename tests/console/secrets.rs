@@ -23,7 +23,8 @@ fn with_secrets() -> (Sandbox, Console) {
             {"name": "load", "type": "sql_destination", "connection": "plain", "table": "t"},
         ],
     }));
-    let console = Console::start(&sandbox, &["p.json", "-p", "OTHER=postgres://etl:hunter-flag@127.0.0.1:1/x"]);
+    let console =
+        Console::start(&sandbox, &["p.json", "-p", "OTHER=postgres://etl:hunter-flag@127.0.0.1:1/x"]);
     (sandbox, console)
 }
 
@@ -35,7 +36,7 @@ fn assert_never_told(console: &Console, text: &str) {
 
 #[test]
 fn no_answer_holds_a_secret() {
-    let (_sandbox, console) = with_secrets();
+    let (sandbox, console) = with_secrets();
     console.ask("session", json!({})).succeeds();
     let mut file = console.open("p.json");
     assert!(file.draft["connections"]["plain"].as_str().unwrap().starts_with("postgres://etl:‹secret "));
@@ -46,10 +47,17 @@ fn no_answer_holds_a_secret() {
     for name in ["DB_PASSWORD", "API_TOKEN", "OTHER", "WORD"] {
         file.draft["stages"][1]["set"]["a"] = format!("${{str:toUpper({name})}}").into();
         let preview = file.ask("preview").succeeds();
-        assert!(cell(&preview, "tell", "a")["after"]["text"].as_str().unwrap().contains("‹SECRET"), "{preview}");
+        assert!(
+            cell(&preview, "tell", "a")["after"]["text"].as_str().unwrap().contains("‹SECRET"),
+            "{preview}"
+        );
     }
     file.draft["stages"][1]["workers"] = "${str:toUpper(DB_PASSWORD)}".into();
     assert_eq!(file.ask("check").succeeds()["problems"][0]["is_error"], true);
+
+    let kept = json!({"type": "placeholder", "was": "a stage", "source": {"config.password": "hunter-kept"}});
+    sandbox.pipeline(json!({"stages": [kept]}));
+    console.open("p.json").ask("check").succeeds();
     assert_never_told(&console, MARK);
 }
 
@@ -131,6 +139,8 @@ fn sensitive_values_are_withheld_outside_production() {
             json!({"before": withheld, "after": {"is": "text", "text": "xxx-xx-1120"}, "change": "changed"})
         );
 
+        file.draft["stages"][2] = json!({"name": "greet", "type": "script", "source": "throw record.ssn;"});
+        assert_eq!(file.ask("preview").succeeds()["stages"][2]["rejected"], 2);
         file.draft["stages"][1]["fields"]["ssn"] = "long".into();
         assert_eq!(file.ask("preview").succeeds()["stages"][1]["rejected"], 3);
         file.draft["stages"][0]["sensitive"] = json!([]);
@@ -155,7 +165,7 @@ fn a_sensitive_field_is_followed_to_its_rule_and_its_destination() {
     file.draft["stages"][2]["set"]["copy"] = "${record:value('/ssn')}".into();
     let journey = file.ask("preview").succeeds()["sensitive"][0].take();
     assert_eq!(journey["field"], "ssn");
-    assert_eq!(journey["masks"], json!([{"stage": "mask", "rule": "rule 1", "method": "custom"}]));
+    assert_eq!(journey["masks"], json!([{"stage": "mask", "rule": "rule 1 (ssn)", "method": "custom"}]));
     let arrivals = journey["arrivals"].as_array().unwrap().iter();
     let arrivals: Json = arrivals.map(|it| json!([it["stage"], it["column"], it["is_masked"]])).collect();
     assert_eq!(arrivals, json!([["write", "ssn", true], ["write", "copy", false]]));

@@ -53,7 +53,8 @@ impl Browser {
         // Chromium will not start as root with its sandbox.
         let as_root = rustix::process::geteuid().is_root().then_some("--no-sandbox");
         let flags: Vec<&str> = FLAGS.into_iter().chain(as_root).collect();
-        let wanted = json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "WARNING"}});
+        let wanted =
+            json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "WARNING"}});
         let mut browser = Self { port, session: "/session".into(), _driver: driver, _home: home };
         let session = browser.post("", json!({"capabilities": {"alwaysMatch": wanted}})).unwrap();
         browser.session = format!("/session/{}", session["sessionId"].as_str().unwrap());
@@ -62,7 +63,8 @@ impl Browser {
     }
 
     fn send(&self, method: &str, command: &str, body: &str) -> Result<Json, String> {
-        let (request, host) = (format!("{method} {}{command}", self.session), format!("127.0.0.1:{}", self.port));
+        let (request, host) =
+            (format!("{method} {}{command}", self.session), format!("127.0.0.1:{}", self.port));
         let reply = http::send(self.port, &request, &[("Host", &host)], body).map_err(|it| it.to_string())?;
         let value = serde_json::from_str::<Json>(&reply.body).map_err(|it| it.to_string())?["value"].take();
         if reply.status == 200 { Ok(value) } else { Err(value["message"].to_string()) }
@@ -161,7 +163,8 @@ impl Browser {
     }
 
     fn act(&self, device: &str, actions: Vec<Json>) {
-        self.post("/actions", json!({"actions": [{"type": device, "id": device, "actions": actions}]})).unwrap();
+        self.post("/actions", json!({"actions": [{"type": device, "id": device, "actions": actions}]}))
+            .unwrap();
     }
 
     /// The errors and warnings in the browser's console since the last call.

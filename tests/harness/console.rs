@@ -20,7 +20,8 @@ pub struct Console {
 impl Console {
     pub fn start(sandbox: &Sandbox, arguments: &[&str]) -> Self {
         let log = sandbox.path(&format!("{}.log", unique_name()));
-        let (mut command, output) = (sandbox.command(&[&["ui"], arguments].concat()), File::create(&log).unwrap());
+        let (mut command, output) =
+            (sandbox.command(&[&["ui"], arguments].concat()), File::create(&log).unwrap());
         let child = command.stdout(output.try_clone().unwrap()).stderr(output).spawn().unwrap();
         let mut process = Running { child, log };
         let printed = process.wait_for("Ctrl-C");
@@ -37,7 +38,8 @@ impl Console {
     pub fn ask(&self, action: &str, request: Json) -> Reply {
         let (host, credentials) = (self.host(), format!("Bearer {}", self.token));
         let headers = [("Host", &*host), ("Authorization", &credentials)];
-        let reply = http::send(self.port, &format!("POST /api/{action}"), &headers, &request.to_string()).unwrap();
+        let reply =
+            http::send(self.port, &format!("POST /api/{action}"), &headers, &request.to_string()).unwrap();
         self.transcript.borrow_mut().push_str(&reply.body);
         reply
     }
@@ -64,7 +66,8 @@ impl OpenFile<'_> {
 
     pub fn ask_with(&self, action: &str, more: Json) -> Reply {
         let Self { opened, draft, console } = self;
-        let request = json!({"file": opened["name"], "version": opened["version"], "draft": draft.to_string()});
+        let request =
+            json!({"file": opened["name"], "version": opened["version"], "draft": draft.to_string()});
         console.ask(action, with(&request, more))
     }
 

@@ -39,7 +39,9 @@ pub fn send(port: u16, request: &str, headers: &[(&str, &str)], body: &str) -> s
     stream.set_read_timeout(Some(Duration::from_secs(120)))?;
     let headers: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
     let length = body.len();
-    stream.write_all(format!("{request} HTTP/1.1\r\n{headers}Content-Length: {length}\r\n\r\n{body}").as_bytes())?;
+    stream.write_all(
+        format!("{request} HTTP/1.1\r\n{headers}Content-Length: {length}\r\n\r\n{body}").as_bytes(),
+    )?;
 
     let (mut stream, mut head) = (BufReader::new(stream), String::new());
     while stream.read_line(&mut head)? > "\r\n".len() {}

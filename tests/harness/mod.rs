@@ -1,8 +1,11 @@
 //! A scratch folder to run the command in, and ways to look at what it did.
 
+pub mod browser;
 pub mod bucket;
+pub mod console;
 #[macro_use]
 pub mod database;
+pub mod http;
 pub mod proxy;
 pub mod servers;
 

@@ -1,15 +1,17 @@
 // What the user can do from several places: a button, the graph, or a key.
 
+/** @import {Check} from "./types.js" */
 import { confirm, pick, show } from "./dialogs.js";
 import { html } from "./dom.js";
 import { edit, isEdited, openFile, save } from "./editing.js";
 import { iconOfType } from "./icons.js";
 import { freshName } from "./json.js";
+import { askOfFile, report } from "./requests.js";
 import { isRunning, start, stop } from "./running.js";
 import { blankGroup } from "./shapes.js";
-import { isProduction, state } from "./state.js";
+import { isProduction, state, update } from "./state.js";
 import { prose } from "./widgets.js";
-import { insertStage, outputsOf, removeStage, rewire, stagesOf } from "./wiring.js";
+import { insertStage, outputsOf, removeStage, rewire, stagesOf, takesInput } from "./wiring.js";
 
 const ROLES = { origin: "Origins", processor: "Processors", destination: "Destinations" };
 const FLAGS = [
@@ -37,11 +39,11 @@ export async function addStage() {
   const after = selected === null ? undefined : stages[selected];
   const type = await pick(
     after ? `Add a stage after ${after.name}` : "Add a stage",
-    state.session.types.map((type) => ({
+    state.session.types.filter(({ name }) => name !== "placeholder").map((type) => ({
       value: type,
       label: type.name,
       group: ROLES[type.role],
-      note: type.schema.description?.split(/\.\s/)[0],
+      note: type.schema.description?.split(/\.(?:\s|$)/)[0],
       icon: iconOfType(type.name),
     })),
   );
@@ -66,7 +68,7 @@ export function removeSelected() {
 export async function connect(reader, from) {
   const stages = stagesOf(state.draft);
   const { name, role, type, inputs } = stages[reader];
-  if (role === "origin") return;
+  if (!takesInput(role)) return;
   const sources = stages.filter((_, index) => index !== reader && (from ?? index) === index);
   const outputs = sources.flatMap(outputsOf).filter((output) => type === "join" || !inputs.includes(output));
   const output = await chooseOutput(`Add an input to ${name}`, outputs, from === undefined);
@@ -75,23 +77,34 @@ export async function connect(reader, from) {
 
 export async function startOrStop() {
   if (isRunning()) return stop();
-  const { environment } = state.session;
   const question = "A run uses the file on disk, which lacks your changes.";
   if (isEdited() && !((await confirm("Save before running?", question, "Save")) && (await save()))) return;
-  const flags = FLAGS.filter(([flag]) => flag !== "follow" || state.check?.can_follow).map(([flag, label, note]) => {
+  // The last check may be of an earlier draft, with other targets.
+  /** @type {Check | void} */
+  const check = await askOfFile("check", { draft: state.saved }).catch(report);
+  if (!check) return;
+  if (!check.problems.some((problem) => problem.is_error)) return offerRun(check);
+  const message = "the pipeline cannot run until its errors are mended";
+  update({ tab: "Problems", failure: { message, isStale: false } });
+}
+
+/** @param {Check} check */
+async function offerRun({ can_follow, promises }) {
+  const { environment } = state.session;
+  const flags = FLAGS.filter(([flag]) => flag !== "follow" || can_follow).map(([flag, label, note]) => {
     const box = html("input", { type: "checkbox" });
     return { flag, box, row: html("label", { class: "flag" }, box, html("b", {}, label), html("small", {}, note)) };
   });
-  const targets = (state.check?.promises ?? []).flatMap(({ location }) => (location ? [location] : []));
+  const targets = promises.flatMap(({ location }) => (location ? [location] : []));
   const typed = html("input", { required: true, pattern: environment, autocomplete: "off", autofocus: true });
+  const warning = "Sensitive fields may be written unmasked. Type PROD to go on.";
   const isConfirmed = await show(
     `Run for ${environment}`,
     [
       html("p", {}, ...prose(`\`${state.file?.name}\` ${targets.length ? "writes to:" : "keeps no records."}`)),
       html("ul", { class: "targets" }, ...targets.map((target) => html("li", {}, target))),
       ...flags.map(({ row }) => row),
-      isProduction() &&
-        html("label", { class: "confirmation" }, "Sensitive fields may be written unmasked. Type PROD to go on.", typed),
+      isProduction() && html("label", { class: "confirmation" }, warning, typed),
     ],
     { label: "Start", isGrave: isProduction() },
   );

@@ -13,6 +13,8 @@ export function keepToken(token) {
   sessionStorage.setItem("token", token);
 }
 
+export const hasToken = () => sessionStorage.getItem("token") !== null;
+
 /** @param {string} action @param {object} [request] @returns {Promise<any>} */
 export async function ask(action, request = {}) {
   const response = await fetch(`api/${action}`, {

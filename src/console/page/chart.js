@@ -5,7 +5,7 @@ import { html, svg } from "./dom.js";
 import { duration, roughly } from "./widgets.js";
 
 const [WIDTH, HEIGHT] = [600, 150];
-/** Delivery comes commit by commit, so a rate is taken over several samples. */
+/** Records move batch by batch, so a rate is taken over several samples. */
 const SAMPLES_IN_A_RATE = 10;
 
 /** The least of 1, 2, 4, 6, 8, 10, 20 and so on that is no smaller. @param {number} number */
@@ -14,12 +14,32 @@ function roundUp(number) {
   return unit * ([1, 2, 4, 6, 8].find((step) => unit * step >= number) ?? 10);
 }
 
+/** A commit counts as delivered all at once. This spreads it over the time that it took to make.
+ * @param {number[][]} samples */
+function spreadCommits(samples) {
+  const spread = samples.map((sample) => [...sample]);
+  let last = 0;
+  samples.forEach(([end, , delivered], index) => {
+    const [, read, earlier] = samples[last];
+    if (delivered === earlier) return;
+    // A run that follows may have been idle until it read more.
+    const woke = samples.slice(last, index + 1).findIndex((sample) => sample[1] > read);
+    const first = last + Math.max(0, woke - 1);
+    const [start] = samples[first];
+    for (const sample of spread.slice(first, index)) {
+      sample[2] = earlier + ((delivered - earlier) * (sample[0] - start)) / (end - start);
+    }
+    last = index;
+  });
+  return spread;
+}
+
 /** @param {Run} run */
 export function chart({ samples }) {
-  const all = [[0, 0, 0], ...samples];
+  const all = spreadCommits([[0, 0, 0], ...samples]);
   const end = all[all.length - 1][0];
   const series = ["read", "delivered"].map((name, column) => {
-    const rates = samples.map((sample, index) => {
+    const rates = all.slice(1).map((sample, index) => {
       const earlier = all[Math.max(0, index + 1 - SAMPLES_IN_A_RATE)];
       return [sample[0], Math.max(0, sample[column + 1] - earlier[column + 1]) / (sample[0] - earlier[0])];
     });
@@ -35,10 +55,11 @@ export function chart({ samples }) {
   const frame = { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", role: "img" };
   const axis = (/** @type {string} */ name, /** @type {string[]} */ labels) =>
     html("div", { class: name }, ...labels.map((label) => html("span", {}, label)));
+  const legend = series.map(({ name }) => html("span", { class: name }, name));
   return html(
     "figure",
     { class: "chart" },
-    html("figcaption", {}, html("h3", {}, "Records a second"), ...series.map(({ name }) => html("span", { class: name }, name))),
+    html("figcaption", {}, html("h3", {}, "Records a second"), ...legend),
     axis("rates", [top, top / 2, 0].map(roughly)),
     svg("svg", { ...frame, "aria-label": "Throughput over the run" }, grid, ...lines),
     axis("times", [0, end / 2, end].map(duration)),

@@ -8,6 +8,8 @@ import { button, prose } from "./widgets.js";
 
 /** @param {string} title @param {Child[]} content */
 function open(title, ...content) {
+  // A second click, made while the first waited for the server, would stack two.
+  document.querySelector("dialog")?.close();
   const dialog = html("dialog", { "aria-label": title, closedby: "any" }, html("h2", {}, title), ...content);
   document.body.append(dialog);
   dialog.showModal();

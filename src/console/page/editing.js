@@ -7,7 +7,7 @@ import { confirm } from "./dialogs.js";
 import { parse, stringify } from "./json.js";
 import { askOfFile, reasonOf, report } from "./requests.js";
 import { loadHistory, poll } from "./running.js";
-import { isProduction, state, update } from "./state.js";
+import { hasErrors, isProduction, state, update } from "./state.js";
 import { stagesOf } from "./wiring.js";
 
 const TYPING_PAUSE_MS = 250;
@@ -99,6 +99,7 @@ async function checkAndPreview(asked) {
   if (asked !== generation) return;
   update({ check });
   if (!state.mayPreview) return;
+  if (hasErrors()) return update({ preview: "mend the errors to see a preview" });
   const preview = await askOfFile("preview", request).catch((error) => asked === generation && reasonOf(error));
   if (asked === generation) update({ preview });
 }

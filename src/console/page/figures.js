@@ -1,15 +1,15 @@
 // The Run and History tabs: the figures of the run in hand, and those of earlier ones.
 
-/** @import {Figures, PastRun} from "./types.js" */
+/** @import {Figures, History, PastRun} from "./types.js" */
 import { chart } from "./chart.js";
 import { html } from "./dom.js";
 import { busySeconds, isRunning, loadHistory, slowestStage } from "./running.js";
 import { state } from "./state.js";
-import { button, count, duration, notice, placeholder, prose, statusBadge, table } from "./widgets.js";
+import { button, count, duration, notice, phrase, placeholder, prose, statusBadge, table } from "./widgets.js";
 
 /** @param {Figures} figures */
 function causesOf({ causes }) {
-  const rows = causes.map(({ stage, cause, count }) => [stage, html("span", {}, ...prose(cause)), count]);
+  const rows = causes.map(({ stage, cause, count }) => [stage, html("span", {}, ...phrase(cause)), count]);
   return rows.length > 0 ? [html("h3", {}, "Rejects by cause"), table(["Stage", "Cause", "Records"], rows)] : [];
 }
 
@@ -33,8 +33,9 @@ export function runTab() {
     run.error && notice("error", run.error),
     html("dl", { class: "tiles" }, ...tiles),
     chart(run),
-    table(["Stage", "In", "Out", "Filtered", "Rejected", "Busy"], rows),
     ...causesOf(run.figures),
+    html("h3", {}, "Stages"),
+    table(["Stage", "In", "Out", "Filtered", "Rejected", "Busy"], rows),
   ];
 }
 
@@ -43,7 +44,7 @@ function pastRun({ id, status, started, ended, error, figures }, index) {
   const when = new Date(started * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
   const { read, delivered, rejected } = figures;
   const totals = `${count(read)} read, ${count(delivered)} delivered, ${count(rejected)} rejected`;
-  const took = ended === null ? "" : ended > started ? `, which took ${duration(ended - started)}` : ", which took under 1 s";
+  const took = ended === null ? "" : `, which took ${ended > started ? duration(ended - started) : "under 1 s"}`;
   return html(
     "details",
     { class: "card", open: index === 0 },
@@ -54,20 +55,35 @@ function pastRun({ id, status, started, ended, error, figures }, index) {
   );
 }
 
+/** @param {History} history */
+function outstandingOf({ outstanding, error_path }) {
+  if (outstanding.length === 0) return [];
+  const rows = outstanding.map(({ stage, field, cause, count, first }) => {
+    const where = `${field === null ? "First" : `In ${field}, first`} at ${first.split("/").at(-1)}`;
+    const lines = [html("span", {}, ...phrase(cause)), html("small", {}, where)];
+    return [stage, html("span", { class: "cause" }, ...lines), count];
+  });
+  const kept = error_path ? `They are kept in \`${error_path}\`. ` : "";
+  return [
+    html("h3", {}, "Outstanding rejects"),
+    table(["Stage", "Cause", "Records"], rows),
+    html("p", { class: "hint" }, ...prose(`${kept}To load them, use \`pipeline errors --replay\`.`)),
+  ];
+}
+
 export function historyTab() {
   const { history } = state;
   if (history === null) return [placeholder("Reading the state folder…", "")];
   const refresh = button("Refresh", loadHistory, "refresh");
   if (typeof history === "string") return [placeholder("No history", `${history}.`, refresh)];
-  const { runs, positions, undelivered, error_path } = history;
+  const { runs, positions, undelivered } = history;
   const never = `It has not run for ${state.session.environment} with these targets and this state folder.`;
   if (runs.length === 0) return [placeholder("No past runs", never, refresh)];
-  const hasRejects = runs.some(({ figures }) => figures.rejected > 0);
   return [
     undelivered > 0 && notice("warning", `${count(undelivered)} records are sealed and wait for delivery.`),
     html("div", { class: "status" }, html("h3", {}, "Past runs"), html("span", { class: "spacer" }), refresh),
     ...runs.map(pastRun),
-    hasRejects && error_path && html("p", { class: "hint" }, ...prose(`Rejected records are kept in \`${error_path}\`.`)),
+    ...outstandingOf(history),
     html("h3", {}, "Positions"),
     positions.length > 0
       ? html("ul", { class: "targets" }, ...positions.map((position) => html("li", {}, position)))

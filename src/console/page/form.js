@@ -10,8 +10,11 @@ import { edit } from "./editing.js";
 import { find, freshName, rearrange } from "./json.js";
 import { blank, shapeOf } from "./shapes.js";
 import { state, update } from "./state.js";
-import { button, iconButton, notice, prose } from "./widgets.js";
+import { button, iconButton, notice, prose, withoutStage } from "./widgets.js";
 import { redirect, rewire, stagesOf } from "./wiring.js";
+
+/** A longer value goes below its name. */
+const WIDEST_BESIDE = 24;
 
 /** Where each slot for problems is. @type {WeakMap<Element, Place>} */
 const slots = new WeakMap();
@@ -33,7 +36,7 @@ export function showProblems(form) {
   for (const { path, is_error, message } of state.check?.problems ?? []) {
     const isOfStage = path[0] === "stages" && path.length > 1;
     const nearest = all.find((it) => it.path.every((step, at) => step === path[at]) && (it.path.length || !isOfStage));
-    nearest?.slot.append(notice(is_error ? "error" : "warning", message.replace(/^stage `[^`]*`: /, "")));
+    nearest?.slot.append(notice(is_error ? "error" : "warning", withoutStage(message)));
   }
 }
 
@@ -63,7 +66,8 @@ function raiseButton(place, index) {
     if (members instanceof Map) rearrange(members, swap);
     else if (Array.isArray(members)) swap(members);
   };
-  return iconButton("Move up", () => edit(raise), "up", { disabled: index === 0, "data-key": `${keyOf(place)} ${index}` });
+  const properties = { disabled: index === 0, "data-key": `${keyOf(place)} ${index}` };
+  return iconButton("Move up", () => edit(raise), "up", properties);
 }
 
 /** @param {Schema} schema @param {Json} value @param {Place} place @returns {HTMLElement} */
@@ -81,26 +85,30 @@ export function group({ properties = {}, required = [] }, entries, place, omitte
   /** @type {Map<string, Schema>} */
   const known = new Map(Object.entries(properties));
   known.set("description", { type: "string", description: "A note for whoever reads the file." });
+  const isNested = place().length > (place()[0] === "stages" ? 2 : 0);
   const rows = [...entries].filter(([key]) => !omitted.includes(key)).map(([key, value]) => {
     const [schema, own] = [known.get(key) ?? {}, below(place, key)];
+    const remove = !required.includes(key) && removeButton(own, key);
     return html(
       "div",
       { class: "setting" },
-      html("header", {}, html("b", {}, key), !required.includes(key) && removeButton(own, key)),
-      place().length <= 2 && key !== "description" && html("p", { class: "hint" }, ...prose(schema.description ?? "")),
+      html("header", { title: isNested && schema.description }, html("b", {}, key), remove),
+      !isNested && key !== "description" && html("p", { class: "hint" }, ...prose(schema.description ?? "")),
       editor(schema, value, own),
       problemSlot(own),
     );
   });
   const others = [...known].filter(([key]) => !entries.has(key) && !omitted.includes(key));
   const choose = async () => {
-    const key = await pick("Add a setting", others.map(([value, it]) => ({ value, label: value, note: it.description })));
+    const items = others.map(([value, it]) => ({ value, label: value, note: it.description }));
+    const key = await pick("Add a setting", items);
     if (key) add(below(place, key), blank(known.get(key) ?? {}));
   };
   return html("div", { class: "group" }, ...rows, others.length > 0 && addButton("Add setting", place, choose));
 }
 
-/** @param {Schema} schema Of an item. @param {Json} value A list, or one item that stands for it. @param {Place} place */
+/** @param {Schema} schema Of an item. @param {Json} value A list, or one item that stands for it.
+ * @param {Place} place */
 function list(schema, value, place) {
   const item = (/** @type {Json} */ inner, /** @type {number} */ index) => {
     const own = below(place, index);
@@ -132,15 +140,18 @@ function map(schema, entries, place) {
     const current = find(state.draft, place());
     return current instanceof Map ? [...current.keys()] : [];
   };
+  const isRoomy = [...entries.values()].some((value) => typeof value === "string" && value.length > WIDEST_BESIDE);
   const rows = [...entries].map(([key, value], index) => {
     const own = () => [...place(), keys()[index]];
-    const names = { class: "key", "aria-label": `${place().at(-1)} name ${index + 1}`, "data-key": `${keyOf(own)} key` };
+    const label = `${place().at(-1)} name ${index + 1}`;
+    const names = { class: "key", "aria-label": label, "data-key": `${keyOf(own)} key` };
     const name = textBox(key, names, (text, typedIn) => {
       if (keys().some((taken, at) => taken === text && at !== index)) return "Choose a name that is not taken.";
       return edit((draft) => renameKey(draft, place(), keys()[index], text), { typedIn });
     });
     const tools = [raiseButton(place, index), removeButton(own, key)];
-    return html("div", { class: "member entry" }, name, editor(schema, value, own), ...tools, problemSlot(own));
+    const kind = `member entry ${isRoomy ? "roomy" : ""}`;
+    return html("div", { class: kind }, name, editor(schema, value, own), ...tools, problemSlot(own));
   });
   const append = () => add(below(place, freshName("name", keys())), blank(schema));
   return html("div", { class: "members" }, ...rows, addButton("Add entry", place, append));

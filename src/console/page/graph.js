@@ -12,9 +12,12 @@ import { outputsOf, stagesOf } from "./wiring.js";
 
 /** Below this the names cannot be read, and the graph scrolls instead. */
 const SMALLEST_FIT = 0.7;
+/** A graph with more than two stages abreast is given more of the window. */
+const BROAD = 3 * NODE.width;
 
 const sheet = html("div", { class: "sheet", role: "group", "aria-label": "Stages", tabindex: -1, onkeydown });
 const canvas = html("div", { class: "canvas", onclick: clearSelection }, sheet);
+const pane = html("section", { class: "graph", "aria-label": "Graph" });
 let layout = layOut([]);
 /** @type {HTMLElement[]} */
 let nodes = [];
@@ -34,16 +37,20 @@ function at(element, { x, y }) {
   return element;
 }
 
+/** The factor at which all of the graph is seen. */
+function fit() {
+  return Math.floor(100 * Math.min(1, canvas.offsetWidth / layout.width, canvas.offsetHeight / layout.height)) / 100;
+}
+
 function scale() {
-  const fit = Math.min(1, canvas.clientWidth / layout.width, canvas.clientHeight / layout.height);
-  const factor = zoom ?? Math.max(SMALLEST_FIT, Math.floor(fit * 100) / 100);
+  const factor = zoom ?? Math.max(SMALLEST_FIT, fit());
   sheet.style.setProperty("zoom", String(factor));
   return factor;
 }
 
-/** @param {number | null} step Null fits the graph to its pane again. */
-function zoomBy(step) {
-  zoom = step && Math.min(2, Math.max(0.3, scale() * step));
+/** @param {number | null} factor */
+function zoomTo(factor) {
+  zoom = factor && Math.min(2, Math.max(0.2, factor));
   scale();
 }
 
@@ -103,12 +110,18 @@ function port(from) {
   return element;
 }
 
+/** Shows its records too, unless the open tab is about the graph or a run is being watched. @param {number} index */
+function open(index) {
+  const keepsTab = ["Problems", "Sensitive"].includes(state.tab) || (state.tab === "Run" && isRunning());
+  update({ selected: index, tab: keepsTab ? state.tab : "Preview" });
+}
+
 /** @param {Stage} stage @param {number} index */
 function node(stage, index) {
   const names = { "aria-label": `${stage.name}, ${stage.type}`, title: stage.name, "data-key": `stage ${index}` };
   const element = html(
     "button",
-    { class: "node", ...names, onclick: () => update({ selected: index }) },
+    { class: "node", ...names, onclick: () => open(index) },
     html("span", { class: `emblem ${stage.role}` }, icon(iconOfType(stage.type))),
     html("span", { class: "names" }, html("b", {}, stage.name), html("small", {}, stage.type)),
     html("span", { class: "marks", id: `marks-${index}` }),
@@ -125,7 +138,8 @@ function draw() {
   nodes = stages.map(node);
   edges = layout.edges.map(({ path, label, to }) => {
     const { x, y } = layout.nodes[to];
-    const line = svg("g", { class: "edge" }, svg("path", { d: path }), svg("path", { d: `M${x - 4} ${y - 5}l4 4 4-4` }));
+    const arrow = svg("path", { d: `M${x - 4} ${y - 5}l4 4 4-4` });
+    const line = svg("g", { class: "edge" }, svg("path", { d: path }), arrow);
     return { line, label: at(html("span", { class: "flow" }), label) };
   });
   Object.assign(sheet.style, { width: `${layout.width}px`, height: `${layout.height}px` });
@@ -142,7 +156,8 @@ function markNodes() {
     const hasError = problems.some((problem) => problem.is_error);
     const hasFailed = preview?.stages.some(({ stage, error }) => stage === name && error);
     const rejected = state.run?.stages.find((counts) => counts.name === name)?.rejected ?? 0;
-    const way = journey && (Object.hasOwn(journey.stages, name) ? (journey.stages[name] ? "unmasked" : "masked") : "away");
+    const way =
+      journey && (Object.hasOwn(journey.stages, name) ? (journey.stages[name] ? "unmasked" : "masked") : "away");
     nodes[index].ariaPressed = String(index === state.selected);
     nodes[index].tabIndex = index === (state.selected ?? 0) ? 0 : -1;
     nodes[index].dataset.tone = hasError || hasFailed ? "error" : way || (name === slowest ? "slowest" : "");
@@ -150,7 +165,7 @@ function markNodes() {
       ...[
         problems.length > 0 && badge(hasError ? "error" : "warning", hasError ? "error" : "warning"),
         hasFailed && badge("fails", "error"),
-        rejected > 0 && badge(`${roughly(rejected)} rejected`, "error"),
+        !way && rejected > 0 && badge(`${roughly(rejected)} rejected`, "error"),
         way && way !== "away" && badge(way, way === "masked" ? "good" : "warning"),
         !way && name === slowest && badge("slowest", "warning"),
       ].filter((mark) => mark instanceof Node),
@@ -174,7 +189,17 @@ function markEdges() {
 
 export function graph() {
   const whole = button("Pipeline settings", () => update({ selected: null }), "sliders", { class: "button quiet" });
+  const toggleWidth = () => {
+    widen.ariaPressed = String(pane.classList.toggle("widened"));
+    zoomTo(null);
+  };
+  const widen = iconButton("Widen the graph", toggleWidth, "widen", { class: "tool widen", "aria-pressed": false });
   watch(["draft"], draw);
+  // Not at each edit, lest the form move under the pointer.
+  watch(["file"], () => {
+    pane.classList.toggle("broad", layout.width > BROAD);
+    zoomTo(null);
+  });
   watch(["draft", "selected", "check", "preview", "run", "followed", "tab"], markNodes);
   watch(["draft", "run"], markEdges);
   watch(["selected", "revision"], () => {
@@ -190,9 +215,11 @@ export function graph() {
     button("Add stage", addStage, "add"),
     whole,
     html("span", { class: "spacer" }),
-    iconButton("Zoom out", () => zoomBy(1 / 1.2), "minus"),
-    button("Fit", () => zoomBy(null), undefined, { class: "button quiet" }),
-    iconButton("Zoom in", () => zoomBy(1.2), "add"),
+    iconButton("Zoom out", () => zoomTo(scale() / 1.2), "minus"),
+    button("Fit", () => zoomTo(fit() < SMALLEST_FIT ? fit() : null), undefined, { class: "button quiet" }),
+    iconButton("Zoom in", () => zoomTo(scale() * 1.2), "add"),
+    widen,
   );
-  return html("section", { class: "graph", "aria-label": "Graph" }, tools, canvas);
+  fill(pane, tools, canvas);
+  return pane;
 }

@@ -19,7 +19,8 @@ function switchTheme() {
 export function header() {
   const { environment } = state.session;
   const [name, edited] = [html("span"), html("small", { class: "edited", role: "status" })];
-  const files = html("button", { class: "button files", title: "Open a file", onclick: chooseFile }, name, icon("down"));
+  const opener = { class: "button files", title: "Open a file", onclick: chooseFile };
+  const files = html("button", opener, name, icon("down"));
   const [back, forward] = [iconButton("Undo", undo, "undo"), iconButton("Redo", redo, "redo")];
   const [saving, running] = [button("Save", save), html("button", { onclick: startOrStop })];
   const editing = html("div", { class: "actions" }, back, forward, saving, running);

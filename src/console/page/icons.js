@@ -29,6 +29,7 @@ const PATHS = {
   trash: "M2.5 4.5h11M6 4.5v-2h4v2M4 4.5l.7 9h6.6l.7-9",
   undo: "M5.5 3 2.5 6l3 3M2.5 6H10a3.5 3.5 0 0 1 0 7H7",
   up: "m4 10 4-4 4 4",
+  widen: "M1.5 8h13M4.5 5l-3 3 3 3M11.5 5l3 3-3 3",
 };
 
 /** @typedef {keyof typeof PATHS} IconName */
@@ -45,6 +46,7 @@ const BY_TYPE = [
   [/^validator$/, "check"],
   [/^generator$/, "refresh"],
   [/^trash$/, "trash"],
+  [/^placeholder$/, "alert"],
 ];
 
 /** @param {IconName} name */

@@ -10,14 +10,15 @@ import { icon, iconOfType } from "./icons.js";
 import { manual } from "./manual.js";
 import { state, typeNamed, update, watch } from "./state.js";
 import { badge, button, iconButton, prose, tabList } from "./widgets.js";
-import { renameStage, rewire, stagesOf } from "./wiring.js";
+import { renameStage, rewire, stagesOf, takesInput } from "./wiring.js";
 
 /** @param {Stage} stage @param {number} index */
 function nameSetting({ name }, index) {
   const place = ["stages", String(index), "name"];
   const box = textBox(name, { "aria-label": "name", "data-key": JSON.stringify(place) }, (text, typedIn) => {
     if (text === "" || text.includes(".")) return "Give a name that has no dot.";
-    if (stagesOf(state.draft).some((it, at) => it.name === text && at !== index)) return "Choose a name that is not taken.";
+    const isTaken = stagesOf(state.draft).some((it, at) => it.name === text && at !== index);
+    if (isTaken) return "Choose a name that is not taken.";
     return edit((draft) => renameStage(draft, index, text), { typedIn });
   });
   return html("div", { class: "setting" }, html("header", {}, html("b", {}, "name")), box, problemSlot(() => place));
@@ -29,7 +30,7 @@ function inputSetting({ inputs, role }, index) {
     const disconnect = () => edit((draft) => rewire(draft, (stages) => stages[index].inputs.splice(at, 1)));
     return html("span", { class: "chip" }, input, iconButton(`Disconnect ${input}`, disconnect, "close"));
   });
-  const more = role !== "origin" && button("Add input", () => connect(index), "add", { class: "button quiet" });
+  const more = takesInput(role) && button("Add input", () => connect(index), "add", { class: "button quiet" });
   return html(
     "div",
     { class: "setting", hidden: !more && chips.length === 0 },
@@ -68,10 +69,10 @@ function pipelineForm() {
   const outside = parameters.filter(({ from }) => from === "variable" || from === "command line");
   const sources = outside.map(({ name, from }) => `\`${name}\` comes from the ${from}.`).join(" ");
   const hint = `${asked.length > 0 ? "Values are kept until the console ends, and never saved. " : ""}${sources}`;
-  const session = [html("h3", {}, "This session"), html("p", { class: "hint" }, ...prose(hint)), ...asked.map(valueForm)];
+  const session = [html("h3", {}, "This session"), html("p", { class: "hint" }, ...prose(hint))];
   return [
     problemSlot(() => []),
-    hint && html("section", { class: "session" }, ...session),
+    hint && html("section", { class: "session" }, ...session, ...asked.map(valueForm)),
     state.draft instanceof Map && group(state.session.file_schema, state.draft, () => [], ["stages", "$schema"]),
   ];
 }

@@ -22,7 +22,8 @@ function stepsOf({ name: job, description, flaw, steps = [] }) {
   const items = steps.map(({ name, kind, pipeline }) => {
     const file = state.session.files.find((it) => pipeline !== null && it.name === beside(job, pipeline));
     const link = file ? button(`Open ${pipeline}`, () => openFile(file.name), "file") : html("small", {}, pipeline);
-    return html("li", { class: "card" }, html("b", {}, name), badge(kind ?? "no kind"), html("span", { class: "spacer" }), link);
+    const spacer = html("span", { class: "spacer" });
+    return html("li", { class: "card" }, html("b", {}, name), badge(kind ?? "no kind"), spacer, link);
   });
   return [
     html("h2", {}, job),
@@ -40,7 +41,7 @@ export function jobView() {
     element.hidden = file?.kind === "pipeline";
     if (file) fill(element, ...(element.hidden ? [] : stepsOf(file)));
     else if (session.files.length > 0) fill(element);
-    else fill(element, placeholder("This folder has no pipeline", "Write an example with `pipeline init .`, and reload."));
+    else fill(element, placeholder("This folder has no pipeline", "Write one with `pipeline init DIR`, and reload."));
   });
   return element;
 }

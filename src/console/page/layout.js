@@ -43,17 +43,25 @@ function rowsOf(count, links) {
 /** @param {number[]} numbers */
 const mean = (numbers) => numbers.reduce((sum, number) => sum + number, 0) / Math.max(1, numbers.length);
 
-/** Puts each spot under those above it. Neighbours that would overlap move as one block. @param {Spot[]} row */
-function spread(row) {
+/** Puts each spot under those above it, and of two under the same, each on the side where it leads.
+ * Neighbours that would overlap move as one block. @param {Spot[]} row @param {Spot[]} spots All of them. */
+function spread(row, spots) {
+  const lead = (/** @type {Spot} */ spot) => {
+    const below = spots.filter(({ above }) => above.includes(spot));
+    return mean((below.length > 0 ? below : [spot]).map(({ x }) => x));
+  };
+  const leads = new Map(row.map((spot) => [spot, lead(spot)]));
   row.forEach((spot) => (spot.x = mean(spot.above.map(({ x }) => x))));
-  row.sort((one, other) => one.x - other.x);
+  row.sort((one, other) => one.x - other.x || (leads.get(one) ?? 0) - (leads.get(other) ?? 0));
   let end = 0;
   const packed = row.map(({ width }) => (end += width + COLUMN_GAP) - width / 2);
   /** For each block, the shifts that its spots ask for. @type {number[][]} */
   const blocks = [];
   row.forEach((spot, index) => {
     let block = [spot.x - packed[index]];
-    while (blocks.length > 0 && mean(blocks[blocks.length - 1]) > mean(block)) block = [...(blocks.pop() ?? []), ...block];
+    while (blocks.length > 0 && mean(blocks[blocks.length - 1]) > mean(block)) {
+      block = [...(blocks.pop() ?? []), ...block];
+    }
     blocks.push(block);
   });
   blocks.flatMap((block) => block.map(() => mean(block))).forEach((shift, at) => (row[at].x = packed[at] + shift));
@@ -86,10 +94,12 @@ export function layOut(stages) {
     if (nodes[from].row < nodes[to].row) nodes[to].above.push(route[route.length - 1]);
     return [...route, nodes[to]];
   });
+  const depth = Math.max(0, ...spots.map(({ row }) => row + 1));
+  const rows = Array.from({ length: depth }, (_, number) => spots.filter(({ row }) => row === number));
+  // Only the second pass knows where a spot leads.
+  [...rows, ...rows].forEach((row) => spread(row, spots));
   let bottom = MARGIN - ROW_GAP;
-  for (let number = 0; spots.some(({ row }) => row >= number); number++) {
-    const row = spots.filter((spot) => spot.row === number);
-    spread(row);
+  for (const row of rows) {
     const bends = row.some((spot) => spot.above.some(({ x }) => Math.abs(x - spot.x) > 1));
     row.forEach((spot) => (spot.y = bottom + ROW_GAP + (bends ? BEND : 0)));
     bottom += ROW_GAP + (bends ? BEND : 0) + NODE.height;

@@ -1,6 +1,6 @@
 // Signs in, and puts the page together.
 
-import { Refusal, ask, keepToken } from "./api.js";
+import { Refusal, ask, hasToken, keepToken } from "./api.js";
 import { fill, html } from "./dom.js";
 import { isEdited, openFile } from "./editing.js";
 import { graph } from "./graph.js";
@@ -9,6 +9,7 @@ import { inspector } from "./inspector.js";
 import { jobView } from "./job.js";
 import { onKey } from "./keys.js";
 import { panel } from "./panel.js";
+import { report } from "./requests.js";
 import { state, update, watch } from "./state.js";
 import { notice, prose } from "./widgets.js";
 
@@ -27,7 +28,7 @@ function askForToken(fault) {
   const onsubmit = (/** @type {Event} */ event) => {
     event.preventDefault();
     keepToken(box.value.trim().replace(/.*token=/, ""));
-    start(true);
+    start();
   };
   const form = html(
     "form",
@@ -43,21 +44,24 @@ function askForToken(fault) {
   box.focus();
 }
 
-/** @param {boolean} hasNewToken */
-async function start(hasNewToken) {
+async function start() {
+  if (!hasToken()) return askForToken(null);
   try {
     update({ session: await ask("session") });
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
-    return askForToken(hasNewToken || error.status !== 401 ? error.message : null);
+    return askForToken(error.message);
   }
   const workspace = html("main", {}, graph(), inspector(), panel());
   watch(["file"], () => (workspace.hidden = state.file?.kind !== "pipeline"));
   fill(document.body, header(), failureBar(), workspace, jobView());
   addEventListener("keydown", onKey);
+  // While the user was away, the folder may have gained a file.
+  addEventListener("focus", () => ask("session").then((session) => update({ session }), report));
   addEventListener("beforeunload", (event) => isEdited() && event.preventDefault());
   const { files, first } = state.session;
-  const wanted = [new URLSearchParams(location.hash.slice(1)).get("file"), first];
+  const topmost = files.find(({ name }) => !name.includes("/"))?.name;
+  const wanted = [new URLSearchParams(location.hash.slice(1)).get("file"), first, topmost];
   const file = wanted.find((name) => files.some((it) => it.name === name)) ?? files.at(0)?.name;
   if (file) await openFile(file);
 }
@@ -65,4 +69,5 @@ async function start(hasNewToken) {
 document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "";
 // A link to a console that was started again on the same port does not load the page anew.
 addEventListener("hashchange", () => takeToken() && location.reload());
-start(takeToken());
+takeToken();
+start();

@@ -8,8 +8,8 @@ import { historyTab, runTab } from "./figures.js";
 import { icon } from "./icons.js";
 import { previewTab } from "./preview.js";
 import { sensitiveTab } from "./sensitive.js";
-import { state, update, watch } from "./state.js";
-import { badge, placeholder, prose, tabList } from "./widgets.js";
+import { hasErrors, state, update, watch } from "./state.js";
+import { badge, placeholder, prose, tabList, withoutStage } from "./widgets.js";
 import { stagesOf } from "./wiring.js";
 
 /** @param {Problem} problem @param {number} index */
@@ -21,7 +21,7 @@ function problemButton({ path, is_error, message }, index) {
     "button",
     { class: `notice ${is_error ? "error" : "warning"}`, "data-key": index, onclick },
     icon("alert"),
-    html("p", {}, html("small", {}, place.join(" › ")), ...prose(message)),
+    html("p", {}, html("small", {}, place.join(" › ")), ...prose(withoutStage(message))),
   );
 }
 
@@ -65,8 +65,8 @@ export function panel() {
   });
   watch(["check"], () => {
     const problems = state.check?.problems ?? [];
-    const tone = problems.some((problem) => problem.is_error) ? "error" : "warning";
-    fill(tabs.tabs[TAB_NAMES.indexOf("Problems")], "Problems", problems.length > 0 && badge(`${problems.length}`, tone));
+    const mark = problems.length > 0 && badge(`${problems.length}`, hasErrors() ? "error" : "warning");
+    fill(tabs.tabs[TAB_NAMES.indexOf("Problems")], "Problems", mark);
   });
   return html("section", { class: "panel", "aria-label": "Results" }, tabs.element, body);
 }

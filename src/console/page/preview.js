@@ -4,12 +4,18 @@
 import { html } from "./dom.js";
 import { askForPreview, isEdited, save, selectStage } from "./editing.js";
 import { icon } from "./icons.js";
-import { currentPreview, state } from "./state.js";
-import { badge, button, count, iconButton, notice, placeholder, table } from "./widgets.js";
+import { currentPreview, hasErrors, state, update } from "./state.js";
+import { badge, button, count, iconButton, notice, phrase, placeholder, table } from "./widgets.js";
 import { stagesOf } from "./wiring.js";
 
 /** They outlast the selection, so that one record can be followed from stage to stage. */
 const chosen = { record: 0, lane: /** @type {string | null} */ (null) };
+
+/** @param {string} reason Why there is no preview. */
+function remedyFor(reason) {
+  if (hasErrors()) return button("Show the problems", () => update({ tab: "Problems" }));
+  return isEdited() && reason.startsWith("save ") ? button("Save", save) : button("Try again", askForPreview);
+}
 
 /** What a tab that needs a preview shows until there is one. */
 export function whyNoPreview() {
@@ -18,8 +24,7 @@ export function whyNoPreview() {
     return placeholder("Nothing has been read", text, button("Read a sample", askForPreview, "play"));
   }
   if (typeof state.preview !== "string") return placeholder("Reading a sample…", "Nothing is written.");
-  const remedy = isEdited() && state.preview.startsWith("save ") ? button("Save", save) : button("Try again", askForPreview);
-  return placeholder("No preview", `${state.preview}.`, remedy);
+  return placeholder("No preview", `${state.preview}.`, remedyFor(state.preview));
 }
 
 /** @param {Shown} shown @param {string} [change] */
@@ -39,9 +44,9 @@ function records({ places, fields, removed, count: total }, isOrigin, redraw) {
   };
   const rows = fields.map(({ name, kind, cells }) => {
     const { before, after, change } = cells[record];
-    const field = html("span", { class: "field" }, html("b", {}, name), html("small", {}, kind));
-    const changed = html("span", { class: "after" }, value(after, change), change !== "none" && badge(change, change));
-    return isOrigin ? [field, value(after)] : [field, value(before, "before"), changed];
+    const mark = change !== "none" && html("em", { class: change }, change);
+    const field = html("span", { class: "field" }, html("b", {}, name), html("small", {}, kind, mark));
+    return isOrigin ? [field, value(after)] : [field, value(before, "before"), value(after, change)];
   });
   const pager = html(
     "div",
@@ -60,7 +65,7 @@ function records({ places, fields, removed, count: total }, isOrigin, redraw) {
 /** @param {Sample} sample @param {boolean} isOrigin @param {() => void} redraw */
 function ofStage({ is_reached, outputs, error, warnings, rejects, rejected, filtered }, isOrigin, redraw) {
   if (!is_reached) return [placeholder("Not reached", "It comes after a failure, or after a destination.")];
-  const sheet = outputs.find(({ lane }) => lane === chosen.lane) ?? outputs[0];
+  const sheet = outputs.find(({ lane }) => lane === chosen.lane) ?? outputs.find(({ count }) => count) ?? outputs[0];
   const lanes = outputs.map(({ lane, count }) => {
     const choose = () => {
       chosen.lane = lane;
@@ -68,6 +73,7 @@ function ofStage({ is_reached, outputs, error, warnings, rejects, rejected, filt
     };
     return lane !== null && button(`${lane} · ${count}`, choose, undefined, { "aria-pressed": lane === sheet.lane });
   });
+  const causes = rejects.map(({ place, cause }) => [place.split("/").at(-1), html("span", {}, ...phrase(cause))]);
   return [
     error && notice("error", error),
     ...warnings.map((warning) => notice("warning", warning)),
@@ -75,7 +81,7 @@ function ofStage({ is_reached, outputs, error, warnings, rejects, rejected, filt
     ...(error ? [] : records(sheet, isOrigin, redraw)),
     filtered > 0 && html("p", { class: "hint" }, `${count(filtered)} filtered`),
     rejected > 0 && html("h3", {}, `${count(rejected)} rejected`),
-    rejected > 0 && table(["Record", "Cause"], rejects.map(({ place, cause }) => [place.split("/").at(-1), cause])),
+    rejected > 0 && table(["Record", "Cause"], causes),
   ];
 }
 
@@ -90,7 +96,7 @@ function overview({ stages }) {
   ]);
   return [
     ...stages.map(({ error }) => error && notice("error", error)),
-    html("p", { class: "hint" }, "A sample, taken through every stage. Select one to see its records before and after."),
+    html("p", { class: "hint" }, "A sample, taken through every stage. Select one to see its records."),
     table(["Stage", "Out", "Filtered", "Rejected", ""], rows),
   ];
 }

@@ -64,6 +64,8 @@ export const typeNamed = (name) => state.session.types.find((type) => type.name 
 /** Null if there is none, or only a reason. */
 export const currentPreview = () => (typeof state.preview === "string" ? null : state.preview);
 
+export const hasErrors = () => Boolean(state.check?.problems.some((problem) => problem.is_error));
+
 /** @param {number} index Of a stage. */
 export const problemsOfStage = (index) =>
   (state.check?.problems ?? []).filter(({ path }) => path[0] === "stages" && path[1] === String(index));

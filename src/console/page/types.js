@@ -106,6 +106,13 @@
  * @property {Figures} figures
  */
 
-/** @typedef {{runs: PastRun[], positions: string[], undelivered: number, error_path: string | null}} History */
+/**
+ * @typedef {object} History
+ * @property {PastRun[]} runs
+ * @property {(Cause & {field: string | null, first: string})[]} outstanding
+ * @property {string[]} positions
+ * @property {number} undelivered
+ * @property {string | null} error_path
+ */
 
 export {};

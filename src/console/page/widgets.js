@@ -17,11 +17,15 @@ export function iconButton(label, onclick, picture, more) {
   return html("button", { type: "button", class: "tool", ...names, onclick, ...more }, icon(picture));
 }
 
-/** A message or a doc comment, in which backticks mark code. @param {string} text */
-export function prose(text) {
-  const plain = text.replace(/\[([^\]]+)\]\(https?:[^)]+\)/g, "$1").replace(/^[a-z]/, (it) => it.toUpperCase());
-  return plain.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part));
-}
+/** Text in which backticks mark code. @param {string} text */
+export const phrase = (text) => text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part));
+
+/** A message or a doc comment, as a sentence and without its links. @param {string} text */
+export const prose = (text) =>
+  phrase(text.replace(/\[([^\]]+)\]\([^)\s]+\)/g, "$1").replace(/^[a-z]/, (it) => it.toUpperCase()));
+
+/** For a diagnostic that stands beside its stage's name. @param {string} message */
+export const withoutStage = (message) => message.replace(/^stage `[^`]*`: /, "");
 
 /** @param {"error" | "warning" | "info"} tone @param {string} text @param {Child[]} actions */
 export function notice(tone, text, ...actions) {

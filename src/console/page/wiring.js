@@ -13,13 +13,16 @@ import { typeNamed } from "./state.js";
  * @property {Json} settings
  */
 
+/** @param {string} role */
+export const takesInput = (role) => role !== "origin" && role !== "standalone";
+
 /** @param {Json} draft @returns {Stage[]} */
 export function stagesOf(draft) {
   const entries = find(draft, ["stages"]);
   return (Array.isArray(entries) ? entries : []).map((settings, index, all) => {
     const [name, type] = [textAt(settings, "name"), textAt(settings, "type")];
-    const role = typeNamed(type)?.role ?? "processor";
-    const input = find(settings, ["input"]) ?? (role === "origin" || !index ? [] : textAt(all[index - 1], "name"));
+    const role = (type === "placeholder" ? textAt(settings, "role") : typeNamed(type)?.role) || "processor";
+    const input = find(settings, ["input"]) ?? (takesInput(role) && index ? textAt(all[index - 1], "name") : []);
     return { name, type, role, settings, inputs: [input].flat().filter((it) => typeof it === "string") };
   });
 }
@@ -33,11 +36,12 @@ export function partsOf(output) {
 /** What another stage's `input` may name. @param {Stage} stage */
 export function outputsOf({ name, type, role, settings }) {
   const lanes = (/** @type {string[]} */ ...names) => names.map((lane) => `${name}.${lane}`);
-  const conditions = find(settings, ["lanes"]);
-  if (type === "stream_selector") return lanes(...(conditions instanceof Map ? conditions.keys() : []), "default");
+  const named = find(settings, ["lanes"]);
+  if (type === "stream_selector") return lanes(...(named instanceof Map ? named.keys() : []), "default");
   if (type === "deduplicator" && find(settings, ["keep_duplicates"])) return lanes("unique", "duplicate");
   if (type === "sql_destination") return lanes("insert", "update", "delete", "skip", "error");
-  return role === "destination" ? [] : [name];
+  if (Array.isArray(named) && named.length > 0) return lanes(...named.filter((lane) => typeof lane === "string"));
+  return role === "destination" || role === "standalone" ? [] : [name];
 }
 
 /** @param {Entries} settings @param {string[]} inputs */
