@@ -109,7 +109,7 @@ fn check(file: &Opened<'_>, request: &Request) -> Answer {
 }
 
 fn preview(file: &Opened<'_>, request: &Request) -> Answer {
-    let draft = Draft::parse(file, &request.draft)?;
+    let draft = Draft::parse(file, &request.draft)?.without_retries();
     let definition = draft.check().0.ok_or_else(|| Refusal::new("mend the errors to see a preview"))?;
     if let Some(change) = sources::unsaved_change(&file.veil.shown, &draft.json) {
         return Err(Refusal::new(format!(

@@ -54,6 +54,14 @@ impl<'a> Draft<'a> {
         Ok(Self { saved, json: json.ok_or_else(|| Refusal::new("a draft is a JSON object with `stages`"))? })
     }
 
+    /// Someone who waits for a preview would rather hear at once that a server is down.
+    pub(super) fn without_retries(mut self) -> Self {
+        if matches!(self.json["network"], Json::Null | Json::Object(_)) {
+            self.json["network"]["retries"] = 0.into();
+        }
+        self
+    }
+
     /// With its secrets back, for saving. It fails if the draft reaches for something that the page may not see.
     pub(super) fn admit(&self) -> Result<Json, Problem> {
         self.check_new_parameters()?;

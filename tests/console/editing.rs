@@ -72,6 +72,17 @@ fn a_preview_shows_the_draft_and_writes_nothing() {
 }
 
 #[test]
+fn a_preview_does_not_retry_a_server_that_is_down() {
+    let sandbox = Sandbox::new();
+    let read = json!({"type": "sql_origin", "connection": "postgres://etl@127.0.0.1:1/sales", "table": "t"});
+    sandbox.pipeline(json!({"network": {"retries": 100}, "stages": [read, {"type": "trash"}]}));
+    let console = Console::start(&sandbox, &[]);
+    let preview = console.open("p.json").ask("preview").succeeds();
+    assert!(preview["stages"][0]["error"].as_str().unwrap().contains("127.0.0.1:1"), "{preview}");
+    assert_eq!(preview["stages"][1]["is_reached"], false);
+}
+
+#[test]
 fn every_example_opens_and_would_be_saved_with_the_same_content() {
     let sandbox = Sandbox::new();
     let console = Console::start(&sandbox, &[&repository("pipelines")]);

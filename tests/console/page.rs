@@ -10,6 +10,11 @@ fn assert_no_complaint(browser: &Browser) {
     assert_eq!(browser.complaints(), [""; 0]);
 }
 
+/// A request that a save overtakes is refused, which the page ignores but the browser logs.
+fn wait_for_the_preview(browser: &Browser) {
+    browser.lists("[aria-busy=true]", &[]);
+}
+
 #[test]
 #[ignore = "needs Chromium"]
 fn extra_the_example_is_drawn_previewed_and_run() {
@@ -71,6 +76,7 @@ fn extra_edits_are_checked_previewed_and_saved() {
     browser.fill("set greeting", "${1 + 41}");
     browser.sees(".records tr:has(.added)", "42");
     browser.lists(".notice.error", &[]);
+    wait_for_the_preview(&browser);
     browser.click(".top button", "Save");
     browser.lists(".edited", &["Saved"]);
     assert_eq!(sandbox.read("site/people.json"), PEOPLE.replace("hello", "${1 + 41}"));
@@ -84,6 +90,7 @@ fn extra_edits_are_checked_previewed_and_saved() {
     browser.click(".node", "greet");
     browser.click("[aria-label='Remove stage']", "");
     browser.lists(STAGES, &["read", "convert", "trash", "mask", "write"]);
+    wait_for_the_preview(&browser);
     browser.click(".top button", "Save");
     browser.lists(".edited", &["Saved"]);
     let run = sandbox.run_file("site/people.json", &[]).succeeds();
@@ -112,6 +119,7 @@ fn extra_the_keyboard_alone_signs_in_edits_and_follows_a_run() {
     browser.press(format!("{TAB}{TAB}{TAB}"));
     browser.press("${record:value('/id') != 2}");
     browser.sees(".panel", "1 filtered");
+    wait_for_the_preview(&browser);
     browser.press_with_control('s');
     browser.lists(".edited", &["Saved"]);
 

@@ -12,6 +12,7 @@ fn with_secrets() -> (Sandbox, Console) {
     sandbox.write("in.csv", "id\n1\n").pipeline(json!({
         "parameters": {"DB_PASSWORD": "hunter-default", "API_TOKEN": null, "OTHER": null, "WORD": "hunter-word"},
         "environments": {"PROD": {"DB_PASSWORD": "hunter-production"}},
+        "network": {"retries": 0},
         "connections": {
             "plain": "postgres://etl:hunter-url@127.0.0.1:1/sales",
             "built": "postgres://etl:${WORD}@127.0.0.1:1/sales",

@@ -37,7 +37,8 @@ export function textBox(text, properties, take) {
     box.ariaInvalid = String(Boolean(found));
   };
   const onkeydown = (/** @type {KeyboardEvent} */ event) => {
-    if (event.key === "Enter" && box.ariaMultiLine !== "true") event.preventDefault();
+    const isPlainEnter = event.key === "Enter" && !event.ctrlKey && !event.metaKey;
+    if (isPlainEnter && box.ariaMultiLine !== "true") event.preventDefault();
   };
   const rows = text.split("\n").length;
   const plain = { rows, spellcheck: "false", autocomplete: "off", "aria-multiline": rows > 1 };

@@ -19,7 +19,8 @@ export const steps = { undo: [], redo: [] };
 let typedIn = null;
 /** Counts the changes, so that the answer about an older draft is dropped. */
 let generation = 0;
-let isInspecting = false;
+/** They are taken one at a time. */
+let previews = Promise.resolve();
 let timer = 0;
 
 export const isEdited = () => stringify(state.draft) !== state.saved;
@@ -32,6 +33,7 @@ export async function openFile(name) {
   const file = await ask("open", { file: name }).catch(report);
   if (!file) return;
   history.replaceState(null, "", `#${new URLSearchParams({ file: name })}`);
+  previews = Promise.resolve();
   const unknown = { check: null, preview: null, run: null, earlierRun: null, history: null, followed: null };
   adopt(file, { ...unknown, selected: null, mayPreview: !isProduction() });
   if (file.kind === "pipeline") poll();
@@ -41,6 +43,7 @@ export async function openFile(name) {
 function adopt(file, more) {
   // Placeholders are numbered anew in each version, so an earlier draft's would mean other secrets.
   [steps.undo, steps.redo, typedIn] = [[], [], null];
+  generation += 1;
   const draft = parse(file.text ?? "null");
   update({ file, draft, saved: stringify(draft), revision: state.revision + 1, failure: null, ...more });
   if (file.kind !== "pipeline") return;
@@ -75,32 +78,30 @@ function travel(from, to) {
 export const undo = () => travel(steps.undo, steps.redo);
 export const redo = () => travel(steps.redo, steps.undo);
 
-/** Checks and previews the draft, one request at a time. */
+/** Checks the draft, and then previews it. A check never waits for a preview, which a server may hold up. */
 export function inspect(pause = 0) {
-  generation += 1;
+  const asked = (generation += 1);
   clearTimeout(timer);
   update({ isPreviewing: state.mayPreview });
   timer = setTimeout(async () => {
-    if (isInspecting) return;
-    isInspecting = true;
-    for (let done = -1; done !== generation && state.file?.kind === "pipeline"; ) {
-      done = generation;
-      await checkAndPreview(done).catch(report);
-    }
-    isInspecting = false;
-    update({ isPreviewing: false });
+    const check = await askOfDraft("check", asked).catch(report);
+    if (asked !== generation) return;
+    if (check) update({ check });
+    if (check && state.mayPreview) await (previews = previews.then(() => takePreview(asked)));
+    if (asked === generation) update({ isPreviewing: false });
   }, pause);
 }
 
+/** Null, even for a refusal, if the draft has changed since. @param {string} action @param {number} asked */
+async function askOfDraft(action, asked) {
+  if (asked !== generation) return null;
+  const answer = askOfFile(action, { draft: stringify(state.draft) });
+  return answer.catch((error) => (asked === generation ? Promise.reject(error) : null));
+}
+
 /** @param {number} asked The generation. */
-async function checkAndPreview(asked) {
-  const request = { draft: stringify(state.draft) };
-  const check = await askOfFile("check", request).catch((error) => asked === generation && Promise.reject(error));
-  if (asked !== generation) return;
-  update({ check });
-  if (!state.mayPreview) return;
-  if (hasErrors()) return update({ preview: "mend the errors to see a preview" });
-  const preview = await askOfFile("preview", request).catch((error) => asked === generation && reasonOf(error));
+async function takePreview(asked) {
+  const preview = hasErrors() ? "mend the errors to see a preview" : await askOfDraft("preview", asked).catch(reasonOf);
   if (asked === generation) update({ preview });
 }
 

@@ -44,7 +44,7 @@ function actionOf({ key, ctrlKey, metaKey, shiftKey, altKey, target }) {
 
 /** @param {KeyboardEvent} event */
 export function onKey(event) {
-  const act = !event.defaultPrevented && !document.querySelector("dialog[open]") && actionOf(event);
+  const act = !event.defaultPrevented && !document.querySelector("dialog[open], body[inert]") && actionOf(event);
   if (!act) return;
   event.preventDefault();
   act();

@@ -29,7 +29,7 @@ export async function poll() {
 
 export async function loadHistory() {
   const { file } = state;
-  const history = await askOfFile("history").catch(reasonOf);
+  const history = await askOfFile("history").catch((error) => (file === state.file ? reasonOf(error) : null));
   if (file === state.file) update({ history });
 }
 
