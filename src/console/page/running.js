@@ -72,6 +72,6 @@ export function busySeconds({ name, busy }) {
 }
 
 export function slowestStage() {
-  const worked = (state.run?.stages ?? []).filter((counts) => counts.busy > 0);
+  const worked = (state.run?.stages ?? []).filter((counts) => counts.in > 0 && counts.busy > 0);
   return worked.sort((one, other) => busySeconds(other) - busySeconds(one))[0]?.name;
 }
