@@ -45,6 +45,7 @@ pub struct Monitor {
     lag: GaugeVec,
     retained: IntGaugeVec,
     tally: Mutex<Tally>,
+    carried: Mutex<Tally>,
     /// By origin.
     shares_read: Mutex<HashMap<String, Option<f64>>>,
 }
@@ -100,6 +101,7 @@ impl Monitor {
                 )?,
             )?,
             tally: Mutex::default(),
+            carried: Mutex::default(),
             shares_read: Mutex::new(
                 definition
                     .stages()
@@ -123,6 +125,11 @@ impl Monitor {
     /// The run's counts so far, including what it had done before it was interrupted.
     pub fn tally(&self) -> Tally {
         self.tally.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// The part of the tally that was done before an interruption, and so belongs in no rate.
+    pub fn carried(&self) -> Tally {
+        self.carried.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// The mean over the origins, if all of them know theirs.
@@ -151,6 +158,7 @@ impl Monitor {
 
     /// Counts from an earlier process go to the summary, but not to this process's metrics.
     pub(crate) fn carry_over(&self, earlier: &Tally) {
+        *self.carried.lock().unwrap_or_else(PoisonError::into_inner) = earlier.clone();
         self.tally.lock().unwrap_or_else(PoisonError::into_inner).merge(earlier);
     }
 

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use pipeline_engine::{Board, Definition, Ending, Monitor, RunError, RunOptions, StageOutline, Stop};
+use pipeline_engine::{Board, Definition, Ending, Monitor, RunError, RunOptions, StageOutline, Stop, Tally};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
@@ -40,7 +40,7 @@ struct Run {
     monitor: Arc<Monitor>,
     stop: Stop,
     start: Instant,
-    /// Seconds since the start, with the records read and delivered by then.
+    /// Seconds since the start, with the records read and delivered since then.
     samples: Mutex<Vec<(f64, u64, u64)>>,
     end: OnceLock<(Ending, Duration)>,
 }
@@ -110,7 +110,10 @@ impl Run {
         let (mut interval, mut is_done) = (FIRST_SAMPLE_INTERVAL, false);
         while !is_done {
             is_done = done.comes_within(interval);
-            let Totals { read, delivered, .. } = Totals::of(self.definition.stages(), &self.monitor.tally());
+            let [all, carried] = [self.monitor.tally(), self.monitor.carried()]
+                .map(|tally| Totals::of(self.definition.stages(), &tally));
+            let (read, delivered) =
+                (all.read.saturating_sub(carried.read), all.delivered.saturating_sub(carried.delivered));
             let mut samples = lock(&self.samples);
             samples.push((self.start.elapsed().as_secs_f64(), read, delivered));
             if samples.len() == MOST_SAMPLES {
@@ -128,8 +131,8 @@ impl Run {
                 ((if self.stop.is_requested() { "stopping" } else { "running" }, None), self.start.elapsed())
             }
         };
-        let tally = self.monitor.tally();
-        let stage = |StageOutline { name, .. }: &StageOutline| {
+        let (tally, carried) = (self.monitor.tally(), self.monitor.carried());
+        let stage = |StageOutline { name, .. }: &StageOutline, tally: &Tally| {
             let counts = tally.of(name);
             json!({
                 "name": name,
@@ -141,13 +144,15 @@ impl Run {
                 "busy": self.monitor.busy_seconds(name),
             })
         };
+        let stages = |tally| self.definition.stages().iter().map(|it| stage(it, tally)).collect::<Vec<_>>();
         json!({
             "status": status,
             "error": error.map(|error| veil.scrub(&error)),
             "seconds": time.as_secs_f64(),
             "share_read": self.monitor.share_read(),
             "figures": history::figures(&self.definition, &tally, veil),
-            "stages": self.definition.stages().iter().map(stage).collect::<Vec<_>>(),
+            "stages": stages(&tally),
+            "carried": stages(&carried),
             "samples": *lock(&self.samples),
         })
     }

@@ -54,6 +54,21 @@ fn a_following_run_counts_as_it_goes_until_it_is_stopped() {
 }
 
 #[test]
+fn what_a_resumed_run_had_done_is_in_its_counts_but_not_in_its_rates() {
+    let sandbox = Sandbox::new();
+    let stages = json!([{"type": "file_origin", "path": "in.csv"}, {"type": "file_destination", "path": "out/", "format": "jsonl"}]);
+    sandbox.write("in.csv", numbered_csv(0..10)).pipeline(json!({"stages": stages}));
+    let flags = ["--batch-rows", "4", "--commit-rows", "4"];
+    assert_ne!(sandbox.start_with(&flags, ("PIPELINE_CRASH_AT", "released:1")).exit_status(), Some(0));
+    let console = Console::start(&sandbox, &[]);
+    let run = console.open("p.json").run();
+    let carried = run["carried"][0]["out"].as_u64().unwrap();
+    assert!(carried > 0, "{run}");
+    assert_eq!(run["figures"]["read"], 10);
+    assert_eq!(run["samples"].as_array().unwrap().last().unwrap()[1], 10 - carried);
+}
+
+#[test]
 fn a_signal_ends_the_console_and_its_runs() {
     let sandbox = people();
     let mut console = Console::start(&sandbox, &["site"]);

@@ -55,14 +55,15 @@ function sentTo({ out, rejected, details }, lane) {
 /** The records that a stage has sent to these lanes, and how many a second: of late, or in all once the run is over.
  * @param {string} stage @param {(string | null)[]} lanes */
 export function flowFrom(stage, lanes) {
-  const sent = (/** @type {Run | null} */ run) => {
-    const counts = run?.stages.find(({ name }) => name === stage);
+  const sent = (/** @type {Counts[] | undefined} */ stages) => {
+    const counts = stages?.find(({ name }) => name === stage);
     return counts && lanes.reduce((sum, lane) => sum + sentTo(counts, lane), 0);
   };
-  const [records, earlier] = [sent(state.run), isRunning() ? state.earlierRun : null];
+  const fresh = (/** @type {Run | null} */ run) => (sent(run?.stages) ?? 0) - (sent(run?.carried) ?? 0);
+  const [records, earlier] = [sent(state.run?.stages), isRunning() ? state.earlierRun : null];
   if (!state.run || records === undefined) return null;
   const seconds = state.run.seconds - (earlier?.seconds ?? 0);
-  return { records, rate: seconds > 0 ? Math.max(0, records - (sent(earlier) ?? 0)) / seconds : 0 };
+  return { records, rate: seconds > 0 ? Math.max(0, fresh(state.run) - fresh(earlier)) / seconds : 0 };
 }
 
 /** The time that a stage has worked, for each of its workers. @param {Counts} counts */

@@ -93,6 +93,7 @@
  * @property {number | null} share_read
  * @property {Figures} figures
  * @property {Counts[]} stages
+ * @property {Counts[]} carried The part of those that was done before the run was interrupted.
  * @property {[seconds: number, read: number, delivered: number][]} samples
  */
 
