@@ -36,8 +36,10 @@ fn secret_patterns() -> [&'static Regex; 8] {
         regex!(
             r#"(?i)(?:[?&:,/][\w-]*(?:password|pwd|secret|token|key|sig|signature)|(?:^|[\s"'])[\w-]*(?:password|pwd))=([^\s"']\S*?)(?:[&;,]\w+=|["'][,;)]*(?:\s|$)|\s|$)"#
         ),
-        // Before a host. Digits that end in `/`, `?` or `;` are a port instead.
-        regex!(r#"://[^\s/:@;?]*:(\d+|\d*[^\s\d/?;]\S*?|/\S*?)@[\w.\-\[\]${}]+(?:[:/?;,\s"']|$)"#),
+        // Before a host, up to the last `@` that is in no option. Digits that end in `/`, `?` or `;` are a port instead.
+        regex!(
+            r#"://[^\s/:@;?]*:((?:\d+|\d*[^\s\d/?;]\S*?|/\S*?)(?:@[^\s@="']*)*)@[\w.\-\[\]${}]+(?:[:/?;,\s"']|$)"#
+        ),
         regex!(r"(?i)jdbc:oracle:\w+:[^\s/@]+/(\S+)@"),
         regex!(r"\bBearer +([\w.~+/=-]{12,})|\bBasic +([A-Za-z0-9+/]{14,}={0,2})"),
         regex!(r"\b(A[KS]IA[A-Z0-9]{16})\b|hooks\.slack\.com/services/([\w/]+)"),
@@ -107,6 +109,7 @@ mod tests {
             ("jdbc:mysql://h/db?user=u&password=a&b!&useSSL=true", vec!["a&b!"]),
             ("https://h/x?api_key=k1&token=t2", vec!["k1", "t2"]),
             ("postgres://u:p@ss/w@h:5432/db", vec!["p@ss/w"]),
+            ("postgres://u:p@h/db?user=me@server.example", vec!["p"]),
             ("postgres://u:1234@h/db", vec!["1234"]),
             ("postgres://h:5432/db?user=me@server.example", vec![]),
             ("jdbc:sqlserver://h;password={a;b}}c};user=u", vec!["a;b}}c"]),
