@@ -51,11 +51,14 @@ fn another_host_or_origin_is_refused_even_with_the_token() {
 fn it_listens_on_loopback_alone() {
     let sandbox = people();
     let console = Console::start(&sandbox, &["site"]);
-    let (sockets, port) = (fs::read_to_string("/proc/net/tcp").unwrap(), format!(":{:04X}", console.port));
-    let rows = sockets.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
-    let listening: Vec<&str> =
-        rows.filter(|row| row[1].ends_with(&port) && row[3] == "0A").map(|row| row[1]).collect();
-    assert_eq!(listening, [format!("0100007F{port}")]);
+    let port = format!(":{:04X}", console.port);
+    // The table may change while it is read, and so lack a row.
+    wait_until("its socket is listed", || {
+        let sockets = fs::read_to_string("/proc/net/tcp").unwrap();
+        let mut rows = sockets.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+        let listening = rows.find(|row| row[1].ends_with(&port) && row[3] == "0A");
+        listening.inspect(|row| assert_eq!(row[1], format!("0100007F{port}"))).is_some()
+    });
     sandbox.call(&["ui", "site", "--port", &console.port.to_string()]).fails(&["give --port a free port"]);
 }
 

@@ -120,12 +120,12 @@ fn extra_the_keyboard_alone_signs_in_edits_and_follows_a_run() {
     browser.press("${record:value('/id') != 2}");
     browser.sees(".panel", "1 filtered");
     wait_for_the_preview(&browser);
-    browser.press_with_control('s');
+    browser.press_with(CONTROL, 's');
     browser.lists(".edited", &["Saved"]);
 
-    browser.press_with_control(ENTER);
+    browser.press_with(CONTROL, ENTER);
     browser.sees("dialog button:focus", "Start");
-    browser.press(format!("{TAB}{TAB}"));
+    (0..4).for_each(|_| browser.press_with(SHIFT, TAB));
     browser.sees("dialog .flag:has(:focus)", "Follow");
     browser.press(format!(" {ENTER}"));
     browser.lists(".flow b", &["3", "2", "1", "1"]);
@@ -134,7 +134,7 @@ fn extra_the_keyboard_alone_signs_in_edits_and_follows_a_run() {
     std::fs::rename(sandbox.path("b.csv"), sandbox.path("in/b.csv")).unwrap();
     browser.lists(".flow b", &["4", "3", "2", "2"]);
     browser.sees(".status", "running");
-    browser.press_with_control(ENTER);
+    browser.press_with(CONTROL, ENTER);
     browser.sees(".top button", "Run for DEV");
     assert_eq!(sandbox.records("out/dev").len(), 2);
     assert_no_complaint(&browser);

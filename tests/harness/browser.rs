@@ -2,17 +2,19 @@
 
 use std::{
     fs::File,
+    path::Path,
     process::{Command, Stdio},
     time::{Duration, Instant},
 };
 
-use super::{Json, Running, http, json, server_setting};
+use super::{Json, Running, http, json, server_setting, wait_until};
 
 pub const CONTROL: char = '\u{e009}';
 pub const DELETE: char = '\u{e017}';
 pub const DOWN: char = '\u{e015}';
 pub const ENTER: char = '\u{e007}';
 pub const ESCAPE: char = '\u{e00c}';
+pub const SHIFT: char = '\u{e008}';
 pub const TAB: char = '\u{e004}';
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -37,18 +39,29 @@ pub struct Browser {
     _home: tempfile::TempDir,
 }
 
+fn start_driver(home: &Path) -> Option<(Running, u16)> {
+    let (log, mut command) = (home.join("driver.log"), Command::new("chromedriver"));
+    command.arg("--port=0").env_clear().env("PATH", server_setting("PATH"));
+    command.env("HOME", home).env("TMPDIR", home);
+    let child = command.stdout(File::create(&log).unwrap()).stderr(Stdio::null()).spawn();
+    let child = child.expect("cannot start chromedriver; run `scripts/install-tools --all`");
+    let (mut driver, mut port) = (Running { child, log }, None);
+    wait_until("chromedriver starts", || {
+        let log = driver.log();
+        port = log
+            .split_once("successfully on port ")
+            .and_then(|(_, rest)| rest.split_once('.')?.0.parse().ok());
+        port.is_some() || driver.child.try_wait().unwrap().is_some()
+    });
+    Some((driver, port?))
+}
+
 impl Browser {
     pub fn open(link: &str) -> Self {
         let home = tempfile::tempdir().unwrap();
-        let (log, mut command) = (home.path().join("driver.log"), Command::new("chromedriver"));
-        command.arg("--port=0").env_clear().env("PATH", server_setting("PATH"));
-        command.env("HOME", home.path()).env("TMPDIR", home.path());
-        let child = command.stdout(File::create(&log).unwrap()).stderr(Stdio::null()).spawn();
-        let child = child.expect("cannot start chromedriver; run `scripts/install-tools --all`");
-        let mut driver = Running { child, log };
-        let started = "started successfully on port ";
-        let log = driver.wait_for(started);
-        let port = log.split_once(started).unwrap().1.split('.').next().unwrap().parse().unwrap();
+        // It asks for a free port of IPv6, and gives up if that of IPv4 is taken.
+        let started = (0..5).find_map(|_| start_driver(home.path()));
+        let (driver, port) = started.expect("chromedriver does not start");
 
         // Chromium will not start as root with its sandbox.
         let as_root = rustix::process::geteuid().is_root().then_some("--no-sandbox");
@@ -149,8 +162,8 @@ impl Browser {
         self.act("key", keys.to_string().chars().flat_map(stroke).collect());
     }
 
-    pub fn press_with_control(&self, key: char) {
-        let strokes = [("keyDown", CONTROL), ("keyDown", key), ("keyUp", key), ("keyUp", CONTROL)];
+    pub fn press_with(&self, modifier: char, key: char) {
+        let strokes = [("keyDown", modifier), ("keyDown", key), ("keyUp", key), ("keyUp", modifier)];
         self.act("key", strokes.map(|(action, key)| json!({"type": action, "value": key})).into());
     }
 
@@ -158,7 +171,7 @@ impl Browser {
     #[track_caller]
     pub fn fill(&self, label: &str, text: &str) {
         self.click(&format!("[aria-label='{label}']"), "");
-        self.press_with_control('a');
+        self.press_with(CONTROL, 'a');
         self.press(text);
     }
 

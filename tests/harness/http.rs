@@ -27,7 +27,7 @@ impl Reply {
     }
 
     #[track_caller]
-    pub fn is_refused(self, status: u16, phrase: &str) {
+    pub fn is_refused(&self, status: u16, phrase: &str) {
         assert_eq!(self.status, status, "{}", self.body);
         assert!(self.body.contains(phrase), "no `{phrase}` in {}", self.body);
     }
