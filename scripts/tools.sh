@@ -132,6 +132,14 @@ use_scriptdom() {
     export PIPELINE_TEST_SCRIPTDOM PIPELINE_TEST_PYTHON
 }
 
+# Puts Spark's Python first on PATH, and names Spark's home in $PIPELINE_TEST_SPARK.
+use_spark() {
+    need java:default-jre-headless
+    use_venv 'pyspark[sql]==4.3.0'
+    PIPELINE_TEST_SPARK=$(find_spark_home.py)
+    export PIPELINE_TEST_SPARK
+}
+
 # Puts an S3 server first on PATH, and names it in $s3_server. MinIO is the better judge: moto
 # accepts any credentials.
 use_s3_server() {

@@ -42,9 +42,9 @@ pub fn invocation(environment: Environment, parameters: Vec<(String, String)>, s
 #[derive(Args)]
 pub struct PipelineFile {
     /// The pipeline file, or a job file
-    file: PathBuf,
+    pub file: PathBuf,
     #[command(flatten)]
-    context: Context,
+    pub context: Context,
 }
 
 impl PipelineFile {
@@ -64,35 +64,6 @@ impl PipelineFile {
             logging::say(&definition.warnings().to_string());
         }
         Ok(runnable)
-    }
-}
-
-#[derive(Args)]
-pub struct State {
-    /// The folder that holds progress, and output that is not yet delivered [default: .pipeline]
-    #[arg(long, env = "PIPELINE_STATE", value_name = "DIR", hide_env_values = true)]
-    state: Option<PathBuf>,
-}
-
-impl State {
-    /// The default lies in a job's own directory, if it has one.
-    pub fn folder(&self, runnable: &Runnable) -> Result<PathBuf, Failure> {
-        match runnable {
-            Runnable::Job(job) if let (None, Some(directory)) = (&self.state, job.directory()) => {
-                Ok(directory.join(".pipeline"))
-            }
-            _ => self.of_pipeline(),
-        }
-    }
-
-    pub fn of_pipeline(&self) -> Result<PathBuf, Failure> {
-        match &self.state {
-            Some(url) if url.to_string_lossy().contains("://") => {
-                Err(Failure::usage("--state takes a folder on a local disk"))
-            }
-            Some(folder) => absolute(folder),
-            None => Ok(".pipeline".into()),
-        }
     }
 }
 

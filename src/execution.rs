@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use pipeline_engine::{Board, Definition, Ending, Report, RunOptions, Tally};
+use pipeline_engine::{Board, Definition, Ending, Monitor, Report, RunOptions, Tally};
 use serde_json::Value as Json;
 
 use crate::{
@@ -18,13 +18,18 @@ pub struct Finished {
 }
 
 pub fn run_pipeline(definition: &Definition, options: &RunOptions, board: &Board) -> (Finished, Tally) {
+    perform(definition, board, |monitor| pipeline_engine::run(definition, options, monitor))
+}
+
+pub fn perform(
+    definition: &Definition,
+    board: &Board,
+    run: impl FnOnce(&Monitor) -> Report,
+) -> (Finished, Tally) {
     let start = Instant::now();
     tracing::info!("running `{}` for {}", definition.name(), definition.environment());
     let (report, tally) = match board.monitor(definition) {
-        Ok(monitor) => {
-            let run = || pipeline_engine::run(definition, options, &monitor);
-            (progress::show_during(definition, &monitor, run), monitor.tally())
-        }
+        Ok(monitor) => (progress::show_during(definition, &monitor, || run(&monitor)), monitor.tally()),
         Err(error) => {
             (Report { ending: Ending::Failed(error), run_id: None, resumable: false }, Tally::default())
         }

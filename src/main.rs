@@ -3,20 +3,25 @@
 mod arguments;
 mod cases;
 mod catalog;
+mod child;
 mod commands;
 mod console;
 mod execution;
 mod job;
 mod logging;
+mod manner;
 mod metrics;
 mod preview;
 mod progress;
 #[cfg(test)]
 mod reference;
+mod reports;
 mod scan;
 mod schedule;
 mod signals;
+mod spark;
 mod starter;
+mod state;
 mod summary;
 
 use std::process::ExitCode;

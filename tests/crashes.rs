@@ -46,6 +46,15 @@ fn settings_of(strategy: &str) -> Json {
 struct World {
     databases: [Database; 2],
     bucket: Bucket,
+    state: Home,
+}
+
+/// Where progress and the spool are.
+enum Home {
+    Folder,
+    Server(Database),
+    /// Each run is as if on another host.
+    ServerAndBucket(Database),
 }
 
 /// One pipeline that writes to both databases, to a folder and to S3, and logs what the first table did.
@@ -58,7 +67,15 @@ struct Trial<'a> {
 
 impl World {
     fn new() -> Self {
-        Self { databases: [Database::postgres(), Database::mysql()], bucket: Bucket::new() }
+        Self {
+            databases: [Database::postgres(), Database::mysql()],
+            bucket: Bucket::new(),
+            state: Home::Folder,
+        }
+    }
+
+    fn with_state(home: fn(Database) -> Home) -> Self {
+        Self { state: home(Database::postgres()), ..Self::new() }
     }
 
     fn trial(&self, strategy: &str) -> Trial<'_> {
@@ -67,6 +84,13 @@ impl World {
 
     fn trial_through(&self, strategy: &str, urls: [String; 2]) -> Trial<'_> {
         let (sandbox, name) = (Bucket::sandbox(&self.bucket.endpoint), unique_name());
+        let sandbox = match &self.state {
+            Home::Folder => sandbox,
+            Home::Server(db) => sandbox.with_variable("PIPELINE_STATE", &db.url),
+            Home::ServerAndBucket(db) => sandbox
+                .with_variable("PIPELINE_STATE", &db.url)
+                .with_variable("PIPELINE_SPOOL", &self.bucket.url("spool")),
+        };
         // Without a key, a row that is inserted twice shows.
         let key = if matches!(strategy, "insert" | "replace" | "scd") { "" } else { "PRIMARY KEY" };
         let old: Vec<String> = (1..=30).map(|id| format!("({id}, 'old', 1, true)")).collect();
@@ -139,6 +163,9 @@ impl Trial<'_> {
     /// Goes on with the run, unless it had finished.
     #[track_caller]
     fn finish(&self) {
+        if let Home::ServerAndBucket(_) = self.world.state {
+            std::fs::remove_dir_all(self.sandbox.path(".pipeline")).unwrap();
+        }
         if !self.sandbox.call(&["status", "p.json"]).stdout.contains("succeeded") {
             self.sandbox.run(&FLAGS).succeeds();
         }
@@ -146,8 +173,7 @@ impl Trial<'_> {
 }
 
 /// `pick` chooses among the times that a point is passed.
-fn survives_a_kill_at_each_point(strategy: &str, mut pick: impl FnMut(usize) -> Vec<usize>) {
-    let world = World::new();
+fn survives_a_kill_at_each_point(world: &World, strategy: &str, mut pick: impl FnMut(usize) -> Vec<usize>) {
     let (expected, passes) = world.undisturbed(strategy);
     assert!(passes.keys().eq(POINTS), "{passes:?}");
     assert!(
@@ -173,7 +199,7 @@ macro_rules! a_kill_at_each_point_changes_nothing {
             fn $strategy() {
                 let strategy = stringify!($strategy);
                 let mut roll = crate::harness::dice(strategy.bytes().map(u64::from).sum());
-                super::survives_a_kill_at_each_point(strategy, |count| vec![1 + roll(count)]);
+                super::survives_a_kill_at_each_point(&super::World::new(), strategy, |count| vec![1 + roll(count)]);
             }
         )*}
     };
@@ -194,7 +220,22 @@ a_kill_at_each_point_changes_nothing!(
 #[test]
 #[ignore = "needs PostgreSQL, MySQL and S3"]
 fn a_kill_at_every_pass_of_every_point_changes_no_insert() {
-    survives_a_kill_at_each_point("insert", |count| (1..=count).collect());
+    survives_a_kill_at_each_point(&World::new(), "insert", |count| (1..=count).collect());
+}
+
+#[test]
+#[ignore = "needs PostgreSQL, MySQL and S3"]
+fn a_kill_at_each_point_changes_nothing_with_the_state_on_postgres() {
+    let mut roll = dice(2);
+    survives_a_kill_at_each_point(&World::with_state(Home::Server), "insert", |count| vec![1 + roll(count)]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL, MySQL and S3"]
+fn another_host_finishes_what_a_killed_one_had_spooled_to_s3() {
+    let world = World::with_state(Home::ServerAndBucket);
+    survives_a_kill_at_each_point(&world, "insert", |count| vec![count.min(2), count]);
+    assert_eq!(world.bucket.read("spool"), [""; 0]);
 }
 
 #[test]
@@ -242,8 +283,9 @@ fn a_connection_cut_just_after_commit_changes_nothing() {
 #[test]
 #[ignore = "needs PostgreSQL, MySQL and S3"]
 fn a_paused_run_that_wakes_after_another_took_over_changes_nothing() {
-    let world = World::new();
-    for strategy in ["insert", "scd"] {
+    for (world, strategy) in
+        [(World::new(), "insert"), (World::new(), "scd"), (World::with_state(Home::Server), "insert")]
+    {
         let expected = world.undisturbed(strategy).0;
         for at in [
             "claimed:1",
@@ -277,7 +319,7 @@ fn a_paused_run_that_wakes_after_another_took_over_changes_nothing() {
 #[ignore = "needs PostgreSQL, MariaDB and S3"]
 fn databases_that_are_restarted_in_the_middle_of_a_load_end_up_the_same() {
     let (servers, databases) = OwnServers::start();
-    let world = World { databases, bucket: Bucket::new() };
+    let world = World { databases, bucket: Bucket::new(), state: Home::Folder };
     // In the second commit, with the transaction of one database open, or of the other.
     for at in ["written:3", "written:4"] {
         let trial = world.trial("insert");

@@ -38,6 +38,8 @@ mod s3;
 mod saved_csv;
 mod scripts;
 mod sensitive;
+mod shards;
+mod spark;
 mod sql_reading;
 mod sql_server;
 mod sql_writing;

@@ -12,8 +12,8 @@ use fake::{
 use indexmap::IndexMap;
 use jiff::{SignedDuration, civil::date};
 use pipeline_engine::{
-    Batch, Builder, Flow, Mark, OneOrMany, Opening, Origin, Output, Result, Role, Source, Stage,
-    StageSettings,
+    Batch, Builder, Flow, Mark, OneOrMany, Opening, Origin, Output, Result, Role, RunError, Share, Source,
+    Spread, Stage, StageSettings,
 };
 use pipeline_expression::{Column, ColumnBuilder, Decimal, Value};
 use rand_chacha::{ChaCha8Rng, rand_core::SeedableRng};
@@ -117,7 +117,14 @@ impl StageSettings for GeneratorSettings {
         }
         let sensitive = Sensitive::build(&self.sensitive, builder);
         let source = Arc::new(Source::rows("the generator"));
-        Some(Stage::Origin(Box::new(Generator { settings: self, sensitive, source, made: 0, batch_rows: 1 })))
+        Some(Stage::Origin(Box::new(Generator {
+            settings: self,
+            sensitive,
+            source,
+            made: 0,
+            last: 0,
+            batch_rows: 1,
+        })))
     }
 }
 
@@ -126,6 +133,8 @@ struct Generator {
     sensitive: Sensitive,
     source: Arc<Source>,
     made: u64,
+    /// The number of its last record.
+    last: u64,
     batch_rows: u64,
 }
 
@@ -133,14 +142,32 @@ const MARK: &str = "records made";
 
 impl Origin for Generator {
     fn open(&mut self, opening: &Opening<'_>) -> Result<()> {
-        self.made = opening.progress.this_run.get(MARK).and_then(|made| made.parse().ok()).unwrap_or(0);
+        let share = opening
+            .share()
+            .map(|share| serde_json::from_str(&share.terms))
+            .transpose()
+            .map_err(RunError::internal)?;
+        (self.made, self.last) = share.unwrap_or((0, self.settings.count));
+        self.made =
+            opening.progress.this_run.get(MARK).and_then(|made| made.parse().ok()).unwrap_or(self.made);
         self.batch_rows = opening.limits.batch_rows as u64;
         Ok(())
     }
 
+    fn spread(&self) -> Spread {
+        Spread::Anywhere
+    }
+
+    fn divide(&mut self, _opening: &Opening<'_>, count: usize) -> Result<Vec<Option<Share>>> {
+        let bound = |index: usize| u128::from(self.settings.count) * index as u128 / count as u128;
+        let share =
+            |index| Share { terms: format!("[{}, {}]", bound(index), bound(index + 1)), ..Share::default() };
+        Ok((0..count).map(share).map(Some).collect())
+    }
+
     fn read(&mut self, output: &mut Output) -> Result<Flow> {
-        let GeneratorSettings { count, seed, fields, .. } = &self.settings;
-        let numbers: Vec<u64> = (self.made + 1..=(self.made + self.batch_rows).min(*count)).collect();
+        let GeneratorSettings { seed, fields, .. } = &self.settings;
+        let numbers: Vec<u64> = (self.made + 1..=(self.made + self.batch_rows).min(self.last)).collect();
         let mut builders: Vec<ColumnBuilder> =
             fields.iter().map(|_| ColumnBuilder::new(None, numbers.len())).collect();
         for &number in &numbers {
@@ -159,7 +186,7 @@ impl Origin for Generator {
         self.made += batch.len() as u64;
         output.bytes(batch.byte_size());
         output.emit(batch);
-        Ok(if self.made < *count { Flow::More } else { Flow::End })
+        Ok(if self.made < self.last { Flow::More } else { Flow::End })
     }
 
     fn checkpoint(&mut self) -> Option<Vec<Mark>> {
@@ -167,6 +194,6 @@ impl Origin for Generator {
     }
 
     fn share_read(&self) -> Option<f64> {
-        Some(self.made as f64 / self.settings.count.max(1) as f64)
+        Some(self.made as f64 / self.last.max(1) as f64)
     }
 }

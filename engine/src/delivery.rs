@@ -46,6 +46,13 @@ pub struct Claim {
     pub switch_environment: bool,
 }
 
+impl Claim {
+    /// Whether a lineage is of the same progress. A shard's is its pipeline's, a `/`, and its own name.
+    pub fn is_kin(&self, lineage: &str) -> bool {
+        self.lineage.split('/').next() == lineage.split('/').next()
+    }
+}
+
 pub struct Delivery<'a> {
     /// Rises with every seal, across runs.
     pub sequence: u64,
@@ -166,11 +173,19 @@ pub trait Target: Send {
     }
 }
 
-/// Puts the error output's files in place.
-pub trait Publisher: Send {
+/// A disk or a bucket, for the engine's own files: the error output, the spool's copies and the shuffle.
+pub trait Publisher: Send + Sync {
     /// Copies `file` to `location` atomically, replacing what is there.
     fn publish(&self, file: &Path, location: &str) -> Result<()>;
 
     /// Reads a published file back.
     fn open(&self, location: &str) -> Result<Box<dyn std::io::Read + Send>>;
+
+    /// The same, as a file that can be read in any order.
+    fn open_seekable(&self, location: &str) -> Result<std::fs::File>;
+
+    /// The locations that match a pattern. A folder that doesn't exist has none.
+    fn list(&self, pattern: &str) -> Result<Vec<String>>;
+
+    fn remove(&self, location: &str) -> Result<()>;
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    Batch, Counts, Output, Result, RunError, Source, Workspace, definition::Gate, run::check_accounts,
+    Batch, Counts, Output, Result, RunError, Source, Spread, Workspace, definition::Gate, run::check_accounts,
 };
 
 pub trait Gatherer: Send {
@@ -24,6 +24,8 @@ pub trait Gatherer: Send {
     fn caution(&self, _incremental: &[bool]) -> Option<&'static str> {
         None
     }
+
+    fn spread(&self) -> Spread;
 
     /// Reads every side to its end. By then it must have accounted for every record, as a processor does for a batch.
     fn run(&self, port: &mut Port<'_>) -> Result<()>;

@@ -1,12 +1,13 @@
 //! A job's progress: which of its steps are done, and what they gave. It lives in a state store of its own.
 
-use std::{collections::BTreeMap, path::Path};
+use std::collections::BTreeMap;
 
 use pipeline_expression::Value;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Job, JobClock, Mark, PastRun, Result, RunError, RunOptions, RunStatus, Status, run::id_of, store::Store,
+    Job, JobClock, Mark, PastRun, Result, RunError, RunOptions, RunStatus, State, Status, run::id_of,
+    store::Store,
 };
 
 const OWNER: &str = "steps";
@@ -60,8 +61,8 @@ impl Journal {
     /// Goes on with the last run if that is unfinished, unless `restart` is set.
     pub fn open(job: &Job, options: &RunOptions) -> Result<Self> {
         let RunOptions { restart, full, .. } = *options;
-        let store = Store::claim(&job.state_folder(&options.state), options.take_over, "job")?;
-        let unfinished = store.runs()?.into_iter().next().filter(|run| run.status == RunStatus::Unfinished);
+        let store = Store::claim(&options.state, &job.store_name(), options.take_over, "job")?;
+        let unfinished = store.unfinished_run()?;
         let entries = if restart { BTreeMap::new() } else { entries(&store)? };
         let run = match unfinished {
             Some(run) if !entries.is_empty() => {
@@ -87,7 +88,7 @@ impl Journal {
                 if unfinished.is_some() {
                     store.end_run(if restart { RunStatus::GivenUp } else { RunStatus::Failed })?;
                 }
-                store.start_run(full, BTreeMap::new(), None)?
+                store.start_run(PastRun::new(full, BTreeMap::new()))?
             }
         };
         Ok(Self { store, run, entries })
@@ -134,18 +135,14 @@ impl Journal {
     }
 
     /// Its positions are the steps that the next run will not repeat.
-    pub fn status(job: &Job, state: &Path) -> Result<Status> {
-        let folder = job.state_folder(state);
-        if !folder.exists() {
-            return Ok(Status::default());
-        }
-        let store = Store::open(&folder)?;
+    pub fn status(job: &Job, state: &State) -> Result<Status> {
+        let Some(store) = Store::open(state, &job.store_name())? else { return Ok(Status::default()) };
         let entries = entries(&store)?;
         let done =
             job.steps().iter().filter(|step| entries.get(&step.name).is_some_and(|it| it.results.is_some()));
         let positions = done.map(|step| format!("step `{}` is done", step.name)).collect();
         Ok(Status {
-            running: store.is_claimed_by_another(),
+            running: store.is_claimed_by_another()?,
             runs: store.runs()?,
             undelivered_rows: 0,
             positions,
@@ -153,11 +150,8 @@ impl Journal {
     }
 
     /// Makes the next run start at the first step.
-    pub fn reset(job: &Job, state: &Path) -> Result<()> {
-        let store = Store::claim(&job.state_folder(state), false, "job")?;
-        match store.runs()?.first() {
-            Some(run) if run.status == RunStatus::Unfinished => store.end_run(RunStatus::GivenUp),
-            _ => Ok(()),
-        }
+    pub fn reset(job: &Job, state: &State) -> Result<()> {
+        let store = Store::claim(state, &job.store_name(), false, "job")?;
+        store.unfinished_run()?.iter().try_for_each(|_| store.end_run(RunStatus::GivenUp))
     }
 }

@@ -20,6 +20,7 @@ mod rejection;
 mod replay;
 mod rows;
 mod run;
+mod shard;
 mod spool;
 mod stage;
 mod store;
@@ -32,10 +33,10 @@ pub use board::Board;
 pub use counts::{Counts, Coverage, Tally};
 pub use crash::crash_point;
 pub use definition::{
-    Builder, Catalog, Definition, Diagnostic, Diagnostics, Formula, Interval, Invocation, Job, JobClock,
-    OneOrMany, PlaceholderSettings, Policy, PolicyEntry, Results, Role, RunOn, Runnable, SqlRequest,
-    SqlSource, SqlTask, StageOutline, StageSettings, StageType, Step, StepKind, StepOutline, Verbatim, Work,
-    common_schema, editor_schema, file_schema, job_editor_schema, job_schema, step_schema,
+    Builder, Catalog, Companions, Definition, Diagnostic, Diagnostics, Formula, Interval, Invocation, Job,
+    JobClock, OneOrMany, PlaceholderSettings, Policy, PolicyEntry, Results, Role, RunOn, Runnable,
+    SqlRequest, SqlSource, SqlTask, StageOutline, StageSettings, StageType, Step, StepKind, StepOutline,
+    Verbatim, Work, common_schema, editor_schema, file_schema, job_editor_schema, job_schema, step_schema,
 };
 pub use delivery::{Chunk, Claim, Delivery, Outcome, Parcel, Publisher, Refusal, Target};
 pub use environment::Environment;
@@ -53,11 +54,14 @@ pub use run::{
     BadRecord, Comparison, Difference, Discrepancy, Ending, Limits, Report, RunOptions, Traced, Trial,
     Verification, rehearse, reset, run, sample, status, trace, verify,
 };
+pub use shard::{
+    Assignment, KeyOf, Outline, Share, Spread, Task, begin_shards, run_shard, send_shuffle, watch_shards,
+};
 pub use spool::{ChunkReader, ChunkWriter, Spool, encode_batch};
 pub use stage::{
-    Acknowledge, Contract, Destination, Flow, Lag, Mark, Occasion, Opening, Origin, Prepared, Processor,
-    Progress, Release, Stage, Stop,
+    Acknowledge, Contract, Destination, Flow, Lag, Mark, Marks, Occasion, Opening, Origin, Prepared,
+    Processor, Progress, Release, Stage, Stop,
 };
-pub use store::{PastRun, RunStatus, Status};
+pub use store::{PastRun, RunStatus, Shelf, State, StateServer, Status};
 pub use visit::Visit;
 pub use workspace::{SpillFile, Workspace};

@@ -11,7 +11,7 @@ use prometheus::{
     IntGaugeVec, Opts, Registry, core::Collector, exponential_buckets,
 };
 
-use crate::{Action, Counts, Definition, Lag, Tally};
+use crate::{Action, Counts, Definition, Lag, PastRun, RunStatus, Tally};
 
 type Figure = fn(&Counts) -> u64;
 
@@ -41,7 +41,7 @@ pub struct Monitor {
     queue_depth: IntGaugeVec,
     pub(crate) commits: IntCounter,
     pub(crate) undelivered: IntGauge,
-    pub(crate) last_success: Gauge,
+    last_success: Gauge,
     lag: GaugeVec,
     retained: IntGaugeVec,
     tally: Mutex<Tally>,
@@ -144,6 +144,27 @@ impl Monitor {
 
     pub(crate) fn set_share_read(&self, origin: &str, share: Option<f64>) {
         self.shares_read.lock().unwrap_or_else(PoisonError::into_inner).insert(origin.into(), share);
+    }
+
+    pub(crate) fn note_last_success(&self, runs: &[PastRun]) {
+        let succeeded = runs.iter().find(|run| run.status == RunStatus::Succeeded && !run.is_replay());
+        self.last_success.set(succeeded.and_then(|run| run.ended).unwrap_or(0) as f64);
+    }
+
+    /// For a run that other processes are doing: its counts so far, and how much of it is done.
+    pub(crate) fn show(&self, tally: Tally, share_done: f64) {
+        self.restore(tally);
+        self.shares_read
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .values_mut()
+            .for_each(|share| *share = Some(share_done));
+    }
+
+    /// Puts what it was last shown into the metrics.
+    pub fn count_what_was_shown(&self, definition: &Definition) {
+        let shown = std::mem::take(&mut *self.tally.lock().unwrap_or_else(PoisonError::into_inner));
+        definition.stages().iter().for_each(|stage| self.count(&stage.name, &shown.of(&stage.name)));
     }
 
     pub(crate) fn set_lag(&self, stage: &str, lag: Lag) {

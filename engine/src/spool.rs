@@ -5,7 +5,7 @@ use std::{
     fs::{self, File},
     io::{BufWriter, Seek, Write},
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Mutex, PoisonError},
 };
 
 use arrow_array::{ArrayRef, BooleanArray, RecordBatch, UInt64Array, cast::AsArray, types::UInt64Type};
@@ -13,25 +13,89 @@ use arrow_ipc::{reader::StreamReader, writer::StreamWriter};
 use arrow_schema::{ArrowError, Field, Schema, SchemaRef};
 use pipeline_expression::{Column, Declared, Masking};
 
-use crate::{Batch, Result, RunError, definition::digest};
+use crate::{Batch, Result, RunError, Shelf, definition::digest};
 
 /// Names a run's spool files, so that what a dead run left behind can be found and removed.
 /// A name holds the lineage, the generation that made the file, and the run if the file outlives a commit.
-#[derive(Clone, Debug)]
 pub struct Spool {
     folder: PathBuf,
     prefix: String,
-    generation: i64,
+    generation: u64,
     run: String,
+    /// Has a copy of each file in `folder` that a seal refers to, under its name less the leading dot.
+    mirror: Option<Shelf>,
+    /// The length at which each was copied. A spool file only ever grows.
+    copied: Mutex<HashMap<PathBuf, u64>>,
 }
 
 impl Spool {
-    pub fn new(folder: PathBuf, lineage: &str, generation: i64, run: u128) -> Self {
+    pub fn new(folder: PathBuf, lineage: &str, generation: u64, run: u128) -> Self {
         let prefix = format!(".pipeline-{}-", &digest(lineage)[..12]);
-        Self { folder, prefix, generation, run: format!("run{run:032x}-") }
+        Self {
+            folder,
+            prefix,
+            generation,
+            run: format!("run{run:032x}-"),
+            mirror: None,
+            copied: Mutex::default(),
+        }
     }
 
-    fn path(&self, folder: Option<&Path>, generation: i64, run: &str, name: &str) -> PathBuf {
+    pub(crate) fn mirrored(self, mirror: Option<Shelf>) -> Self {
+        Self { mirror, ..self }
+    }
+
+    fn copy_of(&self, path: &Path) -> Option<(&Shelf, String)> {
+        let name = path.strip_prefix(&self.folder).ok()?.to_str()?.strip_prefix('.')?;
+        self.mirror.as_ref().map(|mirror| (mirror, mirror.place_of(name)))
+    }
+
+    /// Makes a spool file outlast a power cut, and with a mirror, the host.
+    pub fn keep(&self, path: &Path) -> Result<()> {
+        Self::sync(path)?;
+        let Some((mirror, location)) = self.copy_of(path) else { return Ok(()) };
+        let length = path.metadata().map_err(RunError::io("read", path))?.len();
+        let copied = || self.copied.lock().unwrap_or_else(PoisonError::into_inner);
+        if copied().get(path) != Some(&length) {
+            mirror.storage.publish(path, &location)?;
+            copied().insert(path.into(), length);
+        }
+        Ok(())
+    }
+
+    /// Whatever cannot be removed now is swept up later. A file that was published by renaming is gone already.
+    pub(crate) fn discard(&self, path: &Path) {
+        _ = fs::remove_file(path);
+        if self.copied.lock().unwrap_or_else(PoisonError::into_inner).remove(path).is_some() {
+            self.copy_of(path)
+                .into_iter()
+                .for_each(|(mirror, location)| _ = mirror.storage.remove(&location));
+        }
+    }
+
+    /// Brings the mirror's files here, for a run that another host may have begun.
+    pub(crate) fn fetch(&self) -> Result<()> {
+        let Some(mirror) = &self.mirror else { return Ok(()) };
+        for name in mirror.names(&self.prefix[1..])? {
+            // An earlier run on this host may still have the file of that name open.
+            let (draft, path) = (self.chunk_path(None), self.folder.join(format!(".{name}")));
+            let mut copy = mirror.storage.open(&mirror.place_of(&name))?;
+            let length = File::create_new(&draft).and_then(|mut file| std::io::copy(&mut copy, &mut file));
+            let length = length
+                .and_then(|length| fs::rename(&draft, &path).map(|()| length))
+                .map_err(RunError::io("fetch", &path))?;
+            self.copied.lock().unwrap_or_else(PoisonError::into_inner).insert(path, length);
+        }
+        Ok(())
+    }
+
+    /// Where a file is now. It may have been spooled under another path, by another host or before a move.
+    pub fn locate(&self, path: &Path) -> PathBuf {
+        let here = self.folder.join(path.file_name().unwrap_or_default());
+        if here.exists() { here } else { path.into() }
+    }
+
+    fn path(&self, folder: Option<&Path>, generation: u64, run: &str, name: &str) -> PathBuf {
         folder.unwrap_or(&self.folder).join(format!("{}{generation}-{run}{name}.tmp", self.prefix))
     }
 
@@ -56,7 +120,7 @@ impl Spool {
         let is_spent = |name: &str| {
             let (generation, rest) = name.strip_prefix(&self.prefix)?.split_once('-')?;
             let is_kept = keep_run_files && rest.starts_with(&self.run);
-            Some(generation.parse::<i64>().ok()? <= self.generation && !is_kept)
+            Some(generation.parse::<u64>().ok()? <= self.generation && !is_kept)
         };
         let entries =
             staging_folders.iter().chain([&self.folder]).filter_map(|folder| fs::read_dir(folder).ok());
@@ -66,6 +130,14 @@ impl Spool {
             {
                 tracing::warn!("cannot remove {}: {error}", entry.path().display());
             }
+        }
+        let sweep = |mirror: &Shelf| {
+            let names = mirror.names(&self.prefix[1..])?;
+            let mut spent = names.iter().filter(|name| is_spent(&format!(".{name}")) == Some(true));
+            spent.try_for_each(|name| mirror.storage.remove(&mirror.place_of(name)))
+        };
+        if let Err(error) = self.mirror.iter().try_for_each(sweep) {
+            tracing::warn!("cannot tidy the spool: {}", error.message);
         }
     }
 

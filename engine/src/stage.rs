@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{Batch, Chunk, Gatherer, Limits, Mappings, Output, Result, Source, Spool, Target};
+use crate::{Batch, Chunk, Gatherer, Limits, Mappings, Output, Result, Share, Source, Spool, Spread, Target};
 
 pub enum Stage {
     Origin(Box<dyn Origin>),
@@ -59,13 +59,16 @@ pub struct Mark {
     pub value: String,
 }
 
+/// Each mark's value, by its key.
+pub type Marks = BTreeMap<String, String>;
+
 /// The latest value of each of a stage's marks.
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
     /// Sealed by the interrupted run that is being resumed.
-    pub this_run: BTreeMap<String, String>,
+    pub this_run: Marks,
     /// Left by runs before it. Empty under `--full`.
-    pub earlier: BTreeMap<String, String>,
+    pub earlier: Marks,
 }
 
 /// Why a pipeline is being opened.
@@ -81,6 +84,8 @@ pub struct Occasion {
     pub is_repeat: bool,
     /// Nothing will be delivered, so nothing outside may be changed.
     pub is_rehearsal: bool,
+    /// For a shard, by origin, the only input to read.
+    pub shares: BTreeMap<String, Share>,
 }
 
 /// What a stage is told as a run starts.
@@ -98,6 +103,10 @@ pub struct Opening<'a> {
 }
 
 impl Opening<'_> {
+    pub fn share(&self) -> Option<&Share> {
+        self.occasion.shares.get(self.stage)
+    }
+
     /// The marks that a processor's memory goes on from. A full read starts with none.
     pub fn memory(&self) -> BTreeMap<&str, &str> {
         let earlier = self.progress.earlier.iter().filter(|_| self.incremental);
@@ -152,6 +161,22 @@ pub trait Origin: Send {
         Ok(false)
     }
 
+    /// Unless it is [`Spread::Never`], it can [`Self::divide`] its input.
+    fn spread(&self) -> Spread {
+        Spread::Never("its input is one stream, which must stay in order")
+    }
+
+    /// Decides what a run would read now, and deals it to so many shards. `None` for one that gets nothing.
+    fn divide(&mut self, _opening: &Opening<'_>, _count: usize) -> Result<Vec<Option<Share>>> {
+        Ok(Vec::new())
+    }
+
+    /// Given each share and the marks that its shard has saved, returns those that one process would have left.
+    fn unite(&self, _earlier: &Marks, shards: &[(Share, Marks)]) -> Result<Vec<Mark>> {
+        let all = shards.iter().flat_map(|(_, marks)| marks.clone());
+        Ok(all.map(|(key, value)| Mark { key, value }).collect())
+    }
+
     /// Emits at most one batch, within the opening's limits.
     fn read(&mut self, output: &mut Output) -> Result<Flow>;
 
@@ -201,6 +226,10 @@ pub trait Processor: Send {
 
     /// Another worker for the same stage; `None` if the stage needs to see every record itself.
     fn fork(&self) -> Option<Box<dyn Processor>>;
+
+    fn spread(&self) -> Spread {
+        self.fork().map_or(Spread::Never("it keeps state from one record to the next"), |_| Spread::Anywhere)
+    }
 
     fn open(&mut self, _opening: &Opening<'_>) -> Result<()> {
         Ok(())
@@ -265,6 +294,10 @@ pub trait Destination: Send {
 
     /// Destinations that return the same target are delivered together.
     fn target(&self) -> Option<Arc<Mutex<dyn Target>>>;
+
+    fn spread(&self) -> Spread {
+        Spread::Anywhere
+    }
 
     /// Must change nothing outside, since `validate --connect` calls it too.
     fn open(&mut self, _opening: &Opening<'_>) -> Result<()> {

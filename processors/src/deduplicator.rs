@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use arrow_buffer::BooleanBuffer;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use pipeline_engine::{
-    Batch, Builder, FieldList, Mark, OneOrMany, Opening, Output, Processor, Result, Role, Stage,
+    Batch, Builder, FieldList, Mark, OneOrMany, Opening, Output, Processor, Result, Role, Spread, Stage,
     StageSettings,
 };
 use pipeline_expression::{Algorithm, Value, folded};
@@ -98,6 +98,10 @@ impl Processor for Deduplicator {
 
     fn fork(&self) -> Option<Box<dyn Processor>> {
         None
+    }
+
+    fn spread(&self) -> Spread {
+        Key::spread(&self.fields)
     }
 
     fn drops_repeats(&self) -> bool {

@@ -1,6 +1,8 @@
 //! The values that a list of fields picks from each record, the same however records are batched or ordered.
 
-use pipeline_engine::{Batch, FieldList, Output, Result};
+use std::sync::Arc;
+
+use pipeline_engine::{Batch, FieldList, Output, Result, Spread};
 use pipeline_expression::{Column, ColumnBuilder, FieldPath, Tag, Value, wildcard_match};
 
 /// Each column, and whether a wildcard picked it.
@@ -21,6 +23,22 @@ impl Key {
             columns.extend(names.into_iter().map(|name| (gather(batch, &path.under(name)), true)));
         }
         Ok(Self(columns))
+    }
+
+    /// For a stage that compares these fields. If one is missing, the stage itself will say so.
+    pub(crate) fn spread(fields: &FieldList) -> Spread {
+        let fields = fields.clone();
+        Spread::ByKey(Arc::new(move |_, batch| {
+            let key = Self::of(&fields, batch, &mut Output::default());
+            Ok(key.into_iter().flat_map(|key| key.0).map(|(column, _)| column).collect())
+        }))
+    }
+
+    /// The same for one that compares single fields, given for each of its sides.
+    pub(crate) fn spread_by(sides: Vec<Vec<FieldPath>>) -> Spread {
+        Spread::ByKey(Arc::new(move |side, batch| {
+            Ok(sides[side].iter().flat_map(|path| batch.field(path)).collect())
+        }))
     }
 
     /// A named field that the record lacks counts as null. A wildcard picks only what the record has.

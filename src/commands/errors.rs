@@ -6,8 +6,9 @@ use pipeline_engine::{Board, Definition, ErrorKind, Outstanding, RunError, RunOp
 
 use super::{Failure, print};
 use crate::{
-    arguments::{PipelineFile, State},
+    arguments::PipelineFile,
     logging, signals,
+    state::StateFlags,
     summary::{self, Totals, table},
 };
 
@@ -16,7 +17,7 @@ pub struct Errors {
     #[command(flatten)]
     pipeline: PipelineFile,
     #[command(flatten)]
-    state: State,
+    state: StateFlags,
     /// Take them through the pipeline as it is now, once each
     #[arg(long)]
     replay: bool,
@@ -42,7 +43,7 @@ impl Errors {
             let others = count(&pipeline_engine::outstanding(&definition, &state, &Selection::default())?);
             return print(match others.0 {
                 0 if pipeline_engine::status(&definition, &state)?.runs.is_empty() => {
-                    format!("{title} has not run with these targets and this state folder.\n")
+                    format!("{title} has not run with these targets and this state store.\n")
                 }
                 0 => format!("{title} has no outstanding rejects.\n"),
                 _ => format!(

@@ -11,6 +11,8 @@ mod run;
 mod scan;
 mod schema;
 mod status;
+mod submit;
+mod task;
 mod test;
 mod ui;
 mod validate;
@@ -27,6 +29,10 @@ use crate::logging;
 pub enum Command {
     /// Run a pipeline or a job, resuming any run that was interrupted
     Run(run::Run),
+    /// Run a pipeline on Spark, in shards
+    Submit(submit::Submit),
+    #[command(hide = true)]
+    Task(task::Task),
     /// Check a pipeline or a job file, and print each destination's guarantee
     Validate(validate::Validate),
     /// Show a few records after each stage, writing nothing
@@ -61,6 +67,8 @@ impl Command {
     pub fn execute(self) -> Result<(), Failure> {
         match self {
             Self::Run(command) => command.execute(),
+            Self::Submit(command) => command.execute(),
+            Self::Task(command) => command.execute(),
             Self::Validate(command) => command.execute(),
             Self::Preview(command) => command.execute(),
             Self::Test(command) => command.execute(),

@@ -4,23 +4,20 @@ use clap::Args;
 use pipeline_engine::{Journal, Runnable, Stop};
 
 use super::Failure;
-use crate::{
-    arguments::{PipelineFile, State},
-    logging,
-};
+use crate::{arguments::PipelineFile, logging, state::StateFlags};
 
 #[derive(Args)]
 pub struct Reset {
     #[command(flatten)]
     pipeline: PipelineFile,
     #[command(flatten)]
-    state: State,
+    state: StateFlags,
 }
 
 impl Reset {
     pub fn execute(self) -> Result<(), Failure> {
         let runnable = self.pipeline.load_any(Stop::default())?;
-        let state = self.state.folder(&runnable)?;
+        let state = self.state.of(&runnable)?;
         let definition = match runnable {
             Runnable::Pipeline(definition) => definition,
             Runnable::Job(job) => {

@@ -1,24 +1,23 @@
 //! `pipeline run`
 
-use std::{
-    num::{NonZeroU64, NonZeroUsize},
-    path::PathBuf,
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use clap::Args;
 use jiff::{Timestamp, tz::TimeZone};
-use pipeline_engine::{Board, Ending, Limits, RunOptions, Runnable, Stop};
+use pipeline_engine::{Assignment, Board, Definition, RunOptions, Runnable, Stop};
 use pipeline_expression::find_zone;
 
 use super::Failure;
 use crate::{
-    arguments::{PipelineFile, State, absolute},
+    arguments::PipelineFile,
     execution::{self, Finished},
-    job, metrics,
+    job,
+    manner::Manner,
+    metrics,
+    reports::Reports,
     schedule::{self, Schedule},
-    signals, summary,
+    signals,
+    state::StateFlags,
 };
 
 #[derive(Args)]
@@ -27,12 +26,18 @@ pub struct Run {
     pipeline: PipelineFile,
     #[command(flatten)]
     flags: RunFlags,
+    /// Do one part of a run that N processes share, counted from 0
+    #[arg(long, value_name = "I/N", conflicts_with_all = ["follow", "schedule"], value_parser = shard)]
+    shard: Option<(usize, usize)>,
+    /// The name that the shards of one run share. It is needed unless the origin is incremental
+    #[arg(long, value_name = "ID", requires = "shard", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    run_id: Option<String>,
 }
 
 #[derive(Args)]
 pub struct RunFlags {
     #[command(flatten)]
-    state: State,
+    state: StateFlags,
     /// Keep waiting for new files, rows or changes, until stopped by a signal
     #[arg(long)]
     follow: bool,
@@ -45,42 +50,13 @@ pub struct RunFlags {
     /// The time zone of that cron expression, such as Europe/Paris [default: UTC]
     #[arg(long, value_name = "ZONE", requires = "schedule", value_parser = find_zone)]
     time_zone: Option<TimeZone>,
-    /// Make incremental origins read everything again
-    #[arg(long)]
-    full: bool,
-    /// Give up an interrupted run instead of resuming it; a job starts at its first step
-    #[arg(long)]
-    restart: bool,
-    /// Go on although another run holds the lock. If that one wakes, it stops without writing anything twice
-    #[arg(long)]
-    take_over: bool,
-    /// Write to a table that a run for another environment has loaded
-    #[arg(long)]
-    switch_env: bool,
     /// Serve Prometheus metrics at /metrics, and /healthz, while the command lasts
     #[arg(long, value_name = "HOST:PORT")]
     metrics: Option<String>,
-    /// Write the final metrics to a file
-    #[arg(long, value_name = "FILE")]
-    metrics_file: Option<PathBuf>,
-    /// Write the run's summary to a file, as JSON
-    #[arg(long, value_name = "FILE")]
-    report: Option<PathBuf>,
-    /// Write which rule covered which column, and how many values, to a file as JSON
-    #[arg(long, value_name = "FILE")]
-    audit: Option<PathBuf>,
-    /// The most records in a batch. It affects speed and memory, never the result [default: 4096]
-    #[arg(long, value_name = "N")]
-    batch_rows: Option<NonZeroUsize>,
-    /// Commit after this many records at the latest [default: by size and time]
-    #[arg(long, value_name = "N")]
-    commit_rows: Option<NonZeroU64>,
-    /// What the stages that sort, join or aggregate may hold between them, such as 2GiB [default: 256MiB]
-    #[arg(long, env = "PIPELINE_MEMORY", value_name = "SIZE", value_parser = size)]
-    memory: Option<usize>,
-    /// Where those stages put the rest [default: the state folder]
-    #[arg(long, env = "PIPELINE_SPILL_DIR", value_name = "DIR")]
-    spill_dir: Option<PathBuf>,
+    #[command(flatten)]
+    manner: Manner,
+    #[command(flatten)]
+    reports: Reports,
 }
 
 fn pause(text: &str) -> Result<Duration, &'static str> {
@@ -88,58 +64,72 @@ fn pause(text: &str) -> Result<Duration, &'static str> {
     length.map(jiff::SignedDuration::unsigned_abs).ok_or("a length of time looks like 500ms, 30s, 5m or 2h")
 }
 
-fn size(text: &str) -> Result<usize, &'static str> {
-    let bytes = text.parse::<bytesize::ByteSize>().ok().and_then(|size| size.as_u64().try_into().ok());
-    bytes.filter(|bytes| *bytes >= 1000).ok_or("a size looks like 512MiB or 2GB, and is at least 1kB")
+fn shard(text: &str) -> Result<(usize, usize), &'static str> {
+    let number = |text: &str| text.parse::<u16>().ok().map(usize::from);
+    let parts = text.split_once('/').and_then(|(index, count)| number(index).zip(number(count)));
+    parts
+        .filter(|(index, count)| index < count)
+        .ok_or("shards are counted from 0, so those of three are 0/3, 1/3 and 2/3")
 }
 
 impl Run {
     pub fn execute(self) -> Result<(), Failure> {
-        self.flags.run(|stop| self.pipeline.load_any(stop))
+        let Some((index, count)) = self.shard else {
+            return self.flags.run(|stop| self.pipeline.load_any(stop));
+        };
+        let name = self.run_id.as_deref();
+        let load = |stop| {
+            let definition = self.pipeline.load(stop)?;
+            match definition.obstacle_to_sharding(false) {
+                Some(obstacle) => Err(Failure::usage(obstacle)),
+                None if name.is_none() && !definition.reads_only_what_is_new() => Err(Failure::usage(
+                    "the origin is not incremental, so a late shard could not tell this run from the next; \
+                     give all the shards one --run-id, such as today's date",
+                )),
+                None => Ok(Runnable::Pipeline(definition.into())),
+            }
+        };
+        self.flags.run_with(load, |definition, options, board| {
+            let assignment = Assignment::Shard { index, count, name };
+            execution::perform(definition, board, |monitor| {
+                pipeline_engine::run_shard(definition, options, monitor, assignment)
+            })
+            .0
+        })
     }
 }
 
 impl RunFlags {
-    fn options(&self, runnable: &Runnable) -> Result<RunOptions, Failure> {
-        let defaults = Limits::default();
-        let commit_rows = self.commit_rows.map_or(defaults.commit_rows, NonZeroU64::get);
-        let batch_rows = self.batch_rows.map_or(defaults.batch_rows, NonZeroUsize::get);
-        let limits = Limits {
-            batch_rows: batch_rows.min(commit_rows.try_into().unwrap_or(usize::MAX)),
-            commit_rows,
-            memory: self.memory.unwrap_or(defaults.memory),
-            ..defaults
-        };
-        Ok(RunOptions {
-            state: self.state.folder(runnable)?,
-            spill: self.spill_dir.clone(),
-            full: self.full,
-            restart: self.restart,
-            follow: self.follow.then_some(self.poll),
-            take_over: self.take_over,
-            switch_environment: self.switch_env,
-            limits,
+    pub fn run(self, load: impl FnOnce(Stop) -> Result<Runnable, Failure>) -> Result<(), Failure> {
+        self.run_with(load, |definition, options, board| {
+            execution::run_pipeline(definition, options, board).0
         })
     }
 
-    pub fn run(mut self, load: impl FnOnce(Stop) -> Result<Runnable, Failure>) -> Result<(), Failure> {
-        let paths = [&mut self.spill_dir, &mut self.metrics_file, &mut self.report, &mut self.audit];
-        for path in paths.into_iter().flatten() {
-            *path = absolute(path)?;
-        }
+    fn run_with(
+        mut self,
+        load: impl FnOnce(Stop) -> Result<Runnable, Failure>,
+        run_pipeline: impl Fn(&Definition, &RunOptions, &Board) -> Finished,
+    ) -> Result<(), Failure> {
+        self.reports.anchor()?;
         let stop = Stop::default();
         let runnable = load(stop.clone())?;
-        let (options, board) = (self.options(&runnable)?, Arc::new(self.prepare(&runnable)?));
+        let options = RunOptions {
+            follow: self.follow.then_some(self.poll),
+            ..self.manner.options(self.state.of(&runnable)?)?
+        };
+        let board = Arc::new(self.prepare(&runnable)?);
         let signal = signals::watch(stop.clone())?;
         if let Some(address) = &self.metrics {
             metrics::serve(address, board.clone())?;
         }
         let run = |options: &RunOptions| {
             let finished = match &runnable {
-                Runnable::Pipeline(definition) => execution::run_pipeline(definition, options, &board).0,
+                Runnable::Pipeline(definition) => run_pipeline(definition, options, &board),
                 Runnable::Job(job) => job::run(job, options, &board, &stop),
             };
-            self.conclude(finished, &board, || signal.get().copied())
+            let if_stopped = if self.follow { 0 } else { signal.get().copied().unwrap_or(1) };
+            self.reports.conclude(finished, &board, if_stopped)
         };
         match &self.schedule {
             Some(schedule) => self.repeat(schedule, options, &board, &stop, run),
@@ -164,29 +154,6 @@ impl RunFlags {
                 board.monitor(definition)?;
                 Ok(board)
             }
-        }
-    }
-
-    fn conclude(
-        &self,
-        finished: Finished,
-        board: &Board,
-        signal: impl Fn() -> Option<u8>,
-    ) -> Result<(), Failure> {
-        let Finished { ending, report, audit } = finished;
-        board.count_run(summary::status_of(&ending).0);
-        let files = [
-            (&self.metrics_file, board.render()),
-            (&self.report, format!("{report:#}\n")),
-            (&self.audit, format!("{audit:#}\n")),
-        ];
-        let written =
-            files.iter().filter_map(|(path, content)| Some(metrics::write_file(path.as_ref()?, content)));
-        let written = written.fold(Ok(()), Result::and);
-        match ending {
-            Ending::Stopped if !self.follow => Err(Failure::Signal(signal().unwrap_or(1))),
-            Ending::Succeeded | Ending::Stopped => Ok(written?),
-            Ending::Failed(error) => Err(error.into()),
         }
     }
 

@@ -7,7 +7,8 @@ use pipeline_engine::{Journal, PastRun, Runnable, Stop};
 
 use super::{Failure, print};
 use crate::{
-    arguments::{PipelineFile, State},
+    arguments::PipelineFile,
+    state::StateFlags,
     summary::{Totals, outcome_of, table},
 };
 
@@ -19,7 +20,7 @@ pub struct Status {
     #[command(flatten)]
     pipeline: PipelineFile,
     #[command(flatten)]
-    state: State,
+    state: StateFlags,
     /// List every position, and every run that is remembered
     #[arg(long)]
     all: bool,
@@ -28,14 +29,14 @@ pub struct Status {
 impl Status {
     pub fn execute(self) -> Result<(), Failure> {
         let runnable = self.pipeline.load_any(Stop::default())?;
-        let state = self.state.folder(&runnable)?;
+        let state = self.state.of(&runnable)?;
         let (status, name, environment) = match &runnable {
             Runnable::Pipeline(it) => (pipeline_engine::status(it, &state)?, it.name(), it.environment()),
             Runnable::Job(job) => (Journal::status(job, &state)?, job.name(), job.environment()),
         };
         let title = format!("`{name}` for {environment}");
         let Some(latest) = status.runs.first() else {
-            return print(format!("{title} has not run with these targets and this state folder.\n"));
+            return print(format!("{title} has not run with these targets and this state store.\n"));
         };
         let most = |usual| if self.all { usize::MAX } else { usual };
         let row = |run: &PastRun| {

@@ -7,9 +7,10 @@ use pipeline_engine::Stop;
 
 use super::{Failure, print};
 use crate::{
-    arguments::{Context, State},
+    arguments::Context,
     console::{Folder, Server},
     signals,
+    state::StateFlags,
 };
 
 #[derive(Args)]
@@ -20,7 +21,7 @@ pub struct Ui {
     #[command(flatten)]
     context: Context,
     #[command(flatten)]
-    state: State,
+    state: StateFlags,
     /// The port to listen on, at 127.0.0.1 [default: any that is free]
     #[arg(long)]
     port: Option<u16>,

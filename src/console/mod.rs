@@ -20,7 +20,6 @@ mod veil;
 use std::{
     collections::{BTreeMap, HashMap},
     net::{Ipv4Addr, TcpListener},
-    path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -29,7 +28,7 @@ use axum::{
     Router, middleware,
     routing::{get, post},
 };
-use pipeline_engine::{Invocation, Result, RunError};
+use pipeline_engine::{Invocation, Result, RunError, State};
 
 pub use self::folder::Folder;
 use self::{guard::Guard, runs::Runs};
@@ -42,7 +41,7 @@ struct Console {
     folder: Folder,
     /// As on the command line. The page cannot change the environment.
     invocation: Invocation,
-    state: PathBuf,
+    state: State,
     /// By file, the values that were entered for its required parameters.
     entered: Mutex<HashMap<String, BTreeMap<String, String>>>,
     runs: Runs,
@@ -63,7 +62,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn bind(port: Option<u16>, folder: Folder, invocation: Invocation, state: PathBuf) -> Result<Self> {
+    pub fn bind(port: Option<u16>, folder: Folder, invocation: Invocation, state: State) -> Result<Self> {
         let listen = || {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.unwrap_or(0)))?;
             listener.set_nonblocking(true)?;

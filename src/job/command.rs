@@ -1,17 +1,13 @@
-//! Runs a step's program, in a process group of its own, so that whatever it starts can be ended with it.
+//! Runs a step's program.
 
 use std::{
     os::unix::process::CommandExt,
-    process::{Child, Command, ExitStatus, Stdio},
-    time::{Duration, Instant},
+    process::{Command, Stdio},
 };
 
 use pipeline_engine::{Environment, Result, RunError, Stop};
-use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 
-/// Between SIGTERM and SIGKILL.
-const GRACE: Duration = Duration::from_secs(5);
-const POLL: Duration = Duration::from_millis(5);
+use crate::child::wait;
 
 /// Messages name the program alone, since an argument may be a secret.
 pub(super) fn run(
@@ -36,24 +32,4 @@ pub(super) fn run(
         Some(status) => Err(RunError::new(format!("`{program}` ended with {status}"))),
         None => Err(RunError::stopped()),
     }
-}
-
-/// `None` if it had to be ended.
-fn wait(child: &mut Child, stop: &Stop) -> std::io::Result<Option<ExitStatus>> {
-    while !stop.is_requested() {
-        match child.try_wait()? {
-            Some(status) => return Ok(Some(status)),
-            None => std::thread::sleep(POLL),
-        }
-    }
-    let (group, since) = (Pid::from_child(child), Instant::now());
-    _ = kill_process_group(group, Signal::TERM);
-    while child.try_wait()?.is_none() || test_kill_process_group(group).is_ok() {
-        if since.elapsed() > GRACE {
-            _ = kill_process_group(group, Signal::KILL);
-            break;
-        }
-        std::thread::sleep(POLL);
-    }
-    child.wait().map(|_| None)
 }

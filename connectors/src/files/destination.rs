@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use pipeline_engine::{
     Batch, Builder, Chunk, Contract, Delivery, Destination, ErrorKind, Mark, OneOrMany, Opening, Outcome,
-    Output, Prepared, Reason, Rejects, Result, Role, RunError, Spool, Stage, StageSettings, Target,
+    Output, Prepared, Reason, Rejects, Result, Role, RunError, Spool, Spread, Stage, StageSettings, Target,
     crash_point,
 };
 use pipeline_expression::{Column, Fault, FieldPath, Value};
@@ -163,13 +163,14 @@ struct Place {
 }
 
 impl Place {
-    fn publish(&self, chunk: &Chunk, label: &str) -> Result<Outcome> {
+    fn publish(&self, chunk: &Chunk, Delivery { label, spool, .. }: &Delivery<'_>) -> Result<Outcome> {
         let list = chunk.files.first().cloned().unwrap_or_default();
         let files: Vec<Finished> =
             serde_json::from_slice(&std::fs::read(&list).map_err(RunError::io("read", &list))?)
                 .map_err(RunError::internal)?;
         let stage = utf8_percent_encode(&chunk.stage, ESCAPED_IN_NAMES);
         for (index, Finished { path, subfolder, version }) in files.iter().enumerate() {
+            let path = &spool.locate(path);
             let part =
                 format!("{}{subfolder}part-{label}-{index:05}-{stage}.{}", self.location, self.extension);
             let location = if self.location.ends_with('/') { &part } else { &self.location };
@@ -193,7 +194,7 @@ impl Place {
 
 impl Target for Place {
     fn deliver(&mut self, delivery: &Delivery<'_>) -> Result<Vec<Outcome>> {
-        delivery.parcels.iter().map(|parcel| self.publish(parcel.chunk, delivery.label)).collect()
+        delivery.parcels.iter().map(|parcel| self.publish(parcel.chunk, delivery)).collect()
     }
 }
 
@@ -243,6 +244,7 @@ impl FileDestination {
         let folder = self.staging_folder.as_deref();
         if let Some(staged) = self.open.get_mut(subfolder) {
             if std::mem::take(&mut self.is_inherited) {
+                staged.path = spool.locate(&staged.path);
                 staged.move_on(spool.lasting_path(folder))?;
             }
             return Ok(staged.clone());
@@ -347,6 +349,15 @@ impl Destination for FileDestination {
             incremental_advice: "write to a folder, ending in `/`",
             actions: None,
             remaps_refusals: false,
+        }
+    }
+
+    fn spread(&self) -> Spread {
+        match self.mode {
+            Mode::Parts => Spread::Anywhere,
+            _ => {
+                Spread::Never("it writes one file; name a folder, ending in `/`, for each shard's part files")
+            }
         }
     }
 

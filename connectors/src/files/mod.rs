@@ -4,6 +4,7 @@ mod destination;
 mod origin;
 mod reading;
 mod retire;
+mod shares;
 mod staging;
 
 pub(crate) use self::reading::{Files, FilesSettings};

@@ -7,7 +7,7 @@ use std::{
 
 use pipeline_engine::{
     Builder, Flow, Limits, Mark, OneOrMany, Opening, Origin, Output, Progress, Release, Result, Role,
-    RunError, Source, Stage, StageSettings,
+    RunError, Share, Source, Spread, Stage, StageSettings,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Files, FilesSettings,
     retire::{After, Retirement},
+    shares,
 };
 use crate::{
     formats::{Position, Reader},
@@ -234,6 +235,9 @@ impl Origin for FileOrigin {
     fn open(&mut self, opening: &Opening<'_>) -> Result<()> {
         self.limits = opening.limits;
         let mut entries = self.list()?;
+        if let Some(share) = opening.share() {
+            shares::keep_only(share, &mut entries, opening.progress)?;
+        }
         let is_new = |entry: &Entry| {
             Bookmark::find(&opening.progress.earlier, entry)
                 .is_none_or(|known| known.version != entry.version)
@@ -248,6 +252,7 @@ impl Origin for FileOrigin {
             );
         }
         match (entries.is_empty() && opening.progress.this_run.is_empty(), self.incremental) {
+            _ if opening.share().is_some() => {}
             (true, false) => return Err(self.files.no_match()),
             (true, true) if opening.progress.earlier.is_empty() && !opening.occasion.is_repeat => {
                 tracing::warn!("{}", self.files.no_match().message)
@@ -264,6 +269,19 @@ impl Origin for FileOrigin {
         // A file that was begun is finished before one that has since arrived with an earlier name.
         self.waiting.make_contiguous().sort_by_key(|(_, start)| start.is_none());
         Ok(())
+    }
+
+    fn spread(&self) -> Spread {
+        if self.files.path == STANDARD {
+            Spread::Never("standard input is one stream")
+        } else {
+            Spread::Anywhere
+        }
+    }
+
+    fn divide(&mut self, opening: &Opening<'_>, count: usize) -> Result<Vec<Option<Share>>> {
+        self.open(opening)?;
+        Ok(shares::deal(self.waiting.iter().map(|(entry, _)| entry), count))
     }
 
     fn reopen(&mut self, opening: &Opening<'_>, sources: &[&Source]) -> Result<bool> {

@@ -23,7 +23,7 @@ pub(crate) use self::{
 pub(crate) const STANDARD: &str = "-";
 
 /// A file as it was when it was listed.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Entry {
     /// As the user would write it.
     pub location: String,
@@ -83,18 +83,42 @@ pub(crate) fn read_error(location: &str, error: io::Error) -> RunError {
     })
 }
 
-/// Reaches the place that an error output's path names.
+/// Reaches the place that an error output's path or `--spool` names.
 pub fn publisher(location: &str, network: &Network) -> Result<Box<dyn Publisher>, String> {
     Ok(Box::new(Copier(for_location(location, network)?)))
 }
 
 struct Copier(Arc<dyn Storage>);
 
+impl Copier {
+    fn entry(&self, location: &str) -> Result<Entry> {
+        let entries = self.0.list(&Glob::new(location).map_err(RunError::new)?)?;
+        entries
+            .into_iter()
+            .find(|entry| entry.location == location)
+            .ok_or_else(|| RunError::new(format!("{location} has gone")))
+    }
+}
+
 impl Publisher for Copier {
     fn open(&self, location: &str) -> Result<Box<dyn Read + Send>> {
-        let entries = self.0.list(&Glob::new(location).map_err(RunError::new)?)?;
-        let entry = entries.iter().find(|entry| entry.location == location);
-        self.0.open(entry.ok_or_else(|| RunError::new(format!("{location} has gone")))?)
+        self.0.open(&self.entry(location)?)
+    }
+
+    fn open_seekable(&self, location: &str) -> Result<File> {
+        self.0.open_seekable(&self.entry(location)?)
+    }
+
+    fn list(&self, pattern: &str) -> Result<Vec<String>> {
+        let glob = Glob::new(pattern).map_err(RunError::new)?;
+        if self.0.staging_folder(&glob.folder).is_some_and(|folder| !folder.exists()) {
+            return Ok(Vec::new());
+        }
+        Ok(self.0.list(&glob)?.into_iter().map(|entry| entry.location).collect())
+    }
+
+    fn remove(&self, location: &str) -> Result<()> {
+        self.0.retire(&Entry { location: location.into(), ..Entry::default() }, None)
     }
 
     fn publish(&self, file: &Path, location: &str) -> Result<()> {

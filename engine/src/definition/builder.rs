@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
 use super::{
-    Formula, Policy, SqlRequest, SqlTask,
+    Companions, Formula, Policy, SqlRequest, SqlTask,
     document::{Findings, Pointer},
     schema::schema_of,
 };
@@ -77,6 +77,7 @@ pub(crate) struct Surroundings {
     pub non_production: Vec<String>,
     pub policy: Option<Arc<Policy>>,
     pub given: Option<Arc<BTreeMap<String, Batch>>>,
+    pub companions: Companions,
     pub shared: Vec<(String, Arc<dyn Any + Send + Sync>)>,
 }
 
@@ -209,6 +210,15 @@ impl Builder<'_> {
     /// A path relative to the pipeline file.
     pub fn beside_pipeline(&self, path: &str) -> PathBuf {
         self.scope().folder.join(path)
+    }
+
+    /// The text of a file that is part of the pipeline, and named relative to it.
+    pub fn companion(&self, path: &str) -> Result<String, String> {
+        let path = self.beside_pipeline(path);
+        self.surroundings
+            .companions
+            .read(&path)
+            .map_err(|error| format!("cannot read {}: {error}", path.display()))
     }
 
     /// The URL that a `connection` setting gives, by name or directly.

@@ -98,9 +98,8 @@ fn fatal(file: &Path, place: Option<(usize, usize)>, message: String) -> Diagnos
     Diagnostics { file: file.into(), all: vec![Diagnostic { place, is_error: true, message }] }
 }
 
-pub(crate) fn read(kind: &str, file: &Path) -> Result<String, Diagnostics> {
-    std::fs::read_to_string(file)
-        .map_err(|error| fatal(file, None, format!("cannot read the {kind} file: {error}")))
+pub(crate) fn read(kind: &str, file: &Path, companions: &super::Companions) -> Result<String, Diagnostics> {
+    companions.read(file).map_err(|error| fatal(file, None, format!("cannot read the {kind} file: {error}")))
 }
 
 pub(crate) fn parse(file: &Path, text: &str) -> Result<(Json, Findings), Diagnostics> {

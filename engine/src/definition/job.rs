@@ -33,7 +33,7 @@ pub enum Runnable {
 
 impl Runnable {
     pub fn load(path: &Path, invocation: Invocation, catalog: &'static Catalog) -> Result<Self, Diagnostics> {
-        let text = document::read("pipeline", path)?;
+        let text = document::read("pipeline", path, &invocation.companions)?;
         match document::parse(path, &text)? {
             (file, findings) if is_job(&file) => {
                 Job::check(path, file, findings, invocation, catalog).map(|job| Self::Job(job.into()))
@@ -129,8 +129,8 @@ impl Job {
         self.directory.as_deref()
     }
 
-    pub(crate) fn state_folder(&self, root: &Path) -> PathBuf {
-        super::state_folder(root, self.name(), self.environment(), &json!(["job", self.name()]))
+    pub(crate) fn store_name(&self) -> String {
+        super::store_name(self.name(), self.environment(), &json!(["job", self.name()]))
     }
 
     /// Loads the pipeline of a step, unless that depends on an earlier step's results.

@@ -2,6 +2,7 @@
 
 mod builder;
 mod checker;
+mod companions;
 mod document;
 mod gate;
 mod graph;
@@ -17,12 +18,7 @@ mod settings;
 mod step;
 mod streams;
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
 use jiff::{Timestamp, civil::DateTime, tz::Offset};
 use pipeline_expression::{Scope, Value};
@@ -31,6 +27,7 @@ use sha2::{Digest, Sha256};
 
 pub use self::{
     builder::{Builder, Catalog, Role, StageSettings, StageType},
+    companions::Companions,
     document::{Diagnostic, Diagnostics},
     job::{Job, JobClock, Results, Runnable, StepOutline},
     job_settings::RunOn,
@@ -50,7 +47,9 @@ pub(crate) use self::{
 };
 use crate::{
     Batch, Contract, Environment, Network, Occasion, PastRun, Publisher, Result, RunError, Stage, Stop,
-    Tally, replay::Node,
+    Tally,
+    replay::Node,
+    shard::{Phases, is_inbox},
 };
 
 pub(crate) fn digest(text: &str) -> String {
@@ -71,10 +70,10 @@ fn scope_of(path: &Path, file: &Json, invocation: &Invocation) -> Scope {
     }
 }
 
-fn state_folder(root: &Path, name: &str, environment: Environment, identity: &Json) -> PathBuf {
+fn store_name(name: &str, environment: Environment, identity: &Json) -> String {
     let readable: String =
         name.chars().filter(|c| c.is_ascii_alphanumeric() || "-_".contains(*c)).take(40).collect();
-    root.join(format!("{readable}.{environment}.{}", &digest(&identity.to_string())[..16]))
+    format!("{readable}.{environment}.{}", &digest(&identity.to_string())[..16])
 }
 
 fn in_utc(second: i64) -> DateTime {
@@ -92,6 +91,7 @@ pub struct Invocation {
     pub patience: Option<Duration>,
     /// For a test case: by stage, the records that stand in for an origin's or a lookup's own.
     pub given: Option<Arc<BTreeMap<String, Batch>>>,
+    pub companions: Companions,
     pub user: String,
     pub host: String,
     pub stop: Stop,
@@ -142,7 +142,7 @@ pub struct Definition {
 
 impl Definition {
     pub fn load(path: &Path, invocation: Invocation, catalog: &'static Catalog) -> Result<Self, Diagnostics> {
-        Self::parse(path, &document::read("pipeline", path)?, invocation, catalog)
+        Self::parse(path, &document::read("pipeline", path, &invocation.companions)?, invocation, catalog)
     }
 
     /// As if the text were in a file at `path`.
@@ -200,6 +200,10 @@ impl Definition {
         self.invocation.environment
     }
 
+    pub fn parameter_names(&self) -> impl Iterator<Item = &str> {
+        self.file["parameters"].as_object().into_iter().flatten().map(|(name, _)| name.as_str())
+    }
+
     /// Each after those that it reads.
     pub fn stages(&self) -> &[StageOutline] {
         &self.stages
@@ -235,9 +239,22 @@ impl Definition {
         }
     }
 
-    /// The records that its origins have read.
-    pub fn read_in(&self, tally: &Tally) -> u64 {
-        self.stages.iter().filter(|stage| stage.is_origin).map(|origin| tally.of(&origin.name).input).sum()
+    /// Why it cannot be run in shards, if it cannot. Only a driver can shuffle.
+    pub fn obstacle_to_sharding(&self, can_shuffle: bool) -> Option<String> {
+        self.plan(0, 0).map_err(|error| error.message).and_then(|plan| Phases::of(&plan, can_shuffle)).err()
+    }
+
+    /// Whether every origin leaves out what earlier runs read.
+    pub fn reads_only_what_is_new(&self) -> bool {
+        self.stages.iter().all(|stage| stage.is_incremental)
+    }
+
+    /// The records that its origins have read, or that have come through a shuffle.
+    pub(crate) fn read_in(&self, tally: &Tally) -> u64 {
+        let is_origin = |name: &str| {
+            is_inbox(name) || self.stages.iter().any(|stage| stage.is_origin && stage.name == name)
+        };
+        tally.0.iter().filter(|(name, _)| is_origin(name)).map(|(_, counts)| counts.input).sum()
     }
 
     /// The name under which a stage's marks are saved. A `.`, which no stage's name holds, marks an origin's.
@@ -246,7 +263,7 @@ impl Definition {
         format!("{}{stage}", if is_origin { "." } else { "" })
     }
 
-    pub(crate) fn stop(&self) -> &Stop {
+    pub fn stop(&self) -> &Stop {
         &self.invocation.stop
     }
 
@@ -263,18 +280,15 @@ impl Definition {
         &self.fingerprint
     }
 
-    /// Progress belongs to one pipeline, environment and set of targets, which this folder's name stands for.
-    pub(crate) fn state_folder(&self, root: &Path) -> PathBuf {
+    /// Progress belongs to one pipeline, environment and set of targets, which this name stands for.
+    pub(crate) fn store_name(&self) -> String {
         let locations = self.stages.iter().filter_map(|stage| stage.contract.as_ref()?.location.as_deref());
         let targets: std::collections::BTreeSet<&str> = locations.collect();
-        state_folder(root, self.name(), self.environment(), &serde_json::json!([self.name(), targets]))
+        store_name(self.name(), self.environment(), &serde_json::json!([self.name(), targets]))
     }
 
     pub(crate) fn occasion(&self) -> Occasion {
-        Occasion {
-            identity: digest(&self.state_folder(Path::new("")).to_string_lossy()),
-            ..Occasion::default()
-        }
+        Occasion { identity: digest(&self.store_name()), ..Occasion::default() }
     }
 
     /// Fresh stages for the run with this id, which started at this second.

@@ -210,6 +210,7 @@ impl<'a> Planner<'a> {
             non_production: Vec::new(),
             policy: None,
             given: invocation.given.clone(),
+            companions: invocation.companions.clone(),
             shared: Vec::new(),
         };
         let mut planner =
@@ -290,7 +291,11 @@ impl<'a> Planner<'a> {
 
     fn read_policy(&mut self) {
         let Some(path) = self.section::<String>("policy") else { return };
-        match Policy::load(&self.surroundings.scope.folder.join(path), &self.surroundings.scope) {
+        match Policy::load(
+            &self.surroundings.scope.folder.join(path),
+            &self.surroundings.scope,
+            &self.surroundings.companions,
+        ) {
             Ok(policy) => self.surroundings.policy = Some(Arc::new(policy)),
             Err(faults) => self.findings.include(&Pointer::default().join("policy"), &faults),
         }

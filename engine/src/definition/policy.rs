@@ -62,8 +62,12 @@ fn pointer_to(entry: &str) -> Pointer {
 }
 
 impl Policy {
-    pub(super) fn load(path: &Path, scope: &Arc<Scope>) -> Result<Self, Diagnostics> {
-        let (json, mut findings) = document::parse(path, &document::read("policy", path)?)?;
+    pub(super) fn load(
+        path: &Path,
+        scope: &Arc<Scope>,
+        companions: &super::Companions,
+    ) -> Result<Self, Diagnostics> {
+        let (json, mut findings) = document::parse(path, &document::read("policy", path, companions)?)?;
         let checked = Checker { scope, unset: &[], findings: &mut findings }.check(
             &json,
             &schema_of::<PolicyFile>(),

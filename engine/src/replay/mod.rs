@@ -8,7 +8,7 @@ mod register;
 mod reread;
 mod route;
 
-use std::{collections::VecDeque, path::Path};
+use std::collections::VecDeque;
 
 use indexmap::IndexMap;
 
@@ -22,7 +22,7 @@ pub(crate) use self::{
     route::{Node, Route},
 };
 use crate::{
-    Definition, Flow, Mark, Monitor, Opening, Origin, Output, Result, RunError, RunOptions, RunStatus,
+    Definition, Flow, Mark, Monitor, Opening, Origin, Output, Result, RunError, RunOptions, State,
     run::{plan_for_now, run_replay},
     store::Store,
 };
@@ -57,10 +57,14 @@ pub struct Outstanding {
 }
 
 /// The commonest first.
-pub fn outstanding(definition: &Definition, state: &Path, selection: &Selection) -> Result<Vec<Outstanding>> {
-    let (folder, mut found) = (definition.state_folder(state), IndexMap::new());
-    if folder.exists() {
-        for Group { cause, source, positions, .. } in selection.groups(&Store::open(&folder)?)? {
+pub fn outstanding(
+    definition: &Definition,
+    state: &State,
+    selection: &Selection,
+) -> Result<Vec<Outstanding>> {
+    let mut found = IndexMap::new();
+    if let Some(store) = Store::open(state, &definition.store_name())? {
+        for Group { cause, source, positions, .. } in selection.groups(&store)? {
             let first = || source.place(positions.first().copied().unwrap_or(0));
             found.entry(cause).or_insert_with(|| (0, first())).0 += positions.len() as u64;
         }
@@ -78,8 +82,8 @@ pub fn outstanding(definition: &Definition, state: &Path, selection: &Selection)
 }
 
 /// Takes them off the list, and returns how many they were. The error output keeps them.
-pub fn dismiss(definition: &Definition, state: &Path, selection: &Selection) -> Result<u64> {
-    let store = Store::claim(&definition.state_folder(state), false, "pipeline")?;
+pub fn dismiss(definition: &Definition, state: &State, selection: &Selection) -> Result<u64> {
+    let store = Store::claim(state, &definition.store_name(), false, "pipeline")?;
     let settled: Vec<Settled> =
         selection.groups(&store)?.into_iter().map(|group| (group.number, group.positions)).collect();
     store.dismiss(&settled)?;
@@ -100,8 +104,8 @@ pub fn replay(
     selection: &Selection,
     monitor: &Monitor,
 ) -> Result<IndexMap<String, u64>> {
-    let store = Store::claim(&definition.state_folder(&options.state), false, "pipeline")?;
-    if let Some(run) = store.runs()?.into_iter().next().filter(|run| run.status == RunStatus::Unfinished) {
+    let store = Store::claim(&options.state, &definition.store_name(), false, "pipeline")?;
+    if let Some(run) = store.unfinished_run()? {
         if !run.is_replay() {
             return Err(RunError::new("the last run was interrupted")
                 .advise("finish it with `pipeline run`, and then replay"));

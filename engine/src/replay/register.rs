@@ -1,7 +1,7 @@
 //! What the state store is told of a commit's rejects.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     io::{BufRead, BufReader},
     path::Path,
 };
@@ -32,7 +32,7 @@ pub(crate) struct Cause {
 pub(crate) struct Group {
     /// Given by the store.
     #[serde(skip)]
-    pub number: i64,
+    pub number: u64,
     pub cause: Cause,
     pub source: Source,
     /// `None` for records that no origin read, such as an aggregate's.
@@ -58,15 +58,15 @@ fn key_of(source: &Source) -> String {
 }
 
 /// A group's number, and the positions that are no longer owed.
-pub(crate) type Settled = (i64, Vec<u64>);
+pub(crate) type Settled = (u64, Vec<u64>);
 
 #[derive(Default)]
 pub(crate) struct Register {
     pub groups: Vec<Group>,
     /// The sources that the run reads from the top. It loads or rejects anew whatever earlier runs rejected of them.
-    pub read_anew: Vec<String>,
-    /// An error file that the run replaces.
-    pub replaced: Option<String>,
+    pub read_anew: BTreeSet<String>,
+    /// An error file that the run replaces, if any.
+    pub replaced: String,
 }
 
 impl Register {
@@ -79,9 +79,8 @@ impl Register {
         location: &str,
     ) -> Result<Self> {
         let reads_all = |origin: &str| {
-            let is_incremental =
-                definition.stages().iter().any(|stage| stage.name == origin && stage.is_incremental);
-            !run.is_replay() && (run.full || !is_incremental)
+            let mut own = definition.stages().iter().filter(|stage| stage.name == origin);
+            !run.is_replay() && own.any(|stage| run.full || !stage.is_incremental)
         };
         let whole = commit.readings.iter().filter(|reading| reads_all(&reading.origin));
         let mut register =
@@ -110,8 +109,8 @@ impl Register {
                 };
                 let candidates: Vec<_> =
                     readings.get(name.as_str()).into_iter().flatten().filter(reaches).collect();
-                let source =
-                    candidates.first().map_or_else(|| Source::rows(name), |reading| reading.source.clone());
+                let known = candidates.first().copied().or_else(|| readings.get(name.as_str())?.first());
+                let source = known.map_or_else(|| Source::rows(name), |reading| reading.source.clone());
                 Group {
                     number: 0,
                     cause: cause.clone(),

@@ -1,7 +1,6 @@
 //! Hands each sealed commit to its targets, publishes its rejects, and releases it.
 
 use std::{
-    fs,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Instant,
 };
@@ -14,10 +13,11 @@ use super::{
     step::Triage,
 };
 use crate::{
-    Acknowledge, Action, Chunk, Claim, Delivery, ErrorKind, Outcome, Parcel, Refusal, Release, Result,
-    RunError, Stage, Tally, Target, crash_point,
+    Acknowledge, Action, Chunk, Claim, Definition, Delivery, ErrorKind, Mark, Outcome, Parcel, PastRun,
+    Refusal, Release, Result, RunError, RunOptions, Stage, Tally, Target, crash_point,
     definition::{OnError, Plan, Tolerance},
-    store::Commit,
+    shard::READ_ANEW,
+    store::{Commit, Store},
 };
 
 /// A destination, as far as its delivery goes.
@@ -83,6 +83,39 @@ impl Recipient {
     }
 }
 
+fn claim_for(
+    definition: &Definition,
+    options: &RunOptions,
+    store: &Store,
+    run: &PastRun,
+    incremental: bool,
+) -> Result<Claim> {
+    let receipts = store.receipts()?.into_iter();
+    Ok(Claim {
+        pipeline: definition.name().to_owned(),
+        environment: definition.environment(),
+        lineage: store.lineage.clone(),
+        delivered: receipts
+            .map(|(sequence, outcome)| (outcome.stage, (sequence, outcome.location)))
+            .collect(),
+        incremental: incremental && !run.full,
+        first_sequence: run.first_sequence,
+        switch_environment: options.switch_environment,
+    })
+}
+
+/// For a run that shards will do: refuses it if the targets lack what earlier runs delivered.
+pub(crate) fn claim_targets(
+    definition: &Definition,
+    options: &RunOptions,
+    store: &Store,
+    run: &PastRun,
+    plan: &Plan,
+) -> Result<()> {
+    let claim = claim_for(definition, options, store, run, plan.is_incremental())?;
+    Recipient::all_of(plan).iter().try_for_each(|recipient| recipient.claim(&claim))
+}
+
 /// A chunk that its target has taken.
 struct Taken {
     chunk: Chunk,
@@ -114,7 +147,7 @@ impl<'a> Deliverer<'a> {
             incremental: plan.is_incremental() || session.run.is_replay(),
             releases: plan
                 .origins()
-                .filter(|_| !session.run.is_replay())
+                .filter(|_| !session.run.is_replay() && session.options.task.is_none())
                 .filter_map(|(name, origin)| Some((name.into(), origin.release()?)))
                 .collect(),
             acknowledge,
@@ -128,18 +161,7 @@ impl<'a> Deliverer<'a> {
 
     pub(super) fn claim_targets(&self) -> Result<()> {
         let Session { definition, store, run, options, .. } = self.session;
-        let receipts = store.receipts()?.into_iter();
-        let claim = Claim {
-            pipeline: definition.name().to_owned(),
-            environment: definition.environment(),
-            lineage: store.lineage.clone(),
-            delivered: receipts
-                .map(|(sequence, outcome)| (outcome.stage, (sequence, outcome.location)))
-                .collect(),
-            incremental: self.incremental && !run.full,
-            first_sequence: run.first_sequence,
-            switch_environment: options.switch_environment,
-        };
+        let claim = claim_for(definition, options, store, run, self.incremental)?;
         self.recipients.iter().try_for_each(|recipient| recipient.claim(&claim))
     }
 
@@ -153,6 +175,8 @@ impl<'a> Deliverer<'a> {
             ))
             .advise("give the stage its name back, or give the interrupted run up with --restart"));
         }
+        let files = commit.chunks.iter_mut().flat_map(|chunk| &mut chunk.files).chain(&mut commit.rejects);
+        files.for_each(|file| *file = self.session.spool.locate(file));
         let mut spent = Vec::new();
         if !commit.chunks.is_empty() {
             spent = self.rejects.publish_parts(commit.sequence - 1)?;
@@ -187,8 +211,7 @@ impl<'a> Deliverer<'a> {
         let vanished = taken.iter().filter_map(|taken| taken.outcome.vanished.as_ref());
         let chunk_files = commit.chunks.iter().chain(vanished).flat_map(|chunk| &chunk.files);
         for file in chunk_files.chain(&commit.rejects).chain(&spent) {
-            // A file that was published by renaming is gone already; any other leftover is swept up later.
-            _ = fs::remove_file(file);
+            self.session.spool.discard(file);
         }
         Ok(())
     }
@@ -209,7 +232,12 @@ impl<'a> Deliverer<'a> {
         }
         delivered.0.iter().for_each(|(stage, counts)| monitor.count(stage, counts));
         delivered.merge(&commit.counts);
-        store.release(commit, &delivered, &marks, &self.rejects.register(commit)?, self.incremental)?;
+        let register = self.rejects.register(commit)?;
+        let read_anew = register.read_anew.iter().filter(|_| self.session.options.task.is_some());
+        marks.extend(
+            read_anew.map(|source| (READ_ANEW.into(), Mark { key: source.clone(), value: String::new() })),
+        );
+        store.release(commit, &delivered, &marks, &register, self.incremental)?;
         crash_point("released");
         monitor.undelivered.dec();
         if let Some((origin, acknowledge)) = &self.acknowledge {
@@ -241,9 +269,11 @@ impl<'a> Deliverer<'a> {
                 self.hand_over(recipient, commit, &chunks, taken).map_err(|error| recipient.blame(error))?;
             for &(chunk, sender) in &chunks {
                 let outcome = outcomes.iter().find(|outcome| outcome.stage == chunk.stage).cloned();
-                let outcome = outcome
+                let mut outcome = outcome
                     .or((chunk.rows == 0).then(Outcome::default))
                     .ok_or_else(|| RunError::internal("a chunk has no outcome"))?;
+                let vanished = outcome.vanished.iter_mut().flat_map(|chunk| &mut chunk.files);
+                vanished.for_each(|file| *file = self.session.spool.locate(file));
                 self.session.monitor.add_busy(&chunk.stage, start.elapsed() / chunks.len() as u32);
                 let is_routed = !sender.routed.is_empty();
                 taken.push(Taken { chunk: chunk.clone(), outcome, on_error: sender.on_error, is_routed });

@@ -1,14 +1,13 @@
 //! What can be done with a pipeline short of running it.
 
-use std::path::Path;
-
 use jiff::Timestamp;
 
 use super::{deliver::Recipient, id_of, open, renaming, staging_folders, step};
 use crate::{
-    Batch, Claim, Definition, Flow, Limits, Mark, Occasion, Progress, Result, RunStatus, Stage, Status,
-    Workspace,
+    Batch, Claim, Definition, Flow, Limits, Mark, Occasion, Progress, Result, RunOptions, RunStatus, Stage,
+    State, Status, Workspace,
     definition::{Edge, Plan, PlannedStage},
+    shard,
     store::Store,
 };
 
@@ -59,12 +58,8 @@ pub(super) fn claim(definition: &Definition) -> Claim {
     }
 }
 
-pub fn status(definition: &Definition, state: &Path) -> Result<Status> {
-    let folder = definition.state_folder(state);
-    if !folder.exists() {
-        return Ok(Status::default());
-    }
-    let store = Store::open(&folder)?;
+pub fn status(definition: &Definition, state: &State) -> Result<Status> {
+    let Some(store) = Store::open(state, &definition.store_name())? else { return Ok(Status::default()) };
     let mut positions = Vec::new();
     let renamed = renaming::find(definition, &store).unwrap_or_default();
     let is_alone = definition.stages().iter().filter(|stage| stage.is_origin).count() == 1;
@@ -78,13 +73,19 @@ pub fn status(definition: &Definition, state: &Path) -> Result<Status> {
     }
     let undelivered_rows =
         store.undelivered()?.iter().flat_map(|commit| &commit.chunks).map(|chunk| chunk.rows).sum();
-    Ok(Status { running: store.is_claimed_by_another(), runs: store.runs()?, undelivered_rows, positions })
+    let mut status =
+        Status { running: store.is_claimed_by_another()?, runs: store.runs()?, undelivered_rows, positions };
+    shard::describe(definition, state, &mut status).map(|()| status)
 }
 
 /// Forgets the pipeline's progress, here, in its targets' ledgers and at its origin. No loaded row is touched.
-pub fn reset(definition: &Definition, state: &Path) -> Result<()> {
-    let store = Store::claim(&definition.state_folder(state), false, "pipeline")?;
-    let unfinished = store.runs()?.into_iter().next().filter(|run| run.status == RunStatus::Unfinished);
+pub fn reset(definition: &Definition, state: &State) -> Result<()> {
+    let store = Store::claim(state, &definition.store_name(), false, "pipeline")?;
+    if let Some(sharded) = store.unfinished_run()?.filter(|run| run.roster.is_some()) {
+        let options = RunOptions { state: state.clone(), restart: true, ..RunOptions::default() };
+        shard::give_up(definition, &options, &store, &sharded)?;
+    }
+    let unfinished = store.unfinished_run()?;
     let mut plan = unfinished
         .as_ref()
         .map_or_else(|| plan_for_now(definition), |run| definition.plan(id_of(run), run.started))?;

@@ -14,7 +14,7 @@ mod threads;
 mod trace;
 mod verify;
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use crossbeam_channel::bounded;
 use jiff::Timestamp;
@@ -23,7 +23,9 @@ use self::{
     deliver::Deliverer,
     threads::{Ended, Halt, spawn},
 };
-pub(crate) use self::{inspect::plan_for_now, step::check_accounts};
+pub(crate) use self::{
+    deliver::claim_targets, inspect::plan_for_now, renaming::follow_renaming, step::check_accounts,
+};
 pub use self::{
     inspect::{reset, sample, status},
     trace::{BadRecord, Traced, Trial, rehearse, trace},
@@ -31,10 +33,11 @@ pub use self::{
 };
 use crate::{
     Definition, ErrorKind, Monitor, Occasion, Opening, PastRun, Progress, Result, RunError, RunStatus, Spool,
-    Stage, Stop, crash_point,
+    Stage, State, Stop, Task, crash_point,
     definition::{Plan, PlannedStage},
     network::pause_after,
     replay::{Route, Settled},
+    shard,
     store::Store,
 };
 
@@ -56,7 +59,7 @@ impl Default for Limits {
 
 #[derive(Clone, Default)]
 pub struct RunOptions {
-    pub state: PathBuf,
+    pub state: State,
     /// Where to spill, if not in the state folder.
     pub spill: Option<PathBuf>,
     pub full: bool,
@@ -67,6 +70,8 @@ pub struct RunOptions {
     pub take_over: bool,
     pub switch_environment: bool,
     pub limits: Limits,
+    /// Set by [`crate::run_shard`].
+    pub task: Option<Arc<Task>>,
 }
 
 #[derive(Debug)]
@@ -76,6 +81,12 @@ pub enum Ending {
     /// A signal came before the input ended.
     Stopped,
     Failed(RunError),
+}
+
+impl Ending {
+    pub fn of(error: RunError) -> Self {
+        if error.kind == ErrorKind::Stopped { Self::Stopped } else { Self::Failed(error) }
+    }
 }
 
 pub struct Report {
@@ -103,24 +114,29 @@ struct Session<'a> {
 }
 
 pub fn run(definition: &Definition, options: &RunOptions, monitor: &Monitor) -> Report {
-    let store = match Store::claim(&definition.state_folder(&options.state), options.take_over, "pipeline") {
-        Ok(store) => store,
-        Err(error) => return Report { ending: Ending::Failed(error), run_id: None, resumable: false },
-    };
+    match Store::claim(&options.state, &definition.store_name(), options.take_over, "pipeline") {
+        Ok(store) => run_claimed(definition, options, monitor, &store),
+        Err(error) => Report { ending: Ending::Failed(error), run_id: None, resumable: false },
+    }
+}
+
+pub(crate) fn run_claimed(
+    definition: &Definition,
+    options: &RunOptions,
+    monitor: &Monitor,
+    store: &Store,
+) -> Report {
     crash_point("claimed");
     let note_last_success = || {
-        let succeeded = store
-            .runs()
-            .unwrap_or_default()
-            .into_iter()
-            .find(|run| run.status == RunStatus::Succeeded && !run.is_replay());
-        monitor.last_success.set(succeeded.and_then(|run| run.ended).unwrap_or(0) as f64);
+        if options.task.is_none() {
+            monitor.note_last_success(&store.runs().unwrap_or_default());
+        }
     };
     note_last_success();
     let (mut options, mut is_repeat, mut failures, mut settled) =
         (options.clone(), false, 0, monitor.tally());
     let result = loop {
-        let result = resume_or_start(definition, &options, monitor, &store, is_repeat);
+        let result = resume_or_start(definition, &options, monitor, store, is_repeat);
         note_last_success();
         let pause = match (&result, options.follow) {
             (Ok(()), Some(pause)) => {
@@ -144,8 +160,8 @@ pub fn run(definition: &Definition, options: &RunOptions, monitor: &Monitor) -> 
     let status = run.as_ref().map(|run| run.status);
     let ending = match result {
         Ok(()) if status == Some(RunStatus::Succeeded) => Ending::Succeeded,
-        Err(error) if error.kind != ErrorKind::Stopped => Ending::Failed(error),
-        _ => Ending::Stopped,
+        Ok(()) => Ending::Stopped,
+        Err(error) => Ending::of(error),
     };
     Report { ending, run_id: run.map(|run| run.id), resumable: status == Some(RunStatus::Unfinished) }
 }
@@ -157,12 +173,11 @@ fn resume_or_start(
     store: &Store,
     is_repeat: bool,
 ) -> Result<()> {
-    match renaming::find(definition, store) {
-        Ok(Some((old, new))) => store.move_marks(&old, &new)?,
-        Err(error) if !options.full => return Err(error),
-        _ => {}
+    if let Some(sharded) = store.unfinished_run()?.filter(|run| run.roster.is_some()) {
+        shard::give_up(definition, options, store, &sharded)?;
     }
-    let unfinished = store.runs()?.into_iter().next().filter(|run| run.status == RunStatus::Unfinished);
+    follow_renaming(definition, options, store)?;
+    let unfinished = store.unfinished_run()?;
     if let Some(replay) = unfinished.clone().filter(PastRun::is_replay) {
         finish_replay(definition, options, monitor, store, replay)?;
     } else if let Some(run) = unfinished {
@@ -193,7 +208,8 @@ fn resume_or_start(
                 Timestamp::from_second(session.run.started).unwrap_or_default()
             );
             // One that had read all its input has only deliveries left, and whatever is new needs a run of its own.
-            let another_follows = read_all && (plan.is_incremental() || !changes.is_empty());
+            let another_follows =
+                read_all && options.task.is_none() && (plan.is_incremental() || !changes.is_empty());
             monitor.carry_over(&store.sealed_counts()?);
             session.work(plan, &changes)?;
             if !another_follows {
@@ -204,7 +220,8 @@ fn resume_or_start(
     if is_repeat {
         store.drop_last_run_if_idle()?;
     }
-    let run = store.start_run(options.full, definition.fingerprint().clone(), None)?;
+    let whole = || PastRun::new(options.full, definition.fingerprint().clone());
+    let run = store.start_run(options.task.as_ref().map_or_else(whole, |task| task.fresh_run()))?;
     let session = Session::new(definition, options, monitor, store, run, is_repeat);
     session.work(session.plan()?, &[])
 }
@@ -218,7 +235,10 @@ pub(crate) fn run_replay(
     (route, settled): (Route, Vec<Settled>),
     narrow: impl FnOnce(Plan) -> Result<Plan>,
 ) -> Result<()> {
-    let run = store.start_run(false, definition.fingerprint().clone(), Some(route))?;
+    let run = store.start_run(PastRun {
+        replay: Some(route),
+        ..PastRun::new(false, definition.fingerprint().clone())
+    })?;
     let session = Session { settled, ..Session::new(definition, options, monitor, store, run, false) };
     session.work(narrow(session.plan()?)?, &[])
 }
@@ -243,7 +263,7 @@ pub(crate) fn finish_replay(
     Ok(())
 }
 
-fn staging_folders(plan: &Plan) -> Vec<PathBuf> {
+pub(crate) fn staging_folders(plan: &Plan) -> Vec<PathBuf> {
     plan.stages.iter().filter_map(|planned| planned.contract()?.staging_folder).collect()
 }
 
@@ -279,8 +299,14 @@ impl<'a> Session<'a> {
         run: PastRun,
         is_repeat: bool,
     ) -> Self {
-        let occasion =
-            Occasion { full: run.full, follow: options.follow.is_some(), is_repeat, ..definition.occasion() };
+        let shares = options.task.as_ref().map(|task| task.shares()).unwrap_or_default();
+        let occasion = Occasion {
+            full: run.full,
+            follow: options.follow.is_some(),
+            is_repeat,
+            shares,
+            ..definition.occasion()
+        };
         let spool = store.spool(id_of(&run));
         Self {
             definition,
@@ -296,18 +322,25 @@ impl<'a> Session<'a> {
     }
 
     fn plan(&self) -> Result<Plan> {
-        self.definition.plan(id_of(&self.run), self.run.started)
+        let plan = self.definition.plan(id_of(&self.run), self.run.started)?;
+        if let Some(task) = &self.options.task { task.narrow(plan) } else { Ok(plan) }
     }
 
     /// See [`crate::Delivery::label`].
     fn label(&self, sequence: u64) -> String {
         let started = Timestamp::from_second(self.run.started).unwrap_or_default();
-        format!("{}-{sequence:06}-{}", started.strftime("%Y%m%dT%H%M%S"), &self.run.id[..8])
+        let task =
+            self.options.task.as_ref().map(|task| format!("-shard{}", task.name())).unwrap_or_default();
+        format!("{}-{sequence:06}-{}{task}", started.strftime("%Y%m%dT%H%M%S"), &self.run.id[..8])
     }
 
     fn progress(&self, stage: &str) -> Result<Progress> {
         let progress = self.store.progress(&self.definition.mark_owner(stage), self.run.first_sequence)?;
-        Ok(if self.run.full { Progress { earlier: Default::default(), ..progress } } else { progress })
+        Ok(match &self.options.task {
+            Some(task) => Progress { earlier: task.earlier(stage), ..progress },
+            None if self.run.full => Progress { earlier: Default::default(), ..progress },
+            None => progress,
+        })
     }
 
     /// How the pipeline and its input differ from what the interrupted run had.
@@ -319,6 +352,9 @@ impl<'a> Session<'a> {
             differing.into_iter().take(5).map(|setting| format!("{setting} has changed")).collect();
         if self.options.full && !self.run.full && plan.is_incremental() {
             changes.push("--full was not given then".into());
+        }
+        if !self.run.touched && self.run.spool != self.store.spool_name()? {
+            changes.push("its spool is elsewhere".into());
         }
         for (name, origin) in plan.origins() {
             if changes.is_empty() {
@@ -353,7 +389,28 @@ impl<'a> Session<'a> {
         result.and(tidied)
     }
 
+    /// With the store on a server, another host may have spooled what the run has still to deliver.
+    fn take_up_spool(&self, plan: &Plan) -> Result<()> {
+        let here = self.store.spool_name()?;
+        if self.run.spool == here {
+            return self.spool.fetch();
+        }
+        let mut is_needed = !self.store.undelivered()?.is_empty()
+            || plan.errors.as_ref().is_some_and(|errors| !errors.is_folder());
+        for destination in plan.stages.iter().filter(|planned| planned.contract().is_some()) {
+            is_needed |= !self.progress(&destination.name)?.this_run.is_empty();
+        }
+        if is_needed {
+            let there = self.run.spool.as_deref().unwrap_or_default();
+            return Err(RunError::new(format!("the interrupted run has output waiting in another spool, {there}")).advise(
+                "run it where it ran, with the same --spool, or give it up with --restart; --spool s3://... lets any host go on",
+            ));
+        }
+        self.store.update_run(|run| run.spool = here).map(drop)
+    }
+
     fn deliver_and_read(&'a self, mut plan: Plan, changes: &[String], folders: &[PathBuf]) -> Result<()> {
+        self.take_up_spool(&plan)?;
         let idempotent = plan.is_idempotent();
         let mut deliverer = Deliverer::new(self, &mut plan)?;
         deliverer.claim_targets()?;

@@ -11,7 +11,7 @@ use pipeline_expression::Fault;
 
 use super::{Session, step::Triage};
 use crate::{
-    Chunk, ChunkReader, Counts, Outcome, Reason, Result, RunError, Spool,
+    Chunk, ChunkReader, Counts, Outcome, Reason, Result, RunError,
     definition::{ErrorOutput, Tolerance},
     rejection::Rejection,
     replay::Register,
@@ -92,7 +92,7 @@ impl<'a> RejectOutput<'a> {
             &self.path(commit.sequence),
             location.as_deref().unwrap_or_default(),
         )?;
-        Ok(Register { replaced: location, ..register })
+        Ok(Register { replaced: location.unwrap_or_default(), ..register })
     }
 
     /// One file of a commit's error records: those of the stages, then those that `refusals` writes.
@@ -112,7 +112,7 @@ impl<'a> RejectOutput<'a> {
                 .and_then(|()| file.get_ref().sync_all())
                 .and_then(|()| fs::rename(&draft.path, &path)))
             .map_err(RunError::io("write", &draft.path))?;
-            Spool::sync(&path)?;
+            self.session.spool.keep(&path)?;
         }
         Ok(result)
     }

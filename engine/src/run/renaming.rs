@@ -1,6 +1,14 @@
 //! Finds the progress of an origin that has been renamed, so that it reloads nothing.
 
-use crate::{Definition, Result, RunError, store::Store};
+use crate::{Definition, Result, RunError, RunOptions, store::Store};
+
+pub(crate) fn follow_renaming(definition: &Definition, options: &RunOptions, store: &Store) -> Result<()> {
+    match find(definition, store) {
+        Ok(Some((old, new))) => store.move_marks(&old, &new),
+        Err(error) if !options.full => Err(error),
+        _ => Ok(()),
+    }
+}
 
 /// The name that its marks are saved under, and the one that they belong under now.
 pub(super) fn find(definition: &Definition, store: &Store) -> Result<Option<(String, String)>> {

@@ -9,7 +9,7 @@ use super::{
     threads::{Barrier, Going, Halt},
 };
 use crate::{
-    Counts, Mark, Prepared, Result, RunError, Source, Spool, Tally, crash_point, definition::Tolerance,
+    Counts, Mark, Prepared, Result, RunError, Source, Tally, crash_point, definition::Tolerance,
     replay::Reading, store::Commit,
 };
 
@@ -57,13 +57,18 @@ pub(super) fn gather(
     commit: &mut Commit,
 ) -> Result<Vec<(String, Mark)>> {
     let (mut marks, mut files, mut total) = (Vec::new(), Vec::new(), session.store.sealed_counts()?);
-    for StageReport { stage, prepared, counts, rejects, sources } in reports {
+    for StageReport { stage, mut prepared, counts, rejects, sources } in reports {
         let mut seen = HashSet::new();
         let distinct = sources.iter().filter(|source| seen.insert((&source.name, &source.version)));
         commit
             .readings
             .extend(distinct.map(|source| Reading { origin: stage.clone(), source: Source::clone(source) }));
-        files.extend(prepared.also_sync);
+        prepared
+            .chunk
+            .iter_mut()
+            .flat_map(|chunk| &mut chunk.files)
+            .for_each(|file| *file = session.spool.locate(file));
+        files.extend(prepared.also_sync.iter().map(|file| session.spool.locate(file)));
         files.extend(prepared.chunk.iter().flat_map(|chunk| &chunk.files).chain(&rejects).cloned());
         let owner = session.definition.mark_owner(&stage);
         marks.extend(prepared.marks.into_iter().map(|mark| (owner.clone(), mark)));
@@ -74,7 +79,7 @@ pub(super) fn gather(
     }
     check_tolerance(session, tolerance, &total, 0, commit.last)?;
     crash_point("spooled");
-    files.iter().try_for_each(|file| Spool::sync(file))?;
+    files.iter().try_for_each(|file| session.spool.keep(file))?;
     crash_point("synced");
     Ok(marks)
 }

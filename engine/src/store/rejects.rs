@@ -1,8 +1,9 @@
 //! The store's list of the rejects that are still owed.
 
-use rusqlite::{OptionalExtension, Transaction, params};
-
-use super::{Commit, PastRun, Step, Store};
+use super::{
+    Commit, PastRun, Store,
+    backend::{Transaction, json, long, number},
+};
 use crate::{
     Result,
     replay::{Group, Register, Settled},
@@ -12,13 +13,9 @@ impl Store {
     /// Oldest first.
     pub(crate) fn rejects(&self) -> Result<Vec<Group>> {
         self.transact(|store| {
-            let mut statement = store.prepare("SELECT number, entry FROM rejects ORDER BY number")?;
-            let rows = statement.query_map([], |row| Ok((row.get(0)?, row.get::<_, String>(1)?)))?;
-            let group = |row: rusqlite::Result<(i64, String)>| {
-                let (number, entry) = row?;
-                Ok(Group { number, ..serde_json::from_str(&entry)? })
-            };
-            rows.map(group).collect()
+            let rows = store
+                .rows("SELECT number, entry FROM _pipeline_rejects WHERE store = ?1 ORDER BY number", &[])?;
+            rows.iter().map(|row| Ok(Group { number: number(&row[0]), ..store.parse(&row[1])? })).collect()
         })
     }
 
@@ -27,19 +24,21 @@ impl Store {
     }
 }
 
-fn settle(store: &Transaction<'_>, settled: &[Settled]) -> Step<()> {
+fn settle(store: &mut Transaction<'_>, settled: &[Settled]) -> Result<()> {
+    const ONE: &str = "WHERE store = ?1 AND number = ?2";
     for (number, positions) in settled {
-        let select = "SELECT entry FROM rejects WHERE number = ?1";
-        let Some(entry) = store.query_row(select, [number], |row| row.get::<_, String>(0)).optional()? else {
-            continue;
-        };
-        let mut group: Group = serde_json::from_str(&entry)?;
-        group.positions.retain(|position| positions.binary_search(position).is_err());
-        if group.positions.is_empty() {
-            store.execute("DELETE FROM rejects WHERE number = ?1", [number])?;
-        } else {
-            let entry = serde_json::to_string(&group)?;
-            store.execute("UPDATE rejects SET entry = ?2 WHERE number = ?1", params![number, entry])?;
+        let found =
+            store.json::<Group>(&format!("SELECT entry FROM _pipeline_rejects {ONE}"), &[long(*number)])?;
+        for mut group in found {
+            group.positions.retain(|position| positions.binary_search(position).is_err());
+            if group.positions.is_empty() {
+                store.execute(&format!("DELETE FROM _pipeline_rejects {ONE}"), &[long(*number)])?;
+            } else {
+                store.execute(
+                    &format!("UPDATE _pipeline_rejects SET entry = ?3 {ONE}"),
+                    &[long(*number), json(&group)?],
+                )?;
+            }
         }
     }
     Ok(())
@@ -47,38 +46,46 @@ fn settle(store: &Transaction<'_>, settled: &[Settled]) -> Step<()> {
 
 /// Part of a commit's release. Those that the run reads anew go only when it has succeeded.
 pub(super) fn register(
-    store: &Transaction<'_>,
+    store: &mut Transaction<'_>,
     run: &PastRun,
     commit: &Commit,
     register: &Register,
-) -> Step<()> {
+) -> Result<()> {
     settle(store, &commit.settled)?;
-    let first = run.first_sequence as i64;
-    let mut flag =
-        store.prepare("UPDATE rejects SET is_read_anew = 1 WHERE source = ?1 AND sequence < ?2")?;
-    register.read_anew.iter().try_for_each(|source| flag.execute(params![source, first]).map(drop))?;
-    let mut insert =
-        store.prepare("INSERT INTO rejects (sequence, source, location, entry) VALUES (?1, ?2, ?3, ?4)")?;
+    let first = long(run.first_sequence);
+    let earlier = "SELECT DISTINCT source FROM _pipeline_rejects WHERE store = ?1 AND sequence < ?2 AND is_read_anew = 0";
+    for source in store.rows(earlier, &[first.borrowed()])?.into_iter().flatten() {
+        if source.as_str().is_some_and(|source| register.read_anew.contains(source)) {
+            let flag = "UPDATE _pipeline_rejects SET is_read_anew = 1 WHERE store = ?1 AND source = ?2 AND sequence < ?3";
+            store.execute(flag, &[source, first.clone()])?;
+        }
+    }
     for group in &register.groups {
-        insert.execute(params![
-            commit.sequence as i64,
-            group.source_key(),
-            group.location,
-            serde_json::to_string(group)?
-        ])?;
+        let insert = "INSERT INTO _pipeline_rejects VALUES
+                      (?1, (SELECT coalesce(max(number), 0) + 1 FROM _pipeline_rejects WHERE store = ?1), ?2, ?3, ?4, 0, ?5)";
+        store.execute(
+            insert,
+            &[long(commit.sequence), group.source_key().into(), group.location.as_str().into(), json(group)?],
+        )?;
     }
     if commit.last {
-        let delete = "DELETE FROM rejects WHERE is_read_anew = 1 OR (location = ?1 AND sequence < ?2)";
-        store.execute(delete, params![register.replaced, first])?;
+        let delete = "DELETE FROM _pipeline_rejects WHERE store = ?1 AND (is_read_anew = 1 OR (location = ?2 AND sequence < ?3))";
+        store.execute(delete, &[register.replaced.as_str().into(), first])?;
     }
     Ok(())
 }
 
 /// For a run that ends without its last commit.
-pub(super) fn give_up(store: &Transaction<'_>, run: &PastRun) -> Step<()> {
-    store.execute("UPDATE rejects SET is_read_anew = 0 WHERE is_read_anew = 1", [])?;
+pub(super) fn give_up(store: &mut Transaction<'_>, run: &PastRun) -> Result<()> {
+    store.execute(
+        "UPDATE _pipeline_rejects SET is_read_anew = 0 WHERE store = ?1 AND is_read_anew = 1",
+        &[],
+    )?;
     if !run.touched {
-        store.execute("DELETE FROM rejects WHERE sequence >= ?1", [run.first_sequence as i64])?;
+        store.execute(
+            "DELETE FROM _pipeline_rejects WHERE store = ?1 AND sequence >= ?2",
+            &[long(run.first_sequence)],
+        )?;
     }
     Ok(())
 }

@@ -52,9 +52,7 @@ impl StageSettings for ScriptSettings {
         let (key, source) = match (self.source, self.file) {
             (Some(source), None) => ("source", source.0),
             (None, Some(file)) => {
-                let path = builder.beside_pipeline(&file);
-                let read = std::fs::read_to_string(&path)
-                    .map_err(|error| format!("cannot read {}: {error}", path.display()));
+                let read = builder.companion(&file);
                 ("file", builder.check(&["file"], read)?.trim_start_matches('\u{feff}').to_owned())
             }
             _ => return builder.error(&[], "a script has either `source` or `file`"),

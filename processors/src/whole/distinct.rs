@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use pipeline_engine::{Builder, FieldList, Gatherer, OneOrMany, Port, Result, Role, Stage, StageSettings};
+use pipeline_engine::{
+    Builder, FieldList, Gatherer, OneOrMany, Port, Result, Role, Spread, Stage, StageSettings,
+};
 use pipeline_expression::folded;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -89,6 +91,10 @@ impl Gatherer for Distinct {
     fn caution(&self, incremental: &[bool]) -> Option<&'static str> {
         incremental[0]
             .then_some("it finds only the duplicates within one run; a deduplicator remembers earlier runs")
+    }
+
+    fn spread(&self) -> Spread {
+        Key::spread(&self.fields)
     }
 
     fn run(&self, port: &mut Port<'_>) -> Result<()> {

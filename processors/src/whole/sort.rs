@@ -1,6 +1,8 @@
 //! Puts a whole input in order.
 
-use pipeline_engine::{Builder, Gatherer, OneOrMany, Port, Rejects, Result, Role, Stage, StageSettings};
+use pipeline_engine::{
+    Builder, Gatherer, OneOrMany, Port, Rejects, Result, Role, Spread, Stage, StageSettings,
+};
 use pipeline_expression::{Cells, Column};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -75,6 +77,10 @@ struct Sort {
 }
 
 impl Gatherer for Sort {
+    fn spread(&self) -> Spread {
+        Spread::Never("its result is one order over all the records")
+    }
+
     fn run(&self, port: &mut Port<'_>) -> Result<()> {
         let (mut sorter, mut shape) = (Sorter::new(&port.workspace, port.workspace.memory), Shape::default());
         let (mut key, mut row) = (Vec::new(), Vec::new());

@@ -7,6 +7,7 @@ mod point;
 mod scan;
 pub(super) mod selection;
 pub(super) mod shape;
+mod shares;
 mod subset;
 mod watermark;
 

@@ -9,13 +9,14 @@ use std::{
     time::Duration,
 };
 
-use pipeline_engine::{Flow, Mark, Opening, Origin, Output, Result, RunError, Source};
+use pipeline_engine::{Flow, Mark, Marks, Opening, Origin, Output, Result, RunError, Share, Source, Spread};
 
 use super::{
     bookmark::{Bookmark, Window},
-    plan::{Planned, Task},
+    plan::{Planned, Subject, Task},
     point::Overlap,
     scan::Piece,
+    shares,
 };
 use crate::sql::{
     address::Address,
@@ -119,6 +120,26 @@ impl Origin for SqlOrigin {
         (self.is_repeat, self.idempotent) = (opening.occasion.is_repeat, opening.idempotent);
         self.links.push(link);
         Ok(())
+    }
+
+    fn spread(&self) -> Spread {
+        match &self.task.subject {
+            Subject::Tables(selection) if !selection.is_one() || self.task.subset.is_some() => Spread::Never(
+                "its tables are read in the order in which they refer to each other; name one, with `table`",
+            ),
+            _ => Spread::Anywhere,
+        }
+    }
+
+    fn divide(&mut self, opening: &Opening<'_>, count: usize) -> Result<Vec<Option<Share>>> {
+        self.open(opening)?;
+        let table =
+            self.waiting.pop_front().ok_or_else(|| RunError::internal("there is no table to divide"))?;
+        self.take_link().with(Purpose::Read, |database| shares::deal(database, &table, count))
+    }
+
+    fn unite(&self, earlier: &Marks, shards: &[(Share, Marks)]) -> Result<Vec<Mark>> {
+        shares::unite(earlier, shards)
     }
 
     fn reopen(&mut self, opening: &Opening<'_>, sources: &[&Source]) -> Result<bool> {

@@ -112,7 +112,12 @@ impl Task {
 
     /// `None` if the table starts from nothing.
     fn bookmark(&self, shape: &Shape, essence: &str, opening: &Opening<'_>) -> Result<Option<Bookmark>> {
-        match Bookmark::find(&opening.memory(), &shape.name())? {
+        let dealt = opening.share().filter(|_| !opening.progress.this_run.contains_key(&shape.name()));
+        let saved = match dealt {
+            Some(share) => Some(super::shares::terms_of(share)?.1),
+            None => Bookmark::find(&opening.memory(), &shape.name())?,
+        };
+        match saved {
             // An empty table cannot show whether an untyped column holds times or numbers.
             Some(saved)
                 if saved.essence != essence
@@ -122,7 +127,7 @@ impl Task {
                     "the position in {} was saved for another server, query or `incremental.columns`",
                     shape.name()
                 );
-                if !opening.idempotent {
+                if !opening.idempotent || opening.share().is_some() {
                     return Err(RunError::new(change)
                         .advise("undo the change, or read everything again with --restart --full"));
                 }
@@ -169,8 +174,11 @@ impl Task {
             tables.push((shape, cursor, bookmark, essence, highest.flatten(), chosen));
         }
         let sighting = clock.map(|clock| Sighting::take(database, clock)).transpose()?;
-        if let Some((incremental, sighting)) =
-            self.incremental.as_ref().zip(sighting.as_ref()).filter(|_| !opening.occasion.is_repeat)
+        if let Some((incremental, sighting)) = self
+            .incremental
+            .as_ref()
+            .zip(sighting.as_ref())
+            .filter(|_| !opening.occasion.is_repeat && opening.share().is_none())
         {
             self.warn_of_risks(incremental, sighting, opening.stage);
         }

@@ -47,6 +47,10 @@ impl Selection {
         Self { wanted: vec![table], excluded: Vec::new() }
     }
 
+    pub(super) fn is_one(&self) -> bool {
+        matches!(&self.wanted[..], [only] if !only.table.contains('*'))
+    }
+
     /// As the setting or the catalogue spells them.
     pub(in crate::sql) fn names(&self, database: &mut dyn Database) -> SqlResult<Vec<TableName>> {
         let mut names = Vec::new();

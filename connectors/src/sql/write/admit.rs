@@ -110,7 +110,7 @@ impl Load {
             .find(|entry| entry.environment != claim.environment.name() && !claim.switch_environment);
         let would_double = claim.incremental
             && !self.is_idempotent()
-            && entries.iter().all(|entry| entry.lineage != claim.lineage);
+            && entries.iter().all(|entry| !claim.is_kin(&entry.lineage));
         let older = entries
             .iter()
             .find(|entry| would_double && entry.pipeline == claim.pipeline && entry.sequence > 0);
@@ -202,7 +202,7 @@ impl Load {
         if let Some(table) = database.describe_table(&self.table)? {
             let entries = Ledger::of(&table.name, claim).entries(database)?;
             if entries.iter().any(|entry| {
-                entry.lineage == claim.lineage && entry.stage == self.stage && entry.sequence >= delivered
+                claim.is_kin(&entry.lineage) && entry.stage == self.stage && entry.sequence >= delivered
             }) {
                 // No error, since a staging table is emptied on purpose.
                 if !has_rows(database, &table)? {

@@ -7,7 +7,7 @@ use std::{
 
 use pipeline_engine::{
     Action, Batch, Builder, Chunk, ChunkWriter, Contract, Destination, Mark, Opening, Output, Prepared,
-    Rejects, Result, RunError, Spool, Target,
+    Rejects, Result, RunError, Spool, Spread, Target,
 };
 use pipeline_expression::{Column, column_type, same_name};
 
@@ -245,6 +245,10 @@ impl Destination for SqlDestination {
             guarantee: guarantee.into(),
             staging_folder: None,
         }
+    }
+
+    fn spread(&self) -> Spread {
+        super::spread::of(&self.load, &lock(&self.target).link)
     }
 
     fn target(&self) -> Option<Arc<Mutex<dyn Target>>> {

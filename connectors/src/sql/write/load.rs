@@ -100,6 +100,8 @@ pub(super) struct Load {
     pub mappings: Mappings,
     /// Set if records differ in their operation.
     pub chooser: Option<Chooser>,
+    /// A record may say that the table is to be emptied, or that its key has changed.
+    pub takes_any_change: bool,
     pub ignore_changes: Vec<String>,
     pub compare_with: Option<TableName>,
     pub delete_missing: bool,

@@ -26,6 +26,7 @@ mod router;
 mod scd;
 mod settings;
 mod slices;
+mod spread;
 mod statements;
 mod target;
 mod transaction;

@@ -8,7 +8,7 @@ use std::{
 use indexmap::IndexMap;
 use pipeline_engine::{
     Batch, Chunk, Contract, Destination, Mark, Opening, Output, Prepared, Progress, Reason, Rejects, Result,
-    RunError, Spool, Target,
+    RunError, Spool, Spread, Target,
 };
 use pipeline_expression::{Cells, Column, Fault, Template};
 use serde::{Deserialize, Serialize};
@@ -144,6 +144,10 @@ impl Router {
 impl Destination for Router {
     fn contract(&self) -> Contract {
         self.pattern.contract()
+    }
+
+    fn spread(&self) -> Spread {
+        self.pattern.spread()
     }
 
     fn target(&self) -> Option<Arc<Mutex<dyn Target>>> {

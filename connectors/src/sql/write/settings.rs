@@ -280,6 +280,7 @@ impl StageSettings for SqlDestinationSettings {
             delete_missing: self.delete_missing,
             mappings,
             chooser,
+            takes_any_change: self.strategy == Strategy::Changes || self.operation.is_some(),
             ignore_changes,
             compare_with,
             max_delete,

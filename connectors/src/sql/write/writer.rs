@@ -336,7 +336,11 @@ impl<'a> Writer<'a> {
         let deleted = Some(deleted.finish(&load.stage)?).filter(|chunk| chunk.rows > 0);
         self.outcome.vanished =
             self.outcome.vanished.take().into_iter().chain(deleted).reduce(Chunk::followed_by);
-        self.outcome.vanished.iter().flat_map(|chunk| &chunk.files).try_for_each(|file| Spool::sync(file))?;
+        self.outcome
+            .vanished
+            .iter()
+            .flat_map(|chunk| &chunk.files)
+            .try_for_each(|file| self.spool.keep(file))?;
         Ok(())
     }
 

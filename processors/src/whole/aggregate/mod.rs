@@ -5,7 +5,7 @@ mod group;
 mod sum;
 
 use indexmap::IndexMap;
-use pipeline_engine::{Builder, Gatherer, OneOrMany, Port, Result, Role, Stage, StageSettings};
+use pipeline_engine::{Builder, Gatherer, OneOrMany, Port, Result, Role, Spread, Stage, StageSettings};
 use pipeline_expression::same_name;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -129,6 +129,14 @@ struct Aggregate {
 impl Gatherer for Aggregate {
     fn caution(&self, incremental: &[bool]) -> Option<&'static str> {
         incremental[0].then_some("its results cover only the records that are new in each run")
+    }
+
+    fn spread(&self) -> Spread {
+        let keys = self.measures[..self.keys].iter().flat_map(|key| &key.operand).map(|key| key.path.clone());
+        match self.keys {
+            0 => Spread::Never("with no `by`, all its records are one group"),
+            _ => crate::key::Key::spread_by(vec![keys.collect()]),
+        }
     }
 
     fn run(&self, port: &mut Port<'_>) -> Result<()> {

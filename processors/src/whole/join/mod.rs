@@ -8,7 +8,7 @@ mod pairing;
 mod side;
 
 use indexmap::IndexMap;
-use pipeline_engine::{Builder, Gatherer, Port, Result, Role, Stage, StageSettings};
+use pipeline_engine::{Builder, Gatherer, Port, Result, Role, Spread, Stage, StageSettings};
 use pipeline_expression::FieldPath;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -116,6 +116,12 @@ impl Gatherer for Join {
         }
         (misses_matches(LEFT) || misses_matches(RIGHT)).then_some(
             "a record cannot match one that an earlier run read; read the side that is searched in full",
+        )
+    }
+
+    fn spread(&self) -> Spread {
+        crate::key::Key::spread_by(
+            [LEFT, RIGHT].map(|side| self.keys.iter().map(|pair| pair[side].clone()).collect()).into(),
         )
     }
 

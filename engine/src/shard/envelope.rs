@@ -1,0 +1,163 @@
+//! Records as Spark shuffles them: rows of five columns, whatever their fields, so that it converts no value.
+//!
+//! A row holds a record, or else a *shape*: an empty batch that gives later records their fields, tags and source.
+
+use std::sync::{Arc, LazyLock};
+
+use arrow_array::{
+    BinaryArray, Int32Array, Int64Array, RecordBatch,
+    builder::{BinaryBuilder, Int32Builder, Int64Builder},
+    cast::AsArray,
+    new_empty_array,
+};
+use arrow_buffer::BooleanBuffer;
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use pipeline_expression::{Cells, Column, ColumnBuilder, Value, column_type};
+
+use crate::{Batch, Result, RunError, Source};
+
+/// An attribute that no pipeline can name. It holds a record's place in the order of a single process.
+pub(super) const ORDER: &str = "\0order";
+
+/// The first byte of `order`, by which shapes come before records.
+pub(super) const SHAPE: u8 = 0;
+pub(super) const RECORD: u8 = 1;
+
+/// `src/spark/driver.py` has the same.
+pub(super) static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
+    use DataType::{Binary, Int32, Int64};
+    let fields =
+        [("part", Int32), ("shuffle", Int32), ("place", Binary), ("shape", Int64), ("payload", Binary)];
+    Arc::new(Schema::new(fields.map(|(name, kind)| Field::new(name, kind, true)).to_vec()))
+});
+
+pub(super) struct Envelope<'a> {
+    pub partition: usize,
+    pub shuffle: usize,
+    pub order: &'a [u8],
+    pub shape: i64,
+    pub payload: &'a [u8],
+}
+
+#[derive(Default)]
+pub(super) struct Packer(Int32Builder, Int32Builder, BinaryBuilder, Int64Builder, BinaryBuilder);
+
+impl Packer {
+    pub(super) fn push(&mut self, envelope: &Envelope<'_>) {
+        self.0.append_value(envelope.partition as i32);
+        self.1.append_value(envelope.shuffle as i32);
+        self.2.append_value(envelope.order);
+        self.3.append_value(envelope.shape);
+        self.4.append_value(envelope.payload);
+    }
+
+    pub(super) fn finish(mut self) -> Result<RecordBatch> {
+        let Self(partition, shuffle, order, shape, payload) = &mut self;
+        let columns: Vec<arrow_array::ArrayRef> = vec![
+            Arc::new(partition.finish()),
+            Arc::new(shuffle.finish()),
+            Arc::new(order.finish()),
+            Arc::new(shape.finish()),
+            Arc::new(payload.finish()),
+        ];
+        Ok(RecordBatch::try_new(SCHEMA.clone(), columns)?)
+    }
+}
+
+pub(super) fn damaged() -> RunError {
+    RunError::new("the shuffled records are damaged").advise("submit the run again")
+}
+
+pub(super) fn unpack(batch: &RecordBatch) -> Result<impl Iterator<Item = Envelope<'_>>> {
+    let columns = || {
+        let [partition, shuffle, order, shape, payload] = batch.columns() else { return None };
+        let (partition, shuffle): (&Int32Array, &Int32Array) =
+            (partition.as_primitive_opt()?, shuffle.as_primitive_opt()?);
+        let (order, payload): (&BinaryArray, &BinaryArray) =
+            (order.as_binary_opt()?, payload.as_binary_opt()?);
+        Some((partition, shuffle, order, shape.as_primitive_opt().map(|shape: &Int64Array| shape)?, payload))
+    };
+    let (partition, shuffle, order, shape, payload) = columns().ok_or_else(damaged)?;
+    Ok((0..batch.num_rows()).map(move |row| Envelope {
+        partition: partition.value(row) as usize,
+        shuffle: shuffle.value(row) as usize,
+        order: order.value(row),
+        shape: shape.value(row),
+        payload: payload.value(row),
+    }))
+}
+
+/// The fields, and then the attributes that are the pipeline's own.
+pub(super) fn carried(batch: &Batch) -> impl Iterator<Item = &Column> {
+    batch.columns.iter().chain(batch.attributes.iter().filter(|column| !column.name.starts_with('\0')))
+}
+
+/// For those of the batch's records that were read from `source`.
+pub(super) fn shape_of(batch: &Batch, source: &Source) -> Batch {
+    let blank = |column: &Column| Column {
+        absent: None,
+        ..column.with_values(new_empty_array(column.values.data_type()))
+    };
+    let mut columns: Vec<Column> = carried(batch).map(blank).collect();
+    let attributes = columns.split_off(batch.columns.len());
+    let source = Source { layout: batch.source.layout.clone(), parts: Vec::new(), ..source.clone() };
+    let mut shape = Batch::new(columns, Arc::new(source), Vec::new());
+    (shape.attributes, shape.is_sparse) = (attributes, batch.is_sparse);
+    shape
+}
+
+/// A list: the position, a byte for each value that says whether it is absent, and the values.
+pub(super) fn encode_record(columns: &[(&Column, Cells<'_>)], row: usize, position: u64, out: &mut Vec<u8>) {
+    let absent: Vec<u8> = columns.iter().map(|(column, _)| column.is_absent(row).into()).collect();
+    let head = [Value::Long(position as i64), Value::Bytes(absent.into())];
+    Value::List(head.into_iter().chain(columns.iter().map(|(_, cells)| cells.get(row))).collect())
+        .encode(out);
+}
+
+/// Gathers records of one shape into a batch.
+pub(super) struct Unpacker<'a> {
+    shape: &'a Batch,
+    columns: Vec<(ColumnBuilder, Vec<bool>)>,
+    orders: ColumnBuilder,
+    pub positions: Vec<u64>,
+}
+
+impl<'a> Unpacker<'a> {
+    pub(super) fn new(shape: &'a Batch) -> Self {
+        let columns =
+            carried(shape).map(|column| (ColumnBuilder::new(column_type(&column.values), 0), Vec::new()));
+        Self { shape, columns: columns.collect(), orders: ColumnBuilder::new(None, 0), positions: Vec::new() }
+    }
+
+    /// Returns false, and takes nothing, if the record's position is too low to follow the others in a batch.
+    pub(super) fn push(&mut self, envelope: &Envelope<'_>) -> Result<bool> {
+        let Some(Value::List(items)) = Value::decode(envelope.payload) else { return Err(damaged()) };
+        let [Value::Long(position), Value::Bytes(absent), values @ ..] = &items[..] else {
+            return Err(damaged());
+        };
+        if [absent.len(), values.len()] != [self.columns.len(); 2] {
+            return Err(damaged());
+        } else if self.positions.last() > Some(&position.unsigned_abs()) {
+            return Ok(false);
+        }
+        for (((builder, lacks), value), absent) in self.columns.iter_mut().zip(values).zip(absent.iter()) {
+            builder.push(value);
+            lacks.push(*absent != 0);
+        }
+        self.orders.push(&Value::Bytes(envelope.order.into()));
+        self.positions.push(position.unsigned_abs());
+        Ok(true)
+    }
+
+    pub(super) fn finish(self) -> Batch {
+        let filled = |(column, (builder, lacks)): (&Column, (ColumnBuilder, Vec<bool>))| {
+            column.with_values(builder.finish()).with_absent(BooleanBuffer::from(lacks))
+        };
+        let mut columns: Vec<Column> = carried(self.shape).zip(self.columns).map(filled).collect();
+        let mut attributes = columns.split_off(self.shape.columns.len());
+        attributes.push(Column::new(ORDER, self.orders.finish()));
+        let mut batch = Batch::new(columns, self.shape.source.clone(), self.positions);
+        (batch.attributes, batch.is_sparse) = (attributes, self.shape.is_sparse);
+        batch
+    }
+}
