@@ -12,6 +12,7 @@ import csv_suite
 import dataset
 import masking_suite
 import replication_suite
+import shards_suite
 import sort_suite
 import sql_suite
 import unchanged_suite
@@ -27,6 +28,7 @@ SUITES: dict[str, tuple[Suite, int]] = {
     "replication": (replication_suite.run, replication_suite.ROWS),
     "masking": (masking_suite.run, masking_suite.ROWS),
     "sort": (sort_suite.run, sort_suite.ROWS),
+    "shards": (shards_suite.run, shards_suite.ROWS),
 }
 
 
