@@ -211,8 +211,8 @@ fn what_cannot_be_spread_is_refused_with_the_reason() {
     let (trash, table) = (json!({"type": "trash"}), |settings| db.stage("sql_destination", settings));
     let never = [
         (
-            json!([{"type": "cdc_origin", "connection": "postgres://127.0.0.1:1/x", "table": "t"}, trash]),
-            "one",
+            json!([{"type": "cdc_origin", "connection": "postgres://127.0.0.1:1/x", "tables": "t"}, trash]),
+            "one stream, which must stay in order",
         ),
         (json!([files, {"type": "sort", "by": "id"}, trash]), "one order over all the records"),
         (json!([files, {"type": "file_destination", "path": "all.csv"}]), "it writes one file"),
