@@ -128,8 +128,8 @@ class MariaDb(Database):
 
 
 @contextmanager
-def servers() -> Iterator[list[Database]]:
-    """Servers of our own, with their data under TMPDIR, which should be on a disk."""
+def started() -> Iterator[dict[str, str]]:
+    """The settings of servers of our own, whose data is under TMPDIR, which should be on a disk."""
     if subprocess.run([SCRIPTS / "install-tools"]).returncode != 0:
         raise BenchError("the servers could not be installed")
     with tempfile.TemporaryDirectory(prefix="pipeline-bench-") as folder:
@@ -137,13 +137,18 @@ def servers() -> Iterator[list[Database]]:
         try:
             output_of([*services, "start"])
             words = shlex.split(output_of([*services, "env"]))
-            urls = dict(word.split("=", 1) for word in words if word != "export")
-            yield [Postgres(urls["PIPELINE_TEST_POSTGRES"]), MariaDb(urls["PIPELINE_TEST_MYSQL"])]
+            yield dict(word.split("=", 1) for word in words if word != "export")
         finally:
             # A signal waits until the servers are gone. The script inherits the mask.
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
             output_of([*services, "stop"])
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+@contextmanager
+def servers() -> Iterator[list[Database]]:
+    with started() as urls:
+        yield [Postgres(urls["PIPELINE_TEST_POSTGRES"]), MariaDb(urls["PIPELINE_TEST_MYSQL"])]
 
 
 def on_each_server(

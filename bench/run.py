@@ -12,6 +12,7 @@ import csv_suite
 import dataset
 import masking_suite
 import replication_suite
+import scale_suite
 import shards_suite
 import sort_suite
 import sql_suite
@@ -23,6 +24,7 @@ Suite = Callable[[Pipeline, dataset.Dataset, int], list[str]]
 
 SUITES: dict[str, tuple[Suite, int]] = {
     "csv": (csv_suite.run, csv_suite.ROWS),
+    "scale": (scale_suite.run, csv_suite.ROWS),
     "sql": (sql_suite.run, sql_suite.ROWS),
     "unchanged": (unchanged_suite.run, unchanged_suite.ROWS),
     "replication": (replication_suite.run, replication_suite.ROWS),

@@ -14,7 +14,7 @@ from measure import BenchError, Pipeline, Sample, alternate, cells, measure, pri
 
 ROWS = 1_000_000
 STRATEGIES = ["insert", "upsert"]
-UPSERT_GOAL = 1.2
+GOALS = {"insert": 1.1, "upsert": 1.2}
 
 # The last two catch a null stored as empty text, and text read in the wrong encoding.
 TOTALS = "SELECT count(*), sum(balance), count(phone), sum(char_length(address)) FROM customers"
@@ -74,8 +74,10 @@ def run(pipeline: Pipeline, data: Dataset, runs: int) -> list[str]:
                 for name, result in results.items():
                     rows.append([strategy, name, *cells(result, results[server.loader])])
                 ratio = results["pipeline"].seconds / results[server.loader].seconds
-                if strategy == "upsert" and data.rows == ROWS and ratio > UPSERT_GOAL:
-                    missed.append(f"an upsert into {server.name} takes {ratio:.2f} of its loader's")
+                if data.rows == ROWS and ratio > GOALS[strategy]:
+                    missed.append(
+                        f"an {strategy} into {server.name} takes {ratio:.2f} of its loader's"
+                    )
             print_table(
                 f"**Into {server.name} {server.version()}**, {data.rows:,} rows, fsync on, median "
                 f"of {runs}. The loader gets finished rows, and upserts through a staging table.",

@@ -3,7 +3,6 @@
 mod arguments;
 mod cases;
 mod catalog;
-mod child;
 mod commands;
 mod console;
 mod execution;
@@ -26,7 +25,7 @@ mod summary;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::commands::{Command, Failure};
 
@@ -45,6 +44,10 @@ struct Arguments {
     /// With json, standard error holds one JSON object a line
     #[arg(long, global = true, env = "PIPELINE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     log_format: logging::Format,
+}
+
+fn command_line() -> clap::Command {
+    Arguments::command()
 }
 
 fn main() -> ExitCode {

@@ -2,26 +2,19 @@
 
 use std::sync::{Arc, OnceLock};
 
-use pipeline_engine::{Result, RunError, Stop};
-use signal_hook::{
-    consts::{SIGINT, SIGTERM},
-    iterator::Signals,
-};
+use pipeline_engine::{Result, RunError, Stop, unix};
 
 /// Returns the exit status that the first signal calls for, once one has come.
 pub fn watch(stop: Stop) -> Result<Arc<OnceLock<u8>>> {
-    let mut signals = Signals::new([SIGINT, SIGTERM]).map_err(RunError::internal)?;
     let status = Arc::new(OnceLock::new());
     let first = status.clone();
-    std::thread::spawn(move || {
-        for signal in signals.forever() {
-            if first.set(128 + signal as u8).is_err() {
-                // As safe as a crash: the next run delivers whatever is sealed.
-                std::process::exit(128 + signal);
-            }
-            stop.request();
-            tracing::warn!("stopping after delivering what has been read; signal again to stop at once");
+    let react = move |status: u8| {
+        if first.set(status).is_err() {
+            // As safe as a crash: the next run delivers whatever is sealed.
+            std::process::exit(status.into());
         }
-    });
-    Ok(status)
+        stop.request();
+        tracing::warn!("stopping after delivering what has been read; signal again to stop at once");
+    };
+    unix::on_interrupt(react).map(|()| status).map_err(RunError::internal)
 }

@@ -33,6 +33,7 @@ mod policies;
 mod portable;
 mod preview;
 mod processors;
+mod releases;
 mod replay;
 mod s3;
 mod saved_csv;

@@ -8,17 +8,15 @@ pub fn crash_point(name: &str) {
     {
         use std::sync::atomic::{AtomicU32, Ordering};
 
-        use signal_hook::consts::{SIGKILL, SIGSTOP};
-
         static PASSES: AtomicU32 = AtomicU32::new(0);
         tracing::debug!("passing the crash point {name}");
-        for (variable, signal) in [("PIPELINE_CRASH_AT", SIGKILL), ("PIPELINE_PAUSE_AT", SIGSTOP)] {
+        for (variable, kills) in [("PIPELINE_CRASH_AT", true), ("PIPELINE_PAUSE_AT", false)] {
             let setting = std::env::var(variable).unwrap_or_default();
             if let Some((point, pass)) = setting.split_once(':')
                 && point == name
                 && pass.parse() == Ok(PASSES.fetch_add(1, Ordering::SeqCst) + 1)
             {
-                _ = signal_hook::low_level::raise(signal);
+                crate::unix::strike(kills);
             }
         }
     }

@@ -32,6 +32,11 @@ impl RunError {
         Self { kind: ErrorKind::Transient, ..Self::new(message) }
     }
 
+    /// For something stored, which a later release has written.
+    pub fn newer_format(what: String, version: impl std::fmt::Display) -> Self {
+        Self::new(format!("{what} has format {version}, which this release does not know")).advise("use the newer release that wrote it")
+    }
+
     pub fn stopped() -> Self {
         Self { kind: ErrorKind::Stopped, ..Self::new("stopped by a signal") }
     }

@@ -24,6 +24,7 @@ mod shard;
 mod spool;
 mod stage;
 mod store;
+pub mod unix;
 mod visit;
 mod workspace;
 

@@ -303,8 +303,11 @@ impl ChunkReader {
     fn read(&mut self) -> Result<Option<Batch>, ArrowError> {
         loop {
             if let Some(record_batch) = self.stream.as_mut().and_then(Iterator::next) {
-                let batch = from_arrow(&record_batch?)
-                    .ok_or_else(|| ArrowError::IpcError("unknown format version".into()))?;
+                let record_batch = record_batch?;
+                if let Some(newer) = record_batch.schema_ref().metadata().get("version").filter(|found| *found != VERSION) {
+                    return Err(ArrowError::NotYetImplemented(newer.clone()));
+                }
+                let batch = from_arrow(&record_batch).ok_or_else(|| ArrowError::IpcError("it is damaged".into()))?;
                 self.rows_left = self.rows_left.saturating_sub(batch.len() as u64);
                 return Ok(Some(batch));
             }
@@ -325,15 +328,18 @@ impl ChunkReader {
     }
 }
 
-fn damaged(path: &Path, cause: &dyn std::fmt::Display) -> RunError {
-    RunError::new(format!("cannot read the sealed chunk {}: {cause}", path.display()))
-        .advise("restore the state folder, or give the interrupted run up with --restart")
+fn unreadable(path: &Path, error: ArrowError) -> RunError {
+    match error {
+        ArrowError::NotYetImplemented(version) => RunError::newer_format(format!("the sealed chunk {}", path.display()), version),
+        cause => RunError::new(format!("cannot read the sealed chunk {}: {cause}", path.display()))
+            .advise("restore the state folder, or give the interrupted run up with --restart"),
+    }
 }
 
 impl Iterator for ChunkReader {
     type Item = Result<Batch>;
 
     fn next(&mut self) -> Option<Result<Batch>> {
-        self.read().map_err(|error| damaged(&self.path, &error)).transpose()
+        self.read().map_err(|error| unreadable(&self.path, error)).transpose()
     }
 }

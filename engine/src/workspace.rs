@@ -2,9 +2,8 @@
 
 use std::{
     cell::{Cell, OnceCell},
-    fs::{File, Permissions},
+    fs::File,
     io::{self, Read, Seek, SeekFrom, Write},
-    os::unix::fs::PermissionsExt,
     path::PathBuf,
     sync::{
         Arc,
@@ -92,8 +91,7 @@ impl SpillFile {
             let mut file = match self.file.get() {
                 Some(file) => file,
                 None => {
-                    let made = tempfile::tempfile_in(folder)?;
-                    made.set_permissions(Permissions::from_mode(0o600))?;
+                    let made = crate::unix::private_file_in(folder)?;
                     self.file.get_or_init(|| made)
                 }
             };

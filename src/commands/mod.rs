@@ -1,10 +1,12 @@
 //! The subcommands, a file each, and how they end.
 
+mod completions;
 mod copy;
 mod errors;
 mod eval;
 mod import;
 mod init;
+mod man;
 mod preview;
 mod reset;
 mod run;
@@ -61,6 +63,10 @@ pub enum Command {
     Reset(reset::Reset),
     /// Print the JSON Schema of a pipeline file, for an editor to complete and check it
     Schema(schema::Schema),
+    /// Print the script with which a shell completes commands and flags
+    Completions(completions::Completions),
+    /// Write a man page for each command
+    Man(man::Man),
 }
 
 impl Command {
@@ -83,6 +89,8 @@ impl Command {
             Self::Errors(command) => command.execute(),
             Self::Reset(command) => command.execute(),
             Self::Schema(command) => command.execute(),
+            Self::Completions(command) => command.execute(),
+            Self::Man(command) => command.execute(),
         }
     }
 }

@@ -1,13 +1,8 @@
 //! Runs a step's program.
 
-use std::{
-    os::unix::process::CommandExt,
-    process::{Command, Stdio},
-};
+use std::process::{Command, Stdio};
 
-use pipeline_engine::{Environment, Result, RunError, Stop};
-
-use crate::child::wait;
+use pipeline_engine::{Environment, Result, RunError, Stop, unix::Group};
 
 /// Messages name the program alone, since an argument may be a secret.
 pub(super) fn run(
@@ -19,7 +14,7 @@ pub(super) fn run(
     let program = &arguments[0];
     let mut command = Command::new(program);
     command.args(&arguments[1..]).env("PIPELINE_ENV", environment.name()).envs(variables.iter().cloned());
-    let mut child = command.stdin(Stdio::null()).process_group(0).spawn().map_err(|error| {
+    let group = Group::start(command.stdin(Stdio::null())).map_err(|error| {
         let name = program.split_whitespace().next().unwrap_or_default();
         let advice = match name == program {
             true => "name a program on the PATH, or by its path from the job's directory",
@@ -27,7 +22,7 @@ pub(super) fn run(
         };
         RunError::io("start", name)(error).advise(advice)
     })?;
-    match wait(&mut child, stop).map_err(RunError::io("wait for", program))? {
+    match group.wait(stop).map_err(RunError::io("wait for", program))? {
         Some(status) if status.success() => Ok(()),
         Some(status) => Err(RunError::new(format!("`{program}` ended with {status}"))),
         None => Err(RunError::stopped()),

@@ -5,18 +5,16 @@ mod order;
 use std::{
     env,
     fs::{self, File},
-    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
     time::Duration,
 };
 
-use pipeline_engine::{Definition, Ending, Monitor, Outline, Report, Result, RunError, RunOptions, Stop};
+use pipeline_engine::{Definition, Ending, Monitor, Outline, Report, Result, RunError, RunOptions, Stop, unix::Group};
 use serde_json::json;
 
 use self::order::OWN_SECRETS;
 pub use self::order::Order;
-use crate::child;
 
 const DRIVER: &str = include_str!("driver.py");
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -109,14 +107,14 @@ impl Spark {
         for name in OWN_SECRETS.into_iter().chain(["PIPELINE_STATE"]) {
             command.env_remove(name);
         }
-        command.stdin(Stdio::null()).stdout(output()?).stderr(output()?).process_group(0);
+        command.stdin(Stdio::null()).stdout(output()?).stderr(output()?);
         tracing::info!(
             "submitting {} tasks to Spark",
             outline.unfinished.iter().map(Vec::len).sum::<usize>()
         );
-        let mut spark = command.spawn().map_err(RunError::io("start", &self.program))?;
+        let spark = Group::start(&mut command).map_err(RunError::io("start", &self.program))?;
         let status =
-            child::wait(&mut spark, definition.stop()).map_err(RunError::io("wait for", &self.program))?;
+            spark.wait(definition.stop()).map_err(RunError::io("wait for", &self.program))?;
         match (status.ok_or_else(RunError::stopped)?, fs::read_to_string(path("failure"))) {
             (_, Ok(failure)) => Err(RunError::new(failure)),
             (status, _) if status.success() => Ok(()),

@@ -46,7 +46,7 @@ pub(super) fn receive(
     let failed = |error| RunError::transient(format!("cannot take in the shuffled records: {error}"));
     let mut all = BTreeMap::new();
     for shuffle in expected.keys() {
-        let file = tempfile::tempfile_in(folder).map_err(RunError::io("spill to", folder))?;
+        let file = crate::unix::private_file_in(folder).map_err(RunError::io("spill to", folder))?;
         all.insert(
             *shuffle,
             (IndexMap::new(), StreamWriter::try_new(BufWriter::new(file), &SCHEMA).map_err(failed)?, 0),

@@ -1,9 +1,7 @@
 //! What differs between SQLite and PostgreSQL as the state store. Its statements are the same for both.
 
 use std::{
-    fs::{DirBuilder, File, Permissions, TryLockError},
-    os::unix::fs::{DirBuilderExt, PermissionsExt},
-    path::Path,
+    fs::{File, TryLockError},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -13,7 +11,7 @@ use rusqlite::{Connection, ErrorCode, types::Value as Cell};
 use serde::de::DeserializeOwned;
 
 use super::{State, StateServer};
-use crate::{Result, RunError, definition::digest};
+use crate::{Result, RunError, definition::digest, unix::make_private};
 
 const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS _pipeline_stores (
@@ -86,12 +84,6 @@ fn explain(store: &str) -> impl Fn(rusqlite::Error) -> RunError {
 
 fn of_server(error: RunError) -> RunError {
     RunError { message: format!("the state store failed: {}", error.message), ..error }
-}
-
-pub(super) fn make_private(folder: &Path) -> Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(RunError::io("create", folder))?;
-    std::fs::set_permissions(folder, Permissions::from_mode(0o700))
-        .map_err(RunError::io("make private", folder))
 }
 
 fn lock_key(store: &str, generation: u64) -> Value<'static> {

@@ -9,13 +9,13 @@ mod state;
 
 use std::path::{Path, PathBuf};
 
-use self::backend::{Backend, Transaction, failed, json, long, make_private, number, text};
+use self::backend::{Backend, Transaction, json, long, number, text};
 pub(crate) use self::{records::Commit, shards::Harvest};
 pub use self::{
     records::{PastRun, RunStatus, Status},
     state::{Shelf, State, StateServer},
 };
-use crate::{Result, RunError, Spool};
+use crate::{Result, RunError, Spool, unix::make_private};
 
 const FORMAT_VERSION: u64 = 1;
 const RUNS_KEPT: u64 = 200;
@@ -43,7 +43,7 @@ fn identify(store: &mut Transaction<'_>, name: &str, lock: &str) -> Result<Optio
     match number(&row[0]) {
         FORMAT_VERSION => Ok(Some((text(row[1].borrowed()), number(&row[2])))),
         newer => {
-            Err(failed(name, format!("it has format {newer}")).advise("use the newer release that wrote it"))
+            Err(RunError::newer_format(format!("the state store {name}"), newer))
         }
     }
 }

@@ -67,9 +67,7 @@ impl<'a> Ledger<'a> {
             Ok(FORMAT_VERSION) => {
                 Ok(Entry { lineage, stage, pipeline, environment, sequence: sequence.parse().unwrap_or(0) })
             }
-            _ => Err(RunError::new(format!("the ledger {} has format {version}", self.name))
-                .advise("use the newer release that wrote it")
-                .into()),
+            _ => Err(RunError::newer_format(format!("the ledger {}", self.name), version).into()),
         };
         database.texts(&sql, &[self.table.into(), LOCK.into()])?.into_iter().map(entry).collect()
     }
