@@ -139,6 +139,10 @@ impl Outcome {
         refusal.rows.add(row);
     }
 
+    pub(crate) fn refused(&self) -> u64 {
+        self.refusals.iter().map(|refusal| refusal.rows.count()).sum()
+    }
+
     /// The refused rows of a batch that begins at `first`, in order, and counted from the batch's start.
     pub fn refused_within(&self, first: u64, rows: usize) -> Vec<(usize, &Refusal)> {
         let mut found: Vec<_> = (self.refusals.iter())

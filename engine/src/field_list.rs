@@ -9,7 +9,7 @@ use crate::{Batch, Output, Result};
 pub struct FieldList(pub(crate) Vec<(FieldPath, bool)>);
 
 impl FieldList {
-    pub fn everything() -> Self {
+    pub(crate) fn everything() -> Self {
         Self(vec![(FieldPath::named("*"), true)])
     }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use arrow_buffer::BooleanBuffer;
-use pipeline_expression::{Column, Failure, FieldPath, Template, Verdicts, did_you_mean};
+use pipeline_expression::{Column, Conversion, Failure, FieldPath, Template, Verdicts, did_you_mean};
 
 use crate::{Batch, Counts, Reason, Result, Source, rejection::Rejection};
 
@@ -57,6 +57,13 @@ impl Rejects {
         }
         self.extend(result.failures, Some(name));
         column
+    }
+
+    /// The column's values in another type. The rows for which that fails are rejected.
+    pub fn convert(&mut self, conversion: &Conversion, column: &Column) -> Column {
+        let converted = conversion.column(&column.values);
+        self.extend(converted.failures, Some(&column.name));
+        column.with_values(converted.values)
     }
 
     pub fn contains(&self, row: usize) -> bool {

@@ -39,9 +39,7 @@ impl StageSettings for DeduplicatorSettings {
 
     fn build(self, builder: &mut Builder<'_>) -> Option<Stage> {
         Some(Stage::Processor(Box::new(Deduplicator {
-            fields: self
-                .fields
-                .map_or_else(FieldList::everything, |fields| builder.fields(&["fields"], fields.items())),
+            fields: builder.fields_or_all(&["fields"], self.fields.as_ref()),
             size: self.size.unwrap_or(1_000_000),
             keeps_duplicates: self.keep_duplicates,
             seen: HashSet::new(),

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use pipeline_engine::{
     Batch, Builder, Formula, Output, Processor, Rejects, Result, Role, Stage, StageSettings,
 };
-use pipeline_expression::{Column, Conversion, FieldPath, Template, Type};
+use pipeline_expression::{Conversion, FieldPath, Template, Type};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -82,10 +82,8 @@ impl Processor for ExpressionEvaluator {
                     rejects.extend(batch.put(path, column)?, Some(&path.to_string()));
                 }
                 Step::Attribute(name, expression) => {
-                    let column: Column = rejects.evaluate(expression, name, &batch, output);
-                    let text = Conversion::to(Type::String).column(&column.values);
-                    rejects.extend(text.failures, Some(name));
-                    batch.set_attribute(column.with_values(text.values));
+                    let column = rejects.evaluate(expression, name, &batch, output);
+                    batch.set_attribute(rejects.convert(&Conversion::to(Type::String), &column));
                 }
             }
         }

@@ -26,9 +26,7 @@ impl StageSettings for FieldFlattenerSettings {
     const ROLE: Role = Role::Processor;
 
     fn build(self, builder: &mut Builder<'_>) -> Option<Stage> {
-        let fields = self
-            .fields
-            .map_or_else(FieldList::everything, |fields| builder.fields(&["fields"], fields.items()));
+        let fields = builder.fields_or_all(&["fields"], self.fields.as_ref());
         if fields.paths().any(FieldPath::is_nested) {
             builder.complain(&["fields"], "`fields` takes top-level fields");
         }

@@ -134,9 +134,7 @@ impl Processor for FieldMapper {
         for field in &self.fields {
             let mut column = output.field(&input, &field.from)?;
             if let Some(conversion) = &field.conversion {
-                let converted = conversion.column(&column.values);
-                rejects.extend(converted.failures, Some(&column.name));
-                column.values = converted.values;
+                column = rejects.convert(conversion, &column);
             }
             columns.push(Column { name: field.name.clone(), ..column });
         }

@@ -1,4 +1,4 @@
-//! The stages that change records: a file for each. None touches a network or a database.
+//! The stages that change records: a file or a folder for each. None touches a network or a database.
 
 mod conversion;
 mod deduplicator;

@@ -93,9 +93,7 @@ impl TypeConverter {
     fn convert_by_type(&self, column: &mut Column, rejects: &mut Rejects) {
         let found = column_type(&column.values);
         if let Some(conversion) = self.conversion_of(found) {
-            let converted = conversion.column(&column.values);
-            rejects.extend(converted.failures, Some(&column.name));
-            column.values = converted.values;
+            *column = rejects.convert(conversion, column);
         } else if found.is_none() {
             let convert = |row| {
                 self.by_type(column.cells().get(row))

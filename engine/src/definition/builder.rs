@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
 use super::{
-    Companions, Formula, Policy, SqlRequest, SqlTask,
+    Companions, Formula, OneOrMany, Policy, SqlRequest, SqlTask,
     document::{Findings, Pointer},
     schema::schema_of,
 };
@@ -56,7 +56,7 @@ impl StageType {
 /// All that the engine is given from outside.
 pub struct Catalog {
     pub stages: &'static [StageType],
-    /// Reaches the place that an error output's path names.
+    /// Reaches the disk or the bucket that a path names, for the engine's own files.
     pub publisher: FindPublisher,
     /// Given an origin and its settings, builds the one that takes its place in a test case.
     pub stand_in: StandIn,
@@ -190,6 +190,11 @@ impl Builder<'_> {
             Some((self.field(at, name.strip_suffix('?').unwrap_or(name))?, name.ends_with('?')))
         };
         FieldList(names.iter().filter_map(entry).collect())
+    }
+
+    /// The same for a setting whose default is every field.
+    pub fn fields_or_all(&mut self, at: &[&str], names: Option<&OneOrMany<String>>) -> FieldList {
+        names.map_or_else(FieldList::everything, |names| self.fields(at, names.items()))
     }
 
     /// An optional condition; the outer `None` means that it is faulty.

@@ -94,7 +94,7 @@ impl Findings {
     }
 }
 
-fn fatal(file: &Path, place: Option<(usize, usize)>, message: String) -> Diagnostics {
+pub(super) fn fatal(file: &Path, place: Option<(usize, usize)>, message: String) -> Diagnostics {
     Diagnostics { file: file.into(), all: vec![Diagnostic { place, is_error: true, message }] }
 }
 

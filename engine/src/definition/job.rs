@@ -13,7 +13,7 @@ use super::{
     Catalog, Definition, Diagnostics, Inherited, Invocation,
     document::{self, Findings, Pointer},
     job_settings::RunOn,
-    plan::Planner,
+    planner::Planner,
     schema::job_schema,
     step::{self, Step, StepKind, Work},
 };

@@ -11,6 +11,7 @@ mod job_settings;
 mod parameters;
 mod placeholder;
 mod plan;
+mod planner;
 mod policy;
 mod safety;
 mod schema;
@@ -37,7 +38,7 @@ pub use self::{
     settings::{Formula, Interval, OneOrMany, Verbatim},
     step::{SqlRequest, SqlSource, SqlTask, Step, StepKind, Work},
 };
-use self::{document::Findings, plan::Planner};
+use self::{document::Findings, planner::Planner};
 pub(crate) use self::{
     gate::Gate,
     graph::Edge,

@@ -7,6 +7,11 @@ use super::{
 };
 use crate::Stage;
 
+/// The stages that have no fault, each with its index.
+fn built(stages: &[Option<PlannedStage>]) -> impl Iterator<Item = (usize, &PlannedStage)> {
+    stages.iter().enumerate().filter_map(|(index, planned)| Some((index, planned.as_ref()?)))
+}
+
 pub(crate) fn check(
     vertices: &[Vertex],
     stages: &[Option<PlannedStage>],
@@ -14,8 +19,7 @@ pub(crate) fn check(
     errors: Option<&ErrorOutput>,
     findings: &mut Findings,
 ) {
-    let built = || stages.iter().enumerate().filter_map(|(index, planned)| Some((index, planned.as_ref()?)));
-    let incremental = built().any(|(_, planned)| planned.is_incremental);
+    let incremental = built(stages).any(|(_, planned)| planned.is_incremental);
     check_streams(vertices, stages, graph, findings);
     let loses = "an incremental run reads only what is new, so replacing this would lose the rest";
     if incremental && errors.is_some_and(|errors| !errors.is_folder()) {
@@ -24,7 +28,7 @@ pub(crate) fn check(
             format!("{loses}; name a folder, ending in `/`"),
         );
     }
-    for (index, planned) in built() {
+    for (index, planned) in built(stages) {
         let Some(contract) = planned.contract() else { continue };
         let Some(location) = &contract.location else { continue };
         let (name, at) = (&planned.name, &vertices[index].pointer);
@@ -38,7 +42,7 @@ pub(crate) fn check(
         if contract.replaces && errors.is_some_and(is_error_output) {
             findings.error(at, format!("stage `{name}` and `errors` would each replace {location}"));
         }
-        for (other_index, other) in built().filter(|(other, _)| *other != index) {
+        for (other_index, other) in built(stages).filter(|(other, _)| *other != index) {
             let shares_location = other.contract().is_some_and(|other| other.location == contract.location);
             let other_replaces = other.contract().is_some_and(|other| other.replaces);
             if (contract.replaces || other_replaces) && shares_location && other_index < index {
@@ -83,10 +87,9 @@ fn check_streams(
     graph: &Graph,
     findings: &mut Findings,
 ) {
-    let built = || stages.iter().enumerate().filter_map(|(index, planned)| Some((index, planned.as_ref()?)));
-    let log = built()
+    let log = built(stages)
         .find(|(_, planned)| matches!(&planned.stage, Stage::Origin(origin) if origin.is_change_log()));
-    for (index, PlannedStage { name, stage, .. }) in built() {
+    for (index, PlannedStage { name, stage, .. }) in built(stages) {
         let at = &vertices[index].pointer;
         if let Some((_, log)) = log.filter(|(log, _)| *log != index)
             && matches!(stage, Stage::Origin(_) | Stage::Gatherer(_))

@@ -10,11 +10,11 @@ use pipeline_expression::{Scope, Template, Value, did_you_mean, same_name};
 use serde_json::Value as Json;
 
 use super::{
-    Builder, Catalog, Definition, Diagnostic, Diagnostics, Formula, Inherited, Interval, Invocation, digest,
-    document::Pointer,
+    Builder, Catalog, Definition, Diagnostics, Formula, Inherited, Interval, Invocation, digest,
+    document::{Pointer, fatal},
     job::{RESULT_NAMES, StepOutline},
     job_settings::{RunOn, StepSettings},
-    plan::Planner,
+    planner::Planner,
     schema::{schema_of, step_schema},
 };
 use crate::{Batch, Result, Stop};
@@ -107,8 +107,7 @@ impl PipelineCall {
             self.invocation.stop.until(timeout.and_then(|timeout| Instant::now().checked_add(timeout)));
         let invocation = Invocation { stop, patience: timeout, ..self.invocation.clone() };
         let definition = Definition::load(&self.path, invocation, self.catalog)?;
-        let declared =
-            || definition.file["parameters"].as_object().into_iter().flatten().map(|(name, _)| &**name);
+        let declared = || definition.parameter_names();
         let Some(name) = self.own.iter().find(|name| declared().all(|known| known != *name)) else {
             return Ok(definition);
         };
@@ -116,10 +115,7 @@ impl PipelineCall {
             "the job gives it `{name}`, which is not declared under `parameters`{}",
             did_you_mean(name, declared())
         );
-        Err(Diagnostics {
-            file: self.path.clone(),
-            all: vec![Diagnostic { place: None, is_error: true, message }],
-        })
+        Err(fatal(&self.path, None, message))
     }
 }
 

@@ -61,7 +61,7 @@ impl Route {
     /// `counts` are of its commit. `earlier` is the route of the replay in which it was rejected again.
     pub(super) fn of(nodes: &[Node], stage: &str, counts: &Tally, earlier: Option<&Self>) -> Self {
         let mut route = Self { after: None, ..earlier.cloned().unwrap_or_default() };
-        let Some(own) = nodes.iter().position(|node| node.name == stage) else { return route };
+        let Some(own) = Self::position(nodes, stage) else { return route };
         let mut leads = vec![false; nodes.len()];
         leads[own] = true;
         let mut has_copies = false;

@@ -300,9 +300,7 @@ impl<'a> Deliverer<'a> {
             return Ok(known);
         }
         let refused_by = |counts: &dyn Fn(&Taken) -> bool| -> u64 {
-            let refusals =
-                taken.iter().filter(|taken| counts(taken)).flat_map(|taken| &taken.outcome.refusals);
-            refusals.map(|refusal| refusal.rows.count()).sum()
+            taken.iter().filter(|taken| counts(taken)).map(|taken| taken.outcome.refused()).sum()
         };
         let refused_before = refused_by(&|taken| taken.on_error != OnError::Discard);
         let run = store.current_run()?;

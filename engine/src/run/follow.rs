@@ -79,8 +79,8 @@ impl<'a> Followers<'a> {
         };
         let mut lanes: Vec<Vec<Batch>> = self.leaders.iter().map(lanes_of).collect::<Result<_>>()?;
         for (planned, books) in &mut self.stages {
-            let input = planned.inputs.iter().map(|edge| lanes[edge.stage][edge.lane].clone()).collect();
-            let (input, start, session) = (Batch::merge(input)?, Instant::now(), self.session);
+            let input = step::input_of(&planned.inputs, &lanes)?;
+            let (start, session) = (Instant::now(), self.session);
             let output = match &mut planned.stage {
                 Stage::Processor(processor) => step::process(&mut **processor, &planned.gate, input),
                 Stage::Destination(destination) => {

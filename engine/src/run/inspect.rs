@@ -6,7 +6,7 @@ use super::{deliver::Recipient, id_of, open, renaming, staging_folders, step};
 use crate::{
     Batch, Claim, Definition, Flow, Limits, Mark, Occasion, Progress, Result, RunOptions, RunStatus, Stage,
     State, Status, Workspace,
-    definition::{Edge, Plan, PlannedStage},
+    definition::{Plan, PlannedStage},
     shard,
     store::Store,
 };
@@ -23,11 +23,6 @@ pub(super) fn open_to_rehearse(
 ) -> Result<()> {
     let occasion = Occasion { is_rehearsal: true, ..definition.occasion() };
     open(planned, &Progress::default(), Limits::default(), &occasion, idempotent)
-}
-
-/// The records that come along these edges, given the lanes of the stages before.
-pub(super) fn input_of(edges: &[Edge], lanes: &[Vec<Batch>]) -> Result<Batch> {
-    Batch::merge(edges.iter().map(|edge| lanes[edge.stage][edge.lane].clone()).collect())
 }
 
 /// For the commands that have no state folder.

@@ -25,7 +25,7 @@ pub(super) fn account(
     triage: &Triage,
     out: &mut dyn Write,
 ) -> Result<Counts> {
-    let refused: u64 = outcome.refusals.iter().map(|refusal| refusal.rows.count()).sum();
+    let refused = outcome.refused();
     let mut counts = Counts {
         output: chunk.rows.saturating_sub(outcome.skipped + refused),
         filtered: outcome.skipped,

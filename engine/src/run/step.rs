@@ -6,7 +6,7 @@ use super::Session;
 use crate::{
     Batch, Contract, Counts, Destination, Environment, Flow, Origin, Output, Processor, Result, RunError,
     counts::DISCARDED,
-    definition::{Gate, OnError},
+    definition::{Edge, Gate, OnError},
     rejection::Rejection,
 };
 
@@ -115,6 +115,11 @@ pub(crate) fn check_accounts(counts: &Counts) -> Result<()> {
         )));
     }
     Ok(())
+}
+
+/// The records that come along these edges, given the lanes of the stages before.
+pub(super) fn input_of(edges: &[Edge], lanes: &[Vec<Batch>]) -> Result<Batch> {
+    Batch::merge(edges.iter().map(|edge| lanes[edge.stage][edge.lane].clone()).collect())
 }
 
 /// One batch for each of the stage's lanes.

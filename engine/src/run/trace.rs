@@ -6,7 +6,7 @@ use super::{
     backlog::{Backlog, Replay},
     deliver::Recipient,
     follow::on_lane,
-    inspect::{claim, input_of, open_to_rehearse, plan_for_now, temporary_workspace},
+    inspect::{claim, open_to_rehearse, plan_for_now, temporary_workspace},
     step,
 };
 use crate::{
@@ -201,7 +201,7 @@ fn inputs(planned: &PlannedStage, earlier: &[Traced]) -> Result<Vec<(usize, Vec<
         let turn = |number: usize| {
             let lanes: Vec<Vec<Batch>> =
                 earlier.iter().map(|traced| traced.turns.get(number).cloned().unwrap_or_default()).collect();
-            input_of(edges, &lanes)
+            step::input_of(edges, &lanes)
         };
         Ok((side, (0..earlier[edges[0].stage].turns.len()).map(turn).collect::<Result<_>>()?))
     };

@@ -10,7 +10,7 @@ use pipeline_expression::{Column, wildcard_match};
 use super::{
     backlog::{Backlog, Replay},
     deliver::Recipient,
-    inspect::{claim, input_of, open_to_rehearse, plan_for_now, temporary_workspace},
+    inspect::{claim, open_to_rehearse, plan_for_now, temporary_workspace},
     step,
 };
 use crate::{
@@ -175,7 +175,7 @@ impl Passage<'_> {
                     continue;
                 }
                 let (input, twin_input) =
-                    (input_of(&feed.edges, &lanes[0])?, input_of(&feed.edges, &lanes[1])?);
+                    (step::input_of(&feed.edges, &lanes[0])?, step::input_of(&feed.edges, &lanes[1])?);
                 if self.streams[index] == stream {
                     outputs =
                         self.step(twins, input, twin_input).map_err(|error| error.in_stage(&twins.0.name))?;

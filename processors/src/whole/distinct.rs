@@ -40,9 +40,7 @@ impl StageSettings for DistinctSettings {
     const ROLE: Role = Role::Processor;
 
     fn build(self, builder: &mut Builder<'_>) -> Option<Stage> {
-        let fields = self
-            .fields
-            .map_or_else(FieldList::everything, |fields| builder.fields(&["fields"], fields.items()));
+        let fields = builder.fields_or_all(&["fields"], self.fields.as_ref());
         Some(Stage::Gatherer(Box::new(Distinct { fields, keeps_last: self.keep == Some(Keep::Last) })))
     }
 }

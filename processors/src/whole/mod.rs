@@ -6,6 +6,7 @@
 mod aggregate;
 mod distinct;
 mod join;
+mod operand;
 mod ordering;
 mod records;
 mod rows;

@@ -1,8 +1,7 @@
 //! Values as bytes that sort as the values do. No encoding is the start of another, so keys can be chained.
 
 use jiff::civil::{DateTime, Time};
-use pipeline_engine::{Batch, Builder, Output, Rejects, Result};
-use pipeline_expression::{Column, Conversion, Decimal, FieldPath, Type, Value};
+use pipeline_expression::Value;
 
 /// An encoding's first byte. All lie between the two nulls, and still do when they are inverted.
 mod lead {
@@ -146,54 +145,10 @@ fn encode_digits(is_negative: bool, digits: &str, exponent: i16, out: &mut Vec<u
     }
 }
 
-/// A field that a stage compares, and the type to read it as.
-#[derive(Clone)]
-pub(super) struct Operand {
-    pub path: FieldPath,
-    pub conversion: Option<Conversion>,
-}
-
-impl Operand {
-    pub(super) fn build(
-        at: &[&str],
-        field: &str,
-        read_as: Option<&str>,
-        builder: &mut Builder<'_>,
-    ) -> Option<Self> {
-        let read_as = builder.check(at, read_as.map(str::parse::<Type>).transpose());
-        Some(Self { path: builder.field(at, field)?, conversion: read_as?.map(Conversion::to) })
-    }
-
-    pub(super) fn read(&self, batch: &Batch, rejects: &mut Rejects, output: &mut Output) -> Result<Column> {
-        let column = output.field(batch, &self.path)?;
-        let Some(conversion) = &self.conversion else { return Ok(column) };
-        let converted = conversion.column(&column.values);
-        rejects.extend(converted.failures, Some(&column.name));
-        Ok(column.with_values(converted.values))
-    }
-
-    /// For a field whose order matters: numbers read from a CSV file are text, in which 10 comes before 9.
-    pub(super) fn warn_of_digits(&self, column: &Column, output: &mut Output) {
-        let Some(texts) = column.cells().as_text().filter(|_| self.conversion.is_none()) else { return };
-        let number = |text| Some((text, Decimal::parse(text)?));
-        let Some(mut sample) = texts.iter().flatten().take(100).map(number).collect::<Option<Vec<_>>>()
-        else {
-            return;
-        };
-        sample.sort_by_key(|(text, _)| *text);
-        if !sample.is_sorted_by(|(_, earlier), (_, later)| earlier.compare(*later).is_le()) {
-            let name = &column.name;
-            let warning = format!(
-                "`{name}` is text, in which 10 comes before 9; to compare numbers, add \"as\": \"decimal\""
-            );
-            output.warn(&format!("order of {name}"), warning);
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use jiff::civil::date;
+    use pipeline_expression::Decimal;
 
     use super::*;
 

@@ -8,7 +8,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    ordering::{Direction, Operand},
+    operand::Operand,
+    ordering::Direction,
     records::Record,
     rows::{Rows, Shape},
     sorter::Sorter,

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::folding::Folding;
-use super::ordering::Operand;
+use super::operand::Operand;
 
 /// Gives one record for each group, in the order of the groups' keys, using the disk if they exceed `--memory`.
 #[derive(Deserialize, JsonSchema)]

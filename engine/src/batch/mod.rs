@@ -1,89 +1,20 @@
 //! A batch of records: columns, and beside them each row's position and header attributes.
 
+mod merge;
+mod source;
+
 use std::sync::Arc;
 
-use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, UInt64Array, cast::AsArray, new_null_array};
+use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, UInt64Array, cast::AsArray};
 use arrow_buffer::{BooleanBuffer, ScalarBuffer};
-use arrow_schema::{ArrowError, DataType};
-use arrow_select::{concat::concat, filter::FilterBuilder, take::take};
+use arrow_schema::ArrowError;
+use arrow_select::{filter::FilterBuilder, take::take};
 use pipeline_expression::{
-    Cells, Column, ColumnBuilder, Declared, Failure, Fault, FieldPath, Masking, Records, Tag, Template,
-    Value, did_you_mean, wildcard_match,
+    Column, ColumnBuilder, Failure, Fault, FieldPath, Records, Tag, Template, Value, did_you_mean,
 };
-use serde::{Deserialize, Serialize};
 
+pub use self::source::Source;
 use crate::{Result, RunError};
-
-/// Where a batch's records were read.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Source {
-    pub name: String,
-    /// Differs if the same name and position may be another record.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub version: String,
-    /// Positions are line numbers in a file, and row numbers in anything else.
-    pub is_file: bool,
-    /// Header attributes that all its records share.
-    pub attributes: Vec<(String, String)>,
-    /// Its records come from a change log, so a field that one lacks is not null, but unknown.
-    pub is_changes: bool,
-    /// How the table that it read is declared, in the connectors' own terms.
-    pub layout: Option<String>,
-    /// Where the origin reads several tables, the columns of them all, as `column` and as `table.column`.
-    /// A setting may name one that this table lacks.
-    #[serde(skip)]
-    pub all_fields: Arc<[String]>,
-    /// Where records have been sorted or joined, the sources that [`Batch::ORIGIN`] refers to.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub parts: Vec<Arc<Source>>,
-}
-
-impl Source {
-    pub fn file(location: &str) -> Self {
-        let filename = location.rsplit('/').next().unwrap_or(location);
-        let attributes = vec![("file".into(), location.into()), ("filename".into(), filename.into())];
-        Self { name: location.into(), is_file: true, attributes, ..Self::default() }
-    }
-
-    pub fn rows(name: &str) -> Self {
-        Self { name: name.into(), ..Self::default() }
-    }
-
-    pub fn attribute(&self, name: &str) -> Option<&str> {
-        self.attributes.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
-    }
-
-    /// All that is true of the records of both.
-    pub fn in_common(self: Arc<Self>, other: &Arc<Self>) -> Arc<Self> {
-        if Arc::ptr_eq(&self, other) {
-            return self;
-        }
-        let is_one = self.name == other.name;
-        Arc::new(Self {
-            name: if is_one { self.name.clone() } else { String::new() },
-            is_file: is_one && self.is_file,
-            attributes: self
-                .attributes
-                .iter()
-                .filter(|own| other.attributes.contains(own))
-                .cloned()
-                .collect(),
-            layout: self.layout.clone().filter(|_| self.layout == other.layout),
-            // Without its `table`, a `table.column` must be an error, not a rule that matches nothing.
-            all_fields: if is_one { self.all_fields.clone() } else { Arc::default() },
-            ..Self::default()
-        })
-    }
-
-    /// Whether it is no mistake to name this field although the records lack it.
-    pub fn may_lack(&self, path: &FieldPath) -> bool {
-        self.all_fields.iter().any(|field| wildcard_match(path.name(), field))
-    }
-
-    pub fn place(&self, position: u64) -> String {
-        format!("{}, {} {position}", self.name, if self.is_file { "line" } else { "row" })
-    }
-}
 
 /// The default batch has no columns and stands for "nothing"; stages never see it.
 /// A batch with columns but no rows is passed on, so that every stage can check its fields.
@@ -315,33 +246,6 @@ impl Batch {
             key: self.key.clone(),
         })
     }
-
-    /// One batch of all the rows, by position, with ties in the order given.
-    /// A field that some parts lack is absent from their rows; one that any part tags is tagged.
-    pub fn merge(mut parts: Vec<Self>) -> Result<Self> {
-        if parts.iter().all(Self::is_empty) {
-            return Ok(parts.into_iter().find(|part| !part.is_nothing()).unwrap_or_default());
-        }
-        // An empty lane has no say in the fields or their tags.
-        parts.retain(|part| !part.is_empty());
-        if parts.len() == 1 {
-            return Ok(parts.remove(0));
-        }
-        let joined = Self {
-            columns: stack(&parts, |part| &part.columns)?,
-            attributes: stack(&parts, |part| &part.attributes)?,
-            source: parts[0].source.clone(),
-            is_sparse: parts.iter().any(|part| part.is_sparse),
-            positions: parts.iter().flat_map(|part| part.positions.iter().copied()).collect(),
-            key: parts[0].key.clone(),
-        };
-        if joined.positions.is_sorted() {
-            return Ok(joined);
-        }
-        let mut order: Vec<usize> = (0..joined.len()).collect();
-        order.sort_by_key(|&row| joined.positions[row]);
-        joined.take(order)
-    }
 }
 
 fn set_column(columns: &mut Vec<Column>, column: Column) {
@@ -349,53 +253,6 @@ fn set_column(columns: &mut Vec<Column>, column: Column) {
         Some(index) => columns[index] = Column { name: columns[index].name.clone(), ..column },
         None => columns.push(column),
     }
-}
-
-fn stack(parts: &[Batch], columns_of: fn(&Batch) -> &Vec<Column>) -> Result<Vec<Column>> {
-    let mut stacks: indexmap::IndexMap<&Arc<str>, Vec<Option<&Column>>> = indexmap::IndexMap::new();
-    for (index, part) in parts.iter().enumerate() {
-        for column in columns_of(part) {
-            stacks.entry(&column.name).or_insert_with(|| vec![None; parts.len()])[index] = Some(column);
-        }
-    }
-    let stacked = stacks.into_iter().map(|(name, found)| {
-        let pieces: Vec<Column> = (found.into_iter().zip(parts))
-            .map(|(column, part)| {
-                column.cloned().unwrap_or_else(|| Column::lacking(name.clone(), part.len()))
-            })
-            .collect();
-        let present =
-            || pieces.iter().filter(|piece| piece.declared.is_some() || !piece.values.data_type().is_null());
-        let column = Column::new(name.clone(), stack_values(&pieces)?)
-            .with_tag(pieces.iter().find_map(|piece| piece.tag.clone()));
-        let declared = present().map(|piece| piece.declared.clone()).reduce(Declared::in_common).flatten();
-        let masking = pieces.iter().filter_map(|piece| piece.masking.clone()).reduce(Masking::and);
-        let column = Column { declared, masking, qualifier: pieces[0].qualifier.clone(), ..column };
-        if pieces.iter().all(|piece| piece.absent.is_none()) {
-            return Ok(column);
-        }
-        let absent = pieces.iter().flat_map(|piece| (0..piece.values.len()).map(|row| piece.is_absent(row)));
-        Ok(column.with_absent(absent.collect()))
-    });
-    stacked.collect()
-}
-
-fn stack_values(pieces: &[Column]) -> Result<ArrayRef> {
-    let mut types = pieces.iter().map(|piece| piece.values.data_type()).filter(|found| !found.is_null());
-    let shared = types.next().unwrap_or(&DataType::Null);
-    if types.any(|other| other != shared) {
-        let values = pieces.iter().flat_map(|piece| {
-            let cells = Cells::new(&piece.values);
-            (0..piece.values.len()).map(move |row| cells.get(row))
-        });
-        return Ok(ColumnBuilder::collect(None, values));
-    }
-    let typed = |piece: &Column| match piece.values.data_type() {
-        DataType::Null => new_null_array(shared, piece.values.len()),
-        _ => piece.values.clone(),
-    };
-    let arrays: Vec<ArrayRef> = pieces.iter().map(typed).collect();
-    Ok(concat(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
 }
 
 impl Records for Batch {
@@ -418,42 +275,5 @@ impl Records for Batch {
     fn id(&self, row: usize) -> String {
         let (source, position) = self.origin_of(row);
         format!("{}::{position}", source.name)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn part(name: &str, values: &[Value<'_>], positions: &[u64]) -> Batch {
-        let column = Column::new(name, ColumnBuilder::collect(None, values.iter().cloned()));
-        Batch::new(vec![column], Arc::default(), positions.to_vec())
-    }
-
-    #[test]
-    fn merging_restores_order_and_keeps_absent_apart_from_null() {
-        let parts = vec![
-            part("a", &[1.into(), Value::Null], &[1, 4]),
-            part("b", &["x".into()], &[2]),
-            part("a", &["y".into()], &[3]),
-        ];
-        let merged = Batch::merge(parts).unwrap();
-        let a = &merged.columns[0];
-        assert_eq!(&merged.positions[..], [1, 2, 3, 4]);
-        assert_eq!(
-            [0, 1, 2, 3].map(|row| a.cells().get(row)),
-            [1.into(), Value::Null, "y".into(), Value::Null]
-        );
-        assert_eq!([0, 1, 2, 3].map(|row| a.is_absent(row)), [false, true, false, false]);
-    }
-
-    #[test]
-    fn only_a_lane_with_rows_lends_its_tag() {
-        let tagged = |rows: &[u64]| {
-            let mut batch = part("ssn", &vec!["1".into(); rows.len()], rows);
-            batch.columns[0].tag = Some("ssn".into());
-            Batch::merge(vec![batch, part("ssn", &["x".into()], &[9])]).unwrap().columns[0].tag.is_some()
-        };
-        assert_eq!([tagged(&[]), tagged(&[1])], [false, true]);
     }
 }
