@@ -32,7 +32,7 @@ impl Zoned {
         Self { utc: self.utc, offset }
     }
 
-    pub fn in_zone(self, zone: &TimeZone) -> Self {
+    pub(crate) fn in_zone(self, zone: &TimeZone) -> Self {
         let instant = Offset::UTC.to_timestamp(self.utc).unwrap_or(Timestamp::MAX);
         self.at_offset(zone.to_offset(instant).seconds())
     }

@@ -75,11 +75,11 @@ impl FieldPath {
         Self { name: self.name.clone(), steps: [&self.steps[..], &[step]].concat() }
     }
 
-    pub fn with_key(&self, key: &str) -> Self {
+    pub(crate) fn with_key(&self, key: &str) -> Self {
         self.with(Step::Key(key.to_owned()))
     }
 
-    pub fn with_index(&self, index: usize) -> Self {
+    fn with_index(&self, index: usize) -> Self {
         self.with(Step::Index(index))
     }
 

@@ -5,14 +5,12 @@ use crate::{Fault, Value};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::new("pipeline:name", &[], "The pipeline's name.", name),
-    Function::new("pipeline:user", &[], "The login name of the user who runs it.", |call| {
-        Ok(call.context.scope.user.as_str().into())
-    }),
+    Function::new("pipeline:user", &[], "The login name of the user who runs it.", user),
     Function::new(
         "pipeline:startTime",
         &[],
         "When the run began, in UTC, to the second. A resumed run keeps its first start.",
-        |call| Ok(call.context.scope.started.into()),
+        start_time,
     ),
     Function::new("pipeline:runId", &[], "The run's unique id. A resumed run keeps it.", |call| {
         Ok(uuid::Uuid::from_u128(call.context.scope.run_id).to_string().into())
@@ -27,12 +25,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     Function::new("job:name", &[], "The same as `pipeline:name`.", name),
     Function::new("job:id", &[], "The same as `pipeline:name`.", name),
-    Function::new("job:user", &[], "The same as `pipeline:user`.", |call| {
-        Ok(call.context.scope.user.as_str().into())
-    }),
-    Function::new("job:startTime", &[], "The same as `pipeline:startTime`.", |call| {
-        Ok(call.context.scope.started.into())
-    }),
+    Function::new("job:user", &[], "The same as `pipeline:user`.", user),
+    Function::new("job:startTime", &[], "The same as `pipeline:startTime`.", start_time),
     Function::new("sdc:hostname", &[], "The machine's name.", |call| {
         Ok(call.context.scope.host.as_str().into())
     }),
@@ -48,4 +42,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
 
 fn name<'a>(call: &Call<'_, 'a>) -> Outcome<'a> {
     Ok(call.context.scope.pipeline.as_str().into())
+}
+
+fn user<'a>(call: &Call<'_, 'a>) -> Outcome<'a> {
+    Ok(call.context.scope.user.as_str().into())
+}
+
+fn start_time<'a>(call: &Call<'_, 'a>) -> Outcome<'a> {
+    Ok(call.context.scope.started.into())
 }
