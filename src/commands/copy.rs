@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use pipeline_connectors::{are_one_database, endpoint};
-use pipeline_engine::{Definition, Environment, RunError, Runnable, Stop};
+use pipeline_engine::{Definition, Environment, Runnable, Stop};
 use pipeline_expression::wildcard_match;
 use serde_json::{Value as Json, json};
 
 use super::{Failure, run::RunFlags};
 use crate::{
-    arguments::invocation,
+    arguments::{absolute, invocation},
     catalog::CATALOG,
     logging,
     starter::{connection_default, literal, write_new},
@@ -158,8 +158,7 @@ impl Copy {
     }
 
     /// The path as the pipeline file would give it.
-    fn beside_pipeline(&self, path: &Path) -> Result<PathBuf, RunError> {
-        let absolute = |path: &Path| std::path::absolute(path).map_err(RunError::io("find", path));
+    fn beside_pipeline(&self, path: &Path) -> Result<PathBuf, Failure> {
         let (path, file) = (absolute(path)?, absolute(self.save.as_deref().unwrap_or(Path::new("copy")))?);
         Ok(file.parent().and_then(|folder| path.strip_prefix(folder).ok()).unwrap_or(&path).to_owned())
     }

@@ -12,7 +12,7 @@ use super::{
     problem::{Answer, Problem, Refusal},
     veil::{for_each_scalar, is_connection},
 };
-use crate::catalog::CATALOG;
+use crate::{catalog::CATALOG, starter::literal};
 
 pub(super) struct Draft<'a> {
     saved: &'a Opened<'a>,
@@ -137,7 +137,7 @@ impl<'a> Draft<'a> {
         let (mut file, scope, real) = (self.json.clone(), self.scope(&self.json), self.real_connections());
         for_each_scalar(&mut file, &[], &mut |path, setting| {
             let url = is_connection(path).then(|| real.get(&evaluate(setting, &scope)?)).flatten();
-            url.into_iter().for_each(|url| *setting = url.replace("${", "${'${'}").into());
+            url.into_iter().for_each(|url| *setting = literal(url).into());
         });
         let paths = paths_by_line(&file, Vec::new());
         let problems = |found: &Diagnostics| {

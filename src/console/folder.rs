@@ -33,7 +33,7 @@ impl Folder {
     pub fn new(path: &Path) -> Result<Self, String> {
         let unreadable = |error| RunError::io("open", path)(error).message;
         if fs::metadata(path).map_err(unreadable)?.is_dir() {
-            let root = path.canonicalize().map_err(|error| RunError::io("open", path)(error).message)?;
+            let root = path.canonicalize().map_err(unreadable)?;
             return Ok(Self { root, first: None, is_alone: false });
         }
         let folder = Self::new(Path::new(".").join(path).parent().unwrap_or(Path::new(".")))?;

@@ -76,11 +76,7 @@ pub fn run(job: &Job, options: &RunOptions, board: &Board, stop: &Stop) -> Finis
         let closed = journal.close(result.as_ref().err());
         result.and(closed).map(|()| board.set_job_success(jiff::Timestamp::now().as_second()))
     };
-    let ending = match attempt() {
-        Ok(()) => Ending::Succeeded,
-        Err(error) if error.kind == ErrorKind::Stopped => Ending::Stopped,
-        Err(error) => Ending::Failed(error),
-    };
+    let ending = attempt().map_or_else(Ending::of, |()| Ending::Succeeded);
     outcomes.resize_with(job.steps().len(), Outcome::default);
     report::finish(job, run_id, &outcomes, ending, start.elapsed())
 }

@@ -28,7 +28,7 @@ export function svg(tag, properties = {}, ...children) {
 }
 
 /** @param {Element} container @param {string | undefined} key An element's `data-key`. */
-export function focusOn(container, key) {
+function focusOn(container, key) {
   const found = [...container.querySelectorAll("[data-key]")].find((it) => it.getAttribute("data-key") === key);
   if (found instanceof HTMLElement) found.focus();
   return Boolean(found);

@@ -79,7 +79,7 @@ export const undo = () => travel(steps.undo, steps.redo);
 export const redo = () => travel(steps.redo, steps.undo);
 
 /** Checks the draft, and then previews it. A check never waits for a preview, which a server may hold up. */
-export function inspect(pause = 0) {
+function inspect(pause = 0) {
   const asked = (generation += 1);
   clearTimeout(timer);
   update({ isPreviewing: state.mayPreview });
