@@ -10,7 +10,7 @@ use std::{
 
 use fake::locales::{self, Data};
 use pipeline_expression::{Decimal, Value};
-use regex::Regex;
+use regex::{Regex, regex};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -32,38 +32,6 @@ pub enum Shape {
     /// A house number and a street, in English, German, Dutch or French.
     Street,
 }
-
-/// In the order of [`Shape::ALL`]. They see text in which every kind of space and dash is the plain one.
-const PATTERNS: [&str; 7] = [
-    r"[\w.%+'-]+(@|%40)[\w-]+(\.[\w-]+)+",
-    r"(?-u)[A-Za-z]{2}\d{2}[A-Za-z\d]*([ -]{1,3}[A-Za-z\d]+)*",
-    r"(?-u)\d([ .-]{0,3}\d){12,}",
-    r"(?xi-u) \d{3}[-\ .]{1,3}\d{2}[-\ .]{1,3}\d{4} | (ssn|ss\#|social\ security)[a-z\ .:\#=_-]{0,12}(?<found>\d{9})",
-    r"(?-u)\d{1,3}(\.\d{1,3}){3}|\b[\dA-Fa-f]{3,4}(:[\dA-Fa-f]{0,4}){1,6}:[\dA-Fa-f]{1,4}\b",
-    r"(?x-u) \+\d([\ ().-]{0,3}\d){7,14} | (\b1[\ .-])?(\(\d{3}\)[\ -]{0,3}|\d{3}[\ .-]{1,3})\d{3}[\ .-]{1,3}\d{4}
-        | \b0\d{1,4}[\ /-]\d{3,4}[\ -]?\d{3,4} | \b0\d([\ .]\d\d){4}",
-    r"(?x) [0-9]{1,5}[a-zA-Z]?,?\ +(\p{Lu}[\p{L}'.]*\ +|[0-9]+(st|nd|rd|th)\ ){1,4}
-            (?i-u:street|st|road|rd|avenue|ave|lane|ln|drive|dr|boulevard|blvd|way|court|ct|place|square|terrace)(?-u:\b)
-        | [0-9]{1,5}\ ([a-z]+\ ){1,2}(street|road|avenue|boulevard)(?-u:\b)
-        | \p{Lu}[\p{L}-]+\ ?(?i:straße|strasse|str\.|weg|allee|gasse|platz|straat|laan)\ [0-9]{1,4}[a-z]?
-        | [0-9]{1,4},?\ (?i-u:rue|avenue|boulevard|chemin)(\ (des|de|du|la|([dl]')?\p{Lu}[\p{L}'-]*))+",
-];
-
-#[expect(clippy::expect_used, reason = "the patterns are constants, and tests use each")]
-static REGEXES: [LazyLock<Regex>; 7] = {
-    fn compile<const SHAPE: usize>() -> Regex {
-        Regex::new(PATTERNS[SHAPE]).expect("a valid pattern")
-    }
-    [
-        LazyLock::new(compile::<0>),
-        LazyLock::new(compile::<1>),
-        LazyLock::new(compile::<2>),
-        LazyLock::new(compile::<3>),
-        LazyLock::new(compile::<4>),
-        LazyLock::new(compile::<5>),
-        LazyLock::new(compile::<6>),
-    ]
-};
 
 /// Zero for a valid number.
 pub(crate) fn luhn_sum(digits: impl DoubleEndedIterator<Item = u32>) -> u32 {
@@ -117,13 +85,39 @@ impl Shape {
     pub const ALL: [Self; 7] =
         [Self::Email, Self::Iban, Self::Card, Self::Ssn, Self::Ip, Self::Phone, Self::Street];
 
+    /// It sees text in which every kind of space and dash is the plain one.
+    fn pattern(self) -> &'static Regex {
+        match self {
+            Self::Email => regex!(r"[\w.%+'-]+(@|%40)[\w-]+(\.[\w-]+)+"),
+            Self::Iban => regex!(r"(?-u)[A-Za-z]{2}\d{2}[A-Za-z\d]*([ -]{1,3}[A-Za-z\d]+)*"),
+            Self::Card => regex!(r"(?-u)\d([ .-]{0,3}\d){12,}"),
+            Self::Ssn => regex!(
+                r"(?xi-u) \d{3}[-\ .]{1,3}\d{2}[-\ .]{1,3}\d{4} | (ssn|ss\#|social\ security)[a-z\ .:\#=_-]{0,12}(?<found>\d{9})"
+            ),
+            Self::Ip => regex!(
+                r"(?-u)\d{1,3}(\.\d{1,3}){3}|\b[\dA-Fa-f]{3,4}(:[\dA-Fa-f]{0,4}){1,6}:[\dA-Fa-f]{1,4}\b"
+            ),
+            Self::Phone => regex!(
+                r"(?x-u) \+\d([\ ().-]{0,3}\d){7,14} | (\b1[\ .-])?(\(\d{3}\)[\ -]{0,3}|\d{3}[\ .-]{1,3})\d{3}[\ .-]{1,3}\d{4}
+                    | \b0\d{1,4}[\ /-]\d{3,4}[\ -]?\d{3,4} | \b0\d([\ .]\d\d){4}"
+            ),
+            Self::Street => regex!(
+                r"(?x) [0-9]{1,5}[a-zA-Z]?,?\ +(\p{Lu}[\p{L}'.]*\ +|[0-9]+(st|nd|rd|th)\ ){1,4}
+                        (?i-u:street|st|road|rd|avenue|ave|lane|ln|drive|dr|boulevard|blvd|way|court|ct|place|square|terrace)(?-u:\b)
+                    | [0-9]{1,5}\ ([a-z]+\ ){1,2}(street|road|avenue|boulevard)(?-u:\b)
+                    | \p{Lu}[\p{L}-]+\ ?(?i:straße|strasse|str\.|weg|allee|gasse|platz|straat|laan)\ [0-9]{1,4}[a-z]?
+                    | [0-9]{1,4},?\ (?i-u:rue|avenue|boulevard|chemin)(\ (des|de|du|la|([dl]')?\p{Lu}[\p{L}'-]*))+"
+            ),
+        }
+    }
+
     /// Where the text has this shape. The places may overlap.
     pub fn find(self, text: &str) -> Vec<Range<usize>> {
         let is_card = |groups: &str| {
             luhn_sum(groups.chars().filter_map(|digit| digit.to_digit(10))) == 0 && !groups.starts_with('0')
         };
         let plain = plain(text);
-        let (text, regex) = (&*plain, &REGEXES[self as usize]);
+        let (text, regex) = (&*plain, self.pattern());
         let has_digit =
             |at: Option<usize>| at.and_then(|at| text.as_bytes().get(at)).is_some_and(u8::is_ascii_digit);
         let is_address = |found: &str| {

@@ -1,13 +1,10 @@
 //! Connection strings of the form `key=value;key=value`: ADO's, JDBC's for SQL Server, and ODBC's.
 
-use std::sync::LazyLock;
-
 use pipeline_expression::did_you_mean;
-use regex::Regex;
+use regex::regex;
 
 use super::address::{PasswordSource, Server, Tls};
 
-const PAIR: &str = r#"^[\s;]*([^=;]*[^=;\s])\s*=\s*(\{(?:[^}]|\}\})*\}|"(?:[^"]|"")*"|'(?:[^']|'')*'|[^;]*?)\s*(?:;[\s;]*|$)"#;
 const HOST_KEYS: [&str; 6] = ["server", "datasource", "address", "addr", "networkaddress", "servername"];
 /// These tune what we do in a way of our own.
 const IGNORED: [&str; 14] = [
@@ -29,12 +26,13 @@ const IGNORED: [&str; 14] = [
 
 /// Each key as it is written, with its value out of any quotes or braces.
 pub(super) fn pairs(mut text: &str) -> Result<Vec<(String, String)>, String> {
-    static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(PAIR).ok());
+    let pair = regex!(
+        r#"^[\s;]*([^=;]*[^=;\s])\s*=\s*(\{(?:[^}]|\}\})*\}|"(?:[^"]|"")*"|'(?:[^']|'')*'|[^;]*?)\s*(?:;[\s;]*|$)"#
+    );
     let mut pairs = Vec::new();
     while !text.is_empty() {
         let malformed = "the connection string is malformed; it is `key=value;key=value`, with braces around a value that holds a `;`";
-        let (whole, [key, value]) =
-            PATTERN.as_ref().and_then(|pattern| pattern.captures(text)).ok_or(malformed)?.extract();
+        let (whole, [key, value]) = pair.captures(text).ok_or(malformed)?.extract();
         let unquoted = [('{', '}'), ('"', '"'), ('\'', '\'')].into_iter().find_map(|(open, close)| {
             Some(
                 value

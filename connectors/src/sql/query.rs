@@ -2,14 +2,12 @@
 
 use pipeline_engine::Builder;
 use pipeline_expression::{Piece, Template, Value, pieces};
-use regex::Regex;
+use regex::regex;
 
 use super::database::Database;
 
 /// Stands for an expression while the SQL around it is scanned.
 const HOLE: char = '\0';
-/// A comment, a quoted name, a text literal, or an expression outside them all.
-const TOKENS: &str = r#"(?s)--[^\n]*|/\*.*?\*/|"[^"]*"|`[^`]*`|'(?:[^']|'')*'|\x00"#;
 
 #[derive(Clone)]
 pub(crate) struct Query {
@@ -61,11 +59,9 @@ impl Query {
         }
         let (mut query, mut sql, mut copied) =
             (Self { texts: Vec::new(), parameters: Vec::new() }, String::new(), 0);
-        for token in builder
-            .check(at, Regex::new(TOKENS))?
-            .find_iter(&skeleton)
-            .filter(|token| token.as_str().contains(HOLE))
-        {
+        // A comment, a quoted name, a text literal, or an expression outside them all.
+        let tokens = regex!(r#"(?s)--[^\n]*|/\*.*?\*/|"[^"]*"|`[^`]*`|'(?:[^']|'')*'|\x00"#);
+        for token in tokens.find_iter(&skeleton).filter(|token| token.as_str().contains(HOLE)) {
             sql.push_str(&skeleton[copied..token.start()]);
             copied = token.end();
             let token = token.as_str();

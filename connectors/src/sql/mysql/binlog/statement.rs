@@ -1,13 +1,9 @@
 //! What a statement in the log means for the tables that are read. Rows are logged as such, so most mean nothing.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
+use regex::regex;
 
 use crate::sql::catalog::Table;
 
-/// The start of a comment that is executed, any other comment, a text, or a name with the dot that may follow it.
-const TOKENS: &str = r#"(?s)/\*M?!\d*|/\*.*?\*/|(?:--\s|\#)[^\n]*|'(?:[^'\\]|\\.)*'|(`(?:[^`]|``)*`|"(?:[^"]|"")*"|[\w$]+)(\s*\.)?"#;
 /// A statement's kind shows within so many words.
 const WORDS: usize = 2000;
 
@@ -26,9 +22,12 @@ pub(super) enum Statement {
 
 /// Each word, with the schema before it if there is one.
 fn words(sql: &str) -> Vec<(Option<String>, String)> {
-    static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(TOKENS).ok());
+    // The start of a comment that is executed, any other comment, a text, or a name with the dot that may follow it.
+    let tokens = regex!(
+        r#"(?s)/\*M?!\d*|/\*.*?\*/|(?:--\s|\#)[^\n]*|'(?:[^'\\]|\\.)*'|(`(?:[^`]|``)*`|"(?:[^"]|"")*"|[\w$]+)(\s*\.)?"#
+    );
     let (mut words, mut schema) = (Vec::new(), None);
-    for token in PATTERN.iter().flat_map(|pattern| pattern.captures_iter(sql)).take(WORDS) {
+    for token in tokens.captures_iter(sql).take(WORDS) {
         let Some(word) = token.get(1).map(|word| word.as_str()) else { continue };
         let word = match word.get(..1) {
             Some(quote @ ("`" | "\"")) => word[1..word.len() - 1].replace(&quote.repeat(2), quote),
