@@ -6,26 +6,27 @@ use std::{
 };
 
 use indexmap::IndexMap;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::utf8_percent_encode;
 use pipeline_engine::{
-    Batch, Builder, Chunk, Contract, Delivery, Destination, ErrorKind, Mark, OneOrMany, Opening, Outcome,
-    Output, Prepared, Reason, Rejects, Result, Role, RunError, Spool, Spread, Stage, StageSettings, Target,
-    crash_point,
+    Batch, Builder, Chunk, Contract, Destination, Mark, OneOrMany, Opening, Output, Prepared, Reason,
+    Rejects, Result, Role, RunError, Spool, Spread, Stage, StageSettings, Target,
 };
 use pipeline_expression::{Column, Fault, FieldPath, Value};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::staging::{Encoding, Staged};
+use super::{
+    place::{ESCAPED_IN_NAMES, Finished, Place},
+    staging::{Encoding, Staged},
+};
 use crate::{
     formats::{
         Compression, Format,
         csv::{CsvWriter, single_byte},
     },
-    storage::{self, STANDARD, Storage},
+    storage::{self, STANDARD},
 };
 
-const ESCAPED_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 const LONGEST_NAME: usize = 255;
 /// The name that Hive and Spark give to the folder of nulls.
 const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -144,58 +145,6 @@ enum Mode {
     Parts,
     /// Each commit continues the one before, on standard output.
     Stream,
-}
-
-/// A chunk's first file lists the others. It is kept out of the state store, since a subfolder's name is a value.
-#[derive(Serialize, Deserialize)]
-struct Finished {
-    path: PathBuf,
-    subfolder: String,
-    /// Its size and time, by which it is recognised after it has been moved into place.
-    version: String,
-}
-
-#[derive(Clone)]
-struct Place {
-    location: String,
-    storage: Arc<dyn Storage>,
-    extension: String,
-}
-
-impl Place {
-    fn publish(&self, chunk: &Chunk, Delivery { label, spool, .. }: &Delivery<'_>) -> Result<Outcome> {
-        let list = chunk.files.first().cloned().unwrap_or_default();
-        let files: Vec<Finished> =
-            serde_json::from_slice(&std::fs::read(&list).map_err(RunError::io("read", &list))?)
-                .map_err(RunError::internal)?;
-        let stage = utf8_percent_encode(&chunk.stage, ESCAPED_IN_NAMES);
-        for (index, Finished { path, subfolder, version }) in files.iter().enumerate() {
-            let path = &spool.locate(path);
-            let part =
-                format!("{}{subfolder}part-{label}-{index:05}-{stage}.{}", self.location, self.extension);
-            let location = if self.location.ends_with('/') { &part } else { &self.location };
-            if !path.exists() && storage::version_of(location).as_ref() != Some(version) {
-                return Err(RunError::new(format!("the staged file for {} has been deleted", self.location))
-                    .advise("give the interrupted run up with --restart"));
-            }
-            if path.exists() {
-                // After the first, an error must not pass for one that wrote nothing.
-                let failed = |error: RunError| RunError {
-                    kind: if index == 0 { error.kind } else { ErrorKind::Transient },
-                    ..error
-                };
-                self.storage.publish(path, location).map_err(failed)?;
-                crash_point("file_published");
-            }
-        }
-        Ok(Outcome { stage: chunk.stage.clone(), ..Outcome::default() })
-    }
-}
-
-impl Target for Place {
-    fn deliver(&mut self, delivery: &Delivery<'_>) -> Result<Vec<Outcome>> {
-        delivery.parcels.iter().map(|parcel| self.publish(parcel.chunk, delivery)).collect()
-    }
 }
 
 struct FileDestination {

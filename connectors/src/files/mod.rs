@@ -2,6 +2,7 @@
 
 mod destination;
 mod origin;
+mod place;
 mod reading;
 mod retire;
 mod shares;
