@@ -124,17 +124,27 @@ fn check_rules_apply(policy: &Policy, table: &Pedigree, columns: &[Column]) -> R
             same_name(pattern, name) || (pattern.contains('*') && wildcard_match(pattern, name))
         };
         if table.names.iter().any(|name| means(own, name)) && !names().any(|name| means(column, name)) {
-            let advice = nearest(column, names().filter(|known| !known.contains('@'))).map_or_else(
-                || format!("correct the name, or write `{name}?` if the column is missing at times"),
-                |near| format!("did you mean `{near}`?"),
-            );
             return Err(RunError::new(format!(
                 "the policy has a rule for `{name}`, but there is no such column"
             ))
-            .advise(advice));
+            .advise(advice_on_missing("column", name, column, names())));
         }
     }
     Ok(())
+}
+
+/// For a setting's `entry` whose `name` is none of the `known` ones. Those are not listed, and none with an `@` is
+/// offered: in a file that has lost its header, they would be values.
+pub(crate) fn advice_on_missing<'a>(
+    noun: &str,
+    entry: &str,
+    name: &str,
+    known: impl Iterator<Item = &'a str>,
+) -> String {
+    nearest(name, known.filter(|known| !known.contains('@'))).map_or_else(
+        || format!("correct the name, or write `{entry}?` if the {noun} is missing at times"),
+        |near| format!("did you mean `{near}`?"),
+    )
 }
 
 /// A column that refers to another is masked as that one is, unless it is simply emptied.

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use pipeline_engine::{Builder, OneOrMany, Result, RunError, Source};
-use pipeline_expression::{Column, Declared, FieldPath, nearest, wildcard_match};
+use pipeline_expression::{Column, Declared, FieldPath, wildcard_match};
 
-use crate::classify::Classifier;
+use crate::classify::{Classifier, advice_on_missing};
 
 #[derive(Clone, Default)]
 pub(crate) struct Sensitive {
@@ -82,13 +82,7 @@ impl Sensitive {
             }
             if tagged == 0 && !optional && result.is_ok() {
                 let columns = tables.iter().flat_map(|(_, columns)| columns.iter());
-                // The fields are not listed: in a file that has lost its header, they would be values.
-                let near =
-                    nearest(name, columns.map(|column| &*column.name).filter(|known| !known.contains('@')));
-                let advice = near.map_or_else(
-                    || format!("correct the name, or write `{name}?` if the field is missing at times"),
-                    |near| format!("did you mean `{near}`?"),
-                );
+                let advice = advice_on_missing("field", name, name, columns.map(|column| &*column.name));
                 result =
                     Err(RunError::new(format!("`sensitive` names `{name}`, but {source} has no such field"))
                         .advise(advice));

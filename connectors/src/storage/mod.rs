@@ -1,4 +1,4 @@
-//! Where files live: a local disk, or S3.
+//! Where files live: a local disk, S3, or the standard streams.
 
 mod glob;
 mod local;
