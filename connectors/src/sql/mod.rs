@@ -5,6 +5,7 @@ mod address;
 mod capture;
 mod catalog;
 mod database;
+mod deadline;
 mod dialect;
 mod foreign_key;
 #[cfg(test)]

@@ -5,7 +5,7 @@ mod dialect;
 pub(super) mod errors;
 mod types;
 
-use std::{io::Write, time::Duration};
+use std::io::Write;
 
 use mysql::{
     Conn, DriverError, LocalInfileHandler, OptsBuilder, Params, SslOpts, consts::CapabilityFlags,
@@ -19,6 +19,7 @@ use super::{
     address::{Server, Tls},
     catalog::ColumnInfo,
     database::{Database, RowSink, SqlError, SqlResult, Violation, list},
+    deadline,
     dialect::Dialect,
     link::Timeouts,
     tab_text,
@@ -62,14 +63,15 @@ impl MySql {
             .additional_capabilities(CapabilityFlags::CLIENT_FOUND_ROWS)
             .init([&["SET NAMES utf8mb4"], MySqlDialect::of(false).session()].concat());
         let mode = server.tls;
-        let mut connection = within(timeouts.connect, move || {
+        // The driver's own limit covers the TCP connection, but not a server that accepts it and says nothing.
+        let mut connection = deadline::on_thread(timeouts.connect, move || {
             match Conn::new(options.clone().ssl_opts((mode != Tls::Disable).then_some(tls))) {
                 Err(mysql::Error::DriverError(DriverError::TlsNotSupported)) if mode == Tls::Prefer => {
                     Conn::new(options)
                 }
                 connected => connected,
             }
-        })?;
+        })??;
         let version: String = connection.query_first("SELECT @@version")?.unwrap_or_default();
         Ok(Self { connection, is_mariadb: version.contains("MariaDB"), allows_bulk: true })
     }
@@ -145,16 +147,6 @@ impl MySql {
         }
         Ok(())
     }
-}
-
-/// The driver's own limit covers the TCP connection, but not a server that accepts it and says nothing.
-fn within(
-    limit: Duration,
-    connect: impl FnOnce() -> mysql::Result<Conn> + Send + 'static,
-) -> SqlResult<Conn> {
-    let (sender, receiver) = std::sync::mpsc::channel();
-    std::thread::spawn(move || sender.send(connect()).is_ok());
-    Ok(receiver.recv_timeout(limit).map_err(|_| SqlError::Transient(format!("no answer in {limit:?}")))??)
 }
 
 fn bound(parameters: &[Value<'_>]) -> Params {

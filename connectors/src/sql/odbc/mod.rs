@@ -26,6 +26,7 @@ pub(super) use self::{generic::DENODO, oracle::Oracle, teradata::Teradata};
 use super::{
     catalog::{ColumnInfo, TableName},
     database::{Database, RowSink, SqlError, SqlResult, list},
+    deadline,
     dialect::Dialect,
     link::Timeouts,
 };
@@ -43,15 +44,9 @@ pub(super) struct Odbc {
 
 /// Not every driver has a limit of its own on logging in.
 fn open(text: String, source: &DataSource, limit: Duration) -> SqlResult<Connection<'static>> {
-    let (sender, receiver) = std::sync::mpsc::channel();
-    std::thread::spawn(move || {
-        let connect =
-            || odbc_api::environment()?.connect_with_connection_string(&text, ConnectionOptions::default());
-        sender.send(connect()).is_ok()
-    });
-    let answer =
-        receiver.recv_timeout(limit).map_err(|_| SqlError::Transient(format!("no answer in {limit:?}")))?;
-    answer.map_err(|error| diagnostics::failed_login(&error, source))
+    let connect =
+        move || odbc_api::environment()?.connect_with_connection_string(&text, ConnectionOptions::default());
+    deadline::on_thread(limit, connect)?.map_err(|error| diagnostics::failed_login(&error, source))
 }
 
 fn is_in_utc() -> bool {

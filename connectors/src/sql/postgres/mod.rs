@@ -27,6 +27,7 @@ use super::{
     address::{Server, Tls},
     catalog::ColumnInfo,
     database::{Database, RowSink, SqlError, SqlResult, list},
+    deadline::{self, within},
     dialect::Dialect,
     link::Timeouts,
     tab_text,
@@ -43,13 +44,8 @@ pub(super) struct Postgres {
     prepared: Option<HashMap<String, Statement>>,
 }
 
-async fn within<T>(
-    limit: Duration,
-    work: impl Future<Output = Result<T, tokio_postgres::Error>>,
-) -> SqlResult<T> {
-    Ok(tokio::time::timeout(limit, work)
-        .await
-        .map_err(|_| SqlError::Transient(format!("no answer in {limit:?}")))??)
+fn password(server: &Server) -> Option<String> {
+    server.password.clone().or_else(|| std::env::var("PGPASSWORD").ok())
 }
 
 impl Postgres {
@@ -67,11 +63,7 @@ impl Postgres {
         });
         server.user.as_ref().map(|user| config.user(user));
         server.database.as_ref().map(|database| config.dbname(database));
-        server
-            .password
-            .clone()
-            .or_else(|| std::env::var("PGPASSWORD").ok())
-            .map(|password| config.password(password));
+        password(server).map(|password| config.password(password));
         for (key, value) in &server.extra {
             if key == "options" {
                 config.options(value)
@@ -79,10 +71,7 @@ impl Postgres {
                 config.application_name(value)
             };
         }
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-            .map_err(|error| SqlError::Failed(error.to_string()))?;
+        let runtime = deadline::runtime()?;
         let (client, connection) = runtime.block_on(within(
             timeouts.connect,
             config.connect(MakeRustlsConnect::new(tls::configure(server)?)),

@@ -17,11 +17,12 @@ use postgres_protocol::{
 };
 use rustls::{ClientConnection, StreamOwned, pki_types::ServerName};
 
-use super::{errors::Report, tls};
+use super::{errors::Report, password, tls};
 use crate::sql::{
     address::{Server, Tls},
     capture::log::{Bytes, garbled},
     database::{SqlError, SqlResult},
+    deadline,
     link::Timeouts,
 };
 
@@ -140,10 +141,7 @@ impl Replication {
         let own = [("user", user.as_str()), ("database", database), ("application_name", "pipeline")];
         let extra = server.extra.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         this.send(|out| frontend::startup_message(own.into_iter().chain(extra).chain(SETTINGS), out))?;
-        this.log_in(
-            user,
-            &server.password.clone().or_else(|| std::env::var("PGPASSWORD").ok()).unwrap_or_default(),
-        )?;
+        this.log_in(user, &password(server).unwrap_or_default())?;
         this.timeout = timeouts.answer;
         Ok(this)
     }
@@ -221,7 +219,7 @@ impl Replication {
                     return Err(broken(error));
                 }
                 Err(_) if self.last_heard.elapsed() > self.timeout => {
-                    return Err(SqlError::Transient(format!("no answer in {:?}", self.timeout)));
+                    return Err(deadline::missed(self.timeout));
                 }
                 Err(_) => return Ok(None),
             }

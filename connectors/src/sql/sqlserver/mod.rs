@@ -21,7 +21,8 @@ pub(super) use self::dialect::{
 use super::{
     address::{Server, Tls},
     catalog::ColumnInfo,
-    database::{Database, RowSink, SqlError, SqlResult},
+    database::{Database, RowSink, SqlResult},
+    deadline::{self, within},
     dialect::Dialect,
     link::Timeouts,
 };
@@ -35,12 +36,6 @@ pub(super) struct SqlServer {
     runtime: Runtime,
     client: Connection,
     timeout: Duration,
-}
-
-async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Error>>) -> SqlResult<T> {
-    Ok(tokio::time::timeout(limit, work)
-        .await
-        .map_err(|_| SqlError::Transient(format!("no answer in {limit:?}")))??)
 }
 
 fn configure(server: &Server) -> SqlResult<Config> {
@@ -97,10 +92,10 @@ async fn open(mut config: Config) -> Result<Connection, Error> {
 
 impl SqlServer {
     pub(super) fn connect(server: &Server, timeouts: Timeouts) -> SqlResult<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(|error| SqlError::Failed(error.to_string()))?;
+        let runtime = deadline::runtime()?;
         let config = configure(server)?;
-        let opened = runtime.block_on(within(timeouts.connect, async { Ok(open(config).await) }))?;
+        let opened =
+            runtime.block_on(within(timeouts.connect, async { Ok::<_, Error>(open(config).await) }))?;
         let client = opened.map_err(errors::failed_login)?;
         let mut this = Self { runtime, client, timeout: timeouts.answer };
         (&mut this as &mut dyn Database).execute_all(SqlServerDialect.session())?;

@@ -1,0 +1,34 @@
+//! Time limits on calls to a driver.
+
+use std::time::Duration;
+
+use tokio::runtime::Runtime;
+
+use super::database::{SqlError, SqlResult};
+
+pub(super) fn missed(limit: Duration) -> SqlError {
+    SqlError::Transient(format!("no answer in {limit:?}"))
+}
+
+/// Drives an asynchronous driver from the calling thread.
+pub(super) fn runtime() -> SqlResult<Runtime> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.map_err(|error| SqlError::Failed(error.to_string()))
+}
+
+pub(super) async fn within<T, E: Into<SqlError>>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, E>>,
+) -> SqlResult<T> {
+    tokio::time::timeout(limit, work).await.map_err(|_| missed(limit))?.map_err(Into::into)
+}
+
+/// For a call that blocks, and cannot be cancelled. If it is late, its thread is left behind.
+pub(super) fn on_thread<T: Send + 'static>(
+    limit: Duration,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> SqlResult<T> {
+    let (sender, receiver) = std::sync::mpsc::channel();
+    std::thread::spawn(move || sender.send(work()).is_ok());
+    receiver.recv_timeout(limit).map_err(|_| missed(limit))
+}
