@@ -7,7 +7,6 @@ use pipeline_expression::{Conversion, Fault, Type, Value};
 use super::{
     catalog::{ColumnInfo, Table, TableName},
     dialect::{Dialect, Limits, Savepoint},
-    step::Interrupt,
 };
 
 pub(crate) type SqlResult<T> = Result<T, SqlError>;
@@ -81,6 +80,13 @@ impl From<RunError> for SqlError {
 
 /// Takes one row of a result, and says whether to go on.
 pub(crate) type RowSink<'a> = dyn FnMut(&[Value<'_>]) -> bool + 'a;
+
+/// Cancels what a connection is doing, from another thread.
+pub(crate) enum Interrupt {
+    /// To be run on another connection.
+    Statement(String),
+    Call(Box<dyn Fn() + Send>),
+}
 
 /// One connection: a driver, and the dialect that it is spoken to in.
 pub(crate) trait Database: Send {
@@ -158,6 +164,11 @@ pub(crate) trait Database: Send {
     }
 }
 
+/// A row that outlasts the driver's buffer.
+pub(crate) fn owned(row: &[Value<'_>]) -> Vec<Value<'static>> {
+    row.iter().map(|value| value.clone().into_owned()).collect()
+}
+
 /// The items, rendered and joined by commas.
 pub(crate) fn list<T>(items: impl IntoIterator<Item = T>, render: impl FnMut(T) -> String) -> String {
     items.into_iter().map(render).collect::<Vec<_>>().join(", ")
@@ -174,6 +185,15 @@ impl dyn Database + '_ {
 
     pub(crate) fn describe_table(&mut self, name: &TableName) -> SqlResult<Option<Table>> {
         self.dialect().describe_table(self, name)
+    }
+
+    pub(crate) fn existing_table(&mut self, name: &TableName) -> SqlResult<Table> {
+        self.describe_table(name)?.ok_or_else(|| SqlError::MissingTable(format!("there is no table {name}")))
+    }
+
+    /// `from` is all that follows `FROM`.
+    pub(crate) fn has_rows(&mut self, from: &str) -> SqlResult<bool> {
+        Ok(!self.rows(&self.dialect().first_rows("1", from, 1), &[])?.is_empty())
     }
 
     pub(crate) fn savepoint(&mut self, step: Savepoint) -> SqlResult<bool> {
@@ -218,7 +238,7 @@ impl dyn Database + '_ {
     ) -> SqlResult<Vec<Vec<Value<'static>>>> {
         let mut rows = Vec::new();
         self.query(sql, parameters, &mut |row| {
-            rows.push(row.iter().map(|value| value.clone().into_owned()).collect());
+            rows.push(owned(row));
             true
         })?;
         Ok(rows)

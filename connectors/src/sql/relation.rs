@@ -7,7 +7,7 @@ use pipeline_expression::Value;
 
 use super::{
     catalog::{ColumnInfo, Table, TableName},
-    database::{Database, SqlError, SqlResult, list},
+    database::{Database, SqlResult, list},
     query::Query,
 };
 
@@ -51,9 +51,7 @@ impl Relation {
         match self {
             Self::Query(query) => Ok(query.render(database, before)),
             Self::Table(name) => {
-                let table = database
-                    .describe_table(name)?
-                    .ok_or_else(|| SqlError::MissingTable(format!("there is no table {name}")))?;
+                let table = database.existing_table(name)?;
                 Ok(select_all(database, &table))
             }
         }

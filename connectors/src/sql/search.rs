@@ -8,7 +8,7 @@ use pipeline_expression::{Column, Value, same_name};
 
 use super::{
     catalog::ColumnInfo,
-    database::{Database, SqlError, SqlResult},
+    database::{Database, SqlError, SqlResult, owned},
     dialect::KeyRows,
     foreign_key::ForeignKeys,
     link::{Link, Purpose},
@@ -201,7 +201,7 @@ impl Question<'_> {
             if let Some(rows) =
                 number.and_then(|number| found.get_mut(number)).filter(|rows| rows.len() < self.most_rows)
             {
-                rows.push(row[1..].iter().map(|value| value.clone().into_owned()).collect());
+                rows.push(owned(&row[1..]));
             }
             true
         });

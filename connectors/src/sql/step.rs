@@ -10,7 +10,7 @@ use pipeline_expression::Value;
 
 use super::{
     address::Address,
-    database::{Database, SqlError, SqlResult},
+    database::{Database, Interrupt, SqlError, SqlResult, owned},
     link::{Link, Purpose},
     query::Query,
     script::{self, Client},
@@ -19,13 +19,6 @@ use super::{
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 /// The statements whose rows are counted. For others, each database counts something else.
 const CHANGES: [&str; 5] = ["INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE"];
-
-/// Cancels what a connection is doing, from another thread.
-pub(crate) enum Interrupt {
-    /// To be run on another connection.
-    Statement(String),
-    Call(Box<dyn Fn() + Send>),
-}
 
 struct SqlStep {
     link: Link,
@@ -113,7 +106,7 @@ impl SqlStep {
     fn ask(&self, database: &mut dyn Database, stop: &Stop) -> SqlResult<Value<'static>> {
         let (query, mut rows) = (&self.statements[0].1, Vec::new());
         database.query(&query.render(database, 0), &query.constants().unwrap_or_default(), &mut |row| {
-            rows.push(row.iter().map(|value| value.clone().into_owned()).collect::<Vec<_>>());
+            rows.push(owned(row));
             rows.len() < 2
         })?;
         check_not_cancelled(stop)?;

@@ -87,8 +87,7 @@ impl Selection {
     pub(in crate::sql) fn resolve(&self, database: &mut dyn Database) -> SqlResult<Vec<Selected>> {
         let mut tables: Vec<Table> = Vec::new();
         for name in self.names(database)? {
-            let table = database.describe_table(&name)?;
-            let table = table.ok_or_else(|| SqlError::MissingTable(format!("there is no table {name}")))?;
+            let table = database.existing_table(&name)?;
             if tables.iter().all(|known| known.name != table.name) {
                 tables.push(table);
             }

@@ -11,7 +11,7 @@ use pipeline_expression::{Value, did_you_mean, same_name};
 use super::shape::Shape;
 use crate::sql::{
     catalog::{ColumnInfo, Table, TableName},
-    database::{Database, RowSink, SqlResult, list},
+    database::{Database, RowSink, SqlResult, list, owned},
     foreign_key::{ForeignKey, ForeignKeys, reachable},
     query::Query,
 };
@@ -133,7 +133,7 @@ impl Walk<'_> {
     fn add(&mut self, table: usize, (sql, parameters): &Statement) -> SqlResult<()> {
         self.database.query(sql, parameters, &mut |key| {
             if self.seen[table].insert(encoded(key)) {
-                self.chosen[table].keys.push(key.iter().map(|value| value.clone().into_owned()).collect());
+                self.chosen[table].keys.push(owned(key));
             }
             true
         })

@@ -11,10 +11,9 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, Statement, ffi, types::ValueRef
 use self::dialect::SqliteDialect;
 use super::{
     catalog::{ColumnInfo, split_type},
-    database::{Database, RowSink, SqlError, SqlResult, Violation, list},
+    database::{Database, Interrupt, RowSink, SqlError, SqlResult, Violation, list},
     dialect::Dialect,
     link::{Purpose, Timeouts},
-    step::Interrupt,
 };
 
 pub(super) struct Sqlite(Connection);
@@ -72,6 +71,12 @@ impl Sqlite {
         connection.busy_timeout(timeouts.answer.min(std::time::Duration::from_secs(86_400)))?;
         connection.execute_batch("PRAGMA foreign_keys = ON; PRAGMA cache_size = -32768")?;
         Ok(Self(connection))
+    }
+
+    fn prepare(&self, sql: &str, parameters: &[Value<'_>]) -> SqlResult<rusqlite::CachedStatement<'_>> {
+        let mut statement = self.0.prepare_cached(sql)?;
+        (1..).zip(parameters).try_for_each(|(position, value)| bind(&mut statement, position, value))?;
+        Ok(statement)
     }
 }
 
@@ -145,14 +150,6 @@ fn read<'a>(stored: ValueRef<'a>, conversion: Option<&Conversion>) -> Value<'a> 
 
 fn result_columns(statement: &Statement<'_>) -> Vec<ColumnInfo> {
     statement.columns().map(|found| column(found.name(), found.decl_type().unwrap_or_default())).collect()
-}
-
-impl Sqlite {
-    fn prepare(&self, sql: &str, parameters: &[Value<'_>]) -> SqlResult<rusqlite::CachedStatement<'_>> {
-        let mut statement = self.0.prepare_cached(sql)?;
-        (1..).zip(parameters).try_for_each(|(position, value)| bind(&mut statement, position, value))?;
-        Ok(statement)
-    }
 }
 
 impl Database for Sqlite {

@@ -226,7 +226,5 @@ impl Load {
 }
 
 pub(super) fn has_rows(database: &mut dyn Database, table: &Table) -> SqlResult<bool> {
-    Ok(!database
-        .rows(&database.dialect().first_rows("1", &database.table_sql(&table.name), 1), &[])?
-        .is_empty())
+    database.has_rows(&database.table_sql(&table.name))
 }

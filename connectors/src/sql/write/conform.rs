@@ -4,11 +4,11 @@ use arrow_array::ArrayRef;
 use jiff::civil::DateTime;
 use pipeline_engine::{Batch, Reason, Rejects, Result, RunError};
 use pipeline_expression::{
-    Cells, Column, ColumnBuilder, Conversion, Converted, Decimal, Failure, Fault, FieldPath, Type, Value,
-    Zoned, column_type, did_you_mean, repeat,
+    Cells, Column, ColumnBuilder, Conversion, Converted, Failure, Fault, FieldPath, Type, Value, Zoned,
+    did_you_mean, repeat,
 };
 
-use crate::sql::catalog::{Bounds, ColumnInfo, Filling, Table, Tick, find_column};
+use crate::sql::catalog::{ColumnInfo, Filling, Table, Tick, find_column};
 
 /// The batch with its fields named and typed as the table's columns, and the rows that don't fit.
 pub(super) fn conform(batch: &Batch, table: &Table, key: &[String]) -> Result<(Batch, Rejects)> {
@@ -131,116 +131,5 @@ pub(super) fn moment_for(column: &ColumnInfo, utc: DateTime) -> Value<'static> {
         Some(Type::Zoned) => Value::Zoned(Zoned::from_utc(utc)),
         _ if column.bounds.tick == Some(Tick::Minute) => utc.date().at(utc.hour(), utc.minute(), 0, 0).into(),
         _ => utc.into(),
-    }
-}
-
-/// `REPLACEMENT` stands for a code page of which we know only that it has ASCII.
-fn lacks(page: &'static encoding_rs::Encoding, text: &str) -> bool {
-    page == encoding_rs::REPLACEMENT || page.encode(text).2
-}
-
-impl Bounds {
-    /// False when a glance at the whole array shows that every value fits.
-    fn may_refuse(&self, values: &ArrayRef) -> bool {
-        match (Cells::new(values).as_text(), column_type(values)) {
-            (Some(texts), _) => {
-                let longest = || texts.offsets().lengths().max().unwrap_or(0);
-                self.numbers_replace_text
-                    || self.labels.is_some()
-                    || self.is_uuid
-                    || (self.code_page.is_some() && !texts.value_data().is_ascii())
-                    || self.characters.is_some_and(|most| longest() > most)
-                    || (self.no_nul && memchr::memchr(0, texts.value_data()).is_some())
-            }
-            (_, Some(Type::Integer | Type::Long)) => self.range.is_some(),
-            (_, Some(Type::Time | Type::DateTime | Type::Zoned)) => {
-                self.days.is_some() || self.fraction_digits.is_some_and(|digits| digits < 6)
-            }
-            _ => true,
-        }
-    }
-
-    /// Why the column cannot hold the value, if it cannot.
-    fn excess(&self, value: &Value<'_>) -> Option<String> {
-        let outside = |number: i128| {
-            let (low, high) = self.range.filter(|(low, high)| !(low..=high).contains(&&number))?;
-            Some(format!("out of the column's range, {low} to {high}"))
-        };
-        let too_fine = |nanos: i32| {
-            let digits = self
-                .fraction_digits
-                .filter(|digits| nanos % 10i32.pow(9 - u32::from(*digits).min(9)) != 0)?;
-            Some(format!("the column keeps {digits} digits of a second's fraction, and the value has more"))
-        };
-        match value {
-            Value::String(text) if self.no_nul && text.contains('\0') => {
-                Some("the column cannot hold a NUL character; remove it with a script".into())
-            }
-            Value::String(text) if self.is_uuid => {
-                (text.len() != 36 || uuid::Uuid::try_parse(text).is_err()).then(|| "not a UUID".into())
-            }
-            Value::String(text)
-                if let Some(page) = self.code_page.filter(|page| !text.is_ascii() && lacks(page, text)) =>
-            {
-                let name = if page == encoding_rs::REPLACEMENT { "its code page" } else { page.name() };
-                Some(format!("has a character that the column cannot hold in {name}; declare it nvarchar"))
-            }
-            Value::String(text) if let Some(labels) = &self.labels => (text.trim().parse::<u64>().is_ok()
-                && !labels.contains(&format!("'{text}'")))
-            .then(|| "not one of the column's labels".into()),
-            Value::String(text) if self.numbers_replace_text && text.trim().parse::<f64>().is_ok() => {
-                (!text.parse::<i64>().is_ok_and(|number| number.to_string() == *text))
-                    .then(|| "the column would store this text as a number; declare it TEXT".into())
-            }
-            Value::String(text) => (self.characters.filter(|most| text.chars().count() > *most))
-                .map(|most| format!("longer than the column's {most} characters")),
-            Value::Bytes(bytes) => (self.characters.filter(|most| bytes.len() > *most))
-                .map(|most| format!("longer than the column's {most} bytes")),
-            Value::Integer(number) => outside((*number).into()),
-            Value::Long(number) => outside((*number).into()),
-            Value::Decimal(number) => {
-                outside(number.units()).or_else(|| self.excess_digits(number.trimmed()))
-            }
-            Value::Double(number)
-                if (self.no_nan && number.is_nan()) || (self.no_infinity && number.is_infinite()) =>
-            {
-                Some("the column holds only finite numbers".into())
-            }
-            Value::Double(number) if self.single_precision && number.is_finite() => {
-                let single = *number as f32;
-                (f64::from(single) != *number && single.to_string().parse() != Ok(*number))
-                    .then(|| "has more digits than a single-precision column keeps".into())
-            }
-            Value::Time(time) => too_fine(time.subsec_nanosecond()),
-            Value::Date(date) => self.off_the_clock((*date).into()),
-            Value::DateTime(moment) => {
-                too_fine(moment.subsec_nanosecond()).or_else(|| self.off_the_clock(*moment))
-            }
-            Value::Zoned(moment) => {
-                too_fine(moment.utc().subsec_nanosecond()).or_else(|| self.off_the_clock(moment.utc()))
-            }
-            _ => None,
-        }
-    }
-
-    fn off_the_clock(&self, moment: DateTime) -> Option<String> {
-        match (self.days.filter(|(first, last)| !(*first..=*last).contains(&moment.date())), self.tick) {
-            (Some((first, last)), _) => Some(format!("out of the column's range, {first} to {last}")),
-            (_, Some(Tick::Minute)) if moment.second() != 0 => Some("the column keeps whole minutes".into()),
-            (_, Some(Tick::ThreeHundredth)) if ![0, 3, 7].contains(&(moment.millisecond() % 10)) => {
-                Some("the column keeps only milliseconds that end in 0, 3 or 7; declare it datetime2".into())
-            }
-            _ => None,
-        }
-    }
-
-    fn excess_digits(&self, number: Decimal) -> Option<String> {
-        let is_integer = number.scale() == 0 && i64::try_from(number.units()).is_ok();
-        if self.through_double && !is_integer && !number.fits(15) {
-            return Some("the column keeps 15 digits, and the value has more; declare it TEXT".into());
-        }
-        self.fraction_digits
-            .filter(|most| number.scale() > *most)
-            .map(|most| format!("the column keeps {most} decimal places, and the value has more"))
     }
 }

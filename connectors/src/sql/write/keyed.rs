@@ -8,10 +8,11 @@ use super::{
     changed::{Baseline, StoredValues},
     fitting::lacks_a_row,
     hashes::StoredHashes,
-    keys::{Groups, Spellings, same},
+    keys::{Groups, same},
     load::{Load, Strategy},
     operation::Operation,
     slices::{Slice, only, take, without},
+    spellings::Spellings,
     statements::{Statements, columns_named},
     windows::{Applied, Method, Verdict},
 };

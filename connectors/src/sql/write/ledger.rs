@@ -18,6 +18,7 @@ const SECONDS_KEPT: i64 = 90 * 86_400;
 /// In place of a lineage, for the row that makes writers of one table take turns.
 const LOCK: &str = "(lock)";
 const LONGEST_PLAIN_OUTCOMES: usize = 1 << 16;
+const INSERT: &str = "INSERT INTO {ledger} VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
 
 /// The ledger's rows about one table. Each destination has its own, since two may reach one table by different URLs.
 pub(super) struct Ledger<'a> {
@@ -56,8 +57,12 @@ impl<'a> Ledger<'a> {
         database.execute(&self.sql(database, statement), parameters)
     }
 
+    fn exists(&self, database: &mut dyn Database) -> SqlResult<bool> {
+        Ok(database.limits().can_create && database.describe_table(&self.name)?.is_some())
+    }
+
     pub(super) fn entries(&self, database: &mut dyn Database) -> SqlResult<Vec<Entry>> {
-        if !database.limits().can_create || database.describe_table(&self.name)?.is_none() {
+        if !self.exists(database)? {
             return Ok(Vec::new());
         }
         let sql = self.sql(database, "SELECT lineage, stage, pipeline, environment, last_commit, format_version FROM {ledger} WHERE table_name = ? AND lineage <> ?");
@@ -74,7 +79,7 @@ impl<'a> Ledger<'a> {
 
     /// Those in its schema that the pipeline has written.
     pub(super) fn tables(&self, database: &mut dyn Database) -> SqlResult<Vec<TableName>> {
-        if !database.limits().can_create || database.describe_table(&self.name)?.is_none() {
+        if !self.exists(database)? {
             return Ok(Vec::new());
         }
         let sql = self.sql(database, "SELECT DISTINCT table_name FROM {ledger} WHERE pipeline = ?");
@@ -127,8 +132,7 @@ impl<'a> Ledger<'a> {
                 zero,
                 FORMAT_VERSION.into(),
             ];
-            self.execute(database, "INSERT INTO {ledger} VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", &row)
-                .map_err(lost_race)?;
+            self.execute(database, INSERT, &row).map_err(lost_race)?;
         }
         Ok(())
     }
@@ -166,7 +170,7 @@ impl<'a> Ledger<'a> {
                 let stale = "DELETE FROM {ledger} WHERE table_name = ? AND lineage <> ? AND (environment <> ? OR (pipeline = ? AND committed_at < ?))";
                 self.execute(database, stale, &[table.clone(), LOCK.into(), environment.clone(), pipeline.clone(), (now - SECONDS_KEPT).into()])?;
                 let row = [lineage, stage, table, pipeline, environment, number, "[]".into(), now.into(), FORMAT_VERSION.into()];
-                self.execute(database, "INSERT INTO {ledger} VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", &row).map(|_| None).map_err(lost_race)
+                self.execute(database, INSERT, &row).map(|_| None).map_err(lost_race)
             }
         }
     }

@@ -7,7 +7,7 @@ use pipeline_expression::{Column, ColumnBuilder, Value};
 
 use super::{
     admit::Admitted,
-    keys::{cells, encode_key},
+    keys::{cells, encoded_key},
     load::Load,
     operation::Operation,
     slices::Slice,
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::sql::{
     catalog::{ColumnInfo, Table},
-    database::{SqlResult, list},
+    database::{SqlResult, list, owned},
 };
 
 /// In percent.
@@ -29,12 +29,6 @@ enum Seen {
     Staged(Staging),
     /// Encoded, where the database has no staging tables.
     Held(HashSet<Vec<u8>>),
-}
-
-fn encoded<'a>(key: impl Iterator<Item = Value<'a>>) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    encode_key(key, false, &mut bytes);
-    bytes
 }
 
 pub(super) struct Missing {
@@ -91,9 +85,9 @@ impl Missing {
         let cells = cells(keys);
         match &mut self.seen {
             Seen::Staged(staging) => sql.fill(staging, keys)?,
-            Seen::Held(seen) => {
-                seen.extend((0..keys.len()).map(|row| encoded(cells.iter().map(|cells| cells.get(row)))))
-            }
+            Seen::Held(seen) => seen.extend(
+                (0..keys.len()).map(|row| encoded_key(cells.iter().map(|cells| cells.get(row)), false)),
+            ),
         }
         Ok(())
     }
@@ -142,11 +136,13 @@ impl Missing {
         let mut written = Ok(());
         sql.prefer_key_lookups(false)?;
         read(sql.database, &query, &parameters, &key, &mut |row| {
-            if matches!(&self.seen, Seen::Held(seen) if seen.contains(&encoded(row[..key.len()].iter().map(Value::borrowed))))
+            let row = &row[..key.len()];
+            if let Seen::Held(seen) = &self.seen
+                && seen.contains(&encoded_key(row.iter().map(Value::borrowed), false))
             {
                 return;
             }
-            keys.rows.push(row[..key.len()].iter().map(|value| value.clone().into_owned()).collect());
+            keys.rows.push(owned(row));
             if keys.rows.len() == KEYS_PER_BATCH && written.is_ok() {
                 written = keys.flush();
             }

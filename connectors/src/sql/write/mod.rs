@@ -4,6 +4,7 @@
 //! the result with a few set-based statements. The outcome is that of applying the records one at a time.
 
 mod admit;
+mod bounds;
 mod changed;
 mod conform;
 mod create;
@@ -26,6 +27,7 @@ mod router;
 mod scd;
 mod settings;
 mod slices;
+mod spellings;
 mod spread;
 mod statements;
 mod target;

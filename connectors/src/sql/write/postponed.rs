@@ -122,7 +122,7 @@ pub(super) fn check_none_left_behind(
         let refers: Vec<String> =
             key.columns.iter().map(|[own, _]| format!("{} IS NOT NULL", database.quote(own))).collect();
         let from = format!("{} WHERE {}", database.table_sql(&key.child), refers.join(" AND "));
-        if !database.rows(&database.dialect().first_rows("1", &from, 1), &[])?.is_empty() {
+        if database.has_rows(&from)? {
             let message =
                 format!("{} cannot be replaced while rows of {} refer to it", key.parent, key.child);
             return Err(RunError::new(message)

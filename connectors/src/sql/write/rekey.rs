@@ -11,7 +11,7 @@ use super::{
     statements::Statements,
 };
 use crate::sql::{
-    database::{SqlError, SqlResult},
+    database::{SqlError, SqlResult, owned},
     dialect::Savepoint,
     foreign_key::ForeignKeys,
 };
@@ -77,7 +77,7 @@ impl<'a> Rekeyer<'a> {
         let mut stored: Option<Vec<Value<'static>>> = None;
         sql.find(table, &old, &wanted, &mut |_, row| {
             if sign.as_ref().zip(row.last()).is_none_or(|((_, current), found)| same(current, found)) {
-                stored = Some(row[key.len()..].iter().map(|value| value.clone().into_owned()).collect());
+                stored = Some(owned(&row[key.len()..]));
             }
         })?;
         if let Some(values) = stored {

@@ -7,7 +7,7 @@ use pipeline_engine::{
 };
 
 use super::{
-    admit::Admitted,
+    admit::{Admitted, has_rows},
     create,
     expected::Expectations,
     hashes,
@@ -49,9 +49,8 @@ impl DatabaseTarget {
     /// It must be empty. And rows that may refer to later ones need the whole input in one transaction.
     pub(super) fn can_stream_into(&mut self, table: &Table) -> Result<bool> {
         self.link.with(Purpose::Inspect, |database| {
-            let first = database.dialect().first_rows("1", &database.table_sql(&table.name), 1);
             let keys = ForeignKeys::around(database, [&table.name])?;
-            Ok(!keys.is_on_cycle(&table.name) && database.rows(&first, &[])?.is_empty())
+            Ok(!keys.is_on_cycle(&table.name) && !has_rows(database, table)?)
         })
     }
 

@@ -167,11 +167,9 @@ fn attempt(
                 ..Outcome::default()
             });
         }
-        outcomes
-            .last_mut()
-            .into_iter()
-            .zip([outcome])
-            .for_each(|(whole, part)| whole.append(part, job.first_row));
+        if let Some(whole) = outcomes.last_mut() {
+            whole.append(outcome, job.first_row);
+        }
     }
     ledgers().try_for_each(|(load, ledger)| ledger.record(database, &load.stage, &outcomes))?;
     Ok(outcomes)

@@ -11,7 +11,7 @@ use super::{
     admit::Admitted,
     hashes,
     keyed::Keyed,
-    keys::{cells, encode_key, ignore_case},
+    keys::{cells, encode_key},
     load::{KeyCase, Load, Strategy},
     missing::Missing,
     operation::Operation,
@@ -19,6 +19,7 @@ use super::{
     rekey::Rekeyer,
     scd::Versioner,
     slices::{Batches, Partitioner, SLICE_BYTES, Slice, only},
+    spellings::ignore_case,
     statements::Statements,
     windows::{Method, Setbacks, Verdict, Windows},
 };

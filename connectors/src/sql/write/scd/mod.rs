@@ -14,9 +14,10 @@ pub(super) use self::roles::{Dimension, RoleSettings, Roles, Scope};
 use super::{
     admit::Admitted,
     conform::fit,
-    keys::{Groups, Spellings},
+    keys::Groups,
     load::Load,
     slices::{Slice, only, take},
+    spellings::Spellings,
     statements::Statements,
     windows::{Applied, Method, Verdict},
 };
@@ -262,13 +263,11 @@ impl Method for Versioner<'_> {
             }
             let changes = history.changes();
             if changes.is_empty() {
-                let updates =
-                    members.iter().filter(|row| matches!(verdicts[**row], Verdict::Did(Action::Update, _)));
-                updates
-                    .copied()
-                    .collect::<Vec<_>>()
-                    .into_iter()
-                    .for_each(|row| verdicts[row] = Verdict::SKIPPED);
+                for &row in &members {
+                    if matches!(verdicts[row], Verdict::Did(Action::Update, _)) {
+                        verdicts[row] = Verdict::SKIPPED;
+                    }
+                }
             }
             reached += changes.everywhere.as_ref().map_or(0, |_| history.stored_versions());
             everywhere.extend(changes.everywhere);
