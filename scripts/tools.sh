@@ -94,6 +94,7 @@ use_npm() {
 }
 
 use_linters() {
+    need shellcheck:shellcheck node:nodejs npm:npm
     use_venv ruff==0.17.8 mypy==2.5.0
     use_npm eslint@9.39.5 @eslint/js@9.39.5 typescript@7.1.2
 }

@@ -41,7 +41,7 @@ pub fn invocation(environment: Environment, parameters: Vec<(String, String)>, s
 
 #[derive(Args)]
 pub struct PipelineFile {
-    /// The pipeline file, or a job file
+    /// The pipeline file. For `run`, `validate`, `status` and `reset`, it may be a job file
     pub file: PathBuf,
     #[command(flatten)]
     pub context: Context,

@@ -15,7 +15,7 @@ use crate::{arguments::absolute, commands::Failure};
 pub struct Manner {
     /// Make incremental origins read everything again
     #[arg(long)]
-    full: bool,
+    pub full: bool,
     /// Give up an interrupted run instead of resuming it; a job starts at its first step
     #[arg(long)]
     restart: bool,

@@ -43,6 +43,8 @@ fn write_settings(schema: &Json, depth: usize, page: &mut String) {
             if is_required { " (required)" } else { "" },
             description(setting)
         );
+        // One value and a list of them have the same choices.
+        let mut listed = std::collections::HashSet::new();
         for part in parts(setting) {
             let names = part["enum"]
                 .as_array()
@@ -52,7 +54,7 @@ fn write_settings(schema: &Json, depth: usize, page: &mut String) {
                 .filter_map(Json::as_str);
             let names = names.map(|name| format!("`\"{name}\"`")).collect::<Vec<_>>().join(", ");
             match Some(description(part)).filter(|text| !text.is_empty() && part["const"].is_string()) {
-                _ if names.is_empty() => {}
+                _ if names.is_empty() || !listed.insert(names.clone()) => {}
                 Some(text) => _ = writeln!(page, "{indent}  - {names}: {text}"),
                 None => _ = writeln!(page, "{indent}  - {names}"),
             }

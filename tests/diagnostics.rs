@@ -114,3 +114,37 @@ fn lookup_then_plain_insert_into_the_same_table_draws_a_warning() {
     );
     assert_eq!(warnings("upsert"), "");
 }
+
+#[test]
+fn likely_slips_get_their_remedy() {
+    let with = |stage: &str| {
+        format!(
+            r#"{{"stages": [{{"type": "file_origin", "path": "in.csv"}}, {stage}, {{"type": "trash"}}]}}"#
+        )
+    };
+    for (stage, status, remedy) in [
+        ("// a remark", 2, "JSON has no comments"),
+        ("{'type': 'filter'}", 2, "double quotes"),
+        (r#"{"type": "validator", "rules": [{"fields": "a", "regex": "\d"}]}"#, 2, "each backslash twice"),
+        (
+            r#"{"type": "type_converter", "fields": {"a": {"to": "date", "format": "%Y-%m-%d"}}}"#,
+            2,
+            "not strftime's",
+        ),
+        (r#"{"type": "expression_evaluator", "set": {"a": "record:value('/b')"}}"#, 0, "put it in ${...}"),
+        (r#"{"type": "frobnicate"}"#, 2, "the choices are"),
+    ] {
+        Sandbox::new().write("p.json", with(stage)).call(&["validate", "p.json"]).exits(status, &[remedy]);
+    }
+}
+
+#[test]
+fn a_policy_rule_with_a_number_out_of_range_is_an_error() {
+    let stages =
+        json!([{"type": "file_origin", "path": "in.csv"}, {"type": "policy_masker"}, {"type": "trash"}]);
+    Sandbox::new()
+        .pipeline(json!({"policy": "policy.json", "stages": stages}))
+        .write("policy.json", r#"{"columns": {"in.pay": {"method": "noise", "percent": 1e999}}}"#)
+        .call(&["validate", "p.json"])
+        .exits(2, &["`percent` must be a number of at most 308 digits"]);
+}

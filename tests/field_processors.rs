@@ -111,7 +111,7 @@ fn json_in_a_field_is_parsed_pivoted_and_flattened() {
         "id;doc\n1;[{\"sku\": \"a\", \"size\": {\"w\": 1.50}}, {\"sku\": \"b\"}]\n2;[]\n3;{oops\n4;7\n",
         json!([
             {"type": "json_parser", "field": "doc"},
-            {"type": "field_pivoter", "field": "doc", "into": "item", "key": "place"},
+            {"type": "field_pivoter", "field": "doc", "into": "item", "key_into": "place"},
             {"type": "field_flattener", "separator": "_"},
             {"type": "field_mapper", "fields": {"id": "id", "place": "place", "sku": "item_sku", "w": "item_size_w"}},
         ]),
@@ -133,7 +133,7 @@ fn the_validator_names_the_field_and_the_rule() {
         {"fields": "id", "not_null": true},
         {"fields": "n", "min": 1, "max": 9.5},
         {"fields": "day", "min": "2024-01-01"},
-        {"fields": "code", "pattern": "[A-Z]{2}", "one_of": ["EU", "US"]},
+        {"fields": "code", "regex": "[A-Z]{2}", "one_of": ["EU", "US"]},
     ]);
     let records = json!([{"id": 1, "n": "9.5", "day": "31 Jan 2024", "code": "EU"}, {"n": 2}, {"id": 3, "n": 10}, {"id": 4, "day": "2023-12-31"}, {"id": 5, "code": "eu"}, {"id": 6, "code": "UK"}, {"id": 7, "n": null}]);
     let result = through(records, json!([{"type": "validator", "rules": rules}]));
@@ -143,7 +143,7 @@ fn the_validator_names_the_field_and_the_rule() {
             "2: is null or missing",
             "3: beyond `max` (9.5)",
             "4: beyond `min` (2024-01-01)",
-            "5: does not match `pattern`",
+            "5: does not match `regex`",
             "6: is not in `one_of`"
         ]
     );

@@ -76,6 +76,11 @@ fn sql_steps_bind_values_and_commit_together(db: Database) {
     let many =
         json!({"steps": [{"name": "ask", "connection": db.connection(), "query": "SELECT id FROM t"}]});
     job(&db.sandbox, many).run(&["--restart"]).fails(&["more than one value"]);
+
+    let old_mac = "-- Both.\rDELETE FROM t WHERE id = 1; -- first\rDELETE FROM t WHERE id = 2;\r";
+    let clear = json!({"steps": [{"name": "clear", "connection": db.connection(), "sql_file": "clear.sql"}]});
+    job(db.sandbox.write("clear.sql", old_mac), clear).run(&["--restart"]).succeeds();
+    assert_eq!(db.rows("SELECT id FROM t"), ["3"]);
 }
 
 fn a_statement_is_cancelled_at_its_timeout(db: Database) {

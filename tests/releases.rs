@@ -7,9 +7,17 @@ use crate::harness::{database::Database, *};
 /// Paths are part of what is stored, so the sandbox stands in for the folder in which the fixture was made.
 fn in_place(sandbox: &Sandbox, arguments: &[&str]) -> Finished {
     let mut command = Command::new("unshare");
-    command.args(["-rm", "sh", "-c", r#"mount --bind "$0" /srv && cd /srv && exec "$@""#]).arg(sandbox.path(""));
+    command
+        .args(["-rm", "sh", "-c", r#"mount --bind "$0" /srv && cd /srv && exec "$@""#])
+        .arg(sandbox.path(""));
     command.arg(env!("CARGO_BIN_EXE_pipeline")).args(arguments);
-    Finished::from(command.env_clear().envs([("PATH", "/usr/bin:/bin"), ("PIPELINE_MASK_KEY", MASK_KEY)]).output().unwrap())
+    Finished::from(
+        command
+            .env_clear()
+            .envs([("PATH", "/usr/bin:/bin"), ("PIPELINE_MASK_KEY", MASK_KEY)])
+            .output()
+            .unwrap(),
+    )
 }
 
 fn unpack(archive: &str, sandbox: &Sandbox, flags: &[&str]) {
@@ -70,8 +78,14 @@ fn each_newer_format_is_refused_and_left_alone() {
         let table = &db.rows("SELECT name FROM sqlite_master WHERE name LIKE '_pipeline_hashes%'")[0];
         db.execute(&format!("ALTER TABLE {table} RENAME hash_v1 TO hash_v2"));
     }
-    for (what, advance) in [("the state store", store as fn(&Database)), ("the sealed chunk", chunk), ("the ledger", ledger), ("the table of hashes", hashes)] {
-        let (db, settings) = (Database::sqlite(), json!({"strategy": "cdc_hash", "create": true, "key": "id"}));
+    for (what, advance) in [
+        ("the state store", store as fn(&Database)),
+        ("the sealed chunk", chunk),
+        ("the ledger", ledger),
+        ("the table of hashes", hashes),
+    ] {
+        let (db, settings) =
+            (Database::sqlite(), json!({"strategy": "cdc_hash", "create": true, "key": "id"}));
         db.load(numbered_csv(1..=3), &settings);
         let sandbox = db.loading(numbered_csv(1..=5), settings);
         assert_eq!(sandbox.start_with(&[], ("PIPELINE_CRASH_AT", "sealed:1")).exit_status(), None);
@@ -92,7 +106,11 @@ fn the_archive_holds_a_working_binary_its_completions_and_its_man_pages() {
     let real = ("REAL", env!("CARGO_BIN_EXE_pipeline"));
     let mut package = Command::new(repository("scripts/package"));
     package.env("PIPELINE_BIN", stand_in).env("CARGO_TARGET_DIR", work.path("target")).envs([real]);
-    unpack(Finished::from(package.output().unwrap()).succeeds().stdout.trim(), &prefix, &["--strip-components=1"]);
+    unpack(
+        Finished::from(package.output().unwrap()).succeeds().stdout.trim(),
+        &prefix,
+        &["--strip-components=1"],
+    );
 
     assert!(prefix.read("share/man/man1/pipeline-run.1").contains("shard"));
     assert!(prefix.read("share/doc/pipeline/LICENSE").contains("Apache License"));
@@ -102,6 +120,9 @@ fn the_archive_holds_a_working_binary_its_completions_and_its_man_pages() {
     assert_eq!(Finished::from(offered).succeeds().stdout, "--follow\n");
     for arguments in [["init", "demo"], ["run", "demo/refresh.json"]] {
         let mut installed = Command::new(prefix.path("bin/pipeline"));
-        Finished::from(installed.args(arguments).env_clear().envs([real]).current_dir(work.path("")).output().unwrap()).succeeds();
+        Finished::from(
+            installed.args(arguments).env_clear().envs([real]).current_dir(work.path("")).output().unwrap(),
+        )
+        .succeeds();
     }
 }

@@ -94,7 +94,7 @@ fn shards_started_at_once_load_every_row_once(db: Database) {
 fn the_plan_is_frozen_and_the_count_may_change_between_runs(db: Database) {
     let sandbox = loading(&db, true);
     add_files(sandbox, 0..4);
-    sandbox.run(&["--shard", "1/2"]).succeeds();
+    sandbox.run(&["--shard", "1/2"]).succeeds().says(&["this shard is done", "waits for: 0"]);
     assert!(status(sandbox).contains("waits for: 0"));
     add_files(sandbox, 4..7);
     sandbox.run(&["--shard", "0/2"]).succeeds();
@@ -159,6 +159,15 @@ fn key_ranges_share_a_table_and_its_watermark(db: Database) {
     sandbox.run(&[]).succeeds();
     run_together(sandbox, 4, &[]);
     assert_eq!(ids(), Vec::from_iter(0..360));
+    // Rounds with one new row, or none, leave no run open.
+    for (end, shards) in
+        [(361, ["0/3", "1/3", "2/3"]), (361, ["2/3", "1/3", "0/3"]), (362, ["1/3", "0/3", "2/3"])]
+    {
+        (ids().len()..end).for_each(|id| add(id..id + 1));
+        shards.iter().for_each(|shard| drop(sandbox.run(&["--shard", shard]).succeeds()));
+        assert_eq!(ids(), Vec::from_iter(0..end as u64));
+        assert!(!status(sandbox).contains("waits for"), "{end}");
+    }
 }
 
 fn an_unfinished_run_is_given_up_only_on_request(db: Database) {
@@ -250,6 +259,8 @@ fn wrong_flags_are_explained() {
     let db = Database::sqlite();
     let sandbox = loading(&db, false);
     sandbox.run(&["--shard", "0/2"]).exits(2, &["not incremental", "--run-id"]);
+    let other = Database::sqlite();
+    loading(&other, true).run(&["--shard", "0/2", "--full"]).exits(2, &["under --full", "--run-id"]);
     sandbox.run(&["--shard", "2/2"]).exits(2, &["counted from 0"]);
     sandbox.run(&["--spool", "s3://bucket/spool"]).exits(2, &["--spool needs --state postgres://"]);
     let said = sandbox

@@ -90,7 +90,7 @@ fn an_interrupted_read_goes_on_in_its_ranges(db: Database) {
         db.pick("DATETIME", "timestamp", "datetime")
     ));
     db.load(format!("part,id,at\n{rows}"), &json!({}));
-    for origin in [json!({}), json!({"incremental": {"columns": "at"}, "connections": 3})] {
+    for origin in [json!({}), json!({"incremental": {"columns": "at"}, "readers": 3})] {
         _ = std::fs::remove_dir_all(db.sandbox.path("out"));
         let sandbox = reading(&db, origin);
         for _ in 0..2 {

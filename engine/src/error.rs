@@ -34,7 +34,8 @@ impl RunError {
 
     /// For something stored, which a later release has written.
     pub fn newer_format(what: String, version: impl std::fmt::Display) -> Self {
-        Self::new(format!("{what} has format {version}, which this release does not know")).advise("use the newer release that wrote it")
+        Self::new(format!("{what} has format {version}, which this release does not know"))
+            .advise("use the newer release that wrote it")
     }
 
     pub fn stopped() -> Self {

@@ -304,10 +304,13 @@ impl ChunkReader {
         loop {
             if let Some(record_batch) = self.stream.as_mut().and_then(Iterator::next) {
                 let record_batch = record_batch?;
-                if let Some(newer) = record_batch.schema_ref().metadata().get("version").filter(|found| *found != VERSION) {
+                if let Some(newer) =
+                    record_batch.schema_ref().metadata().get("version").filter(|found| *found != VERSION)
+                {
                     return Err(ArrowError::NotYetImplemented(newer.clone()));
                 }
-                let batch = from_arrow(&record_batch).ok_or_else(|| ArrowError::IpcError("it is damaged".into()))?;
+                let batch =
+                    from_arrow(&record_batch).ok_or_else(|| ArrowError::IpcError("it is damaged".into()))?;
                 self.rows_left = self.rows_left.saturating_sub(batch.len() as u64);
                 return Ok(Some(batch));
             }
@@ -330,7 +333,9 @@ impl ChunkReader {
 
 fn unreadable(path: &Path, error: ArrowError) -> RunError {
     match error {
-        ArrowError::NotYetImplemented(version) => RunError::newer_format(format!("the sealed chunk {}", path.display()), version),
+        ArrowError::NotYetImplemented(version) => {
+            RunError::newer_format(format!("the sealed chunk {}", path.display()), version)
+        }
         cause => RunError::new(format!("cannot read the sealed chunk {}: {cause}", path.display()))
             .advise("restore the state folder, or give the interrupted run up with --restart"),
     }

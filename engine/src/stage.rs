@@ -43,8 +43,8 @@ impl Stop {
 
     /// Sleeps, and returns true as soon as a stop is requested.
     pub fn comes_within(&self, pause: Duration) -> bool {
-        let deadline = Instant::now() + pause;
-        while !self.is_requested() && Instant::now() < deadline {
+        let start = Instant::now();
+        while !self.is_requested() && start.elapsed() < pause {
             std::thread::sleep(Duration::from_millis(20));
         }
         self.is_requested()

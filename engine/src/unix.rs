@@ -27,7 +27,8 @@ const POLL: Duration = Duration::from_millis(5);
 /// Creates the folder if need be, and leaves it to its owner alone.
 pub(crate) fn make_private(folder: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(RunError::io("create", folder))?;
-    std::fs::set_permissions(folder, Permissions::from_mode(0o700)).map_err(RunError::io("make private", folder))
+    std::fs::set_permissions(folder, Permissions::from_mode(0o700))
+        .map_err(RunError::io("make private", folder))
 }
 
 /// One that has no name, and is its owner's alone.

@@ -228,7 +228,7 @@ impl Compiler<'_> {
         }
         CONSTANTS.iter().find(|(known, _)| *known == name).map(|(_, number)| (*number).into()).ok_or_else(|| {
             let hint = did_you_mean(&name, self.scope.names.keys().map(String::as_str));
-            format!("`{name}` is not a declared parameter (a field is read with record:value('/{name}')){hint}")
+            format!("`{name}` is not a declared parameter (declare it under `parameters`, or read a field with record:value('/{name}')){hint}")
         })
     }
 

@@ -124,6 +124,11 @@ pub(crate) fn hour_of_day(hour: i32, afternoon: bool) -> i32 {
 impl DatePattern {
     /// A pattern that will only print.
     pub fn for_printing(source: &str) -> Result<Self, String> {
+        if ["%Y", "%y", "%H", "%F", "%T"].iter().any(|directive| source.contains(directive)) {
+            return Err(
+                "date patterns are Java's, not strftime's: %Y-%m-%d %H:%M:%S is yyyy-MM-dd HH:mm:ss".into()
+            );
+        }
         let mut tokens = tokenize(source)?;
         // Numbers that touch can be told apart only by their widths.
         for index in 1..tokens.len() {

@@ -17,7 +17,7 @@ pub struct FieldPivoterSettings {
     /// The field for the element, in which case `field` is removed. The default is `field` itself.
     into: Option<String>,
     /// A field for the element's key, or its position from 0.
-    key: Option<String>,
+    key_into: Option<String>,
     /// Keeps a record whose list is empty, null or missing, with a null element. Otherwise it is filtered.
     #[serde(default)]
     keep_empty: bool,
@@ -29,14 +29,14 @@ impl StageSettings for FieldPivoterSettings {
 
     fn build(self, builder: &mut Builder<'_>) -> Option<Stage> {
         let into = self.into.and_then(|into| builder.field_name(&["into"], &into));
-        let key = self.key.and_then(|key| builder.field_name(&["key"], &key));
+        let key = self.key_into.and_then(|key| builder.field_name(&["key_into"], &key));
         if key.is_some()
             && key
                 == into
                     .clone()
                     .or_else(|| FieldPath::parse(&self.field).ok().map(|field| field.name().to_owned()))
         {
-            builder.complain(&["key"], "`key` would overwrite the element; give it another name");
+            builder.complain(&["key_into"], "`key_into` would overwrite the element; give it another name");
         }
         Some(Stage::Processor(Box::new(FieldPivoter {
             field: builder.field(&["field"], &self.field)?,

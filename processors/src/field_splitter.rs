@@ -25,7 +25,7 @@ pub struct FieldSplitterSettings {
     allow_fewer: bool,
     /// Keeps a top-level `field`, which is otherwise removed.
     #[serde(default)]
-    keep: bool,
+    keep_original: bool,
 }
 
 impl StageSettings for FieldSplitterSettings {
@@ -48,7 +48,7 @@ impl StageSettings for FieldSplitterSettings {
             separator: separator?,
             into: into?,
             allow_fewer: self.allow_fewer,
-            keep: self.keep,
+            keep_original: self.keep_original,
         })))
     }
 }
@@ -59,7 +59,7 @@ struct FieldSplitter {
     separator: Pattern,
     into: Vec<String>,
     allow_fewer: bool,
-    keep: bool,
+    keep_original: bool,
 }
 
 impl FieldSplitter {
@@ -99,7 +99,7 @@ impl Processor for FieldSplitter {
                 .for_each(|(index, builder)| builder.push(&pieces.get(index).copied().into()));
         }
         let mut batch = input.clone();
-        batch.columns.retain(|column| self.keep || column.name != source.name);
+        batch.columns.retain(|column| self.keep_original || column.name != source.name);
         for (name, builder) in self.into.iter().zip(builders) {
             let piece =
                 Column { name: name.as_str().into(), declared: None, ..source.with_values(builder.finish()) };

@@ -31,7 +31,7 @@ struct RuleSettings {
     /// The greatest allowed.
     max: Option<Scalar>,
     /// A regular expression that the value's whole text must match.
-    pattern: Option<String>,
+    regex: Option<String>,
     /// The values allowed, compared as text.
     one_of: Option<Vec<Scalar>>,
 }
@@ -87,8 +87,8 @@ impl StageSettings for ValidatorSettings {
                     broken: invalid(format!("beyond `{key}` ({text})")),
                 });
             }
-            if let Some(source) = &rule.pattern {
-                checks.push(Check::Pattern(builder.check(&at("pattern"), Pattern::whole(source))?));
+            if let Some(source) = &rule.regex {
+                checks.push(Check::Pattern(builder.check(&at("regex"), Pattern::whole(source))?));
             }
             checks.extend(
                 rule.one_of.as_ref().map(|allowed| Check::OneOf(allowed.iter().map(Scalar::text).collect())),
@@ -96,7 +96,7 @@ impl StageSettings for ValidatorSettings {
             if checks.is_empty() && !rule.not_null {
                 return builder.error(
                     &at("fields"),
-                    "the rule checks nothing; give `not_null`, `min`, `max`, `pattern` or `one_of`",
+                    "the rule checks nothing; give `not_null`, `min`, `max`, `regex` or `one_of`",
                 );
             }
             Some(Rule {
@@ -136,7 +136,7 @@ impl Check {
                 if order.is_none_or(|order| order == *beyond) { Err(broken.clone()) } else { Ok(()) }
             }
             Self::Pattern(pattern) if !pattern.matches(&value.borrowed().into_text())? => {
-                Err(invalid("does not match `pattern`"))
+                Err(invalid("does not match `regex`"))
             }
             Self::OneOf(allowed) if !allowed.contains(&*value.borrowed().into_text()) => {
                 Err(invalid("is not in `one_of`"))

@@ -164,6 +164,11 @@ impl Copy {
     }
 
     pub fn execute(self) -> Result<(), Failure> {
+        if self.flags.follow && !self.changes && self.incremental.is_empty() {
+            return Err(Failure::usage(
+                "--follow needs --changes, or --incremental COLUMN, to tell what is new",
+            ));
+        }
         let pipeline = self.pipeline()?;
         let text = format!("{pipeline:#}\n");
         if let Some(path) = &self.save {

@@ -11,7 +11,7 @@ use crate::arguments::Context;
 
 #[derive(Args)]
 pub struct Eval {
-    /// Text with ${...} in it, such as "${str:toUpper(record:value('/name'))}"
+    /// Text with ${...} in it, in the shell's single quotes: '${str:toUpper(record:value("/name"))}'
     #[arg(allow_hyphen_values = true)]
     expression: String,
     /// The record, as a JSON object

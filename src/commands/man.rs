@@ -16,7 +16,8 @@ pub struct Man {
 
 impl Man {
     pub fn execute(self) -> Result<(), Failure> {
-        let written = std::fs::create_dir_all(&self.folder).and_then(|()| clap_mangen::generate_to(crate::command_line(), &self.folder));
+        let written = std::fs::create_dir_all(&self.folder)
+            .and_then(|()| clap_mangen::generate_to(crate::command_line(), &self.folder));
         Ok(written.map_err(RunError::io("write in", &self.folder))?)
     }
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use clap::Args;
 use jiff::{Timestamp, tz::TimeZone};
-use pipeline_engine::{Assignment, Board, Definition, RunOptions, Runnable, Stop};
+use pipeline_engine::{Assignment, Board, Definition, Interval, RunOptions, Runnable, Stop};
 use pipeline_expression::find_zone;
 
 use super::Failure;
@@ -40,9 +40,9 @@ pub struct RunFlags {
     state: StateFlags,
     /// Keep waiting for new files, rows or changes, until stopped by a signal
     #[arg(long)]
-    follow: bool,
+    pub follow: bool,
     /// Under --follow, how long to wait before looking for new files or rows again
-    #[arg(long, value_name = "TIME", default_value = "1s", requires = "follow", value_parser = pause)]
+    #[arg(long, value_name = "TIME", default_value = "1s", requires = "follow", value_parser = Interval::parse)]
     poll: Duration,
     /// Run again and again, until stopped by a signal: at an interval such as 15m, or by a cron expression
     #[arg(long, value_name = "WHEN", conflicts_with = "follow", value_parser = Schedule::parse)]
@@ -59,11 +59,6 @@ pub struct RunFlags {
     reports: Reports,
 }
 
-fn pause(text: &str) -> Result<Duration, &'static str> {
-    let length = text.parse::<jiff::SignedDuration>().ok().filter(jiff::SignedDuration::is_positive);
-    length.map(jiff::SignedDuration::unsigned_abs).ok_or("a length of time looks like 500ms, 30s, 5m or 2h")
-}
-
 fn shard(text: &str) -> Result<(usize, usize), &'static str> {
     let number = |text: &str| text.parse::<u16>().ok().map(usize::from);
     let parts = text.split_once('/').and_then(|(index, count)| number(index).zip(number(count)));
@@ -77,7 +72,7 @@ impl Run {
         let Some((index, count)) = self.shard else {
             return self.flags.run(|stop| self.pipeline.load_any(stop));
         };
-        let name = self.run_id.as_deref();
+        let (name, is_full) = (self.run_id.as_deref(), self.flags.manner.full);
         let load = |stop| {
             let definition = self.pipeline.load(stop)?;
             match definition.obstacle_to_sharding(false) {
@@ -85,6 +80,9 @@ impl Run {
                 None if name.is_none() && !definition.reads_only_what_is_new() => Err(Failure::usage(
                     "the origin is not incremental, so a late shard could not tell this run from the next; \
                      give all the shards one --run-id, such as today's date",
+                )),
+                None if name.is_none() && is_full => Err(Failure::usage(
+                    "under --full, a late shard could not tell this run from the next; give all the shards one --run-id",
                 )),
                 None => Ok(Runnable::Pipeline(definition.into())),
             }

@@ -81,6 +81,9 @@ impl Scan {
             Err(cause) if self.source.contains("://") && !self.source.starts_with("s3://") => {
                 return Err(Failure::usage(cause));
             }
+            Err(_) if [".db", ".sqlite", ".sqlite3"].iter().any(|end| self.source.ends_with(end)) => {
+                return Err(Failure::usage(format!("a SQLite database is named sqlite:{}", self.source)));
+            }
             Err(_) => self.survey_files(&mut found)?,
         }
         let draft = Draft::of(&found).ok_or_else(|| RunError::new("the input has no fields"))?;

@@ -95,7 +95,7 @@ impl<'a> Opened<'a> {
                 _ if self.outside_value(&self.source.json, name).is_some() => "variable",
                 _ => "file",
             };
-            json!({"name": name, "from": from, "is_secret": self.veil.is_secret_parameter(name)})
+            json!({"name": name, "from": from})
         })
     }
 

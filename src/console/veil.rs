@@ -86,7 +86,7 @@ impl Veil {
         }
     }
 
-    pub(super) fn is_secret_parameter(&self, name: &str) -> bool {
+    fn is_secret_parameter(&self, name: &str) -> bool {
         is_secret_name(name) || self.in_passwords.contains(name)
     }
 

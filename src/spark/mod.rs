@@ -10,7 +10,9 @@ use std::{
     time::Duration,
 };
 
-use pipeline_engine::{Definition, Ending, Monitor, Outline, Report, Result, RunError, RunOptions, Stop, unix::Group};
+use pipeline_engine::{
+    Definition, Ending, Monitor, Outline, Report, Result, RunError, RunOptions, Stop, unix::Group,
+};
 use serde_json::json;
 
 use self::order::OWN_SECRETS;
@@ -113,13 +115,12 @@ impl Spark {
             outline.unfinished.iter().map(Vec::len).sum::<usize>()
         );
         let spark = Group::start(&mut command).map_err(RunError::io("start", &self.program))?;
-        let status =
-            spark.wait(definition.stop()).map_err(RunError::io("wait for", &self.program))?;
+        let status = spark.wait(definition.stop()).map_err(RunError::io("wait for", &self.program))?;
         match (status.ok_or_else(RunError::stopped)?, fs::read_to_string(path("failure"))) {
             (_, Ok(failure)) => Err(RunError::new(failure)),
             (status, _) if status.success() => Ok(()),
             (status, _) => Err(RunError::new(format!(
-                "spark-submit ended with {status}; with --verbose, all that it says is shown{}",
+                "spark-submit ended with {status}. It needs Java 17 or later, and a Python with pyarrow; --verbose shows all that it says{}",
                 last_words(&fs::read(path("spark.log")).unwrap_or_default())
             ))),
         }

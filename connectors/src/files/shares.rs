@@ -36,6 +36,6 @@ pub(super) fn keep_only(share: &Share, entries: &mut Vec<Entry>, progress: &Prog
     let found: HashSet<&String> = entries.iter().map(|entry| &entry.location).collect();
     let missing = share.ranks.keys().rfind(|location| !found.contains(location)).cloned().unwrap_or_default();
     Err(RunError::new(format!("{missing} was dealt to this shard, and is not there")).advise(
-        "every host must see the same files; if it is gone for good, begin another run with --restart",
+        "every host must see the same files; if it is gone for good, give --restart and a new --run-id",
     ))
 }

@@ -41,7 +41,9 @@ pub fn sql_step(request: SqlRequest, builder: &mut Builder<'_>) -> Option<Box<dy
             if is_damaged {
                 return builder.error(&at, format!("{} is not UTF-8 text; save it as that", path.display()));
             }
-            (Some(path), vec![text.into_owned()])
+            // Where lines end in a bare CR, a `--` comment would swallow the statements after it.
+            let text = if text.contains('\n') { text.into_owned() } else { text.replace('\r', "\n") };
+            (Some(path), vec![text])
         }
     };
     let client = match link.address {

@@ -3,7 +3,7 @@
 use std::{any::Any, collections::BTreeMap, fmt::Display, path::PathBuf, sync::Arc};
 
 use indexmap::IndexMap;
-use pipeline_expression::{FieldPath, Scope, Template, Value, did_you_mean};
+use pipeline_expression::{FieldPath, Function, Scope, Template, Value, did_you_mean, functions};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
@@ -151,7 +151,17 @@ impl Builder<'_> {
 
     pub fn formula(&mut self, at: &[&str], formula: &Formula) -> Option<Template> {
         match &formula.0 {
-            Json::String(source) => self.template(at, source),
+            Json::String(source) => {
+                let calls = |function: &Function| {
+                    function.name.contains(':') && source.contains(&format!("{}(", function.name))
+                };
+                if !source.contains("${") && functions().any(calls) {
+                    let message = "this is plain text; to work it out, put it in ${...}";
+                    self.findings
+                        .warning(&self.pointer_to(at), format!("{} `{}`: {message}", self.noun, self.stage));
+                }
+                self.template(at, source)
+            }
             constant => Some(Template::literal(Value::from_json(constant.clone()), self.scope())),
         }
     }

@@ -52,7 +52,7 @@ fn in_words(name: &str) -> &str {
         "number" => "a number",
         "string" => "text",
         "array" => "a list",
-        "object" => "an object",
+        "object" => "an object, in braces",
         other => other,
     }
 }
@@ -60,7 +60,13 @@ fn in_words(name: &str) -> &str {
 impl Checker<'_> {
     /// The settings with their expressions evaluated, or `None` if they cannot be used.
     pub(crate) fn check(&mut self, value: &Json, schema: &Json, at: &Pointer) -> Option<Json> {
-        self.walk(value, schema, at, true)
+        let before = self.findings.error_count();
+        let checked = self.walk(value, schema, at, true);
+        // Callers pass over what cannot be used, so that must never go unreported: it could be a mask's rule.
+        if checked.is_none() && self.unset.is_empty() && self.findings.error_count() == before {
+            self.findings.error(at, format!("`{}` cannot be used", at.key()));
+        }
+        checked
     }
 
     fn walk(&mut self, value: &Json, schema: &Json, at: &Pointer, evaluate: bool) -> Option<Json> {
@@ -97,7 +103,7 @@ impl Checker<'_> {
                 items.into_iter().collect()
             }
             Json::String(text) => self.choice(text, &fitting, at),
-            Json::Number(number) => self.within_bounds(number.as_f64()?, schema, at).then(|| value.clone()),
+            Json::Number(number) => self.within_bounds(number.as_f64(), schema, at).then(|| value.clone()),
             _ => Some(value.clone()),
         }
     }
@@ -138,10 +144,11 @@ impl Checker<'_> {
         found
     }
 
-    fn within_bounds(&mut self, number: f64, schema: &Json, at: &Pointer) -> bool {
-        let broken = match (schema["minimum"].as_f64(), schema["maximum"].as_f64()) {
-            (Some(least), _) if number < least => format!("at least {least}"),
-            (_, Some(most)) if number > most => format!("at most {most}"),
+    fn within_bounds(&mut self, number: Option<f64>, schema: &Json, at: &Pointer) -> bool {
+        let broken = match (number, schema["minimum"].as_f64(), schema["maximum"].as_f64()) {
+            (None, ..) => "a number of at most 308 digits".into(),
+            (Some(number), Some(least), _) if number < least => format!("at least {least}"),
+            (Some(number), _, Some(most)) if number > most => format!("at most {most}"),
             _ => return true,
         };
         self.findings.error(at, format!("`{}` must be {broken}", at.key()));

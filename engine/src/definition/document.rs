@@ -107,7 +107,19 @@ pub(crate) fn parse(file: &Path, text: &str) -> Result<(Json, Findings), Diagnos
     let json = serde_json::from_str(text).map_err(|error| {
         let message = error.to_string();
         let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-        fatal(file, Some((error.line(), error.column().max(1))), format!("this is not valid JSON: {cause}"))
+        let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+        let rest = line.get(error.column().saturating_sub(1)..).unwrap_or_default();
+        let hint = match cause {
+            "invalid escape" => r"; write each backslash twice, as in \\d",
+            _ if rest.starts_with(['/', '#']) => "; JSON has no comments, so put remarks in a `description`",
+            _ if rest.starts_with('\'') => "; text goes in double quotes",
+            _ => "",
+        };
+        fatal(
+            file,
+            Some((error.line(), error.column().max(1))),
+            format!("this is not valid JSON: {cause}{hint}"),
+        )
     })?;
     let mut locator = Locator {
         text,

@@ -168,7 +168,11 @@ pub struct Interval(String);
 
 impl Interval {
     pub fn duration(&self) -> Result<Duration, String> {
-        let parsed = self.0.parse::<SignedDuration>().ok().filter(SignedDuration::is_positive);
+        Self::parse(&self.0)
+    }
+
+    pub fn parse(text: &str) -> Result<Duration, String> {
+        let parsed = text.parse::<SignedDuration>().ok().filter(SignedDuration::is_positive);
         parsed
             .map(SignedDuration::unsigned_abs)
             .ok_or_else(|| "a length of time looks like 500ms, 30s, 5m or 2h".into())

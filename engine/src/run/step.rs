@@ -151,9 +151,15 @@ impl Triage {
     ) -> Result<()> {
         match self.on_error {
             OnError::Stop => {
+                let remedy = match rejection.reason.fault.code() {
+                    "duplicate_key" => "choose a `strategy` such as `upsert` or `insert_missing`",
+                    _ => "correct the record",
+                };
                 return Err(RunError::new(format!("{}: {}", rejection.place(), rejection.reason.summary()))
                     .in_stage(&self.stage)
-                    .advise("correct the record, or set bad records aside with \"errors\": {\"path\": \"rejected/\"}"));
+                    .advise(format!(
+                        "{remedy}, or set bad records aside with \"errors\": {{\"path\": \"rejected/\"}}"
+                    )));
             }
             OnError::Discard => {
                 counts.filtered += 1;

@@ -23,6 +23,19 @@ pub(super) const ORDER: &str = "\0order";
 pub(super) const SHAPE: u8 = 0;
 pub(super) const RECORD: u8 = 1;
 
+impl Batch {
+    /// Whether its records came through a shuffle, and so know their places.
+    pub fn has_places(&self) -> bool {
+        self.attributes.iter().any(|column| &*column.name == ORDER)
+    }
+
+    /// For records that a stage makes itself: a later shuffle puts them in the order of these keys.
+    pub fn set_places(&mut self, keys: &[Vec<u8>]) {
+        let places = keys.iter().map(|key| Value::Bytes([&[RECORD], &key[..]].concat().into()));
+        self.attributes.push(Column::new(ORDER, ColumnBuilder::collect(None, places)));
+    }
+}
+
 /// `src/spark/driver.py` has the same.
 pub(super) static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
     use DataType::{Binary, Int32, Int64};

@@ -5,6 +5,7 @@
 //! come through a shuffle. When the last task has reported, the pipeline's store takes over their progress.
 
 mod envelope;
+mod freeze;
 mod inbox;
 mod outbox;
 mod partition;

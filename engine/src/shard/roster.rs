@@ -9,12 +9,12 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Phases, READ_ANEW, Share, Spread, phases::spread_of};
+use super::{READ_ANEW, Share, Spread, freeze::freeze, phases::spread_of};
 use crate::{
-    Definition, Mark, Monitor, Occasion, Opening, PastRun, Progress, Result, RunError, RunOptions, RunStatus,
-    Shelf, Stage, State, Tally, crash_point,
+    Definition, Mark, Monitor, PastRun, Progress, Result, RunError, RunOptions, RunStatus, Shelf, Stage,
+    State, Tally, crash_point,
     definition::Plan,
-    run::{claim_targets, follow_renaming, id_of, staging_folders},
+    run::{id_of, staging_folders},
     store::{Harvest, Store},
 };
 
@@ -31,13 +31,21 @@ pub(crate) struct Roster {
 }
 
 impl Roster {
-    fn tasks(&self) -> impl Iterator<Item = (usize, usize)> + use<> {
+    pub(super) fn tasks(&self) -> impl Iterator<Item = (usize, usize)> + use<> {
         let count = self.count;
         (0..self.phases).flat_map(move |phase| (0..count).map(move |index| (phase, index)))
     }
 
     pub(super) fn unfinished(&self) -> impl Iterator<Item = (usize, usize)> {
         self.tasks().filter(|task| !self.finished.contains(task))
+    }
+
+    /// The shards that the present phase still needs, in words.
+    pub(super) fn awaited(&self) -> String {
+        let present = self.unfinished().next().map(|(phase, _)| phase);
+        let shards = self.unfinished().filter(|(phase, _)| Some(*phase) == present);
+        let shards: Vec<String> = shards.map(|(_, index)| index.to_string()).collect();
+        format!("{} waits for: {}", self.title(), shards.join(", "))
     }
 
     fn title(&self) -> String {
@@ -135,68 +143,19 @@ pub(super) fn join(
             && (run.full || !options.full);
         // All the shards of a new run are given --restart, and must not give up each other's.
         if is_same && !(options.restart && shuffles && name.is_none()) {
+            if options.restart {
+                tracing::info!(
+                    "{} goes on, since nothing has changed; a new --run-id would begin afresh",
+                    roster_of(&run)?.title()
+                );
+            }
             return end_if_finished(definition, &options.state, store, run);
         }
         give_up(definition, options, store, &run)?;
     }
     store.latest_run()?.iter().try_for_each(|last| clear_away(definition, &options.state, last))?;
-    let run = freeze(definition, options, store, name, count, shuffles)?;
+    let run = freeze(definition, options, store, (name, count), shuffles)?;
     end_if_finished(definition, &options.state, store, run)
-}
-
-fn freeze(
-    definition: &Definition,
-    options: &RunOptions,
-    store: &Store,
-    name: Option<&str>,
-    count: usize,
-    shuffles: bool,
-) -> Result<PastRun> {
-    follow_renaming(definition, options, store)?;
-    let run = PastRun::new(options.full, definition.fingerprint().clone());
-    let mut plan = definition.plan(id_of(&run), run.started)?;
-    let phases = Phases::of(&plan, shuffles).map_err(RunError::new)?.count();
-    claim_targets(definition, options, store, &run, &plan)?;
-    let (occasion, idempotent) = (Occasion { full: run.full, ..definition.occasion() }, plan.is_idempotent());
-    let mut shares = vec![Shares::new(); count];
-    for planned in &mut plan.stages {
-        let (stage, progress) =
-            (planned.name.as_str(), &earlier_progress(definition, store, &run, &planned.name)?);
-        let (limits, incremental) = (options.limits, planned.is_incremental);
-        let opening = Opening {
-            stage,
-            occasion: &occasion,
-            progress,
-            limits,
-            idempotent,
-            incremental,
-            is_followed: false,
-        };
-        let divided = match &mut planned.stage {
-            Stage::Origin(origin) => origin.divide(&opening, count),
-            // So that a wrong mask key is refused once, and not by every shard.
-            Stage::Processor(processor) => processor.open(&opening).map(|()| Vec::new()),
-            _ => continue,
-        };
-        for (all, share) in shares.iter_mut().zip(divided.map_err(|error| error.in_stage(stage))?) {
-            all.extend(share.map(|share| (stage.to_owned(), share)));
-        }
-    }
-    let mut roster = Roster {
-        name: name.map(Into::into),
-        count,
-        phases,
-        finished: BTreeSet::new(),
-        sent: BTreeMap::new(),
-    };
-    let is_idle = |&(phase, index): &(usize, usize)| {
-        shares[index].is_empty() && (phase == 0 || shares.iter().all(Shares::is_empty))
-    };
-    roster.finished = roster.tasks().filter(is_idle).collect();
-    let shares = shares.iter().map(|shares| serde_json::json!(shares).to_string()).collect();
-    let run = store.start_sharded_run(PastRun { roster: Some(roster), ..run }, shares)?;
-    crash_point("frozen");
-    Ok(run)
 }
 
 /// What earlier runs left for a stage. It stays as it is until this one ends.
@@ -397,9 +356,7 @@ pub(crate) fn describe(definition: &Definition, state: &State, status: &mut crat
         return Ok(());
     };
     let Some(roster) = &run.roster else { return Ok(()) };
-    let waiting = outline(run)?.unfinished.into_iter().find(|shards| !shards.is_empty()).unwrap_or_default();
-    let waiting: Vec<String> = waiting.iter().map(usize::to_string).collect();
-    status.positions.push(format!("{} waits for: {}", roster.title(), waiting.join(", ")));
+    status.positions.push(roster.awaited());
     let (counts, is_running) = under_way(definition, state, run)?;
     run.counts.merge(&counts);
     status.running |= is_running;

@@ -205,7 +205,8 @@ fn perform(
 ) -> Result<Ending> {
     let (run, place) = (task.run.clone(), (task.phase, task.index));
     let (roster, plan) = (roster_of(&run)?, definition.plan(id_of(&run), run.started)?);
-    let shuffles = Phases::of(&plan, input.is_some()).map_err(RunError::new)?.shuffles;
+    let is_bare = input.is_none();
+    let shuffles = Phases::of(&plan, !is_bare).map_err(RunError::new)?.shuffles;
     if let Some(input) = input.filter(|_| task.phase > 0) {
         if roster.unfinished().any(|(phase, _)| phase < task.phase) {
             return Err(RunError::internal("a phase began before the last had ended"));
@@ -252,7 +253,10 @@ fn perform(
         })?;
         crash_point("shard_reported");
         drop(store);
-        roster::end_if_finished(definition, &options.state, &parent, now)?;
+        let now = roster::end_if_finished(definition, &options.state, &parent, now)?;
+        if is_bare && now.status == RunStatus::Unfinished {
+            tracing::info!("this shard is done, and {}", roster_of(&now)?.awaited());
+        }
     }
     let runs = parent.runs()?;
     monitor.note_last_success(&runs);

@@ -42,9 +42,7 @@ fn identify(store: &mut Transaction<'_>, name: &str, lock: &str) -> Result<Optio
     let Some(row) = store.rows(&select, &[])?.pop() else { return Ok(None) };
     match number(&row[0]) {
         FORMAT_VERSION => Ok(Some((text(row[1].borrowed()), number(&row[2])))),
-        newer => {
-            Err(RunError::newer_format(format!("the state store {name}"), newer))
-        }
+        newer => Err(RunError::newer_format(format!("the state store {name}"), newer)),
     }
 }
 

@@ -38,7 +38,7 @@
  * @property {string | null} description
  * @property {string} [text]
  * @property {{name: string | null, kind: string | null, pipeline: string | null}[]} [steps]
- * @property {{name: string, from: string, is_secret: boolean}[]} parameters
+ * @property {{name: string, from: string}[]} parameters
  */
 
 /** @typedef {{path: string[], is_error: boolean, message: string}} Problem */

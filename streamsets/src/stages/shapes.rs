@@ -155,7 +155,7 @@ pub(super) fn splitter(settings: &Settings<'_>, context: &mut Context<'_>) -> Ch
     let is_kept = settings.choice("originalFieldAction", "REMOVE")? == "KEEP";
     let mut chain = vec![json!({
         "type": "field_splitter", "field": field, (if regex!(r"^[^\\.+*?()|{}^$\[]+$").is_match(&separator) { "separator" } else { "regex" }): separator,
-        "into": into?, "allow_fewer": may_lack.then_some(true), "keep": is_kept.then_some(true),
+        "into": into?, "allow_fewer": may_lack.then_some(true), "keep_original": is_kept.then_some(true),
         "required_fields": (!may_lack).then_some([&field]),
     })];
     if is_nested(&field) && !is_kept {
@@ -194,7 +194,7 @@ pub(super) fn flattener(settings: &Settings<'_>, context: &mut Context<'_>) -> C
 pub(super) fn pivoter(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
     let field = settings.field("listPath")?;
     let required = (!continues(settings, "onStagePreConditionFailure", "TO_ERROR")?).then_some([&field]);
-    let mut stage = json!({"type": "field_pivoter", "field": field, "into": null, "key": null, "required_fields": required});
+    let mut stage = json!({"type": "field_pivoter", "field": field, "into": null, "key_into": null, "required_fields": required});
     settings.dismiss(&["newPath", "replaceListField", "originalFieldNamePath"]);
     if !settings.flag("copyFields", true)? {
         context.note("each element must be a map, since it becomes a record");
@@ -208,7 +208,7 @@ pub(super) fn pivoter(settings: &Settings<'_>, context: &mut Context<'_>) -> Cha
     }
     if settings.flag("saveOriginalFieldName", false)? {
         context.note("for a list, the saved key is the element's position, not the list's path");
-        stage["key"] = top_level(settings.field("originalFieldNamePath")?)?.into();
+        stage["key_into"] = top_level(settings.field("originalFieldNamePath")?)?.into();
     }
     Ok(vec![stage])
 }

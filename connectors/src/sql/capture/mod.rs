@@ -277,7 +277,7 @@ impl Origin for CdcOrigin {
     }
 
     fn describe(&self, mark: &Mark) -> String {
-        let saved = Saved::parse(&mark.value).unwrap_or_default();
+        let Ok(saved) = Saved::parse(&mark.value) else { return String::new() };
         format!(
             "{}: {}, for {}",
             saved.server,

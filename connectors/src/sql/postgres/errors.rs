@@ -38,6 +38,9 @@ impl From<tokio_postgres::Error> for SqlError {
         let Some(answer) = error.as_db_error() else {
             let cause = std::error::Error::source(&error);
             let message = cause.map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"));
+            if message.ends_with("password missing") {
+                return Self::Failed("the server wants a password; put it in the URL, in PGPASSWORD, or in the connection's `password_env`".into());
+            }
             let io = cause.and_then(|cause| cause.downcast_ref::<std::io::Error>());
             // A certificate that is refused arrives as invalid data.
             let passing =

@@ -176,6 +176,10 @@ impl ChangeLog for Slot {
             self.drop_slot(database)?;
             let copy = "SELECT slot_name FROM pg_copy_logical_replication_slot($1, $2, false)";
             database.rows(copy, &[temporary.into(), self.name.as_str().into()])?;
+            tracing::info!(
+                "made the replication slot {}; the server keeps its log for it until `pipeline reset` drops it",
+                self.name
+            );
         }
         Ok(())
     }

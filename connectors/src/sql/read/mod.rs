@@ -54,7 +54,7 @@ pub struct SqlOriginSettings {
     incremental: Option<IncrementalSettings>,
     /// Splits each table's keys into this many ranges, and reads them at once. The default is 1.
     #[schemars(range(min = 1, max = 64))]
-    connections: Option<usize>,
+    readers: Option<usize>,
 }
 
 impl StageSettings for SqlOriginSettings {
@@ -62,13 +62,12 @@ impl StageSettings for SqlOriginSettings {
     const ROLE: Role = Role::Origin;
 
     fn build(self, builder: &mut Builder<'_>) -> Option<Stage> {
-        builder.may_change("connections");
+        builder.may_change("readers");
         let sensitive = Sensitive::build(&self.sensitive, builder);
         if self.subset.is_some()
-            && (self.query.is_some() || self.incremental.is_some() || self.connections.is_some())
+            && (self.query.is_some() || self.incremental.is_some() || self.readers.is_some())
         {
-            builder
-                .complain(&["subset"], "`subset` goes with neither `query`, `incremental` nor `connections`");
+            builder.complain(&["subset"], "`subset` goes with neither `query`, `incremental` nor `readers`");
         }
         let subset = self.subset.map_or(Some(None), |roots| Subset::build(&roots, builder).map(Some));
         let subject = match (self.tables, self.exclude, self.table.is_some() || self.query.is_some()) {
@@ -92,7 +91,7 @@ impl StageSettings for SqlOriginSettings {
             subject: subject?,
             subset: subset?,
             incremental: incremental?,
-            connections: self.connections.unwrap_or(1),
+            readers: self.readers.unwrap_or(1),
             sensitive,
         };
         Some(Stage::Origin(Box::new(SqlOrigin::new(link, task))))

@@ -67,7 +67,7 @@ impl SqlOrigin {
         if table.pass.ranges.is_empty() {
             let mut link = self.take_link();
             let ranges =
-                link.with(Purpose::Read, |database| table.scan.split(database, self.task.connections))?;
+                link.with(Purpose::Read, |database| table.scan.split(database, self.task.readers))?;
             table.pass.ranges = ranges.into_iter().map(Some).collect();
             self.links.push(link);
         }
@@ -235,7 +235,9 @@ impl Origin for SqlOrigin {
                 format!("a row that commits over {count} numbers late can be missed")
             }
         };
-        Some(format!("ties are found; {late}; deletes, and changes that leave the cursor low, are not seen"))
+        Some(format!(
+            "ties are found; {late}; deletes, and changes that do not raise its columns, are not seen"
+        ))
     }
 
     fn describe(&self, mark: &Mark) -> String {

@@ -32,7 +32,7 @@ pub(super) struct Task {
     pub sensitive: Sensitive,
     pub subset: Option<Subset>,
     pub incremental: Option<Incremental>,
-    pub connections: usize,
+    pub readers: usize,
 }
 
 /// A table that is to be read.
@@ -183,7 +183,7 @@ impl Task {
             self.warn_of_risks(incremental, sighting, opening.stage);
         }
         // So that no row arrives without the row that it refers to.
-        if tables.len() > 1 && self.connections == 1 && self.subset.is_none() {
+        if tables.len() > 1 && self.readers == 1 && self.subset.is_none() {
             database.execute_all(database.dialect().snapshot())?;
         }
         let mut planned = Vec::new();

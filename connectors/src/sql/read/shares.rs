@@ -24,11 +24,11 @@ pub(super) fn deal(
     let Planned { scan, essence, last, pass } = table;
     if scan.key.is_empty() {
         let message = format!(
-            "{} cannot be spread over shards: it has no key by which to divide it",
+            "{} cannot be spread over shards: it has no key by which to divide it, or only a sensitive one",
             scan.shape.name()
         );
         return Err(RunError::new(message)
-            .advise("give the table a primary key that is not sensitive, or set `incremental.key`")
+            .advise("the bounds of each range are stored, so they need a primary key, or else an `incremental.key`, that is not sensitive")
             .into());
     }
     // A pass that was given up goes on with the ranges that it had left.

@@ -105,8 +105,11 @@ pub(super) fn position_of(name: &str, shape: &Shape) -> Option<usize> {
 pub(super) fn lacking(setting: &str, name: &str, shapes: &[Shape]) -> RunError {
     let hint =
         did_you_mean(name, shapes.iter().flat_map(|shape| &shape.columns).map(|column| column.name.as_str()));
-    let subject = if let [only] = shapes { only.name() } else { "each of the tables".into() };
-    RunError::new(format!("`incremental.{setting}` names `{name}`, but {subject} has no such column{hint}"))
+    let subject = match shapes {
+        [only] => format!("{} has no", only.name()),
+        _ => "none of the tables has a".into(),
+    };
+    RunError::new(format!("`incremental.{setting}` names `{name}`, but {subject} column of that name{hint}"))
 }
 
 impl Incremental {

@@ -40,9 +40,18 @@ fn name_beside(target: &TableName) -> TableName {
 
 pub(super) fn find(database: &mut dyn Database, target: &TableName) -> SqlResult<Option<Table>> {
     let mut table = database.describe_table(&name_beside(target))?;
-    let version = |name: &str| name.to_lowercase().strip_prefix("hash_v").filter(|_| !name.eq_ignore_ascii_case(HASH)).map(str::to_owned);
-    if let Some(newer) = table.iter().flat_map(|table| &table.columns).find_map(|column| version(&column.name)) {
-        return Err(RunError::newer_format(format!("the table of hashes {}", name_beside(target)), newer).into());
+    let version = |name: &str| {
+        name.to_lowercase()
+            .strip_prefix("hash_v")
+            .filter(|_| !name.eq_ignore_ascii_case(HASH))
+            .map(str::to_owned)
+    };
+    if let Some(newer) =
+        table.iter().flat_map(|table| &table.columns).find_map(|column| version(&column.name))
+    {
+        return Err(
+            RunError::newer_format(format!("the table of hashes {}", name_beside(target)), newer).into()
+        );
     }
     // Some databases have no 64-bit type but a decimal.
     table.iter_mut().flat_map(|table| &mut table.columns).for_each(|column| column.kind = Some(Type::Long));

@@ -31,6 +31,7 @@ pub(super) struct Folding<'a> {
     room: usize,
     sorter: Sorter,
     records: usize,
+    is_shuffled: bool,
 }
 
 impl<'a> Folding<'a> {
@@ -44,11 +45,13 @@ impl<'a> Folding<'a> {
             room: workspace.memory / 4,
             sorter: Sorter::new(workspace, workspace.memory / 4 * 3),
             records: 0,
+            is_shuffled: false,
         }
     }
 
     pub(super) fn take(&mut self, batch: &Batch, output: &mut Output) -> Result<()> {
         let (aggregate, mut rejects) = (self.aggregate, Rejects::default());
+        self.is_shuffled |= batch.has_places();
         let read = |measure| operand_of(measure, batch, &mut rejects, output);
         let columns: Vec<Column> = aggregate.measures.iter().map(read).collect::<Result<_>>()?;
         if self.key_names.is_empty() {
@@ -108,7 +111,7 @@ impl<'a> Folding<'a> {
         }
         let mut held = std::mem::take(&mut self.groups).into_iter().peekable();
         let mut sorted = std::mem::replace(&mut self.sorter, Sorter::new(&port.workspace, 0)).finish()?;
-        let (mut finished, mut bytes, mut count) = (Vec::new(), 0, 0);
+        let (mut keys, mut finished, mut bytes, mut count) = (Vec::new(), Vec::new(), 0, 0);
         let (mut last, mut scratch) = (Vec::new(), Vec::new());
         loop {
             let next = sorted.current().map(|record| record.key);
@@ -131,19 +134,20 @@ impl<'a> Folding<'a> {
                 sorted.advance()?;
             }
             (bytes, count) = (bytes + group.memory(), count + 1);
+            keys.push(key);
             finished.push(group);
             let limits = port.workspace.limits;
             if finished.len() >= limits.batch_rows || bytes >= limits.batch_bytes {
-                port.emit(self.results(&std::mem::take(&mut finished))?)?;
+                port.emit(self.results(&std::mem::take(&mut keys), &std::mem::take(&mut finished))?)?;
                 bytes = 0;
             }
         }
         port.output.filtered(self.records.saturating_sub(count));
         port.output.created(count.saturating_sub(self.records));
-        port.emit(self.results(&finished)?)
+        port.emit(self.results(&keys, &finished)?)
     }
 
-    fn results(&self, groups: &[Group]) -> Result<Batch> {
+    fn results(&self, keys: &[Vec<u8>], groups: &[Group]) -> Result<Batch> {
         let column = |(index, measure): (usize, &Measure)| {
             let name = self.key_names.get(index).cloned().unwrap_or_else(|| measure.name().into());
             let values = groups.iter().map(|group| group.result(index, measure, self.terms[index]));
@@ -166,7 +170,11 @@ impl<'a> Folding<'a> {
             })
         };
         let columns = self.aggregate.measures.iter().enumerate().map(column).collect::<Result<_>>()?;
-        Ok(Batch::new(columns, Arc::default(), vec![0; groups.len()]))
+        let mut batch = Batch::new(columns, Arc::default(), vec![0; groups.len()]);
+        if self.is_shuffled {
+            batch.set_places(keys);
+        }
+        Ok(batch)
     }
 }
 
