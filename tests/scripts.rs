@@ -159,3 +159,20 @@ fn a_script_reads_parameters() {
         "v\n42\n"
     );
 }
+
+#[test]
+fn nothing_of_one_record_reaches_the_next() {
+    let source = r#"
+        fn twice(n) { n * 2 }
+        let n = record.n.parse_int();
+        if n == 2 { let record = 0; exit(); }
+        if n == 3 { loop {} }
+        if n == 4 { [1].map(|x| { throw "inside"; }); }
+        record.n = [n].map(|x| twice(x) + record.keys().len())[0];
+        for step in 0..50 { n += step; }"#;
+    let stage = json!({"type": "script", "source": source, "max_operations": 1000});
+    let input: String = (1..=40).fold("n\n".into(), |text: String, n| format!("{text}{n}\n"));
+    let expected = (1..=40).filter(|n| ![3, 4].contains(n));
+    let expected = expected.map(|n| if n == 2 { json!({"n": "2"}) } else { json!({"n": n * 2 + 1}) });
+    assert_eq!(transform(&input, json!([stage])).records, Json::from_iter(expected));
+}

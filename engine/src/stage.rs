@@ -227,6 +227,11 @@ pub trait Processor: Send {
     /// Another worker for the same stage; `None` if the stage needs to see every record itself.
     fn fork(&self) -> Option<Box<dyn Processor>>;
 
+    /// Whether it is so slow that it should have several workers without being told to.
+    fn is_costly(&self) -> bool {
+        false
+    }
+
     fn spread(&self) -> Spread {
         self.fork().map_or(Spread::Never("it keeps state from one record to the next"), |_| Spread::Anywhere)
     }

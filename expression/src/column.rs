@@ -3,7 +3,7 @@
 //! A column whose values share one Arrow type uses that type. Any other column (nested values, mixed types,
 //! nanoseconds) is `LargeBinary` in the encoding of [`crate::variant`], so no value is ever changed to fit.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, ops::Range, sync::Arc};
 
 use arrow_array::{
     Array, ArrayRef, BinaryArray, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int32Array,
@@ -360,6 +360,18 @@ impl ColumnBuilder {
         if self.try_push(value).is_none() {
             self.retype(value);
         }
+    }
+
+    /// Pushes some of a column's values, as they are.
+    pub fn push_rows(&mut self, cells: Cells<'_>, rows: Range<usize>) {
+        const WORTH_SLICING: usize = 8;
+        if rows.len() >= WORTH_SLICING
+            && let (Building::String(builder), Some(texts)) = (&mut self.building, cells.as_text())
+            && builder.append_array(&texts.slice(rows.start, rows.len())).is_ok()
+        {
+            return;
+        }
+        rows.for_each(|row| self.push(&cells.get(row)));
     }
 
     #[inline(always)]

@@ -35,8 +35,9 @@ pub struct DatePattern {
 /// Where everything stands when each number of a numeric pattern has its leading zeros, as it nearly always has.
 #[derive(Clone, Debug, Default)]
 struct Padded {
-    /// Each byte's literal, or `None` for a digit.
-    shape: Vec<Option<u8>>,
+    /// For each byte, the least that it may be, and how much more: nothing for a literal, and 9 for a digit.
+    least: Vec<u8>,
+    play: Vec<u8>,
     /// Where the pairs of digits start: century, year, month, day, hour, minute, second.
     pairs: [Option<usize>; 7],
 }
@@ -47,7 +48,8 @@ impl Padded {
         for token in tokens {
             let pairs: &[usize] = match *token {
                 Token::Literal(byte) => {
-                    padded.shape.push(Some(byte));
+                    padded.least.push(byte);
+                    padded.play.push(0);
                     continue;
                 }
                 Token::Number { part: Part::Year, .. } => &[0, 1],
@@ -59,8 +61,9 @@ impl Padded {
                 _ => return None,
             };
             for &pair in pairs {
-                padded.pairs[pair] = Some(padded.shape.len());
-                padded.shape.extend([None; 2]);
+                padded.pairs[pair] = Some(padded.least.len());
+                padded.least.extend([b'0'; 2]);
+                padded.play.extend([9; 2]);
             }
         }
         padded.pairs[..4].iter().all(Option::is_some).then_some(padded)
@@ -191,12 +194,10 @@ impl DatePattern {
     /// What [`Self::read`] gives for a fully padded text, found faster; `None` for any other.
     #[inline]
     pub(crate) fn read_padded(&self, text: &str) -> Option<DateTime> {
-        let (Padded { shape, pairs }, text) = (self.padded.as_ref()?, text.as_bytes());
-        let fits = |(byte, wanted): (&u8, &Option<u8>)| {
-            wanted.map_or(byte.is_ascii_digit(), |literal| *byte == literal)
-        };
-        (text.len() == shape.len() && text.iter().zip(shape).map(fits).fold(true, |all, fits| all & fits))
-            .then_some(())?;
+        let (Padded { least, play, pairs }, text) = (self.padded.as_ref()?, text.as_bytes());
+        let fits =
+            text.iter().zip(least).zip(play).map(|((byte, least), play)| byte.wrapping_sub(*least) <= *play);
+        (text.len() == least.len() && fits.fold(true, |all, fits| all & fits)).then_some(())?;
         let pair = |index: usize| {
             pairs[index].map_or(0, |at| ((text[at] - b'0') * 10 + (text[at + 1] - b'0')) as i8)
         };

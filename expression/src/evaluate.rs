@@ -13,6 +13,7 @@ use crate::{
     Column, ColumnBuilder, Failure, Fault, FieldPath, Scope, Tag, Template, Value, coerce,
     compile::Node,
     functions::{Argument, Body, Call, Function, Kind},
+    operators::Operator,
     repeat,
 };
 
@@ -195,6 +196,19 @@ impl<'a> Evaluator<'a> {
 
     /// `None` for a row that has failed.
     fn verdicts(&mut self, node: &'a Node, rows: &[usize]) -> Vec<Option<bool>> {
+        match node {
+            Node::Apply(Operator::Not, operands) => {
+                let mut verdicts = self.verdicts(&operands[0], rows);
+                verdicts.iter_mut().for_each(|verdict| *verdict = verdict.map(|flag| !flag));
+                return verdicts;
+            }
+            Node::Call(function, arguments)
+                if let Some(verdicts) = self.test_column(function, arguments, rows) =>
+            {
+                return verdicts;
+            }
+            _ => {}
+        }
         let values = self.node(node, rows);
         let verdict = |(index, row): (usize, &usize)| match coerce::boolean(values.get(index)) {
             _ if !self.failed.is_empty() && self.failed.contains_key(row) => None,
@@ -202,6 +216,37 @@ impl<'a> Evaluator<'a> {
             Err(fault) => self.failed.insert(*row, fault).and(None),
         };
         rows.iter().enumerate().map(verdict).collect()
+    }
+
+    /// The verdicts of a test whose text is a field, with no `Value` in between. `None` for any other call.
+    fn test_column(
+        &mut self,
+        function: &Function,
+        arguments: &'a [Node],
+        rows: &[usize],
+    ) -> Option<Vec<Option<bool>>> {
+        let (Body::Test(test), [Node::Field(path), others @ ..]) = (function.body, arguments) else {
+            return None;
+        };
+        let column = path.column(self.context.records?.columns()).filter(|_| !path.is_nested())?;
+        let (cells, texts) = (column.cells(), column.cells().as_text()?);
+        self.context.inherit(column.tag.as_ref());
+        let mut arguments = vec![Argument::Values(Vector::Constant(Value::Null))];
+        arguments.extend(
+            others
+                .iter()
+                .zip(&function.parameters[1..])
+                .map(|(node, (_, kind))| self.argument(node, *kind, rows)),
+        );
+        let verdict = |(index, &row): (usize, &usize)| {
+            let text = if cells.is_null(row) { "" } else { texts.value(row) };
+            match test(text, &Call { arguments: &arguments, index, row, context: &self.context }) {
+                _ if !self.failed.is_empty() && self.failed.contains_key(&row) => None,
+                Ok(flag) => Some(flag),
+                Err(fault) => self.failed.insert(row, fault).and(None),
+            }
+        };
+        Some(rows.iter().enumerate().map(verdict).collect())
     }
 
     fn logic(&mut self, is_or: bool, operands: &'a [Node], rows: &[usize]) -> Vector<'a> {
@@ -227,14 +272,18 @@ impl<'a> Evaluator<'a> {
     }
 
     fn call(&mut self, function: &Function, arguments: &'a [Node], rows: &[usize]) -> Vector<'a> {
-        let Body::Rows(body) = function.body else { return Vector::Constant(Value::Null) };
         let kinds = function.parameters.iter().map(|(_, kind)| *kind);
         let arguments: Vec<Argument<'a>> =
             arguments.iter().zip(kinds).map(|(node, kind)| self.argument(node, kind, rows)).collect();
         let context = &self.context;
-        each_row(&mut self.failed, rows, |index| {
-            body(&Call { arguments: &arguments, index, row: rows[index], context })
-        })
+        let call = |index| Call { arguments: &arguments, index, row: rows[index], context };
+        match function.body {
+            Body::Rows(body) => each_row(&mut self.failed, rows, |index| body(&call(index))),
+            Body::Test(test) => each_row(&mut self.failed, rows, |index| {
+                test(&call(index).text(0), &call(index)).map(Value::Boolean)
+            }),
+            Body::Coalesce => Vector::Constant(Value::Null),
+        }
     }
 
     fn argument(&mut self, node: &'a Node, kind: Kind, rows: &[usize]) -> Argument<'a> {

@@ -92,12 +92,20 @@ pub(crate) fn read_offset(text: &[u8]) -> Option<(i32, usize)> {
 
 #[inline]
 pub(crate) fn to_days(date: Date) -> i32 {
-    (date.duration_since(EPOCH).as_secs() / 86_400) as i32
+    // A timestamp is the quicker way, but it lacks the calendar's first and last days.
+    let seconds = Offset::UTC
+        .to_timestamp(date.into())
+        .map_or_else(|_| date.duration_since(EPOCH).as_secs(), Timestamp::as_second);
+    (seconds / 86_400) as i32
 }
 
 #[inline]
 pub(crate) fn from_days(days: i32) -> Option<Date> {
-    EPOCH.checked_add(SignedDuration::from_secs(i64::from(days) * 86_400)).ok()
+    let seconds = i64::from(days) * 86_400;
+    match Timestamp::from_second(seconds) {
+        Ok(instant) => Some(Offset::UTC.to_datetime(instant).date()),
+        Err(_) => EPOCH.checked_add(SignedDuration::from_secs(seconds)).ok(),
+    }
 }
 
 /// `None` if the time is finer than a microsecond.
@@ -136,4 +144,19 @@ pub(crate) fn from_millis(millis: i64) -> Option<DateTime> {
 
 pub(crate) fn on_epoch_day(time: Time) -> DateTime {
     EPOCH.to_datetime(time)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn days_are_counted_to_both_ends_of_the_calendar() {
+        for (date, days) in
+            [(Date::MIN, -4_371_587), (Date::constant(1969, 12, 31), -1), (Date::MAX, 2_932_896)]
+        {
+            assert_eq!((to_days(date), from_days(days)), (days, Some(date)));
+        }
+        assert_eq!(from_days(2_932_897), None);
+    }
 }

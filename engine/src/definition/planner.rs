@@ -21,6 +21,9 @@ use super::{
 };
 use crate::{Action, Network, Stage};
 
+/// One reader cannot keep more busy.
+const MOST_UNASKED_WORKERS: usize = 4;
+
 pub(crate) struct Planner<'a> {
     file: &'a Json,
     schema: Json,
@@ -295,7 +298,12 @@ impl<'a> Planner<'a> {
             }
             stage => stage,
         };
-        let workers = common.workers.unwrap_or(1);
+        let workers = common.workers.unwrap_or_else(|| match &stage {
+            Stage::Processor(processor) if processor.is_costly() => {
+                std::thread::available_parallelism().map_or(1, usize::from).min(MOST_UNASKED_WORKERS)
+            }
+            _ => 1,
+        });
         if workers > 1 && !matches!(&stage, Stage::Processor(processor) if processor.fork().is_some()) {
             builder.complain(
                 &["workers"],

@@ -97,7 +97,8 @@ pub(crate) struct CommonSettings {
     pub input: Option<OneOrMany<Verbatim>>,
     /// What becomes of a bad record. The default is `to_error` if the pipeline has `errors`, else `stop`.
     pub on_error: Option<OnError>,
-    /// For a processor, how many threads share its work. The order of the records is kept.
+    /// For a processor, how many threads share its work. The order of the records is kept. The default is 1,
+    /// but a script with neither `when` nor `state` gets one for each core, up to 4.
     #[schemars(range(min = 1, max = 256))]
     pub workers: Option<usize>,
     /// Fields that a record must have, even if as null, or else be a bad record.

@@ -47,9 +47,13 @@ pub struct Function {
 
 type Outcome<'a> = Result<Value<'a>, Fault>;
 
+pub(crate) type TextTest = fn(&str, &Call<'_, '_>) -> Result<bool, Fault>;
+
 #[derive(Clone, Copy)]
 pub(crate) enum Body {
     Rows(for<'a> fn(&Call<'_, 'a>) -> Outcome<'a>),
+    /// A test of the text that is its first argument. A field's text reaches it straight from the column.
+    Test(TextTest),
     /// Takes any number of arguments, and evaluates each only where it is needed.
     Coalesce,
 }
@@ -71,6 +75,15 @@ impl Function {
         body: for<'a> fn(&Call<'_, 'a>) -> Outcome<'a>,
     ) -> Self {
         Self { name, summary, parameters, needs: Needs::Nothing, body: Body::Rows(body) }
+    }
+
+    const fn test(
+        name: &'static str,
+        parameters: &'static [(&'static str, Kind)],
+        summary: &'static str,
+        test: TextTest,
+    ) -> Self {
+        Self { name, summary, parameters, needs: Needs::Nothing, body: Body::Test(test) }
     }
 
     const fn needs(self, needs: Needs) -> Self {
@@ -173,7 +186,7 @@ impl<'c, 'a> Call<'c, 'a> {
     }
 
     #[inline]
-    fn text(&self, position: usize) -> Cow<'a, str> {
+    pub(crate) fn text(&self, position: usize) -> Cow<'a, str> {
         coerce::text(self.value(position))
     }
 

@@ -32,17 +32,23 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function::new("str:lastIndexOf", &[TEXT, any("part")], "Where `part` last starts, or -1.", |call| {
         Ok(position(call, |text, part| text.rfind(part)))
     }),
-    Function::new("str:contains", &[TEXT, any("part")], "Whether `part` is in the text.", |call| {
-        Ok(call.text(0).contains(&*call.text(1)).into())
+    Function::test("str:contains", &[TEXT, any("part")], "Whether `part` is in the text.", |text, call| {
+        Ok(text.contains(&*call.text(1)))
     }),
-    Function::new("str:startsWith", &[TEXT, any("part")], "Whether the text starts with `part`.", |call| {
-        Ok(call.text(0).starts_with(&*call.text(1)).into())
-    }),
-    Function::new("str:endsWith", &[TEXT, any("part")], "Whether the text ends with `part`.", |call| {
-        Ok(call.text(0).ends_with(&*call.text(1)).into())
-    }),
-    Function::new("str:isNullOrEmpty", &[TEXT], "Whether it is null or has no characters.", |call| {
-        Ok(call.text(0).is_empty().into())
+    Function::test(
+        "str:startsWith",
+        &[TEXT, any("part")],
+        "Whether the text starts with `part`.",
+        |text, call| Ok(text.starts_with(&*call.text(1))),
+    ),
+    Function::test(
+        "str:endsWith",
+        &[TEXT, any("part")],
+        "Whether the text ends with `part`.",
+        |text, call| Ok(text.ends_with(&*call.text(1))),
+    ),
+    Function::test("str:isNullOrEmpty", &[TEXT], "Whether it is null or has no characters.", |text, _| {
+        Ok(text.is_empty())
     }),
     Function::new("str:concat", &[TEXT, any("more")], "The two texts joined.", |call| {
         Ok([call.text(0), call.text(1)].concat().into())
@@ -56,11 +62,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "With every match replaced. In `new`, `$1` is a group and `\\$` a dollar sign.",
         |call| call.regex(1)?.replace_all(&call.text(0), &call.text(2)).map(Value::from),
     ),
-    Function::new(
+    Function::test(
         "str:matches",
         &[TEXT, ("regex", Kind::WholeRegex)],
         "Whether the whole text matches.",
-        |call| call.regex(1)?.matches(&call.text(0)).map(Value::Boolean),
+        |text, call| call.regex(1)?.matches(text),
     ),
     Function::new(
         "str:regExCapture",

@@ -14,6 +14,8 @@ pub(super) struct Analysis {
     pub builds_maps: bool,
     pub computes_names: bool,
     pub uses_state: bool,
+    /// Each name that follows a dot, and is no call.
+    pub properties: HashSet<String>,
     /// The method calls whose result is not used.
     pub calls_as_statements: HashSet<Position>,
 }
@@ -99,6 +101,9 @@ impl Analysis {
                     if IN_PLACE.contains(&call.name.as_str()) =>
                 {
                     in_place.push((call.name.clone(), *position))
+                }
+                Some(ASTNode::Expr(property @ Expr::Property(..))) => {
+                    analysis.properties.extend(field_name(property))
                 }
                 Some(ASTNode::Expr(expression)) => analysis.uses_state |= is_variable(expression, "state"),
                 _ => {}

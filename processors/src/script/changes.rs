@@ -1,6 +1,6 @@
 //! Gathers the records that a script leaves, and builds their batch a column at a time.
 
-use arrow_buffer::BooleanBuffer;
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use indexmap::IndexMap;
 use pipeline_engine::{Batch, MOST_FIELDS, Result};
 use pipeline_expression::{Column, ColumnBuilder, Tag, Value, column_type, resolve, same_name};
@@ -52,12 +52,14 @@ impl Difference {
         };
         let mut fields = Vec::new();
         for (name, value) in edits {
-            let old = find(&batch.columns, &name)
-                .filter(|column| !column.is_absent(row))
-                .map(|column| column.cells().get(row));
-            if find(&batch.columns, &name).is_none()
-                && guard.is_some_and(|source| !source.contains(name.as_str()))
+            let column = find(&batch.columns, &name);
+            let old = column.filter(|column| !column.is_absent(row)).map(|column| column.cells().get(row));
+            if let (Some(Value::String(old)), Some(new)) = (&old, &value)
+                && new.as_immutable_string_ref().is_ok_and(|new| new.as_str() == old)
             {
+                continue;
+            }
+            if column.is_none() && guard.is_some_and(|source| !source.contains(name.as_str())) {
                 return Err(failure(
                     "a script that reads sensitive fields cannot compute the name of a new field",
                 ));
@@ -158,16 +160,16 @@ impl<'a> Changes<'a> {
 
 fn edited(old: &Column, edits: &[(usize, Option<Value<'static>>)], tag: Option<&Tag>) -> Column {
     let rows = old.values.len();
-    let (cells, mut values, mut edits) =
-        (old.cells(), ColumnBuilder::new(column_type(&old.values), rows), edits.iter().peekable());
-    let absent = BooleanBuffer::collect_bool(rows, |row| {
-        let edit = edits.next_if(|(edited, _)| *edited == row).map(|(_, value)| value);
-        match edit {
-            Some(value) => values.push(value.as_ref().unwrap_or(&Value::Null)),
-            None => values.push(&cells.get(row)),
-        }
-        edit.map_or(old.is_absent(row), Option::is_none)
-    });
+    let (cells, mut values) = (old.cells(), ColumnBuilder::new(column_type(&old.values), rows));
+    let (mut absent, mut next) = (BooleanBufferBuilder::new(rows), 0);
+    absent.append_buffer(&old.absent.clone().unwrap_or_else(|| BooleanBuffer::new_unset(rows)));
+    for (row, value) in edits {
+        values.push_rows(cells, std::mem::replace(&mut next, row + 1)..*row);
+        values.push(value.as_ref().unwrap_or(&Value::Null));
+        absent.set_bit(*row, value.is_none());
+    }
+    values.push_rows(cells, next..rows);
+    let absent = absent.finish();
     let tag = old.tag.as_ref().or(tag).filter(|_| absent.count_set_bits() < rows).cloned();
     old.with_values(values.finish()).with_tag(tag).with_absent(absent)
 }

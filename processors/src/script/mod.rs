@@ -2,6 +2,7 @@
 
 mod analysis;
 mod changes;
+mod program;
 mod record;
 mod sandbox;
 mod state;
@@ -15,15 +16,14 @@ use pipeline_engine::{
     StageSettings, Verbatim, Withheld,
 };
 use pipeline_expression::{Fault, FieldPath, Template};
-use rhai::{AST, Dynamic, Engine, EvalAltResult, Scope};
+use rhai::EvalAltResult;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::{
-    analysis::Analysis,
     changes::{Changes, Difference},
+    program::{Program, Recipe},
     record::{Record, Shared},
-    state::State,
 };
 
 /// Runs a [rhai](https://rhai.rs/book/) script on each record. The script changes `record`; a null is `()`;
@@ -60,132 +60,103 @@ impl StageSettings for ScriptSettings {
         builder.depends_on(key, &source);
         builder.may_change("max_operations");
 
-        let (mut scope, mut parameters) = (Scope::new(), rhai::Map::new());
-        for (name, value) in &builder.scope().clone().names {
-            parameters.insert(name.into(), values::to_dynamic(value.clone()).unwrap_or_default());
-            if source.contains(name) {
-                builder.depends_on_parameter(name);
-            }
-        }
-        scope.push_constant("ENV", builder.environment().name()).push_constant("params", parameters);
-        let state = State::default();
-        scope.push("state", state.clone());
-        let mut engine = sandbox::engine(self.max_operations.unwrap_or(1_000_000));
-        let compiled = engine.compile_with_scope(scope.clone().push("record", ()), &source);
-        let ast = builder
-            .check(&[key], compiled.map_err(|error| format!("the script does not compile: {error}")))?;
-        let analysis = builder.check(&[key], Analysis::of(&ast))?;
-        sandbox::add_text_helpers(&mut engine, analysis.calls_as_statements.clone());
-        record::register(&mut engine, &analysis);
-        values::register(&mut engine);
-        state::register(&mut engine);
-        let when = when?;
-        let program = Program { engine, ast, source, analysis, when, stage: builder.stage_name().to_owned() };
-        Some(Stage::Processor(Box::new(Script { program: Arc::new(program), scope, state })))
+        let parameters = builder.scope().clone();
+        parameters
+            .names
+            .keys()
+            .filter(|name| source.contains(*name))
+            .for_each(|name| builder.depends_on_parameter(name));
+        let (max_operations, environment) =
+            (self.max_operations.unwrap_or(1_000_000), builder.environment().name());
+        let recipe = Arc::new(Recipe { source, max_operations, environment, parameters });
+        let program = builder.check(&[key], Program::compile(&recipe))?;
+        let stage = builder.stage_name().to_owned();
+        Some(Stage::Processor(Box::new(Script { recipe, program, when: when?, stage })))
     }
 }
 
-struct Program {
-    engine: Engine,
-    ast: AST,
-    source: String,
-    analysis: Analysis,
+struct Script {
+    recipe: Arc<Recipe>,
+    program: Program,
     when: Option<Template>,
     stage: String,
 }
 
-#[derive(Clone)]
-struct Script {
-    program: Arc<Program>,
-    scope: Scope<'static>,
-    state: State,
-}
-
 impl Processor for Script {
     fn fork(&self) -> Option<Box<dyn Processor>> {
-        (!self.program.analysis.uses_state).then(|| Box::new(self.clone()) as _)
+        (!self.program.analysis.uses_state).then_some(())?;
+        let (recipe, program) = (self.recipe.clone(), Program::compile(&self.recipe).ok()?);
+        Some(Box::new(Self { recipe, program, when: self.when.clone(), stage: self.stage.clone() }))
+    }
+
+    fn is_costly(&self) -> bool {
+        self.when.is_none() && !self.program.analysis.uses_state
     }
 
     fn open(&mut self, opening: &Opening<'_>) -> Result<()> {
-        self.state.restore(opening)
+        self.program.state.restore(opening)
     }
 
     fn process(&mut self, input: Batch, output: &mut Output) -> Result<()> {
-        let (program, mut rejects) = (self.program.clone(), Rejects::default());
-        let selected = program
-            .when
+        let (Self { recipe, program, when, stage }, mut rejects) = (self, Rejects::default());
+        let selected = when
             .as_ref()
             .map_or_else(|| BooleanBuffer::new_set(input.len()), |when| rejects.test(when, &input, output));
         output.note("scripted", selected.count_set_bits());
         let shared = Arc::new(Shared::new(input.clone()));
-        shared.inherit(self.state.inherit(None).as_ref());
+        shared.inherit(program.state.inherit(None).as_ref());
         let (mut changes, mut next) = (Changes::new(&input, &program.analysis), 0);
+        let (mut left, mut differences) = (Vec::new(), Vec::new());
         for row in (&selected | &!&rejects.survivors(input.len())).set_indices() {
             changes.keep(std::mem::replace(&mut next, row + 1)..row);
             if !selected.value(row) {
                 continue;
             }
-            let differences = self.run(Record::new(&shared, row)).and_then(|left| {
-                left.into_iter()
-                    .map(|record| {
-                        Difference::of(record, &input, row, shared.tag_read().map(|_| &*program.source))
-                    })
-                    .collect::<Result<Vec<_>, _>>()
+            differences.clear();
+            let ran = program.run(Record::new(&shared, row), &mut left).and_then(|()| {
+                let guard = shared.tag_read().map(|_| &*recipe.source);
+                left.drain(..).try_for_each(|record| {
+                    Difference::of(record, &input, row, guard).map(|difference| differences.push(difference))
+                })
             });
-            self.state.settle(differences.is_ok());
+            if program.analysis.uses_state {
+                program.state.settle(ran.is_ok());
+            }
             let sensitive = shared.tag_read().is_some();
             for line in sandbox::take_printed() {
                 tracing::info!(
-                    "stage `{}`: {}",
-                    program.stage,
+                    "stage `{stage}`: {}",
                     if sensitive { "(withheld: the script reads sensitive fields)" } else { &line }
                 );
             }
-            match differences {
+            match ran {
                 Err(_) if is_bare_removal(&input, row) => changes.keep(row..row + 1),
-                Err(error) => rejects.add(row, explain(&error, &program.source, sensitive)),
-                Ok(differences) => {
+                Err(error) => rejects.add(row, explain(&error, &recipe.source, sensitive)),
+                Ok(()) => {
                     output.filtered(usize::from(differences.is_empty()));
                     output.created(differences.len().saturating_sub(1));
-                    differences.into_iter().for_each(|difference| changes.add(row, difference));
+                    differences.drain(..).for_each(|difference| changes.add(row, difference));
                 }
             }
         }
         changes.keep(next..input.len());
         // A computed name could be a value, so only those that the script spells out are mentioned.
         let is_slip = |name: &&String| {
-            program.source.contains(*name) && !program.analysis.assigned_fields.contains(name)
+            recipe.source.contains(*name) && !program.analysis.assigned_fields.contains(name)
         };
         shared
             .missing()
             .iter()
             .filter(is_slip)
             .for_each(|name| output.warn_if_missing(&FieldPath::named(name), &input));
-        self.state.inherit(shared.tag_read().filter(|_| program.analysis.uses_state));
-        output.emit(changes.apply(shared.tag_read(), &program.analysis, program.when.is_none())?);
+        program.state.inherit(shared.tag_read().filter(|_| program.analysis.uses_state));
+        output.emit(changes.apply(shared.tag_read(), &program.analysis, when.is_none())?);
         output.reject(&input, rejects);
         Ok(())
     }
 
     fn checkpoint(&mut self) -> Vec<Mark> {
-        Vec::from_iter(self.state.checkpoint())
-    }
-}
-
-impl Script {
-    /// Returns the records that go on: those that the script emitted, or else what it left in `record`.
-    fn run(&mut self, record: Record) -> Result<Vec<Dynamic>, Box<EvalAltResult>> {
-        let constants = self.scope.len();
-        self.scope.push("record", record);
-        let ran = self.program.engine.run_ast_with_scope(&mut self.scope, &self.program.ast);
-        self.scope.rewind(constants + 1);
-        let (record, emitted) =
-            (self.scope.remove::<Dynamic>("record").unwrap_or_default(), record::take_emitted());
-        if !self.scope.get("state").is_some_and(Dynamic::is::<State>) {
-            self.scope.set_value("state", self.state.clone());
-            return Err(failure("`state` cannot be replaced; set its keys instead"));
-        }
-        ran.map(|()| emitted.unwrap_or_else(|| vec![record.flatten()]))
+        Vec::from_iter(self.program.state.checkpoint())
     }
 }
 

@@ -10,7 +10,7 @@ use pipeline_engine::Batch;
 use pipeline_expression::{Records, Tag, resolve};
 use rhai::{Array, Dynamic, Engine, EvalAltResult, ImmutableString};
 
-use super::values::to_dynamic;
+use super::{analysis::Analysis, values::to_dynamic};
 
 thread_local! {
     /// Set once the running script has called `emit` or `drop`.
@@ -83,8 +83,8 @@ impl Record {
         self.edits.iter().find(|(edited, _)| edited == name).map(|(_, value)| value)
     }
 
-    fn get(&mut self, name: ImmutableString) -> Result<Dynamic, Box<EvalAltResult>> {
-        let (name, index) = self.find(&name);
+    fn get(&mut self, name: &str) -> Result<Dynamic, Box<EvalAltResult>> {
+        let (name, index) = self.find(name);
         match (self.edit(name), index) {
             (Some(edited), _) => Ok(edited.clone().unwrap_or_default()),
             (None, None) => {
@@ -141,21 +141,29 @@ impl Record {
 
     fn remove(&mut self, name: ImmutableString, result_is_used: bool) -> Result<Dynamic, Box<EvalAltResult>> {
         // Dropping a sensitive field is not reading it.
-        let removed = if result_is_used { self.get(name.clone())? } else { Dynamic::UNIT };
+        let removed = if result_is_used { self.get(&name)? } else { Dynamic::UNIT };
         self.put(name, None);
         Ok(removed)
     }
 
     fn as_map(&mut self) -> Result<rhai::Map, Box<EvalAltResult>> {
-        self.keys().into_iter().map(|name| Ok((name.as_str().into(), self.get(name)?))).collect()
+        self.keys().into_iter().map(|name| Ok((name.as_str().into(), self.get(&name)?))).collect()
     }
 }
 
-pub(super) fn register(engine: &mut Engine, analysis: &super::Analysis) {
+pub(super) fn register(engine: &mut Engine, analysis: &Analysis) {
+    // rhai would fall back on the indexers, but only after it had built an error for the missing getter.
+    for property in &analysis.properties {
+        let (read, written) = (property.clone(), ImmutableString::from(property));
+        engine.register_get(property, move |record: &mut Record| record.get(&read));
+        engine.register_set(property, move |record: &mut Record, value: Dynamic| {
+            record.put(written.clone(), Some(value))
+        });
+    }
     let statements = analysis.calls_as_statements.clone();
     engine
         .register_type_with_name::<Record>("record")
-        .register_indexer_get(Record::get)
+        .register_indexer_get(|record: &mut Record, name: ImmutableString| record.get(&name))
         .register_indexer_set(|record: &mut Record, name: ImmutableString, value: Dynamic| {
             record.put(name, Some(value))
         })

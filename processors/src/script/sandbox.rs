@@ -70,6 +70,11 @@ fn pattern(source: ImmutableString, whole: bool) -> Result<Arc<Pattern>, Box<Eva
     })
 }
 
+/// Most values need no repair, and then no copy.
+fn part_of(text: &ImmutableString, part: &str) -> ImmutableString {
+    if part.len() == text.len() { text.clone() } else { part.into() }
+}
+
 pub(super) fn add_text_helpers(engine: &mut Engine, calls_as_statements: HashSet<Position>) {
     let fault = |fault: pipeline_expression::Fault| failure(fault.cause());
     let padding = |text: &str, width: i64, fill: &str| {
@@ -78,9 +83,9 @@ pub(super) fn add_text_helpers(engine: &mut Engine, calls_as_statements: HashSet
         fill.chars().cycle().take(missing).collect::<String>()
     };
     engine
-        .register_fn("strip", |text: &str| ImmutableString::from(text.trim()))
-        .register_fn("strip", |text: &str, among: &str| {
-            ImmutableString::from(text.trim_matches(|c| among.contains(c)))
+        .register_fn("strip", |text: ImmutableString| part_of(&text, text.trim()))
+        .register_fn("strip", |text: ImmutableString, among: &str| {
+            part_of(&text, text.trim_matches(|c| among.contains(c)))
         })
         .register_fn("strip_start", |text: &str, among: &str| {
             text.trim_start_matches(|c| among.contains(c)).to_owned()

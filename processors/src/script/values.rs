@@ -47,7 +47,9 @@ fn nested_from_dynamic(value: Dynamic, depth: usize) -> Outcome<Value<'static>> 
         return Err(failure(format!("a value is nested more than {MAX_NESTING} deep")));
     }
     let (value, inner) = (value.flatten(), |value| nested_from_dynamic(value, depth + 1));
-    Ok(if value.is_string() || value.is_char() {
+    Ok(if value.is_string() {
+        value.into_string().unwrap_or_default().into()
+    } else if value.is_char() {
         value.to_string().into()
     } else if value.is_unit() {
         Value::Null

@@ -18,13 +18,5 @@ pub(crate) use self::{
 };
 
 /// Cells are copied in one fixed-size move, which the compiler makes a pair of vector instructions,
-/// and the next cell overwrites the excess. `to` must have this much room to spare.
+/// and the next cell overwrites the excess. Buffers have this much room to spare.
 const STRIDE: usize = 32;
-
-#[inline(always)]
-fn copy_cell(from: &[u8], start: usize, length: usize, to: &mut [u8], at: usize) {
-    match from.get(start..start + STRIDE) {
-        Some(block) if length <= STRIDE => to[at..at + STRIDE].copy_from_slice(block),
-        _ => to[at..at + length].copy_from_slice(&from[start..start + length]),
-    }
-}

@@ -8,7 +8,7 @@ use pipeline_engine::{Batch, Limits, Output, Result};
 use pipeline_expression::{Column, Fault};
 
 use super::{
-    CsvOptions, STRIDE, copy_cell,
+    CsvOptions, STRIDE,
     layout::{Layout, SAMPLE_ROWS},
     tokenizer::{Dialect, Kind, Row, Tokens},
 };
@@ -182,8 +182,14 @@ impl CsvReader {
                 lines.push(window.line + row.line);
             }
         }
+        // The sums of the cells' starts give each column's size, in one pass that is vectorised.
+        let mut sums = vec![0u32; self.names.len() + 1];
+        for bounds in &records {
+            sums.iter_mut().zip(*bounds).for_each(|(sum, start)| *sum = sum.wrapping_add(*start));
+        }
         let columns = self.names.iter().enumerate().map(|(index, name)| {
-            Ok(Column::new(name.clone(), self.column(&records, index, layout.dialect)?))
+            let size = sums[index + 1].wrapping_sub(sums[index]) as usize - records.len();
+            Ok(Column::new(name.clone(), self.column(&records, index, size, layout.dialect)?))
         });
         Ok(Batch::new(columns.collect::<Result<_>>()?, window.source.clone(), lines))
     }
@@ -212,33 +218,40 @@ impl CsvReader {
         }
     }
 
-    fn column(&self, records: &[&[u32]], index: usize, dialect: Dialect) -> Result<ArrayRef> {
+    fn column(&self, records: &[&[u32]], index: usize, size: usize, dialect: Dialect) -> Result<ArrayRef> {
         let text = self.window.text();
-        let span = |bounds: &&[u32]| {
-            let start = bounds[index] as usize + dialect.padding(text, bounds[index] as usize, index > 0);
-            (start, bounds[index + 1] as usize - 1 - start)
-        };
-        let spans = || records.iter().map(span);
-        let room: usize = spans().map(|(_, length)| length).sum();
         let (mut values, mut offsets, mut nulls) =
-            (vec![0; room + STRIDE], vec![0; records.len() + 1], Vec::new());
+            (vec![0; size + STRIDE], vec![0; records.len() + 1], Vec::new());
         // No cell starts with a line break, so that stands for "none".
-        let (is_plain, quote, mut end) =
-            (dialect.escape.is_none() && self.null.is_none(), dialect.quote.unwrap_or(b'\n'), 0);
-        for (row, ((start, length), offset)) in spans().zip(&mut offsets[1..]).enumerate() {
-            if is_plain && length > 0 && text[start] != quote {
-                copy_cell(text, start, length, &mut values, end);
-                end += length;
-            } else if length == 0
-                || self.null.as_ref().is_some_and(|null| null.as_bytes() == &text[start..][..length])
-            {
+        let quote = dialect.quote.unwrap_or(b'\n');
+        let is_plain = dialect.escape.is_none() && self.null.is_none() && !dialect.is_spaced;
+        let (mut row, mut end) = (0, 0);
+        while row < records.len() {
+            if is_plain {
+                let copied;
+                (copied, end) = copy_plain_cells(
+                    text,
+                    &records[row..],
+                    index,
+                    quote,
+                    &mut values,
+                    end,
+                    &mut offsets[row + 1..],
+                );
+                row += copied;
+            }
+            let Some(bounds) = records.get(row) else { break };
+            let start = bounds[index] as usize + dialect.padding(text, bounds[index] as usize, index > 0);
+            let cell = &text[start..bounds[index + 1] as usize - 1];
+            if cell.is_empty() || self.null.as_ref().is_some_and(|null| null.as_bytes() == cell) {
                 nulls.push(row);
             } else {
-                let cell = dialect.unquote(&text[start..][..length]);
+                let cell = dialect.unquote(cell);
                 values[end..end + cell.len()].copy_from_slice(&cell);
                 end += cell.len();
             }
-            *offset = end as i32;
+            row += 1;
+            offsets[row] = end as i32;
         }
         // What was copied past the end is a neighbouring field, and may be sensitive.
         values[end..].fill(0);
@@ -251,4 +264,31 @@ impl CsvReader {
         });
         Ok(Arc::new(StringArray::try_new(OffsetBuffer::new(offsets.into()), values.into(), nulls)?))
     }
+}
+
+/// Copies a column's cells up to the first that is empty, quoted or long. Returns how many, and where the values now end.
+/// It calls nothing, and so keeps all that it needs in registers.
+#[inline(never)]
+fn copy_plain_cells(
+    text: &[u8],
+    records: &[&[u32]],
+    index: usize,
+    quote: u8,
+    values: &mut [u8],
+    mut end: usize,
+    offsets: &mut [i32],
+) -> (usize, usize) {
+    for (row, (bounds, offset)) in records.iter().zip(offsets).enumerate() {
+        let Some(&[start, next]) = bounds.get(index..index + 2) else { return (row, end) };
+        let (start, length) = (start as usize, (next - start - 1) as usize);
+        match (text.get(start..start + STRIDE), values.get_mut(end..end + STRIDE)) {
+            (Some(block), Some(room)) if (1..=STRIDE).contains(&length) && block[0] != quote => {
+                room.copy_from_slice(block)
+            }
+            _ => return (row, end),
+        }
+        end += length;
+        *offset = end as i32;
+    }
+    (records.len(), end)
 }

@@ -91,12 +91,14 @@ proptest! {
     }
 
     #[test]
-    fn what_is_written_reads_back(cells in vec(proptest::option::of("[a,;\"\n\r é]{0,40}"), 1..20), batch_rows in 1..8usize, batch_bytes in 1..200usize) {
+    fn what_is_written_reads_back(cells in vec(proptest::option::of("[a,;\"\n\r é]{0,40}|[ab]{1,3}|[ab]{30,34}"), 1..20), skipped in 0..2usize, batch_rows in 1..8usize, batch_bytes in 1..200usize) {
         let ids = Column::new("id", ColumnBuilder::collect(None, (0..cells.len() as i64).map(Value::Long)));
         let texts = Column::new("text", ColumnBuilder::collect(None, cells.iter().map(|cell| cell.as_deref().into())));
+        let cells = &cells[skipped..];
+        let columns = [ids, texts].map(|column| column.with_values(column.values.slice(skipped, cells.len())));
         let (writer, mut file) = (CsvWriter::new(b',', false), Vec::new());
         writer.write_header(&["id".into(), "text".into()], &mut file);
-        writer.write_rows(&[ids, texts], cells.len(), &mut file);
+        writer.write_rows(&columns, cells.len(), &mut file);
 
         let input = decode(Box::new(Cursor::new(file)), None).unwrap();
         let mut reader = CsvReader::open(Window::new(input, Source::file("a.csv"), 1000, false), &CsvOptions::default()).unwrap();

@@ -132,7 +132,11 @@ impl Dialect {
             None => (cell, None),
         };
         let escapes = |byte: &u8| Some(*byte) == doubled || Some(*byte) == self.escape;
-        if !inner.iter().any(escapes) {
+        if [doubled, self.escape]
+            .into_iter()
+            .flatten()
+            .all(|special| memchr::memchr(special, inner).is_none())
+        {
             return inner.into();
         }
         let mut bytes = inner.iter();

@@ -8,7 +8,7 @@ use std::{
 use arrow_array::Array;
 use pipeline_expression::{Column, Decimal};
 
-use super::{STRIDE, copy_cell};
+use super::STRIDE;
 
 pub(crate) struct CsvWriter {
     delimiter: u8,
@@ -65,43 +65,67 @@ impl CsvWriter {
 
     pub(crate) fn write_rows(&self, columns: &[Column], rows: usize, out: &mut Vec<u8>) {
         let rendered: Vec<Rendered<'_>> = columns.iter().map(|column| self.render(column, rows)).collect();
-        let rendered: Vec<(&[u8], &[i32])> =
-            rendered.iter().map(|column| (&*column.bytes, &*column.offsets)).collect();
         let size: usize =
-            rendered.iter().map(|(_, offsets)| (offsets[rows] - offsets[0]) as usize + rows).sum();
+            rendered.iter().map(|column| (column.offsets[rows] - column.offsets[0]) as usize + rows).sum();
         let mut at = out.len();
         out.resize(at + size + STRIDE, 0);
-        let (delimiter, room) = (self.delimiter, &mut out[..]);
+        let rendered: Vec<(&[u8], &[i32])> =
+            rendered.iter().map(|column| (&*column.bytes, &*column.offsets)).collect();
         for row in 0..if rendered.is_empty() { 0 } else { rows } {
-            for (bytes, offsets) in &rendered {
-                let (start, end) = (offsets[row] as usize, offsets[row + 1] as usize);
-                copy_cell(bytes, start, end - start, room, at);
-                at += end - start + 1;
-                room[at - 1] = delimiter;
-            }
-            room[at - 1] = b'\n';
+            at = join_cells(&rendered, row, self.delimiter, out, at);
+            out[at - 1] = b'\n';
         }
         out.truncate(at);
     }
 
-    fn has_special(&self, bytes: &[u8]) -> bool {
-        memchr::memchr(self.delimiter, bytes).or_else(|| memchr::memchr3(b'"', b'\n', b'\r', bytes)).is_some()
+    /// For cells that need quotes only if they hold a special byte. Most columns have none, and are used as they are.
+    fn render_texts<'a>(&self, text: &'a [u8], bounds: &'a [i32]) -> Rendered<'a> {
+        let end = bounds[bounds.len() - 1] as usize;
+        let first = bounds[0] as usize;
+        let mut delimiters =
+            memchr::memchr_iter(self.delimiter, &text[first..end]).map(|at| first + at).peekable();
+        let mut others =
+            memchr::memchr3_iter(b'"', b'\n', b'\r', &text[first..end]).map(|at| first + at).peekable();
+        let mut next_special = |from: usize| {
+            while delimiters.next_if(|at| *at < from).or_else(|| others.next_if(|at| *at < from)).is_some() {}
+            delimiters.peek().into_iter().chain(others.peek()).min().copied()
+        };
+        let (mut row, mut special) = (0, next_special(first));
+        if special.is_none() {
+            return Rendered { bytes: text.into(), offsets: bounds.into() };
+        }
+        let (mut bytes, mut offsets) = (Vec::with_capacity(end + end / 8), Vec::with_capacity(bounds.len()));
+        offsets.push(0);
+        loop {
+            let plain =
+                bounds[row + 1..].iter().take_while(|bound| special.is_none_or(|at| **bound as usize <= at));
+            let (start, shift, known) =
+                (bounds[row] as usize, bytes.len() as i32 - bounds[row], offsets.len());
+            offsets.extend(plain.map(|bound| bound + shift));
+            row += offsets.len() - known;
+            bytes.extend_from_slice(&text[start..bounds[row] as usize]);
+            if special.is_none() {
+                return Rendered { bytes: bytes.into(), offsets: offsets.into() };
+            }
+            let start = bytes.len();
+            bytes.extend_from_slice(&text[bounds[row] as usize..bounds[row + 1] as usize]);
+            self.quote_if_needed(start, &mut bytes);
+            offsets.push(bytes.len() as i32);
+            row += 1;
+            special = next_special(bounds[row] as usize);
+        }
     }
 
     fn render<'a>(&self, column: &'a Column, rows: usize) -> Rendered<'a> {
         let cells = column.cells();
-        // Most text columns need no quotes anywhere, and are used as they are.
         if let Some(array) = cells.as_text().filter(|_| !self.defuses_formulas) {
             let (bytes, offsets) = (array.value_data(), array.value_offsets());
             let empty = offsets.windows(2).filter(|pair| pair[0] == pair[1]).count();
             let nulls_are_empty = array.nulls().is_none_or(|nulls| {
                 (!nulls.inner()).set_indices().all(|row| offsets[row] == offsets[row + 1])
             });
-            if empty == array.null_count()
-                && nulls_are_empty
-                && !self.has_special(&bytes[offsets[0] as usize..offsets[rows] as usize])
-            {
-                return Rendered { bytes: bytes.into(), offsets: offsets.into() };
+            if empty == array.null_count() && nulls_are_empty {
+                return self.render_texts(bytes, offsets);
             }
         }
         let (mut bytes, mut offsets) = (Vec::with_capacity(rows * 24), Vec::with_capacity(rows + 1));
@@ -144,4 +168,34 @@ impl CsvWriter {
         out.insert(start, b'"');
         out.push(b'"');
     }
+}
+
+/// Puts a row's cells at `at`, each with a delimiter after it, and returns where they end.
+#[inline(never)]
+fn join_cells(
+    columns: &[(&[u8], &[i32])],
+    row: usize,
+    delimiter: u8,
+    out: &mut [u8],
+    mut at: usize,
+) -> usize {
+    for (bytes, offsets) in columns {
+        let bounds = &offsets[row..row + 2];
+        let (start, length) = (bounds[0] as u32 as usize, (bounds[1] - bounds[0]) as u32 as usize);
+        match (bytes.get(start..start + STRIDE), &mut out[at..][..STRIDE]) {
+            (Some(block), room) if length < STRIDE => {
+                room.copy_from_slice(block);
+                room[length] = delimiter;
+            }
+            _ => put_long_cell(&bytes[start..start + length], delimiter, &mut out[at..]),
+        }
+        at += length + 1;
+    }
+    at
+}
+
+#[cold]
+fn put_long_cell(cell: &[u8], delimiter: u8, out: &mut [u8]) {
+    out[..cell.len()].copy_from_slice(cell);
+    out[cell.len()] = delimiter;
 }
