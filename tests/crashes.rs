@@ -168,6 +168,9 @@ impl Trial<'_> {
         }
         if !self.sandbox.call(&["status", "p.json"]).stdout.contains("succeeded") {
             self.sandbox.run(&FLAGS).succeeds();
+        } else if let Home::ServerAndBucket(_) = self.world.state {
+            // What it had no time to remove waits for the next run, or for this.
+            self.sandbox.call(&["reset", "p.json"]).succeeds();
         }
     }
 }

@@ -119,20 +119,28 @@ fn lookup_then_plain_insert_into_the_same_table_draws_a_warning() {
 fn likely_slips_get_their_remedy() {
     let with = |stage: &str| {
         format!(
-            r#"{{"stages": [{{"type": "file_origin", "path": "in.csv"}}, {stage}, {{"type": "trash"}}]}}"#
+            r#"{{"stages": [{{"name": "in", "type": "file_origin", "path": "in.csv"}}, {stage}, {{"name": "out", "type": "trash"}}]}}"#
         )
     };
     for (stage, status, remedy) in [
         ("// a remark", 2, "JSON has no comments"),
         ("{'type': 'filter'}", 2, "double quotes"),
-        (r#"{"type": "validator", "rules": [{"fields": "a", "regex": "\d"}]}"#, 2, "each backslash twice"),
         (
-            r#"{"type": "type_converter", "fields": {"a": {"to": "date", "format": "%Y-%m-%d"}}}"#,
+            r#"{"name": "s", "type": "validator", "rules": [{"fields": "a", "regex": "\d"}]}"#,
+            2,
+            "each backslash twice",
+        ),
+        (
+            r#"{"name": "s", "type": "type_converter", "fields": {"a": {"to": "date", "format": "%Y-%m-%d"}}}"#,
             2,
             "not strftime's",
         ),
-        (r#"{"type": "expression_evaluator", "set": {"a": "record:value('/b')"}}"#, 0, "put it in ${...}"),
-        (r#"{"type": "frobnicate"}"#, 2, "the choices are"),
+        (
+            r#"{"name": "s", "type": "expression_evaluator", "set": {"a": "record:value('/b')"}}"#,
+            0,
+            "put it in ${...}",
+        ),
+        (r#"{"name": "s", "type": "frobnicate"}"#, 2, "the choices are"),
     ] {
         Sandbox::new().write("p.json", with(stage)).call(&["validate", "p.json"]).exits(status, &[remedy]);
     }

@@ -88,7 +88,7 @@ fn each_newer_format_is_refused_and_left_alone() {
             (Database::sqlite(), json!({"strategy": "cdc_hash", "create": true, "key": "id"}));
         db.load(numbered_csv(1..=3), &settings);
         let sandbox = db.loading(numbered_csv(1..=5), settings);
-        assert_eq!(sandbox.start_with(&[], ("PIPELINE_CRASH_AT", "sealed:1")).exit_status(), None);
+        assert_eq!(sandbox.start_with(&[], ("PIPELINE_CRASH_AT", "written:1")).exit_status(), None);
         advance(&db);
         for _ in 0..2 {
             sandbox.run(&[]).fails(&[what, "has format 2", "use the newer release"]);

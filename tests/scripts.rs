@@ -7,6 +7,11 @@ fn script(input: &str, source: &str) -> Transformed {
     transform(input, json!([{"type": "script", "source": source}]))
 }
 
+#[track_caller]
+fn script_with_state(input: &str, source: &str) -> Transformed {
+    transform(input, json!([{"type": "script", "source": source, "workers": null}]))
+}
+
 #[test]
 fn a_script_changes_adds_and_removes_fields() {
     let source = r#"
@@ -175,4 +180,24 @@ fn nothing_of_one_record_reaches_the_next() {
     let expected = (1..=40).filter(|n| ![3, 4].contains(n));
     let expected = expected.map(|n| if n == 2 { json!({"n": "2"}) } else { json!({"n": n * 2 + 1}) });
     assert_eq!(transform(&input, json!([stage])).records, Json::from_iter(expected));
+}
+
+#[test]
+fn a_field_or_a_key_may_be_named_tag() {
+    let result = script_with_state(
+        "tag\na\nb\n",
+        r#"state.tag = (state.tag ?? "") + record.tag; record.tag = state.tag;"#,
+    );
+    assert_eq!(result.records, json!([{"tag": "a"}, {"tag": "ab"}]));
+}
+
+#[test]
+fn state_is_kept_and_undone_where_only_a_break_uses_it() {
+    let source = r#"
+        record.n = loop { break { state.n = (state.n ?? 0) + 1; state.n } };
+        if record.v == "b" { throw "no"; }"#;
+    assert_eq!(
+        script_with_state("v\na\nb\nc\n", source).records,
+        json!([{"v": "a", "n": 1}, {"v": "c", "n": 2}])
+    );
 }

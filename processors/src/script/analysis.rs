@@ -69,10 +69,28 @@ fn tails(block: &[Stmt]) -> Vec<Position> {
 fn takes_values(node: &ASTNode<'_>) -> bool {
     match node {
         ASTNode::Stmt(statement) => {
-            matches!(statement, Stmt::Assignment(_) | Stmt::Var(..) | Stmt::Return(..) | Stmt::FnCall(..))
+            matches!(
+                statement,
+                Stmt::Assignment(_)
+                    | Stmt::Var(..)
+                    | Stmt::Return(..)
+                    | Stmt::BreakLoop(..)
+                    | Stmt::FnCall(..)
+            )
         }
         ASTNode::Expr(expression) => !matches!(expression, Expr::Stmt(_)),
         _ => false,
+    }
+}
+
+/// Visits a node, and the value of a `break`, which rhai's own walk passes over.
+fn visit(path: &[ASTNode<'_>], on_node: &mut dyn FnMut(&[ASTNode<'_>])) -> bool {
+    on_node(path);
+    match path.last() {
+        Some(ASTNode::Stmt(Stmt::BreakLoop(Some(value), ..))) => {
+            value.walk(&mut path.to_vec(), &mut |path: &[ASTNode<'_>]| visit(path, on_node))
+        }
+        _ => true,
     }
 }
 
@@ -85,7 +103,7 @@ impl Analysis {
             .map(|function| function.body.start_position()..=function.body.end_position())
             .collect();
         let (mut used, mut returned) = (Vec::new(), vec![Vec::new(); bodies.len()]);
-        ast.walk(&mut |path: &[ASTNode<'_>]| {
+        let mut on_node = |path: &[ASTNode<'_>]| {
             // Of a function's outermost statements, the one visited last gives it its value.
             if let [ASTNode::Stmt(statement)] = path
                 && let Some(function) = bodies.iter().position(|body| body.contains(&statement.position()))
@@ -108,8 +126,8 @@ impl Analysis {
                 Some(ASTNode::Expr(expression)) => analysis.uses_state |= is_variable(expression, "state"),
                 _ => {}
             }
-            true
-        });
+        };
+        ast.walk(&mut |path: &[ASTNode<'_>]| visit(path, &mut on_node));
         if let Some((name, position)) =
             in_place.iter().find(|(_, position)| !analysis.calls_as_statements.contains(position))
         {

@@ -152,7 +152,7 @@ impl Record {
 }
 
 pub(super) fn register(engine: &mut Engine, analysis: &Analysis) {
-    // rhai would fall back on the indexers, but only after it had built an error for the missing getter.
+    // rhai would fall back on the indexers, but slowly, and not for `tag`, which is a property of its own.
     for property in &analysis.properties {
         let (read, written) = (property.clone(), ImmutableString::from(property));
         engine.register_get(property, move |record: &mut Record| record.get(&read));

@@ -109,6 +109,9 @@ pub(super) fn register(engine: &mut Engine) {
     let set = |state: &mut State, key: String, value: Dynamic| state.put(key, Some(from_dynamic(value)?));
     engine
         .register_type_with_name::<State>("state")
+        // Every value has a `tag` of rhai's own, which would hide this key.
+        .register_get("tag", move |state: &mut State| get(state, "tag".into()))
+        .register_set("tag", move |state: &mut State, value: Dynamic| set(state, "tag".into(), value))
         .register_indexer_get(get)
         .register_indexer_set(set)
         .register_indexer_get(move |state: &mut State, key: i64| get(state, key.to_string()))
