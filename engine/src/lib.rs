@@ -4,6 +4,7 @@
 mod action;
 mod batch;
 mod board;
+mod chunk_file;
 mod counts;
 mod crash;
 mod definition;
@@ -31,6 +32,7 @@ mod workspace;
 pub use action::{Action, Mappings, RowSet};
 pub use batch::{Batch, Source};
 pub use board::Board;
+pub use chunk_file::{ChunkReader, ChunkWriter, encode_batch};
 pub use counts::{Counts, Coverage, Tally};
 pub use crash::crash_point;
 pub use definition::{
@@ -58,7 +60,7 @@ pub use run::{
 pub use shard::{
     Assignment, KeyOf, Outline, Share, Spread, Task, begin_shards, run_shard, send_shuffle, watch_shards,
 };
-pub use spool::{ChunkReader, ChunkWriter, Spool, encode_batch};
+pub use spool::Spool;
 pub use stage::{
     Acknowledge, Contract, Destination, Flow, Lag, Mark, Marks, Occasion, Opening, Origin, Prepared,
     Processor, Progress, Release, Stage, Stop,

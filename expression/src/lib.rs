@@ -1,7 +1,9 @@
 //! Values, exact conversions, and the `${...}` language evaluated over Arrow columns.
 
+mod cells;
 mod coerce;
 mod column;
+mod column_builder;
 mod compile;
 mod convert;
 mod date_pattern;
@@ -25,7 +27,9 @@ mod text;
 mod value;
 mod variant;
 
-pub use column::{Cells, Column, ColumnBuilder, Declared, Masking, Tag, column_type, repeat};
+pub use cells::{Cells, column_type};
+pub use column::{Column, Declared, Masking, Tag};
+pub use column_builder::{ColumnBuilder, repeat};
 pub use compile::{FieldUse, Scope, Template};
 pub use convert::{Conversion, Converted, DaylightRule};
 pub use date_pattern::DatePattern;

@@ -5,7 +5,8 @@ use std::{collections::VecDeque, sync::Arc};
 use pipeline_expression::Declared;
 
 use crate::{
-    Batch, Output, Result, Source, SpillFile, Workspace, encode_batch, gather::Conduit, spool::decode_batch,
+    Batch, Output, Result, Source, SpillFile, Workspace, chunk_file::decode_batch, encode_batch,
+    gather::Conduit,
 };
 
 const MOST_HELD: usize = 4 << 20;

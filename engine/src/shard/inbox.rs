@@ -15,7 +15,7 @@ use super::{
     envelope::{SCHEMA, SHAPE, Unpacker, damaged, unpack},
     phases::Shuffle,
 };
-use crate::{Batch, Flow, Limits, Mark, Opening, Origin, Output, Result, RunError, spool::decode_batch};
+use crate::{Batch, Flow, Limits, Mark, Opening, Origin, Output, Result, RunError, chunk_file::decode_batch};
 
 const MARK: &str = "received";
 const NAME_START: &str = "shuffle into ";
