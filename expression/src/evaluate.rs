@@ -210,12 +210,7 @@ impl<'a> Evaluator<'a> {
             _ => {}
         }
         let values = self.node(node, rows);
-        let verdict = |(index, row): (usize, &usize)| match coerce::boolean(values.get(index)) {
-            _ if !self.failed.is_empty() && self.failed.contains_key(row) => None,
-            Ok(flag) => Some(flag),
-            Err(fault) => self.failed.insert(*row, fault).and(None),
-        };
-        rows.iter().enumerate().map(verdict).collect()
+        each_verdict(&mut self.failed, rows, |index| coerce::boolean(values.get(index)))
     }
 
     /// The verdicts of a test whose text is a field, with no `Value` in between. `None` for any other call.
@@ -238,15 +233,12 @@ impl<'a> Evaluator<'a> {
                 .zip(&function.parameters[1..])
                 .map(|(node, (_, kind))| self.argument(node, *kind, rows)),
         );
-        let verdict = |(index, &row): (usize, &usize)| {
+        let context = &self.context;
+        Some(each_verdict(&mut self.failed, rows, |index| {
+            let row = rows[index];
             let text = if cells.is_null(row) { "" } else { texts.value(row) };
-            match test(text, &Call { arguments: &arguments, index, row, context: &self.context }) {
-                _ if !self.failed.is_empty() && self.failed.contains_key(&row) => None,
-                Ok(flag) => Some(flag),
-                Err(fault) => self.failed.insert(row, fault).and(None),
-            }
-        };
-        Some(rows.iter().enumerate().map(verdict).collect())
+            test(text, &Call { arguments: &arguments, index, row, context })
+        }))
     }
 
     fn logic(&mut self, is_or: bool, operands: &'a [Node], rows: &[usize]) -> Vector<'a> {
@@ -301,6 +293,20 @@ impl<'a> Evaluator<'a> {
         };
         Argument::PreparedPerRow((0..rows.len()).map(prepare).collect())
     }
+}
+
+#[inline]
+fn each_verdict(
+    failed: &mut BTreeMap<usize, Fault>,
+    rows: &[usize],
+    decide: impl Fn(usize) -> Result<bool, Fault>,
+) -> Vec<Option<bool>> {
+    let verdict = |(index, row): (usize, &usize)| match decide(index) {
+        _ if !failed.is_empty() && failed.contains_key(row) => None,
+        Ok(flag) => Some(flag),
+        Err(fault) => failed.insert(*row, fault).and(None),
+    };
+    rows.iter().enumerate().map(verdict).collect()
 }
 
 #[inline]
