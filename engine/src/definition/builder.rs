@@ -156,9 +156,7 @@ impl Builder<'_> {
                     function.name.contains(':') && source.contains(&format!("{}(", function.name))
                 };
                 if !source.contains("${") && functions().any(calls) {
-                    let message = "this is plain text; to work it out, put it in ${...}";
-                    self.findings
-                        .warning(&self.pointer_to(at), format!("{} `{}`: {message}", self.noun, self.stage));
+                    self.warn(at, "this is plain text; to work it out, put it in ${...}");
                 }
                 self.template(at, source)
             }
