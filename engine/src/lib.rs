@@ -55,7 +55,7 @@ pub use replay::{Outstanding, Selection, dismiss, outstanding, replay};
 pub use rows::{MOST_FIELDS, RowsBuilder};
 pub use run::{
     BadRecord, Comparison, Difference, Discrepancy, Ending, Limits, Report, RunOptions, Traced, Trial,
-    Verification, rehearse, reset, run, sample, status, trace, verify,
+    Verification, rehearse, reset, run, sample, spawn, status, trace, verify,
 };
 pub use shard::{
     Assignment, KeyOf, Outline, Share, Spread, Task, begin_shards, run_shard, send_shuffle, watch_shards,

@@ -39,7 +39,7 @@ pub use evaluate::{Evaluated, Records, Verdicts};
 pub use fault::{Failure, Fault};
 pub use functions::{Function, functions};
 pub use json::write_json_text;
-pub use moment::{Zoned, find_zone};
+pub use moment::{Zoned, find_zone, from_micros as datetime_from_micros};
 pub use names::{did_you_mean, folded, nearest, resolve, same_name, wildcard_match};
 pub use number_spelling::Locale;
 pub use path::FieldPath;

@@ -127,8 +127,9 @@ pub(crate) fn to_micros(moment: DateTime) -> Option<i64> {
     Some(i64::from(to_days(moment.date())) * DAY_MICROS + time_to_micros(moment.time())?)
 }
 
+/// From microseconds since 1970. `None` beyond the year 9999.
 #[inline]
-pub(crate) fn from_micros(micros: i64) -> Option<DateTime> {
+pub fn from_micros(micros: i64) -> Option<DateTime> {
     let date = from_days(micros.div_euclid(DAY_MICROS).try_into().ok()?)?;
     Some(date.to_datetime(time_from_micros(micros.rem_euclid(DAY_MICROS))?))
 }

@@ -25,6 +25,7 @@ pub(crate) use self::{
 };
 pub use self::{
     inspect::{reset, sample, status},
+    threads::spawn,
     trace::{BadRecord, Traced, Trial, rehearse, trace},
     verify::{Comparison, Difference, Discrepancy, Verification, verify},
 };

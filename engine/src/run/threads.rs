@@ -59,7 +59,8 @@ pub(super) type Going<T = ()> = Result<T, Halt>;
 /// A thread's failure, with the batch at which it came, so that the earliest in the input is the one reported.
 pub(super) type Ended = Result<(), (u64, Halt)>;
 
-pub(super) fn spawn<'scope, T: Send + 'scope>(
+/// A named thread, with a stack as deep as a stage needs.
+pub fn spawn<'scope, T: Send + 'scope>(
     scope: &'scope std::thread::Scope<'scope, '_>,
     name: &str,
     work: impl FnOnce() -> T + Send + 'scope,

@@ -1,5 +1,6 @@
 //! PostgreSQL.
 
+mod binary_copy;
 mod dialect;
 mod errors;
 mod pgoutput;
@@ -21,12 +22,12 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 #[cfg(feature = "odbc")]
 pub(super) use self::errors::Report;
-use self::types::{Raw, Text};
+use self::types::Text;
 pub(super) use self::{dialect::PostgresDialect, slot::Slot};
 use super::{
     address::{Server, Tls},
     catalog::ColumnInfo,
-    database::{Database, RowSink, SqlError, SqlResult, list},
+    database::{Database, RowSink, SqlResult, list},
     deadline::{self, within},
     dialect::Dialect,
     link::Timeouts,
@@ -138,6 +139,8 @@ impl Database for Postgres {
 
     fn query(&mut self, sql: &str, parameters: &[Value<'_>], sink: &mut RowSink<'_>) -> SqlResult<()> {
         let statement = self.prepare(sql)?;
+        let is_text: Vec<bool> =
+            statement.columns().iter().map(|column| types::is_plain_text(column.type_())).collect();
         let mut rows = pin!(self.wait(self.client.query_raw(&statement, parameters.iter().map(Text)))?);
         loop {
             // Most rows have arrived already, and need no timer.
@@ -146,21 +149,7 @@ impl Database for Postgres {
                 .now_or_never()
                 .map_or_else(|| self.wait(rows.next().map(Option::transpose)), |row| Ok(row.transpose()?));
             let Some(row) = next? else { return Ok(()) };
-            let value = |(index, column): (usize, &tokio_postgres::Column)| match row
-                .try_get::<_, Option<Raw<'_>>>(index)?
-            {
-                None => Ok(Value::Null),
-                Some(Raw(bytes)) => types::decode(column.type_(), bytes).ok_or_else(|| {
-                    SqlError::Failed(format!(
-                        "a value of `{}` is out of our range; cast it to text in a query",
-                        column.name()
-                    ))
-                }),
-            };
-            let mut values = Vec::with_capacity(row.len());
-            for column in statement.columns().iter().enumerate() {
-                values.push(value(column)?);
-            }
+            let values = types::decode_row(&row, &is_text)?;
             if !sink(&values) {
                 return Ok(());
             }
@@ -186,19 +175,18 @@ impl Database for Postgres {
             return self.execute(&format!("{insert} VALUES ({places})"), &values).map(drop);
         }
         // The binary format needs an encoder for each type. With any other type, the server parses text.
-        let encoders: Option<Vec<_>> = columns.iter().map(|column| types::encoder(column)).collect();
+        let encoders: Option<Vec<_>> = columns.iter().map(|column| binary_copy::encoder(column)).collect();
         let (names, format) = (
             list(columns, |column| PostgresDialect.quote(&column.name)),
             if encoders.is_some() { "binary" } else { "text" },
         );
-        let mut copy = pin!(self.wait(
-            self.client.copy_in::<_, Bytes>(&format!("COPY {table} ({names}) FROM STDIN (FORMAT {format})"))
-        )?);
+        let statement = self.prepare(&format!("COPY {table} ({names}) FROM STDIN (FORMAT {format})"))?;
+        let mut copy = pin!(self.wait(self.client.copy_in::<_, Bytes>(&statement))?);
         for start in (0..batch.len()).step_by(ROWS_PER_MESSAGE) {
             let (rows, mut message) =
                 (start..batch.len().min(start + ROWS_PER_MESSAGE), Vec::with_capacity(1 << 17));
             match &encoders {
-                Some(encoders) => types::write_binary(batch, rows, encoders, &mut message)?,
+                Some(encoders) => binary_copy::write(batch, rows, encoders, &mut message)?,
                 None => tab_text::write(batch, rows, types::write_text, &mut message),
             }
             self.wait(copy.send(message.into()))?;

@@ -1,15 +1,17 @@
-//! PostgreSQL's types, and their binary forms.
+//! PostgreSQL's types, and how their values are read and bound.
 
-use std::{error::Error, ops::Range};
+use std::error::Error;
 
 use bytes::BytesMut;
 use jiff::{
     SignedDuration,
     civil::{DateTime, Time},
 };
-use pipeline_engine::Batch;
-use pipeline_expression::{Cells, Decimal, Type, Value, Zoned};
-use tokio_postgres::types::{Format, FromSql, IsNull, Kind, ToSql, Type as Pg, to_sql_checked};
+use pipeline_expression::{Decimal, Type, Value, Zoned, datetime_from_micros};
+use tokio_postgres::{
+    Row,
+    types::{Format, FromSql, IsNull, Kind, ToSql, Type as Pg, to_sql_checked},
+};
 
 use super::PostgresDialect;
 use crate::sql::{
@@ -18,8 +20,9 @@ use crate::sql::{
     dialect::Dialect,
 };
 
-const EPOCH: DateTime = DateTime::constant(2000, 1, 1, 0, 0, 0, 0);
-const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+pub(super) const EPOCH: DateTime = DateTime::constant(2000, 1, 1, 0, 0, 0, 0);
+/// From 1970 to [`EPOCH`].
+pub(super) const EPOCH_MICROS: i64 = 946_684_800_000_000;
 /// A type modifier counts a header of this size too.
 const MODIFIER_HEADER: i32 = 4;
 
@@ -95,7 +98,7 @@ pub(super) fn write_text(value: &Value<'_>, out: &mut Vec<u8>) {
     }
 }
 
-pub(super) struct Raw<'a>(pub &'a [u8]);
+struct Raw<'a>(&'a [u8]);
 
 impl<'a> FromSql<'a> for Raw<'a> {
     fn from_sql(_: &Pg, bytes: &'a [u8]) -> Result<Self, Boxed> {
@@ -107,7 +110,7 @@ impl<'a> FromSql<'a> for Raw<'a> {
     }
 }
 
-fn is_plain_text(pg: &Pg) -> bool {
+pub(super) fn is_plain_text(pg: &Pg) -> bool {
     matches!(*pg, Pg::TEXT | Pg::VARCHAR | Pg::BPCHAR | Pg::NAME | Pg::JSON)
         || matches!(pg.kind(), Kind::Enum(_))
 }
@@ -119,11 +122,33 @@ pub(super) fn is_decodable(pg: &Pg) -> bool {
         || [Pg::BYTEA, Pg::DATE, Pg::TIME, Pg::TIMESTAMP, Pg::TIMESTAMPTZ].contains(pg)
 }
 
+/// `is_text` says of each column whether it [`is_plain_text`].
+pub(super) fn decode_row<'a>(row: &'a Row, is_text: &[bool]) -> SqlResult<Vec<Value<'a>>> {
+    // Filled in place, and text without `decode`: moving a value that was just made is most of what it costs.
+    let mut values: Vec<Value<'_>> = std::iter::repeat_with(Value::default).take(row.len()).collect();
+    for (index, (value, column)) in values.iter_mut().zip(row.columns()).enumerate() {
+        let Some(Raw(bytes)) = row.try_get(index)? else { continue };
+        if is_text[index]
+            && let Ok(text) = simdutf8::basic::from_utf8(bytes)
+        {
+            *value = text.into();
+            continue;
+        }
+        *value = decode(column.type_(), bytes).ok_or_else(|| {
+            SqlError::Failed(format!(
+                "a value of `{}` is out of our range; cast it to text in a query",
+                column.name()
+            ))
+        })?;
+    }
+    Ok(values)
+}
+
 /// `None` for a date beyond the year 9999.
-pub(super) fn decode<'a>(pg: &Pg, bytes: &'a [u8]) -> Option<Value<'a>> {
+fn decode<'a>(pg: &Pg, bytes: &'a [u8]) -> Option<Value<'a>> {
     let long = || bytes.try_into().ok().map(i64::from_be_bytes);
     let integer = || bytes.try_into().ok().map(i32::from_be_bytes);
-    let moment = |micros: i64| EPOCH.checked_add(SignedDuration::from_micros(micros)).ok();
+    let moment = |micros: i64| datetime_from_micros(micros.checked_add(EPOCH_MICROS)?);
     let endless = |is_negative| if is_negative { "-infinity" } else { "infinity" }.into();
     Some(match *pg {
         Pg::BOOL => (bytes != [0]).into(),
@@ -216,91 +241,4 @@ fn small_numeric(bytes: &[u8]) -> Option<Decimal> {
     let padded = (groups <= 8).then(|| (0..groups).fold(0, |sum, place| sum * 10_000 + group(place)))?;
     let units = padded / 10i128.pow(u32::from(fraction_groups) * 4 - u32::from(*scale));
     Decimal::new(if sign[0] == 0 { units } else { -units }, *scale)
-}
-
-fn write_numeric(number: Decimal, out: &mut Vec<u8>) {
-    let (mut units, scale) = (number.units().unsigned_abs(), u32::from(number.scale()));
-    // Groups of four digits, the lowest first. The lowest is padded so that the point falls between two.
-    let (mut groups, mut count) = ([0u16; 11], 0);
-    let mut width = if scale % 4 == 0 { 4 } else { scale % 4 };
-    while units > 0 {
-        let base = 10u64.pow(width);
-        let (rest, group) = match u64::try_from(units) {
-            Ok(small) => ((small / base).into(), small % base),
-            Err(_) => (units / u128::from(base), (units % u128::from(base)) as u64),
-        };
-        groups[count] = (group * 10u64.pow(4 - width)) as u16;
-        (units, count, width) = (rest, count + 1, 4);
-    }
-    let weight = (count as i16 - 1 - scale.div_ceil(4) as i16).cast_unsigned();
-    let head = [count as u16, weight, if number.units() < 0 { 0x4000 } else { 0 }, scale as u16];
-    head.iter()
-        .chain(groups[..count].iter().rev())
-        .for_each(|word| out.extend_from_slice(&word.to_be_bytes()));
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Encoder {
-    /// The value's own type decides.
-    Natural,
-    Short,
-    Single,
-    Jsonb,
-}
-
-/// `None` for a type whose binary form we don't write.
-pub(super) fn encoder(column: &ColumnInfo) -> Option<Encoder> {
-    match column.native.trim_matches('"') {
-        "int2" => Some(Encoder::Short),
-        "float4" => Some(Encoder::Single),
-        "jsonb" => Some(Encoder::Jsonb),
-        "text" | "varchar" | "bpchar" | "json" => Some(Encoder::Natural),
-        _ => (column.kind != Some(Type::String)).then_some(Encoder::Natural),
-    }
-}
-
-/// Part of a binary `COPY`, with the header if `rows` starts the batch and the trailer if it ends it.
-pub(super) fn write_binary(
-    batch: &Batch,
-    rows: Range<usize>,
-    encoders: &[Encoder],
-    out: &mut Vec<u8>,
-) -> SqlResult<()> {
-    let columns: Vec<Cells<'_>> = batch.columns.iter().map(|column| column.cells()).collect();
-    let micros = |moment: DateTime| (moment.duration_since(EPOCH).as_micros() as i64).to_be_bytes();
-    out.extend_from_slice(if rows.start == 0 { COPY_HEADER } else { b"" });
-    for row in rows.clone() {
-        out.extend_from_slice(&(columns.len() as i16).to_be_bytes());
-        for (cells, encoder) in columns.iter().zip(encoders) {
-            // The length, which stays -1 for a null.
-            out.extend_from_slice(&(-1i32).to_be_bytes());
-            let start = out.len();
-            match (cells.get(row), encoder) {
-                (Value::Null, _) => continue,
-                (Value::String(text), _) => {
-                    out.extend((*encoder == Encoder::Jsonb).then_some(1));
-                    out.extend_from_slice(text.as_bytes());
-                }
-                (Value::Boolean(flag), _) => out.push(flag.into()),
-                (Value::Integer(number), Encoder::Short) => out.extend((number as i16).to_be_bytes()),
-                (Value::Integer(number), _) => out.extend(number.to_be_bytes()),
-                (Value::Long(number), _) => out.extend(number.to_be_bytes()),
-                (Value::Double(number), Encoder::Single) => out.extend((number as f32).to_be_bytes()),
-                (Value::Double(number), _) => out.extend(number.to_be_bytes()),
-                (Value::Decimal(number), _) => write_numeric(number, out),
-                (Value::Bytes(bytes), _) => out.extend_from_slice(&bytes),
-                (Value::Date(date), _) => {
-                    out.extend(((date.duration_since(EPOCH.date()).as_secs() / 86_400) as i32).to_be_bytes())
-                }
-                (Value::Time(time), _) => out.extend(micros(EPOCH.date().to_datetime(time))),
-                (Value::DateTime(moment), _) => out.extend(micros(moment)),
-                (Value::Zoned(moment), _) => out.extend(micros(moment.utc())),
-                (other, _) => return Err(SqlError::Failed(format!("a {} has no binary form", other.kind()))),
-            }
-            let length = (out.len() - start) as i32;
-            out[start - 4..start].copy_from_slice(&length.to_be_bytes());
-        }
-    }
-    out.extend_from_slice(if rows.end == batch.len() { b"\xff\xff" } else { b"" });
-    Ok(())
 }

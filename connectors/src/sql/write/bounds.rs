@@ -25,6 +25,9 @@ impl Bounds {
                     || (self.no_nul && memchr::memchr(0, texts.value_data()).is_some())
             }
             (_, Some(Type::Integer | Type::Long)) => self.range.is_some(),
+            (_, Some(Type::Decimal(_))) => {
+                self.range.is_some() || self.through_double || self.fraction_digits.is_some()
+            }
             (_, Some(Type::Time | Type::DateTime | Type::Zoned)) => {
                 self.days.is_some() || self.fraction_digits.is_some_and(|digits| digits < 6)
             }

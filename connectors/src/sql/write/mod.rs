@@ -26,6 +26,7 @@ mod rekey;
 mod router;
 mod scd;
 mod settings;
+mod slicer;
 mod slices;
 mod spellings;
 mod spread;

@@ -76,7 +76,7 @@ pub(super) fn without(batch: &Batch, names: &[String]) -> Batch {
     batch.with_columns(kept.cloned().collect())
 }
 
-pub(super) type Batches<'a> = &'a mut dyn Iterator<Item = Result<Batch>>;
+pub(super) type Batches<'a> = &'a mut (dyn Iterator<Item = Result<Batch>> + Send);
 
 /// The chunk's records, each with its row number as its position.
 pub(super) fn numbered(chunk: &Chunk) -> impl Iterator<Item = Result<Batch>> + use<> {

@@ -18,6 +18,7 @@ use super::{
     postponed::Postponed,
     rekey::Rekeyer,
     scd::Versioner,
+    slicer::{Fitted, Slicer},
     slices::{Batches, Partitioner, SLICE_BYTES, Slice, only},
     spellings::ignore_case,
     statements::Statements,
@@ -119,7 +120,10 @@ impl<'a> Writer<'a> {
                 rows = rows.saturating_sub(batch.as_ref().map_or(0, Batch::len) as u64);
                 Some(batch)
             };
-            return self.write_batches(sql, &mut std::iter::from_fn(&mut next), SLICE_BYTES);
+            // A history is put in order, and a table's keys are read to match any case, once for each slice.
+            let is_large = admitted.dimension.is_some() || load.key_case == KeyCase::Insensitive;
+            let slice_bytes = if is_large { SLICE_BYTES } else { SLICE_BYTES / 2 };
+            return self.write_batches(sql, &mut std::iter::from_fn(&mut next), slice_bytes);
         }
         // Case is always folded, since the column's collation may do so.
         let hash_keys = |records: &Batch| {
@@ -185,20 +189,12 @@ impl<'a> Writer<'a> {
         batches: Batches<'_>,
         slice_bytes: usize,
     ) -> SqlResult<()> {
-        let (mut parts, mut bytes) = (Vec::new(), 0);
-        for records in batches {
-            // Fitted here too, since the table may have been made or altered since the chunk was spooled.
-            let (mut part, settled) = self.load.slice(&records?, self.admitted)?;
-            self.postponed.leave_out(&mut part.inserts);
-            self.record(settled)?;
-            bytes += part.inserts.byte_size();
-            parts.push(part);
-            if bytes >= slice_bytes {
-                self.write_slice(sql, Slice::join(std::mem::take(&mut parts))?)?;
-                bytes = 0;
-            }
-        }
-        self.write_slice(sql, Slice::join(parts)?)
+        Slicer::new(self.load, self.admitted, self.postponed, batches, slice_bytes).each(
+            |fitted| match fitted {
+                Fitted::Settled(verdicts) => self.record(verdicts),
+                Fitted::Slice(slice) => self.write_slice(sql, *slice),
+            },
+        )
     }
 
     fn write_slice(&mut self, sql: &mut Statements<'_>, mut slice: Slice) -> SqlResult<()> {

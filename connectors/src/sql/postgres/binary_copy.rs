@@ -1,0 +1,178 @@
+//! Writes batches in the binary format of `COPY`.
+
+use std::ops::Range;
+
+use arrow_array::{
+    Array, ArrayRef,
+    cast::AsArray,
+    types::{Int64Type, TimestampMicrosecondType},
+};
+use arrow_buffer::NullBuffer;
+use jiff::civil::DateTime;
+use pipeline_engine::Batch;
+use pipeline_expression::{Cells, Decimal, Type, Value, column_type};
+
+use super::types::{EPOCH, EPOCH_MICROS};
+use crate::sql::{
+    catalog::ColumnInfo,
+    database::{SqlError, SqlResult},
+};
+
+const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+const TRAILER: &[u8] = b"\xff\xff";
+const NULL_LENGTH: i32 = -1;
+/// Text up to this long is copied as a block of this size and then cut, which needs no branch on its length.
+const SHORT_TEXT: usize = 32;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Encoder {
+    /// The value's own type decides.
+    Natural,
+    Short,
+    Single,
+    Jsonb,
+}
+
+/// `None` for a type whose binary form we don't write.
+pub(super) fn encoder(column: &ColumnInfo) -> Option<Encoder> {
+    match column.native.trim_matches('"') {
+        "int2" => Some(Encoder::Short),
+        "float4" => Some(Encoder::Single),
+        "jsonb" => Some(Encoder::Jsonb),
+        "text" | "varchar" | "bpchar" | "json" => Some(Encoder::Natural),
+        _ => (column.kind != Some(Type::String)).then_some(Encoder::Natural),
+    }
+}
+
+/// A column's values. The commonest types are read with no [`Value`] in between.
+enum Source<'a> {
+    Text {
+        offsets: &'a [i32],
+        bytes: &'a [u8],
+    },
+    /// Sent less `zero`, which for a time is the server's epoch.
+    Long {
+        values: &'a [i64],
+        zero: i64,
+    },
+    Other(Cells<'a>, Encoder),
+}
+
+impl<'a> Source<'a> {
+    fn new(array: &'a ArrayRef, encoder: Encoder) -> Self {
+        match (column_type(array), encoder) {
+            (Some(Type::String), Encoder::Natural) => {
+                let texts = array.as_string();
+                Self::Text { offsets: texts.value_offsets(), bytes: texts.value_data() }
+            }
+            (Some(Type::Long), _) => {
+                Self::Long { values: array.as_primitive::<Int64Type>().values(), zero: 0 }
+            }
+            (Some(Type::DateTime | Type::Zoned), _) => Self::Long {
+                values: array.as_primitive::<TimestampMicrosecondType>().values(),
+                zero: EPOCH_MICROS,
+            },
+            _ => Self::Other(Cells::new(array), encoder),
+        }
+    }
+
+    #[inline]
+    fn write(&self, row: usize, out: &mut Vec<u8>) -> SqlResult<()> {
+        match *self {
+            Self::Text { offsets, bytes } => {
+                let (rest, length) = (&bytes[offsets[row] as usize..], offsets[row + 1] - offsets[row]);
+                out.extend_from_slice(&length.to_be_bytes());
+                let (length, start) = (length as usize, out.len());
+                match rest.first_chunk::<SHORT_TEXT>() {
+                    Some(block) if length <= SHORT_TEXT => {
+                        out.extend_from_slice(block);
+                        out.truncate(start + length);
+                    }
+                    _ => out.extend_from_slice(&rest[..length]),
+                }
+            }
+            Self::Long { values, zero } => {
+                out.extend_from_slice(&8i32.to_be_bytes());
+                out.extend_from_slice(&(values[row] - zero).to_be_bytes());
+            }
+            Self::Other(cells, encoder) => return write_value(&cells.get(row), encoder, out),
+        }
+        Ok(())
+    }
+}
+
+/// Part of a `COPY`, with the header if `rows` starts the batch and the trailer if it ends it.
+pub(super) fn write(
+    batch: &Batch,
+    rows: Range<usize>,
+    encoders: &[Encoder],
+    out: &mut Vec<u8>,
+) -> SqlResult<()> {
+    let arrays = batch.columns.iter().map(|column| &column.values);
+    let columns: Vec<(Source<'_>, Option<&NullBuffer>)> =
+        arrays.zip(encoders).map(|(array, encoder)| (Source::new(array, *encoder), array.nulls())).collect();
+    out.extend_from_slice(if rows.start == 0 { HEADER } else { b"" });
+    for row in rows.clone() {
+        out.extend_from_slice(&(columns.len() as i16).to_be_bytes());
+        for (source, nulls) in &columns {
+            match nulls.is_some_and(|nulls| nulls.is_null(row)) {
+                true => out.extend_from_slice(&NULL_LENGTH.to_be_bytes()),
+                false => source.write(row, out)?,
+            }
+        }
+    }
+    out.extend_from_slice(if rows.end == batch.len() { TRAILER } else { b"" });
+    Ok(())
+}
+
+fn write_value(value: &Value<'_>, encoder: Encoder, out: &mut Vec<u8>) -> SqlResult<()> {
+    let micros = |moment: DateTime| (moment.duration_since(EPOCH).as_micros() as i64).to_be_bytes();
+    out.extend_from_slice(&NULL_LENGTH.to_be_bytes());
+    let start = out.len();
+    match (value, encoder) {
+        (Value::Null, _) => return Ok(()),
+        (Value::String(text), _) => {
+            out.extend((encoder == Encoder::Jsonb).then_some(1));
+            out.extend_from_slice(text.as_bytes());
+        }
+        (&Value::Boolean(flag), _) => out.push(flag.into()),
+        (&Value::Integer(number), Encoder::Short) => out.extend((number as i16).to_be_bytes()),
+        (Value::Integer(number), _) => out.extend(number.to_be_bytes()),
+        (Value::Long(number), _) => out.extend(number.to_be_bytes()),
+        (&Value::Double(number), Encoder::Single) => out.extend((number as f32).to_be_bytes()),
+        (Value::Double(number), _) => out.extend(number.to_be_bytes()),
+        (&Value::Decimal(number), _) => write_numeric(number, out),
+        (Value::Bytes(bytes), _) => out.extend_from_slice(bytes),
+        (Value::Date(date), _) => {
+            out.extend(((date.duration_since(EPOCH.date()).as_secs() / 86_400) as i32).to_be_bytes())
+        }
+        (&Value::Time(time), _) => out.extend(micros(EPOCH.date().to_datetime(time))),
+        (&Value::DateTime(moment), _) => out.extend(micros(moment)),
+        (Value::Zoned(moment), _) => out.extend(micros(moment.utc())),
+        (other, _) => return Err(SqlError::Failed(format!("a {} has no binary form", other.kind()))),
+    }
+    let length = (out.len() - start) as i32;
+    out[start - 4..start].copy_from_slice(&length.to_be_bytes());
+    Ok(())
+}
+
+fn write_numeric(number: Decimal, out: &mut Vec<u8>) {
+    let (mut units, scale) = (number.units().unsigned_abs(), u32::from(number.scale()));
+    // Groups of four digits, the lowest first. The lowest is padded so that the point falls between two.
+    let (mut groups, mut count) = ([0u16; 11], 0);
+    let mut width = if scale % 4 == 0 { 4 } else { scale % 4 };
+    while units > 0 {
+        let base = 10u64.pow(width);
+        let (rest, group) = match u64::try_from(units) {
+            Ok(small) => ((small / base).into(), small % base),
+            Err(_) => (units / u128::from(base), (units % u128::from(base)) as u64),
+        };
+        groups[count] = (group * 10u64.pow(4 - width)) as u16;
+        (units, count, width) = (rest, count + 1, 4);
+    }
+    let weight = (count as i16 - 1 - scale.div_ceil(4) as i16).cast_unsigned();
+    let head = [count as u16, weight, if number.units() < 0 { 0x4000 } else { 0 }, scale as u16];
+    head.iter()
+        .chain(groups[..count].iter().rev())
+        .for_each(|word| out.extend_from_slice(&word.to_be_bytes()));
+}
