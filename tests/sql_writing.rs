@@ -11,9 +11,11 @@ on_every_database!(
     update_skips_and_counts_records_with_no_row,
     an_absent_field_leaves_its_column_alone,
     a_refused_row_costs_only_itself,
+    refusals_in_any_slice_of_a_large_commit_cost_only_themselves,
     a_refused_row_stops_a_run_that_has_no_error_output,
     values_fit_their_columns_exactly_or_are_rejected,
     a_field_with_no_column_is_an_error_before_any_write,
+    a_misspelt_table_is_told_its_nearest_name,
     a_key_that_is_not_unique_in_the_table_is_refused,
     another_unique_index_is_never_matched_on,
     keys_compare_as_the_column_does,
@@ -105,6 +107,24 @@ fn a_refused_row_costs_only_itself(db: Database) {
     assert_eq!(db.rows("SELECT count(*), min(name), max(name) FROM t"), ["196|fine|fine"]);
 }
 
+fn refusals_in_any_slice_of_a_large_commit_cost_only_themselves(db: Database) {
+    db.execute("CREATE TABLE t (id integer PRIMARY KEY, body text); INSERT INTO t VALUES (0, 'old')");
+    let body = "x".repeat(20_000);
+    let row = |line: usize| match line {
+        100 | 500 | 701 => format!("2,{body}\n"),
+        _ => format!("{line},{body}\n"),
+    };
+    let input = format!("id,body\n{}", (2..=701).map(row).collect::<String>());
+    db.loading(&input, json!({"strategy": "replace"})).run(&[]).succeeds();
+    assert_eq!(db.rejects(), ["100 duplicate_key -", "500 duplicate_key -", "701 duplicate_key -"]);
+    let totals = "SELECT count(*), sum(id), min(length(body)) FROM t";
+    assert_eq!(db.rows(totals), ["697|244749|20000"]);
+
+    // The run stops while a later slice is being cut.
+    db.loading(input, json!({"strategy": "replace", "on_error": "stop"})).run(&[]).fails(&["line 100"]);
+    assert_eq!(db.rows(totals), ["697|244749|20000"]);
+}
+
 fn a_refused_row_stops_a_run_that_has_no_error_output(db: Database) {
     db.execute("CREATE TABLE t (id integer PRIMARY KEY, name text)");
     let sandbox = db.loading(numbered_csv([1, 2, 1]), json!({"on_error": "stop"}));
@@ -143,6 +163,13 @@ fn a_field_with_no_column_is_an_error_before_any_write(db: Database) {
         .run(&[])
         .fails(&["no column for the field `nmae`; did you mean `name`"]);
     assert_eq!(db.count("t"), 0);
+}
+
+fn a_misspelt_table_is_told_its_nearest_name(db: Database) {
+    db.execute("CREATE TABLE clients (id integer)");
+    let hint = ["there is no table cleints; did you mean `clients`?"];
+    db.loading("id\n1\n", json!({"table": "cleints"})).run(&[]).fails(&hint);
+    db.sandbox.call(&["copy", db.connection(), "sqlite:copy.db", "--tables", "cleints"]).fails(&hint);
 }
 
 fn a_key_that_is_not_unique_in_the_table_is_refused(db: Database) {
@@ -267,6 +294,25 @@ fn destinations_on_one_connection_share_a_transaction(db: Database) {
         .run(&[])
         .fails(&["stage `second`", "check constraint"]);
     assert_eq!((db.count("t"), db.count("u")), (0, 0));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn postgres_copies_text_of_any_length_and_times_of_any_age_exactly() {
+    let source = Database::postgres();
+    let target = source.sibling();
+    source.execute(
+        "CREATE TABLE t (id bigint PRIMARY KEY, body text, doc jsonb, at timestamp, zoned timestamptz, day date);
+         INSERT INTO t SELECT n - 700, CASE WHEN n % 7 > 0 THEN left(repeat(md5(n::text) || 'é', 3), n % 71) END,
+             to_jsonb(n), at, at AT TIME ZONE 'UTC', at
+         FROM generate_series(0, 1400) n, LATERAL (SELECT (ARRAY[
+             '4713-01-01 BC', '0001-12-31 23:59:59.999999 BC', '1969-12-31 23:59:59.5', '1999-12-31 23:59:59.999999',
+             '2000-01-01', '9999-12-31 23:59:59.999999', NULL]::timestamp[])[n % 8]) one (at)",
+    );
+    source.sandbox.call(&["copy", source.connection(), target.connection()]).succeeds();
+    let all = "SELECT t::text FROM t ORDER BY id";
+    assert_eq!(target.rows(all), source.rows(all));
+    assert_eq!(target.count("t"), 1401);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use jiff::{Timestamp, tz::Offset};
 use pipeline_engine::{Batch, RunError};
-use pipeline_expression::{Conversion, Fault, Type, Value};
+use pipeline_expression::{Conversion, Fault, Type, Value, nearest};
 
 use super::{
     catalog::{ColumnInfo, Table, TableName},
@@ -188,7 +188,17 @@ impl dyn Database + '_ {
     }
 
     pub(crate) fn existing_table(&mut self, name: &TableName) -> SqlResult<Table> {
-        self.describe_table(name)?.ok_or_else(|| SqlError::MissingTable(format!("there is no table {name}")))
+        self.describe_table(name)?.ok_or_else(|| SqlError::MissingTable(self.no_table(name)))
+    }
+
+    /// Says that a table is missing, and names one that may have been meant.
+    pub(crate) fn no_table(&mut self, name: &TableName) -> String {
+        let query = self.dialect().tables_query();
+        let list = |query| self.catalog::<2>(query, &[name.schema.as_deref().into()]).ok();
+        let tables = query.and_then(list).unwrap_or_default();
+        let near = nearest(&name.table, tables.iter().map(|[_, table]| table.as_str()));
+        let hint = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
+        format!("there is no table {name}{hint}")
     }
 
     /// `from` is all that follows `FROM`.

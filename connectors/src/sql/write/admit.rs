@@ -61,9 +61,11 @@ impl Load {
             .into());
         }
         let Some(table) = database.describe_table(&self.table)? else {
-            let error = RunError::new(format!("there is no table {}", self.table))
-                .advise("create it, or set \"create\": true");
-            return if self.create && database.limits().can_create { Ok(None) } else { Err(error.into()) };
+            if self.create && database.limits().can_create {
+                return Ok(None);
+            }
+            let error = RunError::new(database.no_table(&self.table));
+            return Err(error.advise("create it, or set \"create\": true").into());
         };
         if !table.transactional {
             let refuse =
