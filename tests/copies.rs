@@ -159,6 +159,28 @@ fn verify_lists_each_key_that_differs(db: Database) {
 }
 
 #[test]
+fn verify_fails_for_a_bad_record_unless_the_pipeline_sets_it_aside() {
+    let db = Database::sqlite();
+    db.execute("CREATE TABLE t (id integer PRIMARY KEY, n integer); INSERT INTO t VALUES (1, 1)");
+    let input = "id,n\n1,1\n2,two\n";
+    db.loading(input, json!({})).call(&["verify", "p.json"]).succeeds().says(&["1 bad records"]);
+    db.loading(input, json!({"on_error": "stop"}))
+        .call(&["verify", "p.json"])
+        .fails(&["1 records cannot be loaded", "in.csv, line 3"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn init_gives_no_scale_to_a_decimal_that_has_none() {
+    let db = Database::postgres();
+    db.execute("CREATE TABLE t (price numeric); INSERT INTO t VALUES (1.5)");
+    db.sandbox.call(&["init", "a", "--from", &db.url, "--table", "t"]).succeeds();
+    db.execute("INSERT INTO t VALUES (1.25)");
+    let source = format!("SOURCE={}", db.url);
+    assert_eq!(db.sandbox.run_file("a/pipeline.json", &["-p", &source]).succeeds().report["delivered"], 2);
+}
+
+#[test]
 fn verify_prints_no_sensitive_key() {
     let (source, target) = (Database::sqlite(), Database::sqlite());
     let table = "CREATE TABLE t (ssn text PRIMARY KEY)";

@@ -218,7 +218,7 @@ fn the_replication_examples_do_what_they_say() {
     source.execute(
         "CREATE TABLE clients (id int PRIMARY KEY, email text, ssn text, created_at timestamp, updated_at timestamp);
          INSERT INTO clients VALUES (1, 'one@example.edu', '901-00-6789', '2024-01-01', NULL), (2, 'two@example.com', NULL, '2024-01-02', NULL);
-         CREATE TABLE transactions (id int PRIMARY KEY, booked_at timestamp); INSERT INTO transactions VALUES (1, '2023-06-01')",
+         CREATE TABLE transactions (id int PRIMARY KEY, booked_at timestamp); INSERT INTO transactions VALUES (1, '2023-06-01'), (8, NULL), (9, '9999-12-31')",
     );
     let (sandbox, from) = (&source.sandbox, format!("SOURCE={}", source.url));
     let file = |name: &str| repository(&format!("pipelines/replication/{name}.json"));
@@ -235,12 +235,12 @@ fn the_replication_examples_do_what_they_say() {
         ["xxxxxxxxxx|***-**-6789", "two@example.com|***-**-0002"]
     );
 
-    assert_eq!(read("transactions", &[]), 1);
+    assert_eq!(read("transactions", &[]), 3);
     source.execute("INSERT INTO transactions VALUES (2, '2024-01-31 23:59:59.9'), (3, '2024-02-01'), (4, '2024-02-29 23:00'), (5, '2024-03-01')");
     assert_eq!(["MONTH=2024-01", "MONTH=2024-02"].map(|month| read("transactions", &["-p", month])), [1, 2]);
-    assert_eq!(sqlite_at(sandbox, "out/dev/ledger.db").count("transactions"), 4);
+    assert_eq!(sqlite_at(sandbox, "out/dev/ledger.db").count("transactions"), 6);
 
-    assert_eq!(read("changes", &[]), 7);
+    assert_eq!(read("changes", &[]), 9);
     source.execute("DELETE FROM clients WHERE id = 1");
     assert_eq!(read("changes", &[]), 1);
     assert_eq!(sqlite_at(sandbox, "out/dev/crm.db").rows("SELECT ssn FROM clients"), ["xxx-xx-0002"]);

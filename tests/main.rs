@@ -28,6 +28,7 @@ mod lookups;
 mod masks;
 mod metrics;
 mod odbc;
+mod outliers;
 mod pipeline_cases;
 mod policies;
 mod portable;

@@ -48,6 +48,15 @@ impl Verify {
                 "Not verified: `{stage}`, which writes files, follows another destination or got no input.\n"
             ));
         }
+        if let Some(first) = result.first_unloadable {
+            let count = HumanCount(result.unloadable);
+            let error = RunError::new(format!(
+                "{count} records cannot be loaded, and would stop a run; the first is {first}"
+            ));
+            return Err(error
+                .advise("correct them, or add `errors` to the pipeline to set them aside")
+                .into());
+        }
         match result.comparisons.iter().flat_map(|comparison| comparison.unequal).sum() {
             0 if result.comparisons.is_empty() => Err(RunError::new("there is no table to compare").into()),
             0 => Ok(()),

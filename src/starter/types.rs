@@ -82,7 +82,10 @@ impl Evidence {
             (Some(_), true) => None,
         };
         match declared.filter(|kind| *kind != Type::String && !guesses).or(seen) {
-            Some(exact @ Type::Decimal(Some(_))) if !guesses && declared.is_some() => exact,
+            // A column of no fixed scale comes with the most digits, and the scale that its rows have so far.
+            Some(Type::Decimal(size)) if !guesses => {
+                Type::Decimal(size.filter(|(precision, _)| *precision < Decimal::MAX_DIGITS))
+            }
             // With room for larger values than the sample had.
             Some(Type::Decimal(_)) => Type::Decimal(Some((
                 (self.whole_digits + self.scale + 4).clamp(18, Decimal::MAX_DIGITS),

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::outliers::IsOutlier;
+
 use jiff::civil::Date;
 use pipeline_engine::RunError;
 use pipeline_expression::{Type, Value, did_you_mean, resolve};
@@ -138,6 +140,8 @@ pub(crate) struct ColumnInfo {
     pub bounds: Bounds,
     /// The database may store a value in a spelling of its own, as it does a UUID or a padded `char`.
     pub respells: bool,
+    /// Knows the values that it holds although `kind` doesn't.
+    pub outliers: Option<IsOutlier>,
     /// Known for a table's columns only.
     pub filling: Filling,
     /// It is declared `NOT NULL`. Known for a table's columns only.
@@ -178,6 +182,8 @@ pub(crate) struct Bounds {
     pub range: Option<(i128, i128)>,
     /// Of a decimal, or of a time's seconds.
     pub fraction_digits: Option<u8>,
+    /// A decimal is rounded to end in so many zeros, as its scale is negative.
+    pub closing_zeros: usize,
     /// A decimal with a fraction is stored as a double.
     pub through_double: bool,
     /// Text that looks like a number is stored as one.
@@ -239,7 +245,7 @@ impl ColumnInfo {
         let small = size.filter(|(precision, scale)| *precision <= 38 && scale <= precision);
         self.kind = Some(Type::Decimal(small.map(|(precision, scale)| (precision as u8, scale as u8))));
         self.bounds.fraction_digits =
-            size.filter(|_| small.is_none()).and_then(|(_, scale)| scale.try_into().ok());
+            size.filter(|_| small.is_none()).map(|(_, scale)| scale.try_into().unwrap_or(u8::MAX));
     }
 }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     catalog::{ColumnInfo, Filling, Table},
     dialect::Dialect,
+    outliers,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -15,6 +16,9 @@ pub(super) struct Layout {
     /// Empty if there is no primary key.
     pub key: Vec<String>,
     columns: Vec<Declared>,
+    /// The table to be made is in the same kind of database.
+    #[serde(skip)]
+    is_at_home: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -47,12 +51,16 @@ impl Layout {
             is_numbered: column.filling == Filling::Sequence,
         };
         let columns = table.columns.iter().zip(read).zip(fields).map(declared).collect();
-        serde_json::json!(Self { family: dialect.family().into(), key: table.primary_key.clone(), columns })
-            .to_string()
+        let (family, key) = (dialect.family().into(), table.primary_key.clone());
+        serde_json::json!(Self { family, key, columns, is_at_home: false }).to_string()
     }
 
     pub(super) fn of(batch: &Batch) -> Option<Self> {
         serde_json::from_str(batch.source.layout.as_ref()?).ok()
+    }
+
+    pub(super) fn bound_for(self, dialect: &dyn Dialect) -> Self {
+        Self { is_at_home: self.family == dialect.family(), ..self }
     }
 
     /// The key, if the records still have it.
@@ -68,7 +76,15 @@ impl Layout {
             Some(Type::Decimal(None)) => matches!(found, Type::Decimal(_)),
             declared => declared.is_none_or(|declared| declared == found),
         };
-        column_type(&field.values).is_none_or(is_kept).then_some(column)
+        // A batch with nothing but `infinity` in a column of times has text there.
+        let has_only_outliers = || {
+            let texts = field.cells().as_text().zip(column.kind()).filter(|_| self.is_at_home);
+            texts.is_some_and(|(texts, kind)| {
+                let mut values = texts.iter().flatten().peekable();
+                values.peek().is_some() && values.all(|text| outliers::of_any(text, kind))
+            })
+        };
+        (column_type(&field.values).is_none_or(is_kept) || has_only_outliers()).then_some(column)
     }
 
     /// The type in this dialect of the column that a field came from, where `kind` is that of its values, and
@@ -86,7 +102,7 @@ impl Layout {
         let is_only_key = is_key && self.key == [column.name.as_str()];
         let is_numbered = column.is_numbered && is_only_key && matches!(kind, Type::Integer | Type::Long);
         let sql = match column.characters.filter(|_| kind == Type::String) {
-            _ if !column.sql.is_empty() && self.family == dialect.family() => column.sql.clone(),
+            _ if !column.sql.is_empty() && self.is_at_home => column.sql.clone(),
             Some(characters) => dialect.bounded_text_sql(characters, is_key),
             None => dialect.column_sql(kind, is_key),
         };

@@ -16,6 +16,7 @@ mod link;
 mod mysql;
 #[cfg(feature = "odbc")]
 mod odbc;
+mod outliers;
 mod postgres;
 mod query;
 mod read;

@@ -14,7 +14,8 @@ use super::{
     step,
 };
 use crate::{
-    Batch, Definition, Flow, Output, Port, Result, RunError, Stage, Workspace, definition::PlannedStage,
+    Action, Batch, Definition, Flow, Output, Port, Result, RunError, Stage, Workspace,
+    definition::{OnError, PlannedStage},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,6 +49,9 @@ pub struct Verification {
     pub unverified: BTreeSet<String>,
     /// Bad records, which no table is expected to have.
     pub rejected: u64,
+    /// Bad records that would stop a run, since they cannot be set aside, and the first one's place and cause.
+    pub unloadable: u64,
+    pub first_unloadable: Option<String>,
 }
 
 /// `ignored` are further fields to leave out, by their names at the destinations.
@@ -124,10 +128,11 @@ impl Passage<'_> {
     ) -> Result<()> {
         let stream = head.0.stream;
         let backlogs = std::mem::take(&mut self.backlogs[stream]);
+        let stops = stops_at_a_bad_record(head.0);
         match (&mut head.0.stage, &head.1.stage) {
             (Stage::Origin(origin), _) => loop {
                 let (output, flow) = step::read(&mut **origin, &head.0.gate)?;
-                let own = self.lanes_of(output, 1)?;
+                let own = self.lanes_of(output, 1, stops)?;
                 self.pass(stream, [own.clone(), own], later)?;
                 if flow == Flow::End {
                     return Ok(());
@@ -145,7 +150,7 @@ impl Passage<'_> {
                 _ = Port::run(&**twin, stage, workspace.clone(), &mut Replay { inputs: twin_inputs, send });
                 let mut spare = Batch::default();
                 let send = &mut |output: Output| {
-                    let own = self.lanes_of(output, 1)?;
+                    let own = self.lanes_of(output, 1, stops)?;
                     let twin =
                         next_rows(&mut twins, &mut spare, own[0].len())?.unwrap_or_else(|| own[0].clone());
                     self.pass(stream, [own, vec![twin]], later)
@@ -214,15 +219,23 @@ impl Passage<'_> {
             }
             Stage::Origin(_) | Stage::Gatherer(_) => Output::default(),
         };
-        let own = self.lanes_of(output, planned.lane_count())?;
+        let own = self.lanes_of(output, planned.lane_count(), stops_at_a_bad_record(planned))?;
         let twin = process_twin(other, twin_input, &self.written).unwrap_or_else(|| own.clone());
         Ok([own, twin])
     }
 
-    fn lanes_of(&mut self, mut output: Output, count: usize) -> Result<Vec<Batch>> {
-        self.result.rejected += output.rejections.len() as u64;
+    fn lanes_of(&mut self, mut output: Output, count: usize, stops: bool) -> Result<Vec<Batch>> {
+        let Verification { rejected, unloadable, first_unloadable, .. } = &mut *self.result;
+        *(if stops { unloadable } else { rejected }) += output.rejections.len() as u64;
+        if let Some(first) = output.rejections.first().filter(|_| stops) {
+            first_unloadable.get_or_insert_with(|| format!("{}: {}", first.place(), first.reason.summary()));
+        }
         step::by_lane(&mut output, count)
     }
+}
+
+fn stops_at_a_bad_record(planned: &PlannedStage) -> bool {
+    planned.on_error == OnError::Stop && !planned.routed.contains(&Action::Error)
 }
 
 /// Exactly so many records, however they were cut into batches. `spare` holds those that are left over.

@@ -10,8 +10,9 @@ use crate::sql::{
 };
 
 /// Strict, so that the server refuses what it would otherwise cut or replace, and takes an id of 0 as it is.
+/// Zero dates are allowed, since only one that was read from a table gets this far.
 const SESSION: &str = "SET time_zone = '+00:00', net_write_timeout = 3600, sql_mode = \
-    'STRICT_ALL_TABLES,NO_ZERO_DATE,NO_ZERO_IN_DATE,ERROR_FOR_DIVISION_BY_ZERO,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION'";
+    'STRICT_ALL_TABLES,ERROR_FOR_DIVISION_BY_ZERO,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION'";
 
 pub(in crate::sql) struct MySqlDialect {
     is_mariadb: bool,

@@ -8,11 +8,12 @@ mod types;
 use std::io::Write;
 
 use mysql::{
-    Conn, DriverError, LocalInfileHandler, OptsBuilder, Params, SslOpts, consts::CapabilityFlags,
+    Conn, DriverError, LocalInfileHandler, OptsBuilder, SslOpts,
+    consts::{CapabilityFlags, MAX_PAYLOAD_LEN},
     prelude::Queryable,
 };
 use pipeline_engine::Batch;
-use pipeline_expression::{Cells, Type, Value};
+use pipeline_expression::{Cells, Fault, Type, Value};
 
 pub(super) use self::{binlog::Binlog, dialect::MySqlDialect};
 use super::{
@@ -30,6 +31,7 @@ const FEWEST_FOR_BULK: usize = 32;
 /// The errors with which MySQL and MariaDB refuse `LOAD DATA LOCAL` as such.
 const BULK_IS_OFF: [u16; 3] = [1148, 3948, 4166];
 const INSERT_BYTES: usize = 1 << 20;
+const STATEMENT_HEADER: usize = 16;
 const ROWS_PER_PACKET: usize = 256;
 
 pub(super) struct MySql {
@@ -37,6 +39,8 @@ pub(super) struct MySql {
     is_mariadb: bool,
     /// Until the server says otherwise.
     allows_bulk: bool,
+    /// The server's `max_allowed_packet`.
+    most_bytes: usize,
 }
 
 impl MySql {
@@ -72,8 +76,24 @@ impl MySql {
                 connected => connected,
             }
         })??;
-        let version: String = connection.query_first("SELECT @@version")?.unwrap_or_default();
-        Ok(Self { connection, is_mariadb: version.contains("MariaDB"), allows_bulk: true })
+        let (version, most_bytes): (String, usize) =
+            connection.query_first("SELECT @@version, @@max_allowed_packet")?.unwrap_or_default();
+        Ok(Self { connection, is_mariadb: version.contains("MariaDB"), allows_bulk: true, most_bytes })
+    }
+
+    /// The server would answer too large a statement by closing the connection.
+    fn execute_bound(&mut self, sql: &str, values: Vec<mysql::Value>) -> SqlResult<()> {
+        let sizes = || values.iter().map(|value| value.bin_len() as usize + 3);
+        // The driver sends a statement that is longer than one packet a value at a time.
+        let total = sizes().sum::<usize>() + STATEMENT_HEADER;
+        if (if total < MAX_PAYLOAD_LEN { total } else { sizes().max().unwrap_or(0) }) >= self.most_bytes {
+            let cause = format!(
+                "the row is larger than the server's `max_allowed_packet` of {} bytes, which can be raised",
+                self.most_bytes
+            );
+            return Err(SqlError::Refused(Fault::new("too_large", cause), None));
+        }
+        Ok(self.connection.exec_drop(sql, values)?)
     }
 
     /// Fails if the last statement changed or dropped a value, as it may with only a warning.
@@ -140,7 +160,7 @@ impl MySql {
                     "INSERT INTO {table} ({names}) VALUES {}",
                     list(0..values.len() / cells.len(), |_| one.clone())
                 );
-                self.connection.exec_drop(sql, std::mem::take(&mut values))?;
+                self.execute_bound(&sql, std::mem::take(&mut values))?;
                 self.check_warnings()?;
                 bytes = 0;
             }
@@ -149,8 +169,8 @@ impl MySql {
     }
 }
 
-fn bound(parameters: &[Value<'_>]) -> Params {
-    parameters.iter().map(types::parameter).collect::<Vec<_>>().into()
+fn bound(parameters: &[Value<'_>]) -> Vec<mysql::Value> {
+    parameters.iter().map(types::parameter).collect()
 }
 
 impl Database for MySql {
@@ -161,7 +181,7 @@ impl Database for MySql {
     fn execute(&mut self, sql: &str, parameters: &[Value<'_>]) -> SqlResult<u64> {
         match parameters {
             [] => self.connection.query_drop(sql)?,
-            _ => self.connection.exec_drop(sql, bound(parameters))?,
+            _ => self.execute_bound(sql, bound(parameters))?,
         }
         Ok(self.connection.affected_rows())
     }
@@ -190,7 +210,9 @@ impl Database for MySql {
         let names = list(columns, |column| self.dialect().quote(&column.name));
         let is_textual =
             |column: &&ColumnInfo| column.kind != Some(Type::Bytes) && !column.native.starts_with("bit");
-        if self.allows_bulk && batch.len() >= FEWEST_FOR_BULK && columns.iter().all(is_textual) {
+        // `LOAD DATA` has no limit on a row's size.
+        let wants_bulk = batch.len() >= FEWEST_FOR_BULK || batch.byte_size() >= self.most_bytes;
+        if self.allows_bulk && wants_bulk && columns.iter().all(is_textual) {
             self.load_data(table, &names, batch)
         } else {
             self.insert_rows(table, &names, batch)

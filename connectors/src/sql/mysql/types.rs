@@ -7,7 +7,10 @@ use mysql::{
 };
 use pipeline_expression::{Decimal, Type, Value, Zoned};
 
-use crate::sql::catalog::{ColumnInfo, split_type};
+use crate::sql::{
+    catalog::{ColumnInfo, split_type},
+    outliers,
+};
 
 const BINARY_CHARACTER_SET: u16 = 63;
 
@@ -15,7 +18,12 @@ const BINARY_CHARACTER_SET: u16 = 63;
 pub(super) fn describe_declared(name: &str, declared: &str) -> ColumnInfo {
     let (base, numbers) = split_type(declared);
     let (size, unsigned) = (numbers.first().copied(), declared.contains(" unsigned"));
-    let mut info = ColumnInfo { name: name.to_owned(), native: declared.to_owned(), ..ColumnInfo::default() };
+    let mut info = ColumnInfo {
+        name: name.to_owned(),
+        native: declared.to_owned(),
+        outliers: Some(outliers::of_mysql),
+        ..ColumnInfo::default()
+    };
     let base = base.split(' ').next().unwrap_or_default();
     let bits = match base {
         "tinyint" => 8,
@@ -51,7 +59,7 @@ pub(super) fn describe_declared(name: &str, declared: &str) -> ColumnInfo {
         "time" => Type::Time,
         "datetime" => Type::DateTime,
         "timestamp" => Type::Zoned,
-        _ if base.ends_with("blob") || base.ends_with("binary") => Type::Bytes,
+        _ if base.ends_with("blob") || base.ends_with("binary") || is_shape(base) => Type::Bytes,
         _ => Type::String,
     };
     info.kind = Some(kind);
@@ -63,6 +71,10 @@ pub(super) fn describe_declared(name: &str, declared: &str) -> ColumnInfo {
     info.bounds.characters = size.filter(|_| base.ends_with("char")).map(|size| size as usize);
     info.bounds.fraction_digits = kind.is_temporal().then(|| size.unwrap_or(0) as u8);
     info
+}
+
+fn is_shape(base: &str) -> bool {
+    base.starts_with("geom") || matches!(base.trim_start_matches("multi"), "point" | "linestring" | "polygon")
 }
 
 /// A column of a result. `TINYINT(1)` is a number, since it can hold 5.
@@ -151,7 +163,11 @@ pub(super) fn read<'a>(stored: &'a Stored, column: &ColumnInfo) -> Value<'a> {
             Time::new(hour as i8, minute as i8, second as i8, micros as i32 * 1000)
                 .map_or_else(|_| as_text(), Value::Time)
         }
-        Stored::Time(..) => as_text(),
+        Stored::Time(is_negative, days, hour, minute, second, micros) => {
+            let (sign, hours) = (if is_negative { "-" } else { "" }, days * 24 + u32::from(hour));
+            let fraction = if micros > 0 { format!(".{micros:06}") } else { String::new() };
+            format!("{sign}{hours:02}:{minute:02}:{second:02}{fraction}").into()
+        }
     }
 }
 

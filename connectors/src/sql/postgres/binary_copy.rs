@@ -33,14 +33,19 @@ pub(super) enum Encoder {
     Jsonb,
 }
 
-/// `None` for a type whose binary form we don't write.
-pub(super) fn encoder(column: &ColumnInfo) -> Option<Encoder> {
+/// `None` for a type whose binary form we don't write, and where a value such as `infinity` is text.
+pub(super) fn encoder(column: &ColumnInfo, values: &ArrayRef) -> Option<Encoder> {
+    let has_text = || {
+        let cells = Cells::new(values);
+        column_type(values).is_none_or(|kind| kind == Type::String)
+            && (0..values.len()).any(|row| cells.get(row).as_str().is_some())
+    };
     match column.native.trim_matches('"') {
         "int2" => Some(Encoder::Short),
         "float4" => Some(Encoder::Single),
         "jsonb" => Some(Encoder::Jsonb),
         "text" | "varchar" | "bpchar" | "json" => Some(Encoder::Natural),
-        _ => (column.kind != Some(Type::String)).then_some(Encoder::Natural),
+        _ => (column.kind != Some(Type::String) && !has_text()).then_some(Encoder::Natural),
     }
 }
 

@@ -174,8 +174,12 @@ impl Database for Postgres {
             let places = list(1..=values.len(), |position| self.placeholder(position));
             return self.execute(&format!("{insert} VALUES ({places})"), &values).map(drop);
         }
-        // The binary format needs an encoder for each type. With any other type, the server parses text.
-        let encoders: Option<Vec<_>> = columns.iter().map(|column| binary_copy::encoder(column)).collect();
+        // The binary format needs an encoder for each column. Without one, the server parses text.
+        let encoders: Option<Vec<_>> = columns
+            .iter()
+            .zip(&batch.columns)
+            .map(|(column, field)| binary_copy::encoder(column, &field.values))
+            .collect();
         let (names, format) = (
             list(columns, |column| PostgresDialect.quote(&column.name)),
             if encoders.is_some() { "binary" } else { "text" },

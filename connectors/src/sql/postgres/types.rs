@@ -18,6 +18,7 @@ use crate::sql::{
     catalog::ColumnInfo,
     database::{SqlError, SqlResult},
     dialect::Dialect,
+    outliers,
 };
 
 pub(super) const EPOCH: DateTime = DateTime::constant(2000, 1, 1, 0, 0, 0, 0);
@@ -34,11 +35,23 @@ pub(super) fn describe(name: &str, oid: u32, [schema, kind]: [&str; 2], modifier
     let quoted = |name: &str| PostgresDialect.quote(name);
     let native =
         if schema == "pg_catalog" { quoted(kind) } else { format!("{}.{}", quoted(schema), quoted(kind)) };
-    let mut info = ColumnInfo { name: name.to_owned(), native, ..ColumnInfo::default() };
+    let mut info = ColumnInfo {
+        name: name.to_owned(),
+        native,
+        outliers: Some(outliers::of_postgres),
+        ..ColumnInfo::default()
+    };
     let size = u32::try_from(modifier - MODIFIER_HEADER).ok();
     let kind = match *pg {
         Pg::NUMERIC => {
-            info.set_decimal(size.map(|size| (size >> 16, size & 0xffff)));
+            // The scale is the last 11 bits, with a sign.
+            match size.map(|size| (size >> 16, size & 0x7ff)) {
+                Some((_, scale @ 0x400..)) => {
+                    info.set_decimal(None);
+                    info.bounds.closing_zeros = (0x800 - scale) as usize;
+                }
+                size => info.set_decimal(size),
+            }
             return info;
         }
         Pg::BOOL => Type::Boolean,
@@ -94,8 +107,18 @@ impl ToSql for Text<'_> {
 pub(super) fn write_text(value: &Value<'_>, out: &mut Vec<u8>) {
     match value {
         Value::Bytes(bytes) => out.extend_from_slice(format!("\\x{}", hex::encode(bytes)).as_bytes()),
+        Value::Date(date) if date.year() < 1 => write_before_christ((*date).into(), "", out),
+        Value::DateTime(moment) if moment.year() < 1 => write_before_christ(*moment, "", out),
+        Value::Zoned(moment) if moment.local().year() < 1 => write_before_christ(moment.utc(), "+00", out),
         other => other.write_text(out),
     }
+}
+
+/// Our year 0 is the server's `0001 BC`.
+fn write_before_christ(moment: DateTime, zone: &str, out: &mut Vec<u8>) {
+    let (year, era) = if moment.year() < 1 { (1 - moment.year(), " BC") } else { (moment.year(), "") };
+    let text = format!("{year:04}-{:02}-{:02} {}{zone}{era}", moment.month(), moment.day(), moment.time());
+    out.extend_from_slice(text.as_bytes());
 }
 
 struct Raw<'a>(&'a [u8]);
@@ -182,10 +205,11 @@ fn decode<'a>(pg: &Pg, bytes: &'a [u8]) -> Option<Value<'a>> {
 
 /// From the text that the server prints, the same value that [`decode`] makes of the binary form.
 pub(super) fn parse(kind: Option<Type>, text: &str) -> Value<'_> {
-    // The server writes a year before the first as `0001 BC`, and we as the year 0.
-    let moment = |text: &str| {
-        let time: DateTime = text.trim_end_matches(" BC").trim_end_matches("+00").parse().ok()?;
-        if text.ends_with(" BC") { time.with().year(1 - time.year()).build().ok() } else { Some(time) }
+    let moment = |text: &str| -> Option<DateTime> {
+        let Some(early) = text.strip_suffix(" BC") else { return text.trim_end_matches("+00").parse().ok() };
+        // The year is changed first, since it decides whether there is a 29th of February.
+        let (year, rest) = early.trim_end_matches("+00").split_once('-')?;
+        format!("{:+07}-{rest}", 1 - year.parse::<i32>().ok()?).parse().ok()
     };
     let value = match kind {
         None | Some(Type::String) => None,

@@ -97,6 +97,8 @@ impl TryFrom<String> for Point {
     type Error = jiff::Error;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse().map(Self::Number).or_else(|_| text.parse().map(Self::Time))
+        // The parser wants six digits in a year that has a sign.
+        let time = text.strip_prefix('-').map_or_else(|| text.clone(), |rest| format!("-00{rest}"));
+        text.parse().map(Self::Number).or_else(|_| time.parse().map(Self::Time))
     }
 }

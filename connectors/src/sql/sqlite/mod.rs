@@ -14,6 +14,7 @@ use super::{
     database::{Database, Interrupt, RowSink, SqlError, SqlResult, Violation, list},
     dialect::Dialect,
     link::{Purpose, Timeouts},
+    outliers::{self, IsOutlier},
 };
 
 pub(super) struct Sqlite(Connection);
@@ -94,6 +95,10 @@ fn column(name: &str, declared: &str) -> ColumnInfo {
                 numbers.first().map(|precision| (*precision, numbers.get(1).copied().unwrap_or(0))),
             );
             info.bounds.through_double = !is_text;
+            // A word such as `NaN` stays text in either kind of column.
+            let is_word: IsOutlier =
+                |text, kind| outliers::of_any(text, kind) && text.ends_with(char::is_alphabetic);
+            info.outliers = Some(if is_text { outliers::of_any } else { is_word });
             return info;
         }
         () if is_text => Some(Type::String),
@@ -106,6 +111,7 @@ fn column(name: &str, declared: &str) -> ColumnInfo {
         () if has(&["time"]) => Some(Type::Time),
         () => None,
     };
+    info.outliers = Some(outliers::of_any);
     info.respells = info.kind.is_none();
     info.bounds.is_flag = base == "tinyint" && numbers == [1];
     info.bounds.compares_as_text = info.kind.is_some_and(Type::is_temporal);

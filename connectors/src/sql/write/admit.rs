@@ -209,7 +209,7 @@ impl Load {
                 // No error, since a staging table is emptied on purpose.
                 if !has_rows(database, &table)? {
                     tracing::warn!(
-                        "the table {} has been emptied since the last run; --full loads everything again",
+                        "the table {} is empty; if something else has removed its rows, --full loads everything again",
                         table.name
                     );
                 }

@@ -26,7 +26,10 @@ impl Bounds {
             }
             (_, Some(Type::Integer | Type::Long)) => self.range.is_some(),
             (_, Some(Type::Decimal(_))) => {
-                self.range.is_some() || self.through_double || self.fraction_digits.is_some()
+                self.range.is_some()
+                    || self.through_double
+                    || self.fraction_digits.is_some()
+                    || self.closing_zeros > 0
             }
             (_, Some(Type::Time | Type::DateTime | Type::Zoned)) => {
                 self.days.is_some() || self.fraction_digits.is_some_and(|digits| digits < 6)
@@ -98,6 +101,15 @@ impl Bounds {
         }
     }
 
+    /// Whether a number or a time, given as text, would not be rounded.
+    pub(super) fn keeps_digits(&self, text: &str) -> bool {
+        let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+        let most = if self.closing_zeros > 0 { Some(0) } else { self.fraction_digits };
+        let mut last_digits = whole.bytes().rev().take(self.closing_zeros).filter(u8::is_ascii_digit);
+        most.is_none_or(|most| fraction.trim_end_matches('0').len() <= most.into())
+            && last_digits.all(|digit| digit == b'0')
+    }
+
     fn off_the_clock(&self, moment: DateTime) -> Option<String> {
         match (self.days.filter(|(first, last)| !(*first..=*last).contains(&moment.date())), self.tick) {
             (Some((first, last)), _) => Some(format!("out of the column's range, {first} to {last}")),
@@ -113,6 +125,9 @@ impl Bounds {
         let is_integer = number.scale() == 0 && i64::try_from(number.units()).is_ok();
         if self.through_double && !is_integer && !number.fits(15) {
             return Some("the column keeps 15 digits, and the value has more; declare it TEXT".into());
+        }
+        if self.closing_zeros > 0 && !self.keeps_digits(&number.to_string()) {
+            return Some(format!("the column would round the value to end in {} zeros", self.closing_zeros));
         }
         self.fraction_digits
             .filter(|most| number.scale() > *most)

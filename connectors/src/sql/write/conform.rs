@@ -8,10 +8,16 @@ use pipeline_expression::{
     did_you_mean, repeat,
 };
 
+use super::admit::Admitted;
 use crate::sql::catalog::{ColumnInfo, Filling, Table, Tick, find_column};
 
 /// The batch with its fields named and typed as the table's columns, and the rows that don't fit.
-pub(super) fn conform(batch: &Batch, table: &Table, key: &[String]) -> Result<(Batch, Rejects)> {
+pub(super) fn conform(batch: &Batch, admitted: &Admitted) -> Result<(Batch, Rejects)> {
+    let Admitted { table, key, dimension, .. } = admitted;
+    let is_ours = |column: &ColumnInfo| {
+        let place = table.columns.iter().position(|known| known.name == column.name);
+        dimension.as_ref().zip(place).is_some_and(|(dimension, place)| dimension.keeps(place))
+    };
     let (mut columns, mut rejects) = (Vec::<Column>::new(), Rejects::default());
     let mut sources = Vec::new();
     for field in &batch.columns {
@@ -40,7 +46,12 @@ pub(super) fn conform(batch: &Batch, table: &Table, key: &[String]) -> Result<(B
             );
             return Err(RunError::new(message).advise("drop the field with a field_remover"));
         }
-        let Converted { mut values, failures } = fit(&field.values, column);
+        let mut fitted = fit(&field.values, column);
+        // From a file, `NaN` or a zero date is more likely a fault than a value.
+        if !fitted.failures.is_empty() && batch.source.layout.is_some() && !is_ours(column) {
+            keep_outliers(&mut fitted, field.cells(), column);
+        }
+        let Converted { mut values, failures } = fitted;
         if column.bounds.compares_as_text && column.kind == Some(Type::Zoned) && key.contains(&column.name) {
             values = Conversion::to(Type::Zoned)
                 .column(&Conversion::to(Type::DateTime).column(&values).values)
@@ -93,6 +104,23 @@ pub(super) fn fit(values: &ArrayRef, column: &ColumnInfo) -> Converted {
             .extend(excess.map(|(row, cause)| Failure { row, fault: Fault::new("conversion", cause) }));
     }
     converted
+}
+
+/// Puts back the values that failed only because our type for the column lacks them.
+fn keep_outliers(fitted: &mut Converted, given: Cells<'_>, column: &ColumnInfo) {
+    let Some((is_outlier, kind)) = column.outliers.zip(column.kind) else { return };
+    let cells = Cells::new(&fitted.values);
+    let mut values: Vec<Value<'_>> = (0..fitted.values.len()).map(|row| cells.get(row)).collect();
+    fitted.failures.retain(|failure| {
+        let value = given.get(failure.row);
+        let fits =
+            value.as_str().is_some_and(|text| is_outlier(text, kind) && column.bounds.keeps_digits(text));
+        if fits {
+            values[failure.row] = value;
+        }
+        !fits
+    });
+    fitted.values = ColumnBuilder::collect(column.kind, values);
 }
 
 fn is_empty(value: &Value<'_>) -> bool {

@@ -107,7 +107,7 @@ impl Load {
 
 pub(super) fn create_table(database: &mut dyn Database, load: &Load, chunk: &Chunk) -> SqlResult<()> {
     let first = ChunkReader::open(chunk).next().transpose()?.unwrap_or_default();
-    let layout = Layout::of(&first);
+    let layout = Layout::of(&first).map(|layout| layout.bound_for(database.dialect()));
     let columns = columns_for(load, chunk, layout.as_ref())?;
     if columns.is_empty() {
         return Ok(());

@@ -107,7 +107,7 @@ impl Load {
             fields.set(Column::new(marker.column.as_str(), repeat(&marker.live, fields.len())));
         }
         admitted.dimension.iter().try_for_each(|dimension| dimension.check_fields(&fields))?;
-        conform(&fields, &admitted.table, &admitted.key)
+        conform(&fields, admitted)
     }
 
     /// The records that go to the table, and by position what becomes of the others.
