@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use pipeline_engine::{Definition, Environment, Invocation, RunError, Runnable, Stop};
+use pipeline_api::{Environment, RunError, Stop};
+use pipeline_engine::{Definition, Invocation};
+use pipeline_jobs::Runnable;
 
 use crate::{catalog::CATALOG, commands::Failure, logging};
 

@@ -2,7 +2,8 @@
 
 use std::time::Instant;
 
-use pipeline_engine::{Board, Definition, Ending, Monitor, Report, RunOptions, Tally};
+use pipeline_api::Tally;
+use pipeline_engine::{Definition, Ending, MetricsRegistry, Monitor, Report, RunOptions};
 use serde_json::Value as Json;
 
 use crate::{
@@ -17,18 +18,22 @@ pub struct Finished {
     pub audit: Json,
 }
 
-pub fn run_pipeline(definition: &Definition, options: &RunOptions, board: &Board) -> (Finished, Tally) {
-    perform(definition, board, |monitor| pipeline_engine::run(definition, options, monitor))
+pub fn run_pipeline(
+    definition: &Definition,
+    options: &RunOptions,
+    registry: &MetricsRegistry,
+) -> (Finished, Tally) {
+    perform(definition, registry, |monitor| pipeline_engine::run(definition, options, monitor))
 }
 
 pub fn perform(
     definition: &Definition,
-    board: &Board,
+    registry: &MetricsRegistry,
     run: impl FnOnce(&Monitor) -> Report,
 ) -> (Finished, Tally) {
     let start = Instant::now();
     tracing::info!("running `{}` for {}", definition.name(), definition.environment());
-    let (report, tally) = match board.monitor(definition) {
+    let (report, tally) = match registry.monitor(definition) {
         Ok(monitor) => (progress::show_during(definition, &monitor, || run(&monitor)), monitor.tally()),
         Err(error) => {
             (Report { ending: Ending::Failed(error), run_id: None, resumable: false }, Tally::default())

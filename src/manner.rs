@@ -6,7 +6,8 @@ use std::{
 };
 
 use clap::Args;
-use pipeline_engine::{Limits, RunOptions, State};
+use pipeline_api::Limits;
+use pipeline_engine::{RunOptions, State};
 use serde::{Deserialize, Serialize};
 
 use crate::{arguments::absolute, commands::Failure};

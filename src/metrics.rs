@@ -3,10 +3,11 @@
 use std::{net::TcpListener, path::Path, sync::Arc};
 
 use axum::{Router, http::header::CONTENT_TYPE, routing::get};
-use pipeline_engine::{Board, Result, RunError};
+use pipeline_api::{Result, RunError};
+use pipeline_engine::MetricsRegistry;
 
 /// Serves `/metrics` and `/healthz` until the process ends.
-pub fn serve(address: &str, board: Arc<Board>) -> Result<()> {
+pub fn serve(address: &str, registry: Arc<MetricsRegistry>) -> Result<()> {
     let failed = |error| {
         RunError::new(format!("cannot serve metrics on {address}: {error}"))
             .advise("give --metrics a free HOST:PORT, such as 127.0.0.1:9464")
@@ -17,7 +18,7 @@ pub fn serve(address: &str, board: Arc<Board>) -> Result<()> {
     tracing::info!("serving metrics at http://{}/metrics", listener.local_addr().map_err(failed)?);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
     let page = move || {
-        std::future::ready(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], board.render()))
+        std::future::ready(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], registry.render()))
     };
     let serving = async {
         axum::serve(

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use pipeline_engine::{Batch, Environment};
-use pipeline_expression::{Column, Value};
+use pipeline_api::{Batch, Environment};
+use pipeline_data::{Column, Value};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Change {

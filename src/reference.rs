@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use pipeline_engine::Role;
+use pipeline_api::Role;
 use serde_json::Value as Json;
 
 use crate::catalog::CATALOG;
@@ -67,7 +67,7 @@ fn stages() -> String {
     let mut page = format!("{NOTICE}\n# Stages\n\n");
     let roles =
         [(Role::Origin, "Origins"), (Role::Processor, "Processors"), (Role::Destination, "Destinations")];
-    let of = |role| CATALOG.stages.iter().filter(move |stage| stage.role == role);
+    let of = |role| CATALOG.stages().filter(move |stage| stage.role == role);
     for (role, title) in roles {
         _ = writeln!(
             page,
@@ -96,7 +96,7 @@ fn stages() -> String {
         }
     }
     for (title, schema) in
-        [("A job file", pipeline_engine::job_schema()), ("A job's step", pipeline_engine::step_schema())]
+        [("A job file", pipeline_jobs::job_schema()), ("A job's step", pipeline_jobs::step_schema())]
     {
         _ = write!(page, "\n## {title}\n\n");
         write_settings(&schema, 0, &mut page);

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use pipeline_engine::{Board, Ending};
+use pipeline_engine::{Ending, MetricsRegistry};
 
 use crate::{arguments::absolute, commands::Failure, execution::Finished, metrics, summary};
 
@@ -30,11 +30,16 @@ impl Reports {
     }
 
     /// `if_stopped` is the exit status of a run that a signal has stopped.
-    pub fn conclude(&self, finished: Finished, board: &Board, if_stopped: u8) -> Result<(), Failure> {
+    pub fn conclude(
+        &self,
+        finished: Finished,
+        registry: &MetricsRegistry,
+        if_stopped: u8,
+    ) -> Result<(), Failure> {
         let Finished { ending, report, audit } = finished;
-        board.count_run(summary::status_of(&ending).0);
+        registry.count_run(summary::status_of(&ending).0);
         let files = [
-            (&self.metrics_file, board.render()),
+            (&self.metrics_file, registry.render()),
             (&self.report, format!("{report:#}\n")),
             (&self.audit, format!("{audit:#}\n")),
         ];

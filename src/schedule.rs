@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use croner::{Cron, parser::CronParser};
 use jiff::{SignedDuration, Timestamp, tz::TimeZone};
-use pipeline_engine::Stop;
+use pipeline_api::Stop;
 
 /// The clock is read again after this long, since it may have been set, or the machine may have slept.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);

@@ -5,7 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use pipeline_engine::{Result, RunError, Stop, unix};
+use pipeline_api::{Result, RunError, Stop};
+use pipeline_platform::on_interrupt;
 
 /// Programs such as `timeout` signal a process, and then its group. That is one request.
 const ECHO: Duration = Duration::from_millis(200);
@@ -24,5 +25,5 @@ pub fn watch(stop: Stop) -> Result<Arc<OnceLock<u8>>> {
             std::process::exit(status.into());
         }
     };
-    unix::on_interrupt(react).map(|()| status).map_err(RunError::internal)
+    on_interrupt(react).map(|()| status).map_err(RunError::internal)
 }

@@ -2,11 +2,14 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
 };
 
 use clap::Args;
-use pipeline_engine::{Network, Runnable, Shelf, State};
+use parking_lot::Mutex;
+use pipeline_api::{Network, StoragePrefix};
+use pipeline_engine::State;
+use pipeline_jobs::Runnable;
 use serde::{Deserialize, Serialize};
 
 use crate::{arguments::absolute, commands::Failure};
@@ -82,14 +85,11 @@ impl StateFlags {
     }
 }
 
-fn bucket(url: &str) -> Result<Shelf, Failure> {
+fn bucket(url: &str) -> Result<StoragePrefix, Failure> {
     if !url.starts_with("s3://") {
         return Err(Failure::usage("--spool takes a folder, or s3://bucket/prefix"));
     }
     let folder = format!("{}/", url.trim_end_matches('/'));
-    let storage = pipeline_connectors::publisher(&folder, &Network::default());
-    Ok(Shelf {
-        storage: storage.map_err(|cause| Failure::usage(format!("--spool: {cause}")))?.into(),
-        folder,
-    })
+    StoragePrefix::new(&folder, &Network::default(), pipeline_storage::for_location)
+        .map_err(|cause| Failure::usage(format!("--spool: {cause}")))
 }

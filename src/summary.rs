@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use indicatif::HumanCount;
-use pipeline_engine::{Counts, Definition, Ending, PastRun, Report, RunStatus, StageOutline, Status, Tally};
+use pipeline_api::{Counts, Tally};
+use pipeline_engine::{Definition, Ending, PastRun, Report, RunStatus, StageOutline, Status};
 use serde_json::{Value as Json, json};
 
 const MOST_CAUSES: usize = 10;
@@ -16,7 +17,7 @@ pub struct Totals {
 
 impl Totals {
     pub fn of(stages: &[StageOutline], tally: &Tally) -> Self {
-        let destinations = stages.iter().filter(|stage| stage.contract.is_some());
+        let destinations = stages.iter().filter(|stage| stage.destination.is_some());
         Self {
             read: stages
                 .iter()
@@ -55,7 +56,7 @@ pub fn table(rows: &[Vec<String>], texts: usize) -> String {
 }
 
 fn details(stage: &StageOutline, counts: &Counts) -> String {
-    let undelivered = if stage.contract.is_some() { counts.pending() } else { 0 };
+    let undelivered = if stage.destination.is_some() { counts.pending() } else { 0 };
     let figures = counts.details.iter().map(|(name, count)| (name.as_str(), *count));
     let figures = figures
         .chain([("created", counts.created), ("not delivered", undelivered)])
@@ -166,7 +167,7 @@ pub fn for_auditors(definition: &Definition, report: &Report, tally: &Tally) -> 
         "run_id": report.run_id,
         "status": status_of(&report.ending).0,
         "ended": format!("{:.0}", jiff::Timestamp::now()),
-        "destinations": definition.stages().iter().filter_map(|stage| stage.contract.as_ref()?.location.as_ref()).collect::<Vec<_>>(),
+        "destinations": definition.stages().iter().filter_map(|stage| stage.destination.as_ref()?.location.as_ref()).collect::<Vec<_>>(),
         "columns": columns.collect::<Vec<_>>(),
     })
 }

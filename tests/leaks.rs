@@ -1,6 +1,6 @@
 //! No sensitive value gets out by a side door.
 
-use pipeline_engine::ChunkReader;
+use pipeline_api::ChunkReader;
 
 use crate::harness::{database::Database, *};
 

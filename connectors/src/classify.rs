@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use pipeline_engine::{Builder, Policy, PolicyEntry, Result, RunError};
-use pipeline_expression::{Column, Declared, Tag, misspelling, same_name, wildcard_match};
+use pipeline_api::{Builder, Policy, PolicyEntry, Result, RunError};
+use pipeline_data::{Column, Declared, Tag, misspelling, same_name, wildcard_match};
 
 const MOST_LISTED: usize = 30;
 

@@ -11,16 +11,16 @@ use fake::{
 };
 use indexmap::IndexMap;
 use jiff::{SignedDuration, civil::date};
-use pipeline_engine::{
-    Batch, Builder, Flow, Mark, OneOrMany, Opening, Origin, Output, Result, Role, RunError, Share, Source,
-    Spread, Stage, StageSettings,
+use pipeline_api::{
+    Batch, Builder, Distribution, Flow, OneOrMany, OpenContext, Origin, OriginProperties, Output,
+    ReadProgress, Result, Role, RunError, Source, Split, Splittable, Stage, StageSettings, StateEntry,
 };
-use pipeline_expression::{Column, ColumnBuilder, Decimal, Value};
+use pipeline_data::{Column, ColumnBuilder, Decimal, Value};
 use rand_chacha::{ChaCha8Rng, rand_core::SeedableRng};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::sensitive::Sensitive;
+use crate::{sensitive::Sensitive, simulators::RowSimulator};
 
 /// Makes up records. The same seed and fields give the same records.
 #[derive(Deserialize, JsonSchema)]
@@ -110,12 +110,18 @@ impl Kind {
 impl StageSettings for GeneratorSettings {
     const TYPE: &'static str = "generator";
     const ROLE: Role = Role::Origin;
+    const READS_OUTSIDE: bool = false;
 
     fn build(self, builder: &mut Builder<'_>) -> Option<Stage> {
         if self.fields.is_empty() {
             return builder.error(&["fields"], "`fields` is empty");
         }
         let sensitive = Sensitive::build(&self.sensitive, builder);
+        builder.simulate_with(RowSimulator {
+            table: None,
+            has_many_tables: false,
+            sensitive: sensitive.clone(),
+        });
         let source = Arc::new(Source::rows("the generator"));
         Some(Stage::Origin(Box::new(Generator {
             settings: self,
@@ -141,28 +147,20 @@ struct Generator {
 const MARK: &str = "records made";
 
 impl Origin for Generator {
-    fn open(&mut self, opening: &Opening<'_>) -> Result<()> {
-        let share = opening
-            .share()
+    fn properties(&self) -> OriginProperties {
+        OriginProperties { distribution: Distribution::Anywhere, ..OriginProperties::default() }
+    }
+
+    fn open(&mut self, context: &OpenContext<'_>) -> Result<()> {
+        let share = context
+            .split()
             .map(|share| serde_json::from_str(&share.terms))
             .transpose()
             .map_err(RunError::internal)?;
         (self.made, self.last) = share.unwrap_or((0, self.settings.count));
-        self.made =
-            opening.progress.this_run.get(MARK).and_then(|made| made.parse().ok()).unwrap_or(self.made);
-        self.batch_rows = opening.limits.batch_rows as u64;
+        self.made = context.state.this_run.get(MARK).and_then(|made| made.parse().ok()).unwrap_or(self.made);
+        self.batch_rows = context.limits.batch_rows as u64;
         Ok(())
-    }
-
-    fn spread(&self) -> Spread {
-        Spread::Anywhere
-    }
-
-    fn divide(&mut self, _opening: &Opening<'_>, count: usize) -> Result<Vec<Option<Share>>> {
-        let bound = |index: usize| u128::from(self.settings.count) * index as u128 / count as u128;
-        let share =
-            |index| Share { terms: format!("[{}, {}]", bound(index), bound(index + 1)), ..Share::default() };
-        Ok((0..count).map(share).map(Some).collect())
     }
 
     fn read(&mut self, output: &mut Output) -> Result<Flow> {
@@ -186,14 +184,27 @@ impl Origin for Generator {
         self.made += batch.len() as u64;
         output.bytes(batch.byte_size());
         output.emit(batch);
+        output.report_progress(ReadProgress {
+            fraction: Some(self.made as f64 / self.last.max(1) as f64),
+            lag: None,
+        });
         Ok(if self.made < self.last { Flow::More } else { Flow::End })
     }
 
-    fn checkpoint(&mut self) -> Option<Vec<Mark>> {
-        Some(vec![Mark { key: MARK.into(), value: self.made.to_string() }])
+    fn checkpoint(&mut self) -> Option<Vec<StateEntry>> {
+        Some(vec![StateEntry { key: MARK.into(), value: self.made.to_string() }])
     }
 
-    fn share_read(&self) -> Option<f64> {
-        Some(self.made as f64 / self.last.max(1) as f64)
+    fn as_splittable(&mut self) -> Option<&mut dyn Splittable> {
+        Some(self)
+    }
+}
+
+impl Splittable for Generator {
+    fn split(&mut self, _opening: &OpenContext<'_>, count: usize) -> Result<Vec<Option<Split>>> {
+        let bound = |index: usize| u128::from(self.settings.count) * index as u128 / count as u128;
+        let share =
+            |index| Split { terms: format!("[{}, {}]", bound(index), bound(index + 1)), ..Split::default() };
+        Ok((0..count).map(share).map(Some).collect())
     }
 }

@@ -1,4 +1,4 @@
-//! Origins, lookups and destinations: all that touches a file, a bucket or a database.
+//! Origins, lookups and destinations: the stages that touch a file, a bucket or a database.
 
 mod classify;
 mod files;
@@ -6,19 +6,28 @@ mod formats;
 mod generator;
 mod lookup;
 mod sensitive;
+mod simulators;
 mod sql;
-mod stand_in;
-mod storage;
 mod trash;
 
-pub use classify::file_as_table;
-pub use files::{FileDestinationSettings, FileOriginSettings};
-pub use generator::GeneratorSettings;
-pub use lookup::LookupSettings;
-pub use sql::{
-    CdcOriginSettings, ColumnFacts, Endpoint, SqlDestinationSettings, SqlOriginSettings, TableFacts,
-    endpoint, overlap_of, sql_step, state_server, survey,
+use pipeline_api::StageType;
+
+pub use self::{
+    classify::file_as_table,
+    sql::{
+        ColumnFacts, Endpoint, SqlRequest, SqlSource, SqlStep, TableFacts, endpoint, overlap_of,
+        state_server, survey,
+    },
 };
-pub use stand_in::stand_in;
-pub use storage::publisher;
-pub use trash::TrashSettings;
+
+/// The one list of connectors.
+pub const STAGES: &[StageType] = &[
+    StageType::of::<files::FileOriginSettings>(),
+    StageType::of::<sql::SqlOriginSettings>(),
+    StageType::of::<sql::CdcOriginSettings>(),
+    StageType::of::<generator::GeneratorSettings>(),
+    StageType::of::<lookup::LookupSettings>(),
+    StageType::of::<files::FileDestinationSettings>(),
+    StageType::of::<sql::SqlDestinationSettings>(),
+    StageType::of::<trash::TrashSettings>(),
+];

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use pipeline_engine::{Builder, OneOrMany, Result, RunError, Source};
-use pipeline_expression::{Column, Declared, FieldPath, Tag, same_name, wildcard_match};
+use pipeline_api::{Builder, OneOrMany, Result, RunError, Source};
+use pipeline_data::{Column, Declared, FieldPath, Tag, same_name, wildcard_match};
 
 use crate::{
     classify::{Classifier, advice_on_missing},

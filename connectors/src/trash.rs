@@ -1,10 +1,11 @@
 //! Drops records on purpose.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use pipeline_engine::{
-    Batch, Builder, Contract, Destination, Output, Prepared, Result, Role, Spool, Stage, StageSettings,
-    Target,
+use parking_lot::Mutex;
+use pipeline_api::{
+    Batch, Builder, Destination, DestinationProperties, Output, Prepared, Result, Role, Spool, Stage,
+    StageSettings, Target,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -26,8 +27,8 @@ impl StageSettings for TrashSettings {
 struct Trash;
 
 impl Destination for Trash {
-    fn contract(&self) -> Contract {
-        Contract { idempotent: true, guarantee: "keeps nothing".into(), ..Contract::default() }
+    fn properties(&self) -> DestinationProperties {
+        DestinationProperties::keeping_nothing()
     }
 
     fn target(&self) -> Option<Arc<Mutex<dyn Target>>> {
@@ -39,11 +40,11 @@ impl Destination for Trash {
         Ok(())
     }
 
-    fn write(&mut self, _: &Batch, _: &Spool) -> Result<usize> {
+    fn write(&mut self, _: &Batch, _: &dyn Spool) -> Result<usize> {
         Ok(0)
     }
 
-    fn prepare(&mut self, _: bool, _: &Spool) -> Result<Prepared> {
+    fn prepare(&mut self, _: bool, _: &dyn Spool) -> Result<Prepared> {
         Ok(Prepared::default())
     }
 }

@@ -1,17 +1,15 @@
 //! A run's live figures, for Prometheus, the progress bar and the summary. They hold no field value.
 
-use std::{
-    collections::HashMap,
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, time::Duration};
 
+use parking_lot::Mutex;
+use pipeline_api::{Action, Counts, Lag, Tally};
 use prometheus::{
     CounterVec, Gauge, GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge,
     IntGaugeVec, Opts, Registry, core::Collector, exponential_buckets,
 };
 
-use crate::{Action, Counts, Definition, Lag, PastRun, RunStatus, Tally};
+use crate::{Definition, PastRun, RunStatus};
 
 type Figure = fn(&Counts) -> u64;
 
@@ -74,7 +72,7 @@ impl Monitor {
             options("last_success_timestamp_seconds", "When a run last succeeded; 0 if none has.");
         let actions = options("actions_total", "Rows by what a table's strategy did with them.");
         let tables = (definition.stages().iter())
-            .filter(|stage| stage.contract.as_ref().is_some_and(|contract| contract.actions.is_some()));
+            .filter(|stage| stage.destination.as_ref().is_some_and(|contract| contract.actions.is_some()));
         let monitor = Self {
             actions: add(registry, IntCounterVec::new(actions, &["stage", "action"])?)?,
             tables: tables.map(|stage| stage.name.clone()).collect(),
@@ -124,17 +122,17 @@ impl Monitor {
 
     /// The run's counts so far, including what it had done before it was interrupted.
     pub fn tally(&self) -> Tally {
-        self.tally.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.tally.lock().clone()
     }
 
     /// The part of the tally that was done before an interruption, and so belongs in no rate.
     pub fn carried(&self) -> Tally {
-        self.carried.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.carried.lock().clone()
     }
 
     /// The mean over the origins, if all of them know theirs.
     pub fn share_read(&self) -> Option<f64> {
-        let shares = self.shares_read.lock().unwrap_or_else(PoisonError::into_inner);
+        let shares = self.shares_read.lock();
         Some(shares.values().copied().sum::<Option<f64>>()? / shares.len() as f64)
     }
 
@@ -143,7 +141,7 @@ impl Monitor {
     }
 
     pub(crate) fn set_share_read(&self, origin: &str, share: Option<f64>) {
-        self.shares_read.lock().unwrap_or_else(PoisonError::into_inner).insert(origin.into(), share);
+        self.shares_read.lock().insert(origin.into(), share);
     }
 
     pub(crate) fn note_last_success(&self, runs: &[PastRun]) {
@@ -154,16 +152,12 @@ impl Monitor {
     /// For a run that other processes are doing: its counts so far, and how much of it is done.
     pub(crate) fn show(&self, tally: Tally, share_done: f64) {
         self.restore(tally);
-        self.shares_read
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .values_mut()
-            .for_each(|share| *share = Some(share_done));
+        self.shares_read.lock().values_mut().for_each(|share| *share = Some(share_done));
     }
 
     /// Puts what it was last shown into the metrics.
     pub fn count_what_was_shown(&self, definition: &Definition) {
-        let shown = std::mem::take(&mut *self.tally.lock().unwrap_or_else(PoisonError::into_inner));
+        let shown = std::mem::take(&mut *self.tally.lock());
         definition.stages().iter().for_each(|stage| self.count(&stage.name, &shown.of(&stage.name)));
     }
 
@@ -174,13 +168,13 @@ impl Monitor {
 
     /// Takes the summary back to what it was, since what a failed attempt read will be read again.
     pub(crate) fn restore(&self, tally: Tally) {
-        *self.tally.lock().unwrap_or_else(PoisonError::into_inner) = tally;
+        *self.tally.lock() = tally;
     }
 
     /// Counts from an earlier process go to the summary, but not to this process's metrics.
     pub(crate) fn carry_over(&self, earlier: &Tally) {
-        *self.carried.lock().unwrap_or_else(PoisonError::into_inner) = earlier.clone();
-        self.tally.lock().unwrap_or_else(PoisonError::into_inner).merge(earlier);
+        *self.carried.lock() = earlier.clone();
+        self.tally.lock().merge(earlier);
     }
 
     pub(crate) fn count(&self, stage: &str, counts: &Counts) {
@@ -192,7 +186,7 @@ impl Monitor {
             let count = if action == Action::Error { counts.bad_records() } else { noted };
             self.actions.with_label_values(&[stage, action.name()]).inc_by(count);
         }
-        self.tally.lock().unwrap_or_else(PoisonError::into_inner).add(stage, counts);
+        self.tally.lock().add(stage, counts);
     }
 
     pub(crate) fn add_batch_time(&self, stage: &str, time: Duration) {

@@ -4,27 +4,27 @@ use std::{
     collections::HashMap,
     fs::{self, File},
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
 };
 
-use crate::{Result, RunError, Shelf, definition::digest};
+use parking_lot::Mutex;
+use pipeline_api::{Result, RunError, Spool, StoragePrefix, digest, sync_file};
 
 /// Names a run's spool files, so that what a dead run left behind can be found and removed.
 /// A name holds the lineage, the generation that made the file, and the run if the file outlives a commit.
-pub struct Spool {
+pub(crate) struct SpoolFolder {
     folder: PathBuf,
     prefix: String,
     generation: u64,
     run: String,
     /// Has a copy of each file in `folder` that a seal refers to, under its name less the leading dot.
-    mirror: Option<Shelf>,
+    mirror: Option<StoragePrefix>,
     /// The length at which each was copied. A spool file only ever grows.
     copied: Mutex<HashMap<PathBuf, u64>>,
 }
 
-impl Spool {
-    pub fn new(folder: PathBuf, lineage: &str, generation: u64, run: u128) -> Self {
-        let prefix = format!(".pipeline-{}-", &digest(lineage)[..12]);
+impl SpoolFolder {
+    pub fn new(folder: PathBuf, state_id: &str, generation: u64, run: u128) -> Self {
+        let prefix = format!(".pipeline-{}-", &digest(state_id)[..12]);
         Self {
             folder,
             prefix,
@@ -35,35 +35,20 @@ impl Spool {
         }
     }
 
-    pub(crate) fn mirrored(self, mirror: Option<Shelf>) -> Self {
+    pub(crate) fn mirrored(self, mirror: Option<StoragePrefix>) -> Self {
         Self { mirror, ..self }
     }
 
-    fn copy_of(&self, path: &Path) -> Option<(&Shelf, String)> {
+    fn copy_of(&self, path: &Path) -> Option<(&StoragePrefix, String)> {
         let name = path.strip_prefix(&self.folder).ok()?.to_str()?.strip_prefix('.')?;
-        self.mirror.as_ref().map(|mirror| (mirror, mirror.place_of(name)))
-    }
-
-    /// Makes a spool file outlast a power cut, and with a mirror, the host.
-    pub fn keep(&self, path: &Path) -> Result<()> {
-        Self::sync(path)?;
-        let Some((mirror, location)) = self.copy_of(path) else { return Ok(()) };
-        let length = path.metadata().map_err(RunError::io("read", path))?.len();
-        let copied = || self.copied.lock().unwrap_or_else(PoisonError::into_inner);
-        if copied().get(path) != Some(&length) {
-            mirror.storage.publish(path, &location)?;
-            copied().insert(path.into(), length);
-        }
-        Ok(())
+        self.mirror.as_ref().map(|mirror| (mirror, name.to_owned()))
     }
 
     /// Whatever cannot be removed now is swept up later. A file that was published by renaming is gone already.
     pub(crate) fn discard(&self, path: &Path) {
         _ = fs::remove_file(path);
-        if self.copied.lock().unwrap_or_else(PoisonError::into_inner).remove(path).is_some() {
-            self.copy_of(path)
-                .into_iter()
-                .for_each(|(mirror, location)| _ = mirror.storage.remove(&location));
+        if self.copied.lock().remove(path).is_some() {
+            self.copy_of(path).into_iter().for_each(|(mirror, name)| _ = mirror.remove(&name));
         }
     }
 
@@ -73,34 +58,18 @@ impl Spool {
         for name in mirror.names(&self.prefix[1..])? {
             // An earlier run on this host may still have the file of that name open.
             let (draft, path) = (self.chunk_path(None), self.folder.join(format!(".{name}")));
-            let mut copy = mirror.storage.open(&mirror.place_of(&name))?;
+            let mut copy = mirror.open(&name)?;
             let length = File::create_new(&draft).and_then(|mut file| std::io::copy(&mut copy, &mut file));
             let length = length
                 .and_then(|length| fs::rename(&draft, &path).map(|()| length))
                 .map_err(RunError::io("fetch", &path))?;
-            self.copied.lock().unwrap_or_else(PoisonError::into_inner).insert(path, length);
+            self.copied.lock().insert(path, length);
         }
         Ok(())
     }
 
-    /// Where a file is now. It may have been spooled under another path, by another host or before a move.
-    pub fn locate(&self, path: &Path) -> PathBuf {
-        let here = self.folder.join(path.file_name().unwrap_or_default());
-        if here.exists() { here } else { path.into() }
-    }
-
     fn path(&self, folder: Option<&Path>, generation: u64, run: &str, name: &str) -> PathBuf {
         folder.unwrap_or(&self.folder).join(format!("{}{generation}-{run}{name}.tmp", self.prefix))
-    }
-
-    /// A new name for a file that lives for one commit, in `folder` or else the state folder.
-    pub fn chunk_path(&self, folder: Option<&Path>) -> PathBuf {
-        self.path(folder, self.generation, "", &uuid::Uuid::new_v4().simple().to_string())
-    }
-
-    /// A new name for a file that lives for the whole run.
-    pub fn lasting_path(&self, folder: Option<&Path>) -> PathBuf {
-        self.path(folder, self.generation, &self.run, &uuid::Uuid::new_v4().simple().to_string())
     }
 
     /// The name of a file that lives for the whole run, and is the same when the run resumes.
@@ -125,19 +94,40 @@ impl Spool {
                 tracing::warn!("cannot remove {}: {error}", entry.path().display());
             }
         }
-        let sweep = |mirror: &Shelf| {
+        let sweep = |mirror: &StoragePrefix| {
             let names = mirror.names(&self.prefix[1..])?;
             let mut spent = names.iter().filter(|name| is_spent(&format!(".{name}")) == Some(true));
-            spent.try_for_each(|name| mirror.storage.remove(&mirror.place_of(name)))
+            spent.try_for_each(|name| mirror.remove(name))
         };
         if let Err(error) = self.mirror.iter().try_for_each(sweep) {
             tracing::warn!("cannot tidy the spool: {}", error.message);
         }
     }
+}
 
-    /// Makes a file's content and its name survive a power cut.
-    pub fn sync(path: &Path) -> Result<()> {
-        let sync = |path: &Path| File::open(path)?.sync_all();
-        sync(path).and_then(|()| path.parent().map_or(Ok(()), sync)).map_err(RunError::io("sync", path))
+impl Spool for SpoolFolder {
+    fn chunk_path(&self, folder: Option<&Path>) -> PathBuf {
+        self.path(folder, self.generation, "", &uuid::Uuid::new_v4().simple().to_string())
+    }
+
+    fn lasting_path(&self, folder: Option<&Path>) -> PathBuf {
+        self.path(folder, self.generation, &self.run, &uuid::Uuid::new_v4().simple().to_string())
+    }
+
+    fn locate(&self, path: &Path) -> PathBuf {
+        let here = self.folder.join(path.file_name().unwrap_or_default());
+        if here.exists() { here } else { path.into() }
+    }
+
+    fn keep(&self, path: &Path) -> Result<()> {
+        sync_file(path)?;
+        let Some((mirror, name)) = self.copy_of(path) else { return Ok(()) };
+        let length = path.metadata().map_err(RunError::io("read", path))?.len();
+        let copied = || self.copied.lock();
+        if copied().get(path) != Some(&length) {
+            mirror.put(path, &name)?;
+            copied().insert(path.into(), length);
+        }
+        Ok(())
     }
 }

@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use crate::{Decimal, Fault, Value, Zoned, moment};
+use pipeline_data::{Decimal, Fault, Value, Zoned, moment};
 
 fn not_a(wanted: &str, value: &Value<'_>) -> Fault {
     match value {
@@ -46,8 +46,9 @@ pub(crate) fn long(value: &Value<'_>) -> Result<i64, Fault> {
         Value::String(text) => text.parse().ok(),
         Value::Integer(number) => Some((*number).into()),
         Value::Long(number) => Some(*number),
-        Value::Double(_) | Value::Decimal(_) => (decimal(value)?.rescale(0, Some(crate::Rounding::Down)))
-            .and_then(|whole| whole.units().try_into().ok()),
+        Value::Double(_) | Value::Decimal(_) => (decimal(value)?
+            .rescale(0, Some(pipeline_data::Rounding::Down)))
+        .and_then(|whole| whole.units().try_into().ok()),
         _ => None,
     };
     number.ok_or_else(|| not_a("whole number", value))

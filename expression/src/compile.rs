@@ -4,9 +4,9 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use jiff::civil::DateTime;
+use pipeline_data::{FieldPath, Value, did_you_mean};
 
 use crate::{
-    FieldPath, Value, did_you_mean,
     evaluate::fold,
     functions::{Body, Function, Needs, Prepared, functions},
     operators::Operator,
@@ -158,7 +158,7 @@ fn check_key(operands: &[Node]) -> Result<(), String> {
     };
     let keys = || entries.iter().map(|(key, _)| key.as_str());
     let unknown = || format!("there is no `{key}` at this point{}", did_you_mean(key, keys()));
-    crate::resolve(key, keys()).map(drop).ok_or_else(unknown)
+    pipeline_data::resolve(key, keys()).map(drop).ok_or_else(unknown)
 }
 
 struct Compiler<'a> {

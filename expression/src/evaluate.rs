@@ -8,13 +8,13 @@ use std::{
 
 use arrow_array::ArrayRef;
 use arrow_buffer::BooleanBuffer;
+use pipeline_data::{Column, ColumnBuilder, Failure, Fault, FieldPath, Masking, Tag, Value, repeat};
 
 use crate::{
-    Column, ColumnBuilder, Failure, Fault, FieldPath, Masking, Scope, Tag, Template, Value, coerce,
+    Scope, Template, coerce,
     compile::Node,
     functions::{Argument, Body, Call, Function, Kind},
     operators::Operator,
-    repeat,
 };
 
 /// A batch of records, as expressions see it.

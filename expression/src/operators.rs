@@ -2,7 +2,9 @@
 
 use std::cmp::Ordering;
 
-use crate::{Decimal, Fault, Value, coerce, resolve};
+use pipeline_data::{Decimal, Fault, Value, resolve};
+
+use crate::coerce;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Operator {
@@ -160,7 +162,7 @@ impl Comparison {
 /// Compares as the first of these types that either side has. `None` is unequal and unordered.
 pub(crate) fn order(left: &Value<'_>, right: &Value<'_>, equality: bool) -> Result<Option<Ordering>, Fault> {
     let either = |test: fn(&Value<'_>) -> bool| test(left) || test(right);
-    let temporal = |value: &Value<'_>| value.scalar_type().is_some_and(crate::Type::is_temporal);
+    let temporal = |value: &Value<'_>| value.scalar_type().is_some_and(pipeline_data::Type::is_temporal);
     Ok(if either(|value| matches!(value, Value::Decimal(_))) {
         Some(coerce::decimal(left)?.compare(coerce::decimal(right)?))
     } else if either(|value| matches!(value, Value::Double(_))) {
@@ -173,8 +175,8 @@ pub(crate) fn order(left: &Value<'_>, right: &Value<'_>, equality: bool) -> Resu
         Some(coerce::text(left).cmp(&coerce::text(right)))
     } else if temporal(left) && temporal(right) {
         coerce::moment(left)?
-            .map(crate::Zoned::utc)
-            .partial_cmp(&coerce::moment(right)?.map(crate::Zoned::utc))
+            .map(pipeline_data::Zoned::utc)
+            .partial_cmp(&coerce::moment(right)?.map(pipeline_data::Zoned::utc))
     } else if equality {
         (left == right).then_some(Ordering::Equal)
     } else {

@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use fancy_regex::Regex;
-
-use crate::Fault;
+use pipeline_data::Fault;
 
 #[derive(Clone, Debug)]
 pub struct Pattern(Regex);

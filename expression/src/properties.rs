@@ -11,6 +11,7 @@ use proptest::{
 };
 
 use crate::*;
+use pipeline_data::*;
 
 struct Rows(Vec<Column>);
 

@@ -1,9 +1,8 @@
 //! The grammar of `${...}` templates: text to a syntax tree.
 
-use crate::{
-    Value,
-    operators::{Arithmetic, Comparison, Operator},
-};
+use pipeline_data::Value;
+
+use crate::operators::{Arithmetic, Comparison, Operator};
 
 /// Deeper trees could overflow the stack.
 const MAX_DEPTH: usize = 128;

@@ -1,7 +1,7 @@
 //! `date_shift`, and `generalize` for dates.
 
 use jiff::{SignedDuration, civil::DateTime};
-use pipeline_expression::{Conversion, DatePattern, Fault, Type, Value, Zoned};
+use pipeline_data::{Conversion, DatePattern, Fault, Type, Value, Zoned};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

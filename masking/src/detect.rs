@@ -9,7 +9,7 @@ use std::{
 };
 
 use fake::locales::{self, Data};
-use pipeline_expression::{Decimal, Value};
+use pipeline_data::{Decimal, Value};
 use regex::{Regex, regex};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -13,7 +13,7 @@ use fake::{
     },
     locales::{self, Data},
 };
-use pipeline_expression::{Fault, Value, same_name};
+use pipeline_data::{Fault, Value, same_name};
 use rand_chacha::{ChaCha8Rng, rand_core::SeedableRng};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

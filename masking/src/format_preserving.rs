@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use pipeline_expression::{Decimal, Fault, Value};
+use pipeline_data::{Decimal, Fault, Value};
 
 use crate::{
     Mask, MaskKey, Masked,

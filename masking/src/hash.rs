@@ -1,6 +1,6 @@
 //! `hash`: HMAC-SHA-256, cut to length.
 
-use pipeline_expression::{Decimal, Value};
+use pipeline_data::{Decimal, Value};
 
 use crate::{Mask, MaskKey, Masked, wrong_type};
 

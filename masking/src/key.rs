@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, env};
 
 use hmac::{Hmac, KeyInit, Mac};
-use pipeline_expression::Value;
+use pipeline_data::Value;
 use sha2::Sha256;
 
 const FEWEST_CHARACTERS: usize = 32;

@@ -13,7 +13,7 @@ mod numbers;
 #[cfg(test)]
 mod tests;
 
-use pipeline_expression::{Fault, Value};
+use pipeline_data::{Fault, Value};
 
 pub use self::{
     dates::{DateShift, DateText, Period, Truncation},

@@ -1,6 +1,6 @@
 //! `noise`, and `generalize` for numbers. Both work in steps of the value's last digit, so its scale stays.
 
-use pipeline_expression::{Decimal, Fault, Rounding, Value};
+use pipeline_data::{Decimal, Fault, Rounding, Value};
 
 use crate::{Mask, MaskKey, Masked, wrong_type};
 

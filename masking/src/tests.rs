@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 
 use fake::RngExt;
-use pipeline_expression::{Decimal, Value};
+use pipeline_data::{Decimal, Value};
 use rand_chacha::{ChaCha8Rng, rand_core::SeedableRng};
 
 use crate::{detect::luhn_sum, *};

@@ -1,7 +1,7 @@
 //! The settings of a conversion, which `type_converter` and `field_mapper` share.
 
-use pipeline_engine::{Builder, OneOrMany};
-use pipeline_expression::{Conversion, DatePattern, DaylightRule, Locale, Rounding, Type, find_zone};
+use pipeline_api::{Builder, OneOrMany};
+use pipeline_data::{Conversion, DatePattern, DaylightRule, Locale, Rounding, Type, find_zone};
 use schemars::JsonSchema;
 use serde::Deserialize;
 

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 
 use arrow_buffer::BooleanBuffer;
 use base64::{Engine, engine::general_purpose::STANDARD};
-use pipeline_engine::{
-    Batch, Builder, FieldList, Mark, OneOrMany, Opening, Output, Processor, Result, Role, RunError, Spread,
-    Stage, StageSettings,
+use pipeline_api::{
+    Batch, Builder, FieldList, OneOrMany, OpenContext, Output, Processor, ProcessorProperties, Result, Role,
+    RunError, Stage, StageSettings, StateEntry,
 };
-use pipeline_expression::{Algorithm, Tag, Value, folded};
+use pipeline_data::{Algorithm, Tag, Value, folded};
 use pipeline_masking::MaskKey;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -120,7 +120,7 @@ impl Deduplicator {
     }
 
     /// The blocks form a ring of keys, so a new one overwrites one that has been forgotten.
-    fn unsaved_blocks(&mut self) -> Vec<Mark> {
+    fn unsaved_blocks(&mut self) -> Vec<StateEntry> {
         let oldest = self.count - self.order.len() as u64;
         let unsaved = std::mem::replace(&mut self.saved, self.count).max(oldest);
         let mark = |block: u64| {
@@ -131,7 +131,7 @@ impl Deduplicator {
                 .flatten()
                 .copied()
                 .collect();
-            Mark {
+            StateEntry {
                 key: format!("block {}", block % (self.size.div_ceil(BLOCK) + 1)),
                 value: format!("{first} {}", STANDARD.encode(bytes)),
             }
@@ -168,26 +168,23 @@ fn hash(values: Vec<(Option<&str>, Value<'_>)>) -> Hash {
 }
 
 impl Processor for Deduplicator {
-    fn lanes(&self) -> Vec<String> {
-        if self.keeps_duplicates { vec!["unique".into(), "duplicate".into()] } else { Vec::new() }
+    fn properties(&self) -> ProcessorProperties {
+        ProcessorProperties {
+            lanes: if self.keeps_duplicates { vec!["unique".into(), "duplicate".into()] } else { Vec::new() },
+            distribution: Key::distribution(&self.fields),
+            drops_repeats: true,
+            ..ProcessorProperties::default()
+        }
     }
 
     fn fork(&self) -> Option<Box<dyn Processor>> {
         None
     }
 
-    fn spread(&self) -> Spread {
-        Key::spread(&self.fields)
-    }
-
-    fn drops_repeats(&self) -> bool {
-        true
-    }
-
-    fn open(&mut self, opening: &Opening<'_>) -> Result<()> {
-        self.is_incremental = opening.incremental;
-        self.storage = match opening.memory().get(KEY_MARK).copied() {
-            Some(UNSAVED) if opening.progress.this_run.contains_key(KEY_MARK) => Storage::Lost,
+    fn open(&mut self, context: &OpenContext<'_>) -> Result<()> {
+        self.is_incremental = context.incremental;
+        self.storage = match context.restored_state().get(KEY_MARK).copied() {
+            Some(UNSAVED) if context.state.this_run.contains_key(KEY_MARK) => Storage::Lost,
             None | Some(UNSAVED) => Storage::Plain,
             Some(id) => Storage::Keyed(MaskKey::from_environment().ok().filter(|key| key.id() == id).ok_or_else(|| {
                 RunError::new("the records seen so far were saved under a mask key that this run doesn't have")
@@ -195,12 +192,13 @@ impl Processor for Deduplicator {
             })?),
         };
         self.stored_blocks =
-            opening.memory().into_keys().filter(|key| *key != KEY_MARK).map(str::to_owned).collect();
+            context.restored_state().into_keys().filter(|key| *key != KEY_MARK).map(str::to_owned).collect();
         let block = |mark: &str| {
             mark.split_once(' ')
                 .and_then(|(first, hashes)| Some((first.parse().ok()?, STANDARD.decode(hashes).ok()?)))
         };
-        let blocks: BTreeMap<u64, Vec<u8>> = opening.memory().into_values().filter_map(block).collect();
+        let blocks: BTreeMap<u64, Vec<u8>> =
+            context.restored_state().into_values().filter_map(block).collect();
         for (first, bytes) in blocks {
             bytes.as_chunks().0.iter().for_each(|hash| _ = self.remember(*hash));
             self.count = first + bytes.len() as u64 / 16;
@@ -234,7 +232,7 @@ impl Processor for Deduplicator {
         Ok(())
     }
 
-    fn checkpoint(&mut self) -> Vec<Mark> {
+    fn checkpoint(&mut self) -> Vec<StateEntry> {
         let (mut marks, key_id) = match &self.storage {
             Storage::Plain => (self.unsaved_blocks(), String::new()),
             Storage::Keyed(key) => {
@@ -246,8 +244,8 @@ impl Processor for Deduplicator {
         let written: BTreeSet<String> = marks.iter().map(|mark| mark.key.clone()).collect();
         if std::mem::take(&mut self.has_new_storage) {
             let stale = self.stored_blocks.difference(&written);
-            marks.extend(stale.map(|key| Mark { key: key.clone(), value: String::new() }));
-            marks.push(Mark { key: KEY_MARK.into(), value: key_id });
+            marks.extend(stale.map(|key| StateEntry { key: key.clone(), value: String::new() }));
+            marks.push(StateEntry { key: KEY_MARK.into(), value: key_id });
         }
         self.stored_blocks.extend(written);
         marks

@@ -1,10 +1,9 @@
 //! Sets fields and header attributes to the values of expressions.
 
 use indexmap::IndexMap;
-use pipeline_engine::{
-    Batch, Builder, Formula, Output, Processor, Rejects, Result, Role, Stage, StageSettings,
-};
-use pipeline_expression::{Conversion, FieldPath, Template, Type};
+use pipeline_api::{Batch, Builder, Formula, Output, Processor, Rejects, Result, Role, Stage, StageSettings};
+use pipeline_data::{Conversion, FieldPath, Type};
+use pipeline_expression::Template;
 use schemars::JsonSchema;
 use serde::Deserialize;
 

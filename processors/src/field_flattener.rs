@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
-use pipeline_engine::{
+use pipeline_api::{
     Batch, Builder, FieldList, OneOrMany, Output, Processor, Reason, Rejects, Result, Role, RowsBuilder,
     RunError, Stage, StageSettings,
 };
-use pipeline_expression::{
+use pipeline_data::{
     Column, Declared, Fault, FieldPath, Masking, Notation, Tag, Value, column_type, wildcard_match,
 };
 use pipeline_masking::is_plain_name;

@@ -1,9 +1,10 @@
 //! Hashes fields, each in place or several into one.
 
-use pipeline_engine::{
-    Batch, Builder, FieldList, OneOrMany, Output, Processor, Result, Role, Stage, StageSettings, Visit,
+use pipeline_api::{
+    Batch, Builder, FieldList, NestedValues, OneOrMany, Output, Processor, Result, Role, Stage, StageSettings,
 };
-use pipeline_expression::{Algorithm, Column, ColumnBuilder, Records, Type, Value};
+use pipeline_data::{Algorithm, Column, ColumnBuilder, Type, Value};
+use pipeline_expression::Records;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -73,7 +74,7 @@ impl Processor for FieldHasher {
             batch.set(Column { masking: key.masking(), ..hashes });
         } else {
             for path in self.fields.resolve(&batch, output)? {
-                let visit = Visit::new(&batch, &path)?;
+                let visit = NestedValues::new(&batch, &path)?;
                 let hashes =
                     (0..visit.row_count()).map(|row| self.algorithm.hash(&[visit.values.cells().get(row)]));
                 visit.replace(

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use heck::{ToLowerCamelCase, ToSnakeCase};
 use indexmap::IndexMap;
-use pipeline_engine::{
-    Batch, Builder, Output, Processor, Rejects, Result, Role, RunError, Stage, StageSettings, Verbatim, Visit,
+use pipeline_api::{
+    Batch, Builder, NestedValues, Output, Processor, Rejects, Result, Role, RunError, Stage, StageSettings,
+    Verbatim,
 };
-use pipeline_expression::{Cells, Column, Conversion, FieldPath, Template};
+use pipeline_data::{Cells, Column, Conversion, FieldPath};
+use pipeline_expression::Template;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -113,7 +115,7 @@ impl Rename {
             Self::Expression(expression) => expression,
         };
         let blank = Batch::new(vec![Column::lacking(name, 1)], Arc::default(), vec![0]);
-        let result = expression.evaluate(&Visit::new(&blank, &FieldPath::named(name))?);
+        let result = expression.evaluate(&NestedValues::new(&blank, &FieldPath::named(name))?);
         match (result.failures.first(), Cells::new(&result.values).get(0).into_text()) {
             (None, new) if !new.is_empty() => Ok(new.into_owned()),
             (failure, _) => Err(RunError::new(format!(

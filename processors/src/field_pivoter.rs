@@ -1,9 +1,10 @@
 //! Makes a record for each element of a list or a map.
 
-use pipeline_engine::{
-    Batch, Builder, Output, Processor, Reason, Rejects, Result, Role, Stage, StageSettings, Visit,
+use pipeline_api::{
+    Batch, Builder, NestedValues, Output, Processor, Reason, Rejects, Result, Role, Stage, StageSettings,
 };
-use pipeline_expression::{Column, ColumnBuilder, Fault, FieldPath, Records, Value};
+use pipeline_data::{Column, ColumnBuilder, Fault, FieldPath, Value};
+use pipeline_expression::Records;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -86,7 +87,7 @@ impl Processor for FieldPivoter {
             }
         }
         // The list goes before the record is copied, or each copy would carry all of it.
-        let (mut batch, visit) = (input.clone(), Visit::new(&input, &self.field)?);
+        let (mut batch, visit) = (input.clone(), NestedValues::new(&input, &self.field)?);
         match self.into {
             None => visit.replace(&mut batch, &Column::lacking("", visit.row_count()), None)?,
             Some(_) if self.field.is_nested() => visit.remove(&mut batch, &visit.present())?,

@@ -1,11 +1,12 @@
 //! Removes fields, or keeps only some.
 
 use arrow_buffer::BooleanBuffer;
-use pipeline_engine::{
-    Batch, Builder, FieldList, Formula, OneOrMany, Output, Processor, Rejects, Result, Role, Stage,
-    StageSettings, Visit,
+use pipeline_api::{
+    Batch, Builder, FieldList, Formula, NestedValues, OneOrMany, Output, Processor, Rejects, Result, Role,
+    Stage, StageSettings,
 };
-use pipeline_expression::{FieldPath, Records, Template};
+use pipeline_data::FieldPath;
+use pipeline_expression::{Records, Template};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -65,7 +66,7 @@ impl Processor for FieldRemover {
                 batch.columns.retain(|column| &*column.name != path.name());
             } else if let Some(index) = batch.columns.iter().position(|column| *column.name == *path.name()) {
                 let declared = batch.columns[index].declared.clone();
-                let visit = Visit::new(&batch, path)?;
+                let visit = NestedValues::new(&batch, path)?;
                 let selected = self.when.as_ref().map(|when| visit.test(when, &mut rejects));
                 visit.remove(
                     &mut batch,

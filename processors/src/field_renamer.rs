@@ -1,8 +1,9 @@
 //! Renames fields.
 
 use indexmap::IndexMap;
-use pipeline_engine::{Batch, Builder, Output, Processor, Result, Role, RunError, Stage, StageSettings};
-use pipeline_expression::{Column, FieldPath, Pattern};
+use pipeline_api::{Batch, Builder, Output, Processor, Result, Role, RunError, Stage, StageSettings};
+use pipeline_data::{Column, FieldPath};
+use pipeline_expression::Pattern;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -48,7 +49,7 @@ struct FieldRenamer {
 }
 
 impl FieldRenamer {
-    fn by_pattern(&self, name: &str) -> Result<String, pipeline_expression::Fault> {
+    fn by_pattern(&self, name: &str) -> Result<String, pipeline_data::Fault> {
         for (pattern, new) in &self.patterns {
             if pattern.matches(name)? {
                 return pattern.replace_all(name, new);

@@ -1,10 +1,11 @@
 //! Applies one expression to many fields.
 
-use pipeline_engine::{
-    Batch, Builder, FieldList, Formula, OneOrMany, Output, Processor, Rejects, Result, Role, Stage,
-    StageSettings, Visit,
+use pipeline_api::{
+    Batch, Builder, FieldList, Formula, NestedValues, OneOrMany, Output, Processor, Rejects, Result, Role,
+    Stage, StageSettings,
 };
-use pipeline_expression::{Column, Template};
+use pipeline_data::Column;
+use pipeline_expression::Template;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -59,7 +60,7 @@ impl Replacement {
             .chain([&self.value])
             .for_each(|expression| output.warn_of_missing_fields(expression, batch));
         for path in self.fields.resolve(batch, output)? {
-            let visit = Visit::new(batch, &path)?;
+            let visit = NestedValues::new(batch, &path)?;
             let selected =
                 self.when.as_ref().map_or_else(|| visit.present(), |when| visit.test(when, rejects));
             let result = self.value.evaluate(&visit);

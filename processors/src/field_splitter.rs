@@ -1,9 +1,8 @@
 //! Cuts one field's text into several fields.
 
-use pipeline_engine::{
-    Batch, Builder, Output, Processor, Reason, Rejects, Result, Role, Stage, StageSettings,
-};
-use pipeline_expression::{Column, ColumnBuilder, Fault, FieldPath, Pattern, Type, Value};
+use pipeline_api::{Batch, Builder, Output, Processor, Reason, Rejects, Result, Role, Stage, StageSettings};
+use pipeline_data::{Column, ColumnBuilder, Fault, FieldPath, Type, Value};
+use pipeline_expression::Pattern;
 use schemars::JsonSchema;
 use serde::Deserialize;
 

@@ -1,8 +1,6 @@
 //! Drops the records that fail a condition.
 
-use pipeline_engine::{
-    Batch, Builder, Formula, Output, Processor, Rejects, Result, Role, Stage, StageSettings,
-};
+use pipeline_api::{Batch, Builder, Formula, Output, Processor, Rejects, Result, Role, Stage, StageSettings};
 use pipeline_expression::Template;
 use schemars::JsonSchema;
 use serde::Deserialize;

@@ -1,9 +1,9 @@
 //! Parses JSON text in a field.
 
-use pipeline_engine::{
+use pipeline_api::{
     Batch, Builder, DuplicateKeys, Output, Processor, Reason, Rejects, Result, Role, Stage, StageSettings,
 };
-use pipeline_expression::{ColumnBuilder, FieldPath, Notation, Value};
+use pipeline_data::{ColumnBuilder, FieldPath, Notation, Value};
 use schemars::JsonSchema;
 use serde::Deserialize;
 

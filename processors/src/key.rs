@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use pipeline_engine::{Batch, FieldList, Output, Result, Spread};
-use pipeline_expression::{Column, ColumnBuilder, FieldPath, Masking, Tag, Value, wildcard_match};
+use pipeline_api::{Batch, Distribution, FieldList, Output, Result};
+use pipeline_data::{Column, ColumnBuilder, FieldPath, Masking, Tag, Value, wildcard_match};
 
 /// Each column, and whether a wildcard picked it.
 pub(crate) struct Key(Vec<(Column, bool)>);
@@ -26,17 +26,17 @@ impl Key {
     }
 
     /// For a stage that compares these fields. If one is missing, the stage itself will say so.
-    pub(crate) fn spread(fields: &FieldList) -> Spread {
+    pub(crate) fn distribution(fields: &FieldList) -> Distribution {
         let fields = fields.clone();
-        Spread::ByKey(Arc::new(move |_, batch| {
+        Distribution::ByKey(Arc::new(move |_, batch| {
             let key = Self::of(&fields, batch, &mut Output::default());
             Ok(key.into_iter().flat_map(|key| key.0).map(|(column, _)| column).collect())
         }))
     }
 
     /// The same for one that compares single fields, given for each of its sides.
-    pub(crate) fn spread_by(sides: Vec<Vec<FieldPath>>) -> Spread {
-        Spread::ByKey(Arc::new(move |side, batch| {
+    pub(crate) fn distribution_by(sides: Vec<Vec<FieldPath>>) -> Distribution {
+        Distribution::ByKey(Arc::new(move |side, batch| {
             Ok(sides[side].iter().flat_map(|path| batch.field(path)).collect())
         }))
     }

@@ -1,5 +1,6 @@
 //! The stages that change records: a file or a folder for each. None touches a network or a database.
 
+mod blocking;
 mod conversion;
 mod deduplicator;
 mod expression_evaluator;
@@ -19,33 +20,37 @@ mod script;
 mod stream_selector;
 mod type_converter;
 mod validator;
-mod whole;
 
 use std::collections::HashMap;
 
-use pipeline_engine::{Batch, Result, RunError};
-use pipeline_expression::{Column, folded};
+use pipeline_api::{Batch, Result, RunError, StageType};
+use pipeline_data::{Column, folded};
 
-pub use self::{
-    deduplicator::DeduplicatorSettings,
-    expression_evaluator::ExpressionEvaluatorSettings,
-    field_flattener::FieldFlattenerSettings,
-    field_hasher::FieldHasherSettings,
-    field_mapper::FieldMapperSettings,
-    field_pivoter::FieldPivoterSettings,
-    field_remover::FieldRemoverSettings,
-    field_renamer::FieldRenamerSettings,
-    field_replacer::FieldReplacerSettings,
-    field_splitter::FieldSplitterSettings,
-    filter::FilterSettings,
-    json_parser::JsonParserSettings,
-    masks::{FieldMaskerSettings, PolicyMaskerSettings},
-    script::ScriptSettings,
-    stream_selector::StreamSelectorSettings,
-    type_converter::TypeConverterSettings,
-    validator::ValidatorSettings,
-    whole::{AggregateSettings, DistinctSettings, JoinSettings, SortSettings},
-};
+/// The one list of processors.
+pub const STAGES: &[StageType] = &[
+    StageType::of::<expression_evaluator::ExpressionEvaluatorSettings>(),
+    StageType::of::<type_converter::TypeConverterSettings>(),
+    StageType::of::<script::ScriptSettings>(),
+    StageType::of::<stream_selector::StreamSelectorSettings>(),
+    StageType::of::<masks::FieldMaskerSettings>(),
+    StageType::of::<masks::PolicyMaskerSettings>(),
+    StageType::of::<field_mapper::FieldMapperSettings>(),
+    StageType::of::<filter::FilterSettings>(),
+    StageType::of::<field_remover::FieldRemoverSettings>(),
+    StageType::of::<field_renamer::FieldRenamerSettings>(),
+    StageType::of::<field_replacer::FieldReplacerSettings>(),
+    StageType::of::<field_hasher::FieldHasherSettings>(),
+    StageType::of::<field_splitter::FieldSplitterSettings>(),
+    StageType::of::<field_flattener::FieldFlattenerSettings>(),
+    StageType::of::<field_pivoter::FieldPivoterSettings>(),
+    StageType::of::<json_parser::JsonParserSettings>(),
+    StageType::of::<deduplicator::DeduplicatorSettings>(),
+    StageType::of::<validator::ValidatorSettings>(),
+    StageType::of::<blocking::SortSettings>(),
+    StageType::of::<blocking::JoinSettings>(),
+    StageType::of::<blocking::AggregateSettings>(),
+    StageType::of::<blocking::DistinctSettings>(),
+];
 
 /// Every item, if all are there. Unlike `collect`, it goes on past a `None`, so that every fault is reported.
 fn all<T>(items: impl Iterator<Item = Option<T>>) -> Option<Vec<T>> {

@@ -2,8 +2,9 @@
 
 use arrow_buffer::BooleanBuffer;
 use indexmap::IndexMap;
-use pipeline_engine::{
-    Batch, Builder, Formula, Output, Processor, Rejects, Result, Role, Stage, StageSettings,
+use pipeline_api::{
+    Batch, Builder, Formula, Output, Processor, ProcessorProperties, Rejects, Result, Role, Stage,
+    StageSettings,
 };
 use pipeline_expression::Template;
 use schemars::JsonSchema;
@@ -42,8 +43,10 @@ struct StreamSelector {
 }
 
 impl Processor for StreamSelector {
-    fn lanes(&self) -> Vec<String> {
-        self.lanes.iter().map(|(name, _)| name.clone()).chain([DEFAULT_LANE.to_owned()]).collect()
+    fn properties(&self) -> ProcessorProperties {
+        let lanes =
+            self.lanes.iter().map(|(name, _)| name.clone()).chain([DEFAULT_LANE.to_owned()]).collect();
+        ProcessorProperties { lanes, ..ProcessorProperties::default() }
     }
 
     fn fork(&self) -> Option<Box<dyn Processor>> {
@@ -67,7 +70,7 @@ impl Processor for StreamSelector {
 
         // A record for which any condition fails goes to no lane at all.
         let (survivors, mut emitted) = (rejects.survivors(batch.len()), 0);
-        for (lane, (selection, name)) in selections.iter().zip(self.lanes()).enumerate() {
+        for (lane, (selection, name)) in selections.iter().zip(self.properties().lanes).enumerate() {
             let routed = batch.filter(&(selection & &survivors))?;
             emitted += routed.len();
             output.note(&format!("to {name}"), routed.len());

@@ -1,10 +1,11 @@
 //! Converts fields to other types, exactly.
 
 use indexmap::IndexMap;
-use pipeline_engine::{
-    Batch, Builder, FieldList, Output, Processor, Reason, Rejects, Result, Role, Stage, StageSettings, Visit,
+use pipeline_api::{
+    Batch, Builder, FieldList, NestedValues, Output, Processor, Reason, Rejects, Result, Role, Stage,
+    StageSettings,
 };
-use pipeline_expression::{Column, ColumnBuilder, Conversion, Fault, Type, Value, column_type};
+use pipeline_data::{Column, ColumnBuilder, Conversion, Fault, Type, Value, column_type};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -114,7 +115,7 @@ impl Processor for TypeConverter {
         let (mut batch, mut rejects) = (input.clone(), Rejects::default());
         for (fields, conversion) in &self.fields {
             for path in fields.resolve(&batch, output)? {
-                let visit = Visit::new(&batch, &path)?;
+                let visit = NestedValues::new(&batch, &path)?;
                 let converted = conversion.column(&visit.values.values);
                 visit.blame(converted.failures, &mut rejects);
                 let column = visit.values.with_values(converted.values);

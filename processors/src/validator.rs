@@ -2,11 +2,12 @@
 
 use std::cmp::Ordering;
 
-use pipeline_engine::{
-    Batch, Builder, FieldList, OneOrMany, Output, Processor, Reason, Rejects, Result, Role, Stage,
-    StageSettings, Visit,
+use pipeline_api::{
+    Batch, Builder, FieldList, NestedValues, OneOrMany, Output, Processor, Reason, Rejects, Result, Role,
+    Stage, StageSettings,
 };
-use pipeline_expression::{Conversion, Failure, Fault, Pattern, Records, Type, Value};
+use pipeline_data::{Conversion, Failure, Fault, Type, Value};
+use pipeline_expression::{Pattern, Records};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -175,7 +176,7 @@ impl Processor for Validator {
                     .for_each(|row| rejects.add(row, Reason::new(is_null.clone(), Some(&column.name))));
             }
             for path in rule.fields.resolve(&batch, output)? {
-                let visit = Visit::new(&batch, &path)?;
+                let visit = NestedValues::new(&batch, &path)?;
                 let test = |row| match visit.values.cells().get(row) {
                     Value::Null => rule.not_null.then(|| is_null.clone()),
                     value => rule.checks.iter().find_map(|check| check.test(&value).err()),

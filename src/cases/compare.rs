@@ -1,7 +1,9 @@
 //! Says how what a case gave differs from what it expects.
 
-use pipeline_engine::{Batch, Traced};
-use pipeline_expression::{Decimal, Records, Value, did_you_mean};
+use pipeline_api::Batch;
+use pipeline_data::{Decimal, Value, did_you_mean};
+use pipeline_engine::Traced;
+use pipeline_expression::Records;
 use serde_json::{Value as Json, json};
 
 use super::file::{Case, Record};

@@ -3,8 +3,8 @@
 use std::{path::Path, sync::Arc};
 
 use indexmap::IndexMap;
-use pipeline_engine::{Batch, RowsBuilder};
-use pipeline_expression::{Conversion, Type, Value};
+use pipeline_api::{Batch, RowsBuilder};
+use pipeline_data::{Conversion, Type, Value};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value as Json};
 

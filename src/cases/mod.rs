@@ -12,12 +12,14 @@ use std::{
 };
 
 use jiff::Timestamp;
-use pipeline_engine::{Definition, Invocation, Stop, Trial};
-use pipeline_expression::{Value, did_you_mean};
+use pipeline_api::Stop;
+use pipeline_data::{Value, did_you_mean};
+use pipeline_engine::{Definition, Invocation, Trial};
 
 use self::file::Case;
-pub use self::file::CaseFile;
 use crate::{arguments::invocation, catalog::CATALOG};
+
+pub use self::file::CaseFile;
 
 pub const ENDING: &str = ".test.json";
 

@@ -6,9 +6,11 @@ use std::{
 };
 
 use clap::Args;
+use pipeline_api::{Environment, Stop};
 use pipeline_connectors::{endpoint, overlap_of};
-use pipeline_engine::{Definition, Environment, Runnable, Stop};
-use pipeline_expression::wildcard_match;
+use pipeline_data::wildcard_match;
+use pipeline_engine::Definition;
+use pipeline_jobs::Runnable;
 use serde_json::{Value as Json, json};
 
 use super::{Failure, run::RunFlags};

@@ -2,7 +2,8 @@
 
 use clap::Args;
 use indicatif::HumanCount;
-use pipeline_engine::{Board, Definition, ErrorKind, Outstanding, RunError, RunOptions, Selection, Stop};
+use pipeline_api::{ErrorKind, RunError, Stop};
+use pipeline_engine::{Definition, MetricsRegistry, Outstanding, RunOptions, Selection};
 
 use super::{Failure, print};
 use crate::{
@@ -84,7 +85,7 @@ fn replay(
     stop: Stop,
 ) -> Result<(), Failure> {
     let signal = signals::watch(stop)?;
-    let monitor = Board::new(definition.name(), definition.environment())?.monitor(definition)?;
+    let monitor = MetricsRegistry::new(definition.name(), definition.environment())?.monitor(definition)?;
     let left = match pipeline_engine::replay(definition, options, selection, &monitor) {
         Err(error) if error.kind == ErrorKind::Stopped => {
             return Err(Failure::Signal(signal.get().copied().unwrap_or(1)));

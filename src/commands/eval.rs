@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use clap::Args;
-use pipeline_engine::{Batch, RunError, Source, Stop};
-use pipeline_expression::{Column, Scope, Template, Value, repeat};
+use pipeline_api::{Batch, RunError, Source, Stop};
+use pipeline_data::{Column, Value, repeat};
+use pipeline_expression::{Scope, Template};
 
 use super::{Failure, print};
 use crate::arguments::Context;
@@ -61,7 +62,7 @@ impl Eval {
         if let Some(failure) = result.failures.first() {
             return Err(RunError::new(failure.fault.cause()).into());
         }
-        let (value, mut text) = (pipeline_expression::Cells::new(&result.values).get(0), Vec::new());
+        let (value, mut text) = (pipeline_data::Cells::new(&result.values).get(0), Vec::new());
         value.write_json(&mut text);
         text.extend(if self.show_type { format!(" {}\n", value.kind()) } else { "\n".into() }.bytes());
         print(text)

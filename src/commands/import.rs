@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use pipeline_engine::{Definition, Environment, Stop};
+use pipeline_api::{Environment, Stop};
+use pipeline_engine::Definition;
 use pipeline_streamsets::{Contents, Export, Imported};
 
 use super::Failure;

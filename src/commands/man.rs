@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use pipeline_engine::RunError;
+use pipeline_api::RunError;
 
 use super::Failure;
 

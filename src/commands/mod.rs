@@ -23,7 +23,8 @@ mod verify;
 use std::{io::Write, process::ExitCode};
 
 use clap::Subcommand;
-use pipeline_engine::{Diagnostics, RunError};
+use pipeline_api::RunError;
+use pipeline_config::Diagnostics;
 
 use crate::logging;
 

@@ -5,8 +5,9 @@ use std::{fmt::Write, num::NonZeroUsize};
 use clap::Args;
 use console::{Alignment, Term, measure_text_width, pad_str, style, truncate_str};
 use indicatif::HumanCount;
-use pipeline_engine::{Environment, RunError, StageOutline, Stop, Traced, Trial};
-use pipeline_expression::did_you_mean;
+use pipeline_api::{Environment, RunError, Stop};
+use pipeline_data::did_you_mean;
+use pipeline_engine::{StageOutline, Traced, Trial};
 
 use super::{Failure, print};
 use crate::{

@@ -1,7 +1,8 @@
 //! `pipeline reset`
 
 use clap::Args;
-use pipeline_engine::{Journal, Runnable, Stop};
+use pipeline_api::Stop;
+use pipeline_jobs::{Journal, Runnable};
 
 use super::Failure;
 use crate::{arguments::PipelineFile, logging, state::StateFlags};

@@ -4,8 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use clap::Args;
 use jiff::{Timestamp, tz::TimeZone};
-use pipeline_engine::{Assignment, Board, Definition, Interval, RunOptions, Runnable, Stop};
-use pipeline_expression::find_zone;
+use pipeline_api::{Interval, Stop};
+use pipeline_data::find_zone;
+use pipeline_engine::{Assignment, Definition, MetricsRegistry, RunOptions};
+use pipeline_jobs::Runnable;
 
 use super::Failure;
 use crate::{
@@ -87,9 +89,9 @@ impl Run {
                 None => Ok(Runnable::Pipeline(definition.into())),
             }
         };
-        self.flags.run_with(load, |definition, options, board| {
+        self.flags.run_with(load, |definition, options, registry| {
             let assignment = Assignment::Shard { index, count, name };
-            execution::perform(definition, board, |monitor| {
+            execution::perform(definition, registry, |monitor| {
                 pipeline_engine::run_shard(definition, options, monitor, assignment)
             })
             .0
@@ -99,15 +101,15 @@ impl Run {
 
 impl RunFlags {
     pub fn run(self, load: impl FnOnce(Stop) -> Result<Runnable, Failure>) -> Result<(), Failure> {
-        self.run_with(load, |definition, options, board| {
-            execution::run_pipeline(definition, options, board).0
+        self.run_with(load, |definition, options, registry| {
+            execution::run_pipeline(definition, options, registry).0
         })
     }
 
     fn run_with(
         mut self,
         load: impl FnOnce(Stop) -> Result<Runnable, Failure>,
-        run_pipeline: impl Fn(&Definition, &RunOptions, &Board) -> Finished,
+        run_pipeline: impl Fn(&Definition, &RunOptions, &MetricsRegistry) -> Finished,
     ) -> Result<(), Failure> {
         self.reports.anchor()?;
         let stop = Stop::default();
@@ -116,41 +118,41 @@ impl RunFlags {
             follow: self.follow.then_some(self.poll),
             ..self.manner.options(self.state.of(&runnable)?)?
         };
-        let board = Arc::new(self.prepare(&runnable)?);
+        let registry = Arc::new(self.prepare(&runnable)?);
         let signal = signals::watch(stop.clone())?;
         if let Some(address) = &self.metrics {
-            metrics::serve(address, board.clone())?;
+            metrics::serve(address, registry.clone())?;
         }
         let run = |options: &RunOptions| {
             let finished = match &runnable {
-                Runnable::Pipeline(definition) => run_pipeline(definition, options, &board),
-                Runnable::Job(job) => job::run(job, options, &board, &stop),
+                Runnable::Pipeline(definition) => run_pipeline(definition, options, &registry),
+                Runnable::Job(job) => job::run(job, options, &registry, &stop),
             };
             let if_stopped = if self.follow { 0 } else { signal.get().copied().unwrap_or(1) };
-            self.reports.conclude(finished, &board, if_stopped)
+            self.reports.conclude(finished, &registry, if_stopped)
         };
         match &self.schedule {
-            Some(schedule) => self.repeat(schedule, options, &board, &stop, run),
+            Some(schedule) => self.repeat(schedule, options, &registry, &stop, run),
             None => run(&options),
         }
     }
 
-    fn prepare(&self, runnable: &Runnable) -> Result<Board, Failure> {
+    fn prepare(&self, runnable: &Runnable) -> Result<MetricsRegistry, Failure> {
         match runnable {
             Runnable::Job(_) if self.follow => {
                 Err(Failure::usage("a job cannot follow; repeat it with --schedule"))
             }
             Runnable::Job(job) => {
-                job::enter(job).and_then(|_| Ok(Board::new(job.name(), job.environment())?))
+                job::enter(job).and_then(|_| Ok(MetricsRegistry::new(job.name(), job.environment())?))
             }
             Runnable::Pipeline(definition) => {
                 if let Some(obstacle) = definition.obstacle_to_following().filter(|_| self.follow) {
                     return Err(Failure::usage(obstacle));
                 }
-                let board = Board::new(definition.name(), definition.environment())?;
+                let registry = MetricsRegistry::new(definition.name(), definition.environment())?;
                 // Every series exists from the first scrape.
-                board.monitor(definition)?;
-                Ok(board)
+                registry.monitor(definition)?;
+                Ok(registry)
             }
         }
     }
@@ -160,14 +162,14 @@ impl RunFlags {
         &self,
         schedule: &Schedule,
         mut options: RunOptions,
-        board: &Board,
+        registry: &MetricsRegistry,
         stop: &Stop,
         run: impl Fn(&RunOptions) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         let zone = self.time_zone.clone().unwrap_or(TimeZone::UTC);
         let mut next = schedule.first(Timestamp::now(), &zone);
         while let Some(due) = next.filter(|_| !stop.is_requested()) {
-            board.set_next_run(due.as_second());
+            registry.set_next_run(due.as_second());
             tracing::info!("the next run starts at {:.0}", due.display_with_offset(zone.to_offset(due)));
             if !schedule::wait_until(due, stop) {
                 break;

@@ -3,8 +3,8 @@
 use std::{num::NonZeroUsize, path::PathBuf};
 
 use clap::Args;
+use pipeline_api::RunError;
 use pipeline_connectors::{TableFacts, endpoint, file_as_table, survey};
-use pipeline_engine::RunError;
 use pipeline_masking::looks_like_a_value;
 use serde_json::json;
 

@@ -15,7 +15,7 @@ pub struct Schema {
 impl Schema {
     pub fn execute(self) -> Result<(), Failure> {
         let schema = if self.job {
-            pipeline_engine::job_editor_schema()
+            pipeline_jobs::job_editor_schema()
         } else {
             pipeline_engine::editor_schema(&CATALOG)
         };

@@ -3,7 +3,9 @@
 use clap::Args;
 use indicatif::HumanCount;
 use jiff::Timestamp;
-use pipeline_engine::{Journal, PastRun, Runnable, Stop};
+use pipeline_api::Stop;
+use pipeline_engine::PastRun;
+use pipeline_jobs::{Journal, Runnable};
 
 use super::{Failure, print};
 use crate::{

@@ -3,7 +3,8 @@
 use std::num::NonZeroU16;
 
 use clap::Args;
-use pipeline_engine::{Board, Stop};
+use pipeline_api::Stop;
+use pipeline_engine::MetricsRegistry;
 
 use super::Failure;
 use crate::{
@@ -55,12 +56,14 @@ impl Submit {
             ));
         }
         let spark = Spark::find(self.master, self.spark_flags)?;
-        let (board, signal) =
-            (Board::new(definition.name(), definition.environment())?, signals::watch(stop.clone())?);
+        let (registry, signal) = (
+            MetricsRegistry::new(definition.name(), definition.environment())?,
+            signals::watch(stop.clone())?,
+        );
         let plan = (self.run_id.as_deref(), usize::from(self.shards.get()));
-        let (finished, _) = execution::perform(&definition, &board, |monitor| {
+        let (finished, _) = execution::perform(&definition, &registry, |monitor| {
             spark.run(&definition, order, plan, &options, monitor)
         });
-        self.reports.conclude(finished, &board, signal.get().copied().unwrap_or(1))
+        self.reports.conclude(finished, &registry, signal.get().copied().unwrap_or(1))
     }
 }

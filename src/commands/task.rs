@@ -3,7 +3,8 @@
 use std::io::{BufRead, BufWriter};
 
 use clap::{Args, ValueEnum};
-use pipeline_engine::{Assignment, Board, Ending, RunError, RunOptions};
+use pipeline_api::RunError;
+use pipeline_engine::{Assignment, Ending, MetricsRegistry, RunOptions};
 
 use super::Failure;
 use crate::{execution, spark::Order};
@@ -45,11 +46,11 @@ impl Task {
         }
         // Spark starts a task again when it has lost sight of it, which may be before it has died.
         let options = RunOptions { take_over: true, ..options };
-        let (board, assignment) = (
-            Board::new(definition.name(), definition.environment())?,
+        let (registry, assignment) = (
+            MetricsRegistry::new(definition.name(), definition.environment())?,
             Assignment::Task { id, phase, index, input: &mut input },
         );
-        let (finished, _) = execution::perform(&definition, &board, |monitor| {
+        let (finished, _) = execution::perform(&definition, &registry, |monitor| {
             pipeline_engine::run_shard(&definition, &options, monitor, assignment)
         });
         match finished.ending {

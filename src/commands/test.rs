@@ -7,7 +7,7 @@ use std::{
 
 use clap::Args;
 use console::style;
-use pipeline_engine::RunError;
+use pipeline_api::RunError;
 
 use super::{Failure, print};
 use crate::{

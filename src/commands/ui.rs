@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use pipeline_engine::Stop;
+use pipeline_api::Stop;
 
 use super::{Failure, print};
 use crate::{

@@ -1,7 +1,9 @@
 //! `pipeline validate`
 
 use clap::Args;
-use pipeline_engine::{Definition, Job, RunError, Runnable, StepKind, Stop};
+use pipeline_api::{RunError, Stop};
+use pipeline_engine::Definition;
+use pipeline_jobs::{Job, Runnable, StepKind};
 
 use super::{Failure, print};
 use crate::{arguments::PipelineFile, job, logging};
@@ -69,7 +71,7 @@ fn describe(definition: &Definition) -> String {
         }),
     );
     text.extend(definition.stages().iter().filter_map(|stage| {
-        let contract = stage.contract.as_ref()?;
+        let contract = stage.destination.as_ref()?;
         Some(format!("{}: {}\n  {}\n", stage.name, contract.location.as_ref()?, contract.guarantee))
     }));
     text

@@ -2,7 +2,7 @@
 
 use clap::Args;
 use indicatif::HumanCount;
-use pipeline_engine::{Comparison, Difference, RunError, Stop};
+use pipeline_api::{Comparison, Difference, RunError, Stop};
 
 use super::{Failure, print};
 use crate::{arguments::PipelineFile, logging};

@@ -8,14 +8,15 @@ use axum::{
     http::StatusCode,
     response::Response,
 };
-use pipeline_engine::{RunError, StageOutline, StageType};
+use pipeline_api::{RunError, StageType};
+use pipeline_engine::StageOutline;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::{
     Console,
     draft::Draft,
-    history, lock,
+    history,
     opened::Opened,
     problem::{Answer, Refusal, respond},
     runs::Flags,
@@ -63,7 +64,7 @@ fn perform(console: &Console, action: &str, request: &Request) -> Answer {
         "check" => with_file(check),
         "preview" => with_file(preview),
         "save" => {
-            let _alone = lock(&console.saving);
+            let _alone = console.saving.lock();
             with_file(save)
         }
         "enter" => with_file(enter),
@@ -84,7 +85,7 @@ fn session(console: &Console) -> Json {
         "environment": console.invocation.environment.name(),
         "files": console.folder.list(),
         "first": console.folder.first,
-        "types": CATALOG.stages.iter().map(describe).collect::<Vec<_>>(),
+        "types": CATALOG.stages().map(describe).collect::<Vec<_>>(),
         "file_schema": pipeline_engine::file_schema(),
         "common_schema": pipeline_engine::common_schema(),
     })
@@ -94,10 +95,13 @@ fn check(file: &Opened<'_>, request: &Request) -> Answer {
     let draft = Draft::parse(file, &request.draft)?;
     let (definition, problems) = draft.check();
     let promise = |stage: &StageOutline| {
-        let guarantee =
-            stage.contract.as_ref().map(|contract| &contract.guarantee).or(stage.guarantee.as_ref());
-        let location = stage.contract.as_ref().and_then(|contract| contract.location.as_ref());
-        let [guarantee, location] = [guarantee, location].map(|text| text.map(|text| file.veil.scrub(text)));
+        let guarantee = stage
+            .destination
+            .as_ref()
+            .map(|destination| destination.guarantee.to_string())
+            .or(stage.guarantee.clone());
+        let location = stage.destination.as_ref().and_then(|contract| contract.location.clone());
+        let [guarantee, location] = [guarantee, location].map(|text| text.map(|text| file.veil.scrub(&text)));
         json!({"stage": stage.name, "guarantee": guarantee, "location": location})
     };
     Ok(json!({

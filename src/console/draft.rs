@@ -3,7 +3,8 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use pipeline_engine::{Definition, Diagnostics, Invocation};
+use pipeline_config::Diagnostics;
+use pipeline_engine::{Definition, Invocation};
 use pipeline_expression::{Scope, Template};
 use serde_json::Value as Json;
 
@@ -24,7 +25,7 @@ pub(super) fn evaluate(setting: &Json, scope: &Arc<Scope>) -> Option<String> {
 }
 
 /// The settings that name a file which is read even to check the pipeline, each with that file's extension.
-fn companions(file: &Json) -> Vec<(Vec<String>, &Json, &'static str)> {
+fn files(file: &Json) -> Vec<(Vec<String>, &Json, &'static str)> {
     let stages = file["stages"].as_array().into_iter().flatten().enumerate();
     let scripts = stages.filter(|(_, stage)| stage["type"] == "script").map(|(index, stage)| {
         (vec!["stages".into(), index.to_string(), "file".into()], &stage["file"], "rhai")
@@ -85,8 +86,8 @@ impl<'a> Draft<'a> {
 
     fn check_companions(&self) -> Result<(), Problem> {
         let Opened { veil, console, .. } = self.saved;
-        let (before, now, known) = (self.scope(&veil.shown), self.scope(&self.json), companions(&veil.shown));
-        for (path, setting, extension) in companions(&self.json) {
+        let (before, now, known) = (self.scope(&veil.shown), self.scope(&self.json), files(&veil.shown));
+        for (path, setting, extension) in files(&self.json) {
             let is_as_saved = known.iter().any(|(_, saved, kind)| (*saved, *kind) == (setting, extension))
                 && evaluate(setting, &before) == evaluate(setting, &now);
             let plain = setting.as_str().filter(|text| !text.contains("${"));

@@ -7,7 +7,7 @@ use std::{
 };
 
 use axum::http::StatusCode;
-use pipeline_engine::RunError;
+use pipeline_api::RunError;
 use serde_json::{Value as Json, json};
 use walkdir::{DirEntry, WalkDir};
 

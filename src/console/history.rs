@@ -1,6 +1,7 @@
 //! Past runs, outstanding rejects and positions, from the state store.
 
-use pipeline_engine::{Definition, Outstanding, PastRun, Selection, Stop, Tally};
+use pipeline_api::{Stop, Tally};
+use pipeline_engine::{Definition, Outstanding, PastRun, Selection};
 use serde_json::{Value as Json, json};
 
 use super::{opened::Opened, problem::Answer, veil::Veil};

@@ -1,8 +1,9 @@
 //! Where each sensitive field goes in a preview, and which rules mask it. The columns' own tags tell.
 
 use indexmap::{IndexMap, IndexSet};
-use pipeline_engine::{Batch, Definition, Traced};
-use pipeline_expression::{Column, FieldPath, Tag};
+use pipeline_api::Batch;
+use pipeline_data::{Column, FieldPath, Tag};
+use pipeline_engine::{Definition, Traced};
 use serde::Serialize;
 
 use super::veil::Veil;
@@ -54,11 +55,11 @@ pub(super) fn follow(definition: &Definition, traced: &[Traced], veil: &Veil) ->
         let outputs = traced.outputs.iter().flat_map(|(_, batches)| batches);
         // A destination that refuses a field has no output to show for it.
         let batches: Vec<&Batch> =
-            if outline.contract.is_some() { traced.input.iter().collect() } else { outputs.collect() };
+            if outline.destination.is_some() { traced.input.iter().collect() } else { outputs.collect() };
         for (field, column, is_masked) in descendants(batches) {
             let journey = journeys.entry(field).or_default();
             *journey.stages.entry(stage()).or_default() |= !is_masked;
-            journey.arrivals.extend(outline.contract.as_ref().map(|contract| Arrival {
+            journey.arrivals.extend(outline.destination.as_ref().map(|contract| Arrival {
                 stage: stage(),
                 column: veil.scrub(&column.name),
                 location: contract.location.as_deref().map(|location| veil.scrub(location)),

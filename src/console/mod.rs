@@ -20,7 +20,7 @@ mod veil;
 use std::{
     collections::{BTreeMap, HashMap},
     net::{Ipv4Addr, TcpListener},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
@@ -28,10 +28,13 @@ use axum::{
     Router, middleware,
     routing::{get, post},
 };
-use pipeline_engine::{Invocation, Result, RunError, State};
+use parking_lot::Mutex;
+use pipeline_api::{Result, RunError};
+use pipeline_engine::{Invocation, State};
+
+use self::{guard::Guard, runs::Runs};
 
 pub use self::folder::Folder;
-use self::{guard::Guard, runs::Runs};
 
 /// A preview evaluates expressions and scripts on the request's thread, which needs a stage's stack.
 const STACK_BYTES: usize = 32 << 20;
@@ -49,10 +52,6 @@ struct Console {
     saving: Mutex<()>,
     /// Without it, a file's version would let its password be guessed.
     salt: uuid::Uuid,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub struct Server {

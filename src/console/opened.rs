@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use axum::http::StatusCode;
-use pipeline_engine::{Definition, Environment, Invocation, Stop};
+use pipeline_api::{Environment, Stop};
+use pipeline_engine::{Definition, Invocation};
 use serde_json::{Value as Json, json};
 use sha2::{Digest, Sha256};
 
 use super::{
-    Console, lock,
+    Console,
     problem::{Answer, Refusal},
     source::{Kind, Source},
     tidy::Layout,
@@ -36,7 +37,7 @@ impl<'a> Opened<'a> {
         // The files of a folder share one command line.
         invocation.parameters.retain(|(name, _)| source.json["parameters"].get(name).is_some());
         let (_, required) = invocation.bind(&path, &source.json);
-        let entered = lock(&console.entered).get(name).cloned().unwrap_or_default();
+        let entered = console.entered.lock().get(name).cloned().unwrap_or_default();
         invocation.parameters.extend(entered.into_iter().filter(|(name, _)| required.contains(name)));
 
         let mut veil = Veil::over(&source.json);
@@ -117,7 +118,7 @@ impl<'a> Opened<'a> {
         if !self.required.iter().any(|required| required == name) {
             return Err(Refusal::new(format!("`{name}` is not a required parameter of the saved file")));
         }
-        lock(&self.console.entered).entry(self.name.into()).or_default().insert(name.into(), value.into());
+        self.console.entered.lock().entry(self.name.into()).or_default().insert(name.into(), value.into());
         Ok(())
     }
 

@@ -4,7 +4,7 @@ use axum::{
     http::{StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
-use pipeline_engine::RunError;
+use pipeline_api::RunError;
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 

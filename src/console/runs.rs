@@ -2,17 +2,19 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, OnceLock},
     thread::JoinHandle,
     time::{Duration, Instant},
 };
 
-use pipeline_engine::{Board, Definition, Ending, Monitor, RunError, RunOptions, StageOutline, Stop, Tally};
+use parking_lot::Mutex;
+use pipeline_api::{RunError, Stop, Tally};
+use pipeline_engine::{Definition, Ending, MetricsRegistry, Monitor, RunOptions, StageOutline};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::{
-    history, lock,
+    history,
     opened::Opened,
     problem::{Answer, Refusal},
     veil::Veil,
@@ -52,7 +54,7 @@ pub(super) struct Runs(Mutex<HashMap<String, Started>>);
 
 impl Runs {
     pub(super) fn start(&self, file: &Opened<'_>, flags: Flags) -> Answer<()> {
-        let (mut runs, stop) = (lock(&self.0), Stop::default());
+        let (mut runs, stop) = (self.0.lock(), Stop::default());
         if runs.get(file.name).is_some_and(|(run, _)| run.end.get().is_none()) {
             return Err(Refusal::new("this pipeline is running already"));
         }
@@ -63,40 +65,40 @@ impl Runs {
         let Flags { full, restart, follow } = flags;
         let (state, follow) = (file.console.state.clone(), follow.then_some(POLL));
         let options = RunOptions { state, full, restart, follow, ..RunOptions::default() };
-        let board = Board::new(definition.name(), definition.environment())?;
-        let (monitor, samples, end) = (board.monitor(&definition)?, Mutex::default(), OnceLock::new());
+        let registry = MetricsRegistry::new(definition.name(), definition.environment())?;
+        let (monitor, samples, end) = (registry.monitor(&definition)?, Mutex::default(), OnceLock::new());
         let run = Arc::new(Run { definition, monitor, stop, start: Instant::now(), samples, end });
         let own = run.clone();
-        let thread = std::thread::Builder::new().spawn(move || own.execute(&options, &board));
+        let thread = std::thread::Builder::new().spawn(move || own.execute(&options, &registry));
         runs.insert(file.name.into(), (run, thread.map_err(RunError::io("start a thread for", file.name))?));
         Ok(())
     }
 
     pub(super) fn stop(&self, name: &str) {
-        lock(&self.0).get(name).iter().for_each(|(run, _)| run.stop.request());
+        self.0.lock().get(name).iter().for_each(|(run, _)| run.stop.request());
     }
 
     /// Returns when all have ended.
     pub(super) fn stop_all(&self) {
-        let mut runs = lock(&self.0);
+        let mut runs = self.0.lock();
         runs.values().for_each(|(run, _)| run.stop.request());
         runs.drain().for_each(|(_, (_, thread))| _ = thread.join());
     }
 
     /// Null if the file has had no run in this console.
     pub(super) fn progress(&self, file: &Opened<'_>) -> Json {
-        lock(&self.0).get(file.name).map(|(run, _)| run.describe(&file.veil)).into()
+        self.0.lock().get(file.name).map(|(run, _)| run.describe(&file.veil)).into()
     }
 }
 
 impl Run {
-    fn execute(&self, options: &RunOptions, board: &Board) {
+    fn execute(&self, options: &RunOptions, registry: &MetricsRegistry) {
         let done = Stop::default();
         let ended = std::thread::scope(|scope| {
             scope.spawn(|| self.sample_until(&done));
-            let work = std::thread::Builder::new()
-                .stack_size(super::STACK_BYTES)
-                .spawn_scoped(scope, || execution::run_pipeline(&self.definition, options, board).0.ending);
+            let work = std::thread::Builder::new().stack_size(super::STACK_BYTES).spawn_scoped(scope, || {
+                execution::run_pipeline(&self.definition, options, registry).0.ending
+            });
             let ended = work.ok().and_then(|work| work.join().ok()).map(|it| (it, self.start.elapsed()));
             done.request();
             ended
@@ -114,7 +116,7 @@ impl Run {
                 .map(|tally| Totals::of(self.definition.stages(), &tally));
             let (read, delivered) =
                 (all.read.saturating_sub(carried.read), all.delivered.saturating_sub(carried.delivered));
-            let mut samples = lock(&self.samples);
+            let mut samples = self.samples.lock();
             samples.push((self.start.elapsed().as_secs_f64(), read, delivered));
             if samples.len() == MOST_SAMPLES {
                 *samples = samples.iter().copied().skip(1).step_by(2).collect();
@@ -153,7 +155,7 @@ impl Run {
             "figures": history::figures(&self.definition, &tally, veil),
             "stages": stages(&tally),
             "carried": stages(&carried),
-            "samples": *lock(&self.samples),
+            "samples": *self.samples.lock(),
         })
     }
 }

@@ -1,7 +1,7 @@
 //! What a draft may preview: only what the saved file reads, under at least the same protection.
 //! So a half-typed query never runs, and no unsaved edit opens another file or drops a sensitive tag.
 
-use pipeline_engine::Role;
+use pipeline_config::input_settings;
 use serde_json::Value as Json;
 
 use super::{
@@ -13,8 +13,6 @@ use crate::catalog::CATALOG;
 
 /// Any source may depend on these.
 const SHARED: [&str; 5] = ["name", "parameters", "environments", "connections", "policy"];
-/// These say what a stage reads.
-const PLACES: [&str; 8] = ["connection", "table", "tables", "exclude", "query", "subset", "path", "file"];
 
 fn stages(file: &Json) -> impl Iterator<Item = &Json> {
     file["stages"].as_array().into_iter().flatten()
@@ -28,12 +26,13 @@ fn sensitive(stage: &Json) -> &[Json] {
     }
 }
 
-/// The stage's own settings, if it reads from outside.
-fn settings_of_reader(stage: &Json) -> Option<Vec<String>> {
-    let kind = CATALOG.stages.iter().find(|kind| stage["type"] == kind.name)?;
-    let settings: Vec<String> = (kind.schema)()["properties"].as_object()?.keys().cloned().collect();
-    let has = |wanted: &str| settings.iter().any(|key| key == wanted);
-    (kind.role != Role::Destination && (has("connection") || has("path"))).then_some(settings)
+/// For a stage that reads from outside: all its own settings, and those of them that say what it reads.
+/// If it declares none of the latter, any setting may.
+fn settings_of_reader(stage: &Json) -> Option<(Vec<String>, Vec<String>)> {
+    let schema = (CATALOG.type_of(stage).filter(|kind| kind.reads_outside)?.schema)();
+    let settings: Vec<String> = schema["properties"].as_object()?.keys().cloned().collect();
+    let inputs = Some(input_settings(&schema)).filter(|inputs| !inputs.is_empty());
+    Some((settings.clone(), inputs.unwrap_or(settings)))
 }
 
 /// The edit that must be saved before the draft can be previewed, if there is one.
@@ -51,12 +50,11 @@ pub(super) fn unsaved_change(saved: &Json, draft: &Json) -> Option<String> {
         if !is_named && stages(saved).all(|known| known["connection"] != *connection) {
             return Some(format!("the new connection of `{name}`"));
         }
-        let settings = settings_of_reader(stage)?;
+        let (settings, inputs) = settings_of_reader(stage)?;
         let reads_alike = |known: &Json| {
             // Even a delimiter can move a sensitive value into another field.
             let is_protected = !sensitive(known).is_empty() || !saved["policy"].is_null();
-            let matters =
-                |key: &&String| PLACES.contains(&key.as_str()) || (is_protected && *key != "sensitive");
+            let matters = |key: &&String| inputs.contains(key) || (is_protected && *key != "sensitive");
             known["type"] == stage["type"]
                 && settings.iter().filter(matters).all(|key| known[key] == stage[key])
                 && sensitive(known).iter().all(|field| sensitive(stage).contains(field))

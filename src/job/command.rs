@@ -2,7 +2,8 @@
 
 use std::process::{Command, Stdio};
 
-use pipeline_engine::{Environment, Result, RunError, Stop, unix::Group};
+use pipeline_api::{Environment, Result, RunError, Stop};
+use pipeline_platform::ProcessGroup;
 
 /// Messages name the program alone, since an argument may be a secret.
 pub(super) fn run(
@@ -14,7 +15,7 @@ pub(super) fn run(
     let program = &arguments[0];
     let mut command = Command::new(program);
     command.args(&arguments[1..]).env("PIPELINE_ENV", environment.name()).envs(variables.iter().cloned());
-    let group = Group::start(command.stdin(Stdio::null())).map_err(|error| {
+    let group = ProcessGroup::start(command.stdin(Stdio::null())).map_err(|error| {
         let name = program.split_whitespace().next().unwrap_or_default();
         let advice = match name == program {
             true => "name a program on the PATH, or by its path from the job's directory",
@@ -22,7 +23,7 @@ pub(super) fn run(
         };
         RunError::io("start", name)(error).advise(advice)
     })?;
-    match group.wait(stop).map_err(RunError::io("wait for", program))? {
+    match group.wait(|| stop.is_requested()).map_err(RunError::io("wait for", program))? {
         Some(status) if status.success() => Ok(()),
         Some(status) => Err(RunError::new(format!("`{program}` ended with {status}"))),
         None => Err(RunError::stopped()),

@@ -6,10 +6,10 @@ mod step;
 
 use std::time::{Duration, Instant};
 
-use pipeline_engine::{
-    Board, Ending, ErrorKind, Job, Journal, Result, Results, RunError, RunOn, RunOptions, Stop,
-};
-use pipeline_expression::Value;
+use pipeline_api::{ErrorKind, Result, RunError, Stop};
+use pipeline_data::Value;
+use pipeline_engine::{Ending, MetricsRegistry, RunOptions};
+use pipeline_jobs::{Job, Journal, Results, RunOn};
 use serde_json::Value as Json;
 
 use self::step::Stepper;
@@ -64,17 +64,17 @@ pub fn enter(job: &Job) -> Result<Vec<Option<pipeline_engine::Definition>>, Fail
     last.map_or(Ok(pipelines), |found| Err(Failure::Diagnostics(found)))
 }
 
-pub fn run(job: &Job, options: &RunOptions, board: &Board, stop: &Stop) -> Finished {
+pub fn run(job: &Job, options: &RunOptions, registry: &MetricsRegistry, stop: &Stop) -> Finished {
     let (start, mut outcomes, mut run_id) = (Instant::now(), Vec::new(), None);
     tracing::info!("running the job `{}` for {}", job.name(), job.environment());
     let mut attempt = || {
         let mut journal = Journal::open(job, options)?;
         run_id = Some(journal.run_id().to_owned());
-        board.set_job_success(journal.last_success()?.unwrap_or(0));
+        registry.set_job_success(journal.last_success()?.unwrap_or(0));
         let result =
-            run_steps(&mut Stepper { job, journal: &mut journal, options, board, stop }, &mut outcomes);
+            run_steps(&mut Stepper { job, journal: &mut journal, options, registry, stop }, &mut outcomes);
         let closed = journal.close(result.as_ref().err());
-        result.and(closed).map(|()| board.set_job_success(jiff::Timestamp::now().as_second()))
+        result.and(closed).map(|()| registry.set_job_success(jiff::Timestamp::now().as_second()))
     };
     let ending = attempt().map_or_else(Ending::of, |()| Ending::Succeeded);
     outcomes.resize_with(job.steps().len(), Outcome::default);
@@ -97,7 +97,7 @@ fn run_steps(stepper: &mut Stepper<'_>, outcomes: &mut Vec<Outcome>) -> Result<(
                 // What runs after a failure is not remembered, so it runs again when the job is resumed.
                 let result = stepper.run(index, &results, failure.is_none(), &mut outcome);
                 outcome.time = start.elapsed();
-                stepper.board.count_step(&outline.name, outcome.status.name(), outcome.time);
+                stepper.registry.count_step(&outline.name, outcome.status.name(), outcome.time);
                 match (result.map_err(|error| in_step(error, &outline.name)), &failure) {
                     (Ok(()), _) => {}
                     (Err(error), _) if error.kind == ErrorKind::Stopped => {

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use indicatif::HumanCount;
-use pipeline_engine::{Ending, Job, StepOutline};
-use pipeline_expression::Value;
+use pipeline_data::Value;
+use pipeline_engine::Ending;
+use pipeline_jobs::{Job, StepOutline};
 use serde_json::{Value as Json, json};
 
 use super::{Outcome, Status};

@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
-use pipeline_engine::{
-    Action, Board, Definition, Ending, Entry, ErrorKind, Job, Journal, Result, Results, RunError, RunOptions,
-    RunStatus, Step, StepKind, Stop, Tally, Work, crash_point,
-};
-use pipeline_expression::Value;
+use pipeline_api::{Action, ErrorKind, Result, RunError, Stop, Tally};
+use pipeline_data::Value;
+use pipeline_engine::{Definition, Ending, MetricsRegistry, RunOptions, RunStatus};
+use pipeline_jobs::{Job, Journal, JournalEntry, Results, Step, StepKind, Work};
+use pipeline_platform::crash_point;
 
 use super::{Outcome, Status, StepResults, command};
 use crate::{execution, logging, summary::Totals};
@@ -15,7 +15,7 @@ pub(super) struct Stepper<'a> {
     pub job: &'a Job,
     pub journal: &'a mut Journal,
     pub options: &'a RunOptions,
-    pub board: &'a Board,
+    pub registry: &'a MetricsRegistry,
     pub stop: &'a Stop,
 }
 
@@ -30,7 +30,7 @@ impl Stepper<'_> {
         let was_skipped = own.get("status") == Some(&Status::Skipped.name().into());
         if let Some(step) = self.job.step(index, self.journal.clock(), results)? {
             let essence = match step.work {
-                Work::Pipeline(call) => call.load(None)?.essence(),
+                Work::Pipeline(call) => call.load(None)?.fingerprint_digest(),
                 _ => step.essence,
             };
             if was_skipped || essence != entry.essence {
@@ -64,7 +64,7 @@ impl Stepper<'_> {
             crash_point("stepped");
             outcome.results.insert("status".into(), status.name().into());
             if is_kept {
-                self.journal.record(name, Entry::done(essence, &outcome.results))?;
+                self.journal.record(name, JournalEntry::done(essence, &outcome.results))?;
             }
             Ok(status)
         };
@@ -123,7 +123,7 @@ impl Stepper<'_> {
                     Some(tally) => outcome.results = counts(&definition, &tally),
                     None => self.run_pipeline(&definition, outcome)?,
                 }
-                return Ok(definition.essence());
+                return Ok(definition.fingerprint_digest());
             }
             Work::Sql(task) => {
                 let result = if outline.kind == StepKind::Query { "value" } else { "rows" };
@@ -140,10 +140,11 @@ impl Stepper<'_> {
     /// success, or one by hand. To run the pipeline again could load its rows twice.
     fn begin_pipeline(&mut self, step: &str, definition: &Definition) -> Result<Option<Tally>> {
         let runs = pipeline_engine::status(definition, &self.options.state)?.runs;
-        let Some(begun) = self.journal.entry(step).filter(|entry| entry.essence == definition.essence())
+        let Some(begun) =
+            self.journal.entry(step).filter(|entry| entry.essence == definition.fingerprint_digest())
         else {
             let finished = runs.into_iter().find(|run| run.status != RunStatus::Unfinished);
-            let entry = Entry::begun(definition.essence(), finished.map(|run| run.id));
+            let entry = JournalEntry::begun(definition.fingerprint_digest(), finished.map(|run| run.id));
             return self.journal.record(step, entry).map(|()| None);
         };
         let mut since = runs.into_iter().take_while(|run| Some(&run.id) != begun.run_before.as_ref());
@@ -165,7 +166,7 @@ impl Stepper<'_> {
             full: self.journal.is_full(),
             ..self.options.clone()
         };
-        let (finished, tally) = execution::run_pipeline(definition, &options, self.board);
+        let (finished, tally) = execution::run_pipeline(definition, &options, self.registry);
         outcome.results = counts(definition, &tally);
         outcome.documents = Some([finished.report, finished.audit]);
         match finished.ending {
@@ -178,7 +179,7 @@ impl Stepper<'_> {
 
 fn counts(definition: &Definition, tally: &Tally) -> StepResults {
     let Totals { read, delivered, rejected } = Totals::of(definition.stages(), tally);
-    let destinations = || definition.stages().iter().filter(|stage| stage.contract.is_some());
+    let destinations = || definition.stages().iter().filter(|stage| stage.destination.is_some());
     let actions =
         [Action::Insert, Action::Update, Action::Delete, Action::Skip].map(Action::detail).map(|detail| {
             (

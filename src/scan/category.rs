@@ -1,7 +1,7 @@
 //! The kinds of personal data, and the names that suggest each.
 
 use heck::ToSnakeCase;
-use pipeline_expression::wildcard_match;
+use pipeline_data::wildcard_match;
 use pipeline_masking::Shape;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

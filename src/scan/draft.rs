@@ -1,7 +1,7 @@
 //! From evidence to a policy that keeps the database usable.
 
 use indexmap::{IndexMap, IndexSet};
-use pipeline_expression::Type;
+use pipeline_data::Type;
 use pipeline_masking::FakeKind;
 use serde_json::{Value as Json, json};
 

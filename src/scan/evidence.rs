@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, net::IpAddr, sync::LazyLock};
 
 use indexmap::{IndexMap, IndexSet};
 use jiff::{Timestamp, civil::Date, tz::Offset};
+use pipeline_api::Batch;
 use pipeline_connectors::{ColumnFacts, TableFacts};
-use pipeline_engine::Batch;
-use pipeline_expression::{Conversion, DatePattern, Type, Value};
+use pipeline_data::{Conversion, DatePattern, Type, Value};
 use pipeline_masking::{Shape, is_personal_key, is_plain_name, name_parts};
 
 use super::category::Category;

@@ -10,12 +10,13 @@ use std::{
     time::Duration,
 };
 
-use pipeline_engine::{
-    Definition, Ending, Monitor, Outline, Report, Result, RunError, RunOptions, Stop, unix::Group,
-};
+use pipeline_api::{Result, RunError, Stop};
+use pipeline_engine::{Definition, Ending, Monitor, Outline, Report, RunOptions};
+use pipeline_platform::ProcessGroup;
 use serde_json::json;
 
 use self::order::OWN_SECRETS;
+
 pub use self::order::Order;
 
 const DRIVER: &str = include_str!("driver.py");
@@ -114,8 +115,10 @@ impl Spark {
             "submitting {} tasks to Spark",
             outline.unfinished.iter().map(Vec::len).sum::<usize>()
         );
-        let spark = Group::start(&mut command).map_err(RunError::io("start", &self.program))?;
-        let status = spark.wait(definition.stop()).map_err(RunError::io("wait for", &self.program))?;
+        let spark = ProcessGroup::start(&mut command).map_err(RunError::io("start", &self.program))?;
+        let status = spark
+            .wait(|| definition.stop().is_requested())
+            .map_err(RunError::io("wait for", &self.program))?;
         match (status.ok_or_else(RunError::stopped)?, fs::read_to_string(path("failure"))) {
             (_, Ok(failure)) => Err(RunError::new(failure)),
             (status, _) if status.success() => Ok(()),

@@ -3,7 +3,9 @@
 
 use std::{collections::BTreeMap, env, path::PathBuf, sync::LazyLock};
 
-use pipeline_engine::{Companions, Definition, Invocation, RunError, RunOptions, Stop};
+use pipeline_api::{RunError, Stop};
+use pipeline_config::PipelineFiles;
+use pipeline_engine::{Definition, Invocation, RunOptions};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
@@ -59,15 +61,15 @@ impl Order {
         manner: &Manner,
         stop: Stop,
     ) -> Result<(Definition, Self), Failure> {
-        let companions = Companions::holding(BTreeMap::new());
-        let invocation = Invocation { companions: companions.clone(), ..pipeline.context.invocation(stop)? };
+        let files = PipelineFiles::holding(BTreeMap::new());
+        let invocation = Invocation { files: files.clone(), ..pipeline.context.invocation(stop)? };
         let definition =
             Definition::load(&pipeline.file, invocation.clone(), &CATALOG).map_err(Failure::Diagnostics)?;
         logging::say(&definition.warnings().to_string());
         let mut order = Self {
             run: String::new(),
             file: pipeline.file.clone(),
-            files: companions.files(),
+            files: files.files(),
             environment: invocation.environment.name().into(),
             parameters: invocation.parameters,
             variables: definition
@@ -112,7 +114,7 @@ impl Order {
         let invocation = Invocation {
             environment: self.environment.parse().map_err(Failure::usage)?,
             parameters: self.parameters.clone(),
-            companions: Companions::holding(self.files.clone()),
+            files: PipelineFiles::holding(self.files.clone()),
             user: self.user.clone(),
             host: self.host.clone(),
             ..Invocation::default()

@@ -4,8 +4,9 @@ mod types;
 
 use std::{io::Write, path::Path};
 
+use pipeline_api::{Batch, Environment, RunError, Stop};
 use pipeline_connectors::{Endpoint, endpoint};
-use pipeline_engine::{Batch, Definition, Environment, RunError, Stop};
+use pipeline_engine::Definition;
 use serde_json::{Value as Json, json};
 
 use self::types::proposed_fields;

@@ -1,7 +1,7 @@
 //! Proposes a type for each field of a sample.
 
-use pipeline_engine::Batch;
-use pipeline_expression::{Conversion, Decimal, FieldPath, Type, Value};
+use pipeline_api::Batch;
+use pipeline_data::{Conversion, Decimal, FieldPath, Type, Value};
 use serde_json::{Map, Value as Json, json};
 
 /// What a field's values have shown so far.
@@ -99,14 +99,12 @@ impl Evidence {
 pub(super) fn proposed_fields(batches: &[Batch], guesses: bool) -> Map<String, Json> {
     let mut fields: Vec<(&str, Option<Type>, Evidence)> = Vec::new();
     for column in batches.iter().flat_map(|batch| &batch.columns) {
-        let known = fields.iter().position(|(name, ..)| pipeline_expression::same_name(name, &column.name));
+        let known = fields.iter().position(|(name, ..)| pipeline_data::same_name(name, &column.name));
         let (_, _, evidence) = match known {
             Some(index) => &mut fields[index],
-            None => fields.push_mut((
-                &column.name,
-                pipeline_expression::column_type(&column.values),
-                Evidence::new(),
-            )),
+            None => {
+                fields.push_mut((&column.name, pipeline_data::column_type(&column.values), Evidence::new()))
+            }
         };
         (0..column.values.len()).for_each(|row| evidence.add(column.cells().get(row)));
     }

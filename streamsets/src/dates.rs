@@ -1,6 +1,6 @@
 //! Java's date patterns and time zones, where they are not ours.
 
-use pipeline_expression::DatePattern;
+use pipeline_data::DatePattern;
 use regex::{Captures, regex};
 
 use crate::{Obstacle, expressions::unquoted};

@@ -1,7 +1,7 @@
 //! An exported pipeline, as far as it bears on what happens to records.
 
 use heck::ToTitleCase;
-use pipeline_expression::same_name;
+use pipeline_data::same_name;
 use regex::regex;
 use serde_json::Value as Json;
 

@@ -1,6 +1,6 @@
 //! Field paths, written the short way.
 
-use pipeline_expression::FieldPath;
+use pipeline_data::FieldPath;
 use regex::regex;
 
 use crate::{Obstacle, settings::Settings};

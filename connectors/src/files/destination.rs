@@ -2,15 +2,18 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
 };
 
 use indexmap::IndexMap;
-use pipeline_engine::{
-    Batch, Builder, Chunk, Contract, Destination, Mark, OneOrMany, Opening, Output, Prepared, Reason,
-    Rejects, Result, Role, RunError, Spool, Spread, Stage, StageSettings, Target,
+use parking_lot::Mutex;
+use pipeline_api::{
+    Batch, Builder, Chunk, Destination, DestinationProperties, Distribution, Guarantee, OneOrMany,
+    OpenContext, Output, Prepared, Reason, Rejects, Result, Role, RunError, SafeRepeats, Spool, Stage,
+    StageSettings, StateEntry, Target, WriteMode,
 };
-use pipeline_expression::{Column, Fault, FieldPath};
+use pipeline_data::{Column, Fault, FieldPath};
+use pipeline_storage::{self as storage, STANDARD};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -19,12 +22,9 @@ use super::{
     place::{Finished, Place},
     staging::{Encoding, Staged},
 };
-use crate::{
-    formats::{
-        Compression, Format,
-        csv::{CsvWriter, single_byte},
-    },
-    storage::{self, STANDARD},
+use crate::formats::{
+    Compression, Format,
+    csv::{CsvWriter, single_byte},
 };
 
 const LONGEST_NAME: usize = 255;
@@ -197,7 +197,7 @@ impl FileDestination {
             .collect()
     }
 
-    fn staged(&mut self, subfolder: &str, spool: &Spool) -> Result<Staged> {
+    fn staged(&mut self, subfolder: &str, spool: &dyn Spool) -> Result<Staged> {
         let folder = self.staging_folder.as_deref();
         if let Some(staged) = self.open.get_mut(subfolder) {
             if std::mem::take(&mut self.is_inherited) {
@@ -217,7 +217,7 @@ impl FileDestination {
     }
 
     /// Halves the batch until it fits the open part, and starts a new one when a single record doesn't.
-    fn append(&mut self, subfolder: &str, batch: &Batch, spool: &Spool) -> Result<usize> {
+    fn append(&mut self, subfolder: &str, batch: &Batch, spool: &dyn Spool) -> Result<usize> {
         let mut staged = self.staged(subfolder, spool)?;
         staged.encode(batch, &self.encoding, &mut self.buffer)?;
         let overflows = staged.bytes + self.buffer.len() as u64 > self.most_bytes;
@@ -242,7 +242,7 @@ impl FileDestination {
         Ok(self.buffer.len())
     }
 
-    fn hand_over(&mut self, spool: &Spool) -> Result<Option<Chunk>> {
+    fn hand_over(&mut self, spool: &dyn Spool) -> Result<Option<Chunk>> {
         let staged: Vec<(String, Staged)> = self.full.drain(..).chain(self.open.drain(..)).collect();
         let (list, mut finished) = (spool.chunk_path(None), Vec::new());
         let mut chunk = Chunk { stage: self.stage.clone(), files: vec![list.clone()], ..Chunk::default() };
@@ -285,36 +285,32 @@ impl FileDestination {
 }
 
 impl Destination for FileDestination {
-    fn contract(&self) -> Contract {
-        let location = &self.place.location;
-        let guarantee = match self.mode {
-            _ if location == STANDARD => "at least once: a crash while printing repeats that commit",
-            Mode::Whole => "exactly once: the file is replaced, whole, when the run succeeds",
-            _ => "exactly once: each commit adds whole part files",
+    fn properties(&self) -> DestinationProperties {
+        let path = &self.place.location;
+        let location = if self.staging_folder.is_some() {
+            storage::absolute(path).display().to_string()
+        } else {
+            path.clone()
         };
-        Contract {
-            is_non_production: false,
-            location: Some(if self.staging_folder.is_some() {
-                storage::absolute(location).display().to_string()
-            } else {
-                location.clone()
-            }),
-            idempotent: self.mode == Mode::Whole,
-            replaces: self.mode == Mode::Whole,
+        let guarantee = match self.mode {
+            _ if path == STANDARD => Guarantee::AtLeastOnce("a crash while printing repeats that commit"),
+            Mode::Whole => Guarantee::ExactlyOnce("the file is replaced, whole, when the run succeeds"),
+            Mode::Parts | Mode::Stream => Guarantee::ExactlyOnce("each commit adds whole part files"),
+        };
+        let one_file = Distribution::Never(
+            "it writes one file; name a folder, ending in `/`, for each shard's part files",
+        );
+        let replace = WriteMode::Replace { incremental_advice: "write to a folder, ending in `/`" };
+        let (safe_repeats, write_mode, distribution) = match self.mode {
+            Mode::Whole => (SafeRepeats::SameInput, replace, one_file),
+            Mode::Parts => (SafeRepeats::SameCommit, WriteMode::Update, Distribution::Anywhere),
+            Mode::Stream => (SafeRepeats::None, WriteMode::Update, one_file),
+        };
+        DestinationProperties {
+            write_mode,
+            distribution,
             staging_folder: self.staging_folder.clone(),
-            guarantee: guarantee.into(),
-            incremental_advice: "write to a folder, ending in `/`",
-            actions: None,
-            remaps_refusals: false,
-        }
-    }
-
-    fn spread(&self) -> Spread {
-        match self.mode {
-            Mode::Parts => Spread::Anywhere,
-            _ => {
-                Spread::Never("it writes one file; name a folder, ending in `/`, for each shard's part files")
-            }
+            ..DestinationProperties::new(location, guarantee, safe_repeats)
         }
     }
 
@@ -322,8 +318,8 @@ impl Destination for FileDestination {
         Some(self.target.clone())
     }
 
-    fn open(&mut self, opening: &Opening<'_>) -> Result<()> {
-        if let Some(mark) = opening.progress.this_run.get(MARK) {
+    fn open(&mut self, context: &OpenContext<'_>) -> Result<()> {
+        if let Some(mark) = context.state.this_run.get(MARK) {
             self.open.insert(String::new(), serde_json::from_str(mark).map_err(RunError::internal)?);
             self.is_inherited = true;
         }
@@ -357,7 +353,7 @@ impl Destination for FileDestination {
         output.emit_survivors(&batch, &batch, rejects)
     }
 
-    fn write(&mut self, batch: &Batch, spool: &Spool) -> Result<usize> {
+    fn write(&mut self, batch: &Batch, spool: &dyn Spool) -> Result<usize> {
         if batch.is_empty() {
             let blank = |column: &Column| {
                 Column::new(column.name.clone(), arrow_array::new_empty_array(column.values.data_type()))
@@ -401,11 +397,11 @@ impl Destination for FileDestination {
             .sum()
     }
 
-    fn prepare(&mut self, last: bool, spool: &Spool) -> Result<Prepared> {
+    fn prepare(&mut self, last: bool, spool: &dyn Spool) -> Result<Prepared> {
         if self.mode == Mode::Whole && !last {
-            let mark = |staged| Mark { key: MARK.into(), value: serde_json::json!(staged).to_string() };
+            let mark = |staged| StateEntry { key: MARK.into(), value: serde_json::json!(staged).to_string() };
             let also_sync = self.open.values().map(|staged| staged.path.clone()).collect();
-            return Ok(Prepared { chunk: None, marks: self.open.values().map(mark).collect(), also_sync });
+            return Ok(Prepared { chunk: None, state: self.open.values().map(mark).collect(), also_sync });
         }
         if last && (self.mode == Mode::Whole || (self.mode == Mode::Stream && self.open.is_empty())) {
             let mut staged = self.staged("", spool)?;

@@ -3,9 +3,7 @@
 
 use std::collections::HashSet;
 
-use pipeline_engine::{ErrorKind, Result, RunError};
-
-use crate::storage::{Entry, Glob, Storage};
+use pipeline_api::{ErrorKind, FileInfo, Glob, Result, RunError, Storage};
 
 /// Each kind of table, with a pattern for its log, and how the paths of its data start. Both are below its folder.
 const TABLES: [(&str, &str, &str); 3] = [
@@ -17,10 +15,10 @@ const TABLES: [(&str, &str, &str); 3] = [
 /// Fails if any of the files lies in such a table, however far above it the table's folder is.
 pub(super) fn refuse_tables<'a>(
     storage: &dyn Storage,
-    entries: impl Iterator<Item = &'a Entry>,
+    entries: impl Iterator<Item = &'a FileInfo>,
 ) -> Result<()> {
     let mut seen = HashSet::new();
-    for Entry { identity, .. } in entries {
+    for FileInfo { identity, .. } in entries {
         let start = identity.find("://").map_or(0, |scheme| scheme + 3);
         for (slash, _) in identity.match_indices('/').filter(|(slash, _)| *slash >= start) {
             let (folder, below) = identity.split_at(slash + 1);

@@ -5,10 +5,12 @@ use std::{
     sync::Arc,
 };
 
-use pipeline_engine::{
-    Builder, EMPTY_FILES, Flow, Limits, Mark, OneOrMany, Opening, Origin, Output, Progress, Release, Result,
-    Role, RunError, Share, Source, Spread, Stage, StageSettings,
+use pipeline_api::{
+    Builder, Distribution, EMPTY_FILES, FileInfo, Flow, Glob, InputReleaser, Limits, OneOrMany, OpenContext,
+    Origin, OriginProperties, Output, ReadProgress, Rereadable, Result, Resumable, Role, RunError, Source,
+    Split, Splittable, Stage, StageSettings, StageState, StateEntry,
 };
+use pipeline_storage::{STANDARD, is_s3};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +22,7 @@ use super::{
 use crate::{
     formats::{Position, Reader},
     sensitive::Sensitive,
-    storage::{Entry, Glob, STANDARD, is_s3},
+    simulators::FileSimulator,
 };
 
 /// Under `--follow`, how long a file must stay as it is before it is read.
@@ -65,6 +67,7 @@ impl StageSettings for FileOriginSettings {
         ["on_change", "after", "archive"].into_iter().for_each(|setting| builder.may_change(setting));
         let sensitive = Sensitive::build(&self.sensitive, builder);
         let files = Arc::new(self.files.build(!sensitive.is_empty(), builder)?);
+        builder.simulate_with(FileSimulator { path: files.path.clone(), sensitive: sensitive.clone() });
         if self.incremental && files.path == STANDARD {
             builder.complain(&["incremental"], "standard input cannot be read incrementally");
         }
@@ -108,7 +111,7 @@ struct Content {
 }
 
 impl Bookmark {
-    pub(super) fn find(marks: &BTreeMap<String, String>, entry: &Entry) -> Option<Self> {
+    pub(super) fn find(marks: &BTreeMap<String, String>, entry: &FileInfo) -> Option<Self> {
         Self::parse(marks.get(&entry.identity)?)
     }
 
@@ -117,14 +120,17 @@ impl Bookmark {
         serde_json::from_str(mark).ok()
     }
 
-    pub(super) fn into_left(self, identity: &str) -> Mark {
-        Mark { key: identity.into(), value: serde_json::json!(Self { is_left: true, ..self }).to_string() }
+    pub(super) fn into_left(self, identity: &str) -> StateEntry {
+        StateEntry {
+            key: identity.into(),
+            value: serde_json::json!(Self { is_left: true, ..self }).to_string(),
+        }
     }
 
-    fn mark(entry: &Entry, next: Option<Position>, content: Option<Content>) -> Mark {
+    fn mark(entry: &FileInfo, next: Option<Position>, content: Option<Content>) -> StateEntry {
         let value = serde_json::json!(Self { version: entry.version.clone(), next, content, is_left: false })
             .to_string();
-        Mark { key: entry.identity.clone(), value }
+        StateEntry { key: entry.identity.clone(), value }
     }
 }
 
@@ -137,10 +143,10 @@ struct FileOrigin {
     /// The file whose records last had every sensitive field.
     proven_in: String,
     limits: Limits,
-    waiting: VecDeque<(Entry, Option<Position>)>,
-    current: Option<(Entry, Box<dyn Reader>)>,
+    waiting: VecDeque<(FileInfo, Option<Position>)>,
+    current: Option<(FileInfo, Box<dyn Reader>)>,
     /// Files finished since the last checkpoint.
-    unsaved: Vec<Mark>,
+    unsaved: Vec<StateEntry>,
     bytes_done: u64,
     bytes_total: u64,
     /// For a replay, the name and the version under which each file was first read, by its identity.
@@ -148,22 +154,28 @@ struct FileOrigin {
 }
 
 impl FileOrigin {
-    fn list(&self) -> Result<Vec<Entry>> {
+    fn fraction_read(&self) -> Option<f64> {
+        let current =
+            self.current.as_ref().map_or(0, |(entry, reader)| reader.position().offset.min(entry.size));
+        (self.bytes_total > 0).then(|| (self.bytes_done + current) as f64 / self.bytes_total as f64)
+    }
+
+    fn list(&self) -> Result<Vec<FileInfo>> {
         let mut entries = self.files.list()?;
         entries.retain(|entry| !self.retirement.as_ref().is_some_and(|retirement| retirement.holds(entry)));
         Ok(entries)
     }
 
     /// Whether all that was read of a file is as it was. So a bad record further on can be corrected.
-    fn is_intact(&self, entry: &Entry, bookmark: &Bookmark) -> bool {
+    fn is_intact(&self, entry: &FileInfo, bookmark: &Bookmark) -> bool {
         let reaches =
             |position| self.files.open(entry).and_then(|mut reader| reader.resume(position)).unwrap_or(false);
         bookmark.version == entry.version || bookmark.next.is_some_and(reaches)
     }
 
     /// Where to start in a file: `None` to leave it out, `Some(None)` for its top.
-    fn start_of(&self, entry: &Entry, opening: &Opening<'_>) -> Result<Option<Option<Position>>> {
-        let Progress { this_run, earlier } = opening.progress;
+    fn start_of(&self, entry: &FileInfo, context: &OpenContext<'_>) -> Result<Option<Option<Position>>> {
+        let StageState { this_run, earlier } = context.state;
         // An origin that retires its files means to read each once, even if it is not incremental.
         let counts = |known: &Bookmark| {
             self.incremental || (self.retirement.is_some() && known.is_left && known.version != entry.version)
@@ -173,10 +185,10 @@ impl FileOrigin {
         else {
             return Ok(Some(None));
         };
-        match self.on_change.unwrap_or(if opening.idempotent { OnChange::Reload } else { OnChange::Stop }) {
+        match self.on_change.unwrap_or(if context.idempotent { OnChange::Reload } else { OnChange::Stop }) {
             _ if self.is_intact(entry, &bookmark) => Ok(bookmark.next.map(Some)),
             OnChange::Reload => Ok(Some(None)),
-            OnChange::Skip if opening.occasion.is_repeat => Ok(None),
+            OnChange::Skip if context.run.is_repeat => Ok(None),
             OnChange::Skip => {
                 tracing::warn!("{} has changed since it was loaded, and is skipped", entry.location);
                 Ok(None)
@@ -190,8 +202,8 @@ impl FileOrigin {
     }
 
     /// Catches a folder that was moved: its files have new paths, but the names and the content of some already loaded.
-    fn check_not_moved(&self, entries: &[Entry], opening: &Opening<'_>) -> Result<()> {
-        if opening.idempotent
+    fn check_not_moved(&self, entries: &[FileInfo], context: &OpenContext<'_>) -> Result<()> {
+        if context.idempotent
             || !self.incremental
             || self.on_change == Some(OnChange::Reload)
             || self.retirement.is_some()
@@ -200,8 +212,7 @@ impl FileOrigin {
         }
         let listed: std::collections::HashSet<&str> =
             entries.iter().map(|entry| entry.identity.as_str()).collect();
-        let gone =
-            opening.progress.earlier.iter().filter(|(identity, _)| !listed.contains(identity.as_str()));
+        let gone = context.state.earlier.iter().filter(|(identity, _)| !listed.contains(identity.as_str()));
         let (mut by_version, mut by_size) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
         for (old, Bookmark { version, content, .. }) in
             gone.filter_map(|(old, mark)| Some((old, Bookmark::parse(mark)?)))
@@ -211,7 +222,7 @@ impl FileOrigin {
                 by_size.entry((name_of(old), size)).or_default().push((checksum, old));
             }
         }
-        for entry in entries.iter().filter(|entry| !opening.progress.earlier.contains_key(&entry.identity)) {
+        for entry in entries.iter().filter(|entry| !context.state.earlier.contains_key(&entry.identity)) {
             let name = name_of(&entry.identity);
             let mut old = by_version.get(&(name, entry.version.clone())).copied();
             if let Some(alike) = by_size.get(&(name, entry.size)).filter(|_| old.is_none()) {
@@ -233,44 +244,25 @@ impl FileOrigin {
 }
 
 impl Origin for FileOrigin {
-    fn is_incremental(&self) -> bool {
-        self.incremental
-    }
-
-    fn changed_since(&mut self, progress: &Progress, finished: bool) -> Result<Option<String>> {
-        // Archiving may have taken a plain path away.
-        let entries = self.list().or_else(|error| {
-            if finished && self.retirement.is_some() { Ok(Vec::new()) } else { Err(error) }
-        })?;
-        let listed: BTreeMap<&str, &Entry> =
-            entries.iter().map(|entry| (entry.identity.as_str(), entry)).collect();
-        let changed = progress.this_run.iter().find_map(|(identity, mark)| {
-            let bookmark = Bookmark::parse(mark)?;
-            match listed.get(identity.as_str()) {
-                None => bookmark.next.map(|_| format!("{identity} has gone")),
-                Some(entry) => {
-                    (!self.is_intact(entry, &bookmark)).then(|| format!("{} has changed", entry.location))
-                }
-            }
-        });
-        let is_new = |entry: &&Entry| {
-            finished && !self.incremental && !progress.this_run.contains_key(&entry.identity)
+    fn properties(&self) -> OriginProperties {
+        let distribution = if self.files.path == STANDARD {
+            Distribution::Never("standard input is one stream")
+        } else {
+            Distribution::Anywhere
         };
-        Ok(changed
-            .or_else(|| entries.iter().find(is_new).map(|entry| format!("{} has arrived", entry.location))))
+        OriginProperties { is_incremental: self.incremental, distribution, ..OriginProperties::default() }
     }
 
-    fn open(&mut self, opening: &Opening<'_>) -> Result<()> {
-        self.limits = opening.limits;
+    fn open(&mut self, context: &OpenContext<'_>) -> Result<()> {
+        self.limits = context.limits;
         let mut entries = self.list()?;
-        if let Some(share) = opening.share() {
-            shares::keep_only(share, &mut entries, opening.progress)?;
+        if let Some(share) = context.split() {
+            shares::keep_only(share, &mut entries, context.state)?;
         }
-        let is_new = |entry: &Entry| {
-            Bookmark::find(&opening.progress.earlier, entry)
-                .is_none_or(|known| known.version != entry.version)
+        let is_new = |entry: &FileInfo| {
+            Bookmark::find(&context.state.earlier, entry).is_none_or(|known| known.version != entry.version)
         };
-        if opening.occasion.follow && entries.iter().any(is_new) {
+        if context.run.follow && entries.iter().any(is_new) {
             // A file that is still being written waits, and so do those after it.
             std::thread::sleep(SETTLING);
             let later: BTreeMap<_, _> =
@@ -279,20 +271,20 @@ impl Origin for FileOrigin {
                 entries.iter().take_while(|entry| later.get(&entry.identity) == Some(&entry.version)).count(),
             );
         }
-        match (entries.is_empty() && opening.progress.this_run.is_empty(), self.incremental) {
-            _ if opening.share().is_some() => {}
+        match (entries.is_empty() && context.state.this_run.is_empty(), self.incremental) {
+            _ if context.split().is_some() => {}
             (true, false) if self.retirement.is_some() => {
                 let advice = "check the path; or, if a run may find nothing new, set \"incremental\": true";
                 return Err(self.files.no_match().advise(advice));
             }
             (true, false) => return Err(self.files.no_match()),
-            (true, true) if opening.progress.earlier.is_empty() && !opening.occasion.is_repeat => {
+            (true, true) if context.state.earlier.is_empty() && !context.run.is_repeat => {
                 tracing::warn!("{}", self.files.no_match().message)
             }
-            _ => self.check_not_moved(&entries, opening)?,
+            _ => self.check_not_moved(&entries, context)?,
         }
         for entry in entries {
-            if let Some(start) = self.start_of(&entry, opening)? {
+            if let Some(start) = self.start_of(&entry, context)? {
                 self.bytes_total += entry.size;
                 self.waiting.push_back((entry, start));
             }
@@ -303,48 +295,6 @@ impl Origin for FileOrigin {
         Ok(())
     }
 
-    fn spread(&self) -> Spread {
-        if self.files.path == STANDARD {
-            Spread::Never("standard input is one stream")
-        } else {
-            Spread::Anywhere
-        }
-    }
-
-    fn divide(&mut self, opening: &Opening<'_>, count: usize) -> Result<Vec<Option<Share>>> {
-        self.open(opening)?;
-        Ok(shares::deal(self.waiting.iter().map(|(entry, _)| entry), count))
-    }
-
-    fn reopen(&mut self, opening: &Opening<'_>, sources: &[&Source]) -> Result<bool> {
-        self.limits = opening.limits;
-        let list = |path: &str| match self.files.storage.list(&Glob::new(path).map_err(RunError::new)?) {
-            Err(_) if !is_s3(path) && !std::path::Path::new(path).exists() => Ok(Vec::new()),
-            listed => listed,
-        };
-        let versions: BTreeSet<_> = sources.iter().map(|source| (&source.name, &source.version)).collect();
-        for (name, version) in versions.into_iter().filter(|(name, _)| *name != STANDARD) {
-            let is_it = |entry: &Entry| entry.version == *version;
-            let mut found = list(name)?.into_iter().find(|entry| entry.location == *name && is_it(entry));
-            if let Some(place) =
-                self.retirement.as_ref().and_then(|own| own.place_of(name)).filter(|_| found.is_none())
-            {
-                let (folder, file) = place.split_at(place.rfind('/').map_or(0, |end| end + 1));
-                found =
-                    list(folder)?.into_iter().find(|entry| entry.location.ends_with(file) && is_it(entry));
-            }
-            if found.is_none() {
-                // The name of a kept file vouches for its version. On S3 it is a copy, whose ETag may differ.
-                let kept = kept_place(name, version);
-                found = list(&kept)?.into_iter().find(|entry| entry.location == kept);
-            }
-            self.first_read_as
-                .extend(found.iter().map(|entry| (entry.identity.clone(), (name.clone(), version.clone()))));
-            self.waiting.extend(found.map(|entry| (entry, None)));
-        }
-        Ok(true)
-    }
-
     fn read(&mut self, output: &mut Output) -> Result<Flow> {
         let (entry, mut reader, before) = match self.current.take() {
             Some((entry, reader)) => {
@@ -352,7 +302,10 @@ impl Origin for FileOrigin {
                 (entry, reader, before)
             }
             None => {
-                let Some((entry, start)) = self.waiting.pop_front() else { return Ok(Flow::End) };
+                let Some((entry, start)) = self.waiting.pop_front() else {
+                    output.report_progress(ReadProgress { fraction: self.fraction_read(), lag: None });
+                    return Ok(Flow::End);
+                };
                 let mut reader = match self.first_read_as.get(&entry.identity) {
                     Some((name, version)) => self.files.open_as(&entry, name, version)?,
                     None => self.files.open(&entry)?,
@@ -397,10 +350,11 @@ impl Origin for FileOrigin {
         } else {
             self.current = Some((entry, reader));
         }
+        output.report_progress(ReadProgress { fraction: self.fraction_read(), lag: None });
         Ok(if self.current.is_none() && self.waiting.is_empty() { Flow::End } else { Flow::More })
     }
 
-    fn checkpoint(&mut self) -> Option<Vec<Mark>> {
+    fn checkpoint(&mut self) -> Option<Vec<StateEntry>> {
         if self.files.path == STANDARD && self.current.is_some() {
             return None;
         }
@@ -409,31 +363,92 @@ impl Origin for FileOrigin {
         Some(self.unsaved.drain(..).chain(current).collect())
     }
 
-    fn release(&self) -> Option<Release> {
-        let retirement = self.retirement.clone()?;
-        Some(Box::new(move |progress, needed| retirement.retire(progress, needed)))
+    fn as_resumable(&mut self) -> Option<&mut dyn Resumable> {
+        Some(self)
     }
 
-    fn consumes(&self) -> Option<String> {
-        let path = &self.files.path;
-        let place =
-            || if is_s3(path) { path.clone() } else { crate::storage::absolute(path).display().to_string() };
-        self.retirement.is_some().then(place)
+    fn as_splittable(&mut self) -> Option<&mut dyn Splittable> {
+        Some(self)
     }
 
-    fn share_read(&self) -> Option<f64> {
-        let current =
-            self.current.as_ref().map_or(0, |(entry, reader)| reader.position().offset.min(entry.size));
-        (self.bytes_total > 0).then(|| (self.bytes_done + current) as f64 / self.bytes_total as f64)
+    fn as_rereadable(&mut self) -> Option<&mut dyn Rereadable> {
+        Some(self)
     }
 
-    fn describe(&self, mark: &Mark) -> String {
-        match Bookmark::parse(&mark.value) {
+    fn input_releaser(&self) -> Option<Box<dyn InputReleaser>> {
+        Some(Box::new(self.retirement.clone()?))
+    }
+}
+
+impl Resumable for FileOrigin {
+    fn changed_since(&mut self, progress: &StageState, finished: bool) -> Result<Option<String>> {
+        // Archiving may have taken a plain path away.
+        let entries = self.list().or_else(|error| {
+            if finished && self.retirement.is_some() { Ok(Vec::new()) } else { Err(error) }
+        })?;
+        let listed: BTreeMap<&str, &FileInfo> =
+            entries.iter().map(|entry| (entry.identity.as_str(), entry)).collect();
+        let changed = progress.this_run.iter().find_map(|(identity, mark)| {
+            let bookmark = Bookmark::parse(mark)?;
+            match listed.get(identity.as_str()) {
+                None => bookmark.next.map(|_| format!("{identity} has gone")),
+                Some(entry) => {
+                    (!self.is_intact(entry, &bookmark)).then(|| format!("{} has changed", entry.location))
+                }
+            }
+        });
+        let is_new = |entry: &&FileInfo| {
+            finished && !self.incremental && !progress.this_run.contains_key(&entry.identity)
+        };
+        Ok(changed
+            .or_else(|| entries.iter().find(is_new).map(|entry| format!("{} has arrived", entry.location))))
+    }
+
+    fn describe(&self, mark: &StateEntry) -> Option<String> {
+        Some(match Bookmark::parse(&mark.value) {
             None => format!("{}: {}", mark.key, mark.value),
             Some(Bookmark { next: Some(position), .. }) => {
                 format!("{}: next is line {}", mark.key, position.line)
             }
             _ => format!("{}: finished", mark.key),
+        })
+    }
+}
+
+impl Splittable for FileOrigin {
+    fn split(&mut self, context: &OpenContext<'_>, count: usize) -> Result<Vec<Option<Split>>> {
+        self.open(context)?;
+        Ok(shares::deal(self.waiting.iter().map(|(entry, _)| entry), count))
+    }
+}
+
+impl Rereadable for FileOrigin {
+    fn reopen(&mut self, context: &OpenContext<'_>, sources: &[&Source]) -> Result<()> {
+        self.limits = context.limits;
+        let list = |path: &str| match self.files.storage.list(&Glob::new(path).map_err(RunError::new)?) {
+            Err(_) if !is_s3(path) && !std::path::Path::new(path).exists() => Ok(Vec::new()),
+            listed => listed,
+        };
+        let versions: BTreeSet<_> = sources.iter().map(|source| (&source.name, &source.version)).collect();
+        for (name, version) in versions.into_iter().filter(|(name, _)| *name != STANDARD) {
+            let is_it = |entry: &FileInfo| entry.version == *version;
+            let mut found = list(name)?.into_iter().find(|entry| entry.location == *name && is_it(entry));
+            if let Some(place) =
+                self.retirement.as_ref().and_then(|own| own.place_of(name)).filter(|_| found.is_none())
+            {
+                let (folder, file) = place.split_at(place.rfind('/').map_or(0, |end| end + 1));
+                found =
+                    list(folder)?.into_iter().find(|entry| entry.location.ends_with(file) && is_it(entry));
+            }
+            if found.is_none() {
+                // The name of a kept file vouches for its version. On S3 it is a copy, whose ETag may differ.
+                let kept = kept_place(name, version);
+                found = list(&kept)?.into_iter().find(|entry| entry.location == kept);
+            }
+            self.first_read_as
+                .extend(found.iter().map(|entry| (entry.identity.clone(), (name.clone(), version.clone()))));
+            self.waiting.extend(found.map(|entry| (entry, None)));
         }
+        Ok(())
     }
 }

@@ -1,14 +1,12 @@
 //! Refuses a pipeline whose next run would take this run's output for input.
 
-use std::{
-    path::Path,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{path::Path, sync::Arc};
 
-use pipeline_engine::Builder;
+use parking_lot::Mutex;
+use pipeline_api::{Builder, Glob};
+use pipeline_storage::{STANDARD, absolute, is_s3};
 
 use super::Files;
-use crate::storage::{Glob, STANDARD, absolute, is_s3};
 
 /// Stands for the label of a commit, in the names of the files that a run will write.
 pub(super) const SOME_LABEL: &str = "20000101T000000-000001-00000000";
@@ -34,7 +32,7 @@ pub(super) fn add_input(files: &Arc<Files>, builder: &mut Builder<'_>) {
         check(files, "`errors`", &example, builder);
     }
     let paths = shared(builder);
-    let mut paths = paths.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut paths = paths.lock();
     paths.outputs.iter().for_each(|(writer, example)| check(files, writer, example, builder));
     paths.inputs.push(files.clone());
 }
@@ -42,7 +40,7 @@ pub(super) fn add_input(files: &Arc<Files>, builder: &mut Builder<'_>) {
 /// `example` is the name of a file that the stage would write.
 pub(super) fn add_output(example: String, builder: &mut Builder<'_>) {
     let (writer, paths) = (format!("`{}`", builder.stage_name()), shared(builder));
-    let mut paths = paths.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut paths = paths.lock();
     paths.inputs.iter().for_each(|files| check(files, &writer, &example, builder));
     paths.outputs.push((writer, example));
 }

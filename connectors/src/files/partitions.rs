@@ -1,8 +1,8 @@
 //! Fields that are kept in the names of folders, as in `region=EU/`: the layout of Hive, Spark and `partition_by`.
 
 use percent_encoding::{percent_decode_str, utf8_percent_encode};
-use pipeline_engine::{Batch, Limits, Output, Result, RunError};
-use pipeline_expression::{Column, ColumnBuilder, Type, Value, resolve};
+use pipeline_api::{Batch, Limits, Output, Result, RunError};
+use pipeline_data::{Column, ColumnBuilder, Type, Value, resolve};
 
 use super::place::ESCAPED_IN_NAMES;
 use crate::formats::{Position, Reader};

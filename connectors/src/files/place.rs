@@ -3,10 +3,10 @@
 use std::{path::PathBuf, sync::Arc};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use pipeline_engine::{Chunk, Delivery, ErrorKind, Outcome, Result, RunError, Spool, Target, crash_point};
+use pipeline_api::{Chunk, Delivery, Outcome, Result, RunError, Storage, Target, sync_file};
+use pipeline_platform::crash_point;
+use pipeline_storage as storage;
 use serde::{Deserialize, Serialize};
-
-use crate::storage::{self, Storage};
 
 pub(super) const ESCAPED_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
@@ -51,15 +51,12 @@ impl Place {
             }
             if path.exists() {
                 // After the first, an error must not pass for one that wrote nothing.
-                let failed = |error: RunError| RunError {
-                    kind: if index == 0 { error.kind } else { ErrorKind::Transient },
-                    ..error
-                };
+                let failed = |error: RunError| if index == 0 { error } else { error.in_doubt() };
                 self.storage.publish(path, location).map_err(failed)?;
                 crash_point("file_published");
             } else {
                 // The process that moved it into place may have died before it synced the folder.
-                Spool::sync(&storage::absolute(location))?;
+                sync_file(&storage::absolute(location))?;
             }
         }
         Ok(Outcome { stage: chunk.stage.clone(), ..Outcome::default() })
@@ -68,6 +65,6 @@ impl Place {
 
 impl Target for Place {
     fn deliver(&mut self, delivery: &Delivery<'_>) -> Result<Vec<Outcome>> {
-        delivery.parcels.iter().map(|parcel| self.publish(parcel.chunk, delivery)).collect()
+        delivery.chunks.iter().map(|parcel| self.publish(parcel.chunk, delivery)).collect()
     }
 }

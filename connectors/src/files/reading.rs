@@ -3,25 +3,26 @@
 use std::{path::Path, sync::Arc};
 
 use encoding_rs::Encoding;
-use pipeline_engine::{Builder, DuplicateKeys, Result, RunError, Source};
+use pipeline_api::{
+    Builder, DuplicateKeys, FileInfo, Glob, Result, RunError, Source, Storage, read_error, selects_input,
+};
+use pipeline_storage as storage;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{lake, partitions};
-use crate::{
-    formats::{
-        Format, Reader, Window,
-        csv::{CsvOptions, CsvReader, CsvSettings},
-        decode, excel,
-        json::JsonReader,
-        parquet::ParquetReader,
-    },
-    storage::{self, Entry, Glob, Storage, read_error},
+use crate::formats::{
+    Format, Reader, Window,
+    csv::{CsvOptions, CsvReader, CsvSettings},
+    decode, excel,
+    json::JsonReader,
+    parquet::ParquetReader,
 };
 
 #[derive(Default, Deserialize, JsonSchema)]
 pub(crate) struct FilesSettings {
     /// A file, a folder, or a pattern with `*`, `?` and `**`; local, or `s3://bucket/...`; or `-` for standard input.
+    #[schemars(transform = selects_input)]
     path: String,
     /// The default goes by each file's extension, and is `csv` for standard input.
     format: Option<Format>,
@@ -93,7 +94,7 @@ pub(crate) struct Files {
 }
 
 impl Files {
-    pub(crate) fn list(&self) -> Result<Vec<Entry>> {
+    pub(crate) fn list(&self) -> Result<Vec<FileInfo>> {
         let entries = self.storage.list(&self.glob)?;
         // S3 has no folders, so a prefix may be given without its `/`.
         if entries.is_empty() && !self.glob.has_wildcards() && self.path.starts_with("s3://") {
@@ -107,7 +108,7 @@ impl Files {
             .advise("check the path; a relative one starts at the working directory")
     }
 
-    pub(crate) fn list_some(&self) -> Result<Vec<Entry>> {
+    pub(crate) fn list_some(&self) -> Result<Vec<FileInfo>> {
         let entries =
             Some(self.list()?).filter(|entries| !entries.is_empty()).ok_or_else(|| self.no_match())?;
         self.check_readable(entries.iter()).map(|()| entries)
@@ -116,29 +117,29 @@ impl Files {
     /// Fails for files that cannot be read rightly, as far as that shows without opening them.
     pub(super) fn check_readable<'a>(
         &self,
-        mut entries: impl Iterator<Item = &'a Entry> + Clone,
+        mut entries: impl Iterator<Item = &'a FileInfo> + Clone,
     ) -> Result<()> {
         // One file that is named in full is read wherever it lies.
-        let may_be_of_table = |entry: &&Entry| {
+        let may_be_of_table = |entry: &&FileInfo| {
             entry.location != self.path && self.format_of(entry).is_ok_and(|format| format == Format::Parquet)
         };
         lake::refuse_tables(&*self.storage, entries.clone().filter(may_be_of_table))?;
         entries.try_for_each(|entry| self.format_of(entry).map(drop))
     }
 
-    fn format_of(&self, entry: &Entry) -> Result<Format> {
+    fn format_of(&self, entry: &FileInfo) -> Result<Format> {
         self.format.or_else(|| Format::of_path(&entry.location)).ok_or_else(|| {
             RunError::new(format!("the extension of {} doesn't tell its format", entry.location))
                 .advise("set `format`, or narrow `path` with a pattern such as *.csv")
         })
     }
 
-    pub(crate) fn open(&self, entry: &Entry) -> Result<Box<dyn Reader>> {
+    pub(crate) fn open(&self, entry: &FileInfo) -> Result<Box<dyn Reader>> {
         self.open_as(entry, &entry.location, &entry.version)
     }
 
     /// `name` and `version` are what its records will say that they were read from.
-    pub(super) fn open_as(&self, entry: &Entry, name: &str, version: &str) -> Result<Box<dyn Reader>> {
+    pub(super) fn open_as(&self, entry: &FileInfo, name: &str, version: &str) -> Result<Box<dyn Reader>> {
         let source = || Source { version: version.into(), ..Source::file(name) };
         tracing::debug!("reading {}", entry.location);
         let window = |bytes, encoding| -> Result<Window> {

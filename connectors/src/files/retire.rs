@@ -6,13 +6,16 @@ use std::{
     sync::Arc,
 };
 
-use pipeline_engine::{Builder, ErrorKind, Mark, Progress, Result, RunError, Source};
+use pipeline_api::{
+    Builder, ErrorKind, FileInfo, Glob, InputReleaser, KEPT_FOLDER, Result, RunError, Source, StageState,
+    StateEntry,
+};
+use pipeline_storage::{STANDARD, absolute, is_s3, sync_folder};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use twox_hash::XxHash3_64;
 
 use super::{Files, origin::Bookmark};
-use crate::storage::{Entry, Glob, KEPT_FOLDER, STANDARD, absolute, is_s3, sync_folder};
 
 /// The mark of a file in a [`KEPT_FOLDER`].
 const KEPT: &str = "kept until its rejects are settled";
@@ -86,7 +89,7 @@ impl Retirement {
     }
 
     /// Whether a file lies in the archive, where a pattern may reach too.
-    pub(super) fn holds(&self, entry: &Entry) -> bool {
+    pub(super) fn holds(&self, entry: &FileInfo) -> bool {
         self.archive.as_ref().is_some_and(|folder| {
             entry.location.starts_with(folder) || Path::new(&entry.identity).starts_with(absolute(folder))
         })
@@ -96,7 +99,7 @@ impl Retirement {
     /// place. `needed` are the sources that a replay has to read: those are moved aside instead of deleted.
     ///
     /// The marks of kept and left files are returned each time, since a run that is not incremental forgets older marks.
-    pub(super) fn retire(&self, progress: &Progress, needed: &[Source]) -> Result<Vec<Mark>> {
+    pub(super) fn retire(&self, progress: &StageState, needed: &[Source]) -> Result<Vec<StateEntry>> {
         let mut marks: BTreeMap<&String, &String> =
             progress.earlier.iter().chain(&progress.this_run).collect();
         marks.retain(|identity, _| is_s3(identity) == is_s3(&self.files.path));
@@ -107,7 +110,7 @@ impl Retirement {
             .collect();
         let is_needed = |place: &str| needed.contains(name_of(place));
         let (listed, mut new_marks, mut folders) = (self.list()?, Vec::new(), BTreeSet::new());
-        let mark = |key: &str, value: &str| Mark { key: key.into(), value: value.into() };
+        let mark = |key: &str, value: &str| StateEntry { key: key.into(), value: value.into() };
         for (identity, value) in marks {
             if value == KEPT && is_needed(identity) {
                 new_marks.push(mark(identity, KEPT));
@@ -145,7 +148,12 @@ impl Retirement {
     }
 
     /// Returns false if the file has changed. Otherwise it adds the local folders that it has altered to `folders`.
-    fn retire_one(&self, entry: &Entry, kept: Option<&str>, folders: &mut BTreeSet<PathBuf>) -> Result<bool> {
+    fn retire_one(
+        &self,
+        entry: &FileInfo,
+        kept: Option<&str>,
+        folders: &mut BTreeSet<PathBuf>,
+    ) -> Result<bool> {
         let archived = self.place_of(&entry.location).map(|place| self.free_place(place)).transpose()?;
         let place = archived.as_deref().or(kept);
         let is_gone = self.files.storage.retire(entry, place).map_err(|error| match kept {
@@ -166,7 +174,7 @@ impl Retirement {
     }
 
     /// The input that is still in its place, by identity.
-    fn list(&self) -> Result<HashMap<String, Entry>> {
+    fn list(&self) -> Result<HashMap<String, FileInfo>> {
         let Files { glob, path, .. } = &*self.files;
         // The only file of a plain path is gone if this is the second attempt.
         if !glob.has_wildcards() && !is_s3(path) && !Path::new(path).exists() {
@@ -199,5 +207,16 @@ impl Retirement {
         };
         let (parent, name) = place.rsplit_once('/').unwrap_or_default();
         Ok(if is_taken { format!("{parent}/{}-{name}", uuid::Uuid::new_v4().simple()) } else { place })
+    }
+}
+
+impl InputReleaser for Retirement {
+    fn input(&self) -> String {
+        let path = &self.files.path;
+        if is_s3(path) { path.clone() } else { absolute(path).display().to_string() }
+    }
+
+    fn release(&self, state: &StageState, needed: &[Source]) -> Result<Vec<StateEntry>> {
+        self.retire(state, needed)
     }
 }

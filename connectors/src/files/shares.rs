@@ -2,16 +2,15 @@
 
 use std::{cmp::Reverse, collections::HashSet};
 
-use pipeline_engine::{Progress, Result, RunError, Share};
+use pipeline_api::{FileInfo, Result, RunError, Split, StageState};
 
 use super::origin::Bookmark;
-use crate::storage::Entry;
 
 /// The largest first, each to the shard that has least so far. `entries` come in the order of reading.
-pub(super) fn deal<'a>(entries: impl Iterator<Item = &'a Entry>, count: usize) -> Vec<Option<Share>> {
-    let mut ranked: Vec<(&Entry, u32)> = entries.zip(0..).collect();
+pub(super) fn deal<'a>(entries: impl Iterator<Item = &'a FileInfo>, count: usize) -> Vec<Option<Split>> {
+    let mut ranked: Vec<(&FileInfo, u32)> = entries.zip(0..).collect();
     ranked.sort_by_key(|(entry, _)| Reverse(entry.size));
-    let mut shards = vec![(0, Share::default()); count];
+    let mut shards = vec![(0, Split::default()); count];
     for (entry, rank) in ranked {
         if let Some((bytes, share)) =
             shards.iter_mut().min_by_key(|(bytes, share)| (*bytes, share.ranks.len()))
@@ -24,7 +23,7 @@ pub(super) fn deal<'a>(entries: impl Iterator<Item = &'a Entry>, count: usize) -
 }
 
 /// Leaves the shard's own files. One that has gone before it was read is an error.
-pub(super) fn keep_only(share: &Share, entries: &mut Vec<Entry>, progress: &Progress) -> Result<()> {
+pub(super) fn keep_only(share: &Split, entries: &mut Vec<FileInfo>, progress: &StageState) -> Result<()> {
     entries.retain(|entry| share.ranks.contains_key(&entry.location));
     let listed: HashSet<&String> = entries.iter().map(|entry| &entry.identity).collect();
     let finished_and_gone = (progress.this_run.iter()).filter(|(identity, mark)| {

@@ -7,13 +7,11 @@ use std::{
     path::PathBuf,
 };
 
-use pipeline_engine::{Batch, ChunkReader, Result, RunError, encode_batch};
+use pipeline_api::{Batch, ChunkReader, Result, RunError, encode_batch};
+use pipeline_storage::create_folder;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    formats::{Compression, Format, arrange, csv::CsvWriter, json, parquet},
-    storage::create_folder,
-};
+use crate::formats::{Compression, Format, arrange, csv::CsvWriter, json, parquet};
 
 pub(super) struct Encoding {
     pub format: Format,

@@ -7,8 +7,8 @@ pub(crate) mod json;
 pub(crate) mod parquet;
 mod window;
 
-use pipeline_engine::{Batch, Limits, Output, Result};
-use pipeline_expression::{Column, resolve};
+use pipeline_api::{Batch, Limits, Output, Result};
+use pipeline_data::{Column, resolve};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -62,7 +62,7 @@ impl Format {
         let name = path[..path.len() - Compression::of_path(path).map_or(0, |known| known.ending().len())]
             .to_ascii_lowercase();
         match name.rsplit_once('.').map_or("", |(_, extension)| extension) {
-            _ if path == crate::storage::STANDARD => Some(Self::Csv),
+            _ if path == pipeline_storage::STANDARD => Some(Self::Csv),
             "csv" | "txt" | "psv" => Some(Self::Csv),
             "tsv" | "tab" => Some(Self::Tsv),
             "jsonl" | "ndjson" => Some(Self::Jsonl),

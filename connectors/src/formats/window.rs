@@ -2,11 +2,10 @@
 
 use std::{io::Read, sync::Arc};
 
-use pipeline_engine::{Output, Reason, Result, RunError, Source, Withheld};
-use pipeline_expression::Fault;
+use pipeline_api::{Output, Reason, Result, RunError, Source, Withheld, read_error};
+use pipeline_data::Fault;
 
 use super::{Decoded, Position};
-use crate::storage::read_error;
 
 pub(super) const SAMPLE_BYTES: usize = 64 << 10;
 /// A record up to this size is read to its end even if it is over the limit, and so costs only itself.

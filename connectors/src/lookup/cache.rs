@@ -6,7 +6,7 @@ use std::{
 };
 
 use lru::LruCache;
-use pipeline_engine::{Builder, Interval};
+use pipeline_api::{Builder, Interval};
 use schemars::JsonSchema;
 use serde::Deserialize;
 

@@ -5,8 +5,8 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use pipeline_engine::{Batch, Builder, Limits, Output, Rejects, Result, RunError};
-use pipeline_expression::{Column, FieldPath, Type, Value, column_type};
+use pipeline_api::{Batch, Builder, Egress, Limits, Output, Rejects, Result, RunError};
+use pipeline_data::{Column, FieldPath, Type, Value, column_type};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -102,7 +102,7 @@ impl FileFinder {
         let batches = self.batches()?;
         let mut names: Vec<&str> = Vec::new();
         for name in batches.iter().flat_map(Batch::field_names) {
-            names.extend(pipeline_expression::resolve(name, names.iter().copied()).is_none().then_some(name));
+            names.extend(pipeline_data::resolve(name, names.iter().copied()).is_none().then_some(name));
         }
         let (path, table) = match &self.rows {
             Rows::Files(files) => (&files.path, None),
@@ -143,6 +143,10 @@ impl FileFinder {
 impl Finder for FileFinder {
     fn fork(&self) -> Box<dyn Finder> {
         Box::new(self.clone())
+    }
+
+    fn egress(&self, _keys: &[FieldPath]) -> Option<Egress> {
+        None
     }
 
     fn bind(

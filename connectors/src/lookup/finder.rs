@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use pipeline_engine::{Batch, Output, Rejects, Result, RunError};
-use pipeline_expression::{
-    Column, Conversion, Declared, Fault, Notation, Tag, Type, Value, did_you_mean, misspelling, resolve,
+use pipeline_api::{Batch, Egress, Output, Rejects, Result, RunError};
+use pipeline_data::{
+    Column, Conversion, Declared, Fault, FieldPath, Notation, Tag, Type, Value, did_you_mean, misspelling,
+    resolve,
 };
 
 use crate::{classify::Pedigree, sensitive::Sensitive};
@@ -23,6 +24,9 @@ pub(crate) trait Finder: Send {
     fn table(&self) -> Option<String> {
         None
     }
+
+    /// What it sends out of the process when it is asked about these fields. `None` if it holds its rows in memory.
+    fn egress(&self, keys: &[FieldPath]) -> Option<Egress>;
 
     /// Makes a batch's keys ready to be asked about, and says which fields the answers will hold.
     fn bind(

@@ -8,20 +8,21 @@ use std::sync::Arc;
 
 use arrow_buffer::BooleanBuffer;
 use indexmap::IndexMap;
-use pipeline_engine::{
-    Batch, Builder, OneOrMany, Output, Processor, Reason, Rejects, Result, Role, Stage, StageSettings,
-    Verbatim,
+use pipeline_api::{
+    Batch, Builder, ConnectionRef, OneOrMany, Output, Processor, ProcessorProperties, Reason, Rejects,
+    Result, Role, Stage, StageSettings, Verbatim, selects_input,
 };
-use pipeline_expression::{Cells, Column, ColumnBuilder, Fault, FieldPath, Tag, Value};
+use pipeline_data::{Cells, Column, ColumnBuilder, Fault, FieldPath, Tag, Value};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub(crate) use self::finder::{Answer, Fetched, Finder, Request, convert_key, no_rows};
 use self::{
     cache::{Cache, CacheSettings},
     file::{FileFinder, FileSetting},
 };
 use crate::{sensitive::Sensitive, sql::Search};
+
+pub(crate) use self::finder::{Answer, Fetched, Finder, Request, convert_key, no_rows};
 
 /// Finds the rows that each record matches in a table, a query or a file, asking once for a whole batch.
 /// It cannot see the rows that this run has yet to deliver. A null key matches nothing.
@@ -29,14 +30,17 @@ use crate::{sensitive::Sensitive, sql::Search};
 #[serde(deny_unknown_fields)]
 pub struct LookupSettings {
     /// A name under `connections`, or a URL.
-    connection: Option<String>,
+    connection: Option<ConnectionRef>,
     /// Instead of `connection`: a path, or a path with settings for reading it. It is held in memory, and keys are
     /// compared as text.
+    #[schemars(transform = selects_input)]
     file: Option<FileSetting>,
     /// `table` or `schema.table`. One that this pipeline is about to create counts as empty.
+    #[schemars(transform = selects_input)]
     table: Option<String>,
     /// A query, instead of `table`. Without `match` it picks the rows itself, as in
     /// `WHERE id = '${record:value('/id')}'`; such values are bound, never pasted.
+    #[schemars(transform = selects_input)]
     query: Option<Verbatim>,
     /// Column → the field that it must equal.
     #[serde(default, rename = "match")]
@@ -86,6 +90,7 @@ enum OnMultiple {
 impl StageSettings for LookupSettings {
     const TYPE: &'static str = "lookup";
     const ROLE: Role = Role::Processor;
+    const READS_OUTSIDE: bool = true;
 
     fn build(self, builder: &mut Builder<'_>) -> Option<Stage> {
         builder.may_change("cache");
@@ -195,8 +200,12 @@ impl Processor for Lookup {
         }))
     }
 
-    fn reads(&self) -> Option<String> {
-        self.finder.table()
+    fn properties(&self) -> ProcessorProperties {
+        ProcessorProperties {
+            reads: self.finder.table(),
+            egress: self.finder.egress(&self.matches),
+            ..ProcessorProperties::default()
+        }
     }
 
     fn process(&mut self, input: Batch, output: &mut Output) -> Result<()> {

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
-use pipeline_engine::RunError;
-use pipeline_expression::did_you_mean;
+use pipeline_api::RunError;
+use pipeline_data::did_you_mean;
+use pipeline_storage::absolute;
 
 use super::{keywords, postgres};
-use crate::storage::absolute;
 
 /// Options of JDBC drivers that tune what we do in a way of our own, in lower case.
 const JDBC_TUNING: [&str; 16] = [

@@ -1,13 +1,11 @@
 //! What a database must do for us, and how it may fail.
 
 use jiff::{Timestamp, tz::Offset};
-use pipeline_engine::{Batch, RunError};
-use pipeline_expression::{Conversion, Fault, Type, Value, nearest};
+use pipeline_api::{Batch, RunError};
+use pipeline_data::{Conversion, Fault, Type, Value, nearest};
+use pipeline_table::schema::{ColumnSchema, TableName, TableSchema};
 
-use super::{
-    catalog::{ColumnInfo, Table, TableName},
-    dialect::{Dialect, Limits, Savepoint},
-};
+use super::dialect::{Dialect, Limits, Savepoint};
 
 pub(crate) type SqlResult<T> = Result<T, SqlError>;
 
@@ -124,11 +122,11 @@ pub(crate) trait Database: Send {
     }
 
     /// The columns of a query's result, without running it.
-    fn describe_query(&mut self, sql: &str) -> SqlResult<Vec<ColumnInfo>>;
+    fn describe_query(&mut self, sql: &str) -> SqlResult<Vec<ColumnSchema>>;
 
     /// Inserts the batch in the fastest way there is. Its fields are `columns`, already of their types.
     /// On an error some rows may have been inserted, and the caller rolls back.
-    fn load(&mut self, table: &str, columns: &[&ColumnInfo], batch: &Batch) -> SqlResult<()>;
+    fn load(&mut self, table: &str, columns: &[&ColumnSchema], batch: &Batch) -> SqlResult<()>;
 
     /// Starts a transaction that will write.
     fn begin(&mut self) -> SqlResult<()>;
@@ -207,11 +205,11 @@ impl dyn Database + '_ {
         self.dialect().quote(name)
     }
 
-    pub(crate) fn describe_table(&mut self, name: &TableName) -> SqlResult<Option<Table>> {
+    pub(crate) fn describe_table(&mut self, name: &TableName) -> SqlResult<Option<TableSchema>> {
         self.dialect().describe_table(self, name)
     }
 
-    pub(crate) fn existing_table(&mut self, name: &TableName) -> SqlResult<Table> {
+    pub(crate) fn existing_table(&mut self, name: &TableName) -> SqlResult<TableSchema> {
         self.describe_table(name)?.ok_or_else(|| SqlError::MissingTable(self.no_table(name)))
     }
 

@@ -1,9 +1,9 @@
 //! The SQL of one kind of database, apart from the driver that carries it.
 
-use pipeline_expression::Type;
+use pipeline_data::Type;
+use pipeline_table::schema::{ColumnSchema, TableName, TableSchema};
 
 use super::{
-    catalog::{ColumnInfo, Table, TableName},
     database::{Database, SqlError, SqlResult, list},
     identity::Identity,
 };
@@ -99,9 +99,10 @@ pub(crate) trait Dialect: Sync {
     fn column_sql(&self, kind: Type, is_key: bool) -> String;
 
     /// Finds the table by its exact name, or else by the only one that differs in letter case.
-    fn describe_table(&self, database: &mut dyn Database, name: &TableName) -> SqlResult<Option<Table>>;
+    fn describe_table(&self, database: &mut dyn Database, name: &TableName)
+    -> SqlResult<Option<TableSchema>>;
 
-    /// The same for databases that take each other's [`ColumnInfo::declaration`].
+    /// The same for databases that take each other's [`ColumnSchema::declaration`].
     fn family(&self) -> &'static str {
         ""
     }
@@ -264,13 +265,13 @@ pub(crate) trait Dialect: Sync {
     /// Text that equals another only if their characters are the same, whatever the collation.
     fn exact_text(&self, expression: &str) -> String;
 
-    /// A parameter that stands for a value of the column, and is bound as [`ColumnInfo::to_bind`] gives it.
-    fn parameter_for(&self, placeholder: String, _column: &ColumnInfo) -> String {
+    /// A parameter that stands for a value of the column, and is bound as [`ColumnSchema::to_bind`] gives it.
+    fn parameter_for(&self, placeholder: String, _column: &ColumnSchema) -> String {
         placeholder
     }
 
     /// The same, where it is compared with the column.
-    fn comparand_for(&self, placeholder: String, column: &ColumnInfo) -> String {
+    fn comparand_for(&self, placeholder: String, column: &ColumnSchema) -> String {
         self.parameter_for(placeholder, column)
     }
 
@@ -280,7 +281,7 @@ pub(crate) trait Dialect: Sync {
     }
 
     /// The column in a form that the driver reads exactly.
-    fn readable(&self, expression: String, _column: &ColumnInfo) -> String {
+    fn readable(&self, expression: String, _column: &ColumnSchema) -> String {
         expression
     }
 
@@ -295,7 +296,7 @@ pub(crate) trait Dialect: Sync {
     }
 
     /// An insert for which [`Database::execute`] returns how many rows were stored. `rows` is `VALUES` or a query.
-    fn counted_insert(&self, target: &str, columns: &[&ColumnInfo], rows: &str) -> String {
+    fn counted_insert(&self, target: &str, columns: &[&ColumnSchema], rows: &str) -> String {
         format!("{} {rows}", self.insert_into(target, &list(columns, |column| self.quote(&column.name))))
     }
 
@@ -322,7 +323,7 @@ pub(crate) trait Dialect: Sync {
         &self,
         _database: &dyn Database,
         _source: &str,
-        _columns: &[&ColumnInfo],
+        _columns: &[&ColumnSchema],
         _rows: usize,
     ) -> Option<KeyRows> {
         None
@@ -336,9 +337,9 @@ pub(crate) fn assignments(prefix: &str, set: &[(String, String)]) -> String {
 /// The rows of a `VALUES` list for [`KeyRows`]. `typed` may give a parameter its column's type.
 pub(crate) fn numbered_values(
     database: &dyn Database,
-    columns: &[&ColumnInfo],
+    columns: &[&ColumnSchema],
     rows: usize,
-    typed: impl Fn(String, &ColumnInfo) -> String,
+    typed: impl Fn(String, &ColumnSchema) -> String,
 ) -> String {
     list(0..rows, |row| {
         let key = columns.iter().zip(row * columns.len() + 1..);

@@ -1,9 +1,8 @@
 //! Foreign keys, and where they lead.
 
-use super::{
-    catalog::{Table, TableName, find_column},
-    database::{Database, SqlResult},
-};
+use pipeline_table::schema::{TableName, TableSchema, find_column};
+
+use super::database::{Database, SqlResult};
 use crate::classify::Pedigree;
 
 pub(crate) struct ForeignKey {
@@ -15,7 +14,7 @@ pub(crate) struct ForeignKey {
 
 impl ForeignKey {
     /// Its columns in the child that take a null, any one of which switches it off for a row.
-    pub(crate) fn nullable<'a>(&'a self, child: &'a Table) -> impl Iterator<Item = &'a str> {
+    pub(crate) fn nullable<'a>(&'a self, child: &'a TableSchema) -> impl Iterator<Item = &'a str> {
         let columns = self.columns.iter().filter_map(|[own, _]| find_column(&child.columns, own));
         columns
             .filter(|column| !column.is_required && !child.primary_key.contains(&column.name))
@@ -75,7 +74,7 @@ impl ForeignKeys {
     ) -> Vec<(&'a TableName, &'a str)> {
         reachable((table, column), |(table, column)| {
             let pairs = self.of(table).flat_map(|key| key.columns.iter().map(|pair| (&key.parent, pair)));
-            let pairs = pairs.filter(|(_, [own, _])| pipeline_expression::same_name(own, column));
+            let pairs = pairs.filter(|(_, [own, _])| pipeline_data::same_name(own, column));
             pairs.map(|(parent, [_, other])| (parent, other.as_str())).collect()
         })
     }

@@ -3,11 +3,11 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use pipeline_engine::{Batch, ChunkWriter, Claim, Spool};
-use pipeline_expression::{Column, ColumnBuilder, Type, Value};
+use pipeline_api::{Batch, ChunkWriter, Claim, Spool};
+use pipeline_data::{Column, ColumnBuilder, Type, Value};
+use pipeline_table::schema::{ColumnSchema, Filling, TableName, TableSchema};
 
 use super::{
-    catalog::{ColumnInfo, Filling, Table, TableName},
     database::{Database, RowSink, SqlError, SqlResult},
     dialect::{Dialect, Savepoint},
     search, sqlserver,
@@ -70,12 +70,12 @@ impl Database for Recorder {
         Ok(())
     }
 
-    fn describe_query(&mut self, sql: &str) -> SqlResult<Vec<ColumnInfo>> {
+    fn describe_query(&mut self, sql: &str) -> SqlResult<Vec<ColumnSchema>> {
         self.note(sql);
         Ok(Vec::new())
     }
 
-    fn load(&mut self, table: &str, columns: &[&ColumnInfo], batch: &Batch) -> SqlResult<()> {
+    fn load(&mut self, table: &str, columns: &[&ColumnSchema], batch: &Batch) -> SqlResult<()> {
         #[cfg(feature = "odbc")]
         if !self.is_tds {
             return self.execute(&super::odbc::insert_values(self.dialect, table, columns), &[]).map(drop);
@@ -121,14 +121,14 @@ const FIELDS: [(&str, Type); 11] = [
 fn statements(dialect: &'static dyn Dialect, is_tds: bool) -> SqlResult<String> {
     let mut recorder = Recorder { dialect, is_tds, statements: Vec::new(), made: HashSet::new() };
     let database: &mut dyn Database = &mut recorder;
-    let column = |(name, kind): (&str, Type)| ColumnInfo {
+    let column = |(name, kind): (&str, Type)| ColumnSchema {
         native: if name == "unit price" { "money".into() } else { dialect.column_sql(kind, false) },
         filling: if name == "id" { Filling::Sequence } else { Filling::Null },
         respells: name == "region",
-        ..ColumnInfo::of(&dialect.fold(name), kind)
+        ..ColumnSchema::of(&dialect.fold(name), kind)
     };
-    let table = Table::new(TableName::parse("sales.orders").unwrap(), FIELDS.map(column).into(), &[]);
-    let field = |column: &ColumnInfo| {
+    let table = TableSchema::new(TableName::parse("sales.orders").unwrap(), FIELDS.map(column).into(), &[]);
+    let field = |column: &ColumnSchema| {
         let value = |row: i64| match column.kind {
             Some(Type::Long) => row.into(),
             Some(Type::String) => row.to_string().into(),
@@ -138,7 +138,7 @@ fn statements(dialect: &'static dyn Dialect, is_tds: bool) -> SqlResult<String> 
     };
     let rows = Batch::new(table.columns.iter().map(field).collect(), Arc::default(), vec![0; 5]);
     let folder = tempfile::tempdir().unwrap();
-    let spool = Spool::new(folder.path().into(), "", 0, 0);
+    let spool = FolderSpool(folder.path().into());
     let mut writer = ChunkWriter::new(spool.chunk_path(None));
     writer.write(&rows)?;
     let chunk = writer.finish("load")?;
@@ -197,4 +197,24 @@ fn the_odbc_vendors_get_the_golden_statements() {
     check("oracle", &super::odbc::Oracle);
     check("teradata", &super::odbc::Teradata);
     check("denodo", &super::odbc::DENODO);
+}
+
+struct FolderSpool(std::path::PathBuf);
+
+impl Spool for FolderSpool {
+    fn chunk_path(&self, _folder: Option<&std::path::Path>) -> std::path::PathBuf {
+        self.0.join(uuid::Uuid::new_v4().to_string())
+    }
+
+    fn lasting_path(&self, folder: Option<&std::path::Path>) -> std::path::PathBuf {
+        self.chunk_path(folder)
+    }
+
+    fn locate(&self, path: &std::path::Path) -> std::path::PathBuf {
+        path.into()
+    }
+
+    fn keep(&self, _path: &std::path::Path) -> pipeline_api::Result<()> {
+        Ok(())
+    }
 }

@@ -1,6 +1,7 @@
 //! Recognises a database behind another name, and its standbys.
 
-use pipeline_engine::{Result, RunError, unix::is_same_file};
+use pipeline_api::{Result, RunError};
+use pipeline_platform::is_same_file;
 use serde::{Deserialize, Serialize};
 
 use super::{

@@ -1,6 +1,6 @@
 //! Connection strings of the form `key=value;key=value`: ADO's, JDBC's for SQL Server, and ODBC's.
 
-use pipeline_expression::did_you_mean;
+use pipeline_data::did_you_mean;
 use regex::regex;
 
 use super::address::{PasswordSource, Server, Tls};

@@ -1,14 +1,14 @@
 //! How a source table is declared. It travels with the records, so that `create` can make its like.
 
-use pipeline_engine::Batch;
-use pipeline_expression::{Column, Type, column_type};
+use pipeline_api::Batch;
+use pipeline_data::{Column, Type, column_type};
+use pipeline_table::{
+    schema::{ColumnSchema, Filling, TableSchema},
+    special_values,
+};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    catalog::{ColumnInfo, Filling, Table},
-    dialect::Dialect,
-    outliers,
-};
+use super::dialect::Dialect;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Layout {
@@ -37,11 +37,11 @@ impl Layout {
     /// `read` are the table's columns as a query gives them, and `fields` the same with their tags.
     pub(super) fn describe(
         dialect: &dyn Dialect,
-        table: &Table,
-        read: &[ColumnInfo],
+        table: &TableSchema,
+        read: &[ColumnSchema],
         fields: &[Column],
     ) -> String {
-        let declared = |((column, read), field): ((&ColumnInfo, &ColumnInfo), &Column)| Declared {
+        let declared = |((column, read), field): ((&ColumnSchema, &ColumnSchema), &Column)| Declared {
             name: read.name.clone(),
             kind: read.kind.map(|kind| kind.to_string()),
             is_sensitive: field.tag.is_some(),
@@ -86,7 +86,7 @@ impl Layout {
             let texts = field.cells().as_text().zip(column.kind()).filter(|_| self.is_at_home);
             texts.is_some_and(|(texts, kind)| {
                 let mut values = texts.iter().flatten().peekable();
-                values.peek().is_some() && values.all(|text| outliers::of_any(text, kind))
+                values.peek().is_some() && values.all(|text| special_values::of_any(text, kind))
             })
         };
         (column_type(&field.values).is_none_or(is_kept) || has_only_outliers()).then_some(column)

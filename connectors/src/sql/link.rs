@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use pipeline_engine::{Builder, Network, Result, Stop};
+use pipeline_api::{Builder, ConnectionRef, Network, Result, Secret, Stop};
+use pipeline_table::schema::TableName;
 
 use super::{
     address::Address,
-    catalog::TableName,
     database::{Database, SqlError, SqlResult},
     mysql::MySql,
     postgres::Postgres,
@@ -37,8 +37,8 @@ pub(crate) enum Purpose {
 /// A connection that is made when it is first needed, and again after it fails.
 pub(crate) struct Link {
     pub address: Address,
-    /// The same for links that can share a connection. It may hold a password.
-    pub session: String,
+    /// The same for links that can share a connection.
+    pub session: Secret,
     /// Some connection to this database is marked so.
     pub is_non_production: bool,
     network: Network,
@@ -64,13 +64,14 @@ impl Clone for Link {
 }
 
 impl Link {
-    pub(crate) fn build(setting: &str, builder: &mut Builder<'_>) -> Option<Self> {
+    pub(crate) fn build(setting: &ConnectionRef, builder: &mut Builder<'_>) -> Option<Self> {
         let url = builder.connection(setting)?;
-        let address = builder.check(&["connection"], Address::parse(&url))?;
+        let address = builder.check(&["connection"], Address::parse(url.expose()))?;
         builder.depends_on("connection", &address.identity());
-        let session = if let Address::Sqlite(_) = address { address.identity() } else { url };
-        let is_same =
-            |url: &String| Address::parse(url).is_ok_and(|marked| marked.identity() == address.identity());
+        let session = if let Address::Sqlite(_) = address { address.identity().into() } else { url };
+        let is_same = |url: &Secret| {
+            Address::parse(url.expose()).is_ok_and(|marked| marked.identity() == address.identity())
+        };
         let is_non_production = builder.non_production().iter().any(is_same);
         Some(Self { address, session, is_non_production, network: builder.network(), open: None })
     }
@@ -79,7 +80,7 @@ impl Link {
     pub(crate) fn to(address: Address) -> Self {
         Self {
             address,
-            session: String::new(),
+            session: Secret::default(),
             is_non_production: false,
             network: Network::default(),
             open: None,

@@ -3,7 +3,6 @@
 
 mod address;
 mod capture;
-mod catalog;
 mod database;
 mod deadline;
 mod dialect;
@@ -17,7 +16,6 @@ mod link;
 mod mysql;
 #[cfg(feature = "odbc")]
 mod odbc;
-mod outliers;
 mod postgres;
 mod query;
 mod read;
@@ -39,6 +37,6 @@ pub use identity::overlap_of;
 pub use read::SqlOriginSettings;
 pub(crate) use search::Search;
 pub use state::state_server;
-pub use step::sql_step;
+pub use step::{SqlRequest, SqlSource, SqlStep};
 pub use survey::{ColumnFacts, TableFacts, survey};
 pub use write::SqlDestinationSettings;

@@ -1,7 +1,8 @@
 //! A user's SQL with `${...}` in it. Values are bound, never pasted, even where it says `'${...}'`.
 
-use pipeline_engine::Builder;
-use pipeline_expression::{Piece, Template, Value, pieces};
+use pipeline_api::Builder;
+use pipeline_data::Value;
+use pipeline_expression::{Piece, Template, pieces};
 use regex::regex;
 
 use super::database::Database;

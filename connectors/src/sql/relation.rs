@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use pipeline_engine::{Builder, RunError, Verbatim};
-use pipeline_expression::Value;
+use pipeline_api::{Builder, RunError, Verbatim};
+use pipeline_data::Value;
+use pipeline_table::schema::{ColumnSchema, TableName, TableSchema};
 
 use super::{
-    catalog::{ColumnInfo, Table, TableName},
     database::{Database, SqlResult, list},
     query::Query,
 };
@@ -58,7 +58,7 @@ impl Relation {
     }
 
     /// The columns of what `select` gave, each with a name of its own.
-    pub(super) fn columns(&self, database: &mut dyn Database, select: &str) -> SqlResult<Vec<ColumnInfo>> {
+    pub(super) fn columns(&self, database: &mut dyn Database, select: &str) -> SqlResult<Vec<ColumnSchema>> {
         let declared = self.table().filter(|_| database.limits().reads_as_declared);
         let columns = match declared.map(|name| database.describe_table(name)).transpose()?.flatten() {
             Some(table) => table.columns,
@@ -75,12 +75,12 @@ impl Relation {
     }
 }
 
-pub(super) fn select_all(database: &dyn Database, table: &Table) -> String {
+pub(super) fn select_all(database: &dyn Database, table: &TableSchema) -> String {
     format!("SELECT {} FROM {}", select_list(database, table), database.table_sql(&table.name))
 }
 
-pub(super) fn select_list(database: &dyn Database, table: &Table) -> String {
-    let column = |column: &ColumnInfo| {
+pub(super) fn select_list(database: &dyn Database, table: &TableSchema) -> String {
+    let column = |column: &ColumnSchema| {
         let name = database.quote(&column.name);
         let readable = database.dialect().readable(name.clone(), column);
         if readable == name { name } else { format!("{readable} AS {name}") }

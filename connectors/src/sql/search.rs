@@ -3,11 +3,13 @@
 
 use std::sync::Arc;
 
-use pipeline_engine::{Batch, Builder, Output, Rejects, Result, RunError, Verbatim};
-use pipeline_expression::{Column, Tag, Value, same_name};
+use pipeline_api::{
+    Batch, Builder, Clearance, ConnectionRef, Egress, Output, Rejects, Result, SentValues, Verbatim,
+};
+use pipeline_data::{Column, FieldPath, Tag, Value, same_name};
+use pipeline_table::schema::ColumnSchema;
 
 use super::{
-    catalog::ColumnInfo,
     database::{Database, SqlError, SqlResult, owned},
     dialect::KeyRows,
     foreign_key::ForeignKeys,
@@ -34,13 +36,13 @@ pub(crate) struct Search {
 #[derive(Clone)]
 struct Shape {
     select: String,
-    keys: Vec<ColumnInfo>,
-    fetched: Vec<(Fetched, ColumnInfo)>,
+    keys: Vec<ColumnSchema>,
+    fetched: Vec<(Fetched, ColumnSchema)>,
 }
 
 impl Search {
     pub(crate) fn build(
-        connection: &str,
+        connection: &ConnectionRef,
         table: Option<String>,
         query: Option<Verbatim>,
         request: Request,
@@ -115,6 +117,15 @@ impl Finder for Search {
         self.relation.table().map(|table| self.link.location_of(table))
     }
 
+    fn egress(&self, keys: &[FieldPath]) -> Option<Egress> {
+        let expressions = match &self.relation {
+            Relation::Query(query) if keys.is_empty() => query.parameters.clone(),
+            _ => Vec::new(),
+        };
+        let clearance = if self.link.is_non_production { Clearance::Never } else { Clearance::Always };
+        Some(Egress { values: SentValues::Only { fields: keys.to_vec(), expressions }, clearance })
+    }
+
     fn bind(
         &mut self,
         batch: &Batch,
@@ -141,15 +152,6 @@ impl Finder for Search {
                 rejects.evaluate(parameter, &parameter.only_field().unwrap_or_default(), batch, output)
             });
             keys.extend(values);
-        }
-        if let Some(key) =
-            keys.iter().find(|key| key.tag.is_some() && self.link.is_non_production && !batch.is_empty())
-        {
-            let message = format!(
-                "the sensitive field `{}` would be sent to a connection that is not production",
-                key.name
-            );
-            return Err(RunError::new(message).advise("mask it before the lookup"));
         }
         // A query could return a bound value in any column.
         let echoed = Tag::union(keys.iter().skip(shape.keys.len()).flat_map(|key| &key.tag));
@@ -243,7 +245,7 @@ impl Question<'_> {
             .iter()
             .map(|(_, column)| format!(", t.{}", database.quote(&column.name)))
             .collect();
-        let equal = |other: &dyn Fn(usize, &ColumnInfo) -> String| {
+        let equal = |other: &dyn Fn(usize, &ColumnSchema) -> String| {
             let columns = self.shape.keys.iter().enumerate();
             let equal = columns.map(|(index, column)| {
                 format!("t.{} = {}", database.quote(&column.name), other(index, column))
@@ -285,7 +287,10 @@ impl Question<'_> {
 
 /// For the golden files: a lookup of two keys, by the table's first two columns.
 #[cfg(test)]
-pub(super) fn example(database: &mut dyn Database, table: &super::catalog::Table) -> SqlResult<()> {
+pub(super) fn example(
+    database: &mut dyn Database,
+    table: &pipeline_table::schema::TableSchema,
+) -> SqlResult<()> {
     let shape = Shape {
         select: super::relation::select_all(database, table),
         keys: table.columns[..2].to_vec(),

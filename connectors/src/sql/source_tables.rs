@@ -1,12 +1,13 @@
 //! Lets a destination ask which tables an origin of the same pipeline reads, before any record comes.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
-use pipeline_engine::{Builder, Occasion, Result};
+use parking_lot::Mutex;
+use pipeline_api::{Builder, Result, RunContext};
+use pipeline_table::schema::TableName;
 
 use super::{
     capture::slot_name,
-    catalog::TableName,
     link::{Link, Purpose},
     read::selection::Selection,
 };
@@ -43,12 +44,12 @@ impl SourceTables {
 
     /// A new connection to the origin's database.
     pub(super) fn link(&self) -> Option<Link> {
-        Some(self.0.get()?.link.lock().unwrap_or_else(PoisonError::into_inner).clone())
+        Some(self.0.get()?.link.lock().clone())
     }
 
     /// The PostgreSQL replication slot that the origin reads, if it has one.
-    pub(super) fn slot(&self, occasion: &Occasion) -> Option<String> {
-        slot_name(&self.link().filter(|_| self.0.get().is_some_and(|own| own.is_change_log))?, occasion)
+    pub(super) fn slot(&self, run: &RunContext) -> Option<String> {
+        slot_name(&self.link().filter(|_| self.0.get().is_some_and(|own| own.is_change_log))?, run)
     }
 
     /// The tables that the origin reads, as the catalogue spells them. `link` is from [`Self::link`].

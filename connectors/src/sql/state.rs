@@ -1,7 +1,7 @@
 //! PostgreSQL as the state store's server.
 
-use pipeline_engine::{Result, StateServer};
-use pipeline_expression::Value;
+use pipeline_api::{Result, StateServer};
+use pipeline_data::Value;
 
 use super::{
     address::Address,

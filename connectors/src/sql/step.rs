@@ -1,12 +1,13 @@
 //! The SQL steps of a job: statements, and a query for one value.
 
 use std::{
+    path::PathBuf,
     sync::mpsc::{RecvTimeoutError, channel},
     time::Duration,
 };
 
-use pipeline_engine::{Builder, Result, RunError, SqlRequest, SqlSource, SqlTask, Stop};
-use pipeline_expression::Value;
+use pipeline_api::{Builder, ConnectionRef, Result, RunError, Stop};
+use pipeline_data::Value;
 
 use super::{
     address::Address,
@@ -20,7 +21,24 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 /// The statements whose rows are counted. For others, each database counts something else.
 const CHANGES: [&str; 5] = ["INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE"];
 
-struct SqlStep {
+/// A step's SQL, as the connectors are given it.
+pub struct SqlRequest {
+    pub connection: ConnectionRef,
+    /// The setting to blame.
+    pub setting: &'static str,
+    pub source: SqlSource,
+    pub in_transaction: bool,
+    /// The results that it may read are not known yet, so it will not be run.
+    pub is_tentative: bool,
+}
+
+pub enum SqlSource {
+    Query(String),
+    Scripts(Vec<String>),
+    File(PathBuf),
+}
+
+pub struct SqlStep {
     link: Link,
     /// Each with the words that say where it is.
     statements: Vec<(String, Query)>,
@@ -28,56 +46,58 @@ struct SqlStep {
     in_transaction: bool,
 }
 
-pub fn sql_step(request: SqlRequest, builder: &mut Builder<'_>) -> Option<Box<dyn SqlTask>> {
-    let SqlRequest { connection, setting, source, in_transaction, is_tentative } = request;
-    let (link, at) = (Link::build(&connection, builder)?, [setting]);
-    let is_query = matches!(source, SqlSource::Query(_));
-    let (file, scripts) = match source {
-        SqlSource::Query(query) => (None, vec![query]),
-        SqlSource::Scripts(scripts) => (None, scripts),
-        SqlSource::File(path) => {
-            let bytes = builder.check(&at, std::fs::read(&path).map_err(RunError::io("read", &path)))?;
-            let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
-            if is_damaged {
-                return builder.error(&at, format!("{} is not UTF-8 text; save it as that", path.display()));
+impl SqlStep {
+    pub fn build(request: SqlRequest, builder: &mut Builder<'_>) -> Option<Self> {
+        let SqlRequest { connection, setting, source, in_transaction, is_tentative } = request;
+        let (link, at) = (Link::build(&connection, builder)?, [setting]);
+        let is_query = matches!(source, SqlSource::Query(_));
+        let (file, scripts) = match source {
+            SqlSource::Query(query) => (None, vec![query]),
+            SqlSource::Scripts(scripts) => (None, scripts),
+            SqlSource::File(path) => {
+                let bytes = builder.check(&at, std::fs::read(&path).map_err(RunError::io("read", &path)))?;
+                let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+                if is_damaged {
+                    return builder
+                        .error(&at, format!("{} is not UTF-8 text; save it as that", path.display()));
+                }
+                // Where lines end in a bare CR, a `--` comment would swallow the statements after it.
+                let text = if text.contains('\n') { text.into_owned() } else { text.replace('\r', "\n") };
+                (Some(path), vec![text])
             }
-            // Where lines end in a bare CR, a `--` comment would swallow the statements after it.
-            let text = if text.contains('\n') { text.into_owned() } else { text.replace('\r', "\n") };
-            (Some(path), vec![text])
+        };
+        let client = match link.address {
+            Address::Sqlite(_) => Client::Sqlite,
+            Address::Postgres(_) => Client::Postgres,
+            Address::MySql(_) => Client::MySql,
+            Address::SqlServer(_) => Client::SqlServer,
+            #[cfg(feature = "odbc")]
+            Address::Odbc(_) => Client::Odbc,
+        };
+        let mut statements = Vec::new();
+        for script in &scripts {
+            for (line, sql) in builder.check(&at, script::split(script, client))? {
+                let place = match &file {
+                    Some(path) => format!("{}, line {line}", path.display()),
+                    None => format!("statement {}", statements.len() + 1),
+                };
+                statements.push((place, Query::statement(sql, is_tentative, &at, builder)?));
+            }
         }
-    };
-    let client = match link.address {
-        Address::Sqlite(_) => Client::Sqlite,
-        Address::Postgres(_) => Client::Postgres,
-        Address::MySql(_) => Client::MySql,
-        Address::SqlServer(_) => Client::SqlServer,
-        #[cfg(feature = "odbc")]
-        Address::Odbc(_) => Client::Odbc,
-    };
-    let mut statements = Vec::new();
-    for script in &scripts {
-        for (line, sql) in builder.check(&at, script::split(script, client))? {
-            let place = match &file {
-                Some(path) => format!("{}, line {line}", path.display()),
-                None => format!("statement {}", statements.len() + 1),
-            };
-            statements.push((place, Query::statement(sql, is_tentative, &at, builder)?));
+        match statements.len() {
+            0 => return builder.error(&at, format!("`{setting}` holds no statement")),
+            2.. if is_query => {
+                return builder.error(&at, "`query` takes one statement; put the others in an `sql` step");
+            }
+            _ => {}
         }
+        let values: Vec<_> = statements.iter().map(|(_, query)| query.constants()).collect();
+        builder.depends_on(setting, &format!("{:?}", (scripts, values)));
+        Some(Self { link, statements, is_query, in_transaction })
     }
-    match statements.len() {
-        0 => return builder.error(&at, format!("`{setting}` holds no statement")),
-        2.. if is_query => {
-            return builder.error(&at, "`query` takes one statement; put the others in an `sql` step");
-        }
-        _ => {}
-    }
-    let values: Vec<_> = statements.iter().map(|(_, query)| query.constants()).collect();
-    builder.depends_on(setting, &format!("{:?}", (scripts, values)));
-    Some(Box::new(SqlStep { link, statements, is_query, in_transaction }))
-}
 
-impl SqlTask for SqlStep {
-    fn run(&self, stop: &Stop, timeout: Option<Duration>) -> Result<Value<'static>> {
+    /// Returns a query's value, or the rows that statements have changed. A stop cancels it on the server.
+    pub fn run(&self, stop: &Stop, timeout: Option<Duration>) -> Result<Value<'static>> {
         let mut link = self.link.clone().limited(stop, timeout);
         let purpose = if self.is_query { Purpose::Read } else { Purpose::Write };
         let interrupt = link.with(purpose, |database| database.interrupt())?;
@@ -102,9 +122,7 @@ impl SqlTask for SqlStep {
             })
         })
     }
-}
 
-impl SqlStep {
     fn ask(&self, database: &mut dyn Database, stop: &Stop) -> SqlResult<Value<'static>> {
         let (query, mut rows) = (&self.statements[0].1, Vec::new());
         database.query(&query.render(database, 0), &query.constants().unwrap_or_default(), &mut |row| {

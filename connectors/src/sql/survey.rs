@@ -1,11 +1,11 @@
 //! Samples a database's tables, for `pipeline scan`.
 
-use pipeline_engine::{Batch, Limits, Result, RunError, Source};
-use pipeline_expression::Type;
+use pipeline_api::{Batch, Limits, Result, RunError, Source};
+use pipeline_data::Type;
+use pipeline_table::schema::{ColumnSchema, TableName, TableSchema};
 
 use super::{
     address::Address,
-    catalog::{ColumnInfo, Table, TableName},
     database::{Database, SqlResult},
     foreign_key::ForeignKeys,
     link::{Link, Purpose},
@@ -39,8 +39,8 @@ pub struct ColumnFacts {
     pub follows: Option<String>,
 }
 
-fn facts(table: &Table, keys: &ForeignKeys, name_of: impl Fn(&TableName) -> String) -> TableFacts {
-    let column = |column: &ColumnInfo| ColumnFacts {
+fn facts(table: &TableSchema, keys: &ForeignKeys, name_of: impl Fn(&TableName) -> String) -> TableFacts {
+    let column = |column: &ColumnSchema| ColumnFacts {
         name: column.name.clone(),
         kind: column.kind,
         characters: column.bounds.characters,
@@ -70,7 +70,7 @@ fn sample(
     rows: usize,
     sink: &mut dyn FnMut(&TableFacts, &Batch),
 ) -> SqlResult<()> {
-    let tables: Vec<Table> =
+    let tables: Vec<TableSchema> =
         selection.resolve(database)?.into_iter().map(|selected| selected.table).collect();
     let keys = ForeignKeys::around(database, tables.iter().map(|table| &table.name))?;
     let name_of = |name: &TableName| {

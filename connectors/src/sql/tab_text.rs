@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use pipeline_engine::Batch;
-use pipeline_expression::{Cells, Value};
+use pipeline_api::Batch;
+use pipeline_data::{Cells, Value};
 
 /// `render` writes a value that isn't text or null, in the database's own spelling.
 pub(super) fn write(

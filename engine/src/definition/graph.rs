@@ -1,11 +1,8 @@
 //! Connects the stages, and checks that every record has somewhere to go.
 
-use pipeline_expression::did_you_mean;
-
-use super::{
-    Role,
-    document::{Findings, Pointer},
-};
+use pipeline_api::Role;
+use pipeline_config::{Findings, Pointer};
+use pipeline_data::did_you_mean;
 
 /// A stage as far as its wiring goes. What a faulty stage leaves unknown is not held against its neighbours.
 pub(crate) struct Vertex {

@@ -1,63 +1,60 @@
 //! The pipeline file: read, checked, and built into stages.
 
-mod builder;
-mod checker;
-mod companions;
-mod document;
-mod gate;
+mod case_origin;
+mod catalog;
 mod graph;
-mod job;
-mod job_settings;
 mod parameters;
 mod placeholder;
 mod plan;
 mod planner;
-mod policy;
+mod preconditions;
+mod reader;
 mod safety;
 mod schema;
 mod settings;
-mod step;
 mod streams;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
 use jiff::{Timestamp, civil::DateTime, tz::Offset};
-use pipeline_expression::{Scope, Value};
+use pipeline_api::{
+    Batch, DestinationProperties, Environment, Network, Result, RunContext, RunError, Stage, Stop,
+    StoragePrefix, Tally, digest,
+};
+use pipeline_config::{Diagnostics, Findings, PipelineFiles, document};
+use pipeline_data::Value;
+use pipeline_expression::Scope;
 use serde_json::Value as Json;
-use sha2::{Digest, Sha256};
 
-pub use self::{
-    builder::{Builder, Catalog, MaskSetup, Role, StageSettings, StageType},
-    companions::Companions,
-    document::{Diagnostic, Diagnostics},
-    job::{Job, JobClock, Results, Runnable, StepOutline},
-    job_settings::RunOn,
-    placeholder::PlaceholderSettings,
-    policy::{Policy, PolicyEntry},
-    schema::{common_schema, editor_schema, file_schema, job_editor_schema, job_schema, step_schema},
-    settings::{Formula, Interval, OneOrMany, Verbatim},
-    step::{SqlRequest, SqlSource, SqlTask, Step, StepKind, Work},
-};
-use self::{document::Findings, planner::Planner};
-pub(crate) use self::{
-    gate::Gate,
-    graph::Edge,
-    plan::{ErrorOutput, Plan, PlannedStage, Tolerance},
-    settings::OnError,
-    streams::{Feed, divide as divide_into_streams, upstream},
-};
+use self::planner::Planner;
 use crate::{
-    Batch, Contract, Environment, Network, Occasion, PastRun, Publisher, Result, RunError, Stage, Stop,
-    Tally,
+    PastRun,
     replay::Node,
     shard::{Phases, is_inbox},
 };
 
-pub(crate) fn digest(text: &str) -> String {
-    hex::encode(&Sha256::digest(text)[..16])
+pub use self::{
+    catalog::Catalog,
+    placeholder::PlaceholderSettings,
+    reader::SettingsReader,
+    schema::{common_schema, editor_schema, file_schema},
+    settings::{Connection, NetworkSettings},
+};
+pub(crate) use self::{
+    graph::Edge,
+    plan::{ErrorOutput, Plan, PlannedStage, Tolerance},
+    preconditions::Preconditions,
+    settings::OnError,
+    streams::{Feed, divide as divide_into_streams, upstream},
+};
+
+/// Whether a settings file describes a job, and not a pipeline.
+pub fn is_job(file: &Json) -> bool {
+    file.get("steps").is_some() && file.get("stages").is_none()
 }
 
-fn scope_of(path: &Path, file: &Json, invocation: &Invocation) -> Scope {
+/// What the expressions of the file at `path` can see before its parameters are bound.
+pub fn scope_of(path: &Path, file: &Json, invocation: &Invocation) -> Scope {
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
     Scope {
         pipeline: file["name"].as_str().unwrap_or(&stem).to_owned(),
@@ -71,13 +68,14 @@ fn scope_of(path: &Path, file: &Json, invocation: &Invocation) -> Scope {
     }
 }
 
-fn store_name(name: &str, environment: Environment, identity: &Json) -> String {
+/// The name under which the state of a pipeline or a job is stored.
+pub fn store_name(name: &str, environment: Environment, identity: &Json) -> String {
     let readable: String =
         name.chars().filter(|c| c.is_ascii_alphanumeric() || "-_".contains(*c)).take(40).collect();
     format!("{readable}.{environment}.{}", &digest(&identity.to_string())[..16])
 }
 
-fn in_utc(second: i64) -> DateTime {
+pub fn in_utc(second: i64) -> DateTime {
     Offset::UTC.to_datetime(Timestamp::from_second(second).unwrap_or_default())
 }
 
@@ -92,7 +90,7 @@ pub struct Invocation {
     pub patience: Option<Duration>,
     /// For a test case: by stage, the records that stand in for an origin's or a lookup's own.
     pub given: Option<Arc<BTreeMap<String, Batch>>>,
-    pub companions: Companions,
+    pub files: PipelineFiles,
     pub user: String,
     pub host: String,
     pub stop: Stop,
@@ -109,10 +107,10 @@ impl Invocation {
 
 #[derive(Clone)]
 pub struct Inherited {
-    pub(crate) value: Value<'static>,
+    pub value: Value<'static>,
     /// What it is with the clock stopped.
-    pub(crate) at_rest: Value<'static>,
-    pub(crate) is_from_data: bool,
+    pub at_rest: Value<'static>,
+    pub is_from_data: bool,
 }
 
 pub struct StageOutline {
@@ -121,7 +119,7 @@ pub struct StageOutline {
     pub is_origin: bool,
     pub(crate) is_incremental: bool,
     /// For a destination.
-    pub contract: Option<Contract>,
+    pub destination: Option<DestinationProperties>,
     /// For an incremental origin.
     pub guarantee: Option<String>,
 }
@@ -143,7 +141,7 @@ pub struct Definition {
 
 impl Definition {
     pub fn load(path: &Path, invocation: Invocation, catalog: &'static Catalog) -> Result<Self, Diagnostics> {
-        Self::parse(path, &document::read("pipeline", path, &invocation.companions)?, invocation, catalog)
+        Self::parse(path, &document::read("pipeline", path, &invocation.files)?, invocation, catalog)
     }
 
     /// As if the text were in a file at `path`.
@@ -154,7 +152,7 @@ impl Definition {
         catalog: &'static Catalog,
     ) -> Result<Self, Diagnostics> {
         let (file, mut findings) = document::parse(path, text)?;
-        if job::is_job(&file) {
+        if is_job(&file) {
             findings.error(
                 &Default::default(),
                 "this is a job, and a pipeline is needed here; name one of its pipelines",
@@ -174,8 +172,12 @@ impl Definition {
             kind: planned.kind,
             is_origin: matches!(planned.stage, Stage::Origin(_)),
             is_incremental: planned.is_incremental,
-            contract: planned.contract(),
-            guarantee: if let Stage::Origin(origin) = &planned.stage { origin.guarantee() } else { None },
+            destination: planned.destination_properties(),
+            guarantee: if let Stage::Origin(origin) = &planned.stage {
+                origin.properties().guarantee
+            } else {
+                None
+            },
         };
         let stages = plan.stages.iter().map(outline).collect();
         Ok(Self {
@@ -214,9 +216,9 @@ impl Definition {
         &self.nodes
     }
 
-    pub(crate) fn publisher(&self, location: &str) -> Result<Box<dyn Publisher>> {
+    pub(crate) fn storage_prefix(&self, prefix: &str) -> Result<StoragePrefix> {
         let network = Network { stop: self.stop().clone(), ..Network::default() };
-        (self.catalog.publisher)(location, &network).map_err(RunError::new)
+        StoragePrefix::new(prefix, &network, self.catalog.open_storage).map_err(RunError::new)
     }
 
     pub fn warnings(&self) -> &Diagnostics {
@@ -269,7 +271,7 @@ impl Definition {
     }
 
     /// A digest of the settings that decide what it does.
-    pub fn essence(&self) -> String {
+    pub fn fingerprint_digest(&self) -> String {
         digest(&format!("{:?}", self.fingerprint))
     }
 
@@ -283,13 +285,14 @@ impl Definition {
 
     /// Progress belongs to one pipeline, environment and set of targets, which this name stands for.
     pub(crate) fn store_name(&self) -> String {
-        let locations = self.stages.iter().filter_map(|stage| stage.contract.as_ref()?.location.as_deref());
+        let locations =
+            self.stages.iter().filter_map(|stage| stage.destination.as_ref()?.location.as_deref());
         let targets: std::collections::BTreeSet<&str> = locations.collect();
         store_name(self.name(), self.environment(), &serde_json::json!([self.name(), targets]))
     }
 
-    pub(crate) fn occasion(&self) -> Occasion {
-        Occasion { identity: digest(&self.store_name()), ..Occasion::default() }
+    pub(crate) fn run_context(&self) -> RunContext {
+        RunContext { identity: digest(&self.store_name()), ..RunContext::default() }
     }
 
     /// Fresh stages for the run with this id, which started at this second.

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use pipeline_expression::{Scope, Template, Value, did_you_mean};
+use pipeline_api::Environment;
+use pipeline_config::{Findings, Pointer};
+use pipeline_data::{Value, did_you_mean};
+use pipeline_expression::{Scope, Template};
 use serde_json::{Map, Value as Json};
 
-use super::{
-    Invocation,
-    document::{Findings, Pointer},
-};
-use crate::Environment;
+use super::Invocation;
 
 /// Adds `ENV` and the parameters to the scope, and returns the required ones that have no value.
 pub(crate) fn bind(

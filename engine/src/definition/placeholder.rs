@@ -1,11 +1,11 @@
 //! A stage that is still to be written. It holds a place in the graph, so that the rest can be checked.
 
+use pipeline_api::{Builder, Role, Stage, StageSettings, Verbatim};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-use super::{Builder, Role, StageSettings, Verbatim, graph::Vertex};
-use crate::Stage;
+use super::graph::Vertex;
 
 /// Holds the place of a stage that [`pipeline import`](streamsets.md#placeholders) could not convert. A pipeline
 /// that has one is not valid, but its other stages and their wiring are still checked.

@@ -2,11 +2,15 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
+use pipeline_api::{
+    Action, Boundedness, DestinationProperties, Limits, Origin, Stage, Stop, StoragePrefix, Workspace,
+};
+
 use super::{
-    Edge, Gate, OnError,
+    Edge, OnError, Preconditions,
     streams::{self, Feed},
 };
-use crate::{Action, Contract, Limits, Origin, Publisher, Stage, Stop, Workspace};
+use crate::port::RunWorkspace;
 
 pub(crate) struct PlannedStage {
     pub name: String,
@@ -15,7 +19,7 @@ pub(crate) struct PlannedStage {
     pub inputs: Vec<Edge>,
     pub on_error: OnError,
     pub workers: usize,
-    pub gate: Gate,
+    pub preconditions: Preconditions,
     /// For a destination, the actions whose lanes are read.
     pub routed: Vec<Action>,
     /// Its records come from a destination's lanes.
@@ -29,7 +33,13 @@ pub(crate) struct PlannedStage {
 
 impl PlannedStage {
     /// It is not wired yet.
-    pub(crate) fn new(name: &str, kind: &'static str, stage: Stage, on_error: OnError, gate: Gate) -> Self {
+    pub(crate) fn new(
+        name: &str,
+        kind: &'static str,
+        stage: Stage,
+        on_error: OnError,
+        preconditions: Preconditions,
+    ) -> Self {
         Self {
             name: name.to_owned(),
             kind,
@@ -37,7 +47,7 @@ impl PlannedStage {
             inputs: Vec::new(),
             on_error,
             workers: 1,
-            gate,
+            preconditions,
             routed: Vec::new(),
             follows: false,
             is_incremental: false,
@@ -48,7 +58,7 @@ impl PlannedStage {
 
     /// Empty unless it is a processor with several outputs.
     pub(crate) fn lane_names(&self) -> Vec<String> {
-        if let Stage::Processor(processor) = &self.stage { processor.lanes() } else { Vec::new() }
+        if let Stage::Processor(processor) = &self.stage { processor.properties().lanes } else { Vec::new() }
     }
 
     /// The outputs that it emits to itself.
@@ -56,9 +66,9 @@ impl PlannedStage {
         self.lane_names().len().max(1)
     }
 
-    pub(crate) fn contract(&self) -> Option<Contract> {
+    pub(crate) fn destination_properties(&self) -> Option<DestinationProperties> {
         match &self.stage {
-            Stage::Destination(destination) => Some(destination.contract()),
+            Stage::Destination(destination) => Some(destination.properties()),
             _ => None,
         }
     }
@@ -74,7 +84,8 @@ pub(crate) enum Tolerance {
 pub(crate) struct ErrorOutput {
     pub path: String,
     pub tolerance: Tolerance,
-    pub publisher: Box<dyn Publisher>,
+    /// The files at or below `path`.
+    pub files: StoragePrefix,
 }
 
 impl ErrorOutput {
@@ -93,7 +104,15 @@ pub(crate) struct Plan {
 impl Plan {
     /// Whether every destination can take a record twice without harm.
     pub(crate) fn is_idempotent(&self) -> bool {
-        self.stages.iter().filter_map(PlannedStage::contract).all(|contract| contract.idempotent)
+        self.stages
+            .iter()
+            .filter_map(PlannedStage::destination_properties)
+            .all(|contract| contract.is_idempotent())
+    }
+
+    pub(crate) fn is_bounded(&self) -> bool {
+        let is_unbounded = |planned: &PlannedStage| matches!(&planned.stage, Stage::Origin(origin) if origin.properties().boundedness == Boundedness::Unbounded);
+        !self.stages.iter().any(is_unbounded)
     }
 
     pub(crate) fn is_incremental(&self) -> bool {
@@ -112,23 +131,25 @@ impl Plan {
             let mut inputs = planned.inputs.iter().map(|edge| repeats[edge.stage]);
             repeats.push(match &planned.stage {
                 Stage::Origin(_) => !planned.is_incremental,
-                Stage::Gatherer(gatherer) if gatherer.has_sides() => {
+                Stage::BlockingOperator(operator) if operator.has_sides() => {
                     let sides: Vec<bool> = inputs.collect();
                     !sides.contains(&false)
-                        || (0..sides.len()).any(|side| sides[side] && gatherer.passes_alone(side))
+                        || (0..sides.len()).any(|side| sides[side] && operator.passes_alone(side))
                 }
                 _ => inputs.any(|input| input),
             });
         }
-        let keeps =
-            |planned: &PlannedStage| planned.contract().is_some_and(|contract| contract.location.is_some());
+        let keeps = |planned: &PlannedStage| {
+            planned.destination_properties().is_some_and(|contract| contract.location.is_some())
+        };
         let mut stages = self.stages.iter().zip(repeats);
         stages.find(|(planned, repeats)| *repeats && keeps(planned)).map(|(planned, _)| planned.name.as_str())
     }
 
-    pub(crate) fn workspace(&self, limits: Limits, folder: PathBuf, stop: &Stop) -> Workspace {
-        let gatherers = self.stages.iter().filter(|planned| matches!(planned.stage, Stage::Gatherer(_)));
-        Workspace::new(limits, gatherers.count(), folder, stop.clone())
+    pub(crate) fn workspace(&self, limits: Limits, folder: PathBuf, stop: &Stop) -> RunWorkspace {
+        let operators =
+            self.stages.iter().filter(|planned| matches!(planned.stage, Stage::BlockingOperator(_)));
+        RunWorkspace::new(Workspace::new(limits, operators.count(), folder, stop.clone()))
     }
 
     /// Each with its name.

@@ -1,11 +1,12 @@
 //! Finds combinations of sound stages that together would lose or double rows.
 
+use pipeline_api::{Boundedness, Content, Downstream, Stage, WriteMode};
+use pipeline_config::{Findings, Pointer};
+
 use super::{
-    document::{Findings, Pointer},
     graph::{Edge, Graph, Vertex},
     plan::{ErrorOutput, PlannedStage},
 };
-use crate::{Feeds, Stage};
 
 /// The stages that have no fault, each with its index.
 fn built(stages: &[Option<PlannedStage>]) -> impl Iterator<Item = (usize, &PlannedStage)> {
@@ -29,32 +30,35 @@ pub(crate) fn check(
         );
     }
     for (index, planned) in built(stages) {
-        let Some(contract) = planned.contract() else { continue };
+        let Some(contract) = planned.destination_properties() else { continue };
         let Some(location) = &contract.location else { continue };
         let (name, at) = (&planned.name, &vertices[index].pointer);
-        if contract.replaces && planned.is_incremental {
-            findings.error(at, format!("stage `{name}`: {loses}; {}", contract.incremental_advice));
+        if let WriteMode::Replace { incremental_advice } = contract.write_mode
+            && planned.is_incremental
+        {
+            findings.error(at, format!("stage `{name}`: {loses}; {incremental_advice}"));
         }
         let is_error_output = |errors: &ErrorOutput| {
             errors.path == *location
                 || std::path::absolute(&errors.path).is_ok_and(|path| path == std::path::Path::new(location))
         };
-        if contract.replaces && errors.is_some_and(is_error_output) {
+        if contract.replaces() && errors.is_some_and(is_error_output) {
             findings.error(at, format!("stage `{name}` and `errors` would each replace {location}"));
         }
         for (other_index, other) in built(stages).filter(|(other, _)| *other != index) {
-            let shares_location = other.contract().is_some_and(|other| other.location == contract.location);
-            let other_replaces = other.contract().is_some_and(|other| other.replaces);
-            if (contract.replaces || other_replaces) && shares_location && other_index < index {
+            let shares_location =
+                other.destination_properties().is_some_and(|other| other.location == contract.location);
+            let other_replaces = other.destination_properties().is_some_and(|other| other.replaces());
+            if (contract.replaces() || other_replaces) && shares_location && other_index < index {
                 let message = format!(
                     "stages `{}` and `{name}` would each replace what the other writes to {location}; use one stage with both inputs",
                     other.name
                 );
                 findings.error(at, message);
             }
-            if !contract.replaces
+            if !contract.replaces()
                 && !other_replaces
-                && contract.idempotent
+                && contract.is_idempotent()
                 && shares_location
                 && other_index < index
             {
@@ -65,8 +69,8 @@ pub(crate) fn check(
                 findings.warning(at, message);
             }
             if let Stage::Processor(lookup) = &other.stage
-                && lookup.reads().is_some_and(|table| table.eq_ignore_ascii_case(location))
-                && !contract.idempotent
+                && lookup.properties().reads.is_some_and(|table| table.eq_ignore_ascii_case(location))
+                && !contract.is_idempotent()
                 && graph.leads(other_index, index)
             {
                 let message = format!(
@@ -87,22 +91,30 @@ fn check_streams(
     graph: &Graph,
     findings: &mut Findings,
 ) {
-    let log = built(stages)
-        .find(|(_, planned)| matches!(&planned.stage, Stage::Origin(origin) if origin.is_change_log()));
+    let log = built(stages).find_map(|(index, planned)| {
+        let Stage::Origin(origin) = &planned.stage else { return None };
+        let properties = origin.properties();
+        let what = match (properties.content, properties.boundedness) {
+            (Content::Changes, _) => "changes",
+            (Content::Rows, Boundedness::Unbounded) => "records",
+            (Content::Rows, Boundedness::Bounded) => return None,
+        };
+        Some((index, planned, what))
+    });
     for (index, PlannedStage { name, stage, .. }) in built(stages) {
         let at = &vertices[index].pointer;
-        if let Some((_, log)) = log.filter(|(log, _)| *log != index)
-            && matches!(stage, Stage::Origin(_) | Stage::Gatherer(_))
+        if let Some((_, log, what)) = log.filter(|(log, ..)| *log != index)
+            && matches!(stage, Stage::Origin(_) | Stage::BlockingOperator(_))
         {
             let message = format!(
-                "stage `{name}` needs the run's input to end, and the changes of `{}` must flow in order as they come; \
+                "stage `{name}` needs the run's input to end, and the {what} of `{}` must flow in order as they come; \
                  replicate them in a pipeline of their own, or use a lookup",
                 log.name
             );
             findings.error(at, message);
             continue;
         }
-        let Stage::Gatherer(gatherer) = stage else { continue };
+        let Stage::BlockingOperator(operator) = stage else { continue };
         if graph.follows[index] {
             let message = format!(
                 "stage `{name}` needs its whole input, and a destination's lanes flow a commit at a time; \
@@ -113,16 +125,18 @@ fn check_streams(
         let is_incremental =
             |edge: &Edge| stages[edge.stage].as_ref().is_some_and(|input| input.is_incremental);
         let mut sides: Vec<bool> = graph.inputs[index].iter().map(is_incremental).collect();
-        if !gatherer.has_sides() {
+        if !operator.has_sides() {
             sides = vec![sides.contains(&true)];
         }
-        let mut feeds = Feeds::default();
+        let mut feeds = Downstream::default();
         for (_, later) in built(stages).filter(|(later, _)| graph.leads(index, *later)) {
-            if let Some(contract) = later.contract().filter(|contract| contract.location.is_some()) {
-                *if contract.idempotent { &mut feeds.by_key } else { &mut feeds.by_adding } = true;
+            if let Some(contract) =
+                later.destination_properties().filter(|contract| contract.location.is_some())
+            {
+                *if contract.is_idempotent() { &mut feeds.by_key } else { &mut feeds.by_adding } = true;
             }
         }
-        if let Some(fault) = gatherer.fault_if_incremental(&sides, feeds) {
+        if let Some(fault) = operator.fault_if_incremental(&sides, feeds) {
             let message = format!(
                 "stage `{name}` reads from an incremental origin, so {fault}. If each run's records do stand alone, set \"per_run\": true"
             );

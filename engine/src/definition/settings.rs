@@ -1,12 +1,9 @@
-//! The settings that the engine itself reads, and the kinds of setting that stages share.
-//! Doc comments here are the manual.
-
-use std::{borrow::Cow, time::Duration};
+//! The settings that the engine itself reads. Doc comments here are the manual.
 
 use indexmap::IndexMap;
-use jiff::SignedDuration;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Serialize};
+use pipeline_config::{Formula, Interval, OneOrMany, Secret, Verbatim};
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::Value as Json;
 
 /// A pipeline.
@@ -43,16 +40,16 @@ pub(crate) struct PipelineFile {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged)]
-pub(crate) enum Connection {
-    Url(String),
+pub enum Connection {
+    Url(Secret),
     Marked(MarkedConnection),
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct MarkedConnection {
+pub struct MarkedConnection {
     /// The database.
-    pub url: String,
+    pub url: Secret,
     /// With false, this database is sent no sensitive value, even under `--env PROD`. With true, a lookup may send
     /// it sensitive keys in any environment, although the pipeline also writes to it.
     pub production: Option<bool>,
@@ -76,7 +73,7 @@ pub(crate) enum Most {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct NetworkSettings {
+pub struct NetworkSettings {
     /// How many more times to try a server that fails. The pause starts at 0.2 s and doubles up to 30 s.
     /// The default is 6.
     pub retries: Option<u32>,
@@ -119,64 +116,4 @@ pub(crate) enum OnError {
     // There is no error output, but a stage reads the destination's `error` lane.
     #[serde(skip)]
     ToLane,
-}
-
-/// A setting that is evaluated for each record: text with `${...}` in it, or any other JSON as a constant.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Formula(pub(crate) Json);
-
-impl JsonSchema for Formula {
-    fn schema_name() -> Cow<'static, str> {
-        "Formula".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "format": "formula" })
-    }
-}
-
-/// Text in which `${...}` is not evaluated.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(transparent)]
-pub struct Verbatim(#[schemars(extend("format" = "verbatim"))] pub String);
-
-/// A list, or a single item that stands for a list of one.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(untagged)]
-pub enum OneOrMany<T> {
-    Many(Vec<T>),
-    One(T),
-}
-
-impl<T> OneOrMany<T> {
-    pub fn items(&self) -> &[T] {
-        match self {
-            Self::One(item) => std::slice::from_ref(item),
-            Self::Many(items) => items,
-        }
-    }
-}
-
-impl<T> Default for OneOrMany<T> {
-    fn default() -> Self {
-        Self::Many(Vec::new())
-    }
-}
-
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(transparent)]
-pub struct Interval(String);
-
-impl Interval {
-    pub fn duration(&self) -> Result<Duration, String> {
-        Self::parse(&self.0)
-    }
-
-    pub fn parse(text: &str) -> Result<Duration, String> {
-        let parsed = text.parse::<SignedDuration>().ok().filter(SignedDuration::is_positive);
-        parsed
-            .map(SignedDuration::unsigned_abs)
-            .ok_or_else(|| "a length of time looks like 500ms, 30s, 5m or 2h".into())
-    }
 }

@@ -2,8 +2,9 @@
 //!
 //! A stream starts at an origin, at a gatherer, or at a stage whose inputs belong to several streams.
 
+use pipeline_api::Stage;
+
 use super::{Edge, PlannedStage};
-use crate::Stage;
 
 /// The inputs of a stage that belong to one stream and one side.
 #[derive(Clone)]
@@ -18,7 +19,7 @@ pub(crate) struct Feed {
 pub(crate) fn divide(stages: &mut [PlannedStage]) {
     for index in 0..stages.len() {
         let planned = &stages[index];
-        let has_sides = matches!(&planned.stage, Stage::Gatherer(gatherer) if gatherer.has_sides());
+        let has_sides = matches!(&planned.stage, Stage::BlockingOperator(operator) if operator.has_sides());
         let mut feeds: Vec<Feed> = Vec::new();
         for (number, edge) in planned.inputs.iter().enumerate().filter(|_| !planned.follows) {
             let is_alike = |feed: &&mut Feed| stages[feed.edges[0].stage].stream == stages[edge.stage].stream;

@@ -7,12 +7,13 @@ use std::{
 };
 
 use indexmap::IndexMap;
-use pipeline_expression::{Column, Conversion, Declared, Masking, Notation, Value};
+use pipeline_api::{Batch, Limits, Output, Result, RowsBuilder, RunError};
+use pipeline_data::{Column, Conversion, Declared, Masking, Notation, Value};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value as Json};
 
 use super::{Group, register::Cause};
-use crate::{Batch, Definition, Limits, Output, Result, RowsBuilder, RunError};
+use crate::Definition;
 
 /// A line's `replay`, as [`crate::rejection`] writes it.
 #[derive(Default, Deserialize)]
@@ -132,7 +133,7 @@ pub(super) fn key_text(value: Value<'_>) -> Option<String> {
 /// The lines' records in batches, tagged as they were.
 pub(super) fn outputs(mut lines: &[&Line], group: &Group) -> Result<Vec<Output>> {
     let (source, mut outputs) =
-        (Arc::new(crate::Source { is_error_output: true, ..group.source.clone() }), Vec::new());
+        (Arc::new(pipeline_api::Source { is_error_output: true, ..group.source.clone() }), Vec::new());
     while let Some(first) = lines.first() {
         let (mut fields, mut attributes, mut positions) =
             (RowsBuilder::default(), RowsBuilder::default(), Vec::new());
@@ -216,7 +217,7 @@ impl<'a> ErrorFiles<'a> {
 
     fn sort(&self, location: &str) -> Result<Sorted> {
         let mut sorted = Sorted::new();
-        let file = BufReader::new(self.definition.publisher(location)?.open(location)?);
+        let file = BufReader::new(self.definition.storage_prefix(location)?.open("")?);
         for (number, text) in (1..).zip(file.lines()) {
             let text = text.map_err(RunError::io("read", location))?;
             let text = text.trim_start_matches('\u{feff}');

@@ -11,20 +11,22 @@ mod route;
 use std::collections::VecDeque;
 
 use indexmap::IndexMap;
+use pipeline_api::{Flow, OpenContext, Origin, OriginProperties, Output, Result, RunError, StateEntry};
 
 use self::{
     line::{ErrorFiles, Line},
     reread::Reread,
     route::{Entry, Way},
 };
+use crate::{
+    Definition, Monitor, RunOptions, State,
+    run::{plan_for_now, run_replay},
+    store::Store,
+};
+
 pub(crate) use self::{
     register::{Group, Reading, Register, Settled},
     route::{Node, Route},
-};
-use crate::{
-    Definition, Flow, Mark, Monitor, Opening, Origin, Output, Result, RunError, RunOptions, State,
-    run::{plan_for_now, run_replay},
-    store::Store,
 };
 
 /// Which rejects are meant. What is not given matches all.
@@ -219,11 +221,11 @@ impl Sorter<'_> {
 struct Feeder(VecDeque<Output>);
 
 impl Origin for Feeder {
-    fn is_incremental(&self) -> bool {
-        true
+    fn properties(&self) -> OriginProperties {
+        OriginProperties { is_incremental: true, ..OriginProperties::default() }
     }
 
-    fn open(&mut self, _opening: &Opening<'_>) -> Result<()> {
+    fn open(&mut self, _opening: &OpenContext<'_>) -> Result<()> {
         Ok(())
     }
 
@@ -232,7 +234,7 @@ impl Origin for Feeder {
         Ok(if self.0.is_empty() { Flow::End } else { Flow::More })
     }
 
-    fn checkpoint(&mut self) -> Option<Vec<Mark>> {
+    fn checkpoint(&mut self) -> Option<Vec<StateEntry>> {
         self.0.is_empty().then(Vec::new)
     }
 }

@@ -7,11 +7,12 @@ use std::{
 };
 
 use indexmap::IndexMap;
+use pipeline_api::{Result, RunError, Source};
 use serde::{Deserialize, Serialize};
 
 use super::{Route, line::Heading};
 use crate::{
-    Definition, PastRun, Result, RunError, Source,
+    Definition, PastRun,
     store::{Commit, Store},
 };
 

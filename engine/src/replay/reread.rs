@@ -3,17 +3,17 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use indexmap::IndexMap;
-use pipeline_expression::FieldPath;
+use pipeline_api::{
+    Batch, Flow, Limits, OpenContext, Output, Rejection, Result, RunContext, RunError, Source, StageState,
+};
+use pipeline_data::FieldPath;
 
 use super::{
     Group,
     line::{ErrorFiles, key_text},
     route::Way,
 };
-use crate::{
-    Batch, Definition, Flow, Limits, Occasion, Opening, Output, Progress, Result, RunError, Source,
-    rejection::Rejection, run::plan_for_now,
-};
+use crate::{Definition, run::plan_for_now};
 
 /// An origin's name, and a source's name and version.
 type SourceId = [String; 3];
@@ -139,25 +139,28 @@ impl Reread {
     pub(super) fn read(mut self, definition: &Definition, groups: &[Group]) -> Result<Found> {
         self.sources.retain(|_, wanted| !(wanted.by_position.is_empty() && wanted.by_key.is_empty()));
         let (mut catches, mut met) = (Vec::new(), HashSet::new());
-        let (occasion, progress) =
-            (Occasion { is_rehearsal: true, is_repeat: true, ..definition.occasion() }, Progress::default());
+        let (run_context, progress) = (
+            RunContext { is_dry_run: true, is_repeat: true, ..definition.run_context() },
+            StageState::default(),
+        );
         for (stage, origin) in plan_for_now(definition)?.origins() {
             let is_wanted = |group: &&Group| {
                 group.origin.as_deref() == Some(stage) && self.sources.contains_key(&id_of_group(group))
             };
             let sources: Vec<&Source> = groups.iter().filter(is_wanted).map(|group| &group.source).collect();
-            let (occasion, progress, limits) = (&occasion, &progress, Limits::default());
-            let opening = Opening {
+            let (run_context, progress, limits) = (&run_context, &progress, Limits::default());
+            let context = OpenContext {
                 stage,
-                occasion,
-                progress,
+                run: run_context,
+                state: progress,
                 limits,
                 idempotent: false,
                 incremental: false,
-                is_followed: false,
+                has_lane_readers: false,
             };
-            let mut has_more = !sources.is_empty()
-                && origin.reopen(&opening, &sources).map_err(|error| error.in_stage(stage))?;
+            let Some(rereadable) = origin.as_rereadable().filter(|_| !sources.is_empty()) else { continue };
+            rereadable.reopen(&context, &sources).map_err(|error| error.in_stage(stage))?;
+            let mut has_more = true;
             while has_more {
                 if definition.stop().is_requested() {
                     return Err(RunError::stopped());

@@ -2,13 +2,11 @@
 
 use std::collections::HashMap;
 
+use pipeline_api::{Origin, Stage, Tally};
 use serde::{Deserialize, Serialize};
 
 use super::Group;
-use crate::{
-    Origin, Stage, Tally,
-    definition::{Edge, Gate, Plan, PlannedStage, divide_into_streams, upstream},
-};
+use crate::definition::{Edge, Plan, PlannedStage, Preconditions, divide_into_streams, upstream};
 
 /// A stage, as far as routes go.
 pub(crate) struct Node {
@@ -28,10 +26,10 @@ impl Node {
             name: planned.name.clone(),
             inputs: planned.inputs.clone(),
             lanes: planned.lane_names(),
-            is_barrier: matches!(planned.stage, Stage::Gatherer(_) | Stage::Destination(_)),
+            is_barrier: matches!(planned.stage, Stage::BlockingOperator(_) | Stage::Destination(_)),
             is_origin: matches!(planned.stage, Stage::Origin(_)),
-            drops_repeats: matches!(&planned.stage, Stage::Processor(processor) if processor.drops_repeats()),
-            is_input_kept: planned.contract().is_none_or(|contract| !contract.remaps_refusals),
+            drops_repeats: matches!(&planned.stage, Stage::Processor(processor) if processor.properties().drops_repeats),
+            is_input_kept: planned.destination_properties().is_none_or(|contract| !contract.remaps_refusals),
         }
     }
 
@@ -183,9 +181,15 @@ impl Way {
         let is_origin = |planned: &&PlannedStage| matches!(planned.stage, Stage::Origin(_));
         let own_origin = own.map(|own| &old[own]).filter(is_origin);
         let origin = own_origin.or(old.iter().find(is_origin)).ok_or("the pipeline has no origin")?;
-        let gate = own_origin.map_or_else(Gate::default, |origin| origin.gate.clone());
-        let mut stages =
-            vec![PlannedStage::new(&origin.name, origin.kind, Stage::Origin(feeder), origin.on_error, gate)];
+        let preconditions =
+            own_origin.map_or_else(Preconditions::default, |origin| origin.preconditions.clone());
+        let mut stages = vec![PlannedStage::new(
+            &origin.name,
+            origin.kind,
+            Stage::Origin(feeder),
+            origin.on_error,
+            preconditions,
+        )];
 
         let start = Edge { stage: 0, lane: 0 };
         let mut renumbered: HashMap<Edge, Vec<Edge>> =
@@ -203,19 +207,21 @@ impl Way {
                 renumbered.insert(*edge, inputs);
                 continue;
             }
-            if matches!(planned.stage, Stage::Gatherer(_))
-                || planned.contract().is_some_and(|contract| contract.replaces)
+            if matches!(planned.stage, Stage::BlockingOperator(_))
+                || planned.destination_properties().is_some_and(|contract| contract.replaces())
             {
                 return Err(format!(
                     "`{}` needs the whole input; run the corrected pipeline again",
                     planned.name
                 ));
             }
-            let lanes = 0..planned.lane_count().max(crate::Action::ALL.len());
+            let lanes = 0..planned.lane_count().max(pipeline_api::Action::ALL.len());
             renumbered.extend(
                 lanes.map(|lane| (Edge { stage: index, lane }, vec![Edge { stage: stages.len(), lane }])),
             );
-            let is_late = |edge: &Edge| stages[edge.stage].follows || stages[edge.stage].contract().is_some();
+            let is_late = |edge: &Edge| {
+                stages[edge.stage].follows || stages[edge.stage].destination_properties().is_some()
+            };
             let follows = inputs.iter().any(is_late);
             // Whatever a stage remembers of earlier runs holds for these records too.
             stages.push(PlannedStage { inputs, follows, is_incremental: true, ..planned });

@@ -2,12 +2,10 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use pipeline_expression::Declared;
+use pipeline_api::{Batch, Output, Result, Source, SpillFile, decode_batch, encode_batch};
+use pipeline_data::Declared;
 
-use crate::{
-    Batch, Output, Result, Source, SpillFile, Workspace, chunk_file::decode_batch, encode_batch,
-    gather::Conduit,
-};
+use crate::port::{Conduit, RunWorkspace};
 
 const MOST_HELD: usize = 4 << 20;
 
@@ -29,8 +27,12 @@ pub(super) struct Backlog {
 }
 
 impl Backlog {
-    pub(super) fn new(workspace: &Workspace) -> Self {
-        Self { waiting: VecDeque::new(), file: workspace.spill_file(), room: MOST_HELD.min(workspace.memory) }
+    pub(super) fn new(workspace: &RunWorkspace) -> Self {
+        Self {
+            waiting: VecDeque::new(),
+            file: workspace.space.spill_file(),
+            room: MOST_HELD.min(workspace.space.memory),
+        }
     }
 
     pub(super) fn push(&mut self, mut batch: Batch) -> Result<()> {

@@ -2,8 +2,10 @@
 
 use std::{fs::File, io::Write, path::PathBuf, sync::Arc, time::Duration};
 
+use pipeline_api::{Counts, Output, Prepared, Result, RunError, Source, Spool, Stage};
+
 use super::{Session, seal::StageReport, step::Triage};
-use crate::{Counts, Output, Prepared, Result, RunError, Source, Stage, definition::PlannedStage};
+use crate::definition::PlannedStage;
 
 pub(super) struct Books<'a> {
     triage: Triage,

@@ -1,9 +1,13 @@
 //! Hands each sealed commit to its targets, publishes its rejects, and releases it.
 
-use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Instant,
+use std::{sync::Arc, time::Instant};
+
+use parking_lot::{Mutex, MutexGuard};
+use pipeline_api::{
+    Action, Chunk, Claim, CommitListener, Delivery, EMPTY_FILES, ErrorKind, InputReleaser, Outcome,
+    PendingChunk, Refusal, Result, RunError, Spool, Stage, StateEntry, Tally, Target,
 };
+use pipeline_platform::crash_point;
 
 use super::{
     Session,
@@ -14,8 +18,7 @@ use super::{
     step::Triage,
 };
 use crate::{
-    Acknowledge, Action, Chunk, Claim, Definition, Delivery, EMPTY_FILES, ErrorKind, Mark, Outcome, Parcel,
-    PastRun, Refusal, Release, Result, RunError, RunOptions, Stage, Tally, Target, crash_point,
+    Definition, PastRun, RunOptions,
     definition::{OnError, Plan, Tolerance},
     shard::READ_ANEW,
     store::{Commit, Store},
@@ -43,7 +46,9 @@ impl Recipient {
         let mut recipients: Vec<Self> = Vec::new();
         // What cannot be added to, only replaced, goes last: if another target fails, the old one stays.
         let mut stages: Vec<_> = plan.stages.iter().enumerate().collect();
-        stages.sort_by_key(|(_, planned)| planned.contract().is_some_and(|contract| contract.replaces));
+        stages.sort_by_key(|(_, planned)| {
+            planned.destination_properties().is_some_and(|contract| contract.replaces())
+        });
         for (index, planned) in stages {
             let Stage::Destination(destination) = &planned.stage else { continue };
             let Some(target) = destination.target() else { continue };
@@ -64,7 +69,7 @@ impl Recipient {
     }
 
     pub(super) fn target(&self) -> MutexGuard<'_, dyn Target + 'static> {
-        self.target.lock().unwrap_or_else(PoisonError::into_inner)
+        self.target.lock()
     }
 
     pub(super) fn claim(&self, claim: &Claim) -> Result<()> {
@@ -77,6 +82,10 @@ impl Recipient {
 
     fn sender(&self, stage: &str) -> Option<&Sender> {
         self.senders.iter().find(|sender| sender.stage == stage)
+    }
+
+    pub(super) fn is_fed_by(&self, stage: &str) -> bool {
+        self.sender(stage).is_some()
     }
 
     fn leads(&self) -> bool {
@@ -95,7 +104,7 @@ fn claim_for(
     Ok(Claim {
         pipeline: definition.name().to_owned(),
         environment: definition.environment(),
-        lineage: store.lineage.clone(),
+        state_id: store.state_id.clone(),
         delivered: receipts
             .map(|(sequence, outcome)| (outcome.stage, (sequence, outcome.location)))
             .collect(),
@@ -136,20 +145,22 @@ pub(super) struct Deliverer<'a> {
     followers: Followers<'a>,
     incremental: bool,
     /// Each with its origin's name.
-    releases: Vec<(String, Release)>,
+    releases: Vec<(String, Box<dyn InputReleaser>)>,
     /// The pipeline archives or deletes its input. For a shard or a replay, another process or a later run does that.
     releases_input: bool,
-    acknowledge: Option<(String, Acknowledge)>,
+    acknowledge: Option<(String, Box<dyn CommitListener>)>,
+    is_bounded: bool,
 }
 
 impl<'a> Deliverer<'a> {
     /// Takes from the plan all that runs during delivery.
     pub(super) fn new(session: &'a Session<'a>, plan: &mut Plan) -> Result<Self> {
         let acknowledge =
-            plan.origins().find_map(|(name, origin)| Some((name.into(), origin.acknowledge()?)));
+            plan.origins().find_map(|(name, origin)| Some((name.into(), origin.commit_listener()?)));
         // The plan of a shard or a replay may have lost the pipeline's own origins.
         let is_narrowed = session.run.is_replay() || session.options.task.is_some();
-        let has_release = |plan: &mut Plan| plan.origins().any(|(_, origin)| origin.release().is_some());
+        let has_release =
+            |plan: &mut Plan| plan.origins().any(|(_, origin)| origin.input_releaser().is_some());
         let releases_input =
             if is_narrowed { has_release(&mut plan_for_now(session.definition)?) } else { has_release(plan) };
         Ok(Self {
@@ -161,9 +172,10 @@ impl<'a> Deliverer<'a> {
             releases: plan
                 .origins()
                 .filter(|_| !is_narrowed)
-                .filter_map(|(name, origin)| Some((name.into(), origin.release()?)))
+                .filter_map(|(name, origin)| Some((name.into(), origin.input_releaser()?)))
                 .collect(),
             acknowledge,
+            is_bounded: plan.is_bounded(),
             followers: Followers::take(session, plan)?,
         })
     }
@@ -175,7 +187,7 @@ impl<'a> Deliverer<'a> {
     pub(super) fn claim_targets(&self) -> Result<()> {
         let Session { definition, store, run, options, .. } = self.session;
         let claim = claim_for(definition, options, store, run, self.incremental)?;
-        let can_hold_back = self.acknowledge.is_none() && options.task.is_none();
+        let can_hold_back = self.is_bounded && options.task.is_none();
         let claim = Claim { releases_input: self.releases_input, can_hold_back, ..claim };
         self.recipients.iter().try_for_each(|recipient| recipient.claim(&claim))
     }
@@ -239,7 +251,8 @@ impl<'a> Deliverer<'a> {
         }
         for (origin, release) in self.releases.iter().filter(|_| commit.last) {
             store.update_run(|run| run.touched = true)?;
-            let released = release(&self.session.progress(origin)?, &register.needed_sources(store)?)
+            let released = release
+                .release(&self.session.progress(origin)?, &register.needed_sources(store)?)
                 .map_err(|error| error.in_stage(origin))?;
             marks.extend(released.into_iter().map(|mark| (definition.mark_owner(origin), mark)));
             crash_point("input_released");
@@ -252,14 +265,15 @@ impl<'a> Deliverer<'a> {
         delivered.merge(&commit.counts);
         let read_anew = register.read_anew.iter().filter(|_| self.session.options.task.is_some());
         marks.extend(
-            read_anew.map(|source| (READ_ANEW.into(), Mark { key: source.clone(), value: String::new() })),
+            read_anew
+                .map(|source| (READ_ANEW.into(), StateEntry { key: source.clone(), value: String::new() })),
         );
         store.release(commit, &delivered, &marks, &register, self.incremental)?;
         crash_point("released");
         monitor.undelivered.dec();
         if let Some((origin, acknowledge)) = &self.acknowledge {
             let progress = store.progress_until(&definition.mark_owner(origin), 0, commit.sequence)?;
-            if let Err(error) = acknowledge(&self.session.occasion, &progress, commit.last) {
+            if let Err(error) = acknowledge.committed(&self.session.run_context, &progress, commit.last) {
                 tracing::warn!(
                     "stage `{origin}`: the server keeps its log until the next run: {}",
                     error.message
@@ -346,7 +360,7 @@ impl<'a> Deliverer<'a> {
                 account(chunk, &outcome, &triage, &mut std::io::sink()).map(drop)
             }
         };
-        let parcels = chunks.iter().map(|&(chunk, sender)| Parcel {
+        let parcels = chunks.iter().map(|&(chunk, sender)| PendingChunk {
             chunk,
             routed: &sender.routed,
             empty_files: sender
@@ -354,14 +368,18 @@ impl<'a> Deliverer<'a> {
                 .iter()
                 .filter_map(|stage| before.of(stage).details.get(EMPTY_FILES).copied())
                 .sum(),
-            lost_on_the_way: sender.upstream.iter().map(|stage| before.of(stage).bad_records()).sum::<u64>()
+            bad_records_upstream: sender
+                .upstream
+                .iter()
+                .map(|stage| before.of(stage).bad_records())
+                .sum::<u64>()
                 + refused_by(&|taken| sender.upstream.contains(&taken.chunk.stage)),
         });
         let label = session.label(commit.sequence);
         let delivery = Delivery {
             sequence: commit.sequence,
             label: &label,
-            parcels: parcels.collect(),
+            chunks: parcels.collect(),
             spool: &session.spool,
             tolerate: &tolerate,
         };

@@ -3,7 +3,8 @@
 
 use std::time::Instant;
 
-use pipeline_expression::{Column, ColumnBuilder, Value, repeat};
+use pipeline_api::{Action, Batch, Chunk, ChunkReader, Mappings, Outcome, Prepared, Result, Stage};
+use pipeline_data::{Column, ColumnBuilder, Value, repeat};
 
 use super::{
     Session,
@@ -13,7 +14,6 @@ use super::{
     step,
 };
 use crate::{
-    Action, Batch, Chunk, ChunkReader, Mappings, Outcome, Prepared, Result, Stage,
     definition::{Plan, PlannedStage, Tolerance},
     store::Commit,
 };
@@ -32,13 +32,13 @@ impl<'a> Followers<'a> {
         let first = plan.stages.partition_point(|planned| !planned.follows);
         let with_books = |mut planned: PlannedStage| {
             let progress = session.progress(&planned.name)?;
-            open(&mut planned, &progress, session.options.limits, &session.occasion, idempotent)?;
+            open(&mut planned, &progress, session.options.limits, &session.run_context, idempotent)?;
             let books = Books::new(&planned, session);
             Ok((planned, books))
         };
         let stages = plan.stages.drain(first..).map(with_books).collect::<Result<_>>()?;
         let leader = |planned: &PlannedStage| {
-            (planned.name.clone(), planned.contract().and_then(|contract| contract.actions))
+            (planned.name.clone(), planned.destination_properties().and_then(|contract| contract.actions))
         };
         Ok(Self { session, leaders: plan.stages.iter().map(leader).collect(), stages })
     }
@@ -82,11 +82,16 @@ impl<'a> Followers<'a> {
             let input = step::input_of(&planned.inputs, &lanes)?;
             let (start, session) = (Instant::now(), self.session);
             let output = match &mut planned.stage {
-                Stage::Processor(processor) => step::process(&mut **processor, &planned.gate, input),
+                Stage::Processor(processor) => step::process(
+                    &mut **processor,
+                    &planned.preconditions,
+                    input,
+                    session.definition.environment(),
+                ),
                 Stage::Destination(destination) => {
-                    step::spool(&mut **destination, &planned.gate, input, session)
+                    step::spool(&mut **destination, &planned.preconditions, input, session)
                 }
-                Stage::Origin(_) | Stage::Gatherer(_) => continue,
+                Stage::Origin(_) | Stage::BlockingOperator(_) => continue,
             };
             let mut output = output.map_err(|error| error.in_stage(&planned.name))?;
             books.account(&mut output, start.elapsed())?;
@@ -102,9 +107,9 @@ impl<'a> Followers<'a> {
                 Stage::Destination(destination) => (destination.prepare(commit.last, &self.session.spool))
                     .map_err(|error| error.in_stage(&planned.name))?,
                 Stage::Processor(processor) => {
-                    Prepared { marks: processor.checkpoint(), ..Prepared::default() }
+                    Prepared { state: processor.checkpoint(), ..Prepared::default() }
                 }
-                Stage::Origin(_) | Stage::Gatherer(_) => Prepared::default(),
+                Stage::Origin(_) | Stage::BlockingOperator(_) => Prepared::default(),
             }))
         };
         let reports: Vec<StageReport> = self.stages.iter_mut().map(report).collect::<Result<_>>()?;

@@ -1,13 +1,14 @@
 //! A stage's incoming channels, read in an order that doesn't depend on timing and cannot deadlock.
 
 use crossbeam_channel::{Receiver, Select};
+use pipeline_api::Batch;
 
 use super::{
     Session,
     backlog::Backlog,
     threads::{Barrier, Going, Halt, Message},
 };
-use crate::{Batch, Workspace, definition::Feed};
+use crate::{definition::Feed, port::RunWorkspace};
 
 /// The channels of one [`Feed`].
 struct Bundle {
@@ -39,13 +40,13 @@ impl Bundle {
 
 pub(super) struct Inlet<'a> {
     pub stage: String,
-    pub workspace: Workspace,
+    pub workspace: RunWorkspace,
     bundles: Vec<Bundle>,
     session: &'a Session<'a>,
 }
 
 impl<'a> Inlet<'a> {
-    pub(super) fn new(stage: String, workspace: Workspace, session: &'a Session<'a>) -> Self {
+    pub(super) fn new(stage: String, workspace: RunWorkspace, session: &'a Session<'a>) -> Self {
         Self { stage, workspace, bundles: Vec::new(), session }
     }
 

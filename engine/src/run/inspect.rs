@@ -1,12 +1,13 @@
 //! What can be done with a pipeline short of running it.
 
 use jiff::Timestamp;
+use pipeline_api::{Batch, Claim, Flow, Limits, Result, RunContext, Stage, StageState, StateEntry};
 
 use super::{deliver::Recipient, id_of, open, renaming, staging_folders, step};
 use crate::{
-    Batch, Claim, Definition, Flow, Limits, Mark, Occasion, Progress, Result, RunOptions, RunStatus, Stage,
-    State, Status, Workspace,
+    Definition, RunOptions, RunStatus, State, Status,
     definition::{Plan, PlannedStage},
+    port::RunWorkspace,
     shard,
     store::Store,
 };
@@ -21,12 +22,12 @@ pub(super) fn open_to_rehearse(
     planned: &mut PlannedStage,
     idempotent: bool,
 ) -> Result<()> {
-    let occasion = Occasion { is_rehearsal: true, ..definition.occasion() };
-    open(planned, &Progress::default(), Limits::default(), &occasion, idempotent)
+    let run_context = RunContext { is_dry_run: true, ..definition.run_context() };
+    open(planned, &StageState::default(), Limits::default(), &run_context, idempotent)
 }
 
 /// For the commands that have no state folder.
-pub(super) fn temporary_workspace(definition: &Definition, plan: &Plan) -> Workspace {
+pub(super) fn temporary_workspace(definition: &Definition, plan: &Plan) -> RunWorkspace {
     plan.workspace(Limits::default(), std::env::temp_dir(), definition.stop())
 }
 
@@ -36,7 +37,7 @@ pub fn sample(definition: &Definition, rows: usize) -> Result<Vec<Batch>> {
     let (idempotent, planned, mut batches) = (plan.is_idempotent(), &mut plan.stages[0], Vec::new());
     open_to_rehearse(definition, planned, idempotent)?;
     while let Stage::Origin(origin) = &mut planned.stage {
-        let (output, flow) = step::read(&mut **origin, &planned.gate)?;
+        let (output, flow) = step::read(&mut **origin, &planned.preconditions)?;
         batches.extend(output.lanes.into_iter().map(|(_, batch)| batch));
         if flow == Flow::End || batches.iter().map(Batch::len).sum::<usize>() >= rows {
             break;
@@ -62,8 +63,10 @@ pub fn status(definition: &Definition, state: &State) -> Result<Status> {
         let owner = definition.mark_owner(name);
         let owner = renamed.as_ref().filter(|(_, new)| *new == owner).map_or(&owner, |(old, _)| old);
         let marks = store.progress(owner, 0)?.this_run.into_iter();
-        let texts =
-            marks.map(|(key, value)| origin.describe(&Mark { key, value })).filter(|text| !text.is_empty());
+        let texts = marks.filter_map(|(key, value)| match origin.as_resumable() {
+            Some(origin) => origin.describe(&StateEntry { key, value }),
+            None => Some(format!("{key}: {value}")),
+        });
         positions.extend(texts.map(|text| if is_alone { text } else { format!("{name}: {text}") }));
     }
     let undelivered_rows =
@@ -89,7 +92,9 @@ pub fn reset(definition: &Definition, state: &State) -> Result<()> {
         recipient.target().forget().map_err(|error| recipient.blame(error))?;
     }
     for (name, origin) in plan.origins() {
-        origin.forget(&definition.occasion()).map_err(|error| error.in_stage(name))?;
+        if let Some(mut resources) = origin.server_resources(&definition.run_context()) {
+            resources.remove().map_err(|error| error.in_stage(name))?;
+        }
     }
     if unfinished.is_some() {
         store.end_run(RunStatus::GivenUp)?;

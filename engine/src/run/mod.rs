@@ -3,6 +3,7 @@
 mod backlog;
 mod books;
 mod deliver;
+mod egress;
 mod follow;
 mod inlet;
 mod inspect;
@@ -19,42 +20,28 @@ mod verify;
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use pipeline_api::{
+    ErrorKind, Limits, OpenContext, Result, RunContext, RunError, Stage, StageState, pause_after,
+};
+use pipeline_platform::crash_point;
+
+use self::{session::Session, source_care::Watchdogs};
+use crate::{
+    Definition, Monitor, PastRun, RunStatus, State, Task,
+    definition::{Plan, PlannedStage},
+    replay::{Route, Settled},
+    shard,
+    store::Store,
+};
 
 pub(crate) use self::{
     deliver::claim_targets, inspect::plan_for_now, renaming::follow_renaming, step::check_accounts,
 };
 pub use self::{
     inspect::{reset, sample, status},
-    threads::spawn,
     trace::{BadRecord, Traced, Trial, rehearse, trace},
-    verify::{Comparison, Difference, Discrepancy, Verification, verify},
+    verify::{Verification, verify},
 };
-use self::{session::Session, source_care::Watchdogs};
-use crate::{
-    Definition, ErrorKind, Monitor, Occasion, Opening, PastRun, Progress, Result, RunError, RunStatus, Stage,
-    State, Task, crash_point,
-    definition::{Plan, PlannedStage},
-    network::pause_after,
-    replay::{Route, Settled},
-    shard,
-    store::Store,
-};
-
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    pub batch_rows: usize,
-    pub batch_bytes: usize,
-    /// A commit comes after this many records, if it hasn't by size or time.
-    pub commit_rows: u64,
-    /// The bytes that all the stages which sort, join or aggregate may hold between them.
-    pub memory: usize,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { batch_rows: 4096, batch_bytes: 1 << 20, commit_rows: u64::MAX, memory: 256 << 20 }
-    }
-}
 
 #[derive(Clone, Default)]
 pub struct RunOptions {
@@ -68,7 +55,7 @@ pub struct RunOptions {
     /// Goes on although another run holds the lock, and fences that one off.
     pub take_over: bool,
     pub switch_environment: bool,
-    /// See [`crate::Claim::overwrite`].
+    /// See [`pipeline_api::Claim::overwrite`].
     pub overwrite: bool,
     pub limits: Limits,
     /// Set by [`crate::run_shard`].
@@ -252,28 +239,35 @@ pub(crate) fn finish_replay(
 }
 
 pub(crate) fn staging_folders(plan: &Plan) -> Vec<PathBuf> {
-    plan.stages.iter().filter_map(|planned| planned.contract()?.staging_folder).collect()
+    plan.stages.iter().filter_map(|planned| planned.destination_properties()?.staging_folder).collect()
 }
 
-pub(crate) fn id_of(run: &PastRun) -> u128 {
+pub fn id_of(run: &PastRun) -> u128 {
     uuid::Uuid::try_parse(&run.id).unwrap_or_default().as_u128()
 }
 
 fn open(
     planned: &mut PlannedStage,
-    progress: &Progress,
+    progress: &StageState,
     limits: Limits,
-    occasion: &Occasion,
+    run_context: &RunContext,
     idempotent: bool,
 ) -> Result<()> {
-    let (is_followed, incremental) = (!planned.routed.is_empty(), planned.is_incremental);
-    let opening =
-        Opening { stage: &planned.name, occasion, progress, limits, idempotent, incremental, is_followed };
+    let (has_lane_readers, incremental) = (!planned.routed.is_empty(), planned.is_incremental);
+    let context = OpenContext {
+        stage: &planned.name,
+        run: run_context,
+        state: progress,
+        limits,
+        idempotent,
+        incremental,
+        has_lane_readers,
+    };
     let opened = match &mut planned.stage {
-        Stage::Origin(origin) => origin.open(&opening),
-        Stage::Processor(processor) => processor.open(&opening),
-        Stage::Gatherer(_) => Ok(()),
-        Stage::Destination(destination) => destination.open(&opening),
+        Stage::Origin(origin) => origin.open(&context),
+        Stage::Processor(processor) => processor.open(&context),
+        Stage::BlockingOperator(_) => Ok(()),
+        Stage::Destination(destination) => destination.open(&context),
     };
     opened.map_err(|error| error.in_stage(&planned.name))
 }

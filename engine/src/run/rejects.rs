@@ -7,13 +7,12 @@ use std::{
     sync::Arc,
 };
 
-use pipeline_expression::Fault;
+use pipeline_api::{Chunk, ChunkReader, Counts, Outcome, Reason, Rejection, Result, RunError, Spool};
+use pipeline_data::Fault;
 
 use super::{Session, step::Triage};
 use crate::{
-    Chunk, ChunkReader, Counts, Outcome, Reason, Result, RunError,
     definition::{ErrorOutput, Tolerance},
-    rejection::Rejection,
     replay::Register,
     store::Commit,
 };
@@ -130,7 +129,7 @@ impl<'a> RejectOutput<'a> {
                 parts.filter(|part| part.exists()).try_for_each(|part| append(&part, &mut file))?;
                 // If another run has taken over, it may have cleared the parts away.
                 store.current_run()?;
-                errors.publisher.publish(&whole, &errors.path).map_err(|error| error.in_stage("errors"))?;
+                errors.files.put(&whole, "").map_err(|error| error.in_stage("errors"))?;
                 Ok(vec![whole])
             }
             _ => self.publish_parts(commit.sequence),
@@ -151,8 +150,8 @@ impl<'a> RejectOutput<'a> {
             })?;
             let location = self.location(errors, sequence);
             errors
-                .publisher
-                .publish(&part, &location)
+                .files
+                .put(&part, &location[errors.path.len()..])
                 .map(|()| part)
                 .map_err(|error| error.in_stage("errors"))
         };

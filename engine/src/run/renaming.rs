@@ -1,6 +1,8 @@
 //! Finds the progress of an origin that has been renamed, so that it reloads nothing.
 
-use crate::{Definition, Result, RunError, RunOptions, store::Store};
+use pipeline_api::{Result, RunError};
+
+use crate::{Definition, RunOptions, store::Store};
 
 pub(crate) fn follow_renaming(definition: &Definition, options: &RunOptions, store: &Store) -> Result<()> {
     match find(definition, store) {

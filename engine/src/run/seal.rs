@@ -3,15 +3,14 @@
 use std::{collections::HashSet, path::PathBuf, sync::Arc};
 
 use crossbeam_channel::{Receiver, Sender};
+use pipeline_api::{Counts, Prepared, Result, RunError, Source, Spool, StateEntry, Tally};
+use pipeline_platform::crash_point;
 
 use super::{
     Session,
     threads::{Barrier, Going, Halt},
 };
-use crate::{
-    Counts, Mark, Prepared, Result, RunError, Source, Tally, crash_point, definition::Tolerance,
-    replay::Reading, store::Commit,
-};
+use crate::{definition::Tolerance, replay::Reading, store::Commit};
 
 /// A share says little of the first few records, so until the end it is taken of at least this many.
 const FEWEST_FOR_A_SHARE: u64 = 100_000;
@@ -55,7 +54,7 @@ pub(super) fn gather(
     tolerance: Tolerance,
     reports: Vec<StageReport>,
     commit: &mut Commit,
-) -> Result<Vec<(String, Mark)>> {
+) -> Result<Vec<(String, StateEntry)>> {
     let (mut marks, mut files, mut total) = (Vec::new(), Vec::new(), session.store.sealed_counts()?);
     for StageReport { stage, mut prepared, counts, rejects, sources } in reports {
         let mut seen = HashSet::new();
@@ -71,7 +70,7 @@ pub(super) fn gather(
         files.extend(prepared.also_sync.iter().map(|file| session.spool.locate(file)));
         files.extend(prepared.chunk.iter().flat_map(|chunk| &chunk.files).chain(&rejects).cloned());
         let owner = session.definition.mark_owner(&stage);
-        marks.extend(prepared.marks.into_iter().map(|mark| (owner.clone(), mark)));
+        marks.extend(prepared.state.into_iter().map(|mark| (owner.clone(), mark)));
         total.add(&stage, &counts);
         commit.counts.add(&stage, &counts);
         commit.chunks.extend(prepared.chunk);

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use crossbeam_channel::bounded;
 use jiff::Timestamp;
+use pipeline_api::{ErrorKind, Result, RunContext, RunError, StageState, Stop, spawn};
 
 use super::{
     RunOptions,
@@ -11,11 +12,11 @@ use super::{
     id_of, open, seal,
     source_care::{CleanUp, check_consumer},
     staging_folders,
-    threads::{self, Ended, Halt, spawn},
+    threads::{self, Ended, Halt},
 };
 use crate::{
-    Definition, ErrorKind, Monitor, Occasion, PastRun, Progress, Result, RunError, RunStatus, Spool, Stop,
-    definition::Plan, replay::Settled, store::Store,
+    Definition, Monitor, PastRun, RunStatus, definition::Plan, replay::Settled, spool::SpoolFolder,
+    store::Store,
 };
 
 /// What all the threads of a run share.
@@ -26,8 +27,8 @@ pub(super) struct Session<'a> {
     pub store: &'a Store,
     /// As it was when this process took it up.
     pub run: PastRun,
-    pub occasion: Occasion,
-    pub spool: Spool,
+    pub run_context: RunContext,
+    pub spool: SpoolFolder,
     /// Some thread has failed, so the origins need read no further.
     pub has_failed: Stop,
     /// For a replay, the rejects that it stands for.
@@ -44,12 +45,12 @@ impl<'a> Session<'a> {
         is_repeat: bool,
     ) -> Self {
         let shares = options.task.as_ref().map(|task| task.shares()).unwrap_or_default();
-        let occasion = Occasion {
+        let run_context = RunContext {
             full: run.full,
             follow: options.follow.is_some(),
             is_repeat,
-            shares,
-            ..definition.occasion()
+            splits: shares,
+            ..definition.run_context()
         };
         let spool = store.spool(id_of(&run));
         Self {
@@ -58,7 +59,7 @@ impl<'a> Session<'a> {
             monitor,
             store,
             run,
-            occasion,
+            run_context,
             spool,
             has_failed: Stop::default(),
             settled: Vec::new(),
@@ -78,11 +79,11 @@ impl<'a> Session<'a> {
         format!("{}-{sequence:06}-{}{task}", started.strftime("%Y%m%dT%H%M%S"), &self.run.id[..8])
     }
 
-    pub(super) fn progress(&self, stage: &str) -> Result<Progress> {
+    pub(super) fn progress(&self, stage: &str) -> Result<StageState> {
         let progress = self.store.progress(&self.definition.mark_owner(stage), self.run.first_sequence)?;
         Ok(match &self.options.task {
-            Some(task) => Progress { earlier: task.earlier(stage), ..progress },
-            None if self.run.full => Progress { earlier: Default::default(), ..progress },
+            Some(task) => StageState { earlier: task.earlier(stage), ..progress },
+            None if self.run.full => StageState { earlier: Default::default(), ..progress },
             None => progress,
         })
     }
@@ -101,7 +102,9 @@ impl<'a> Session<'a> {
             changes.push("its spool is elsewhere".into());
         }
         for (name, origin) in plan.origins() {
-            if changes.is_empty() {
+            if changes.is_empty()
+                && let Some(origin) = origin.as_resumable()
+            {
                 let change = origin.changed_since(&self.progress(name)?, self.run.read_all);
                 changes.extend(change.map_err(|error| error.in_stage(name))?);
             }
@@ -148,7 +151,7 @@ impl<'a> Session<'a> {
         }
         let mut is_needed = !self.store.undelivered()?.is_empty()
             || plan.errors.as_ref().is_some_and(|errors| !errors.is_folder());
-        for destination in plan.stages.iter().filter(|planned| planned.contract().is_some()) {
+        for destination in plan.stages.iter().filter(|planned| planned.destination_properties().is_some()) {
             is_needed |= !self.progress(&destination.name)?.this_run.is_empty();
         }
         if is_needed {
@@ -162,7 +165,7 @@ impl<'a> Session<'a> {
 
     fn deliver_and_read(&'a self, mut plan: Plan, changes: &[String], folders: &[PathBuf]) -> Result<()> {
         self.take_up_spool(&plan)?;
-        if !self.occasion.is_repeat {
+        if !self.run_context.is_repeat {
             check_consumer(&mut plan, self)?;
         }
         let idempotent = plan.is_idempotent();
@@ -185,7 +188,13 @@ impl<'a> Session<'a> {
         }
         self.spool.sweep(folders, true);
         for planned in plan.stages.iter_mut().rev() {
-            open(planned, &self.progress(&planned.name)?, self.options.limits, &self.occasion, idempotent)?;
+            open(
+                planned,
+                &self.progress(&planned.name)?,
+                self.options.limits,
+                &self.run_context,
+                idempotent,
+            )?;
         }
         self.flow(plan, deliverer)
     }

@@ -5,12 +5,10 @@ use std::{
     time::Duration,
 };
 
+use pipeline_api::{ErrorKind, Result, RunError, ServerResources, digest};
+
 use super::{Session, plan_for_now};
-use crate::{
-    Definition, ErrorKind, Result, RunError,
-    definition::{Plan, digest},
-    store::Store,
-};
+use crate::{Definition, definition::Plan, store::Store};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -18,7 +16,9 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 /// run notes such an input by making an empty store that is named after it.
 pub(super) fn check_consumer(plan: &mut Plan, session: &Session<'_>) -> Result<()> {
     let (state, environment) = (&session.options.state, session.definition.environment());
-    for (origin, input) in plan.origins().filter_map(|(name, origin)| Some((name, origin.consumes()?))) {
+    for (origin, input) in
+        plan.origins().filter_map(|(name, origin)| Some((name, origin.input_releaser()?.input())))
+    {
         let name = format!("input.PROD.{}", &digest(&input)[..16]);
         match (Store::open(state, &name)?.is_some(), environment.is_production()) {
             (false, true) => drop(Store::try_claim(state, &name, false)?),
@@ -40,7 +40,7 @@ pub(super) fn check_consumer(plan: &mut Plan, session: &Session<'_>) -> Result<(
     Ok(())
 }
 
-/// The threads of [`crate::Origin::watchdog`]. They end when this is dropped, and are not waited for, since one may be
+/// The threads of [`ServerResources::watch`]. They end when this is dropped, and are not waited for, since one may be
 /// waiting for a server that is down.
 #[derive(Default)]
 pub(super) struct Watchdogs(Vec<Sender<()>>);
@@ -49,13 +49,13 @@ impl Watchdogs {
     pub(super) fn start(definition: &Definition) -> Result<Self> {
         let mut watchdogs = Self::default();
         for (name, origin) in plan_for_now(definition)?.origins() {
-            let Some(mut check) = origin.watchdog(&definition.occasion()) else { continue };
+            let Some(mut resources) = origin.server_resources(&definition.run_context()) else { continue };
             let (name, (alive, dropped)) = (name.to_owned(), channel());
             let watch = move || {
                 let mut has_warned = false;
                 while dropped.recv_timeout(WATCH_INTERVAL) == Err(RecvTimeoutError::Timeout) {
                     // The run itself reports a server that is down.
-                    let failure = check().err().filter(|error| error.kind == ErrorKind::Permanent);
+                    let failure = resources.watch().err().filter(|error| error.kind == ErrorKind::Permanent);
                     if !std::mem::replace(&mut has_warned, failure.is_some())
                         && let Some(error) = failure
                     {
@@ -70,17 +70,17 @@ impl Watchdogs {
     }
 }
 
-/// An origin's [`crate::Origin::clean_up`], which outlasts the plan that it was taken from.
+/// An origin's [`ServerResources::roll_back`], which outlasts the plan that it was taken from.
 pub(super) struct CleanUp {
     origin: String,
-    remove: Box<dyn FnOnce(bool) -> Result<()>>,
+    resources: Box<dyn ServerResources>,
 }
 
 impl CleanUp {
     pub(super) fn all_of(plan: &mut Plan, session: &Session<'_>) -> Vec<Self> {
         plan.origins()
             .filter_map(|(name, origin)| {
-                Some(Self { origin: name.into(), remove: origin.clean_up(&session.occasion)? })
+                Some(Self { origin: name.into(), resources: origin.server_resources(&session.run_context)? })
             })
             .collect()
     }
@@ -97,9 +97,9 @@ impl CleanUp {
         };
         let had_positions: Result<Vec<bool>> = all.iter().map(|one| has_position(&one.origin)).collect();
         end()?;
-        for (Self { origin, remove }, had_position) in all.into_iter().zip(had_positions?) {
+        for (Self { origin, mut resources }, had_position) in all.into_iter().zip(had_positions?) {
             if !has_position(&origin)?
-                && let Err(error) = remove(had_position)
+                && let Err(error) = resources.roll_back(had_position)
             {
                 tracing::warn!(
                     "stage `{origin}`: what this run set up on the server is still there, until `pipeline reset` drops it: {}",

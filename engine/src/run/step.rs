@@ -1,91 +1,69 @@
 //! One batch through one stage, with the checks that no stage can skip.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
 
-use pipeline_expression::Tag;
-
-use super::Session;
-use crate::{
-    Batch, Contract, Counts, Destination, Environment, Flow, Origin, Output, Processor, Result, RunError,
-    counts::DISCARDED,
-    definition::{Edge, Gate, OnError},
-    rejection::Rejection,
+use pipeline_api::{
+    Batch, Counts, DISCARDED, Destination, Environment, Flow, Origin, Output, Processor, Rejection, Result,
+    RunError,
 };
 
-pub(super) fn read(origin: &mut dyn Origin, gate: &Gate) -> Result<(Output, Flow)> {
+use super::{Session, egress};
+use crate::definition::{Edge, OnError, Preconditions};
+
+pub(super) fn read(origin: &mut dyn Origin, preconditions: &Preconditions) -> Result<(Output, Flow)> {
     let mut output = Output::default();
     let flow = origin.read(&mut output)?;
     output.counts.input = std::mem::take(&mut output.counts.output) + output.rejections.len() as u64;
     for (_, batch) in std::mem::take(&mut output.lanes) {
-        let admitted = gate.admit(batch, &mut output)?;
+        let admitted = preconditions.admit(batch, &mut output)?;
         output.emit(admitted);
     }
     Ok((output, flow))
 }
 
-pub(super) fn process(processor: &mut dyn Processor, gate: &Gate, batch: Batch) -> Result<Output> {
-    accounted(gate, batch.ranked(), |batch, output| processor.process(batch, output))
+pub(super) fn process(
+    processor: &mut dyn Processor,
+    preconditions: &Preconditions,
+    batch: Batch,
+    environment: Environment,
+) -> Result<Output> {
+    accounted(preconditions, batch.ranked(), |batch, output| {
+        egress::check(|| processor.properties().egress, &batch, environment)?;
+        processor.process(batch, output)
+    })
 }
 
 pub(super) fn conform(
     destination: &mut dyn Destination,
-    gate: &Gate,
+    preconditions: &Preconditions,
     batch: Batch,
     environment: Environment,
 ) -> Result<Output> {
-    check_tags(destination, &batch, environment)?;
-    accounted(gate, batch.unranked(), |batch, output| destination.conform(batch, output))
+    egress::check(|| destination.properties().egress(), &batch, environment)?;
+    accounted(preconditions, batch.unranked(), |batch, output| destination.conform(batch, output))
 }
 
 /// The checks that need no target.
 pub(super) fn accept(
     destination: &dyn Destination,
-    gate: &Gate,
+    preconditions: &Preconditions,
     batch: Batch,
     environment: Environment,
 ) -> Result<Output> {
-    check_tags(destination, &batch, environment)?;
-    accounted(gate, batch, |batch, output| {
+    egress::check(|| destination.properties().egress(), &batch, environment)?;
+    accounted(preconditions, batch, |batch, output| {
         output.emit(batch);
         Ok(())
     })
 }
 
-/// Outside PROD, refuses rows that carry a sensitive tag before the destination has seen them.
-fn check_tags(destination: &dyn Destination, batch: &Batch, environment: Environment) -> Result<()> {
-    let is_tagged = !batch.is_empty() && batch.columns.iter().any(|column| column.tag.is_some());
-    let refuses = |contract: &Contract| {
-        contract.location.is_some() && (contract.is_non_production || !environment.is_production())
-    };
-    if is_tagged && refuses(&destination.contract()) {
-        let tagged = batch.columns.iter().filter_map(|column| Some((&column.name, column.tag.as_ref()?)));
-        let describe = |(name, tag): (&Arc<str>, &Tag)| match tag.sources().eq([&**name]) {
-            true => format!("`{name}`"),
-            false => format!("`{name}` (derived from {tag})"),
-        };
-        let fields: Vec<String> = tagged.map(describe).collect();
-        let place = if environment.is_production() {
-            "to a connection that is not production".into()
-        } else {
-            format!("in {environment}")
-        };
-        let message = format!("sensitive data would be written unmasked {place}: {}", fields.join(", "));
-        return Err(RunError::new(message).advise(
-            "mask each field with a field_masker rule or a policy_masker on the way here, or drop it. A rule with \
-             `when`, or for part of a field, needs \"otherwise\": \"keep\", or a later rule for the rest. Even then, \
-             give each declared part a rule of its own, and mask other sensitive fields before computing from them",
-        ));
-    }
-    Ok(())
-}
-
 pub(super) fn spool(
     destination: &mut dyn Destination,
-    gate: &Gate,
+    preconditions: &Preconditions,
     batch: Batch,
     session: &Session<'_>,
 ) -> Result<Output> {
-    let mut output = conform(destination, gate, batch, session.definition.environment())?;
+    let mut output = conform(destination, preconditions, batch, session.definition.environment())?;
     for (_, batch) in std::mem::take(&mut output.lanes) {
         output.bytes(destination.write(&batch, &session.spool)?);
     }
@@ -95,14 +73,14 @@ pub(super) fn spool(
 }
 
 fn accounted(
-    gate: &Gate,
+    preconditions: &Preconditions,
     batch: Batch,
     work: impl FnOnce(Batch, &mut Output) -> Result<()>,
 ) -> Result<Output> {
     let mut output = Output::default();
     output.counts.input = batch.len() as u64;
     if !batch.is_nothing() {
-        work(gate.admit(batch, &mut output)?, &mut output)?;
+        work(preconditions.admit(batch, &mut output)?, &mut output)?;
     }
     let Counts { input, created, output: emitted, filtered, .. } = output.counts;
     let rejected = output.rejections.len() as u64;

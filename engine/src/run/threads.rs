@@ -7,18 +7,18 @@
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
+use pipeline_api::{
+    Batch, BlockingOperator, Counts, Destination, Flow, Origin, Output, Prepared, Processor, Result,
+    RunError, Stage, spawn,
+};
 
 use super::{Session, books::Books, inlet::Inlet, seal::StageReport, step};
 use crate::{
-    Batch, Counts, Destination, Flow, Gatherer, Origin, Output, Port, Prepared, Processor, Result, RunError,
-    Stage, Workspace,
-    definition::{Edge, Gate, Plan, PlannedStage},
-    gather::Conduit,
+    definition::{Edge, Plan, PlannedStage, Preconditions},
+    port::{Conduit, RunWorkspace, StagePort},
 };
 
 const QUEUE_DEPTH: usize = 2;
-/// Room for the deepest expression and script that the limits allow.
-const STACK_BYTES: usize = 32 << 20;
 /// The first commit comes early, so that delivery starts while reading goes on.
 const FIRST_COMMIT_BYTES: u64 = 4 << 20;
 const COMMIT_BYTES: u64 = 32 << 20;
@@ -59,18 +59,6 @@ pub(super) type Going<T = ()> = Result<T, Halt>;
 /// A thread's failure, with the batch at which it came, so that the earliest in the input is the one reported.
 pub(super) type Ended = Result<(), (u64, Halt)>;
 
-/// A named thread, with a stack as deep as a stage needs.
-pub fn spawn<'scope, T: Send + 'scope>(
-    scope: &'scope std::thread::Scope<'scope, '_>,
-    name: &str,
-    work: impl FnOnce() -> T + Send + 'scope,
-) -> Result<std::thread::ScopedJoinHandle<'scope, T>> {
-    let builder = std::thread::Builder::new().name(name.replace('\0', "")).stack_size(STACK_BYTES);
-    builder
-        .spawn_scoped(scope, work)
-        .map_err(|error| RunError::new(format!("cannot start a thread: {error}")))
-}
-
 /// A stage with its channels.
 pub(super) struct Wired<'a> {
     stage: Stage,
@@ -83,14 +71,14 @@ pub(super) struct Wired<'a> {
 /// Also returns the channel on which each stage reports at a barrier.
 pub(super) fn wire<'a>(
     plan: Plan,
-    workspace: &Workspace,
+    workspace: &RunWorkspace,
     session: &'a Session<'a>,
 ) -> (Vec<Wired<'a>>, Vec<Receiver<(Barrier, StageReport)>>) {
     let (mut wired, mut reports): (Vec<Wired<'a>>, _) = Default::default();
     let seals_once = plan.seals_once();
     for planned in plan.stages {
         let (books, lanes) = (Books::new(&planned, session), planned.lane_count());
-        let PlannedStage { name, stage, feeds, workers, gate, .. } = planned;
+        let PlannedStage { name, stage, feeds, workers, preconditions, .. } = planned;
         let mut connect = |edge: &Edge| {
             let (sender, receiver) = bounded(QUEUE_DEPTH);
             wired[edge.stage].outlet.lanes[edge.lane].push(sender);
@@ -101,8 +89,14 @@ pub(super) fn wire<'a>(
         // No slack here: it is what keeps reading at most two commits ahead of delivery.
         let (report, receiver) = bounded(0);
         Vec::push(&mut reports, receiver);
-        let outlet =
-            Outlet { books, gate, lanes: vec![Vec::new(); lanes], report: Some(report), batches: 0, session };
+        let outlet = Outlet {
+            books,
+            preconditions,
+            lanes: vec![Vec::new(); lanes],
+            report: Some(report),
+            batches: 0,
+            session,
+        };
         wired.push(Wired { stage, workers, seals_once, inlet, outlet });
     }
     (wired, reports)
@@ -117,7 +111,7 @@ impl Wired<'_> {
         let Self { stage, workers, seals_once, mut inlet, mut outlet } = self;
         let ended = match stage {
             Stage::Origin(mut origin) => run_origin(&mut *origin, seals_once, &mut outlet),
-            Stage::Gatherer(gatherer) => run_gatherer(&*gatherer, &mut inlet, &mut outlet),
+            Stage::BlockingOperator(operator) => run_gatherer(&*operator, &mut inlet, &mut outlet),
             Stage::Processor(processor) if workers > 1 => run_workers(processor, workers, inlet, &mut outlet),
             Stage::Processor(mut processor) => run_processor(&mut *processor, &mut inlet, &mut outlet),
             Stage::Destination(mut destination) => {
@@ -133,7 +127,7 @@ impl Wired<'_> {
 
 struct Outlet<'a> {
     books: Books<'a>,
-    gate: Gate,
+    preconditions: Preconditions,
     /// For each lane, its readers.
     lanes: Vec<Vec<Sender<Message>>>,
     report: Option<Sender<(Barrier, StageReport)>>,
@@ -180,11 +174,12 @@ fn run_origin(origin: &mut dyn Origin, seals_once: bool, outlet: &mut Outlet<'_>
     let session = outlet.session;
     let (mut budget, mut since) = (FIRST_COMMIT_BYTES, Instant::now());
     loop {
-        let (read, busy) = timed(|| step::read(origin, &outlet.gate));
+        let (read, busy) = timed(|| step::read(origin, &outlet.preconditions));
         let (output, flow) = read?;
+        let progress = output.progress;
         outlet.pass_on(output, busy)?;
-        session.monitor.set_share_read(outlet.books.stage(), origin.share_read());
-        origin.lag().into_iter().for_each(|lag| session.monitor.set_lag(outlet.books.stage(), lag));
+        session.monitor.set_share_read(outlet.books.stage(), progress.fraction);
+        progress.lag.into_iter().for_each(|lag| session.monitor.set_lag(outlet.books.stage(), lag));
 
         let Counts { input, bytes, .. } = outlet.books.counts;
         let barrier = match flow {
@@ -206,7 +201,7 @@ fn run_origin(origin: &mut dyn Origin, seals_once: bool, outlet: &mut Outlet<'_>
                 return Err(RunError::internal("no position at the end of the input").into());
             }
         };
-        if !outlet.barrier(barrier, Prepared { marks, ..Prepared::default() })? {
+        if !outlet.barrier(barrier, Prepared { state: marks, ..Prepared::default() })? {
             return Ok(());
         }
         (budget, since) = ((budget * 4).min(COMMIT_BYTES), Instant::now());
@@ -217,12 +212,19 @@ fn run_processor(processor: &mut dyn Processor, inlet: &mut Inlet<'_>, outlet: &
     loop {
         match inlet.receive(0)? {
             Message::Batch(batch) => {
-                let (output, busy) = timed(|| step::process(processor, &outlet.gate, batch));
+                let (output, busy) = timed(|| {
+                    step::process(
+                        processor,
+                        &outlet.preconditions,
+                        batch,
+                        outlet.session.definition.environment(),
+                    )
+                });
                 outlet.pass_on(output?, busy)?;
             }
             Message::Barrier(barrier) => {
                 if !outlet
-                    .barrier(barrier, Prepared { marks: processor.checkpoint(), ..Prepared::default() })?
+                    .barrier(barrier, Prepared { state: processor.checkpoint(), ..Prepared::default() })?
                 {
                     return Ok(());
                 }
@@ -232,7 +234,7 @@ fn run_processor(processor: &mut dyn Processor, inlet: &mut Inlet<'_>, outlet: &
 }
 
 /// A gatherer's channels, and the time that it spends between them.
-struct Surroundings<'s, 'a, 'b> {
+struct Channels<'s, 'a, 'b> {
     inlet: &'s mut Inlet<'a>,
     outlet: &'s mut Outlet<'b>,
     since: Instant,
@@ -246,7 +248,7 @@ fn as_error(halt: Halt) -> RunError {
     }
 }
 
-impl Conduit for Surroundings<'_, '_, '_> {
+impl Conduit for Channels<'_, '_, '_> {
     fn receive(&mut self, side: usize) -> Result<Option<Batch>> {
         loop {
             let message = self.inlet.receive(side).map_err(as_error)?;
@@ -270,13 +272,14 @@ impl Conduit for Surroundings<'_, '_, '_> {
     }
 }
 
-fn run_gatherer(gatherer: &dyn Gatherer, inlet: &mut Inlet<'_>, outlet: &mut Outlet<'_>) -> Going {
-    let (stage, gate, workspace) = (inlet.stage.clone(), outlet.gate.clone(), inlet.workspace.clone());
-    Port::run(
-        gatherer,
-        (&stage, &gate),
+fn run_gatherer(operator: &dyn BlockingOperator, inlet: &mut Inlet<'_>, outlet: &mut Outlet<'_>) -> Going {
+    let (stage, preconditions, workspace) =
+        (inlet.stage.clone(), outlet.preconditions.clone(), inlet.workspace.clone());
+    StagePort::run(
+        operator,
+        (&stage, &preconditions),
         workspace,
-        &mut Surroundings { inlet, outlet, since: Instant::now() },
+        &mut Channels { inlet, outlet, since: Instant::now() },
     )?;
     outlet.barrier(Barrier::End, Prepared::default()).map(drop)
 }
@@ -295,7 +298,8 @@ fn run_workers(
     let mut processors: Vec<Box<dyn Processor>> = (1..workers).filter_map(|_| first.fork()).collect();
     let mut marks = first.checkpoint();
     processors.push(first);
-    let gate = &outlet.gate.clone();
+    let (preconditions, environment) =
+        (&outlet.preconditions.clone(), outlet.session.definition.environment());
     std::thread::scope(|scope| {
         let (mut hands, mut results) = (Vec::new(), Vec::new());
         for mut processor in processors {
@@ -306,7 +310,8 @@ fn run_workers(
                 let mut work = |message| match message {
                     Message::Barrier(barrier) => Done::Barrier(barrier),
                     Message::Batch(batch) => {
-                        let (output, busy) = timed(|| step::process(&mut *processor, gate, batch));
+                        let (output, busy) =
+                            timed(|| step::process(&mut *processor, preconditions, batch, environment));
                         Done::Batch(Box::new(output), busy)
                     }
                 };
@@ -321,7 +326,7 @@ fn run_workers(
                 (*output).map_err(Halt::from).and_then(|output| outlet.pass_on(output, busy)).map_err(Err)
             }
             Ok(Done::Barrier(barrier)) => match outlet
-                .barrier(barrier, Prepared { marks: std::mem::take(&mut marks), ..Prepared::default() })
+                .barrier(barrier, Prepared { state: std::mem::take(&mut marks), ..Prepared::default() })
             {
                 Ok(true) => Ok(()),
                 ended => Err(ended.map(drop)),
@@ -347,7 +352,8 @@ fn run_destination(
     loop {
         match inlet.receive(0)? {
             Message::Batch(batch) => {
-                let (output, busy) = timed(|| step::spool(destination, &outlet.gate, batch, session));
+                let (output, busy) =
+                    timed(|| step::spool(destination, &outlet.preconditions, batch, session));
                 outlet.pass_on(output?, busy)?;
             }
             Message::Barrier(barrier) => {

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use pipeline_api::{Action, Batch, ErrorKind, Flow, Output, Reason, Result, RunError, Stage};
+
 use super::{
     backlog::{Backlog, Replay},
     deliver::Recipient,
@@ -10,8 +12,9 @@ use super::{
     step,
 };
 use crate::{
-    Action, Batch, Definition, ErrorKind, Flow, Output, Port, Reason, Result, RunError, Stage, Workspace,
+    Definition,
     definition::PlannedStage,
+    port::{RunWorkspace, StagePort},
 };
 
 /// A join may multiply its sample, and is cut short after this many records.
@@ -45,7 +48,7 @@ pub struct Traced {
     pub rejects: Vec<BadRecord>,
     pub filtered: u64,
     /// What a masker's rules did, batch by batch.
-    pub coverage: Vec<crate::Coverage>,
+    pub coverage: Vec<pipeline_api::Coverage>,
     pub warnings: Vec<String>,
     pub error: Option<RunError>,
     /// For each batch of its stream, what it put on each lane.
@@ -109,8 +112,10 @@ pub fn trace(definition: &Definition, trial: Trial) -> Result<Vec<Traced>> {
         {
             return Err(error);
         }
-        if let Some(mappings) =
-            planned.contract().and_then(|contract| contract.actions).filter(|_| trial == Trial::Rehearsal)
+        if let Some(mappings) = planned
+            .destination_properties()
+            .and_then(|contract| contract.actions)
+            .filter(|_| trial == Trial::Rehearsal)
         {
             // Any record could take any action.
             let lanes = |input: &Batch| {
@@ -127,7 +132,7 @@ struct Tracer<'a> {
     definition: &'a Definition,
     trial: Trial,
     idempotent: bool,
-    workspace: Workspace,
+    workspace: RunWorkspace,
 }
 
 impl Tracer<'_> {
@@ -140,10 +145,10 @@ impl Tracer<'_> {
         let feeds = inputs(planned, earlier)?;
         let batches = || feeds.iter().flat_map(|(_, batches)| batches.iter().cloned());
         traced.input = batches().filter(|batch| !batch.is_nothing()).collect();
-        let gate = &planned.gate;
+        let preconditions = &planned.preconditions;
         match &mut planned.stage {
             Stage::Origin(origin) => loop {
-                let (output, flow) = step::read(&mut **origin, gate)?;
+                let (output, flow) = step::read(&mut **origin, preconditions)?;
                 traced.keep(output, lanes)?;
                 let has_enough = match self.trial {
                     Trial::Rehearsal => traced.turns.iter().flatten().any(|batch| !batch.is_nothing()),
@@ -154,20 +159,21 @@ impl Tracer<'_> {
                     return Ok(());
                 }
             },
-            Stage::Processor(processor) => batches()
-                .try_for_each(|batch| traced.keep(step::process(&mut **processor, gate, batch)?, lanes)),
+            Stage::Processor(processor) => batches().try_for_each(|batch| {
+                traced.keep(step::process(&mut **processor, preconditions, batch, environment)?, lanes)
+            }),
             Stage::Destination(destination) if is_case => batches().try_for_each(|batch| {
-                traced.keep(step::accept(&**destination, gate, batch, environment)?, lanes)
+                traced.keep(step::accept(&**destination, preconditions, batch, environment)?, lanes)
             }),
             Stage::Destination(destination) => {
                 if self.trial == Trial::Rehearsal {
                     destination.probe()?;
                 }
                 batches().try_for_each(|batch| {
-                    traced.keep(step::conform(&mut **destination, gate, batch, environment)?, lanes)
+                    traced.keep(step::conform(&mut **destination, preconditions, batch, environment)?, lanes)
                 })
             }
-            Stage::Gatherer(gatherer) => {
+            Stage::BlockingOperator(operator) => {
                 let backlog = |(side, batches): &(usize, Vec<Batch>)| {
                     let mut backlog = Backlog::new(&self.workspace);
                     batches
@@ -184,7 +190,12 @@ impl Tracer<'_> {
                     }
                 };
                 let mut replay = Replay { inputs: feeds.iter().map(backlog).collect::<Result<_>>()?, send };
-                match Port::run(&**gatherer, (&planned.name, gate), self.workspace.clone(), &mut replay) {
+                match StagePort::run(
+                    &**operator,
+                    (&planned.name, preconditions),
+                    self.workspace.clone(),
+                    &mut replay,
+                ) {
                     Err(error) if error.kind == ErrorKind::Stopped => Ok(()),
                     result => result,
                 }

@@ -5,7 +5,10 @@
 
 use std::collections::BTreeSet;
 
-use pipeline_expression::{Column, wildcard_match};
+use pipeline_api::{
+    Action, Batch, Comparison, Difference, Environment, Flow, Output, Result, RunError, Stage,
+};
+use pipeline_data::{Column, wildcard_match};
 
 use super::{
     backlog::{Backlog, Replay},
@@ -14,33 +17,10 @@ use super::{
     step,
 };
 use crate::{
-    Action, Batch, Definition, Flow, Output, Port, Result, RunError, Stage, Workspace,
+    Definition,
     definition::{OnError, PlannedStage},
+    port::{RunWorkspace, StagePort},
 };
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Discrepancy {
-    Missing,
-    Extra,
-    Different,
-}
-
-pub struct Difference<'a> {
-    pub table: &'a str,
-    pub kind: Discrepancy,
-    /// As `column=value`, unless it is sensitive.
-    pub key: String,
-}
-
-#[derive(Default)]
-pub struct Comparison {
-    pub table: String,
-    pub equal: u64,
-    /// By [`Discrepancy`].
-    pub unequal: [u64; 3],
-    /// The columns that differ from run to run.
-    pub left_out: BTreeSet<String>,
-}
 
 #[derive(Default)]
 pub struct Verification {
@@ -65,7 +45,7 @@ pub fn verify(
     recipients.iter().try_for_each(|recipient| recipient.claim(&claim(definition)))?;
     let mut result = Verification::default();
     for planned in &mut plan.stages {
-        if planned.contract().is_some_and(|contract| contract.location.is_some()) {
+        if planned.destination_properties().is_some_and(|contract| contract.location.is_some()) {
             result.unverified.insert(planned.name.clone());
         }
     }
@@ -83,7 +63,11 @@ pub fn verify(
     let mut passage = Passage {
         definition,
         ignored,
-        written: plan.stages.iter().filter_map(|planned| planned.contract()?.location).collect(),
+        written: plan
+            .stages
+            .iter()
+            .filter_map(|planned| planned.destination_properties()?.location)
+            .collect(),
         streams: plan.stages.iter().map(|planned| planned.stream).collect(),
         backlogs: plan.stages.iter().map(backlogs).collect(),
         result: &mut result,
@@ -97,9 +81,12 @@ pub fn verify(
         }
     }
     for recipient in &recipients {
-        result
-            .comparisons
-            .extend(recipient.target().compare(report).map_err(|error| recipient.blame(error))?);
+        let sender = plan.stages.iter_mut().find(|planned| recipient.is_fed_by(&planned.name));
+        if let Some(PlannedStage { stage: Stage::Destination(destination), .. }) = sender
+            && let Some(verifiable) = destination.as_verifiable()
+        {
+            result.comparisons.extend(verifiable.compare(report).map_err(|error| recipient.blame(error))?);
+        }
     }
     Ok(result)
 }
@@ -124,30 +111,36 @@ impl Passage<'_> {
         &mut self,
         head: &mut Twins<'_>,
         later: &mut [Twins<'_>],
-        workspace: &Workspace,
+        workspace: &RunWorkspace,
     ) -> Result<()> {
         let stream = head.0.stream;
         let backlogs = std::mem::take(&mut self.backlogs[stream]);
         let stops = stops_at_a_bad_record(head.0);
         match (&mut head.0.stage, &head.1.stage) {
             (Stage::Origin(origin), _) => loop {
-                let (output, flow) = step::read(&mut **origin, &head.0.gate)?;
+                let (output, flow) = step::read(&mut **origin, &head.0.preconditions)?;
                 let own = self.lanes_of(output, 1, stops)?;
                 self.pass(stream, [own.clone(), own], later)?;
                 if flow == Flow::End {
                     return Ok(());
                 }
             },
-            (Stage::Gatherer(gatherer), Stage::Gatherer(twin)) => {
+            (Stage::BlockingOperator(operator), Stage::BlockingOperator(twin)) => {
                 let sided = head.0.feeds.iter().zip(backlogs);
                 let (inputs, twin_inputs) =
                     sided.map(|(feed, [own, twin])| ((feed.side, own), (feed.side, twin))).unzip();
-                let (stage, mut twins) = ((head.0.name.as_str(), &head.0.gate), Backlog::new(workspace));
+                let (stage, mut twins) =
+                    ((head.0.name.as_str(), &head.0.preconditions), Backlog::new(workspace));
                 let send = &mut |output: Output| {
                     output.lanes.into_iter().try_for_each(|(_, batch)| twins.push(batch))
                 };
                 // A twin that fails only leaves fields unexplained.
-                _ = Port::run(&**twin, stage, workspace.clone(), &mut Replay { inputs: twin_inputs, send });
+                _ = StagePort::run(
+                    &**twin,
+                    stage,
+                    workspace.clone(),
+                    &mut Replay { inputs: twin_inputs, send },
+                );
                 let mut spare = Batch::default();
                 let send = &mut |output: Output| {
                     let own = self.lanes_of(output, 1, stops)?;
@@ -155,7 +148,7 @@ impl Passage<'_> {
                         next_rows(&mut twins, &mut spare, own[0].len())?.unwrap_or_else(|| own[0].clone());
                     self.pass(stream, [own, vec![twin]], later)
                 };
-                Port::run(&**gatherer, stage, workspace.clone(), &mut Replay { inputs, send })
+                StagePort::run(&**operator, stage, workspace.clone(), &mut Replay { inputs, send })
             }
             _ => backlogs.into_iter().try_for_each(|[mut own, mut twin]| {
                 while let Some(input) = own.pop()? {
@@ -200,27 +193,30 @@ impl Passage<'_> {
         input: Batch,
         twin_input: Batch,
     ) -> Result<[Vec<Batch>; 2]> {
-        let (gate, environment) = (&planned.gate, self.definition.environment());
+        let (preconditions, environment) = (&planned.preconditions, self.definition.environment());
         let output = match &mut planned.stage {
-            Stage::Processor(processor) => step::process(&mut **processor, gate, input)?,
+            Stage::Processor(processor) => {
+                step::process(&mut **processor, preconditions, input, environment)?
+            }
             Stage::Destination(destination) => {
                 // The twin goes first, since `expect` follows the `conform` that it belongs to.
-                let twins = step::conform(&mut **destination, gate, twin_input.clone(), environment)
+                let twins = step::conform(&mut **destination, preconditions, twin_input.clone(), environment)
                     .map(|twin| twin.lanes)
                     .unwrap_or_default();
-                let mut output = step::conform(&mut **destination, gate, input, environment)?;
+                let mut output = step::conform(&mut **destination, preconditions, input, environment)?;
                 for (index, (_, records)) in std::mem::take(&mut output.lanes).into_iter().enumerate() {
                     let twin = twins.get(index).map_or(&records, |(_, twin)| twin);
-                    if destination.expect(&records, &volatile(&records, twin, self.ignored))? {
+                    if let Some(verifiable) = destination.as_verifiable() {
+                        verifiable.expect(&records, &volatile(&records, twin, self.ignored))?;
                         self.result.unverified.remove(&planned.name);
                     }
                 }
                 output
             }
-            Stage::Origin(_) | Stage::Gatherer(_) => Output::default(),
+            Stage::Origin(_) | Stage::BlockingOperator(_) => Output::default(),
         };
         let own = self.lanes_of(output, planned.lane_count(), stops_at_a_bad_record(planned))?;
-        let twin = process_twin(other, twin_input, &self.written).unwrap_or_else(|| own.clone());
+        let twin = process_twin(other, twin_input, &self.written, environment).unwrap_or_else(|| own.clone());
         Ok([own, twin])
     }
 
@@ -260,14 +256,23 @@ fn volatile<'a>(records: &'a Batch, twin: &Batch, ignored: &[String]) -> Vec<&'a
 }
 
 /// `None` if the stage is no processor, or cannot work as a twin: its file may have the date in its name.
-fn process_twin(planned: &mut PlannedStage, input: Batch, written: &[String]) -> Option<Vec<Batch>> {
+fn process_twin(
+    planned: &mut PlannedStage,
+    input: Batch,
+    written: &[String],
+    environment: Environment,
+) -> Option<Vec<Batch>> {
     let count = planned.lane_count();
     let Stage::Processor(processor) = &mut planned.stage else { return None };
-    let reads_a_target =
-        processor.reads().is_some_and(|table| written.iter().any(|one| one.eq_ignore_ascii_case(&table)));
-    let mut lanes =
-        step::by_lane(&mut step::process(&mut **processor, &planned.gate, input.clone()).ok()?, count)
-            .ok()?;
+    let reads_a_target = processor
+        .properties()
+        .reads
+        .is_some_and(|table| written.iter().any(|one| one.eq_ignore_ascii_case(&table)));
+    let mut lanes = step::by_lane(
+        &mut step::process(&mut **processor, &planned.preconditions, input.clone(), environment).ok()?,
+        count,
+    )
+    .ok()?;
     for batch in lanes.iter_mut().filter(|_| reads_a_target) {
         let rows = batch.len();
         let fetched =

@@ -12,29 +12,14 @@ use arrow_array::{
 };
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
-use pipeline_expression::{Cells, Column, ColumnBuilder, Value, column_type};
+use pipeline_api::{Batch, Result, RunError, Source};
+use pipeline_data::{Cells, Column, ColumnBuilder, Value, column_type};
 
-use crate::{Batch, Result, RunError, Source};
-
-/// An attribute that no pipeline can name. It holds a record's place in the order of a single process.
-pub(super) const ORDER: &str = "\0order";
+pub(super) const ORDER: &str = Batch::SHUFFLE_ORDER;
 
 /// The first byte of `order`, by which shapes come before records.
 pub(super) const SHAPE: u8 = 0;
-pub(super) const RECORD: u8 = 1;
-
-impl Batch {
-    /// Whether its records came through a shuffle, and so know their places.
-    pub fn has_places(&self) -> bool {
-        self.attributes.iter().any(|column| &*column.name == ORDER)
-    }
-
-    /// For records that a stage makes itself: a later shuffle puts them in the order of these keys.
-    pub fn set_places(&mut self, keys: &[Vec<u8>]) {
-        let places = keys.iter().map(|key| Value::Bytes([&[RECORD], &key[..]].concat().into()));
-        self.attributes.push(Column::new(ORDER, ColumnBuilder::collect(None, places)));
-    }
-}
+pub(super) const RECORD: u8 = Batch::SHUFFLED_RECORD;
 
 /// `src/spark/driver.py` has the same.
 pub(super) static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {

@@ -10,12 +10,15 @@ use std::{
 use arrow_array::RecordBatch;
 use arrow_ipc::{reader::StreamReader, writer::StreamWriter};
 use indexmap::IndexMap;
+use pipeline_api::{
+    Batch, Flow, Limits, OpenContext, Origin, OriginProperties, Output, Result, RunError, StateEntry,
+    decode_batch,
+};
 
 use super::{
     envelope::{SCHEMA, SHAPE, Unpacker, damaged, unpack},
     phases::Shuffle,
 };
-use crate::{Batch, Flow, Limits, Mark, Opening, Origin, Output, Result, RunError, chunk_file::decode_batch};
 
 const MARK: &str = "received";
 const NAME_START: &str = "shuffle into ";
@@ -46,7 +49,7 @@ pub(super) fn receive(
     let failed = |error| RunError::transient(format!("cannot take in the shuffled records: {error}"));
     let mut all = BTreeMap::new();
     for shuffle in expected.keys() {
-        let file = crate::unix::private_file_in(folder).map_err(RunError::io("spill to", folder))?;
+        let file = pipeline_platform::private_file_in(folder).map_err(RunError::io("spill to", folder))?;
         all.insert(
             *shuffle,
             (IndexMap::new(), StreamWriter::try_new(BufWriter::new(file), &SCHEMA).map_err(failed)?, 0),
@@ -126,9 +129,13 @@ impl Inbox {
 }
 
 impl Origin for Inbox {
-    fn open(&mut self, opening: &Opening<'_>) -> Result<()> {
-        self.limits = opening.limits;
-        self.passed = opening.progress.this_run.get(MARK).and_then(|passed| passed.parse().ok()).unwrap_or(0);
+    fn properties(&self) -> OriginProperties {
+        OriginProperties::default()
+    }
+
+    fn open(&mut self, context: &OpenContext<'_>) -> Result<()> {
+        self.limits = context.limits;
+        self.passed = context.state.this_run.get(MARK).and_then(|passed| passed.parse().ok()).unwrap_or(0);
         match self.file.take() {
             Some(mut file) => {
                 file.rewind().map_err(RunError::io("read", "the shuffled records"))?;
@@ -171,7 +178,12 @@ impl Origin for Inbox {
         Ok(Flow::More)
     }
 
-    fn checkpoint(&mut self) -> Option<Vec<Mark>> {
-        Some(self.stream.iter().map(|_| Mark { key: MARK.into(), value: self.passed.to_string() }).collect())
+    fn checkpoint(&mut self) -> Option<Vec<StateEntry>> {
+        Some(
+            self.stream
+                .iter()
+                .map(|_| StateEntry { key: MARK.into(), value: self.passed.to_string() })
+                .collect(),
+        )
     }
 }

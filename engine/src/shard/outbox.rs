@@ -4,22 +4,23 @@ use std::{
     collections::{BTreeMap, HashSet},
     fs::File,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
 };
 
+use parking_lot::Mutex;
 use parquet::{arrow::ArrowWriter, basic::Compression, file::properties::WriterProperties};
-use pipeline_expression::Value;
+use pipeline_api::{
+    Batch, Chunk, Delivery, Destination, DestinationProperties, Environment, Guarantee, KeyOf, OpenContext,
+    Outcome, Output, Prepared, Result, RunError, SafeRepeats, Spool, StateEntry, StoragePrefix, Target,
+    encode_batch,
+};
+use pipeline_data::Value;
 use twox_hash::XxHash3_64;
 
 use super::{
-    KeyOf,
     envelope::{self, Envelope, ORDER, Packer, RECORD, SCHEMA, SHAPE},
     partition::partitions,
     phases::Shuffle,
-};
-use crate::{
-    Batch, Chunk, Contract, Delivery, Destination, Environment, Mark, Opening, Outcome, Output, Prepared,
-    Result, RunError, Shelf, Spool, Target, encode_batch,
 };
 
 const MARK: &str = "sent";
@@ -63,7 +64,7 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub(super) fn new(sender: Sender, shelf: Shelf) -> Self {
+    pub(super) fn new(sender: Sender, shelf: StoragePrefix) -> Self {
         let start = format!("{}{}", file_prefix(sender.shuffle.to, sender.index), sender.shuffle.number);
         let target = Arc::new(Mutex::new(Depot { shelf, start }));
         Self { sender, target, sent: Vec::new(), serial: 0, shapes: HashSet::new(), open: None }
@@ -146,16 +147,17 @@ fn unwritable(path: &Path) -> impl Fn(parquet::errors::ParquetError) -> RunError
 }
 
 impl Destination for Outbox {
-    fn contract(&self) -> Contract {
-        Contract { location: Some("the shuffle".into()), ..Contract::default() }
+    fn properties(&self) -> DestinationProperties {
+        let guarantee = Guarantee::ExactlyOnce("each commit's file has a name of its own");
+        DestinationProperties::new("the shuffle".into(), guarantee, SafeRepeats::SameCommit)
     }
 
     fn target(&self) -> Option<Arc<Mutex<dyn Target>>> {
         Some(self.target.clone())
     }
 
-    fn open(&mut self, opening: &Opening<'_>) -> Result<()> {
-        self.sent = sent(&opening.progress.this_run, self.sender.count)?;
+    fn open(&mut self, context: &OpenContext<'_>) -> Result<()> {
+        self.sent = sent(&context.state.this_run, self.sender.count)?;
         self.serial = self.sent.iter().sum();
         Ok(())
     }
@@ -171,7 +173,7 @@ impl Destination for Outbox {
         Ok(())
     }
 
-    fn write(&mut self, batch: &Batch, spool: &Spool) -> Result<usize> {
+    fn write(&mut self, batch: &Batch, spool: &dyn Spool) -> Result<usize> {
         let envelopes = self.pack(batch)?.finish()?;
         if envelopes.num_rows() == 0 {
             return Ok(0);
@@ -195,7 +197,7 @@ impl Destination for Outbox {
         Ok(batch.byte_size())
     }
 
-    fn prepare(&mut self, _last: bool, _spool: &Spool) -> Result<Prepared> {
+    fn prepare(&mut self, _last: bool, _spool: &dyn Spool) -> Result<Prepared> {
         let Some((path, writer, rows)) = self.open.take() else { return Ok(Prepared::default()) };
         writer.close().map_err(unwritable(&path))?;
         Ok(Prepared {
@@ -205,7 +207,7 @@ impl Destination for Outbox {
                 files: vec![path],
                 ..Chunk::default()
             }),
-            marks: vec![Mark { key: MARK.into(), value: serde_json::json!(self.sent).to_string() }],
+            state: vec![StateEntry { key: MARK.into(), value: serde_json::json!(self.sent).to_string() }],
             ..Prepared::default()
         })
     }
@@ -213,17 +215,17 @@ impl Destination for Outbox {
 
 /// Where an outbox's files wait for the next phase.
 struct Depot {
-    shelf: Shelf,
+    shelf: StoragePrefix,
     start: String,
 }
 
 impl Target for Depot {
     fn deliver(&mut self, delivery: &Delivery<'_>) -> Result<Vec<Outcome>> {
-        let location = self.shelf.place_of(&format!("{}-{}.parquet", self.start, delivery.label));
+        let name = format!("{}-{}.parquet", self.start, delivery.label);
         let publish = |chunk: &Chunk| {
-            chunk.files.iter().try_for_each(|file| self.shelf.storage.publish(file, &location))?;
+            chunk.files.iter().try_for_each(|file| self.shelf.put(file, &name))?;
             Ok(Outcome { stage: chunk.stage.clone(), ..Outcome::default() })
         };
-        delivery.parcels.iter().map(|parcel| publish(parcel.chunk)).collect()
+        delivery.chunks.iter().map(|parcel| publish(parcel.chunk)).collect()
     }
 }

@@ -1,7 +1,7 @@
 //! Sends keys to partitions. Two keys that any stage or database might take as equal must go to the same one, so this
 //! sees few differences: a needless meeting costs only balance.
 
-use pipeline_expression::{Column, Conversion, Type, Value};
+use pipeline_data::{Column, Conversion, Type, Value};
 use twox_hash::XxHash3_64;
 
 pub(super) fn partitions(key: &[Column], rows: usize, count: usize) -> Vec<usize> {
@@ -52,7 +52,7 @@ fn skeleton(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use jiff::civil::date;
-    use pipeline_expression::Decimal;
+    use pipeline_data::Decimal;
 
     use super::*;
 

@@ -2,11 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::Spread;
-use crate::{
-    Action, Stage,
-    definition::{Edge, Gate, OnError, Plan, PlannedStage, divide_into_streams, upstream},
-};
+use pipeline_api::{Action, Distribution, Stage};
+
+use crate::definition::{Edge, OnError, Plan, PlannedStage, Preconditions, divide_into_streams, upstream};
 
 /// The way from one feed of a keyed stage to that stage, in a later phase.
 #[derive(Clone)]
@@ -26,12 +24,17 @@ pub(crate) struct Phases {
     pub(super) shuffles: Vec<Shuffle>,
 }
 
-pub(super) fn spread_of(planned: &PlannedStage) -> Spread {
+pub(super) fn spread_of(planned: &PlannedStage) -> Distribution {
     match &planned.stage {
-        Stage::Origin(origin) => origin.spread(),
-        Stage::Processor(processor) => processor.spread(),
-        Stage::Gatherer(gatherer) => gatherer.spread(),
-        Stage::Destination(destination) => destination.spread(),
+        Stage::Origin(origin) => origin.properties().distribution,
+        Stage::Processor(processor) => match processor.properties().distribution {
+            Distribution::Anywhere if processor.fork().is_none() => {
+                Distribution::Never("it keeps state from one record to the next")
+            }
+            declared => declared,
+        },
+        Stage::BlockingOperator(operator) => operator.distribution(),
+        Stage::Destination(destination) => destination.properties().distribution,
     }
 }
 
@@ -50,7 +53,7 @@ impl Phases {
         };
         // First what no way of running could mend.
         for planned in stages {
-            if let Spread::Never(reason) = spread_of(planned) {
+            if let Distribution::Never(reason) = spread_of(planned) {
                 return Err(refuse(planned, reason));
             }
         }
@@ -64,7 +67,7 @@ impl Phases {
                     .then_some(first)
                     .ok_or_else(|| refuse(planned, reason))
             };
-            if !matches!(spread_of(planned), Spread::ByKey(_)) {
+            if !matches!(spread_of(planned), Distribution::ByKey(_)) {
                 let phase = phase_of(&planned.inputs)?;
                 phases.of_stage.push(phase);
                 continue;
@@ -99,7 +102,7 @@ impl Phases {
         let ends = ends.map(|shuffle| {
             let ((name, stage), keyed) = (end(shuffle, &plan.stages), &plan.stages[shuffle.stage]);
             let inputs = keyed.feeds[shuffle.feed].edges.clone();
-            let planned = PlannedStage::new(&name, "shuffle", stage, OnError::Stop, Gate::default());
+            let planned = PlannedStage::new(&name, "shuffle", stage, OnError::Stop, Preconditions::default());
             (shuffle, PlannedStage { inputs, is_incremental: keyed.is_incremental, ..planned })
         });
         let mut ends: Vec<(&Shuffle, PlannedStage)> = ends.collect();
@@ -137,7 +140,7 @@ impl Phases {
 fn obstacle_to_shuffling(stages: &[PlannedStage], index: usize, can_shuffle: bool) -> Option<&'static str> {
     let planned = &stages[index];
     let is_meeting = |stage: &usize| {
-        stages[*stage].feeds.len() > 1 && !matches!(spread_of(&stages[*stage]), Spread::ByKey(_))
+        stages[*stage].feeds.len() > 1 && !matches!(spread_of(&stages[*stage]), Distribution::ByKey(_))
     };
     if planned.follows {
         Some("it needs equal keys in one place, and a destination's lanes cannot be shuffled")

@@ -2,17 +2,22 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
-    sync::Arc,
     time::{Duration, Instant},
 };
 
+use pipeline_api::{
+    Distribution, Result, RunError, Split, Stage, StageState, StateEntry, StoragePrefix, Tally,
+};
+use pipeline_platform::crash_point;
 use serde::{Deserialize, Serialize};
 
-use super::{READ_ANEW, Share, Spread, freeze::freeze, phases::spread_of};
+use super::{
+    READ_ANEW,
+    freeze::{freeze, splittable},
+    phases::spread_of,
+};
 use crate::{
-    Definition, Mark, Monitor, PastRun, Progress, Result, RunError, RunOptions, RunStatus, Shelf, Stage,
-    State, Tally, crash_point,
+    Definition, Monitor, PastRun, RunOptions, RunStatus, State,
     definition::Plan,
     run::{id_of, staging_folders},
     store::{Harvest, Store},
@@ -66,7 +71,7 @@ pub struct Outline {
 }
 
 /// By origin. One that is left out has nothing for the shard.
-pub(super) type Shares = BTreeMap<String, Share>;
+pub(super) type Shares = BTreeMap<String, Split>;
 
 pub(super) fn roster_of(run: &PastRun) -> Result<&Roster> {
     run.roster.as_ref().ok_or_else(|| RunError::internal("the run has no shards"))
@@ -85,12 +90,9 @@ pub(super) fn store_name(definition: &Definition, run: &PastRun, task: (usize, u
 }
 
 /// Holds the Parquet files that are on their way from one phase to another.
-pub(super) fn shelf(definition: &Definition, state: &State, run: &PastRun) -> Result<Shelf> {
-    let local = || {
-        let folder = format!("{}/", state.folder.display());
-        Ok(Shelf { storage: Arc::from(definition.publisher(&folder)?), folder })
-    };
-    let root: Result<Shelf> = state.mirror.clone().map_or_else(local, Ok);
+pub(super) fn shelf(definition: &Definition, state: &State, run: &PastRun) -> Result<StoragePrefix> {
+    let local = || definition.storage_prefix(&format!("{}/", state.folder.display()));
+    let root: Result<StoragePrefix> = state.mirror.clone().map_or_else(local, Ok);
     Ok(root?.below(&definition.store_name()).below(&format!("shuffle-{}", &run.id[..8])))
 }
 
@@ -164,8 +166,8 @@ pub(super) fn earlier_progress(
     store: &Store,
     run: &PastRun,
     stage: &str,
-) -> Result<Progress> {
-    if run.full { Ok(Progress::default()) } else { store.progress(&definition.mark_owner(stage), u64::MAX) }
+) -> Result<StageState> {
+    if run.full { Ok(StageState::default()) } else { store.progress(&definition.mark_owner(stage), u64::MAX) }
 }
 
 pub(super) fn end_if_finished(
@@ -183,13 +185,13 @@ pub(super) fn end_if_finished(
     };
     let tasks = roster.tasks().filter_map(|task| open(task).transpose()).collect::<Result<Vec<_>>>()?;
     let mut plan = definition.plan(id_of(&run), run.started)?;
-    let mut harvest = harvest(definition, store, &run, &tasks, &plan, true)?;
+    let mut harvest = harvest(definition, store, &run, &tasks, &mut plan, true)?;
     for (name, origin) in plan.origins() {
-        let (Some(release), owner) = (origin.release(), definition.mark_owner(name)) else { continue };
+        let (Some(release), owner) = (origin.input_releaser(), definition.mark_owner(name)) else { continue };
         let own = harvest.marks.iter().filter(|(stage, _)| *stage == owner);
         let this_run = own.map(|(_, mark)| (mark.key.clone(), mark.value.clone())).collect();
-        let progress = Progress { this_run, ..earlier_progress(definition, store, &run, name)? };
-        let released = release(&progress, &harvest.register.needed_sources(store)?);
+        let progress = StageState { this_run, ..earlier_progress(definition, store, &run, name)? };
+        let released = release.release(&progress, &harvest.register.needed_sources(store)?);
         harvest.marks.extend(
             released.map_err(|error| error.in_stage(name))?.into_iter().map(|mark| (owner.clone(), mark)),
         );
@@ -207,7 +209,7 @@ fn harvest(
     store: &Store,
     run: &PastRun,
     tasks: &[((usize, usize), Store)],
-    plan: &Plan,
+    plan: &mut Plan,
     keeps_progress: bool,
 ) -> Result<Harvest> {
     let roster = roster_of(run)?;
@@ -226,7 +228,7 @@ fn harvest(
         }
     }
     harvest.receipts.sort_by_key(|(sequence, _)| *sequence);
-    for planned in plan.stages.iter().filter(|_| keeps_progress) {
+    for planned in plan.stages.iter_mut().filter(|_| keeps_progress) {
         let owner = definition.mark_owner(&planned.name);
         let marks_of = |wanted: &dyn Fn(&(usize, usize)) -> bool| {
             let mut marks = BTreeMap::new();
@@ -235,7 +237,8 @@ fn harvest(
             }
             Ok::<_, RunError>(marks)
         };
-        let marks = match &planned.stage {
+        let is_stateless = matches!(spread_of(planned), Distribution::Anywhere);
+        let marks = match &mut planned.stage {
             Stage::Origin(origin) => {
                 let mut shards = Vec::new();
                 for index in 0..roster.count {
@@ -243,11 +246,12 @@ fn harvest(
                         shards.push((share, marks_of(&|task| *task == (0, index))?));
                     }
                 }
-                origin.unite(&earlier_progress(definition, store, run, &planned.name)?.earlier, &shards)?
+                splittable(origin.as_mut())?
+                    .merge_state(&earlier_progress(definition, store, run, &planned.name)?.earlier, &shards)?
             }
             // Such a stage has the same marks in every shard.
-            Stage::Processor(_) if matches!(spread_of(planned), Spread::Anywhere) => {
-                marks_of(&|_| true)?.into_iter().map(|(key, value)| Mark { key, value }).collect()
+            Stage::Processor(_) if is_stateless => {
+                marks_of(&|_| true)?.into_iter().map(|(key, value)| StateEntry { key, value }).collect()
             }
             _ => continue,
         };
@@ -272,7 +276,7 @@ pub(crate) fn give_up(
             tasks.push((task, own));
         }
     }
-    let plan = definition.plan(id_of(run), run.started)?;
+    let mut plan = definition.plan(id_of(run), run.started)?;
     if touched && !options.restart {
         let (title, remedy) = match &run.roster {
             Some(roster) => (roster.title(), "start its shards again as they were, with the same pipeline"),
@@ -296,7 +300,7 @@ pub(crate) fn give_up(
         own.unfinished_run()?.iter().try_for_each(|_| own.end_run(RunStatus::GivenUp))?;
         own.spool(0).sweep(&staging_folders(&plan), false);
     }
-    let harvest = harvest(definition, store, run, &tasks, &plan, touched && roster.phases == 1)?;
+    let harvest = harvest(definition, store, run, &tasks, &mut plan, touched && roster.phases == 1)?;
     store.reap(&harvest, RunStatus::GivenUp, true)?;
     drop(tasks);
     clear_away(definition, &options.state, run)
@@ -313,8 +317,8 @@ fn clear_away(definition: &Definition, state: &State, run: &PastRun) -> Result<(
     }
     if roster.phases > 1 {
         let shelf = shelf(definition, state, run)?;
-        shelf.names("")?.iter().try_for_each(|name| shelf.storage.remove(&shelf.place_of(name)))?;
-        _ = std::fs::remove_dir(PathBuf::from(shelf.folder));
+        shelf.names("")?.iter().try_for_each(|name| shelf.remove(name))?;
+        _ = std::fs::remove_dir(shelf.location_of(""));
     }
     Ok(())
 }

@@ -8,9 +8,11 @@ use std::{
 
 use arrow_ipc::writer::StreamWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
+use pipeline_api::{Distribution, Environment, Result, RunError, Split, Stage, StoragePrefix};
+use pipeline_platform::crash_point;
 
 use super::{
-    Phases, Share, Spread,
+    Phases,
     envelope::{SCHEMA, damaged},
     inbox::{self, Inbox, Received},
     outbox::{self, Outbox, Sender},
@@ -18,8 +20,7 @@ use super::{
     roster::{self, Roster, Shares, roster_of},
 };
 use crate::{
-    Definition, Ending, Environment, Monitor, PastRun, Report, Result, RunError, RunOptions, RunStatus,
-    Shelf, Stage, State, crash_point,
+    Definition, Ending, Monitor, PastRun, Report, RunOptions, RunStatus, State,
     definition::{Plan, PlannedStage},
     run::{id_of, run_claimed},
     store::Store,
@@ -44,7 +45,7 @@ pub struct Task {
     earlier: BTreeMap<String, BTreeMap<String, String>>,
     /// By shuffle.
     received: BTreeMap<usize, Received>,
-    shelf: Shelf,
+    shelf: StoragePrefix,
     environment: Environment,
 }
 
@@ -63,7 +64,7 @@ impl Task {
         self.earlier.get(stage).cloned().unwrap_or_default()
     }
 
-    pub(crate) fn shares(&self) -> BTreeMap<String, Share> {
+    pub(crate) fn shares(&self) -> BTreeMap<String, Split> {
         self.shares.clone()
     }
 
@@ -83,7 +84,7 @@ impl Task {
         let (keyed, &Self { index, count, environment, .. }) = (&stages[shuffle.stage], self);
         let feed = &keyed.feeds[shuffle.feed];
         match spread_of(keyed) {
-            Spread::ByKey(key) if shuffle.from == self.phase => {
+            Distribution::ByKey(key) if shuffle.from == self.phase => {
                 let share = self.shares.get(&stages[stages[feed.edges[0].stage].stream].name);
                 let ranks = share.map(|share| share.ranks.clone()).unwrap_or_default();
                 let sender = Sender {
@@ -287,9 +288,9 @@ pub fn send_shuffle(
         .ok_or_else(|| RunError::new("the state store has lost the run"))?;
     let shelf = roster::shelf(definition, state, &begun_run(definition, &parent, id)?)?;
     let mut stream = StreamWriter::try_new(out, &SCHEMA)?;
-    for location in shelf.names(&outbox::file_prefix(phase, index))?.iter().map(|name| shelf.place_of(name)) {
-        for batch in ParquetRecordBatchReader::try_new(shelf.storage.open_seekable(&location)?, 4096)
-            .map_err(|_| damaged())?
+    for name in shelf.names(&outbox::file_prefix(phase, index))? {
+        for batch in
+            ParquetRecordBatchReader::try_new(shelf.open_seekable(&name)?, 4096).map_err(|_| damaged())?
         {
             stream.write(&batch.map_err(|_| damaged())?)?;
         }

@@ -2,16 +2,18 @@
 
 use std::{
     fs::{File, TryLockError},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
-use pipeline_expression::Value;
+use parking_lot::{Mutex, MutexGuard};
+use pipeline_api::{Result, RunError, StateServer, digest};
+use pipeline_data::Value;
+use pipeline_platform::make_private;
 use rusqlite::{Connection, ErrorCode, types::Value as Cell};
 use serde::de::DeserializeOwned;
 
-use super::{State, StateServer};
-use crate::{Result, RunError, definition::digest, unix::make_private};
+use super::State;
 
 const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS _pipeline_stores (
@@ -66,7 +68,7 @@ pub(super) struct Transaction<'a> {
 }
 
 fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    mutex.lock()
 }
 
 pub(super) fn failed(store: &str, cause: impl std::fmt::Display) -> RunError {
@@ -104,7 +106,7 @@ impl Backend {
             return Ok(Some(Self::Server(server.clone())));
         }
         let folder = state.folder.join(store);
-        make_private(&folder)?;
+        make_private(&folder).map_err(RunError::io("create", &folder))?;
         if take_over {
             // Whoever holds the lock is left with a file that has no name.
             _ = std::fs::remove_file(folder.join("lock"));

@@ -3,19 +3,24 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use pipeline_expression::Value;
+use pipeline_api::{Outcome, Result, StageState, StateEntry, Tally};
+use pipeline_data::Value;
 
 use super::{
     Commit, RunStatus, Store,
     backend::{Transaction, json, long, number, text},
     empty, last_sequence, latest_run, rejects, update_run,
 };
-use crate::{Mark, Outcome, Progress, Result, Tally, replay::Register};
+use crate::replay::Register;
 
 const MARKS_PER_STATEMENT: usize = 200;
 
 /// Each mark comes with its stage.
-pub(super) fn save_marks(store: &mut Transaction<'_>, sequence: u64, marks: &[(String, Mark)]) -> Result<()> {
+pub(super) fn save_marks(
+    store: &mut Transaction<'_>,
+    sequence: u64,
+    marks: &[(String, StateEntry)],
+) -> Result<()> {
     let latest: BTreeMap<[&str; 2], &str> =
         marks.iter().map(|(stage, mark)| ([&**stage, &*mark.key], &*mark.value)).collect();
     let cells: Vec<&str> = latest.into_iter().flat_map(|([stage, key], value)| [stage, key, value]).collect();
@@ -46,7 +51,7 @@ pub(super) fn release(
     store: &mut Transaction<'_>,
     commit: &Commit,
     counts: &Tally,
-    marks: &[(String, Mark)],
+    marks: &[(String, StateEntry)],
     register: &Register,
     incremental: bool,
 ) -> Result<()> {
@@ -95,15 +100,15 @@ pub(super) fn end_run(store: &mut Transaction<'_>, status: RunStatus) -> Result<
 
 impl Store {
     /// Marks from `first_sequence` on are this run's.
-    pub(crate) fn progress(&self, stage: &str, first_sequence: u64) -> Result<Progress> {
+    pub fn progress(&self, stage: &str, first_sequence: u64) -> Result<StageState> {
         self.progress_until(stage, first_sequence, u64::MAX)
     }
 
     /// Without the marks of commits after `last`.
-    pub(crate) fn progress_until(&self, stage: &str, first_sequence: u64, last: u64) -> Result<Progress> {
+    pub(crate) fn progress_until(&self, stage: &str, first_sequence: u64, last: u64) -> Result<StageState> {
         let select = "SELECT sequence, key, value FROM _pipeline_marks
                       WHERE store = ?1 AND stage = ?2 AND sequence <= ?3 ORDER BY sequence";
-        let mut progress = Progress::default();
+        let mut progress = StageState::default();
         for row in self.transact(|store| store.rows(select, &[stage.into(), long(last)]))? {
             let marks =
                 if number(&row[0]) < first_sequence { &mut progress.earlier } else { &mut progress.this_run };
@@ -121,7 +126,7 @@ impl Store {
     }
 
     /// For progress that belongs to no commit.
-    pub(crate) fn save_mark(&self, owner: &str, mark: Mark, sequence: u64) -> Result<()> {
+    pub fn save_mark(&self, owner: &str, mark: StateEntry, sequence: u64) -> Result<()> {
         self.transact(|store| save_marks(store, sequence, &[(owner.into(), mark)]))
     }
 
@@ -131,7 +136,7 @@ impl Store {
     }
 
     /// The commit point. It gives the commit its sequence number.
-    pub(crate) fn seal(&self, commit: &mut Commit, marks: &[(String, Mark)]) -> Result<()> {
+    pub(crate) fn seal(&self, commit: &mut Commit, marks: &[(String, StateEntry)]) -> Result<()> {
         self.transact(|store| {
             store.execute("UPDATE _pipeline_stores SET sequence = sequence + 1 WHERE store = ?1", &[])?;
             commit.sequence = last_sequence(store)?;
@@ -145,7 +150,7 @@ impl Store {
     }
 
     /// Saves a sealed commit that has grown.
-    pub(crate) fn reseal(&self, commit: &Commit, marks: &[(String, Mark)]) -> Result<()> {
+    pub(crate) fn reseal(&self, commit: &Commit, marks: &[(String, StateEntry)]) -> Result<()> {
         self.transact(|store| {
             let update = "UPDATE _pipeline_commits SET sealed = ?3 WHERE store = ?1 AND sequence = ?2";
             store.execute(update, &[long(commit.sequence), json(commit)?])?;
@@ -181,7 +186,7 @@ impl Store {
         &self,
         commit: &Commit,
         counts: &Tally,
-        marks: &[(String, Mark)],
+        marks: &[(String, StateEntry)],
         register: &Register,
         incremental: bool,
     ) -> Result<()> {
@@ -189,7 +194,7 @@ impl Store {
     }
 
     /// Ends the current run without a last commit, and forgets all of it that was not delivered.
-    pub(crate) fn end_run(&self, status: RunStatus) -> Result<()> {
+    pub fn end_run(&self, status: RunStatus) -> Result<()> {
         self.transact(|store| end_run(store, status))
     }
 }

@@ -9,26 +9,30 @@ mod state;
 
 use std::path::{Path, PathBuf};
 
+use pipeline_api::{Result, RunError, StoragePrefix};
+use pipeline_platform::make_private;
+
 use self::backend::{Backend, Transaction, json, long, number, text};
+use crate::spool::SpoolFolder;
+
 pub(crate) use self::{records::Commit, shards::Harvest};
 pub use self::{
     records::{PastRun, RunStatus, Status},
-    state::{Shelf, State, StateServer},
+    state::State,
 };
-use crate::{Result, RunError, Spool, unix::make_private};
 
 const FORMAT_VERSION: u64 = 1;
 const RUNS_KEPT: u64 = 200;
 
 /// One pipeline's progress towards one set of targets in one environment.
-pub(crate) struct Store {
+pub struct Store {
     name: String,
     backend: Backend,
     folder: PathBuf,
-    mirror: Option<Shelf>,
+    mirror: Option<StoragePrefix>,
     /// Writes succeed only while the store's generation is this one.
     generation: Option<u64>,
-    pub lineage: String,
+    pub state_id: String,
 }
 
 fn superseded() -> RunError {
@@ -77,25 +81,25 @@ fn start_run(store: &mut Transaction<'_>, run: PastRun) -> Result<PastRun> {
 }
 
 impl Store {
-    fn with(state: &State, name: &str, backend: Backend, lineage: String) -> Result<Self> {
+    fn with(state: &State, name: &str, backend: Backend, state_id: String) -> Result<Self> {
         let folder =
             std::path::absolute(state.folder.join(name)).map_err(RunError::io("find", &state.folder))?;
         let mirror = state.mirror.as_ref().map(|mirror| mirror.below(name));
-        Ok(Self { name: name.into(), backend, folder, mirror, generation: None, lineage })
+        Ok(Self { name: name.into(), backend, folder, mirror, generation: None, state_id })
     }
 
     /// Opens it for reading, if it exists.
-    pub(crate) fn open(state: &State, name: &str) -> Result<Option<Self>> {
+    pub fn open(state: &State, name: &str) -> Result<Option<Self>> {
         if state.server.is_none() && !state.folder.join(name).join("state.db").exists() {
             return Ok(None);
         }
         let Some(backend) = Backend::connect(state, name, false, false)? else { return Ok(None) };
         let found = identify(&mut backend.begin(name, false)?, name, "")?;
-        found.map(|(lineage, _)| Self::with(state, name, backend, lineage)).transpose()
+        found.map(|(state_id, _)| Self::with(state, name, backend, state_id)).transpose()
     }
 
     /// Opens it for writing: takes the lock, and fences off every earlier run of the pipeline or job.
-    pub(crate) fn claim(state: &State, name: &str, take_over: bool, what: &str) -> Result<Self> {
+    pub fn claim(state: &State, name: &str, take_over: bool, what: &str) -> Result<Self> {
         Self::try_claim(state, name, take_over)?.ok_or_else(|| {
             RunError::new(format!("this {what} is already running, with the same environment and targets"))
                 .advise("wait for that run to end, or stop it; if it hangs and cannot be stopped, pass --take-over")
@@ -118,16 +122,16 @@ impl Store {
             &fresh,
         )?;
         let lock = store.for_update();
-        let (lineage, last) = identify(&mut store, name, lock)?.ok_or_else(superseded)?;
+        let (state_id, last) = identify(&mut store, name, lock)?.ok_or_else(superseded)?;
         if last != seen && !take_over {
             return Ok(None);
         }
         store.execute("UPDATE _pipeline_stores SET generation = generation + 1 WHERE store = ?1", &[])?;
         store.lock(last + 1)?;
         store.commit()?;
-        let mut claimed = Self::with(state, name, backend, lineage)?;
+        let mut claimed = Self::with(state, name, backend, state_id)?;
         claimed.generation = Some(last + 1);
-        make_private(&claimed.folder)?;
+        make_private(&claimed.folder).map_err(RunError::io("create", &claimed.folder))?;
         Ok(Some(claimed))
     }
 
@@ -135,8 +139,8 @@ impl Store {
         &self.folder
     }
 
-    pub(crate) fn spool(&self, run: u128) -> Spool {
-        Spool::new(self.folder.clone(), &self.lineage, self.generation.unwrap_or(0), run)
+    pub(crate) fn spool(&self, run: u128) -> SpoolFolder {
+        SpoolFolder::new(self.folder.clone(), &self.state_id, self.generation.unwrap_or(0), run)
             .mirrored(self.mirror.clone())
     }
 
@@ -145,20 +149,20 @@ impl Store {
         let label = self.folder.join("spool.id");
         match (&self.backend, &self.mirror) {
             (Backend::Sqlite { .. }, _) => return Ok(None),
-            (_, Some(mirror)) => return Ok(Some(mirror.folder.clone())),
+            (_, Some(mirror)) => return Ok(Some(mirror.location_of(""))),
             _ if label.exists() => {}
             // One path may be another folder on each host, and two paths one folder.
             _ => {
                 let name =
                     format!("{} (folder {})", self.folder.display(), &uuid::Uuid::new_v4().to_string()[..8]);
                 std::fs::write(&label, name).map_err(RunError::io("write", &label))?;
-                Spool::sync(&label)?;
+                pipeline_api::sync_file(&label)?;
             }
         }
         std::fs::read_to_string(&label).map(Some).map_err(RunError::io("read", &label))
     }
 
-    pub(crate) fn is_claimed_by_another(&self) -> Result<bool> {
+    pub fn is_claimed_by_another(&self) -> Result<bool> {
         let found = identify(&mut self.backend.begin(&self.name, false)?, &self.name, "")?;
         self.backend.is_locked(&self.name, found.map_or(0, |(_, generation)| generation))
     }
@@ -176,7 +180,7 @@ impl Store {
     }
 
     /// Newest first.
-    pub(crate) fn runs(&self) -> Result<Vec<PastRun>> {
+    pub fn runs(&self) -> Result<Vec<PastRun>> {
         self.transact(|store| {
             store.json("SELECT run FROM _pipeline_runs WHERE store = ?1 ORDER BY number DESC", &[])
         })
@@ -186,7 +190,7 @@ impl Store {
         self.transact(latest_run)
     }
 
-    pub(crate) fn unfinished_run(&self) -> Result<Option<PastRun>> {
+    pub fn unfinished_run(&self) -> Result<Option<PastRun>> {
         Ok(self.latest_run()?.filter(|run| run.status == RunStatus::Unfinished))
     }
 
@@ -201,7 +205,7 @@ impl Store {
         })
     }
 
-    pub(crate) fn start_run(&self, run: PastRun) -> Result<PastRun> {
+    pub fn start_run(&self, run: PastRun) -> Result<PastRun> {
         let run = PastRun { spool: self.spool_name()?, ..run };
         self.transact(|store| start_run(store, run))
     }
@@ -211,15 +215,15 @@ impl Store {
         self.latest_run()?.ok_or_else(superseded)
     }
 
-    pub(crate) fn update_run(&self, change: impl FnOnce(&mut PastRun)) -> Result<PastRun> {
+    pub fn update_run(&self, change: impl FnOnce(&mut PastRun)) -> Result<PastRun> {
         self.transact(|store| update_run(store, change))
     }
 
     /// Forgets all progress, and starts a new lineage. The list of past runs stays.
     pub(crate) fn forget_progress(&self) -> Result<()> {
         self.transact(|store| {
-            let lineage = uuid::Uuid::new_v4().to_string();
-            store.execute("UPDATE _pipeline_stores SET lineage = ?2 WHERE store = ?1", &[lineage.into()])?;
+            let state_id = uuid::Uuid::new_v4().to_string();
+            store.execute("UPDATE _pipeline_stores SET lineage = ?2 WHERE store = ?1", &[state_id.into()])?;
             empty(store, &["commits", "marks", "receipts", "rejects"])
         })
     }
@@ -242,11 +246,13 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
-    use crate::{Mark, Tally, replay::Register};
+    use crate::replay::Register;
+    use pipeline_api::{StateEntry, Tally};
 
     fn seal(store: &Store, value: &str) -> Result<Commit> {
         let mut commit = Commit::default();
-        store.seal(&mut commit, &[("read".into(), Mark { key: "a.csv".into(), value: value.into() })])?;
+        store
+            .seal(&mut commit, &[("read".into(), StateEntry { key: "a.csv".into(), value: value.into() })])?;
         Ok(commit)
     }
 

@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use jiff::Timestamp;
+use pipeline_api::{Chunk, Tally};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Chunk, Tally,
     replay::{Reading, Route, Settled},
     shard::Roster,
 };
@@ -32,11 +32,11 @@ pub struct PastRun {
     pub error: Option<String>,
     /// Of the commits that were delivered.
     pub counts: Tally,
-    pub(crate) full: bool,
+    pub full: bool,
     /// Digests of the settings that must not change under a resumed run.
     pub(crate) fingerprint: BTreeMap<String, String>,
     /// Its commits and marks have this sequence number or a later one.
-    pub(crate) first_sequence: u64,
+    pub first_sequence: u64,
     /// Some of its output has been, or may have been, delivered.
     pub(crate) touched: bool,
     /// It has sealed the end of its input.
@@ -51,7 +51,7 @@ pub struct PastRun {
 
 impl PastRun {
     /// It has no place among the commits until a store starts it, so all marks count as earlier.
-    pub(crate) fn new(full: bool, fingerprint: BTreeMap<String, String>) -> Self {
+    pub fn new(full: bool, fingerprint: BTreeMap<String, String>) -> Self {
         Self {
             id: uuid::Uuid::new_v4().to_string(),
             status: RunStatus::Unfinished,

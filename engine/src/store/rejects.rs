@@ -1,13 +1,12 @@
 //! The store's list of the rejects that are still owed.
 
+use pipeline_api::Result;
+
 use super::{
     Commit, PastRun, Store,
     backend::{Transaction, json, long, number},
 };
-use crate::{
-    Result,
-    replay::{Group, Register, Settled},
-};
+use crate::replay::{Group, Register, Settled};
 
 impl Store {
     /// Oldest first.

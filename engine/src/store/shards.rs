@@ -1,12 +1,14 @@
 //! What passes between a pipeline's store and those of its shards.
 
+use pipeline_api::{Outcome, Result, StateEntry, Tally};
+
 use super::{
     Commit, PastRun, RunStatus, Store,
     backend::{TABLES, long, text},
     commits::{end_run, release, save_marks, save_receipt},
     empty, last_sequence, start_run, update_run,
 };
-use crate::{Mark, Outcome, Result, Tally, replay::Register};
+use crate::replay::Register;
 
 /// The owner of the marks that hold the plan. No stage's name has a `.`.
 const SHARES: &str = "shard.shares";
@@ -18,7 +20,7 @@ pub(crate) struct Harvest {
     pub sequence: u64,
     /// Of those that had not reported.
     pub counts: Tally,
-    pub marks: Vec<(String, Mark)>,
+    pub marks: Vec<(String, StateEntry)>,
     pub receipts: Vec<(u64, Outcome)>,
     pub register: Register,
 }
@@ -26,8 +28,9 @@ pub(crate) struct Harvest {
 impl Store {
     /// Freezes the plan: what each shard is to read, by its index.
     pub(crate) fn start_sharded_run(&self, run: PastRun, shares: Vec<String>) -> Result<PastRun> {
-        let mark =
-            |(index, value): (usize, String)| (SHARES.to_owned(), Mark { key: index.to_string(), value });
+        let mark = |(index, value): (usize, String)| {
+            (SHARES.to_owned(), StateEntry { key: index.to_string(), value })
+        };
         let marks: Vec<_> = shares.into_iter().enumerate().map(mark).collect();
         self.transact(|store| {
             let run = start_run(store, run)?;
@@ -43,11 +46,11 @@ impl Store {
 
     /// Makes it a shard's. Its commits are numbered after all of earlier runs, as the ledger's rows need.
     pub(crate) fn descend_from(&mut self, parent: &Self, task: &str, run: &PastRun) -> Result<()> {
-        self.lineage = format!("{}/{task}", parent.lineage);
+        self.state_id = format!("{}/{task}", parent.state_id);
         let update =
             "UPDATE _pipeline_stores SET lineage = ?2, sequence = ?3 WHERE store = ?1 AND lineage <> ?2";
         self.transact(|store| {
-            store.execute(update, &[self.lineage.as_str().into(), long(run.first_sequence - 1)])
+            store.execute(update, &[self.state_id.as_str().into(), long(run.first_sequence - 1)])
         })
     }
 

@@ -2,8 +2,10 @@
 
 use std::borrow::Cow;
 
+use pipeline_data::{Fault, Value};
+
 use super::{Call, Function, Kind, any};
-use crate::{Fault, Value, coerce, operators};
+use crate::{coerce, operators};
 
 const LIST: (&str, Kind) = any("list");
 const MAP: (&str, Kind) = any("map");
@@ -66,7 +68,8 @@ pub(super) const FUNCTIONS: &[Function] =
             "Whether an element equals `value`.",
             |call| {
                 let wanted = call.value(1);
-                let is_number = |value: &Value<'_>| value.scalar_type().is_some_and(crate::Type::is_numeric);
+                let is_number =
+                    |value: &Value<'_>| value.scalar_type().is_some_and(pipeline_data::Type::is_numeric);
                 let same_number = |item| {
                     is_number(item)
                         && is_number(wanted)

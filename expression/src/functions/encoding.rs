@@ -9,9 +9,10 @@ use base64::{
 };
 use encoding_rs::Encoding;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use pipeline_data::{Algorithm, Fault, Value};
 
 use super::{Call, Function, Kind, Needs, Outcome, any};
-use crate::{Algorithm, Fault, Value, coerce};
+use crate::coerce;
 
 const TEXT: (&str, Kind) = any("text");
 const CHARSET: (&str, Kind) = any("charset");

@@ -1,7 +1,8 @@
 //! `f:` functions: the field that a stage is visiting, where one expression is applied to many.
 
+use pipeline_data::{Column, Fault, FieldPath, Value};
+
 use super::{Call, Function, Needs, Outcome, any, record::type_constant};
-use crate::{Column, Fault, FieldPath, Value};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::new("f:value", &[], "The visited field's value.", |call| {

@@ -1,7 +1,8 @@
 //! `file:` functions: the parts of a path. An empty path gives null.
 
+use pipeline_data::Value;
+
 use super::{Call, Function, Kind, Outcome, any};
-use crate::Value;
 
 const PATH: (&str, Kind) = any("path");
 

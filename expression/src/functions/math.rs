@@ -2,8 +2,10 @@
 
 use std::cmp::Ordering;
 
+use pipeline_data::{Decimal, Fault, Rounding, Value};
+
 use super::{Call, Function, Kind, Outcome, any};
-use crate::{Decimal, Fault, Rounding, Value, coerce, operators};
+use crate::{coerce, operators};
 
 const NUMBER: (&str, Kind) = any("number");
 

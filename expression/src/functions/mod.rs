@@ -13,11 +13,11 @@ mod time;
 use std::{borrow::Cow, fmt, rc::Rc};
 
 use jiff::tz::TimeZone;
+use pipeline_data::{DatePattern, Fault, FieldPath, Value, Zoned, find_zone};
 
 use crate::{
-    DatePattern, Fault, FieldPath, Pattern, Value, Zoned, coerce,
+    Pattern, coerce,
     evaluate::{Context, Vector},
-    find_zone,
 };
 
 pub fn functions() -> impl Iterator<Item = &'static Function> {

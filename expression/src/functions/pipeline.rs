@@ -1,7 +1,8 @@
 //! `pipeline:` functions: facts about the run.
 
+use pipeline_data::{Fault, Value};
+
 use super::{Call, Function, Outcome, any};
-use crate::{Fault, Value};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::new("pipeline:name", &[], "The pipeline's name.", name),

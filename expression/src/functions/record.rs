@@ -1,7 +1,8 @@
 //! `record:` functions, and `coalesce`.
 
+use pipeline_data::{Column, Fault, FieldPath, Value};
+
 use super::{Body, Call, Function, Kind, Needs, any};
-use crate::{Column, Fault, FieldPath, Value};
 
 const PATH: (&str, Kind) = ("path", Kind::Path);
 

@@ -2,8 +2,9 @@
 
 use std::{borrow::Cow, ops::Range};
 
+use pipeline_data::{Fault, Value};
+
 use super::{Call, Function, Kind, Outcome, any};
-use crate::{Fault, Value};
 
 const TEXT: (&str, Kind) = any("text");
 

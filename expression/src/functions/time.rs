@@ -5,9 +5,9 @@ use jiff::{
     civil::{DateTime, DateTimeDifference, Time},
     tz::{Offset, TimeZone},
 };
+use pipeline_data::{Conversion, DatePattern, Fault, Type, Value, Zoned, moment};
 
 use super::{Call, Function, Kind, Needs, Outcome, any};
-use crate::{Conversion, DatePattern, Fault, Type, Value, Zoned, moment};
 
 const DATE: (&str, Kind) = any("date");
 const ZONE: (&str, Kind) = ("zone", Kind::Zone);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pipeline_expression::{Column, Declared, FieldPath, Step, same_name};
+use pipeline_data::{Column, Declared, FieldPath, Step, same_name};
 
 /// A rule that masked its path in every record, or that says `"otherwise": "keep"`.
 pub(super) struct Applied {

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use arrow_buffer::BooleanBuffer;
-use pipeline_engine::{
-    Batch, Builder, FieldList, Formula, Mark, OneOrMany, Opening, Output, Processor, Rejects, Result, Role,
-    Stage, StageSettings,
+use pipeline_api::{
+    Batch, Builder, FieldList, Formula, OneOrMany, OpenContext, Output, Processor, Rejects, Result, Role,
+    Stage, StageSettings, StateEntry,
 };
-use pipeline_expression::{FieldPath, Tag, Template};
+use pipeline_data::{FieldPath, Tag};
+use pipeline_expression::Template;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -124,11 +125,11 @@ impl Processor for FieldMasker {
         Some(Box::new(self.clone()))
     }
 
-    fn open(&mut self, opening: &Opening<'_>) -> Result<()> {
-        self.guard.open(opening)
+    fn open(&mut self, context: &OpenContext<'_>) -> Result<()> {
+        self.guard.open(context)
     }
 
-    fn checkpoint(&mut self) -> Vec<Mark> {
+    fn checkpoint(&mut self) -> Vec<StateEntry> {
         self.guard.checkpoint()
     }
 

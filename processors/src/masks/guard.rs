@@ -1,12 +1,10 @@
 //! What both maskers check, so that a mistake stops the run rather than leaks or splits an identity.
 
-use std::{
-    collections::HashSet,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{collections::HashSet, sync::Arc};
 
-use pipeline_engine::{Batch, Builder, Environment, Mark, OneOrMany, Opening, Result, RunError};
-use pipeline_expression::{Column, FieldPath};
+use parking_lot::Mutex;
+use pipeline_api::{Batch, Builder, Environment, OneOrMany, OpenContext, Result, RunError, StateEntry};
+use pipeline_data::{Column, FieldPath};
 use pipeline_masking::MaskKey;
 
 const KEY_MARK: &str = "mask key";
@@ -43,8 +41,8 @@ impl Guard {
         self.key_id().iter().for_each(|id| builder.depends_on("PIPELINE_MASK_KEY", id));
     }
 
-    pub(super) fn open(&self, opening: &Opening<'_>) -> Result<()> {
-        match (&self.key, self.key_id().zip(opening.memory().get(KEY_MARK))) {
+    pub(super) fn open(&self, context: &OpenContext<'_>) -> Result<()> {
+        match (&self.key, self.key_id().zip(context.restored_state().get(KEY_MARK))) {
             (Some(Err(cause)), _) if !self.skips => Err(RunError::new(cause)),
             (_, Some((id, earlier))) if id != *earlier => {
                 Err(RunError::new("the mask key is not the one that earlier runs used, so new records would not match those loaded")
@@ -54,9 +52,9 @@ impl Guard {
         }
     }
 
-    pub(super) fn checkpoint(&mut self) -> Vec<Mark> {
+    pub(super) fn checkpoint(&mut self) -> Vec<StateEntry> {
         let unsaved = self.key_id().filter(|_| !std::mem::replace(&mut self.is_key_saved, true));
-        unsaved.map(|id| Mark { key: KEY_MARK.into(), value: id }).into_iter().collect()
+        unsaved.map(|id| StateEntry { key: KEY_MARK.into(), value: id }).into_iter().collect()
     }
 }
 
@@ -74,7 +72,7 @@ impl SeenParts {
         batch: &Batch,
     ) -> Result<()> {
         let place = [batch.source.attribute("table").unwrap_or_default().to_owned(), path.to_string()];
-        let mut seen = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut seen = self.0.lock();
         if found > 0 {
             seen.insert(place);
         } else if field.filled().count_set_bits() > 0 && !batch.source.is_changes && !seen.contains(&place) {

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use arrow_array::{Array, StringArray};
 use arrow_buffer::{BooleanBuffer, OffsetBuffer};
-use pipeline_engine::Result;
-use pipeline_expression::{Converted, Failure, Fault, Pattern, Value};
+use pipeline_api::Result;
+use pipeline_data::{Converted, Failure, Fault, Value};
+use pipeline_expression::Pattern;
 use pipeline_masking::{Mask, Masked};
 
 const FIXED_LENGTH: usize = 10;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow_buffer::BooleanBuffer;
-use pipeline_engine::{Batch, Rejects, Result, RunError};
-use pipeline_expression::{
+use pipeline_api::{Batch, Rejects, Result, RunError};
+use pipeline_data::{
     Algorithm, Column, ColumnBuilder, Converted, Failure, Fault, FieldPath, Masking, Tag, Type, Value,
     column_type,
 };

@@ -9,8 +9,8 @@ mod policy_masker;
 mod settings;
 mod unlisted;
 
-use pipeline_engine::{Batch, Coverage};
-use pipeline_expression::FieldPath;
+use pipeline_api::{Batch, Coverage};
+use pipeline_data::FieldPath;
 
 pub(crate) use self::clearing::clear_removed;
 pub use self::{field_masker::FieldMaskerSettings, policy_masker::PolicyMaskerSettings};

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use arrow_buffer::BooleanBuffer;
 use indexmap::IndexMap;
-use pipeline_engine::{
-    Batch, Builder, Mark, OneOrMany, Opening, Output, Policy, PolicyEntry, Processor, Rejects, Result, Role,
-    RunError, Stage, StageSettings,
+use pipeline_api::{
+    Batch, Builder, OneOrMany, OpenContext, Output, Policy, PolicyEntry, Processor, Rejects, Result, Role,
+    RunError, Stage, StageSettings, StateEntry,
 };
-use pipeline_expression::{Column, Declared, FieldPath, Masking, Tag};
+use pipeline_data::{Column, Declared, FieldPath, Masking, Tag};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -136,11 +136,11 @@ impl Processor for PolicyMasker {
         Some(Box::new(self.clone()))
     }
 
-    fn open(&mut self, opening: &Opening<'_>) -> Result<()> {
-        self.guard.open(opening)
+    fn open(&mut self, context: &OpenContext<'_>) -> Result<()> {
+        self.guard.open(context)
     }
 
-    fn checkpoint(&mut self) -> Vec<Mark> {
+    fn checkpoint(&mut self) -> Vec<StateEntry> {
         self.guard.checkpoint()
     }
 

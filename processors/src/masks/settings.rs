@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use pipeline_engine::OneOrMany;
-use pipeline_expression::{DatePattern, Decimal, FieldPath, Pattern, Value};
+use pipeline_api::OneOrMany;
+use pipeline_data::{DatePattern, Decimal, FieldPath, Value};
+use pipeline_expression::Pattern;
 use pipeline_masking::{
     Bucket, DateShift, DateText, FakeKind, FakeLocale, Fakes, Format, FormatPreserving, Hash, Mask, MaskKey,
     Noise, Period, Scrub, Shape, Spread, Truncation,

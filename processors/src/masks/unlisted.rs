@@ -1,6 +1,6 @@
 //! Finds the parts of a nested value that a policy's entry neither masks nor calls safe.
 
-use pipeline_expression::{FieldPath, Step, Value, same_name, wildcard_match};
+use pipeline_data::{FieldPath, Step, Value, same_name, wildcard_match};
 use pipeline_masking::{is_personal_key, is_plain_name};
 
 /// What is left of one of the entry's paths at some depth in a value. It is followed as

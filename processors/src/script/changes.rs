@@ -7,8 +7,8 @@ use std::{
 
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use indexmap::IndexMap;
-use pipeline_engine::{Batch, MOST_FIELDS, Result};
-use pipeline_expression::{Column, ColumnBuilder, FieldPath, Tag, Value, column_type, resolve, same_name};
+use pipeline_api::{Batch, MOST_FIELDS, Result};
+use pipeline_data::{Column, ColumnBuilder, FieldPath, Tag, Value, column_type, resolve, same_name};
 use pipeline_masking::is_plain_name;
 use rhai::{Dynamic, EvalAltResult, ImmutableString};
 

@@ -11,11 +11,12 @@ mod values;
 use std::sync::Arc;
 
 use arrow_buffer::BooleanBuffer;
-use pipeline_engine::{
-    Batch, Builder, Formula, Mark, Opening, Output, Processor, Reason, Rejects, Result, Role, RunError,
-    Stage, StageSettings, Verbatim, Withheld,
+use pipeline_api::{
+    Batch, Builder, Formula, OpenContext, Output, Processor, ProcessorProperties, Reason, Rejects, Result,
+    Role, RunError, Stage, StageSettings, StateEntry, Verbatim, Withheld,
 };
-use pipeline_expression::{Column, Fault, FieldPath, Masking, Template, same_name};
+use pipeline_data::{Column, Fault, FieldPath, Masking, same_name};
+use pipeline_expression::Template;
 use rhai::EvalAltResult;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -53,7 +54,7 @@ impl StageSettings for ScriptSettings {
         let (key, source) = match (self.source, self.file) {
             (Some(source), None) => ("source", source.0),
             (None, Some(file)) => {
-                let read = builder.companion(&file);
+                let read = builder.read_file(&file);
                 ("file", builder.check(&["file"], read)?.trim_start_matches('\u{feff}').to_owned())
             }
             _ => return builder.error(&[], "a script has either `source` or `file`"),
@@ -97,13 +98,14 @@ impl Processor for Script {
         Some(Box::new(Self { recipe, program, when: self.when.clone(), stage: self.stage.clone(), ..*self }))
     }
 
-    fn is_costly(&self) -> bool {
-        self.when.is_none() && !self.program.analysis.uses_state
+    fn properties(&self) -> ProcessorProperties {
+        let is_costly = self.when.is_none() && !self.program.analysis.uses_state;
+        ProcessorProperties { is_costly, ..ProcessorProperties::default() }
     }
 
-    fn open(&mut self, opening: &Opening<'_>) -> Result<()> {
-        self.is_incremental = opening.incremental;
-        self.program.state.restore(opening)
+    fn open(&mut self, context: &OpenContext<'_>) -> Result<()> {
+        self.is_incremental = context.incremental;
+        self.program.state.restore(context)
     }
 
     fn process(&mut self, input: Batch, output: &mut Output) -> Result<()> {
@@ -176,7 +178,7 @@ impl Processor for Script {
         Ok(())
     }
 
-    fn checkpoint(&mut self) -> Vec<Mark> {
+    fn checkpoint(&mut self) -> Vec<StateEntry> {
         Vec::from_iter(self.program.state.checkpoint())
     }
 }

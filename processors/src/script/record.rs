@@ -1,13 +1,11 @@
 //! `record` as a script sees it: like a map, but a field is converted only when it is touched.
 
-use std::{
-    cell::RefCell,
-    collections::BTreeSet,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{cell::RefCell, collections::BTreeSet, sync::Arc};
 
-use pipeline_engine::Batch;
-use pipeline_expression::{Records, Tag, resolve};
+use parking_lot::{Mutex, MutexGuard};
+use pipeline_api::Batch;
+use pipeline_data::{Tag, resolve};
+use pipeline_expression::Records;
 use rhai::{Array, Dynamic, Engine, EvalAltResult, ImmutableString};
 
 use super::{analysis::Analysis, values::to_dynamic};
@@ -35,18 +33,18 @@ impl Shared {
     }
 
     pub(super) fn missing(&self) -> MutexGuard<'_, BTreeSet<String>> {
-        self.missing.lock().unwrap_or_else(PoisonError::into_inner)
+        self.missing.lock()
     }
 
     pub(super) fn inherit(&self, tag: Option<&Tag>) {
         if let Some(tag) = tag {
-            tag.add_to(&mut self.tag_read.lock().unwrap_or_else(PoisonError::into_inner));
+            tag.add_to(&mut self.tag_read.lock());
         }
     }
 
     /// The tags of all the sensitive fields that the script has read.
     pub(super) fn tag_read(&self) -> Option<Tag> {
-        self.tag_read.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.tag_read.lock().clone()
     }
 }
 

@@ -76,7 +76,7 @@ fn part_of(text: &ImmutableString, part: &str) -> ImmutableString {
 }
 
 pub(super) fn add_text_helpers(engine: &mut Engine, calls_as_statements: HashSet<Position>) {
-    let fault = |fault: pipeline_expression::Fault| failure(fault.cause());
+    let fault = |fault: pipeline_data::Fault| failure(fault.cause());
     let padding = |text: &str, width: i64, fill: &str| {
         let missing =
             usize::try_from(width).unwrap_or(0).min(MAX_TEXT_BYTES).saturating_sub(text.chars().count());

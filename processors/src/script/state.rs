@@ -1,13 +1,11 @@
 //! `state`: what a script keeps from record to record.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use base64::{Engine as _, engine::general_purpose::STANDARD};
-use pipeline_engine::{Mark, Opening, Result, RunError};
-use pipeline_expression::{Tag, Value};
+use parking_lot::{Mutex, MutexGuard};
+use pipeline_api::{OpenContext, Result, RunError, StateEntry};
+use pipeline_data::{Tag, Value};
 use rhai::{Array, Dynamic, Engine, EvalAltResult};
 
 use super::{
@@ -34,7 +32,7 @@ struct Inner {
 
 impl State {
     fn lock(&self) -> MutexGuard<'_, Inner> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     fn put(&self, key: String, value: Option<Value<'static>>) -> Result<(), Box<EvalAltResult>> {
@@ -70,9 +68,9 @@ impl State {
         inner.tag.clone()
     }
 
-    pub(super) fn restore(&self, opening: &Opening<'_>) -> Result<()> {
-        let Some(saved) = opening.memory().get(MARK).copied() else { return Ok(()) };
-        if saved == WITHHELD && opening.progress.this_run.contains_key(MARK) {
+    pub(super) fn restore(&self, context: &OpenContext<'_>) -> Result<()> {
+        let Some(saved) = context.restored_state().get(MARK).copied() else { return Ok(()) };
+        if saved == WITHHELD && context.state.this_run.contains_key(MARK) {
             return Err(RunError::new("the script reads sensitive fields, so its `state` was not saved, and the interrupted run cannot resume")
                 .advise("give that run up with --restart"));
         }
@@ -82,19 +80,19 @@ impl State {
             }
             _ => tracing::warn!(
                 "stage `{}`: the script reads sensitive fields, so its `state` starts empty",
-                opening.stage
+                context.stage
             ),
         }
         Ok(())
     }
 
-    pub(super) fn checkpoint(&self) -> Option<Mark> {
+    pub(super) fn checkpoint(&self) -> Option<StateEntry> {
         let mut inner = self.lock();
         std::mem::take(&mut inner.is_unsaved).then(|| {
             let mut bytes = Vec::new();
             Value::Map(inner.values.iter().map(|(key, value)| (key.clone(), value.borrowed())).collect())
                 .encode(&mut bytes);
-            Mark {
+            StateEntry {
                 key: MARK.into(),
                 value: if inner.tag.is_some() { WITHHELD.into() } else { STANDARD.encode(bytes) },
             }

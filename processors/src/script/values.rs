@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use pipeline_expression::{Conversion, DatePattern, Decimal, Type, Value};
+use pipeline_data::{Conversion, DatePattern, Decimal, Type, Value};
 use rhai::{Array, Blob, Dynamic, Engine, EvalAltResult, ImmutableString};
 
 use super::failure;

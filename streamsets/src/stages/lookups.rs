@@ -1,6 +1,6 @@
 //! The JDBC Lookup and the Static Lookup.
 
-use pipeline_expression::same_name;
+use pipeline_data::same_name;
 use regex::regex;
 use serde_json::{Map, Value as Json, json};
 

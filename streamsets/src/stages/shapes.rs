@@ -1,6 +1,6 @@
 //! The processors that change which fields a record has.
 
-use pipeline_expression::FieldPath;
+use pipeline_data::FieldPath;
 use regex::{Regex, regex};
 use serde_json::{Map, Value as Json, json};
 

@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use pipeline_engine::MOST_FIELDS;
+use pipeline_api::MOST_FIELDS;
 
 use super::{
     CsvOptions,
@@ -269,7 +269,7 @@ impl Layout {
         let cells: Vec<String> = first.cells.iter().map(|cell| cell.trim().to_owned()).collect();
         let spells = |names: &Vec<String>| {
             names.len() == first.reach()
-                && names.iter().zip(&cells).all(|(name, cell)| pipeline_expression::same_name(name, cell))
+                && names.iter().zip(&cells).all(|(name, cell)| pipeline_data::same_name(name, cell))
         };
         let has_header = options.header.unwrap_or_else(|| options.columns.as_ref().is_none_or(spells));
         let is_guessed =

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, StringArray};
 use arrow_buffer::{BooleanBufferBuilder, OffsetBuffer};
-use pipeline_engine::{Batch, Limits, Output, Result};
-use pipeline_expression::{Column, Fault};
+use pipeline_api::{Batch, Limits, Output, Result};
+use pipeline_data::{Column, Fault};
 
 use super::{
     CsvOptions, STRIDE,

@@ -1,6 +1,6 @@
 //! How to read CSV, where the defaults won't do.
 
-use pipeline_engine::Builder;
+use pipeline_api::Builder;
 use schemars::JsonSchema;
 use serde::Deserialize;
 

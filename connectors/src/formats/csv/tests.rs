@@ -1,7 +1,7 @@
 use std::io::Cursor;
 
-use pipeline_engine::{Limits, Output, Source};
-use pipeline_expression::{Column, ColumnBuilder, Value};
+use pipeline_api::{Limits, Output, Source};
+use pipeline_data::{Column, ColumnBuilder, Value};
 use proptest::{
     collection::vec,
     prelude::*,

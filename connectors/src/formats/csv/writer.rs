@@ -6,8 +6,8 @@ use std::{
 };
 
 use arrow_array::Array;
-use pipeline_engine::Batch;
-use pipeline_expression::{Column, Decimal, Value};
+use pipeline_api::Batch;
+use pipeline_data::{Column, Decimal, Value};
 
 use super::STRIDE;
 
@@ -157,7 +157,7 @@ impl CsvWriter {
         let (mut bytes, mut offsets) = (Vec::with_capacity(rows * 24), Vec::with_capacity(rows + 1));
         // Numbers, dates and flags hold nothing that a usual delimiter would clash with.
         let is_safe = b",;\t|".contains(&self.delimiter)
-            && pipeline_expression::column_type(&column.values)
+            && pipeline_data::column_type(&column.values)
                 .is_some_and(|kind| kind.is_numeric() || kind.is_temporal());
         offsets.push(0);
         for row in 0..rows {

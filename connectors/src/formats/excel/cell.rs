@@ -1,7 +1,7 @@
 //! The text of a cell of a workbook.
 
 use calamine::{Data, DataRef, ExcelDateTimeType, Style};
-use pipeline_expression::Value;
+use pipeline_data::Value;
 
 const DAYS_TO_YEAR_10000: f64 = 2_958_466.0;
 

@@ -10,8 +10,8 @@ use std::{
 };
 
 use calamine::{Data, DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Sheets, Xls, Xlsx};
-use pipeline_engine::{MOST_FIELDS, Result, RunError};
-use pipeline_expression::{did_you_mean, resolve};
+use pipeline_api::{MOST_FIELDS, Result, RunError};
+use pipeline_data::{did_you_mean, resolve};
 use regex::bytes::regex;
 
 type Failure = Box<dyn std::error::Error>;

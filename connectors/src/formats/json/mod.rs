@@ -4,8 +4,8 @@ mod record;
 
 use std::io::{self, BufRead, Write};
 
-use pipeline_engine::{Batch, DuplicateKeys, Limits, MOST_FIELDS, Output, Result, RowsBuilder};
-use pipeline_expression::{Fault, Notation, Value, write_json_text};
+use pipeline_api::{Batch, DuplicateKeys, Limits, MOST_FIELDS, Output, Result, RowsBuilder};
+use pipeline_data::{Fault, Notation, Value, write_json_text};
 
 use super::{Position, Reader, Window, window::SAMPLE_BYTES};
 

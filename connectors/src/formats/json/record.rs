@@ -1,7 +1,7 @@
 //! The text of one JSON object as a record, where plain parsing would refuse or lose a value.
 
-use pipeline_engine::DuplicateKeys;
-use pipeline_expression::{Fault, Value};
+use pipeline_api::DuplicateKeys;
+use pipeline_data::{Fault, Value};
 use regex::bytes::{Captures, regex};
 
 pub(super) fn parse(

@@ -13,7 +13,7 @@ use parquet::{
     errors::Result,
     schema::types::{Type, TypePtr},
 };
-use pipeline_expression::{Fault, Value};
+use pipeline_data::{Fault, Value};
 
 const JULIAN_DAY_OF_1970: i64 = 2_440_588;
 

@@ -9,14 +9,17 @@ use std::{
 use arrow_array::{Array, ArrayRef, cast::AsArray, types::*};
 use arrow_schema::{DataType, TimeUnit};
 use parquet::{
-    arrow::arrow_reader::{
-        ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+    arrow::{
+        arrow_reader::{
+            ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
+            ParquetRecordBatchReaderBuilder,
+        },
+        parquet_to_arrow_schema,
     },
-    arrow::parquet_to_arrow_schema,
     schema::types::SchemaDescriptor,
 };
-use pipeline_engine::{Batch, Limits, MOST_FIELDS, Output, Reason, Rejects, Result, RunError, Source};
-use pipeline_expression::{Column, ColumnBuilder, Decimal, Fault, Type, Value, Zoned, column_type};
+use pipeline_api::{Batch, Limits, MOST_FIELDS, Output, Reason, Rejects, Result, RunError, Source};
+use pipeline_data::{Column, ColumnBuilder, Decimal, Fault, Type, Value, Zoned, column_type};
 
 use super::raw::{self, RawType, RawTypes, since_1970};
 use crate::formats::{Position, Reader};

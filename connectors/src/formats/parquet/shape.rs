@@ -6,8 +6,8 @@ use arrow_array::{ArrayRef, ListArray, StructArray, cast::AsArray, types::Timest
 use arrow_buffer::OffsetBuffer;
 use arrow_schema::{DataType, Field, TimeUnit};
 use indexmap::IndexMap;
-use pipeline_engine::{Result, RunError};
-use pipeline_expression::{ColumnBuilder, Conversion, Decimal, Type, Value, Zoned};
+use pipeline_api::{Result, RunError};
+use pipeline_data::{ColumnBuilder, Conversion, Decimal, Type, Value, Zoned};
 
 #[derive(Default)]
 pub(super) enum Shape {
@@ -76,7 +76,7 @@ impl Shape {
             }
             (Self::Unknown, _) => *self = Self::Scalar(Scalar::of(value, declared)),
             (Self::List(item), Value::List(items)) => items.iter().for_each(|value| item.learn(value, None)),
-            (Self::Struct(fields), Value::Map(entries)) if fields.len() <= pipeline_engine::MOST_FIELDS => {
+            (Self::Struct(fields), Value::Map(entries)) if fields.len() <= pipeline_api::MOST_FIELDS => {
                 entries
                     .iter()
                     .for_each(|(name, value)| fields.entry(name.clone()).or_default().learn(value, None));

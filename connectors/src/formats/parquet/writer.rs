@@ -5,8 +5,8 @@ use std::{fs::File, sync::Arc};
 use arrow_array::RecordBatch;
 use arrow_schema::{Field, Schema};
 use parquet::{arrow::ArrowWriter, basic, file::properties::WriterProperties};
-use pipeline_engine::{ChunkReader, Result, RunError};
-use pipeline_expression::{Column, Value, column_type};
+use pipeline_api::{ChunkReader, Result, RunError};
+use pipeline_data::{Column, Value, column_type};
 
 use super::shape::Shape;
 use crate::formats::{Compression, arrange};

@@ -7,8 +7,9 @@ use std::sync::{Arc, mpsc::SyncSender};
 
 use arrow_array::{Int64Array, StringArray};
 use jiff::{Timestamp, tz::Offset};
-use pipeline_engine::{Batch, Flow, Lag, Limits, Result, RunError};
-use pipeline_expression::{Column, ColumnBuilder, Type, Value, Zoned};
+use pipeline_api::{Batch, Flow, Lag, Limits, Result, RunError};
+use pipeline_data::{Column, ColumnBuilder, Type, Value, Zoned};
+use pipeline_table::schema::ColumnSchema;
 
 use super::{
     COMMIT_TIME, Covered, Saved,
@@ -18,7 +19,6 @@ use crate::{
     classify::Pedigree,
     sensitive::Sensitive,
     sql::{
-        catalog::ColumnInfo,
         database::SqlResult,
         read::shape::{Rows, Shape, fields_of},
     },
@@ -232,9 +232,9 @@ impl Listener for Changes<'_> {
             .map_or(Value::Null, |time| Value::Zoned(Zoned::from_utc(Offset::UTC.to_datetime(time))));
     }
 
-    fn columns(&mut self, table: usize, columns: &[ColumnInfo]) -> SqlResult<()> {
+    fn columns(&mut self, table: usize, columns: &[ColumnSchema]) -> SqlResult<()> {
         let table = &mut self.tables[table];
-        let outline = |column: &ColumnInfo| (column.name.clone(), column.kind);
+        let outline = |column: &ColumnSchema| (column.name.clone(), column.kind);
         if columns.iter().map(outline).eq(table.rows.shape.columns.iter().map(outline)) {
             return Ok(());
         }

@@ -9,7 +9,8 @@ use std::{
 };
 
 use jiff::Timestamp;
-use pipeline_engine::{Flow, Lag, Limits, Occasion, Source};
+use pipeline_api::{Flow, Lag, Limits, RunContext, Source};
+use pipeline_table::schema::{TableName, TableSchema};
 
 use super::{
     Covered, Saved,
@@ -20,7 +21,6 @@ use super::{
 use crate::{
     sensitive::Sensitive,
     sql::{
-        catalog::{Table, TableName},
         database::{Database, SqlResult},
         read::{
             selection::Selection,
@@ -41,7 +41,7 @@ pub(super) struct Feed {
     pub selection: Selection,
     pub sensitive: Sensitive,
     pub server: String,
-    pub occasion: Occasion,
+    pub run: RunContext,
     pub truncates_first: bool,
     pub limits: Limits,
     pub saved: Option<Saved>,
@@ -52,7 +52,7 @@ pub(super) struct Feed {
 struct Watched {
     /// As the setting gave them.
     names: Vec<TableName>,
-    tables: Vec<Table>,
+    tables: Vec<TableSchema>,
     are_linked: Vec<bool>,
     shapes: Vec<Arc<Shape>>,
     /// See [`ChangeLog::tokens`].
@@ -63,7 +63,7 @@ impl Feed {
     fn describe(&mut self, database: &mut dyn Database) -> SqlResult<Watched> {
         let names = self.selection.names(database)?;
         let selected = self.selection.resolve(database)?.into_iter();
-        let (mut tables, are_linked): (Vec<Table>, _) =
+        let (mut tables, are_linked): (Vec<TableSchema>, _) =
             selected.map(|one| (one.table, one.is_linked)).unzip();
         if let Some(table) = tables.iter().find(|table| table.primary_key.is_empty()) {
             let cause = format!(
@@ -84,11 +84,11 @@ impl Feed {
     }
 
     pub(super) fn run(&mut self, database: &mut dyn Database, outlet: &mut Outlet) -> SqlResult<Saved> {
-        if !self.occasion.is_rehearsal {
+        if !self.run.is_dry_run {
             self.log.unblock_writes(database)?;
         }
         let mut watched = self.describe(database)?;
-        if self.occasion.is_rehearsal {
+        if self.run.is_dry_run {
             database.execute_all(database.dialect().snapshot())?;
             watched.shapes.iter().try_for_each(|shape| self.read_table(database, shape, outlet))?;
             return Ok(Saved::default());
@@ -115,13 +115,13 @@ impl Feed {
         let stale = saved.find_stale(&watched.shapes, &watched.tokens);
         // An empty batch lets the stages check a table that has no changes, and a target check how it was masked.
         for (index, shape) in watched.shapes.iter().enumerate() {
-            if !stale.contains(&index) && !self.occasion.is_repeat {
+            if !stale.contains(&index) && !self.run.is_repeat {
                 outlet.send_batch(Rows::new(shape.clone(), self.limits).take())?;
             }
         }
         let mut since = 0;
         if !stale.is_empty() {
-            let tables: Vec<Table> = stale.iter().map(|index| watched.tables[*index].clone()).collect();
+            let tables: Vec<TableSchema> = stale.iter().map(|index| watched.tables[*index].clone()).collect();
             let place = self.log.snapshot(database, &tables)?;
             since = place.offset;
             if is_first {
@@ -189,7 +189,7 @@ impl Feed {
         until: Option<u64>,
         outlet: &mut Outlet,
     ) -> SqlResult<Saved> {
-        let follows = self.occasion.follow && until.is_none();
+        let follows = self.run.follow && until.is_none();
         let end = until.or(follows.then_some(u64::MAX)).map_or_else(|| self.log.end(database), Ok)?;
         let clock_lead = database.now()?.duration_since(Timestamp::now());
         let mut lag = Lag { seconds: 0.0, retained_bytes: self.log.retained(database, &saved.place)? };

@@ -1,14 +1,12 @@
 //! What a database's change log must do for us.
 
 use jiff::Timestamp;
-use pipeline_engine::RunError;
-use pipeline_expression::Value;
+use pipeline_api::RunError;
+use pipeline_data::Value;
+use pipeline_table::schema::{ColumnSchema, TableSchema};
 use serde::{Deserialize, Serialize};
 
-use crate::sql::{
-    catalog::{ColumnInfo, Table},
-    database::{Database, SqlError, SqlResult},
-};
+use crate::sql::database::{Database, SqlError, SqlResult};
 
 /// A point between two transactions.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -30,7 +28,7 @@ pub(crate) trait Listener {
     fn begin(&mut self, offset: u64, committed: Option<Timestamp>);
 
     /// The columns of the table's rows from here on.
-    fn columns(&mut self, table: usize, columns: &[ColumnInfo]) -> SqlResult<()>;
+    fn columns(&mut self, table: usize, columns: &[ColumnSchema]) -> SqlResult<()>;
 
     /// An insert has only `new`, and a delete only `old`.
     fn row(&mut self, table: usize, old: Option<&Image<'_>>, new: Option<&Image<'_>>) -> SqlResult<()>;
@@ -49,15 +47,15 @@ pub(crate) struct Boundary {
 
 pub(crate) trait ChangeLog: Send {
     /// Refuses a server or a table whose changes would not all be seen, and drops the columns that the log never has.
-    fn check(&mut self, database: &mut dyn Database, tables: &mut [Table]) -> SqlResult<()>;
+    fn check(&mut self, database: &mut dyn Database, tables: &mut [TableSchema]) -> SqlResult<()>;
 
     /// Has the server log the tables, which must just have passed [`Self::check`].
-    fn cover(&mut self, _database: &mut dyn Database, _tables: &[Table]) -> SqlResult<()> {
+    fn cover(&mut self, _database: &mut dyn Database, _tables: &[TableSchema]) -> SqlResult<()> {
         Ok(())
     }
 
     /// A token for each table, which changes if its changes were ever not logged. It changes nothing on the server.
-    fn tokens(&mut self, database: &mut dyn Database, tables: &[Table]) -> SqlResult<Vec<String>>;
+    fn tokens(&mut self, database: &mut dyn Database, tables: &[TableSchema]) -> SqlResult<Vec<String>>;
 
     /// Has the server stop logging any table whose application cannot write to it because it is logged for us.
     fn unblock_writes(&mut self, _database: &mut dyn Database) -> SqlResult<()> {
@@ -70,7 +68,7 @@ pub(crate) trait ChangeLog: Send {
     }
 
     /// Leaves the connection in a transaction that sees exactly what was committed before the place.
-    fn snapshot(&mut self, database: &mut dyn Database, tables: &[Table]) -> SqlResult<Place>;
+    fn snapshot(&mut self, database: &mut dyn Database, tables: &[TableSchema]) -> SqlResult<Place>;
 
     /// After a snapshot has been read. With `is_first`, has the server keep its log from there on.
     fn keep(&mut self, _database: &mut dyn Database, _is_first: bool) -> SqlResult<()> {
@@ -87,7 +85,7 @@ pub(crate) trait ChangeLog: Send {
     fn open(
         &mut self,
         database: &mut dyn Database,
-        tables: &[Table],
+        tables: &[TableSchema],
         from: &Place,
         end: u64,
     ) -> SqlResult<()>;

@@ -15,9 +15,10 @@ use std::{
     time::Duration,
 };
 
-use pipeline_engine::{
-    Acknowledge, Builder, Flow, Lag, Mark, Occasion, OneOrMany, Opening, Origin, Output, Result, Role,
-    RunError, Stage, StageSettings, Stop,
+use pipeline_api::{
+    Boundedness, Builder, CommitListener, ConnectionRef, Content, Flow, Lag, OneOrMany, OpenContext, Origin,
+    OriginProperties, Output, ReadProgress, Result, Resumable, Role, RunContext, RunError, ServerResources,
+    Stage, StageSettings, StageState, StateEntry, Stop, selects_input,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -37,7 +38,7 @@ use super::{
     postgres::Slot,
     read::{selection::Selection, shape::Shape},
 };
-use crate::sensitive::Sensitive;
+use crate::{sensitive::Sensitive, simulators::RowSimulator};
 
 /// The attribute that says when a change was committed in its source.
 pub(super) const COMMIT_TIME: &str = "commit_time";
@@ -52,11 +53,13 @@ const WAKE: Duration = Duration::from_millis(100);
 #[serde(deny_unknown_fields)]
 pub struct CdcOriginSettings {
     /// A name under `connections`, or a URL.
-    connection: String,
+    connection: ConnectionRef,
     /// Each is `table` or `schema.table`, and may hold `*`. A table that joins them later gets a snapshot of its own.
+    #[schemars(transform = selects_input)]
     tables: OneOrMany<String>,
     /// Names or patterns to leave out.
     #[serde(default)]
+    #[schemars(transform = selects_input)]
     exclude: OneOrMany<String>,
     /// The columns that hold personal data, each `column` or `table.column`.
     #[serde(default)]
@@ -73,6 +76,11 @@ impl StageSettings for CdcOriginSettings {
     fn build(self, builder: &mut Builder<'_>) -> Option<Stage> {
         ["tables", "exclude"].into_iter().for_each(|setting| builder.may_change(setting));
         let sensitive = Sensitive::build(&self.sensitive, builder);
+        builder.simulate_with(RowSimulator {
+            table: None,
+            has_many_tables: true,
+            sensitive: sensitive.clone(),
+        });
         let selection = Selection::build(self.tables.items(), self.exclude.items(), builder);
         let (link, selection) = Link::build(&self.connection, builder).zip(selection)?;
         if !matches!(link.address, Address::Postgres(_) | Address::MySql(_)) {
@@ -150,14 +158,14 @@ impl Saved {
 }
 
 /// The same pipeline, environment and targets always have the same slot, so that a lost state folder leaves none behind.
-pub(super) fn slot_name(link: &Link, occasion: &Occasion) -> Option<String> {
+pub(super) fn slot_name(link: &Link, run: &RunContext) -> Option<String> {
     let Address::Postgres(server) = &link.address else { return None };
-    let reader = format!("{} {}", occasion.identity, server.database.as_deref().unwrap_or_default());
+    let reader = format!("{} {}", run.identity, server.database.as_deref().unwrap_or_default());
     Some(format!("pipeline_{:016x}", XxHash3_64::oneshot(reader.as_bytes())))
 }
 
-fn log_of(link: &Link, occasion: &Occasion) -> Box<dyn ChangeLog> {
-    match slot_name(link, occasion) {
+fn log_of(link: &Link, run: &RunContext) -> Box<dyn ChangeLog> {
+    match slot_name(link, run) {
         Some(name) => Box::new(Slot::new(link.clone(), name)),
         None => Box::new(Binlog::new(link.clone())),
     }
@@ -179,21 +187,29 @@ struct CdcOrigin {
 }
 
 impl Origin for CdcOrigin {
-    fn is_incremental(&self) -> bool {
-        true
+    fn properties(&self) -> OriginProperties {
+        let guarantee =
+            "every committed change, once, after a snapshot; the server must keep its log between runs";
+        OriginProperties {
+            boundedness: Boundedness::Unbounded,
+            content: Content::Changes,
+            is_incremental: true,
+            guarantee: Some(guarantee.into()),
+            ..OriginProperties::default()
+        }
     }
 
-    fn open(&mut self, opening: &Opening<'_>) -> Result<()> {
-        self.saved = opening.memory().get(MARK).map(|mark| Saved::parse(mark)).transpose()?;
-        self.follows = opening.occasion.follow;
+    fn open(&mut self, context: &OpenContext<'_>) -> Result<()> {
+        self.saved = context.restored_state().get(MARK).map(|mark| Saved::parse(mark)).transpose()?;
+        self.follows = context.run.follow;
         let mut feed = Feed {
-            log: log_of(&self.link, opening.occasion),
+            log: log_of(&self.link, context.run),
             selection: self.selection.clone(),
             sensitive: self.sensitive.clone(),
             server: self.link.address.identity(),
-            truncates_first: self.truncates_first || (opening.occasion.full && self.saved.is_none()),
-            occasion: opening.occasion.clone(),
-            limits: opening.limits,
+            truncates_first: self.truncates_first || (context.run.full && self.saved.is_none()),
+            run: context.run.clone(),
+            limits: context.limits,
             saved: self.saved.clone(),
             delivered: self.delivered.clone(),
             set_up: self.set_up.clone(),
@@ -243,77 +259,81 @@ impl Origin for CdcOrigin {
                 flow
             }
         };
+        output.report_progress(ReadProgress { fraction: None, lag: self.lag });
         // A log has no end, so a run that follows it is complete wherever it stops.
         Ok(if self.follows && self.stop.is_requested() && self.saved.is_some() { Flow::End } else { flow })
     }
 
-    fn checkpoint(&mut self) -> Option<Vec<Mark>> {
-        Some(vec![Mark { key: MARK.into(), value: serde_json::json!(self.saved.as_ref()?).to_string() }])
+    fn checkpoint(&mut self) -> Option<Vec<StateEntry>> {
+        Some(vec![StateEntry {
+            key: MARK.into(),
+            value: serde_json::json!(self.saved.as_ref()?).to_string(),
+        }])
     }
 
-    fn is_change_log(&self) -> bool {
-        true
+    fn as_resumable(&mut self) -> Option<&mut dyn Resumable> {
+        Some(self)
     }
 
-    fn acknowledge(&self) -> Option<Acknowledge> {
-        let (link, delivered) = (self.link.clone(), self.delivered.clone());
-        Some(Box::new(move |occasion, progress, is_last| {
-            let Some(mark) = progress.this_run.get(MARK) else { return Ok(()) };
-            let offset = Saved::parse(mark)?.place.offset;
-            delivered.store(offset, Ordering::Relaxed);
-            let mut log = log_of(&link, occasion);
-            if is_last {
-                link.clone().with(Purpose::Read, |database| log.acknowledge(database, offset))
-            } else {
-                Ok(())
-            }
-        }))
+    fn commit_listener(&self) -> Option<Box<dyn CommitListener>> {
+        Some(Box::new(Acknowledger { link: self.link.clone(), delivered: self.delivered.clone() }))
     }
 
-    fn watchdog(&self, occasion: &Occasion) -> Option<Box<dyn FnMut() -> Result<()> + Send>> {
+    /// A binary log keeps nothing for its readers.
+    fn server_resources(&self, run: &RunContext) -> Option<Box<dyn ServerResources>> {
         let Address::Postgres(_) = self.link.address else { return None };
-        let (mut link, mut log) = (self.link.clone(), log_of(&self.link, occasion));
-        Some(Box::new(move || link.once(Purpose::Read, |database| log.unblock_writes(database))))
+        let (link, log, set_up) = (self.link.clone(), log_of(&self.link, run), self.set_up.clone());
+        Some(Box::new(LogResources { link, log, set_up }))
+    }
+}
+
+impl Resumable for CdcOrigin {
+    fn describe(&self, entry: &StateEntry) -> Option<String> {
+        let Saved { server, place, tables } = Saved::parse(&entry.value).ok()?;
+        let tables: Vec<String> =
+            tables.into_iter().filter_map(|(name, table)| table.token.and(Some(name))).collect();
+        Some(format!("{server}: {}, for {}", place.label, tables.join(", ")))
+    }
+}
+
+struct Acknowledger {
+    link: Link,
+    /// The log's own thread passes this offset on to the server for as long as it runs.
+    delivered: Arc<AtomicU64>,
+}
+
+impl CommitListener for Acknowledger {
+    fn committed(&self, run: &RunContext, state: &StageState, is_last: bool) -> Result<()> {
+        let Some(saved) = state.this_run.get(MARK) else { return Ok(()) };
+        let offset = Saved::parse(saved)?.place.offset;
+        self.delivered.store(offset, Ordering::Relaxed);
+        if !is_last {
+            return Ok(());
+        }
+        let mut log = log_of(&self.link, run);
+        self.link.clone().with(Purpose::Read, |database| log.acknowledge(database, offset))
+    }
+}
+
+struct LogResources {
+    link: Link,
+    log: Box<dyn ChangeLog>,
+    set_up: Arc<SetUp>,
+}
+
+impl ServerResources for LogResources {
+    fn watch(&mut self) -> Result<()> {
+        self.link.once(Purpose::Read, |database| self.log.unblock_writes(database))
     }
 
-    fn clean_up(&self, occasion: &Occasion) -> Option<Box<dyn FnOnce(bool) -> Result<()>>> {
-        let Address::Postgres(_) = self.link.address else { return None };
-        let (mut link, mut log) = (self.link.clone(), log_of(&self.link, occasion));
-        let set_up = self.set_up.clone();
-        Some(Box::new(move |had_position| match set_up.abandon() || had_position {
-            true => link.once(Purpose::Read, |database| log.forget(database)),
-            false => Ok(()),
-        }))
+    fn roll_back(&mut self, had_position: bool) -> Result<()> {
+        if self.set_up.abandon() || had_position {
+            self.link.once(Purpose::Read, |database| self.log.forget(database))?;
+        }
+        Ok(())
     }
 
-    fn forget(&mut self, occasion: &Occasion) -> Result<()> {
-        let mut log = log_of(&self.link, occasion);
-        self.link.with(Purpose::Read, |database| log.forget(database))
-    }
-
-    fn guarantee(&self) -> Option<String> {
-        Some(
-            "every committed change, once, after a snapshot; the server must keep its log between runs"
-                .into(),
-        )
-    }
-
-    fn lag(&self) -> Option<Lag> {
-        self.lag
-    }
-
-    fn describe(&self, mark: &Mark) -> String {
-        let Ok(saved) = Saved::parse(&mark.value) else { return String::new() };
-        format!(
-            "{}: {}, for {}",
-            saved.server,
-            saved.place.label,
-            saved
-                .tables
-                .into_iter()
-                .filter_map(|(name, table)| table.token.and(Some(name)))
-                .collect::<Vec<_>>()
-                .join(", ")
-        )
+    fn remove(&mut self) -> Result<()> {
+        self.link.with(Purpose::Read, |database| self.log.forget(database))
     }
 }

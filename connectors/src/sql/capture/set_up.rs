@@ -1,8 +1,7 @@
 //! Remembers whether this run has set the log up on the server, so that a first run that fails can remove that again.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-use pipeline_engine::{RunError, Stop};
+use parking_lot::{Mutex, MutexGuard};
+use pipeline_api::{RunError, Stop};
 
 use crate::sql::database::SqlResult;
 
@@ -22,13 +21,13 @@ impl SetUp {
 
     /// To be held while anything is made on the server. The flag says whether all that is there is this run's.
     pub(super) fn lock(&self) -> SqlResult<MutexGuard<'_, bool>> {
-        let is_ours = self.is_ours.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_ours = self.is_ours.lock();
         self.check_wanted().map(|()| is_ours)
     }
 
     /// Nothing more is made once this has returned. True if what the server has is this run's.
     pub(super) fn abandon(&self) -> bool {
         self.abandoned.request();
-        *self.is_ours.lock().unwrap_or_else(PoisonError::into_inner)
+        *self.is_ours.lock()
     }
 }

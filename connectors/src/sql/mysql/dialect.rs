@@ -1,10 +1,10 @@
 //! The SQL of MySQL and MariaDB.
 
-use pipeline_expression::{Notation, Type};
+use pipeline_data::{Notation, Type};
+use pipeline_table::schema::{ColumnSchema, Filling, TableName, TableSchema, split_type};
 
 use super::{server, types};
 use crate::sql::{
-    catalog::{ColumnInfo, Filling, Table, TableName, split_type},
     database::{Database, SqlError, SqlResult, list},
     dialect::{Dialect, KeyRows, Limits, OpenTransaction, StagingShape, UpdateForm, assignments},
     identity::Identity,
@@ -64,7 +64,11 @@ impl Dialect for MySqlDialect {
         .into()
     }
 
-    fn describe_table(&self, database: &mut dyn Database, name: &TableName) -> SqlResult<Option<Table>> {
+    fn describe_table(
+        &self,
+        database: &mut dyn Database,
+        name: &TableName,
+    ) -> SqlResult<Option<TableSchema>> {
         let found = database.texts(
             "SELECT t.table_schema, t.table_name, e.transactions, if(@pipeline_zone = 'SYSTEM', @@system_time_zone, @pipeline_zone)
              FROM information_schema.tables t LEFT JOIN information_schema.engines e ON e.engine = t.engine
@@ -91,7 +95,7 @@ impl Dialect for MySqlDialect {
                 _ => Filling::Default,
             };
             let collated = if collation.is_empty() { String::new() } else { format!(" COLLATE {collation}") };
-            let mut column = ColumnInfo {
+            let mut column = ColumnSchema {
                 filling,
                 is_required: nullable == "NO",
                 declaration: format!("{declared}{collated}"),
@@ -121,10 +125,10 @@ impl Dialect for MySqlDialect {
             .into_iter()
             .map(index_column)
             .collect();
-        Ok(Some(Table {
+        Ok(Some(TableSchema {
             transactional: transactions != "NO",
             has_local_zone: !matches!(zone.as_str(), "UTC" | "+00:00"),
-            ..Table::new(name, columns, &keys)
+            ..TableSchema::new(name, columns, &keys)
         }))
     }
 
@@ -288,7 +292,7 @@ impl Dialect for MySqlDialect {
 
     /// A decimal is bound as text, which would be compared as a double. Through ODBC so is any number, and a `bit`
     /// would store the bytes of its digits.
-    fn parameter_for(&self, placeholder: String, column: &ColumnInfo) -> String {
+    fn parameter_for(&self, placeholder: String, column: &ColumnSchema) -> String {
         match split_type(&column.native) {
             (name, size) if name == "decimal" => {
                 format!("CAST({placeholder} AS DECIMAL({}))", list(size, |part| part.to_string()))
@@ -319,7 +323,7 @@ impl Dialect for MySqlDialect {
         &self,
         _database: &dyn Database,
         source: &str,
-        columns: &[&ColumnInfo],
+        columns: &[&ColumnSchema],
         rows: usize,
     ) -> Option<KeyRows> {
         let names = list(columns.iter().zip(2..), |(column, place)| {

@@ -13,19 +13,20 @@ use mysql::{
     consts::{CapabilityFlags, MAX_PAYLOAD_LEN},
     prelude::Queryable,
 };
-use pipeline_engine::Batch;
-use pipeline_expression::{Cells, Fault, Type, Value};
+use pipeline_api::Batch;
+use pipeline_data::{Cells, Fault, Type, Value};
+use pipeline_table::schema::ColumnSchema;
 
-pub(super) use self::{binlog::Binlog, dialect::MySqlDialect};
 use super::{
     address::{Server, Tls},
-    catalog::ColumnInfo,
     database::{Database, RowSink, SqlError, SqlResult, Violation, list},
     deadline,
     dialect::Dialect,
     link::Timeouts,
     tab_text,
 };
+
+pub(super) use self::{binlog::Binlog, dialect::MySqlDialect};
 
 /// So few rows go by `INSERT`, which says why it refuses one; `LOAD DATA LOCAL` only warns.
 const FEWEST_FOR_BULK: usize = 32;
@@ -47,8 +48,7 @@ pub(super) struct MySql {
 impl MySql {
     pub(super) fn connect(server: &Server, timeouts: Timeouts) -> SqlResult<Self> {
         if let Some(path) = &server.authority {
-            std::fs::metadata(path)
-                .map_err(pipeline_engine::RunError::io("read the certificates in", path))?;
+            std::fs::metadata(path).map_err(pipeline_api::RunError::io("read the certificates in", path))?;
         }
         // The driver always trusts the public authorities too, which give anybody a certificate for some name. So
         // checking the authority would prove nothing without the name, and `verify-ca` checks both.
@@ -214,14 +214,14 @@ impl Database for MySql {
         Ok(())
     }
 
-    fn describe_query(&mut self, sql: &str) -> SqlResult<Vec<ColumnInfo>> {
+    fn describe_query(&mut self, sql: &str) -> SqlResult<Vec<ColumnSchema>> {
         Ok(self.connection.prep(sql)?.columns().iter().map(types::describe_result).collect())
     }
 
-    fn load(&mut self, table: &str, columns: &[&ColumnInfo], batch: &Batch) -> SqlResult<()> {
+    fn load(&mut self, table: &str, columns: &[&ColumnSchema], batch: &Batch) -> SqlResult<()> {
         let names = list(columns, |column| self.dialect().quote(&column.name));
         let is_textual =
-            |column: &&ColumnInfo| column.kind != Some(Type::Bytes) && !column.native.starts_with("bit");
+            |column: &&ColumnSchema| column.kind != Some(Type::Bytes) && !column.native.starts_with("bit");
         // `LOAD DATA` has no limit on a row's size.
         let wants_bulk = batch.len() >= FEWEST_FOR_BULK || batch.byte_size() >= self.most_bytes;
         if self.allows_bulk && wants_bulk && columns.iter().all(is_textual) {

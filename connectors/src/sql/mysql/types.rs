@@ -7,24 +7,23 @@ use mysql::{
     Value as Stored,
     consts::{ColumnFlags, ColumnType},
 };
-use pipeline_expression::{Decimal, Notation, Type, Value, Zoned};
-
-use crate::sql::{
-    catalog::{ColumnInfo, Literal, split_type},
-    outliers,
+use pipeline_data::{Decimal, Notation, Type, Value, Zoned};
+use pipeline_table::{
+    schema::{ColumnSchema, Literal, split_type},
+    special_values,
 };
 
 const BINARY_CHARACTER_SET: u16 = 63;
 
 /// A table's column, from its type as `SHOW COLUMNS` gives it.
-pub(super) fn describe_declared(name: &str, declared: &str) -> ColumnInfo {
+pub(super) fn describe_declared(name: &str, declared: &str) -> ColumnSchema {
     let (base, numbers) = split_type(declared);
     let (size, unsigned) = (numbers.first().copied(), declared.contains(" unsigned"));
-    let mut info = ColumnInfo {
+    let mut info = ColumnSchema {
         name: name.to_owned(),
         native: declared.to_owned(),
-        outliers: Some(outliers::of_mysql),
-        ..ColumnInfo::default()
+        special_values: Some(special_values::of_mysql),
+        ..ColumnSchema::default()
     };
     let base = base.split(' ').next().unwrap_or_default();
     let bits = match base {
@@ -85,10 +84,10 @@ fn is_shape(base: &str) -> bool {
 }
 
 /// A column of a result. `TINYINT(1)` is a number, since it can hold 5.
-pub(super) fn describe_result(column: &mysql::Column) -> ColumnInfo {
+pub(super) fn describe_result(column: &mysql::Column) -> ColumnSchema {
     use ColumnType::*;
     let unsigned = column.flags().contains(ColumnFlags::UNSIGNED_FLAG);
-    let mut info = ColumnInfo { name: column.name_str().into_owned(), ..ColumnInfo::default() };
+    let mut info = ColumnSchema { name: column.name_str().into_owned(), ..ColumnSchema::default() };
     if column.flags().intersects(ColumnFlags::ENUM_FLAG | ColumnFlags::SET_FLAG) {
         info.bounds.labels = Some(String::new());
     }
@@ -129,7 +128,7 @@ pub(super) fn describe_result(column: &mysql::Column) -> ColumnInfo {
 }
 
 /// A zero date, or a time beyond a day, is none of ours, and comes as its text.
-pub(super) fn read<'a>(stored: &'a Stored, column: &ColumnInfo) -> Value<'a> {
+pub(super) fn read<'a>(stored: &'a Stored, column: &ColumnSchema) -> Value<'a> {
     let whole = |number: i128| match column.kind {
         Some(Type::Integer) if let Ok(small) = number.try_into() => Value::Integer(small),
         Some(Type::Long) if let Ok(long) = number.try_into() => Value::Long(long),

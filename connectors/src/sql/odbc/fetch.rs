@@ -6,10 +6,11 @@ use odbc_api::{
     Cursor, DataType, Error, Nullable, ResultSetMetadata,
     buffers::{BufferDesc, ColumnarDynBuffer},
 };
-use pipeline_expression::{Conversion, Decimal, Type, Value};
+use pipeline_data::{Conversion, Decimal, Type, Value};
+use pipeline_table::schema::ColumnSchema;
 
 use super::profile::Profile;
-use crate::sql::{catalog::ColumnInfo, database::RowSink};
+use crate::sql::database::RowSink;
 
 const BLOCK_BYTES: usize = 4 << 20;
 const MOST_BLOCK_ROWS: usize = 4096;
@@ -19,7 +20,7 @@ const WIDEST_BUFFER: usize = 32_000;
 const SCALAR_WIDTH: usize = 140;
 
 pub(super) struct ResultColumn {
-    pub info: ColumnInfo,
+    pub info: ColumnSchema,
     /// In UTF-16 units or bytes, if there is a limit.
     width: Option<usize>,
     /// It is fetched as a double, since ODBC asks a driver to print only 15 of its digits.
@@ -38,7 +39,7 @@ pub(super) fn describe(
 
 fn column(name: &str, declared: DataType, profile: &Profile) -> ResultColumn {
     use DataType::*;
-    let (mut info, mut width) = (ColumnInfo::of(name, Type::String), Some(SCALAR_WIDTH));
+    let (mut info, mut width) = (ColumnSchema::of(name, Type::String), Some(SCALAR_WIDTH));
     let kind = match declared {
         Bit => Type::Boolean,
         // Any of them may be unsigned.

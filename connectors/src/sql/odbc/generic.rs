@@ -1,9 +1,9 @@
 //! Databases of which little can be assumed: no catalogue to query, no temporary tables, no savepoints.
 
-use pipeline_expression::Type;
+use pipeline_data::Type;
+use pipeline_table::schema::{TableName, TableSchema};
 
 use crate::sql::{
-    catalog::{Table, TableName},
     database::{Database, SqlError, SqlResult},
     dialect::{Dialect, Limits, Savepoint},
 };
@@ -41,7 +41,11 @@ impl Dialect for Generic {
     }
 
     /// Tries the name as it is given, and then as an unquoted one may have been folded.
-    fn describe_table(&self, database: &mut dyn Database, name: &TableName) -> SqlResult<Option<Table>> {
+    fn describe_table(
+        &self,
+        database: &mut dyn Database,
+        name: &TableName,
+    ) -> SqlResult<Option<TableSchema>> {
         let respelt = |spell: fn(&str) -> String| TableName {
             schema: name.schema.as_deref().map(spell),
             table: spell(&name.table),
@@ -56,11 +60,11 @@ impl Dialect for Generic {
                         .primary_key(&name)?
                         .into_iter()
                         .map(|column| [String::new(), "primary".into(), column]);
-                    return Ok(Some(Table {
+                    return Ok(Some(TableSchema {
                         lists_keys: false,
                         // Denodo rolls back only the sources that have two-phase commit.
                         transactional: !self.is_denodo,
-                        ..Table::new(name, columns, &key.collect::<Vec<_>>())
+                        ..TableSchema::new(name, columns, &key.collect::<Vec<_>>())
                     }));
                 }
                 Err(SqlError::MissingTable(_)) => {}

@@ -16,20 +16,21 @@ use std::{
 };
 
 use odbc_api::{Connection, ConnectionOptions, Prepared, handles::StatementImpl};
-use pipeline_engine::Batch;
-use pipeline_expression::{Type, Value};
+use pipeline_api::Batch;
+use pipeline_data::{Type, Value};
+use pipeline_table::schema::{ColumnSchema, TableName};
 
 use self::profile::Profile;
-pub(super) use self::source::DataSource;
-#[cfg(test)]
-pub(super) use self::{generic::DENODO, oracle::Oracle, teradata::Teradata};
 use super::{
-    catalog::{ColumnInfo, TableName},
     database::{Database, RowSink, SqlError, SqlResult, list},
     deadline,
     dialect::Dialect,
     link::Timeouts,
 };
+
+pub(super) use self::source::DataSource;
+#[cfg(test)]
+pub(super) use self::{generic::DENODO, oracle::Oracle, teradata::Teradata};
 
 pub(super) struct Odbc {
     /// Unset only while this is dropped.
@@ -211,13 +212,13 @@ impl Database for Odbc {
         diagnostics::whole_result(self.profile, || fetch::stream(cursor, &columns, &mut sink))
     }
 
-    fn describe_query(&mut self, sql: &str) -> SqlResult<Vec<ColumnInfo>> {
+    fn describe_query(&mut self, sql: &str) -> SqlResult<Vec<ColumnSchema>> {
         let columns = self.check(fetch::describe(&mut self.prepare(sql)?, self.profile))?;
         Ok(columns.into_iter().map(|column| column.info).collect())
     }
 
     /// Always by `VALUES`: `INSERT … SELECT` into one of Teradata's SET tables drops duplicate rows silently.
-    fn load(&mut self, table: &str, columns: &[&ColumnInfo], batch: &Batch) -> SqlResult<()> {
+    fn load(&mut self, table: &str, columns: &[&ColumnSchema], batch: &Batch) -> SqlResult<()> {
         let cells: Vec<_> = batch.columns.iter().map(|column| column.cells()).collect();
         let mut rows = (0..batch.len()).map(|row| cells.iter().map(|cells| cells.get(row)).collect());
         self.execute_each(&insert_values(self.dialect(), table, columns), &mut rows).map(drop)
@@ -252,7 +253,7 @@ impl Database for Odbc {
     }
 }
 
-pub(super) fn insert_values(dialect: &dyn Dialect, table: &str, columns: &[&ColumnInfo]) -> String {
+pub(super) fn insert_values(dialect: &dyn Dialect, table: &str, columns: &[&ColumnSchema]) -> String {
     let insert = dialect.insert_into(table, &list(columns, |column| dialect.quote(&column.name)));
     format!("{insert} VALUES ({})", list(columns, |column| dialect.parameter_for("?".into(), column)))
 }

@@ -3,11 +3,11 @@
 use std::f64::consts::LOG10_2;
 
 use encoding_rs::Encoding;
-use pipeline_expression::Type;
+use pipeline_data::Type;
+use pipeline_table::schema::{ColumnSchema, Filling, TableName, TableSchema};
 
 use super::{diagnostics::Diagnostic, staging_apart};
 use crate::sql::{
-    catalog::{ColumnInfo, Filling, Table, TableName},
     database::{Database, SqlError, SqlResult, Violation},
     dialect::{Dialect, Limits, Savepoint, StagingShape, assignments},
 };
@@ -45,7 +45,7 @@ fn code_page(set: &str) -> Option<&'static Encoding> {
 }
 
 /// Limits a column to the database's character set, unless it is in the national one, which is Unicode.
-fn in_character_set(mut column: ColumnInfo, set: &str) -> ColumnInfo {
+fn in_character_set(mut column: ColumnSchema, set: &str) -> ColumnSchema {
     if matches!(type_name(&column), "CHAR" | "VARCHAR2" | "CLOB" | "LONG")
         && column.kind == Some(Type::String)
     {
@@ -55,12 +55,12 @@ fn in_character_set(mut column: ColumnInfo, set: &str) -> ColumnInfo {
     column
 }
 
-fn type_name(column: &ColumnInfo) -> &str {
+fn type_name(column: &ColumnSchema) -> &str {
     column.native.split([' ', '(']).next().unwrap_or_default()
 }
 
-fn describe([name, native, precision, scale, characters, filling]: &[String; 6]) -> ColumnInfo {
-    let mut info = ColumnInfo { filling: Filling::named(filling), ..ColumnInfo::of(name, Type::String) };
+fn describe([name, native, precision, scale, characters, filling]: &[String; 6]) -> ColumnSchema {
+    let mut info = ColumnSchema { filling: Filling::named(filling), ..ColumnSchema::of(name, Type::String) };
     info.native = format!("{native} {precision} {scale} {characters}");
     let closing_zeros = scale.strip_prefix('-').and_then(|zeros| zeros.parse().ok());
     let (precision, scale) = (precision.parse::<u32>().ok(), scale.parse::<u32>().ok());
@@ -128,7 +128,11 @@ impl Dialect for Oracle {
         .into()
     }
 
-    fn describe_table(&self, database: &mut dyn Database, name: &TableName) -> SqlResult<Option<Table>> {
+    fn describe_table(
+        &self,
+        database: &mut dyn Database,
+        name: &TableName,
+    ) -> SqlResult<Option<TableSchema>> {
         let found = database.catalog(
             "SELECT owner, object_name FROM all_objects WHERE object_type IN ('TABLE', 'VIEW') AND upper(object_name) = upper(?)
              AND upper(owner) = upper(nvl(?, sys_context('USERENV', 'CURRENT_SCHEMA')))",
@@ -169,7 +173,7 @@ impl Dialect for Oracle {
              WHERE i.table_owner = ? AND i.table_name = ? ORDER BY i.index_name, c.column_position",
             &subject,
         )?;
-        Ok(Some(Table::new(
+        Ok(Some(TableSchema::new(
             TableName { schema: Some(schema), table },
             columns.iter().map(described).collect(),
             &indexes,
@@ -269,7 +273,7 @@ impl Dialect for Oracle {
     }
 
     /// With the fraction optional, only a fixed form is sure to be read right.
-    fn parameter_for(&self, placeholder: String, column: &ColumnInfo) -> String {
+    fn parameter_for(&self, placeholder: String, column: &ColumnSchema) -> String {
         match column.kind {
             Some(Type::Zoned) => format!(
                 "to_timestamp_tz(regexp_replace({placeholder}, '^(.{{19}})([+-])', '\\1.0\\2'), 'YYYY-MM-DD HH24:MI:SS.FFTZH:TZM')"
@@ -280,7 +284,7 @@ impl Dialect for Oracle {
 
     /// Text may be bound in the national character set, whose sort keys equal none of the database's own, so it is
     /// converted to the column's. It is compared without padding, so for a `CHAR` it is padded first, and never cut.
-    fn comparand_for(&self, placeholder: String, column: &ColumnInfo) -> String {
+    fn comparand_for(&self, placeholder: String, column: &ColumnSchema) -> String {
         let placeholder = match type_name(column) {
             "CHAR" | "VARCHAR2" => format!("to_char({placeholder})"),
             "NCHAR" | "NVARCHAR2" => format!("to_nchar({placeholder})"),
@@ -295,7 +299,7 @@ impl Dialect for Oracle {
     }
 
     /// Drivers differ over whether an instant keeps its zone.
-    fn readable(&self, expression: String, column: &ColumnInfo) -> String {
+    fn readable(&self, expression: String, column: &ColumnSchema) -> String {
         match column.kind {
             Some(Type::Zoned) => format!(
                 "to_char(CAST({expression} AS TIMESTAMP(9) WITH TIME ZONE), 'YYYY-MM-DD HH24:MI:SS.FF9TZH:TZM')"

@@ -8,7 +8,7 @@ use odbc_api::{
     handles::StatementImpl,
     parameter::{InputParameter, VarBinaryBox, VarWCharBox, WithDataType},
 };
-use pipeline_expression::Value;
+use pipeline_data::Value;
 
 use super::{diagnostics, profile::Profile};
 use crate::sql::database::SqlResult;

@@ -1,6 +1,6 @@
 //! An ODBC connection string, less the keys that are ours.
 
-use pipeline_expression::did_you_mean;
+use pipeline_data::did_you_mean;
 
 use super::profile::Profile;
 use crate::sql::{address::PasswordSource, keywords};

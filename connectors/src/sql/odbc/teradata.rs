@@ -3,11 +3,11 @@
 //! The session keeps its user's time zone. The server converts even a `TIMESTAMP` that has no zone from the session's
 //! to its own, so a session in UTC would read and write other times than everyone else does.
 
-use pipeline_expression::Type;
+use pipeline_data::Type;
+use pipeline_table::schema::{ColumnSchema, Filling, TableName, TableSchema};
 
 use super::{diagnostics::Diagnostic, staging_apart};
 use crate::sql::{
-    catalog::{ColumnInfo, Filling, Table, TableName},
     database::{Database, SqlError, SqlResult, Violation},
     dialect::{Dialect, Limits, Savepoint, StagingShape, assignments},
 };
@@ -33,7 +33,7 @@ pub(super) fn classify(diagnostic: &Diagnostic) -> Option<SqlError> {
 }
 
 /// Adds what the catalogue knows of a column, and the driver doesn't say.
-fn add_declaration(column: &mut ColumnInfo, [_, code, filling, length, scale]: &[String; 5]) {
+fn add_declaration(column: &mut ColumnSchema, [_, code, filling, length, scale]: &[String; 5]) {
     (column.filling, column.bounds.is_flag) = (Filling::named(filling), code == "I1");
     match code.as_str() {
         // The server cuts these silently.
@@ -71,7 +71,11 @@ impl Dialect for Teradata {
         .into()
     }
 
-    fn describe_table(&self, database: &mut dyn Database, name: &TableName) -> SqlResult<Option<Table>> {
+    fn describe_table(
+        &self,
+        database: &mut dyn Database,
+        name: &TableName,
+    ) -> SqlResult<Option<TableSchema>> {
         let found = database.catalog(
             "SELECT DatabaseName, TableName FROM dbc.TablesV WHERE TableKind IN ('T', 'O', 'V') AND upper(TableName) = upper(?)
              AND upper(DatabaseName) = upper(coalesce(CAST(? AS VARCHAR(128)), DATABASE))",
@@ -98,7 +102,7 @@ impl Dialect for Teradata {
                 add_declaration(column, declared);
             }
         }
-        Ok(Some(Table::new(name, columns, &indexes)))
+        Ok(Some(TableSchema::new(name, columns, &indexes)))
     }
 
     fn tables_query(&self) -> Option<&'static str> {
@@ -159,7 +163,7 @@ impl Dialect for Teradata {
 
     /// A comparison minds letter case if either side does, and in ANSI mode a parameter does. This leaves it to the
     /// column, as joins and `ORDER BY` do.
-    fn comparand_for(&self, placeholder: String, column: &ColumnInfo) -> String {
+    fn comparand_for(&self, placeholder: String, column: &ColumnSchema) -> String {
         match column.kind {
             Some(Type::String) => {
                 format!("CAST({placeholder} AS VARCHAR(32000) CHARACTER SET UNICODE NOT CASESPECIFIC)")
@@ -186,7 +190,7 @@ mod tests {
     #[test]
     fn a_number_is_not_rounded_to_its_scale() {
         let fits = |scale: &str, value: &str| {
-            let mut column = ColumnInfo::of("c", Type::Decimal(None));
+            let mut column = ColumnSchema::of("c", Type::Decimal(None));
             add_declaration(&mut column, &["c", "N", "", "18", scale].map(str::to_owned));
             fit_setting("", value.into(), &column).is_ok()
         };

@@ -9,14 +9,12 @@ use arrow_array::{
 };
 use arrow_buffer::NullBuffer;
 use jiff::civil::DateTime;
-use pipeline_engine::Batch;
-use pipeline_expression::{Cells, Decimal, Type, Value, column_type};
+use pipeline_api::Batch;
+use pipeline_data::{Cells, Decimal, Type, Value, column_type};
+use pipeline_table::schema::ColumnSchema;
 
 use super::types::{EPOCH, EPOCH_MICROS};
-use crate::sql::{
-    catalog::ColumnInfo,
-    database::{SqlError, SqlResult},
-};
+use crate::sql::database::{SqlError, SqlResult};
 
 const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const TRAILER: &[u8] = b"\xff\xff";
@@ -34,7 +32,7 @@ pub(super) enum Encoder {
 }
 
 /// `None` for a type whose binary form we don't write, and where a value such as `infinity` is text.
-pub(super) fn encoder(column: &ColumnInfo, values: &ArrayRef) -> Option<Encoder> {
+pub(super) fn encoder(column: &ColumnSchema, values: &ArrayRef) -> Option<Encoder> {
     let has_text = || {
         let cells = Cells::new(values);
         column_type(values).is_none_or(|kind| kind == Type::String)

@@ -2,10 +2,10 @@
 
 mod columns;
 
-use pipeline_expression::Type;
+use pipeline_data::Type;
+use pipeline_table::schema::{ColumnSchema, TableName, TableSchema};
 
 use crate::sql::{
-    catalog::{ColumnInfo, Table, TableName},
     database::{Database, SqlResult},
     dialect::{Dialect, KeyRows, Limits, OpenTransaction, StagingShape, numbered_values},
     identity::Identity,
@@ -52,7 +52,11 @@ impl Dialect for PostgresDialect {
         .into()
     }
 
-    fn describe_table(&self, database: &mut dyn Database, name: &TableName) -> SqlResult<Option<Table>> {
+    fn describe_table(
+        &self,
+        database: &mut dyn Database,
+        name: &TableName,
+    ) -> SqlResult<Option<TableSchema>> {
         let found = database.catalog(
             "SELECT n.nspname, c.relname, c.oid::text, (c.relhassubclass AND c.relkind = 'r')::int, (c.relpersistence = 'p')::int,
                 (c.relhastriggers OR c.relhasrules OR c.relhassubclass)::int, (SELECT reset_val FROM pg_settings WHERE name = 'TimeZone')
@@ -77,13 +81,13 @@ impl Dialect for PostgresDialect {
         let may_drop_rows = has_heirs != "1"
             && has_hooks == "1"
             && !database.catalog::<1>(INSERT_HOOKS, &[oid.as_str().into()])?.is_empty();
-        Ok(Some(Table {
+        Ok(Some(TableSchema {
             has_heirs: has_heirs == "1",
             id: oid.clone(),
             is_durable: is_logged == "1",
             may_drop_rows,
             has_local_zone: !matches!(zone.as_str(), "UTC" | "Etc/UTC" | "GMT"),
-            ..Table::new(name, columns, &indexes)
+            ..TableSchema::new(name, columns, &indexes)
         }))
     }
 
@@ -298,7 +302,7 @@ impl Dialect for PostgresDialect {
         &self,
         database: &dyn Database,
         _source: &str,
-        columns: &[&ColumnInfo],
+        columns: &[&ColumnSchema],
         rows: usize,
     ) -> Option<KeyRows> {
         // A driver may not say what a query's columns are called here.

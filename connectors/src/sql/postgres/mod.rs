@@ -17,25 +17,26 @@ use std::{collections::HashMap, pin::pin, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, SinkExt, StreamExt};
-use pipeline_engine::Batch;
-use pipeline_expression::Value;
+use pipeline_api::Batch;
+use pipeline_data::Value;
+use pipeline_table::schema::ColumnSchema;
 use tokio::runtime::Runtime;
 use tokio_postgres::{Client, Config, Statement, config::SslMode};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-#[cfg(feature = "odbc")]
-pub(super) use self::errors::Report;
 use self::{cancel::Canceller, types::Text};
-pub(super) use self::{dialect::PostgresDialect, environment::defaults, slot::Slot};
 use super::{
     address::{Server, Tls},
-    catalog::ColumnInfo,
     database::{Database, Interrupt, RowSink, SqlResult, list},
     deadline::{self, within},
     dialect::Dialect,
     link::Timeouts,
     tab_text,
 };
+
+#[cfg(feature = "odbc")]
+pub(super) use self::errors::Report;
+pub(super) use self::{dialect::PostgresDialect, environment::defaults, slot::Slot};
 
 const ROWS_PER_MESSAGE: usize = 512;
 
@@ -159,7 +160,7 @@ impl Database for Postgres {
         }
     }
 
-    fn describe_query(&mut self, sql: &str) -> SqlResult<Vec<ColumnInfo>> {
+    fn describe_query(&mut self, sql: &str) -> SqlResult<Vec<ColumnSchema>> {
         let statement = self.wait(self.client.prepare(sql))?;
         let describe = |column: &tokio_postgres::Column| {
             let pg = column.type_();
@@ -168,7 +169,7 @@ impl Database for Postgres {
         Ok(statement.columns().iter().map(describe).collect())
     }
 
-    fn load(&mut self, table: &str, columns: &[&ColumnInfo], batch: &Batch) -> SqlResult<()> {
+    fn load(&mut self, table: &str, columns: &[&ColumnSchema], batch: &Batch) -> SqlResult<()> {
         // A `COPY` takes several round trips.
         if batch.len() == 1 {
             let insert = PostgresDialect

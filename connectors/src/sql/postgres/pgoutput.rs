@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
-use pipeline_expression::{Type, Value};
+use pipeline_data::{Type, Value};
 
 use super::types;
 use crate::sql::{

@@ -3,9 +3,10 @@
 //! The server refuses every update and delete of a published table that has no usable replica identity. So no such
 //! table is ever added, and one that becomes so is taken out.
 
+use pipeline_table::schema::{Filling, TableSchema};
+
 use crate::sql::{
     capture::log::{garbled, set_up_wrongly},
-    catalog::{Filling, Table},
     database::{Database, SqlError, SqlResult, list},
 };
 
@@ -22,12 +23,12 @@ const BLOCKS_WRITES: &str = "c.relkind = 'r' AND NOT EXISTS (
         SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '' AND NOT attisdropped
             AND (places IS NULL OR attnum = ANY (places))))";
 
-pub(super) fn id_of(database: &mut dyn Database, table: &Table) -> SqlResult<i64> {
+pub(super) fn id_of(database: &mut dyn Database, table: &TableSchema) -> SqlResult<i64> {
     database.number("SELECT to_regclass($1)::oid::bigint", &[database.table_sql(&table.name).into()])
 }
 
 /// Refuses a table whose changes would not all be logged, or whose application would suffer if it were published.
-pub(super) fn check_table(database: &mut dyn Database, table: &Table) -> SqlResult<()> {
+pub(super) fn check_table(database: &mut dyn Database, table: &TableSchema) -> SqlResult<()> {
     let refuse =
         |cause: &str, remedy: &str| Err(set_up_wrongly(format!("the table {} {cause}", table.name), remedy));
     let is_generated_key = (table.columns.iter())
@@ -95,7 +96,11 @@ impl Publication<'_> {
     }
 
     /// For each table the id of its entry, which is new whenever the table is added. Empty if it is not published.
-    pub(super) fn tokens(&self, database: &mut dyn Database, tables: &[Table]) -> SqlResult<Vec<String>> {
+    pub(super) fn tokens(
+        &self,
+        database: &mut dyn Database,
+        tables: &[TableSchema],
+    ) -> SqlResult<Vec<String>> {
         let entries = self.entries(database)?;
         let token = |table| {
             let id = id_of(database, table)?.to_string();
@@ -109,7 +114,7 @@ impl Publication<'_> {
     }
 
     /// Makes it hold exactly these tables, which must have passed [`check_table`].
-    pub(super) fn set_tables(&self, database: &mut dyn Database, tables: &[Table]) -> SqlResult<()> {
+    pub(super) fn set_tables(&self, database: &mut dyn Database, tables: &[TableSchema]) -> SqlResult<()> {
         let (name, count) = (self.0, self.entries(database)?.len());
         if count == tables.len() && !self.tokens(database, tables)?.contains(&String::new()) {
             return Ok(());

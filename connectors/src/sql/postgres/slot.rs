@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use pipeline_table::schema::{Filling, TableSchema};
+
 use super::{
     pgoutput::Decoder,
     publication::{self, Publication},
@@ -11,7 +13,6 @@ use super::{
 use crate::sql::{
     address::Address,
     capture::log::{Boundary, ChangeLog, Listener, Place, garbled, needs_snapshot, set_up_wrongly},
-    catalog::{Filling, Table},
     database::{Database, SqlResult},
     link::Link,
 };
@@ -65,7 +66,7 @@ impl Slot {
 }
 
 impl ChangeLog for Slot {
-    fn check(&mut self, database: &mut dyn Database, tables: &mut [Table]) -> SqlResult<()> {
+    fn check(&mut self, database: &mut dyn Database, tables: &mut [TableSchema]) -> SqlResult<()> {
         let [version, level, user, may, is_standby] = database
             .texts(
                 "SELECT current_setting('server_version_num'), current_setting('wal_level'), quote_ident(session_user),
@@ -99,11 +100,11 @@ impl ChangeLog for Slot {
         Ok(())
     }
 
-    fn cover(&mut self, database: &mut dyn Database, tables: &[Table]) -> SqlResult<()> {
+    fn cover(&mut self, database: &mut dyn Database, tables: &[TableSchema]) -> SqlResult<()> {
         self.publication().set_tables(database, tables)
     }
 
-    fn tokens(&mut self, database: &mut dyn Database, tables: &[Table]) -> SqlResult<Vec<String>> {
+    fn tokens(&mut self, database: &mut dyn Database, tables: &[TableSchema]) -> SqlResult<Vec<String>> {
         self.publication().tokens(database, tables)
     }
 
@@ -117,7 +118,7 @@ impl ChangeLog for Slot {
     }
 
     /// The slot is temporary, so a snapshot that fails leaves none behind to fill the server's disk.
-    fn snapshot(&mut self, database: &mut dyn Database, _tables: &[Table]) -> SqlResult<Place> {
+    fn snapshot(&mut self, database: &mut dyn Database, _tables: &[TableSchema]) -> SqlResult<Place> {
         let (mut connection, name) =
             (self.connect(database)?, format!("pipeline_snapshot_{}", uuid::Uuid::new_v4().simple()));
         let made = connection
@@ -173,7 +174,7 @@ impl ChangeLog for Slot {
     fn open(
         &mut self,
         database: &mut dyn Database,
-        tables: &[Table],
+        tables: &[TableSchema],
         from: &Place,
         end: u64,
     ) -> SqlResult<()> {

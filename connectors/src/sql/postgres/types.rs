@@ -7,7 +7,11 @@ use jiff::{
     SignedDuration,
     civil::{DateTime, Time},
 };
-use pipeline_expression::{Decimal, Notation, Type, Value, Zoned, datetime_from_micros};
+use pipeline_data::{Decimal, Notation, Type, Value, Zoned, datetime_from_micros};
+use pipeline_table::{
+    schema::{ColumnSchema, IntervalStep, Literal},
+    special_values,
+};
 use tokio_postgres::{
     Row,
     types::{Format, FromSql, IsNull, Kind, ToSql, Type as Pg, to_sql_checked},
@@ -15,10 +19,8 @@ use tokio_postgres::{
 
 use super::PostgresDialect;
 use crate::sql::{
-    catalog::{ColumnInfo, IntervalStep, Literal},
     database::{SqlError, SqlResult},
     dialect::Dialect,
-    outliers,
 };
 
 pub(super) const EPOCH: DateTime = DateTime::constant(2000, 1, 1, 0, 0, 0, 0);
@@ -30,16 +32,16 @@ const MODIFIER_HEADER: i32 = 4;
 type Boxed = Box<dyn Error + Sync + Send>;
 
 /// The type is given by its id, and by its schema and name.
-pub(super) fn describe(name: &str, oid: u32, [schema, kind]: [&str; 2], modifier: i32) -> ColumnInfo {
+pub(super) fn describe(name: &str, oid: u32, [schema, kind]: [&str; 2], modifier: i32) -> ColumnSchema {
     let pg = &Pg::from_oid(oid).unwrap_or(Pg::UNKNOWN);
     let quoted = |name: &str| PostgresDialect.quote(name);
     let native =
         if schema == "pg_catalog" { quoted(kind) } else { format!("{}.{}", quoted(schema), quoted(kind)) };
-    let mut info = ColumnInfo {
+    let mut info = ColumnSchema {
         name: name.to_owned(),
         native,
-        outliers: Some(outliers::of_postgres),
-        ..ColumnInfo::default()
+        special_values: Some(special_values::of_postgres),
+        ..ColumnSchema::default()
     };
     let size = u32::try_from(modifier - MODIFIER_HEADER).ok();
     let kind = match *pg {
@@ -92,7 +94,7 @@ pub(super) fn describe(name: &str, oid: u32, [schema, kind]: [&str; 2], modifier
     with_literal(info, literal)
 }
 
-pub(super) fn with_literal(mut info: ColumnInfo, literal: Literal) -> ColumnInfo {
+pub(super) fn with_literal(mut info: ColumnSchema, literal: Literal) -> ColumnSchema {
     if let Literal::Array(element) = &literal {
         info.notation = match element.kind {
             _ if element.notation == Notation::JsonText => Notation::JsonArray,

@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use pipeline_engine::{Mark, Result, RunError};
-use pipeline_expression::Value;
+use pipeline_api::{Result, RunError, StateEntry};
+use pipeline_data::Value;
 use serde::{Deserialize, Serialize};
 
 use super::point::Point;
@@ -85,8 +85,8 @@ impl Bookmark {
         marks.get(table).map(|mark| serde_json::from_str(mark).map_err(|_| damaged(table))).transpose()
     }
 
-    pub(super) fn mark(&self, table: &str) -> Mark {
-        Mark { key: table.into(), value: serde_json::json!(self).to_string() }
+    pub(super) fn mark(&self, table: &str) -> StateEntry {
+        StateEntry { key: table.into(), value: serde_json::json!(self).to_string() }
     }
 }
 
@@ -108,14 +108,14 @@ impl Window {
         Ok(counts)
     }
 
-    pub(super) fn add_part(&mut self, table: &str, hashes: &[u64]) -> Mark {
+    pub(super) fn add_part(&mut self, table: &str, hashes: &[u64]) -> StateEntry {
         let bytes: Vec<u8> = hashes.iter().flat_map(|hash| hash.to_le_bytes()).collect();
         self.parts += 1;
-        Mark { key: self.part_key(table, self.parts - 1), value: BASE64_STANDARD.encode(bytes) }
+        StateEntry { key: self.part_key(table, self.parts - 1), value: BASE64_STANDARD.encode(bytes) }
     }
 
     /// Marks that give back the room which its hashes took.
-    pub(super) fn emptied(&self, table: &str) -> impl Iterator<Item = Mark> {
-        (0..self.parts).map(move |part| Mark { key: self.part_key(table, part), value: String::new() })
+    pub(super) fn emptied(&self, table: &str) -> impl Iterator<Item = StateEntry> {
+        (0..self.parts).map(move |part| StateEntry { key: self.part_key(table, part), value: String::new() })
     }
 }

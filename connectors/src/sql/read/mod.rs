@@ -13,12 +13,10 @@ pub(super) mod visibility;
 mod watermark;
 
 use indexmap::IndexMap;
-use pipeline_engine::{Builder, OneOrMany, Role, Stage, StageSettings, Verbatim};
+use pipeline_api::{Builder, ConnectionRef, OneOrMany, Role, Stage, StageSettings, Verbatim, selects_input};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[cfg(test)]
-pub(super) use self::plan::example;
 use self::{
     origin::SqlOrigin,
     plan::{Subject, Task},
@@ -27,7 +25,10 @@ use self::{
     watermark::IncrementalSettings,
 };
 use super::{link::Link, relation::Relation};
-use crate::sensitive::Sensitive;
+use crate::{sensitive::Sensitive, simulators::RowSimulator};
+
+#[cfg(test)]
+pub(super) use self::plan::example;
 
 /// Reads tables or a query, streamed. A table with a primary key is read in its order, and an interrupted read goes
 /// on from the last commit. A table's records have the attributes `table` and `schema`.
@@ -35,21 +36,26 @@ use crate::sensitive::Sensitive;
 #[serde(deny_unknown_fields)]
 pub struct SqlOriginSettings {
     /// A name under `connections`, or a URL.
-    connection: String,
+    connection: ConnectionRef,
     /// `table` or `schema.table`.
+    #[schemars(transform = selects_input)]
     table: Option<String>,
     /// Several tables, instead of `table`. A name may hold `*`. Each is read after those that it refers to.
+    #[schemars(transform = selects_input)]
     tables: Option<OneOrMany<String>>,
     /// Names or patterns to leave out of `tables`.
+    #[schemars(transform = selects_input)]
     exclude: Option<OneOrMany<String>>,
     /// A query, instead of `table`. A `${...}` in it is bound as a value, even inside single quotes;
     /// outside them, a plain name or number is put in as it is.
+    #[schemars(transform = selects_input)]
     query: Option<Verbatim>,
     /// The columns that hold personal data, each `column` or `table.column`.
     #[serde(default)]
     sensitive: OneOrMany<String>,
     /// Table → a condition in SQL. Reads only the rows that meet it, the rows that refer to them, and the parents that
     /// those need. A table that no foreign key ties to them is read whole.
+    #[schemars(transform = selects_input)]
     subset: Option<IndexMap<String, Verbatim>>,
     /// Reads only the rows that are new or changed since the last run.
     incremental: Option<IncrementalSettings>,
@@ -65,6 +71,11 @@ impl StageSettings for SqlOriginSettings {
     fn build(self, builder: &mut Builder<'_>) -> Option<Stage> {
         builder.may_change("readers");
         let sensitive = Sensitive::build(&self.sensitive, builder);
+        builder.simulate_with(RowSimulator {
+            table: self.table.clone(),
+            has_many_tables: self.tables.is_some(),
+            sensitive: sensitive.clone(),
+        });
         if self.subset.is_some()
             && (self.query.is_some() || self.incremental.is_some() || self.readers.is_some())
         {

@@ -3,13 +3,16 @@
 use std::{
     collections::VecDeque,
     sync::{
-        Arc, PoisonError,
+        Arc,
         mpsc::{Receiver, RecvTimeoutError, sync_channel},
     },
     time::Duration,
 };
 
-use pipeline_engine::{Flow, Mark, Marks, Opening, Origin, Output, Result, RunError, Share, Source, Spread};
+use pipeline_api::{
+    Distribution, Flow, OpenContext, Origin, OriginProperties, Output, Rereadable, Result, Resumable,
+    RunError, Source, Split, Splittable, StateEntries, StateEntry,
+};
 
 use super::{
     bookmark::{Bookmark, Window},
@@ -33,7 +36,7 @@ pub(super) struct SqlOrigin {
     waiting: VecDeque<Planned>,
     current: Option<Current>,
     /// Those of the tables that were finished since the last checkpoint.
-    unsaved: Vec<Mark>,
+    unsaved: Vec<StateEntry>,
     is_repeat: bool,
     idempotent: bool,
 }
@@ -57,6 +60,35 @@ impl SqlOrigin {
             is_repeat: false,
             idempotent: false,
         }
+    }
+
+    fn distribution(&self) -> Distribution {
+        match &self.task.subject {
+            Subject::Tables(selection) if !selection.is_one() || self.task.subset.is_some() => {
+                Distribution::Never(
+                    "its tables are read in the order in which they refer to each other; name one, with `table`",
+                )
+            }
+            _ => Distribution::Anywhere,
+        }
+    }
+
+    fn guarantee(&self) -> Option<String> {
+        let late = match (&self.links[0].address, self.task.incremental.as_ref()?.overlap) {
+            (Address::Sqlite(_), _) => "late commits cannot happen".into(),
+            (Address::Postgres(_), _) => "late commits are waited for, unless the server is a standby".into(),
+            (Address::MySql(_), _) => "late commits are waited for, given the PROCESS privilege".into(),
+            (_, None) => "a transaction that commits late can be missed: set `overlap`".into(),
+            (_, Some(Overlap::Time(length))) => {
+                format!("a transaction that commits over {length:?} late can be missed")
+            }
+            (_, Some(Overlap::Number(count))) => {
+                format!("a row that commits over {count} numbers late can be missed")
+            }
+        };
+        Some(format!(
+            "ties are found; {late}; deletes, and changes that do not raise its columns, are not seen"
+        ))
     }
 
     fn take_link(&mut self) -> Link {
@@ -93,7 +125,7 @@ impl SqlOrigin {
                     current.undated
                 );
             }
-            let all_met_again = sieve.known.lock().unwrap_or_else(PoisonError::into_inner).is_empty();
+            let all_met_again = sieve.known.lock().is_empty();
             if pass.rows == 0 && all_met_again && pass.window.floor == last.floor {
                 pass.window = Window { is_second: last.is_second, parts: last.parts, ..pass.window.clone() };
             } else {
@@ -110,45 +142,21 @@ impl SqlOrigin {
 }
 
 impl Origin for SqlOrigin {
-    fn is_incremental(&self) -> bool {
-        self.task.incremental.is_some()
-    }
-
-    fn open(&mut self, opening: &Opening<'_>) -> Result<()> {
-        let mut link = self.take_link();
-        self.waiting = link.with(Purpose::Read, |database| self.task.plan(database, opening))?.into();
-        (self.is_repeat, self.idempotent) = (opening.occasion.is_repeat, opening.idempotent);
-        self.links.push(link);
-        Ok(())
-    }
-
-    fn spread(&self) -> Spread {
-        match &self.task.subject {
-            Subject::Tables(selection) if !selection.is_one() || self.task.subset.is_some() => Spread::Never(
-                "its tables are read in the order in which they refer to each other; name one, with `table`",
-            ),
-            _ => Spread::Anywhere,
+    fn properties(&self) -> OriginProperties {
+        OriginProperties {
+            is_incremental: self.task.incremental.is_some(),
+            guarantee: self.guarantee(),
+            distribution: self.distribution(),
+            ..OriginProperties::default()
         }
     }
 
-    fn divide(&mut self, opening: &Opening<'_>, count: usize) -> Result<Vec<Option<Share>>> {
-        self.open(opening)?;
-        let table =
-            self.waiting.pop_front().ok_or_else(|| RunError::internal("there is no table to divide"))?;
-        self.take_link().with(Purpose::Read, |database| shares::deal(database, &table, count))
-    }
-
-    fn unite(&self, earlier: &Marks, shards: &[(Share, Marks)]) -> Result<Vec<Mark>> {
-        shares::unite(earlier, shards)
-    }
-
-    fn reopen(&mut self, opening: &Opening<'_>, sources: &[&Source]) -> Result<bool> {
-        self.open(opening)?;
-        self.waiting.retain(|table| {
-            let own = &table.scan.shape.source;
-            sources.iter().any(|source| source.name == own.name && source.version == own.version)
-        });
-        Ok(true)
+    fn open(&mut self, context: &OpenContext<'_>) -> Result<()> {
+        let mut link = self.take_link();
+        self.waiting = link.with(Purpose::Read, |database| self.task.plan(database, context))?.into();
+        (self.is_repeat, self.idempotent) = (context.run.is_repeat, context.idempotent);
+        self.links.push(link);
+        Ok(())
     }
 
     fn read(&mut self, output: &mut Output) -> Result<Flow> {
@@ -208,7 +216,7 @@ impl Origin for SqlOrigin {
         Ok(if self.current.is_none() && self.waiting.is_empty() { Flow::End } else { Flow::More })
     }
 
-    fn checkpoint(&mut self) -> Option<Vec<Mark>> {
+    fn checkpoint(&mut self) -> Option<Vec<StateEntry>> {
         if let Some(Current { table, unsaved_hashes, .. }) =
             self.current.as_mut().filter(|current| current.table.pass.rows > 0)
         {
@@ -227,26 +235,22 @@ impl Origin for SqlOrigin {
         Some(std::mem::take(&mut self.unsaved))
     }
 
-    fn guarantee(&self) -> Option<String> {
-        let late = match (&self.links[0].address, self.task.incremental.as_ref()?.overlap) {
-            (Address::Sqlite(_), _) => "late commits cannot happen".into(),
-            (Address::Postgres(_), _) => "late commits are waited for, unless the server is a standby".into(),
-            (Address::MySql(_), _) => "late commits are waited for, given the PROCESS privilege".into(),
-            (_, None) => "a transaction that commits late can be missed: set `overlap`".into(),
-            (_, Some(Overlap::Time(length))) => {
-                format!("a transaction that commits over {length:?} late can be missed")
-            }
-            (_, Some(Overlap::Number(count))) => {
-                format!("a row that commits over {count} numbers late can be missed")
-            }
-        };
-        Some(format!(
-            "ties are found; {late}; deletes, and changes that do not raise its columns, are not seen"
-        ))
+    fn as_resumable(&mut self) -> Option<&mut dyn Resumable> {
+        Some(self)
     }
 
-    fn describe(&self, mark: &Mark) -> String {
-        match serde_json::from_str(&mark.value) {
+    fn as_splittable(&mut self) -> Option<&mut dyn Splittable> {
+        Some(self)
+    }
+
+    fn as_rereadable(&mut self) -> Option<&mut dyn Rereadable> {
+        Some(self)
+    }
+}
+
+impl Resumable for SqlOrigin {
+    fn describe(&self, mark: &StateEntry) -> Option<String> {
+        Some(match serde_json::from_str(&mark.value) {
             Ok(Bookmark { pass: Some(pass), .. }) => {
                 format!("{}: interrupted after {} rows", mark.key, pass.rows)
             }
@@ -254,7 +258,35 @@ impl Origin for SqlOrigin {
                 format!("{}: complete below {position}", mark.key)
             }
             Ok(_) => format!("{}: read", mark.key),
-            Err(_) => String::new(),
-        }
+            Err(_) => return None,
+        })
+    }
+}
+
+impl Splittable for SqlOrigin {
+    fn split(&mut self, context: &OpenContext<'_>, count: usize) -> Result<Vec<Option<Split>>> {
+        self.open(context)?;
+        let table =
+            self.waiting.pop_front().ok_or_else(|| RunError::internal("there is no table to divide"))?;
+        self.take_link().with(Purpose::Read, |database| shares::deal(database, &table, count))
+    }
+
+    fn merge_state(
+        &self,
+        earlier: &StateEntries,
+        shards: &[(Split, StateEntries)],
+    ) -> Result<Vec<StateEntry>> {
+        shares::unite(earlier, shards)
+    }
+}
+
+impl Rereadable for SqlOrigin {
+    fn reopen(&mut self, context: &OpenContext<'_>, sources: &[&Source]) -> Result<()> {
+        self.open(context)?;
+        self.waiting.retain(|table| {
+            let own = &table.scan.shape.source;
+            sources.iter().any(|source| source.name == own.name && source.version == own.version)
+        });
+        Ok(())
     }
 }

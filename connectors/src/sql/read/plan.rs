@@ -1,8 +1,9 @@
 //! Decides, as a run starts, which pass each table gets.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use pipeline_engine::{Opening, Result, RunError, Source};
+use parking_lot::Mutex;
+use pipeline_api::{OpenContext, Result, RunError, Source};
 use twox_hash::XxHash3_64;
 
 use super::{
@@ -111,11 +112,11 @@ impl Task {
     }
 
     /// `None` if the table starts from nothing.
-    fn bookmark(&self, shape: &Shape, essence: &str, opening: &Opening<'_>) -> Result<Option<Bookmark>> {
-        let dealt = opening.share().filter(|_| !opening.progress.this_run.contains_key(&shape.name()));
+    fn bookmark(&self, shape: &Shape, essence: &str, context: &OpenContext<'_>) -> Result<Option<Bookmark>> {
+        let dealt = context.split().filter(|_| !context.state.this_run.contains_key(&shape.name()));
         let saved = match dealt {
             Some(share) => Some(super::shares::terms_of(share)?.1),
-            None => Bookmark::find(&opening.memory(), &shape.name())?,
+            None => Bookmark::find(&context.restored_state(), &shape.name())?,
         };
         match saved {
             // An empty table cannot show whether an untyped column holds times or numbers.
@@ -127,7 +128,7 @@ impl Task {
                     "the position in {} was saved for another server, query or `incremental.columns`",
                     shape.name()
                 );
-                if !opening.idempotent || opening.share().is_some() {
+                if !context.idempotent || context.split().is_some() {
                     return Err(RunError::new(change)
                         .advise("undo the change, or read everything again with --restart --full"));
                 }
@@ -138,8 +139,12 @@ impl Task {
         }
     }
 
-    pub(super) fn plan(&self, database: &mut dyn Database, opening: &Opening<'_>) -> SqlResult<Vec<Planned>> {
-        let (marks, mut tables) = (opening.memory(), Vec::new());
+    pub(super) fn plan(
+        &self,
+        database: &mut dyn Database,
+        context: &OpenContext<'_>,
+    ) -> SqlResult<Vec<Planned>> {
+        let (marks, mut tables) = (context.restored_state(), Vec::new());
         let clock = self.incremental.as_ref().map(|_| Sighting::clock(database)).transpose()?;
         let (shapes, mut chosen) = (self.shapes(database)?, Vec::new().into_iter());
         if let Some(subset) = &self.subset {
@@ -152,11 +157,11 @@ impl Task {
             let cursor = self.incremental.as_ref().map(|own| own.cursor(database, &shape)).transpose()?;
             let essence = self.essence(&shape, cursor.as_ref());
             let bookmark = match (
-                self.bookmark(&shape, &essence, opening)?,
+                self.bookmark(&shape, &essence, context)?,
                 self.incremental.as_ref().zip(cursor.as_ref()),
             ) {
                 (Some(saved), _)
-                    if saved.pass.is_none() && opening.progress.this_run.contains_key(&shape.name()) =>
+                    if saved.pass.is_none() && context.state.this_run.contains_key(&shape.name()) =>
                 {
                     continue;
                 }
@@ -178,9 +183,9 @@ impl Task {
             .incremental
             .as_ref()
             .zip(sighting.as_ref())
-            .filter(|_| !opening.occasion.is_repeat && opening.share().is_none())
+            .filter(|_| !context.run.is_repeat && context.split().is_none())
         {
-            self.warn_of_risks(incremental, sighting, opening.stage);
+            self.warn_of_risks(incremental, sighting, context.stage);
         }
         // So that no row arrives without the row that it refers to.
         if tables.len() > 1 && self.readers == 1 && self.subset.is_none() {
@@ -212,7 +217,7 @@ impl Task {
             let known = Mutex::new(last.hashes(&marks, &shape.name())?);
             let sieve = cursor.map(|cursor| Sieve { cursor, floors: [last.floor, pass.window.floor], known });
             let scan =
-                Scan { shape: Arc::new(shape), key, is_key_given, sieve, chosen, limits: opening.limits };
+                Scan { shape: Arc::new(shape), key, is_key_given, sieve, chosen, limits: context.limits };
             planned.push(Planned { scan: Arc::new(scan), essence, last, pass });
         }
         Ok(planned)
@@ -239,7 +244,7 @@ impl Task {
 #[cfg(test)]
 pub(in crate::sql) fn example(
     database: &mut dyn Database,
-    table: &crate::sql::catalog::Table,
+    table: &pipeline_table::schema::TableSchema,
 ) -> SqlResult<()> {
     use super::{
         bookmark::{Key, Range},

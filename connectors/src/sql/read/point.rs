@@ -3,10 +3,9 @@
 use std::{fmt, time::Duration};
 
 use jiff::civil::DateTime;
-use pipeline_expression::{Conversion, Decimal, Rounding, Type, Value, Zoned};
+use pipeline_data::{Conversion, Decimal, Rounding, Type, Value, Zoned};
+use pipeline_table::schema::{ColumnSchema, Tick};
 use serde::{Deserialize, Serialize};
-
-use crate::sql::catalog::{ColumnInfo, Tick};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -57,7 +56,7 @@ impl Point {
     }
 
     /// A value of the column's own type that is no higher, and that no database will round up.
-    pub(super) fn at_most(self, column: &ColumnInfo) -> Value<'static> {
+    pub(super) fn at_most(self, column: &ColumnSchema) -> Value<'static> {
         match self {
             Self::Time(time) => {
                 let second = if column.bounds.tick == Some(Tick::Minute) { 0 } else { time.second() };

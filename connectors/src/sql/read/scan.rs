@@ -2,11 +2,13 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, PoisonError, mpsc::SyncSender},
+    sync::{Arc, mpsc::SyncSender},
 };
 
-use pipeline_engine::{Batch, Limits, Result, RunError};
-use pipeline_expression::{Type, Value};
+use parking_lot::Mutex;
+use pipeline_api::{Batch, Limits, Result, RunError};
+use pipeline_data::{Type, Value};
+use pipeline_table::schema::ColumnSchema;
 use twox_hash::XxHash3_64;
 
 use super::{
@@ -17,7 +19,6 @@ use super::{
     watermark::Cursor,
 };
 use crate::sql::{
-    catalog::ColumnInfo,
     database::{Database, SqlError, SqlResult, list},
     link::{Link, Purpose},
 };
@@ -59,7 +60,7 @@ pub(super) struct Piece {
 }
 
 /// Whether a value that was read, when it is bound again, finds its own place in the column's order.
-pub(super) fn can_resume_by(column: &ColumnInfo) -> bool {
+pub(super) fn can_resume_by(column: &ColumnSchema) -> bool {
     let bounds = &column.bounds;
     let is_inexact = matches!(column.kind, None | Some(Type::Double | Type::Boolean))
         || ["bit", "float", "double"].iter().any(|name| column.native.starts_with(name));
@@ -275,7 +276,7 @@ impl Reading<'_> {
         if !reaches(last) {
             return false;
         }
-        let mut known = known.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = known.lock();
         if known.is_empty() && !reaches(next) {
             return true;
         }

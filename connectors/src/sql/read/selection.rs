@@ -1,11 +1,11 @@
 //! The `tables` setting: which tables it means, and in what order they are read.
 
-use pipeline_engine::{Builder, RunError};
-use pipeline_expression::wildcard_match;
+use pipeline_api::{Builder, RunError};
+use pipeline_data::wildcard_match;
+use pipeline_table::schema::{TableName, TableSchema};
 
 use super::visibility;
 use crate::sql::{
-    catalog::{Table, TableName},
     database::{Database, SqlError, SqlResult},
     foreign_key::{ForeignKey, ForeignKeys},
 };
@@ -20,7 +20,7 @@ pub(in crate::sql) struct Selection {
 }
 
 pub(in crate::sql) struct Selected {
-    pub table: Table,
+    pub table: TableSchema,
     /// A foreign key ties it to another of the tables.
     pub is_linked: bool,
 }
@@ -86,7 +86,7 @@ impl Selection {
 
     /// Each after those that it refers to, but for a cycle.
     pub(in crate::sql) fn resolve(&self, database: &mut dyn Database) -> SqlResult<Vec<Selected>> {
-        let mut tables: Vec<Table> = Vec::new();
+        let mut tables: Vec<TableSchema> = Vec::new();
         for name in self.names(database)? {
             let table = database.existing_table(&name)?;
             if tables.iter().all(|known| known.name != table.name) {
@@ -105,9 +105,9 @@ impl Selection {
         let mut ordered = Vec::new();
         while !tables.is_empty() {
             let is_met = |key: &ForeignKey| tables.iter().all(|left| left.name != key.parent);
-            let is_ready = |table: &Table| keys.of(&table.name).all(is_met);
+            let is_ready = |table: &TableSchema| keys.of(&table.name).all(is_met);
             // A cycle is entered where a writer can leave the reference empty at first.
-            let can_wait = |table: &Table| {
+            let can_wait = |table: &TableSchema| {
                 keys.of(&table.name).all(|key| is_met(key) || key.nullable(table).next().is_some())
                     && keys.is_on_cycle(&table.name)
             };

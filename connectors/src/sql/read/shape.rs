@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use arrow_buffer::BooleanBufferBuilder;
-use pipeline_engine::{Batch, Limits, Source};
-use pipeline_expression::{Column, ColumnBuilder, Conversion, Value};
+use pipeline_api::{Batch, Limits, Source};
+use pipeline_data::{Column, ColumnBuilder, Conversion, Value};
+use pipeline_table::schema::{ColumnSchema, TableSchema};
 
 use super::visibility;
 use crate::{
     sensitive::Sensitive,
     sql::{
-        catalog::{ColumnInfo, Table},
         database::{Database, SqlResult},
         foreign_key::ForeignKeys,
         layout::Layout,
@@ -22,14 +22,14 @@ use crate::{
 #[derive(Clone)]
 pub(in crate::sql) struct Shape {
     /// `None` for a query.
-    pub table: Option<Table>,
+    pub table: Option<TableSchema>,
     /// The whole statement, for reading it as it is.
     pub select: String,
     /// What goes after `SELECT` and after `FROM`, to read part of it.
     pub list: String,
     pub from: String,
     pub parameters: Vec<Value<'static>>,
-    pub columns: Vec<ColumnInfo>,
+    pub columns: Vec<ColumnSchema>,
     /// Empty columns, with their names and tags.
     pub fields: Vec<Column>,
     pub source: Arc<Source>,
@@ -37,8 +37,9 @@ pub(in crate::sql) struct Shape {
     converts: bool,
 }
 
-pub(in crate::sql) fn fields_of(columns: &[ColumnInfo]) -> Vec<Column> {
-    let empty = |column: &ColumnInfo| Column::lacking(column.name.as_str(), 0).with_notation(column.notation);
+pub(in crate::sql) fn fields_of(columns: &[ColumnSchema]) -> Vec<Column> {
+    let empty =
+        |column: &ColumnSchema| Column::lacking(column.name.as_str(), 0).with_notation(column.notation);
     columns.iter().map(empty).collect()
 }
 
@@ -68,7 +69,7 @@ impl Shape {
     /// `base` is what their sources have in common.
     pub(in crate::sql) fn of_tables(
         database: &mut dyn Database,
-        tables: Vec<Table>,
+        tables: Vec<TableSchema>,
         sensitive: &Sensitive,
         base: &Source,
     ) -> SqlResult<Vec<Self>> {
@@ -110,7 +111,7 @@ impl Shape {
         });
         let all_fields: Arc<[String]> =
             names.collect::<std::collections::BTreeSet<_>>().into_iter().collect();
-        let shape = |(fields, columns, table): (Vec<Column>, Vec<ColumnInfo>, Table)| {
+        let shape = |(fields, columns, table): (Vec<Column>, Vec<ColumnSchema>, TableSchema)| {
             let names = [("table", Some(&table.name.table)), ("schema", table.name.schema.as_ref())];
             let names =
                 names.into_iter().filter_map(|(attribute, name)| Some((attribute.to_owned(), name?.clone())));

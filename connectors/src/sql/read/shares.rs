@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use pipeline_engine::{Mark, Marks, Result, RunError, Share};
+use pipeline_api::{Result, RunError, Split, StateEntries, StateEntry};
 
 use super::{
     bookmark::{Bookmark, Pass, Window},
@@ -11,7 +11,7 @@ use super::{
 use crate::sql::database::{Database, SqlResult};
 
 /// The table's name, and the bookmark from which the shard starts.
-pub(super) fn terms_of(share: &Share) -> Result<(String, Bookmark)> {
+pub(super) fn terms_of(share: &Split) -> Result<(String, Bookmark)> {
     serde_json::from_str(&share.terms).map_err(RunError::internal)
 }
 
@@ -20,7 +20,7 @@ pub(super) fn deal(
     database: &mut dyn Database,
     table: &Planned,
     count: usize,
-) -> SqlResult<Vec<Option<Share>>> {
+) -> SqlResult<Vec<Option<Split>>> {
     let Planned { scan, essence, last, pass } = table;
     if scan.key.is_empty() {
         let message = format!(
@@ -45,12 +45,12 @@ pub(super) fn deal(
             rows: 0,
         };
         let start = Bookmark { essence: essence.clone(), window: last.clone(), pass: Some(pass) };
-        Some(Share { terms: serde_json::json!([scan.shape.name(), start]).to_string(), ..Share::default() })
+        Some(Split { terms: serde_json::json!([scan.shape.name(), start]).to_string(), ..Split::default() })
     };
     Ok(ranges.chunks(ranges.len().div_ceil(count).max(1)).enumerate().map(share).collect())
 }
 
-pub(super) fn unite(earlier: &Marks, shards: &[(Share, Marks)]) -> Result<Vec<Mark>> {
+pub(super) fn unite(earlier: &StateEntries, shards: &[(Split, StateEntries)]) -> Result<Vec<StateEntry>> {
     let Some((first, _)) = shards.first() else { return Ok(Vec::new()) };
     let (table, Bookmark { essence, window: last, pass: Some(start) }) = terms_of(first)? else {
         return Err(RunError::internal("a share has no pass"));

@@ -5,12 +5,12 @@
 use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
-use pipeline_engine::{Builder, RunError, Verbatim};
-use pipeline_expression::{Value, did_you_mean, same_name};
+use pipeline_api::{Builder, RunError, Verbatim};
+use pipeline_data::{Value, did_you_mean, same_name};
+use pipeline_table::schema::{ColumnSchema, TableName, TableSchema};
 
 use super::shape::Shape;
 use crate::sql::{
-    catalog::{ColumnInfo, Table, TableName},
     database::{Database, RowSink, SqlResult, list, owned},
     foreign_key::{ForeignKey, ForeignKeys, reachable},
     query::Query,
@@ -26,7 +26,7 @@ pub(super) struct Subset(Vec<(TableName, Query)>);
 #[derive(Default)]
 pub(super) struct Chosen {
     /// The primary key. Without one, rows that agree in every foreign key are in or out together.
-    columns: Vec<ColumnInfo>,
+    columns: Vec<ColumnSchema>,
     /// Theirs among the table's.
     places: Vec<usize>,
     keys: Vec<Vec<Value<'static>>>,
@@ -97,8 +97,8 @@ impl Chosen {
             .len()
             .min(first + (database.limits().parameters / self.columns.len()).clamp(1, MOST_KEYS));
         let (keys, mut values) = (&self.keys[first..end], Vec::new());
-        let name = |column: &ColumnInfo| format!("{alias}{}", database.quote(&column.name));
-        let mut bind = |column: &ColumnInfo, value: &Value<'static>| {
+        let name = |column: &ColumnSchema| format!("{alias}{}", database.quote(&column.name));
+        let mut bind = |column: &ColumnSchema, value: &Value<'static>| {
             values.push(column.to_bind(value.clone()));
             database.dialect().comparand_for(database.placeholder(values.len()), column)
         };
@@ -108,7 +108,7 @@ impl Chosen {
                 format!("{} IN ({})", name(only), list(keys, |key| bind(only, &key[0])))
             }
             columns => {
-                let mut equal = |(column, value): (&ColumnInfo, &Value<'static>)| match value {
+                let mut equal = |(column, value): (&ColumnSchema, &Value<'static>)| match value {
                     Value::Null => format!("{} IS NULL", name(column)),
                     value => format!("{} = {}", name(column), bind(column, value)),
                 };
@@ -186,19 +186,19 @@ impl Subset {
         database: &mut dyn Database,
         shapes: &[Shape],
     ) -> SqlResult<Vec<Option<Chosen>>> {
-        let tables: Vec<&Table> = shapes.iter().flat_map(|shape| &shape.table).collect();
+        let tables: Vec<&TableSchema> = shapes.iter().flat_map(|shape| &shape.table).collect();
         let keys = ForeignKeys::around(database, tables.iter().map(|table| &table.name))?;
         let place = |name: &TableName| tables.iter().position(|table| table.name == *name);
         let links: Vec<_> =
             keys.0.iter().filter_map(|key| Some(([place(&key.child)?, place(&key.parent)?], key))).collect();
-        let identified = |(index, table): (usize, &&Table)| {
+        let identified = |(index, table): (usize, &&TableSchema)| {
             let is_linked = |name: &str| {
                 let side_has = |(ends, key): &([usize; 2], &ForeignKey), side: usize| {
                     ends[side] == index && key.columns.iter().any(|pair| same_name(&pair[side], name))
                 };
                 links.iter().any(|link| side_has(link, 0) || side_has(link, 1))
             };
-            let identifies = |column: &&ColumnInfo| {
+            let identifies = |column: &&ColumnSchema| {
                 if table.primary_key.is_empty() {
                     is_linked(&column.name)
                 } else {

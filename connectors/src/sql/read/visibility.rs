@@ -1,11 +1,11 @@
 //! Makes a read fail if the role's rights would silently hide a part of it: rows in PostgreSQL, and tables or columns
 //! in MySQL and MariaDB. A connection with `visible_only=true` is not checked.
 
-use pipeline_engine::{Batch, RunError};
-use pipeline_expression::Value;
+use pipeline_api::{Batch, RunError};
+use pipeline_data::Value;
+use pipeline_table::schema::{ColumnSchema, TableName, TableSchema};
 
 use crate::sql::{
-    catalog::{ColumnInfo, Table, TableName},
     database::{Database, Interrupt, RowSink, SqlError, SqlResult},
     dialect::Dialect,
     relation::select_list,
@@ -30,7 +30,7 @@ fn is_denied(database: &mut dyn Database, probe: &str) -> SqlResult<bool> {
 }
 
 /// For MySQL, whose catalogue lists only the columns that the user has a right on.
-pub(in crate::sql) fn may_hide_columns(database: &mut dyn Database, table: &Table) -> SqlResult<bool> {
+pub(in crate::sql) fn may_hide_columns(database: &mut dyn Database, table: &TableSchema) -> SqlResult<bool> {
     let probe = format!("SELECT {ABSENT} FROM {}", database.table_sql(&table.name));
     is_denied(database, &probe)
 }
@@ -53,7 +53,7 @@ pub(super) fn check_pattern(database: &mut dyn Database, pattern: &TableName) ->
 }
 
 /// Refuses a table that cannot be read whole, before any other has been read.
-pub(super) fn check_table(database: &mut dyn Database, table: &Table) -> SqlResult<()> {
+pub(super) fn check_table(database: &mut dyn Database, table: &TableSchema) -> SqlResult<()> {
     if !database.must_see_everything() {
         return Ok(());
     }
@@ -178,11 +178,11 @@ impl Database for Complete<'_> {
         self.inner.placeholder(position)
     }
 
-    fn describe_query(&mut self, sql: &str) -> SqlResult<Vec<ColumnInfo>> {
+    fn describe_query(&mut self, sql: &str) -> SqlResult<Vec<ColumnSchema>> {
         self.inner.describe_query(sql)
     }
 
-    fn load(&mut self, table: &str, columns: &[&ColumnInfo], batch: &Batch) -> SqlResult<()> {
+    fn load(&mut self, table: &str, columns: &[&ColumnSchema], batch: &Batch) -> SqlResult<()> {
         self.inner.load(table, columns, batch)
     }
 

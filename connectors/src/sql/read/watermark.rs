@@ -6,8 +6,8 @@
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, civil::DateTime, tz::Offset};
-use pipeline_engine::{Builder, Interval, OneOrMany, Result, RunError};
-use pipeline_expression::{Type, Value, did_you_mean, resolve};
+use pipeline_api::{Builder, Interval, OneOrMany, Result, RunError};
+use pipeline_data::{Type, Value, did_you_mean, resolve};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value as Json;

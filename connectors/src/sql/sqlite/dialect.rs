@@ -1,10 +1,10 @@
 //! SQLite's SQL.
 
-use pipeline_expression::Type;
+use pipeline_data::Type;
+use pipeline_table::schema::{ColumnSchema, Filling, TableName, TableSchema};
 
 use super::column;
 use crate::sql::{
-    catalog::{ColumnInfo, Filling, Table, TableName},
     database::{Database, SqlResult},
     dialect::{Dialect, KeyRows, Limits, OpenTransaction, StagingShape, numbered_values},
     identity::Identity,
@@ -54,7 +54,11 @@ impl Dialect for SqliteDialect {
         }
     }
 
-    fn describe_table(&self, database: &mut dyn Database, name: &TableName) -> SqlResult<Option<Table>> {
+    fn describe_table(
+        &self,
+        database: &mut dyn Database,
+        name: &TableName,
+    ) -> SqlResult<Option<TableSchema>> {
         let found = database.texts::<2>(
             "SELECT schema, name FROM pragma_table_list(?) WHERE schema = 'main'",
             &[name.table.as_str().into()],
@@ -77,7 +81,7 @@ impl Dialect for SqliteDialect {
              FROM pragma_index_list(?1) AS i, pragma_index_info(i.name) AS c WHERE NOT i.partial AND i.origin <> 'pk'",
             &subject,
         )?;
-        let described = |[name, declared, filling, required]: &[String; 4]| ColumnInfo {
+        let described = |[name, declared, filling, required]: &[String; 4]| ColumnSchema {
             is_required: required == "1",
             declaration: if is_plain_type(declared) { declared.clone() } else { String::new() },
             filling: Filling::named(filling),
@@ -90,8 +94,8 @@ impl Dialect for SqliteDialect {
              WHERE t.name = ? AND t.type = 'table' AND g.type = 'trigger' AND g.sql LIKE '%raise%ignore%'",
             &subject,
         )?;
-        let table = Table::new(TableName { schema: None, table }, columns, &keys);
-        Ok(Some(Table { may_drop_rows: triggers > 0, ..table }))
+        let table = TableSchema::new(TableName { schema: None, table }, columns, &keys);
+        Ok(Some(TableSchema { may_drop_rows: triggers > 0, ..table }))
     }
 
     fn family(&self) -> &'static str {
@@ -174,7 +178,7 @@ impl Dialect for SqliteDialect {
         &self,
         database: &dyn Database,
         _source: &str,
-        columns: &[&ColumnInfo],
+        columns: &[&ColumnSchema],
         rows: usize,
     ) -> Option<KeyRows> {
         let values = numbered_values(database, columns, rows, |parameter, _| parameter);

@@ -4,17 +4,19 @@ mod dialect;
 
 use std::path::Path;
 
-use pipeline_engine::Batch;
-use pipeline_expression::{Cells, Conversion, Notation, Type, Value};
+use pipeline_api::Batch;
+use pipeline_data::{Cells, Conversion, Notation, Type, Value};
+use pipeline_table::{
+    schema::{ColumnSchema, split_type},
+    special_values::{self, IsOutlier},
+};
 use rusqlite::{Connection, ErrorCode, OpenFlags, Statement, ffi, types::ValueRef};
 
 use self::dialect::SqliteDialect;
 use super::{
-    catalog::{ColumnInfo, split_type},
     database::{Database, Interrupt, RowSink, SqlError, SqlResult, Violation, list},
     dialect::Dialect,
     link::{Purpose, Timeouts},
-    outliers::{self, IsOutlier},
 };
 
 pub(super) struct Sqlite(Connection);
@@ -65,7 +67,7 @@ impl Sqlite {
             (false, Purpose::Inspect) => Connection::open_in_memory()?,
             _ => {
                 let folder = path.parent().unwrap_or(path);
-                std::fs::create_dir_all(folder).map_err(pipeline_engine::RunError::io("create", folder))?;
+                std::fs::create_dir_all(folder).map_err(pipeline_api::RunError::io("create", folder))?;
                 Connection::open_with_flags(path, OpenFlags::default() - OpenFlags::SQLITE_OPEN_URI)?
             }
         };
@@ -85,11 +87,12 @@ impl Sqlite {
 }
 
 /// Follows SQLite's rules of affinity, and reads the names of dates, booleans and decimals as well.
-fn column(name: &str, declared: &str) -> ColumnInfo {
+fn column(name: &str, declared: &str) -> ColumnSchema {
     let (base, numbers) = split_type(declared);
     let has = |parts: &[&str]| parts.iter().any(|part| base.contains(part));
     let is_text = has(&["char", "clob", "text"]);
-    let mut info = ColumnInfo { name: name.to_owned(), native: declared.to_owned(), ..ColumnInfo::default() };
+    let mut info =
+        ColumnSchema { name: name.to_owned(), native: declared.to_owned(), ..ColumnSchema::default() };
     info.bounds.no_nan = true;
     info.kind = match () {
         () if has(&["int"]) => Some(Type::Long),
@@ -100,8 +103,8 @@ fn column(name: &str, declared: &str) -> ColumnInfo {
             info.bounds.through_double = !is_text;
             // A word such as `NaN` stays text in either kind of column.
             let is_word: IsOutlier =
-                |text, kind| outliers::of_any(text, kind) && text.ends_with(char::is_alphabetic);
-            info.outliers = Some(if is_text { outliers::of_any } else { is_word });
+                |text, kind| special_values::of_any(text, kind) && text.ends_with(char::is_alphabetic);
+            info.special_values = Some(if is_text { special_values::of_any } else { is_word });
             return info;
         }
         () if is_text => Some(Type::String),
@@ -114,7 +117,7 @@ fn column(name: &str, declared: &str) -> ColumnInfo {
         () if has(&["time"]) => Some(Type::Time),
         () => None,
     };
-    info.outliers = Some(outliers::of_any);
+    info.special_values = Some(special_values::of_any);
     info.respells = info.kind.is_none();
     info.notation = if base == "json" { Notation::JsonText } else { Notation::Unknown };
     info.bounds.is_flag = base == "tinyint" && numbers == [1];
@@ -148,7 +151,7 @@ fn read<'a>(stored: ValueRef<'a>, conversion: Option<&Conversion>) -> Value<'a> 
         ValueRef::Text(bytes) | ValueRef::Blob(bytes) => Value::Bytes(bytes.into()),
     };
     let is_plain = |conversion: &&Conversion| match (&value, conversion.to) {
-        (Value::String(text), Type::Decimal(_)) => pipeline_expression::Decimal::parse(text).is_some(),
+        (Value::String(text), Type::Decimal(_)) => pipeline_data::Decimal::parse(text).is_some(),
         (Value::String(text), to) => {
             to.is_temporal() && matches!(text.as_bytes(), [_, _, b':', ..] | [_, _, _, _, b'-', ..])
         }
@@ -158,7 +161,7 @@ fn read<'a>(stored: ValueRef<'a>, conversion: Option<&Conversion>) -> Value<'a> 
     conversion.filter(is_plain).and_then(|conversion| conversion.value(value.clone()).ok()).unwrap_or(value)
 }
 
-fn result_columns(statement: &Statement<'_>) -> Vec<ColumnInfo> {
+fn result_columns(statement: &Statement<'_>) -> Vec<ColumnSchema> {
     statement.columns().map(|found| column(found.name(), found.decl_type().unwrap_or_default())).collect()
 }
 
@@ -188,11 +191,11 @@ impl Database for Sqlite {
         Ok(())
     }
 
-    fn describe_query(&mut self, sql: &str) -> SqlResult<Vec<ColumnInfo>> {
+    fn describe_query(&mut self, sql: &str) -> SqlResult<Vec<ColumnSchema>> {
         Ok(result_columns(&self.0.prepare(sql)?))
     }
 
-    fn load(&mut self, table: &str, columns: &[&ColumnInfo], batch: &Batch) -> SqlResult<()> {
+    fn load(&mut self, table: &str, columns: &[&ColumnSchema], batch: &Batch) -> SqlResult<()> {
         let insert =
             SqliteDialect.insert_into(table, &list(columns, |column| SqliteDialect.quote(&column.name)));
         let mut statement =

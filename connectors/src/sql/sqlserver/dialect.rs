@@ -1,11 +1,11 @@
 //! Transact-SQL, for SQL Server 2016 and later.
 
-use pipeline_engine::Batch;
-use pipeline_expression::{Column, Type};
+use pipeline_api::Batch;
+use pipeline_data::{Column, Type};
+use pipeline_table::schema::{ColumnSchema, Filling, TableName, TableSchema, split_type};
 
 use super::types;
 use crate::sql::{
-    catalog::{ColumnInfo, Filling, Table, TableName, split_type},
     database::{Database, SqlResult, list},
     dialect::{Dialect, KeyRows, Limits, Savepoint, StagingShape, assignments, numbered_values},
     identity::Identity,
@@ -37,7 +37,7 @@ fn drop_temporary(name: &str) -> String {
 }
 
 /// `rows` is `VALUES` or a query, and any statement that must come straight after the insert.
-fn insert(table: &str, columns: &[&ColumnInfo], rows: &str) -> String {
+fn insert(table: &str, columns: &[&ColumnSchema], rows: &str) -> String {
     let insert = format!(
         "INSERT INTO {table} ({}) {rows}",
         list(columns, |column| SqlServerDialect.quote(&column.name))
@@ -48,7 +48,7 @@ fn insert(table: &str, columns: &[&ColumnInfo], rows: &str) -> String {
     }
 }
 
-pub(in crate::sql) fn insert_values(table: &str, columns: &[&ColumnInfo]) -> String {
+pub(in crate::sql) fn insert_values(table: &str, columns: &[&ColumnSchema]) -> String {
     let values = list(columns.iter().zip(1..), |(column, place)| {
         SqlServerDialect.parameter_for(format!("@P{place}"), column)
     });
@@ -56,13 +56,14 @@ pub(in crate::sql) fn insert_values(table: &str, columns: &[&ColumnInfo]) -> Str
 }
 
 /// The statements that drop the carrier, make it for this batch, and move its rows to the table.
-pub(in crate::sql) fn through_carrier(table: &str, columns: &[&ColumnInfo], batch: &Batch) -> [String; 3] {
-    let carrier = |(index, (column, field)): (usize, (&&ColumnInfo, &Column))| {
+pub(in crate::sql) fn through_carrier(table: &str, columns: &[&ColumnSchema], batch: &Batch) -> [String; 3] {
+    let carrier = |(index, (column, field)): (usize, (&&ColumnSchema, &Column))| {
         let longest = field.cells().as_text().and_then(|texts| texts.offsets().lengths().max());
         format!("c{index} {} NULL", types::carrier(column, longest.unwrap_or(0)))
     };
-    let value =
-        |(index, column): (usize, &&ColumnInfo)| SqlServerDialect.parameter_for(format!("c{index}"), column);
+    let value = |(index, column): (usize, &&ColumnSchema)| {
+        SqlServerDialect.parameter_for(format!("c{index}"), column)
+    };
     [
         drop_temporary(CARRIER),
         format!("CREATE TABLE {CARRIER} ({})", list(columns.iter().zip(&batch.columns).enumerate(), carrier)),
@@ -102,7 +103,11 @@ impl Dialect for SqlServerDialect {
         .into()
     }
 
-    fn describe_table(&self, database: &mut dyn Database, name: &TableName) -> SqlResult<Option<Table>> {
+    fn describe_table(
+        &self,
+        database: &mut dyn Database,
+        name: &TableName,
+    ) -> SqlResult<Option<TableSchema>> {
         let mut found = database.catalog::<3>(
             "SELECT TABLE_SCHEMA, TABLE_NAME, SCHEMA_NAME() FROM INFORMATION_SCHEMA.TABLES WHERE LOWER(TABLE_NAME) = LOWER(?)",
             &[name.table.as_str().into()],
@@ -138,7 +143,7 @@ impl Dialect for SqlServerDialect {
                 ("char" | "varchar" | "binary" | "varbinary", Ok(bytes)) => format!("({bytes})"),
                 _ => String::new(),
             };
-            let mut column = ColumnInfo {
+            let mut column = ColumnSchema {
                 filling: Filling::named(filling),
                 is_required: nullable == "false",
                 ..types::describe(name, &format!("{base}{size}"))
@@ -150,8 +155,8 @@ impl Dialect for SqlServerDialect {
             "SELECT index_id FROM sys.indexes WHERE object_id = OBJECT_ID(?) AND ignore_dup_key = 1",
             &subject,
         )?;
-        let table = Table::new(name, columns.iter().map(describe).collect(), &indexes);
-        Ok(Some(Table { ignores_duplicates: !lenient_indexes.is_empty(), ..table }))
+        let table = TableSchema::new(name, columns.iter().map(describe).collect(), &indexes);
+        Ok(Some(TableSchema { ignores_duplicates: !lenient_indexes.is_empty(), ..table }))
     }
 
     /// A character may take two of its units.
@@ -273,7 +278,7 @@ impl Dialect for SqlServerDialect {
     }
 
     /// These arrive as text. A `datetime` is left to the server, which would never find it equal to a `datetime2`.
-    fn parameter_for(&self, placeholder: String, column: &ColumnInfo) -> String {
+    fn parameter_for(&self, placeholder: String, column: &ColumnSchema) -> String {
         match column.kind {
             Some(kind @ (Type::Bytes | Type::Boolean | Type::Zoned | Type::Decimal(Some(_)))) => {
                 format!("CAST({placeholder} AS {})", self.column_sql(kind, false))
@@ -282,7 +287,7 @@ impl Dialect for SqlServerDialect {
         }
     }
 
-    fn readable(&self, expression: String, column: &ColumnInfo) -> String {
+    fn readable(&self, expression: String, column: &ColumnSchema) -> String {
         match split_type(&column.native).0.as_str() {
             "money" => format!("CAST({expression} AS decimal(19,4))"),
             // The catalogue has no system type for `hierarchyid` and the spatial types.
@@ -298,7 +303,7 @@ impl Dialect for SqlServerDialect {
         " WITH (UPDLOCK, HOLDLOCK)"
     }
 
-    fn counted_insert(&self, target: &str, columns: &[&ColumnInfo], rows: &str) -> String {
+    fn counted_insert(&self, target: &str, columns: &[&ColumnSchema], rows: &str) -> String {
         insert(target, columns, &format!("{rows}; SELECT @@ROWCOUNT"))
     }
 
@@ -314,7 +319,7 @@ impl Dialect for SqlServerDialect {
         &self,
         database: &dyn Database,
         _source: &str,
-        columns: &[&ColumnInfo],
+        columns: &[&ColumnSchema],
         rows: usize,
     ) -> Option<KeyRows> {
         let values = numbered_values(database, columns, rows, |parameter, column| {

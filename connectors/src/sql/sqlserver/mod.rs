@@ -7,24 +7,25 @@ mod types;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use pipeline_engine::Batch;
-use pipeline_expression::Value;
+use pipeline_api::Batch;
+use pipeline_data::Value;
+use pipeline_table::schema::ColumnSchema;
 use tiberius::{
     AuthMethod, Client, ColumnData, Config, EncryptionLevel, SqlBrowser, ToSql, TokenRow, error::Error,
 };
 use tokio::{net::TcpStream, runtime::Runtime};
 use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
 
-pub(super) use self::dialect::{
-    DESCRIBE, SqlServerDialect, counted, insert_values, roll_back, through_carrier,
-};
 use super::{
     address::{Server, Tls},
-    catalog::ColumnInfo,
     database::{Database, RowSink, SqlResult},
     deadline::{self, within},
     dialect::Dialect,
     link::Timeouts,
+};
+
+pub(super) use self::dialect::{
+    DESCRIBE, SqlServerDialect, counted, insert_values, roll_back, through_carrier,
 };
 
 /// Making a table to send rows in costs more than an insert for each of so few.
@@ -64,8 +65,8 @@ fn configure(server: &Server) -> SqlResult<Config> {
     });
     match &server.authority {
         Some(path) => {
-            let bundle = std::fs::read(path)
-                .map_err(pipeline_engine::RunError::io("read the certificates in", path))?;
+            let bundle =
+                std::fs::read(path).map_err(pipeline_api::RunError::io("read the certificates in", path))?;
             config.trust_cert_ca_bundle(bundle);
         }
         None if matches!(server.tls, Tls::Disable | Tls::Prefer | Tls::Require) => config.trust_cert(),
@@ -102,7 +103,7 @@ impl SqlServer {
         Ok(this)
     }
 
-    fn bulk_insert(&mut self, table: &str, columns: &[&ColumnInfo], batch: &Batch) -> SqlResult<()> {
+    fn bulk_insert(&mut self, table: &str, columns: &[&ColumnSchema], batch: &Batch) -> SqlResult<()> {
         let Self { runtime, client, timeout } = self;
         let cells: Vec<_> = batch.columns.iter().map(|column| column.cells()).collect();
         runtime.block_on(async {
@@ -160,14 +161,14 @@ impl Database for SqlServer {
         Ok(())
     }
 
-    fn describe_query(&mut self, sql: &str) -> SqlResult<Vec<ColumnInfo>> {
+    fn describe_query(&mut self, sql: &str) -> SqlResult<Vec<ColumnSchema>> {
         let declared = (1..).map(|place| self.placeholder(place)).take_while(|name| sql.contains(name));
         let declared = declared.map(|name| format!("{name} nvarchar(4000)")).collect::<Vec<_>>().join(", ");
         let rows = (self as &mut dyn Database).texts::<6>(DESCRIBE, &[sql.into(), declared.into()])?;
         Ok(rows.iter().map(|[_, _, name, _, _, native]| types::describe(name, native)).collect())
     }
 
-    fn load(&mut self, table: &str, columns: &[&ColumnInfo], batch: &Batch) -> SqlResult<()> {
+    fn load(&mut self, table: &str, columns: &[&ColumnSchema], batch: &Batch) -> SqlResult<()> {
         if batch.len() < FEWEST_FOR_BULK {
             let cells: Vec<_> = batch.columns.iter().map(|column| column.cells()).collect();
             let mut rows = (0..batch.len()).map(|row| cells.iter().map(|cells| cells.get(row)).collect());

@@ -7,13 +7,11 @@ use jiff::{
     SignedDuration, Span,
     civil::{Date, DateTime, Time, date},
 };
-use pipeline_expression::{Decimal, Type, Value, Zoned};
+use pipeline_data::{Decimal, Type, Value, Zoned};
+use pipeline_table::schema::{ColumnSchema, Tick, split_type};
 use tiberius::{ColumnData, ColumnType};
 
-use crate::sql::{
-    catalog::{ColumnInfo, Tick, split_type},
-    database::{SqlError, SqlResult},
-};
+use crate::sql::database::{SqlError, SqlResult};
 
 const YEAR_1: Date = date(1, 1, 1);
 const YEAR_1900: Date = date(1900, 1, 1);
@@ -22,9 +20,10 @@ const LAST_DAY: Date = date(9999, 12, 31);
 const EXACT_MONEY: f64 = (1u64 << 38) as f64;
 
 /// From a type as it is declared, such as `decimal(12,2)`.
-pub(super) fn describe(name: &str, native: &str) -> ColumnInfo {
+pub(super) fn describe(name: &str, native: &str) -> ColumnSchema {
     let (base, numbers) = split_type(native);
-    let mut info = ColumnInfo { name: name.to_owned(), native: native.to_owned(), ..ColumnInfo::default() };
+    let mut info =
+        ColumnSchema { name: name.to_owned(), native: native.to_owned(), ..ColumnSchema::default() };
     let (bounds, size) = (&mut info.bounds, numbers.first().copied());
     let kind = match base.as_str() {
         "bit" => Type::Boolean,
@@ -65,7 +64,7 @@ pub(super) fn describe(name: &str, native: &str) -> ColumnInfo {
 }
 
 /// For a column that isn't Unicode. `None` if its code page has every character.
-pub(super) fn code_page(column: &ColumnInfo, number: &str) -> Option<&'static Encoding> {
+pub(super) fn code_page(column: &ColumnSchema, number: &str) -> Option<&'static Encoding> {
     let label = match number {
         _ if !matches!(split_type(&column.native).0.as_str(), "char" | "varchar" | "text") => return None,
         "65001" => return None,
@@ -110,7 +109,7 @@ pub(super) fn parameter<'a>(value: &'a Value<'_>) -> ColumnData<'a> {
 }
 
 /// The type of the column that carries values to `column` in a bulk insert. `longest` is in bytes.
-pub(super) fn carrier(column: &ColumnInfo, longest: usize) -> &'static str {
+pub(super) fn carrier(column: &ColumnSchema, longest: usize) -> &'static str {
     match column.kind {
         Some(Type::Integer | Type::Long) => "bigint",
         Some(Type::Bytes) => "varbinary(max)",
@@ -120,7 +119,7 @@ pub(super) fn carrier(column: &ColumnInfo, longest: usize) -> &'static str {
 }
 
 /// A value for the [`carrier`] of `column`.
-pub(super) fn carried<'a>(value: Value<'a>, column: &ColumnInfo) -> ColumnData<'a> {
+pub(super) fn carried<'a>(value: Value<'a>, column: &ColumnSchema) -> ColumnData<'a> {
     match (value, column.kind) {
         (Value::Integer(number), _) => ColumnData::I64(Some(number.into())),
         (Value::Long(number), _) => ColumnData::I64(Some(number)),

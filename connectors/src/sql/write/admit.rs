@@ -1,7 +1,8 @@
 //! Checks that a table may be written by this run, and binds a load's settings to its columns.
 
-use pipeline_engine::{Claim, Result, RunError};
-use pipeline_expression::{Type, Value};
+use pipeline_api::{Claim, Result, RunError};
+use pipeline_data::{Type, Value};
+use pipeline_table::schema::{ColumnSchema, TableSchema};
 
 use super::{
     conform::{fit_setting, moment_for},
@@ -9,22 +10,19 @@ use super::{
     load::{Load, SoftDelete, Strategy},
     scd::Dimension,
 };
-use crate::sql::{
-    catalog::{ColumnInfo, Table},
-    database::{Database, SqlResult},
-};
+use crate::sql::database::{Database, SqlResult};
 
 /// A table that exists, with the settings in its own names and types.
 pub(super) struct Admitted {
-    pub table: Table,
+    pub table: TableSchema,
     /// The ledger's rows about it.
     pub entries: Vec<Entry>,
     pub key: Vec<String>,
     pub ignore_changes: Vec<String>,
     /// The table that `diff` compares with, if it is another.
-    pub compared: Option<Table>,
+    pub compared: Option<TableSchema>,
     /// The table of `cdc_hash`, which is looked for at delivery.
-    pub hashes: Option<Table>,
+    pub hashes: Option<TableSchema>,
     pub marker: Option<Marker>,
     pub dimension: Option<Dimension>,
 }
@@ -39,7 +37,7 @@ pub(super) struct Marker {
 }
 
 impl Marker {
-    fn bind(settings: &SoftDelete, load: &Load, table: &Table) -> Result<Self> {
+    fn bind(settings: &SoftDelete, load: &Load, table: &TableSchema) -> Result<Self> {
         let column = table.column("soft_delete", &settings.column)?;
         let is_time = settings.values.is_none() && column.kind.is_some_and(Type::is_temporal);
         let [deleted, live] = match &settings.values {
@@ -123,7 +121,7 @@ impl Load {
     fn check_ledger(
         &self,
         database: &mut dyn Database,
-        table: &Table,
+        table: &TableSchema,
         entries: &[Entry],
         claim: &Claim,
     ) -> SqlResult<()> {
@@ -132,7 +130,7 @@ impl Load {
             .find(|entry| entry.environment != claim.environment.name() && !claim.switch_environment);
         let would_double = claim.incremental
             && !self.is_idempotent()
-            && entries.iter().all(|entry| !claim.is_kin(&entry.lineage));
+            && entries.iter().all(|entry| !claim.has_same_state(&entry.state_id));
         let older = entries
             .iter()
             .find(|entry| would_double && entry.pipeline == claim.pipeline && entry.sequence > 0);
@@ -152,7 +150,7 @@ impl Load {
         if has_rows(database, table)? { Err(error.into()) } else { Ok(()) }
     }
 
-    fn unique_key(&self, table: &Table, key: Vec<String>) -> Result<Vec<String>> {
+    fn unique_key(&self, table: &TableSchema, key: Vec<String>) -> Result<Vec<String>> {
         if !self.is_keyed() || self.strategy == Strategy::Scd {
             return Ok(key);
         }
@@ -186,7 +184,7 @@ impl Load {
     ) -> SqlResult<()> {
         let table = &admitted.table;
         let is_at_risk =
-            |column: &&ColumnInfo| column.bounds.compares_as_text && admitted.key.contains(&column.name);
+            |column: &&ColumnSchema| column.bounds.compares_as_text && admitted.key.contains(&column.name);
         for column in table.columns.iter().filter(is_at_risk).filter(|_| self.is_keyed()) {
             let (name, mut is_ours) = (database.quote(&column.name), true);
             let sql = format!(
@@ -224,7 +222,9 @@ impl Load {
         if let Some(table) = database.describe_table(&self.table)? {
             let entries = Ledger::of(&table.name, claim).entries(database)?;
             if entries.iter().any(|entry| {
-                claim.is_kin(&entry.lineage) && entry.stage == self.stage && entry.sequence >= delivered
+                claim.has_same_state(&entry.state_id)
+                    && entry.stage == self.stage
+                    && entry.sequence >= delivered
             }) {
                 // No error, since a staging table is emptied on purpose. A copy makes a check of its own.
                 if self.copy_of.is_none() && !has_rows(database, &table)? {
@@ -247,10 +247,10 @@ impl Load {
     }
 }
 
-pub(super) fn has_rows(database: &mut dyn Database, table: &Table) -> SqlResult<bool> {
+pub(super) fn has_rows(database: &mut dyn Database, table: &TableSchema) -> SqlResult<bool> {
     database.has_rows(&database.table_sql(&table.name))
 }
 
-pub(super) fn count_rows(database: &mut dyn Database, table: &Table) -> SqlResult<i64> {
+pub(super) fn count_rows(database: &mut dyn Database, table: &TableSchema) -> SqlResult<i64> {
     database.number(&format!("SELECT count(*) FROM {}", database.table_sql(&table.name)), &[])
 }

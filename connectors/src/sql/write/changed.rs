@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use pipeline_engine::Batch;
-use pipeline_expression::Value;
+use pipeline_api::Batch;
+use pipeline_data::Value;
+use pipeline_table::schema::TableSchema;
 
 use super::{
     admit::Admitted,
@@ -11,7 +12,7 @@ use super::{
     slices::{Slice, without},
     statements::Statements,
 };
-use crate::sql::{catalog::Table, database::SqlResult};
+use crate::sql::database::SqlResult;
 
 /// What is known of a window's keys, each by its group.
 pub(super) trait Baseline {
@@ -61,13 +62,12 @@ impl StoredValues {
     pub(super) fn read_from(
         &mut self,
         sql: &mut Statements<'_>,
-        table: &Table,
+        table: &TableSchema,
         keys: &Batch,
     ) -> SqlResult<()> {
         let names = self.names();
-        let advise = |error: pipeline_engine::RunError| {
-            error.advise("add it there, or list it under `ignore_changes`")
-        };
+        let advise =
+            |error: pipeline_api::RunError| error.advise("add it there, or list it under `ignore_changes`");
         let wanted: Vec<&str> = names.iter().map(|name| &**name).collect();
         wanted.iter().try_for_each(|name| table.column("a field", name).map(drop)).map_err(advise)?;
         sql.find(table, keys, &wanted, &mut |group, row| self.found(group, &row[keys.columns.len()..]))

@@ -4,23 +4,21 @@ mod translate;
 
 use arrow_array::ArrayRef;
 use jiff::civil::DateTime;
-use pipeline_engine::{Batch, Reason, Rejects, Result, RunError};
-use pipeline_expression::{
+use pipeline_api::{Batch, Reason, Rejects, Result, RunError};
+use pipeline_data::{
     Cells, Column, ColumnBuilder, Conversion, Converted, Failure, Fault, FieldPath, Notation, Type, Value,
     Zoned, did_you_mean, repeat,
 };
+use pipeline_table::schema::{ColumnSchema, Filling, TableSchema, Tick, find_column};
 
 use self::translate::translate;
 use super::admit::Admitted;
-use crate::sql::{
-    catalog::{ColumnInfo, Filling, Table, Tick, find_column},
-    database::Violation,
-};
+use crate::sql::database::Violation;
 
 /// The batch with its fields named and typed as the table's columns, and the rows that don't fit.
 pub(super) fn conform(batch: &Batch, admitted: &Admitted) -> Result<(Batch, Rejects)> {
     let Admitted { table, key, dimension, .. } = admitted;
-    let is_ours = |column: &ColumnInfo| {
+    let is_ours = |column: &ColumnSchema| {
         let place = table.columns.iter().position(|known| known.name == column.name);
         dimension.as_ref().zip(place).is_some_and(|(dimension, place)| dimension.keeps(place))
     };
@@ -95,7 +93,7 @@ pub(super) fn reject_null_keys(batch: &Batch, key: &[String], rejects: &mut Reje
 }
 
 /// The values in the column's type, with a null and a failure for each that the column cannot hold.
-pub(super) fn fit(values: &ArrayRef, column: &ColumnInfo) -> Converted {
+pub(super) fn fit(values: &ArrayRef, column: &ColumnSchema) -> Converted {
     let mut converted = match column.kind {
         Some(kind) => Conversion::to(kind).column(values),
         None => Converted { values: values.clone(), failures: Vec::new() },
@@ -123,8 +121,8 @@ pub(super) fn fit(values: &ArrayRef, column: &ColumnInfo) -> Converted {
 }
 
 /// Puts back the values that failed only because our type for the column lacks them.
-fn keep_outliers(fitted: &mut Converted, given: Cells<'_>, column: &ColumnInfo) {
-    let Some((is_outlier, kind)) = column.outliers.zip(column.kind) else { return };
+fn keep_outliers(fitted: &mut Converted, given: Cells<'_>, column: &ColumnSchema) {
+    let Some((is_outlier, kind)) = column.special_values.zip(column.kind) else { return };
     let cells = Cells::new(&fitted.values);
     let mut values: Vec<Value<'_>> = (0..fitted.values.len()).map(|row| cells.get(row)).collect();
     fitted.failures.retain(|failure| {
@@ -144,7 +142,7 @@ fn is_empty(value: &Value<'_>) -> bool {
 }
 
 /// How many values are empty, and will be stored as null.
-pub(super) fn count_emptied(batch: &Batch, table: &Table) -> usize {
+pub(super) fn count_emptied(batch: &Batch, table: &TableSchema) -> usize {
     let loses_them = |field: &&Column| {
         find_column(&table.columns, &field.name).is_some_and(|column| column.bounds.no_empty)
     };
@@ -156,7 +154,7 @@ pub(super) fn count_emptied(batch: &Batch, table: &Table) -> usize {
 pub(in crate::sql) fn fit_setting(
     setting: &str,
     value: Value<'_>,
-    column: &ColumnInfo,
+    column: &ColumnSchema,
 ) -> Result<Value<'static>> {
     let Converted { values, failures } = fit(&repeat(&value, 1), column);
     match failures.first() {
@@ -169,7 +167,7 @@ pub(in crate::sql) fn fit_setting(
 }
 
 /// A time of our own, in UTC, as the column takes it.
-pub(super) fn moment_for(column: &ColumnInfo, utc: DateTime) -> Value<'static> {
+pub(super) fn moment_for(column: &ColumnSchema, utc: DateTime) -> Value<'static> {
     match column.kind {
         Some(Type::Date) => Value::Date(utc.date()),
         Some(Type::Zoned) => Value::Zoned(Zoned::from_utc(utc)),

@@ -1,12 +1,12 @@
 //! Makes a table for records, or adds to one, with a column for each field.
 
 use indexmap::IndexMap;
-use pipeline_engine::{Batch, Chunk, ChunkReader, Result, RunError};
-use pipeline_expression::{Column, ColumnBuilder, Decimal, Type, column_type, resolve, same_name};
+use pipeline_api::{Batch, Chunk, ChunkReader, Result, RunError};
+use pipeline_data::{Column, ColumnBuilder, Decimal, Type, column_type, resolve, same_name};
+use pipeline_table::schema::TableName;
 
 use super::{admit::Admitted, load::Load};
 use crate::sql::{
-    catalog::TableName,
     database::{Database, SqlResult, list},
     layout::Layout,
 };

@@ -6,8 +6,9 @@ use std::{
     collections::{HashMap, HashSet, hash_map::Entry},
 };
 
-use pipeline_engine::{Batch, RunError};
-use pipeline_expression::{Column, ColumnBuilder, Value, same_name};
+use pipeline_api::{Batch, RunError};
+use pipeline_data::{Column, ColumnBuilder, Value, same_name};
+use pipeline_table::schema::{TableName, TableSchema};
 
 use super::{
     admit::has_rows,
@@ -16,10 +17,7 @@ use super::{
     slices::take,
     statements::Statements,
 };
-use crate::sql::{
-    catalog::{Table, TableName},
-    database::{Database, SqlResult, owned},
-};
+use crate::sql::database::{Database, SqlResult, owned};
 
 /// The tables that a delivery's deletes may reach.
 pub(super) struct Reach {
@@ -120,7 +118,7 @@ impl Reach {
     pub(super) fn check_emptying(
         &self,
         database: &mut dyn Database,
-        table: &Table,
+        table: &TableSchema,
         other_remedy: &str,
     ) -> SqlResult<()> {
         if !has_rows(database, table)? {
@@ -166,12 +164,12 @@ impl Reach {
 /// The foreign keys by which deleting some of a table's rows could change a table that the run doesn't load.
 pub(super) struct Cascades {
     /// Each with its child, and whether the run loads that. Empty if no key leads out of the run.
-    steps: Vec<(Dependency, Table, bool)>,
+    steps: Vec<(Dependency, TableSchema, bool)>,
 }
 
 /// Rows of one table that a delete would remove.
 struct RowsToDelete<'a> {
-    table: &'a Table,
+    table: &'a TableSchema,
     /// Values of some of its columns, which the rows have.
     keys: Batch,
     /// For each of those, the delete that it comes from.
@@ -181,7 +179,7 @@ struct RowsToDelete<'a> {
 impl Cascades {
     pub(super) fn find(
         database: &mut dyn Database,
-        table: &Table,
+        table: &TableSchema,
         key: &[String],
         reach: &Reach,
     ) -> SqlResult<Self> {
@@ -215,7 +213,7 @@ impl Cascades {
     pub(super) fn affected_tables(
         &self,
         sql: &mut Statements<'_>,
-        table: &Table,
+        table: &TableSchema,
         keys: &Batch,
     ) -> SqlResult<Vec<Option<&TableName>>> {
         let (mut affected_tables, mut followed) = (vec![None; keys.len()], HashSet::new());
@@ -272,7 +270,7 @@ impl RowsToDelete<'_> {
     fn children<'a>(
         &self,
         dependency: &Dependency,
-        child: &'a Table,
+        child: &'a TableSchema,
         rows: &[(usize, Vec<Value<'static>>)],
     ) -> SqlResult<RowsToDelete<'a>> {
         let (mut columns, mut possible) = (Vec::new(), vec![true; rows.len()]);

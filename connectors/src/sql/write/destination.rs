@@ -1,15 +1,15 @@
 //! Spools records for a table.
 
-use std::{
-    collections::HashSet,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashSet, sync::Arc};
 
-use pipeline_engine::{
-    Action, Batch, Builder, Chunk, ChunkWriter, Contract, Destination, Mark, Opening, Output, Prepared,
-    Rejects, Result, RunError, Spool, Spread, Target,
+use parking_lot::Mutex;
+use pipeline_api::{
+    Action, Batch, Builder, Chunk, ChunkWriter, Clearance, Comparison, Destination, DestinationProperties,
+    Difference, Distribution, Guarantee, OpenContext, Output, Prepared, Rejects, Result, RunError,
+    SafeRepeats, Spool, StateEntry, Target, Verifiable, WriteMode,
 };
-use pipeline_expression::{Column, column_type, same_name};
+use pipeline_data::{Column, column_type, same_name};
+use pipeline_table::schema::TableName;
 
 use super::{
     admit::Admitted,
@@ -18,7 +18,7 @@ use super::{
     load::{Load, NewFields, Strategy},
     target::DatabaseTarget,
 };
-use crate::sql::{catalog::TableName, layout::Layout, link::Link};
+use crate::sql::{layout::Layout, link::Link};
 
 /// The mark of a `replace` that found its table empty, so that the rows in it are this run's own.
 const STREAMING: &str = "streaming";
@@ -27,18 +27,14 @@ const STREAMING: &str = "streaming";
 #[derive(Default)]
 pub(in crate::sql) struct TablesToCreate(Mutex<Vec<TableName>>);
 
-pub(super) fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Whether this is a real run, and not a later look for input under `--follow`.
-pub(super) fn is_first_look(opening: &Opening<'_>) -> bool {
-    !opening.occasion.is_repeat && !opening.occasion.is_rehearsal
+pub(super) fn is_first_look(context: &OpenContext<'_>) -> bool {
+    !context.run.is_repeat && !context.run.is_dry_run
 }
 
 impl TablesToCreate {
     pub(in crate::sql) fn any(&self, test: impl Fn(&TableName) -> bool) -> bool {
-        lock(&self.0).iter().any(test)
+        self.0.lock().iter().any(test)
     }
 }
 
@@ -46,7 +42,8 @@ pub(super) struct SqlDestination {
     pub load: Arc<Load>,
     pub target: Arc<Mutex<DatabaseTarget>>,
     pub takes_tagged: bool,
-    is_followed: bool,
+    distribution: Distribution,
+    has_lane_readers: bool,
     /// It has delivered records in an earlier run, or before this one was interrupted.
     has_delivered: bool,
     /// The run has `--overwrite`, so it replaces any old rows in one transaction at its end.
@@ -71,21 +68,26 @@ pub(super) struct SqlDestination {
 impl SqlDestination {
     pub(super) fn new(load: Arc<Load>, link: Link, builder: &mut Builder<'_>) -> Self {
         if load.create && !load.has_many_tables {
-            lock(&builder.shared(&link.address.identity(), TablesToCreate::default).0)
+            builder
+                .shared(&link.address.identity(), TablesToCreate::default)
+                .0
+                .lock()
                 .push(load.table.clone());
         }
         let takes_tagged = builder.environment().is_production() && !link.is_non_production;
-        let target = builder.shared(&link.session.clone(), || Mutex::new(DatabaseTarget::new(link)));
-        lock(&target).loads.push(load.clone());
+        let target = builder.shared(link.session.clone().expose(), || Mutex::new(DatabaseTarget::new(link)));
+        target.lock().loads.push(load.clone());
         Self::of(load, target, takes_tagged)
     }
 
     fn of(load: Arc<Load>, target: Arc<Mutex<DatabaseTarget>>, takes_tagged: bool) -> Self {
+        let distribution = super::spread::of(&load, &target.lock().link);
         Self {
+            distribution,
             load,
             target,
             takes_tagged,
-            is_followed: false,
+            has_lane_readers: false,
             has_delivered: false,
             overwrites: false,
             releases_input: false,
@@ -103,10 +105,10 @@ impl SqlDestination {
     /// One like this, which has been opened, for one of many tables. `held` is what it has sealed so far,
     /// unless it has been delivering as it goes.
     pub(super) fn for_table(&self, table: TableName, held: Option<Vec<Chunk>>) -> Self {
-        let load = Arc::new(self.load.for_table(table, &lock(&self.target).link));
+        let load = Arc::new(self.load.for_table(table, &self.target.lock().link));
         let held = held.filter(|_| self.holds_back());
         Self {
-            is_followed: self.is_followed,
+            has_lane_readers: self.has_lane_readers,
             has_delivered: self.has_delivered,
             overwrites: self.overwrites,
             releases_input: self.releases_input,
@@ -126,7 +128,7 @@ impl SqlDestination {
 
     /// See [`super::copy_of::CopyOf::check`].
     pub(super) fn check_copy(&self, route: &dyn Fn(&TableName) -> Option<TableName>) -> Result<()> {
-        let (DatabaseTarget { link, claim, .. }, load) = (&mut *lock(&self.target), &self.load);
+        let (DatabaseTarget { link, claim, .. }, load) = (&mut *self.target.lock(), &self.load);
         load.copy_of.iter().try_for_each(|copy| copy.check(load, link, claim, route))
     }
 
@@ -149,7 +151,7 @@ impl SqlDestination {
             return Ok(());
         }
         let news = self.inspector.observe(load, batch)?;
-        news.iter().try_for_each(|news| self.inspector.check(load, &mut lock(&self.target), news))
+        news.iter().try_for_each(|news| self.inspector.check(load, &mut self.target.lock(), news))
     }
 
     /// Whether its table is yet to be replaced.
@@ -161,7 +163,7 @@ impl SqlDestination {
         let load = &self.load;
         let fields =
             records.map(|batch| load.written_fields(Action::Insert, batch, &load.key)).transpose()?;
-        let admitted = lock(&self.target).admit(load, fields.as_ref())?;
+        let admitted = self.target.lock().admit(load, fields.as_ref())?;
         let lacks_key = records.is_some_and(|records| load.key_to_create(records).is_empty());
         if admitted.is_none() && load.is_keyed() && lacks_key {
             let message = format!(
@@ -182,7 +184,7 @@ impl SqlDestination {
     fn stream_if_empty(&mut self) -> Result<()> {
         let can_stream = match &self.table {
             _ if !std::mem::take(&mut self.may_stream) => false,
-            Some(Some(Admitted { table, .. })) => lock(&self.target).can_stream_into(table)?,
+            Some(Some(Admitted { table, .. })) => self.target.lock().can_stream_into(table)?,
             _ => true,
         };
         self.held.take_if(|held| can_stream && held.is_empty());
@@ -234,18 +236,18 @@ impl SqlDestination {
     /// Whether a record can be spooled as its row, so that converting it doesn't hold up the database.
     fn spools_rows(&self) -> bool {
         let load = &self.load;
-        !self.is_followed
+        !self.has_lane_readers
             && load.mappings.0.is_empty()
             && load.chooser.is_none()
             && load.strategy != Strategy::Delete
     }
 
-    fn path(&self, spool: &Spool) -> std::path::PathBuf {
+    fn path(&self, spool: &dyn Spool) -> std::path::PathBuf {
         if self.held.is_some() { spool.lasting_path(None) } else { spool.chunk_path(None) }
     }
 
     /// What stands for an input without records: its fields for `create`, and nothing to replace the rows with.
-    fn without_records(&self, spool: &Spool) -> Result<Option<Chunk>> {
+    fn without_records(&self, spool: &dyn Spool) -> Result<Option<Chunk>> {
         let fields = self.empty.as_ref().map_or(&[][..], |empty| &empty.columns);
         if self.is_for_production(fields) {
             return Ok(None);
@@ -269,65 +271,65 @@ impl SqlDestination {
 }
 
 impl Destination for SqlDestination {
-    fn contract(&self) -> Contract {
+    fn properties(&self) -> DestinationProperties {
         let load = &self.load;
         let guarantee = match (load.ledger, load.is_idempotent()) {
-            (true, _) if load.stream_if_empty => {
-                "exactly once: an empty table is filled as records arrive, and any other changes in one transaction"
-            }
+            (true, _) if load.stream_if_empty => Guarantee::ExactlyOnce(
+                "an empty table is filled as records arrive, and any other changes in one transaction",
+            ),
             (true, _) if load.replaces() => {
-                "exactly once: the table changes in one transaction, after a complete read"
+                Guarantee::ExactlyOnce("the table changes in one transaction, after a complete read")
             }
-            (true, _) => "exactly once: rows and ledger change in one transaction",
-            (false, true) => {
-                "at least once: with no ledger, a crash may repeat writes, which this strategy absorbs"
-            }
-            (false, false) => "at least once: with no ledger, a crash may insert rows twice",
+            (true, _) => Guarantee::ExactlyOnce("rows and ledger change in one transaction"),
+            (false, true) => Guarantee::AtLeastOnce(
+                "with no ledger, a crash may repeat writes, which this strategy absorbs",
+            ),
+            (false, false) => Guarantee::AtLeastOnce("with no ledger, a crash may insert rows twice"),
         };
-        Contract {
-            location: Some(load.location.clone()),
-            is_non_production: !self.takes_tagged,
-            idempotent: load.is_idempotent(),
-            replaces: load.replaces(),
-            incremental_advice: if load.delete_missing {
-                "turn `delete_missing` off"
+        let safe_repeats = match (load.ledger, load.is_idempotent()) {
+            (_, true) => SafeRepeats::SameInput,
+            (true, false) => SafeRepeats::SameCommit,
+            (false, false) => SafeRepeats::None,
+        };
+        let incremental_advice =
+            if load.delete_missing { "turn `delete_missing` off" } else { "use `upsert`" };
+        DestinationProperties {
+            clearance: if self.takes_tagged { Clearance::InProduction } else { Clearance::Never },
+            write_mode: if load.replaces() {
+                WriteMode::Replace { incremental_advice }
             } else {
-                "use `upsert`"
+                WriteMode::Update
             },
+            distribution: self.distribution.clone(),
             actions: Some(load.mappings.clone()),
             remaps_refusals: !load.mappings.0.is_empty() || load.chooser.is_some(),
-            guarantee: guarantee.into(),
-            staging_folder: None,
+            ..DestinationProperties::new(load.location.clone(), guarantee, safe_repeats)
         }
-    }
-
-    fn spread(&self) -> Spread {
-        super::spread::of(&self.load, &lock(&self.target).link)
     }
 
     fn target(&self) -> Option<Arc<Mutex<dyn Target>>> {
         Some(self.target.clone())
     }
 
-    fn open(&mut self, opening: &Opening<'_>) -> Result<()> {
-        self.is_followed = opening.is_followed;
-        let claim = lock(&self.target).claim.clone();
+    fn open(&mut self, context: &OpenContext<'_>) -> Result<()> {
+        self.has_lane_readers = context.has_lane_readers;
+        let claim = self.target.lock().claim.clone();
         (self.has_delivered, self.releases_input) =
             (claim.delivered.contains_key(&self.load.stage), claim.releases_input);
         // Changes to several tables must keep their order, which a held chunk does not.
         let keeps_order = !(self.load.has_many_tables && self.load.chooser.is_some());
         self.overwrites = claim.overwrite && claim.can_hold_back && keeps_order;
-        self.load.copy_of.iter().for_each(|copy| copy.open(opening.occasion));
-        if !self.load.has_many_tables && is_first_look(opening) {
+        self.load.copy_of.iter().for_each(|copy| copy.open(context.run));
+        if !self.load.has_many_tables && is_first_look(context) {
             self.check_copy(&|_| Some(self.load.table.clone()))?;
         }
         // A table may refer to one that comes before it on the connection, and must then not be written first.
-        let loads = lock(&self.target).loads.clone();
-        let first_held = loads.iter().position(|load| load.holds_back(opening.incremental));
+        let loads = self.target.lock().loads.clone();
+        let first_held = loads.iter().position(|load| load.holds_back(context.incremental));
         let is_behind_held =
             first_held.is_some_and(|first| loads[first..].iter().any(|load| Arc::ptr_eq(load, &self.load)));
         // An interrupted run that has held parts back goes on doing so, with or without `--overwrite`.
-        let marks = &opening.progress.this_run;
+        let marks = &context.state.this_run;
         if is_behind_held || self.overwrites || !marks.is_empty() {
             self.has_written = marks.contains_key(STREAMING);
             if !self.has_written {
@@ -367,7 +369,7 @@ impl Destination for SqlDestination {
         // Attributes may be sensitive, and only lanes read them.
         let keeps = |column: &Column| {
             *column.name == *Batch::ORIGIN
-                || (self.is_followed && (self.takes_tagged || column.tag.is_none()))
+                || (self.has_lane_readers && (self.takes_tagged || column.tag.is_none()))
         };
         let choice = self.load.chooser.as_ref().map(|chooser| chooser.choose(&batch, output));
         batch.attributes.retain(keeps);
@@ -407,15 +409,11 @@ impl Destination for SqlDestination {
         output.emit_survivors(&batch, &result, rejects)
     }
 
-    fn expect(&mut self, records: &Batch, volatile: &[&str]) -> Result<bool> {
-        if self.table.is_none() {
-            self.admit(None)?;
-        }
-        let admitted = self.table.as_ref().and_then(Option::as_ref);
-        lock(&self.target).expect(&self.load, admitted, records, volatile).map(|()| true)
+    fn as_verifiable(&mut self) -> Option<&mut dyn Verifiable> {
+        Some(self)
     }
 
-    fn write(&mut self, batch: &Batch, spool: &Spool) -> Result<usize> {
+    fn write(&mut self, batch: &Batch, spool: &dyn Spool) -> Result<usize> {
         if batch.is_empty() {
             self.empty.get_or_insert_with(|| batch.clone());
             return Ok(0);
@@ -427,7 +425,7 @@ impl Destination for SqlDestination {
         Ok(batch.byte_size())
     }
 
-    fn prepare(&mut self, last: bool, spool: &Spool) -> Result<Prepared> {
+    fn prepare(&mut self, last: bool, spool: &dyn Spool) -> Result<Prepared> {
         let mut chunk = self.writer.take().map(|writer| writer.finish(&self.load.stage)).transpose()?;
         // A table that was read empty is not read again if the run resumes, and a change log has no last commit.
         if !self.has_written
@@ -442,7 +440,7 @@ impl Destination for SqlDestination {
             chunk.notes.extend((!is_known).then_some(note));
         }
         if let Some(held) = &mut self.held {
-            let mark = |part| Mark {
+            let mark = |part| StateEntry {
                 key: format!("part {:09}", held.len()),
                 value: serde_json::json!(part).to_string(),
             };
@@ -452,7 +450,7 @@ impl Destination for SqlDestination {
             );
             held.extend(chunk);
             if !last {
-                return Ok(Prepared { chunk: None, marks, also_sync });
+                return Ok(Prepared { chunk: None, state: marks, also_sync });
             }
             chunk = held.drain(..).reduce(Chunk::followed_by);
         }
@@ -464,7 +462,21 @@ impl Destination for SqlDestination {
         let chunk = chunk.map(|chunk| Chunk { is_whole: self.held.is_some(), ..chunk });
         let streams = self.load.stream_if_empty && self.held.is_none() && !self.load.has_many_tables;
         let marks =
-            streams.then(|| Mark { key: STREAMING.into(), value: String::new() }).into_iter().collect();
-        Ok(Prepared { chunk, marks, ..Prepared::default() })
+            streams.then(|| StateEntry { key: STREAMING.into(), value: String::new() }).into_iter().collect();
+        Ok(Prepared { chunk, state: marks, ..Prepared::default() })
+    }
+}
+
+impl Verifiable for SqlDestination {
+    fn expect(&mut self, records: &Batch, volatile: &[&str]) -> Result<()> {
+        if self.table.is_none() {
+            self.admit(None)?;
+        }
+        let admitted = self.table.as_ref().and_then(Option::as_ref);
+        self.target.lock().expect(&self.load, admitted, records, volatile)
+    }
+
+    fn compare(&mut self, report: &mut dyn FnMut(Difference<'_>)) -> Result<Vec<Comparison>> {
+        self.target.lock().compare(report)
     }
 }

@@ -3,8 +3,9 @@
 use std::{collections::HashMap, sync::Arc};
 
 use indexmap::{IndexMap, IndexSet};
-use pipeline_engine::{Action, Batch, Comparison, Difference, Discrepancy, Result, RunError};
-use pipeline_expression::{Value, same_name};
+use pipeline_api::{Action, Batch, Comparison, Difference, Discrepancy, Result, RunError};
+use pipeline_data::{Value, same_name};
+use pipeline_table::schema::TableSchema;
 use twox_hash::XxHash3_64;
 
 use super::{
@@ -15,7 +16,6 @@ use super::{
     statements::Statements,
 };
 use crate::sql::{
-    catalog::Table,
     database::{Database, SqlError, SqlResult},
     link::{Link, Purpose},
 };
@@ -26,7 +26,7 @@ pub(super) struct Expectations(IndexMap<String, Expected>);
 
 struct Expected {
     load: Arc<Load>,
-    table: Table,
+    table: TableSchema,
     /// Empty if the table has none. Rows are then known by their hashes.
     key: Vec<usize>,
     is_key_sensitive: bool,
@@ -62,7 +62,12 @@ fn key_bytes(values: &[Value<'_>]) -> Box<[u8]> {
 }
 
 /// The rows as the table would spell them. Only temporary tables are written, and rolled back.
-fn as_stored(database: &mut dyn Database, load: &Load, table: &Table, rows: &Batch) -> SqlResult<Batch> {
+fn as_stored(
+    database: &mut dyn Database,
+    load: &Load,
+    table: &TableSchema,
+    rows: &Batch,
+) -> SqlResult<Batch> {
     loop {
         database.begin()?;
         match Statements::of(database, load).as_stored(table, rows, &[]) {

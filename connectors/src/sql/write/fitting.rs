@@ -1,7 +1,8 @@
 //! From records to rows: which of a record's fields an action writes.
 
-use pipeline_engine::{Action, Batch, Rejects, Result, RunError};
-use pipeline_expression::{Column, FieldPath, repeat, resolve, same_name};
+use pipeline_api::{Action, Batch, Rejects, Result, RunError};
+use pipeline_data::{Column, FieldPath, repeat, resolve, same_name};
+use pipeline_table::schema::{Filling, find_column};
 
 use super::{
     admit::Admitted,
@@ -11,7 +12,6 @@ use super::{
     slices::Slice,
     windows::Verdict,
 };
-use crate::sql::catalog::{Filling, find_column};
 
 impl Load {
     /// The fields that an insert, an update or a delete writes or matches on, named as their columns are to be.

@@ -7,8 +7,9 @@
 use std::sync::Arc;
 
 use arrow_array::Int64Array;
-use pipeline_engine::{Batch, RunError};
-use pipeline_expression::{Column, Type, Value};
+use pipeline_api::{Batch, RunError};
+use pipeline_data::{Column, Type, Value};
+use pipeline_table::schema::{TableName, TableSchema};
 use twox_hash::XxHash3_64;
 
 use super::{
@@ -18,10 +19,7 @@ use super::{
     slices::{Slice, without},
     statements::Statements,
 };
-use crate::sql::{
-    catalog::{Table, TableName},
-    database::{Database, SqlError, SqlResult},
-};
+use crate::sql::database::{Database, SqlError, SqlResult};
 
 const KEY: &str = "row_key";
 /// Named for the version of the encoding.
@@ -38,7 +36,7 @@ fn name_beside(target: &TableName) -> TableName {
     TableName { schema: target.schema.clone(), table }
 }
 
-pub(super) fn find(database: &mut dyn Database, target: &TableName) -> SqlResult<Option<Table>> {
+pub(super) fn find(database: &mut dyn Database, target: &TableName) -> SqlResult<Option<TableSchema>> {
     let mut table = database.describe_table(&name_beside(target))?;
     let version = |name: &str| {
         name.to_lowercase()
@@ -68,7 +66,7 @@ pub(super) fn create(database: &mut dyn Database, target: &TableName) -> SqlResu
 }
 
 /// For `pipeline reset`, and when another strategy writes to the target.
-pub(super) fn forget(database: &mut dyn Database, hashes: &Table) -> SqlResult<()> {
+pub(super) fn forget(database: &mut dyn Database, hashes: &TableSchema) -> SqlResult<()> {
     database.execute(&format!("DELETE FROM {}", database.table_sql(&hashes.name)), &[]).map(drop)
 }
 
@@ -94,7 +92,7 @@ fn numbers(name: &str, values: Vec<i64>) -> Batch {
 }
 
 pub(super) struct StoredHashes {
-    table: Table,
+    table: TableSchema,
     /// By record.
     hashes: Vec<i64>,
     /// The keys' rows in the table, which they may share.

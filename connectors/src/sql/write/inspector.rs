@@ -1,7 +1,8 @@
 //! Looks at a table's records as they are spooled. It gathers their [`ChunkSummary`], and stops the run before anything is
 //! sealed if the table would refuse them at delivery.
 
-use pipeline_engine::{Batch, Result, RunError};
+use pipeline_api::{Batch, Result, RunError};
+use pipeline_table::schema::TableSchema;
 
 use super::{
     admit::has_rows,
@@ -14,7 +15,7 @@ use super::{
     summary::ChunkSummary,
     target::DatabaseTarget,
 };
-use crate::sql::{catalog::Table, database::SqlError, link::Purpose};
+use crate::sql::{database::SqlError, link::Purpose};
 
 #[derive(Default)]
 pub(super) struct Inspector {
@@ -34,7 +35,7 @@ pub(super) struct Inspector {
 }
 
 struct Found {
-    table: Table,
+    table: TableSchema,
     entries: Vec<Entry>,
     provenance: Option<Provenance>,
 }

@@ -1,6 +1,7 @@
 //! For the golden files: each kind of statement that a load makes.
 
-use pipeline_engine::{Batch, Chunk, Claim, Spool};
+use pipeline_api::{Batch, Chunk, Claim, Spool};
+use pipeline_table::schema::{TableName, TableSchema};
 
 use super::{
     admit::{Admitted, Marker, has_rows},
@@ -11,22 +12,19 @@ use super::{
     slices::{only, without},
     statements::Statements,
 };
-use crate::sql::{
-    catalog::{Table, TableName},
-    database::{Database, SqlResult},
-};
+use crate::sql::database::{Database, SqlResult};
 
 /// The table's first two columns are its key: a number and a text.
 pub(in crate::sql) fn run_every_statement(
     database: &mut dyn Database,
-    table: &Table,
+    table: &TableSchema,
     rows: &Batch,
     chunk: &Chunk,
-    spool: &Spool,
+    spool: &dyn Spool,
     claim: &Claim,
 ) -> SqlResult<()> {
     let key: Vec<String> = table.columns[..2].iter().map(|column| column.name.clone()).collect();
-    let admit = |table: Table| Admitted {
+    let admit = |table: TableSchema| Admitted {
         entries: Vec::new(),
         marker: Some(Marker {
             column: table.columns[3].name.clone(),
@@ -46,7 +44,7 @@ pub(in crate::sql) fn run_every_statement(
         Load { table: TableName { schema: None, table: "copy".into() }, key: key.clone(), ..Load::default() };
     if database.limits().can_create {
         create::create_table(database, &load, chunk)?;
-        let narrow = Table { columns: table.columns[..10].to_vec(), ..table.clone() };
+        let narrow = TableSchema { columns: table.columns[..10].to_vec(), ..table.clone() };
         create::add_columns(database, &load, &admit(narrow), chunk)?;
         let dialect = database.dialect();
         database.execute(

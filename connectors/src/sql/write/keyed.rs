@@ -1,7 +1,7 @@
 //! The strategies that keep one row for each key, and plain inserts.
 
-use pipeline_engine::{Action, Batch, Reason};
-use pipeline_expression::{Column, ColumnBuilder, Fault, Value, repeat};
+use pipeline_api::{Action, Batch, Reason};
+use pipeline_data::{Column, ColumnBuilder, Fault, Value, repeat};
 
 use super::{
     admit::{Admitted, Marker},

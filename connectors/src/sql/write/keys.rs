@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use pipeline_engine::Batch;
-use pipeline_expression::{Cells, Column, Decimal, Value, Zoned};
+use pipeline_api::Batch;
+use pipeline_data::{Cells, Column, Decimal, Value, Zoned};
 
 /// The one form of all the values that are equal: 7 and 7.00, or one instant at two offsets.
 #[inline]

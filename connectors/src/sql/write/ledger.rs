@@ -5,15 +5,13 @@
 //! [`Provenance`]. Format 1 has `[]` there, so a table that it describes has no provenance until its next load.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use pipeline_engine::{Claim, Outcome, RunError};
-use pipeline_expression::{Type, Value};
+use pipeline_api::{Claim, Outcome, RunError};
+use pipeline_data::{Type, Value};
+use pipeline_table::schema::TableName;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::provenance::Provenance;
-use crate::sql::{
-    catalog::TableName,
-    database::{Database, SqlError, SqlResult, list},
-};
+use crate::sql::database::{Database, SqlError, SqlResult, list};
 
 const NAME: &str = "_pipeline_ledger";
 const FORMAT_VERSION: i64 = 2;
@@ -35,7 +33,7 @@ pub(super) struct Ledger<'a> {
 }
 
 pub(super) struct Entry {
-    pub lineage: String,
+    pub state_id: String,
     pub stage: String,
     pub pipeline: String,
     pub environment: String,
@@ -74,9 +72,9 @@ impl<'a> Ledger<'a> {
 
     fn read_entries(&self, database: &mut dyn Database) -> SqlResult<Vec<Entry>> {
         let sql = self.sql(database, "SELECT lineage, stage, pipeline, environment, last_commit, format_version FROM {ledger} WHERE table_name = ? AND lineage <> ?");
-        let entry = |[lineage, stage, pipeline, environment, sequence, version]: [String; 6]| {
+        let entry = |[state_id, stage, pipeline, environment, sequence, version]: [String; 6]| {
             self.check_format(&version)?;
-            Ok(Entry { lineage, stage, pipeline, environment, sequence: sequence.parse().unwrap_or(0) })
+            Ok(Entry { state_id, stage, pipeline, environment, sequence: sequence.parse().unwrap_or(0) })
         };
         database.texts(&sql, &[self.table.into(), LOCK.into()])?.into_iter().map(entry).collect()
     }
@@ -219,9 +217,9 @@ impl<'a> Ledger<'a> {
         stage: &str,
         sequence: u64,
     ) -> SqlResult<Option<Vec<Outcome>>> {
-        let Claim { lineage, pipeline, environment, .. } = self.claim;
-        let [lineage, stage, table, pipeline, environment] =
-            [lineage, stage, self.table, pipeline, environment.name()].map(Value::from);
+        let Claim { state_id, pipeline, environment, .. } = self.claim;
+        let [state_id, stage, table, pipeline, environment] =
+            [state_id, stage, self.table, pipeline, environment.name()].map(Value::from);
         let (number, now) = (Value::Long(sequence as i64), database.now()?.as_second());
         let forward = "UPDATE {ledger} SET last_commit = ?, committed_at = ?, format_version = ? WHERE lineage = ? AND stage = ? AND table_name = ? AND last_commit < ?";
         if self.execute(
@@ -231,7 +229,7 @@ impl<'a> Ledger<'a> {
                 number.clone(),
                 now.into(),
                 FORMAT_VERSION.into(),
-                lineage.clone(),
+                state_id.clone(),
                 stage.clone(),
                 table.clone(),
                 number.clone(),
@@ -244,7 +242,7 @@ impl<'a> Ledger<'a> {
             database,
             "SELECT last_commit, outcomes FROM {ledger} WHERE lineage = ? AND stage = ? AND table_name = ?",
         );
-        match database.texts(&current, &[lineage.clone(), stage.clone(), table.clone()])?.pop() {
+        match database.texts(&current, &[state_id.clone(), stage.clone(), table.clone()])?.pop() {
             Some([taken, outcomes]) if taken == sequence.to_string() => Ok(Some(unpack(&outcomes).map_err(RunError::internal)?)),
             Some(_) => Err(RunError::new(format!("the ledger {} is ahead of this run", self.name))
                 .advise("another run has taken over, or the state folder is an old copy; in that case run `pipeline reset`")
@@ -252,7 +250,7 @@ impl<'a> Ledger<'a> {
             None => {
                 let stale = "DELETE FROM {ledger} WHERE table_name = ? AND lineage <> ? AND (environment <> ? OR (pipeline = ? AND committed_at < ?))";
                 self.execute(database, stale, &[table.clone(), LOCK.into(), environment.clone(), pipeline.clone(), (now - SECONDS_KEPT).into()])?;
-                let row = [lineage, stage, table, pipeline, environment, number, NOTHING.into(), now.into(), FORMAT_VERSION.into()];
+                let row = [state_id, stage, table, pipeline, environment, number, NOTHING.into(), now.into(), FORMAT_VERSION.into()];
                 self.execute(database, INSERT, &row).map(|_| None).map_err(lost_race)
             }
         }
@@ -267,7 +265,7 @@ impl<'a> Ledger<'a> {
     ) -> SqlResult<()> {
         let outcomes = pack(outcomes).map_err(RunError::internal)?;
         let parameters =
-            [outcomes.into(), self.claim.lineage.as_str().into(), stage.into(), self.table.into()];
+            [outcomes.into(), self.claim.state_id.as_str().into(), stage.into(), self.table.into()];
         self.execute(
             database,
             "UPDATE {ledger} SET outcomes = ? WHERE lineage = ? AND stage = ? AND table_name = ?",
@@ -280,7 +278,7 @@ impl<'a> Ledger<'a> {
     pub(super) fn forget_other_progress(&self, database: &mut dyn Database) -> SqlResult<()> {
         let forget =
             "UPDATE {ledger} SET last_commit = 0 WHERE table_name = ? AND lineage <> ? AND lineage <> ?";
-        self.execute(database, forget, &[self.table, LOCK, &self.claim.lineage].map(Value::from)).map(drop)
+        self.execute(database, forget, &[self.table, LOCK, &self.claim.state_id].map(Value::from)).map(drop)
     }
 
     /// Leaves each row its environment, which goes on guarding the table.

@@ -3,8 +3,9 @@
 use std::{fmt, sync::Arc};
 
 use jiff::civil::DateTime;
-use pipeline_engine::{Mappings, MaskSetup};
-use pipeline_expression::Value;
+use pipeline_api::{Mappings, MaskSetup};
+use pipeline_data::Value;
+use pipeline_table::schema::TableName;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +14,7 @@ use super::{
     operation::{Chooser, Operation},
     scd::Roles,
 };
-use crate::sql::{catalog::TableName, link::Link};
+use crate::sql::link::Link;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

@@ -1,9 +1,9 @@
 //! The guards of `replace` and `delete_missing` against an input that cannot be the whole of its table.
 
-use pipeline_engine::{Batch, Result, RunError};
+use pipeline_api::{Batch, Result, RunError};
+use pipeline_table::schema::{TableName, TableSchema, find_column};
 
 use super::load::{Load, Strategy};
-use crate::sql::catalog::{Table, TableName, find_column};
 
 /// In percent.
 const USUAL_LIMIT: f64 = 50.0;
@@ -17,7 +17,7 @@ pub(super) struct Input {
     pub records: u64,
     /// On their way, or by the table.
     pub rejected: u64,
-    /// See [`pipeline_engine::EMPTY_FILES`].
+    /// See [`pipeline_api::EMPTY_FILES`].
     pub empty_files: u64,
     /// The origin read a whole table, and it has no rows.
     pub is_empty_table: bool,
@@ -79,7 +79,7 @@ pub(super) fn check_overwriting(table: &TableName, rows: u64, lost: u64) -> Resu
 /// The error for fields of which the table has none, as those of an error page that was saved as CSV, or of a
 /// file whose only record was taken for its header.
 /// It names no field, since a file without a header has values in their place.
-pub(super) fn foreign_fields(fields: &Batch, table: &Table) -> Option<RunError> {
+pub(super) fn foreign_fields(fields: &Batch, table: &TableSchema) -> Option<RunError> {
     let is_foreign = !fields.columns.is_empty()
         && fields.field_names().all(|name| find_column(&table.columns, name).is_none());
     is_foreign.then(|| {

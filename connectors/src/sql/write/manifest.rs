@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use pipeline_engine::{Chunk, Result, RunError};
+use pipeline_api::{Chunk, Result, RunError};
+use pipeline_table::schema::TableName;
 use serde::{Deserialize, Serialize};
-
-use crate::sql::catalog::TableName;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Manifest {

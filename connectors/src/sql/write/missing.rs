@@ -2,8 +2,9 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use pipeline_engine::{Batch, Chunk, ChunkWriter, Result, Source, Spool};
-use pipeline_expression::{Column, ColumnBuilder, Value};
+use pipeline_api::{Batch, Chunk, ChunkWriter, Result, Source, Spool};
+use pipeline_data::{Column, ColumnBuilder, Value};
+use pipeline_table::schema::{ColumnSchema, TableSchema};
 
 use super::{
     admit::Admitted,
@@ -13,10 +14,7 @@ use super::{
     slices::Slice,
     statements::{Extra, Staging, Statements, columns_named, read},
 };
-use crate::sql::{
-    catalog::{ColumnInfo, Table},
-    database::{SqlResult, list, owned},
-};
+use crate::sql::database::{SqlResult, list, owned};
 
 const KEYS_PER_BATCH: usize = 1 << 14;
 
@@ -34,7 +32,7 @@ pub(super) struct Missing {
 }
 
 /// The table to look in, and a `FROM` clause with its parameters for the rows there that can be deleted.
-fn live<'a>(sql: &Statements<'_>, admitted: &'a Admitted) -> (&'a Table, String, Vec<Value<'static>>) {
+fn live<'a>(sql: &Statements<'_>, admitted: &'a Admitted) -> (&'a TableSchema, String, Vec<Value<'static>>) {
     let (database, table) = (&*sql.database, admitted.compared.as_ref().unwrap_or(&admitted.table));
     let mut conditions: Vec<String> =
         admitted.key.iter().map(|name| format!("{} IS NOT NULL", database.quote(name))).collect();
@@ -97,7 +95,7 @@ impl Missing {
         sql: &mut Statements<'_>,
         load: &Load,
         admitted: &Admitted,
-        spool: &Spool,
+        spool: &dyn Spool,
         records: u64,
     ) -> SqlResult<Chunk> {
         let (table, from, parameters) = live(sql, admitted);
@@ -157,7 +155,7 @@ impl Missing {
 
 struct KeyFile<'a> {
     writer: ChunkWriter,
-    key: &'a [&'a ColumnInfo],
+    key: &'a [&'a ColumnSchema],
     source: Arc<Source>,
     rows: Vec<Vec<Value<'static>>>,
     first: u64,
@@ -167,7 +165,7 @@ struct KeyFile<'a> {
 impl KeyFile<'_> {
     fn flush(&mut self) -> Result<()> {
         let rows = std::mem::take(&mut self.rows);
-        let column = |(index, column): (usize, &&ColumnInfo)| {
+        let column = |(index, column): (usize, &&ColumnSchema)| {
             Column::new(
                 column.name.as_str(),
                 ColumnBuilder::collect(column.kind, rows.iter().map(|row| row[index].borrowed())),

@@ -4,7 +4,6 @@
 //! the result with a few set-based statements. The outcome is that of applying the records one at a time.
 
 mod admit;
-mod bounds;
 mod changed;
 mod conform;
 mod copy_of;

@@ -5,16 +5,15 @@ use std::sync::Arc;
 
 use arrow_array::StringArray;
 use jiff::civil::DateTime;
-use pipeline_engine::{Batch, Builder, Formula, Output, Reason, Rejects};
-use pipeline_expression::{Cells, Column, Conversion, Fault, Records, Template, Type, Value};
+use pipeline_api::{Batch, Builder, Formula, Output, Reason, Rejects};
+use pipeline_data::{Cells, Column, Conversion, Fault, Type, Value};
+use pipeline_expression::{Records, Template};
+use pipeline_table::schema::{ColumnSchema, Tick};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::load::Strategy;
-use crate::sql::{
-    capture::COMMIT_TIME,
-    catalog::{ColumnInfo, Tick},
-};
+use crate::sql::capture::COMMIT_TIME;
 
 /// The attributes that hold the choice, and for an error its code and cause.
 const CHOICE: &str = "sql.operation";
@@ -92,7 +91,7 @@ pub(super) fn changed_at(batch: &Batch, row: usize) -> Option<DateTime> {
 }
 
 /// Gives rows the times of the records that they were made from, which have the same positions.
-pub(super) fn copy_change_times(records: &Batch, rows: &mut Batch) -> pipeline_engine::Result<()> {
+pub(super) fn copy_change_times(records: &Batch, rows: &mut Batch) -> pipeline_api::Result<()> {
     if let Some(times) = records.attributes.iter().find(|column| &*column.name == CHANGED_AT) {
         let places =
             rows.positions().iter().filter_map(|position| records.positions().binary_search(position).ok());
@@ -104,7 +103,7 @@ pub(super) fn copy_change_times(records: &Batch, rows: &mut Batch) -> pipeline_e
 }
 
 /// The time without the digits of a second that the column doesn't keep.
-pub(super) fn cut_to_fit(time: DateTime, column: &ColumnInfo) -> DateTime {
+pub(super) fn cut_to_fit(time: DateTime, column: &ColumnSchema) -> DateTime {
     let digits = match column.bounds.tick {
         Some(Tick::ThreeHundredth) => 2,
         _ => column.bounds.fraction_digits.unwrap_or(6).min(6),

@@ -1,6 +1,7 @@
 //! Decides whether records may join the rows that a table has, may replace them, or must be refused.
 
-use pipeline_engine::{Claim, RunError};
+use pipeline_api::{Claim, RunError};
+use pipeline_table::schema::{TableSchema, find_column};
 
 use super::{
     admit::{count_rows, has_rows},
@@ -8,14 +9,11 @@ use super::{
     load::{Load, Strategy},
     provenance::{Conflict, Provenance, SourceTable},
 };
-use crate::sql::{
-    catalog::{Table, find_column},
-    database::{Database, SqlResult, list},
-};
+use crate::sql::database::{Database, SqlResult, list};
 
 /// A table that exists, and what the ledger says of it.
 pub(super) struct ExistingTable<'a> {
-    pub table: &'a Table,
+    pub table: &'a TableSchema,
     /// As they were before this delivery.
     pub entries: &'a [Entry],
     /// `None` if no load has left one.
@@ -86,13 +84,13 @@ impl ExistingTable<'_> {
     /// Whether an earlier run with the same progress has loaded the table, so that this run leaves that input out.
     pub(super) fn has_input_left_out(&self, claim: &Claim) -> bool {
         claim.incremental
-            && self.entries.iter().any(|entry| claim.is_kin(&entry.lineage) && entry.sequence > 0)
+            && self.entries.iter().any(|entry| claim.has_same_state(&entry.state_id) && entry.sequence > 0)
     }
 
     fn has_rows_of_this_run(&self, claim: &Claim) -> bool {
         self.entries
             .iter()
-            .any(|entry| entry.lineage == claim.lineage && entry.sequence >= claim.first_sequence)
+            .any(|entry| entry.state_id == claim.state_id && entry.sequence >= claim.first_sequence)
     }
 
     /// Whether another pipeline, or another stage of this one, has loaded the table too.
@@ -106,7 +104,7 @@ impl ExistingTable<'_> {
     fn check_not_doubled(&self, database: &mut dyn Database, load: &Load, claim: &Claim) -> SqlResult<()> {
         let is_remedy = claim.overwrite && claim.reads_again && !claim.releases_input && !claim.is_shard();
         let has_earlier_rows =
-            self.entries.iter().any(|entry| claim.is_kin(&entry.lineage) && entry.sequence > 0);
+            self.entries.iter().any(|entry| claim.has_same_state(&entry.state_id) && entry.sequence > 0);
         if is_remedy
             && !load.is_idempotent()
             && has_earlier_rows

@@ -4,8 +4,9 @@
 use std::collections::BTreeSet;
 
 use arrow_array::new_null_array;
-use pipeline_engine::{Action, Batch, Chunk, Outcome, RunError};
-use pipeline_expression::{Type, same_name};
+use pipeline_api::{Action, Batch, Chunk, Outcome, RunError};
+use pipeline_data::{Type, same_name};
+use pipeline_table::schema::{TableName, TableSchema};
 
 use super::{
     admit::Admitted,
@@ -14,7 +15,6 @@ use super::{
     statements::Statements,
 };
 use crate::sql::{
-    catalog::{Table, TableName},
     database::{SqlError, SqlResult, list},
     foreign_key::ForeignKeys,
 };
@@ -25,7 +25,7 @@ pub(super) struct Postponed(Vec<String>);
 
 impl Postponed {
     /// `unwritten` are the table itself and those that are replaced after it.
-    pub(super) fn find(table: &Table, unwritten: &[&TableName], keys: &ForeignKeys) -> Self {
+    pub(super) fn find(table: &TableSchema, unwritten: &[&TableName], keys: &ForeignKeys) -> Self {
         let forward = keys
             .of(&table.name)
             .filter(|key| unwritten.contains(&&key.parent) && !table.primary_key.is_empty());
@@ -40,7 +40,7 @@ impl Postponed {
     }
 
     /// Lets the old rows be deleted in any order.
-    pub(super) fn untie(&self, sql: &mut Statements<'_>, table: &Table) -> SqlResult<()> {
+    pub(super) fn untie(&self, sql: &mut Statements<'_>, table: &TableSchema) -> SqlResult<()> {
         if self.0.is_empty() {
             return Ok(());
         }

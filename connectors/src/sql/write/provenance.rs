@@ -3,17 +3,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pipeline_expression::{Column, same_name};
+use pipeline_data::{Column, same_name};
+use pipeline_table::schema::TableName;
 use serde::{Deserialize, Serialize};
 
-use crate::sql::{catalog::TableName, identity::Identity};
+use crate::sql::identity::Identity;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Provenance {
     /// Set by a destination with `copy_of`.
     pub source: Option<SourceTable>,
-    /// See [`crate::sql::catalog::Table::id`].
+    /// See [`pipeline_table::schema::TableSchema::id`].
     pub table_id: String,
     /// Its copy's last commit left rows in it. Only a copy that brings just what is new keeps this up to date.
     pub is_filled: bool,
@@ -40,7 +41,7 @@ pub(super) struct SourceTable {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct ColumnMasks {
-    /// The [`pipeline_engine::MaskSetup`] of the last pipeline that wrote the column.
+    /// The [`pipeline_api::MaskSetup`] of the last pipeline that wrote the column.
     setup: String,
     /// Each way in which its values were masked: the rules' fingerprints joined by `+`, or [`CLEAR`].
     /// There are several ways where a pipeline's branches mask differently.

@@ -1,7 +1,7 @@
 //! A change of key, which comes as a delete and then an update. Applied as such, it would lose the values that the
 //! update leaves out, and the rows that refer to the old key.
 
-use pipeline_expression::{Column, Value, repeat};
+use pipeline_data::{Column, Value, repeat};
 
 use super::{
     admit::Admitted,

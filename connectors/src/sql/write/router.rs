@@ -2,22 +2,25 @@
 
 use std::{
     collections::{BTreeSet, HashSet, VecDeque},
-    sync::{Arc, Mutex},
+    sync::Arc,
 };
 
 use indexmap::IndexMap;
-use pipeline_engine::{
-    Batch, Chunk, Contract, Destination, Mark, Opening, Output, Prepared, Progress, Reason, Rejects, Result,
-    RunError, Source, Spool, Spread, Target,
+use parking_lot::Mutex;
+use pipeline_api::{
+    Batch, Chunk, Comparison, Destination, DestinationProperties, Difference, OpenContext, Output, Prepared,
+    Reason, Rejects, Result, RunError, Source, Spool, StageState, StateEntry, Target, Verifiable,
 };
-use pipeline_expression::{Cells, Column, Fault, Template};
+use pipeline_data::{Cells, Column, Fault};
+use pipeline_expression::Template;
+use pipeline_table::schema::TableName;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    destination::{SqlDestination, is_first_look, lock},
+    destination::{SqlDestination, is_first_look},
     manifest::Manifest,
 };
-use crate::sql::{capture::COMMIT_TIME, catalog::TableName, link::Purpose};
+use crate::sql::{capture::COMMIT_TIME, link::Purpose};
 
 /// A table's mark, whose key is its name. It shows later runs that the table should exist.
 #[derive(Serialize, Deserialize)]
@@ -140,7 +143,7 @@ impl Router {
     /// Made anew, a table that has been dropped would lack the rows that this run leaves out.
     fn check_not_dropped(&mut self, table: &TableName) -> Result<()> {
         let describe = || {
-            lock(&self.pattern.target).link.with(Purpose::Inspect, |database| database.describe_table(table))
+            self.pattern.target.lock().link.with(Purpose::Inspect, |database| database.describe_table(table))
         };
         if self.written_before.remove(table) && describe()?.is_none() {
             return Err(RunError::new(format!(
@@ -153,26 +156,22 @@ impl Router {
 }
 
 impl Destination for Router {
-    fn contract(&self) -> Contract {
-        self.pattern.contract()
-    }
-
-    fn spread(&self) -> Spread {
-        self.pattern.spread()
+    fn properties(&self) -> DestinationProperties {
+        self.pattern.properties()
     }
 
     fn target(&self) -> Option<Arc<Mutex<dyn Target>>> {
         self.pattern.target()
     }
 
-    fn open(&mut self, opening: &Opening<'_>) -> Result<()> {
-        self.pattern.open(&Opening { progress: &Progress::default(), ..*opening })?;
+    fn open(&mut self, context: &OpenContext<'_>) -> Result<()> {
+        self.pattern.open(&OpenContext { state: &StageState::default(), ..*context })?;
         let parse = |mark: &str| serde_json::from_str::<Visited>(mark).map_err(RunError::internal);
-        let mut visited = opening.memory().into_values().map(parse).collect::<Result<Vec<_>>>()?;
-        if is_first_look(opening) {
+        let mut visited = context.restored_state().into_values().map(parse).collect::<Result<Vec<_>>>()?;
+        if is_first_look(context) {
             self.probe()?;
         }
-        let this_run: BTreeSet<&String> = opening.progress.this_run.keys().collect();
+        let this_run: BTreeSet<&String> = context.state.this_run.keys().collect();
         if visited.iter().any(|one| !one.held.is_empty() && this_run.contains(&one.table.to_string())) {
             self.pattern.hold_back();
         }
@@ -206,12 +205,11 @@ impl Destination for Router {
         Ok(())
     }
 
-    fn expect(&mut self, records: &Batch, volatile: &[&str]) -> Result<bool> {
-        let table = self.next_conformed()?;
-        self.destination(&table).expect(records, volatile)
+    fn as_verifiable(&mut self) -> Option<&mut dyn Verifiable> {
+        Some(self)
     }
 
-    fn write(&mut self, batch: &Batch, spool: &Spool) -> Result<usize> {
+    fn write(&mut self, batch: &Batch, spool: &dyn Spool) -> Result<usize> {
         let table = self.next_conformed()?;
         if self.pattern.load.chooser.is_some() && !self.pattern.holds_back() && !batch.is_empty() {
             match self.turns.last_mut().filter(|(last, _)| *last == table) {
@@ -222,18 +220,19 @@ impl Destination for Router {
         self.destination(&table).write(batch, spool)
     }
 
-    fn prepare(&mut self, last: bool, spool: &Spool) -> Result<Prepared> {
+    fn prepare(&mut self, last: bool, spool: &dyn Spool) -> Result<Prepared> {
         let (mut whole, mut chunks, mut idle) = (Prepared::default(), Vec::new(), Vec::new());
         for (place, (table, (destination, held))) in self.tables.iter_mut().enumerate() {
-            let Prepared { chunk, marks, also_sync } = destination.prepare(last, spool)?;
+            let Prepared { chunk, state: marks, also_sync } = destination.prepare(last, spool)?;
             for mark in &marks {
                 held.push(serde_json::from_str(&mark.value).map_err(RunError::internal)?);
             }
             if !marks.is_empty() || chunk.as_ref().is_some_and(|chunk| chunk.rows > 0) {
                 let visited = Visited { table: table.clone(), place, held: held.clone() };
-                whole
-                    .marks
-                    .push(Mark { key: table.to_string(), value: serde_json::json!(visited).to_string() });
+                whole.state.push(StateEntry {
+                    key: table.to_string(),
+                    value: serde_json::json!(visited).to_string(),
+                });
             }
             whole.also_sync.extend(also_sync);
             match chunk {
@@ -242,5 +241,16 @@ impl Destination for Router {
             }
         }
         Ok(Prepared { chunk: Manifest::join(chunks, &std::mem::take(&mut self.turns), idle), ..whole })
+    }
+}
+
+impl Verifiable for Router {
+    fn expect(&mut self, records: &Batch, volatile: &[&str]) -> Result<()> {
+        let table = self.next_conformed()?;
+        self.destination(&table).expect(records, volatile)
+    }
+
+    fn compare(&mut self, report: &mut dyn FnMut(Difference<'_>)) -> Result<Vec<Comparison>> {
+        self.pattern.compare(report)
     }
 }

@@ -3,8 +3,12 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use pipeline_engine::{Action, Builder, Formula, Mappings, OneOrMany, Role, Stage, StageSettings, Verbatim};
-use pipeline_expression::{FieldPath, Template, Value, same_name};
+use pipeline_api::{
+    Action, Builder, ConnectionRef, Formula, Mappings, OneOrMany, Role, Stage, StageSettings, Verbatim,
+};
+use pipeline_data::{FieldPath, Value, same_name};
+use pipeline_expression::Template;
+use pipeline_table::schema::TableName;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value as Json;
@@ -17,7 +21,7 @@ use super::{
     router::Router,
     scd::{RoleSettings, Roles, Scope},
 };
-use crate::sql::{catalog::TableName, link::Link};
+use crate::sql::link::Link;
 
 /// Writes records to a table. Each field goes to the column of its name, and each value is converted exactly
 /// to that column's type or makes its record an error. A column with no field is left alone.
@@ -26,7 +30,7 @@ use crate::sql::{catalog::TableName, link::Link};
 #[serde(deny_unknown_fields)]
 pub struct SqlDestinationSettings {
     /// A name under `connections`, or a URL.
-    connection: String,
+    connection: ConnectionRef,
     /// `table` or `schema.table`. It may depend on the record, as `${record:attribute('table')}` does.
     table: Verbatim,
     /// Makes the table if it is missing, with the records' fields and types, and `key` as its primary key.

@@ -2,7 +2,7 @@
 
 use std::sync::mpsc::sync_channel;
 
-use pipeline_engine::{Result, spawn};
+use pipeline_api::{Result, spawn};
 
 use super::{
     admit::Admitted,

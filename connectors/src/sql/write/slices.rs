@@ -1,7 +1,7 @@
 //! Reads a chunk as slices of rows that fit in memory.
 
-use pipeline_engine::{Batch, Chunk, ChunkReader, ChunkWriter, Result, Spool};
-use pipeline_expression::resolve;
+use pipeline_api::{Batch, Chunk, ChunkReader, ChunkWriter, Result, Spool};
+use pipeline_data::resolve;
 
 use super::operation::Operation;
 
@@ -90,13 +90,13 @@ pub(super) fn numbered(chunk: &Chunk) -> impl Iterator<Item = Result<Batch>> + u
 
 /// Deals records into files by the hash of their key, so that each key's records can be in one slice.
 pub(super) struct Partitioner<'a> {
-    pub spool: &'a Spool,
+    pub spool: &'a dyn Spool,
     pub hash_keys: &'a dyn Fn(&Batch) -> Result<Vec<u64>>,
 }
 
 impl Partitioner<'_> {
     /// Calls `each` with every part. `divisor` is the product of the numbers of parts so far, and starts at 1.
-    pub(super) fn split<E: From<pipeline_engine::RunError>>(
+    pub(super) fn split<E: From<pipeline_api::RunError>>(
         &self,
         chunk: &Chunk,
         divisor: u64,

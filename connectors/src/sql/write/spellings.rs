@@ -2,17 +2,15 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use pipeline_engine::{Batch, Reason, Rejects};
-use pipeline_expression::{Column, ColumnBuilder, Fault, Value, column_type};
+use pipeline_api::{Batch, Reason, Rejects};
+use pipeline_data::{Column, ColumnBuilder, Fault, Value, column_type};
+use pipeline_table::schema::{ColumnSchema, TableSchema};
 
 use super::{
     keys::{Groups, cells, encoded_key, same},
     statements::{Statements, columns_named},
 };
-use crate::sql::{
-    catalog::{ColumnInfo, Table},
-    database::SqlResult,
-};
+use crate::sql::database::SqlResult;
 
 /// How the table spells the keys that it matches but has in another spelling, by group.
 #[derive(Default)]
@@ -59,7 +57,7 @@ impl Spellings {
 /// Returns the keys, the rows that several spellings match, and how many rows were changed.
 pub(super) fn ignore_case(
     sql: &mut Statements<'_>,
-    table: &Table,
+    table: &TableSchema,
     keys: &Batch,
 ) -> SqlResult<(Batch, Rejects, u64)> {
     let (groups, cells) = (Groups::new(keys, true), cells(keys));
@@ -69,11 +67,13 @@ pub(super) fn ignore_case(
     let mut stored: Vec<Vec<Vec<Value<'static>>>> = vec![Vec::new(); groups.count()];
     let columns = columns_named(table, keys.field_names())?;
     sql.scan(table, &keys.field_names().collect::<Vec<_>>(), &mut |key| {
-        let unpadded =
-            |(value, column): (&Value<'_>, &&ColumnInfo)| match value.as_str().filter(|_| column.respells) {
-                Some(text) => text.trim_end_matches(' ').to_owned().into(),
-                None => value.clone().into_owned(),
-            };
+        let unpadded = |(value, column): (&Value<'_>, &&ColumnSchema)| match value
+            .as_str()
+            .filter(|_| column.respells)
+        {
+            Some(text) => text.trim_end_matches(' ').to_owned().into(),
+            None => value.clone().into_owned(),
+        };
         let key: Vec<Value<'static>> = key.iter().zip(&columns).map(unpadded).collect();
         if let Some(&group) = numbers.get(&encoded_key(key.iter().map(Value::borrowed), true))
             && !stored[group].contains(&key)

@@ -6,8 +6,9 @@ mod local_zone;
 use std::collections::BTreeMap;
 
 use arrow_array::Int64Array;
-use pipeline_engine::{Batch, Result};
-use pipeline_expression::{Column, ColumnBuilder, Conversion, Fault, Type, Value};
+use pipeline_api::{Batch, Result};
+use pipeline_data::{Column, ColumnBuilder, Conversion, Fault, Type, Value};
+use pipeline_table::schema::{ColumnSchema, Filling, TableSchema};
 use twox_hash::XxHash3_64;
 
 use self::local_zone::needs_staging;
@@ -17,7 +18,6 @@ use super::{
     slices::take,
 };
 use crate::sql::{
-    catalog::{ColumnInfo, Filling, Table},
     database::{Database, SqlError, SqlResult, Violation, list},
     dialect::StagingShape,
 };
@@ -40,13 +40,13 @@ pub(super) struct Statements<'a> {
 /// A temporary table with some of a table's columns, named `c1` and on.
 pub(super) struct Staging {
     pub name: String,
-    columns: Vec<ColumnInfo>,
+    columns: Vec<ColumnSchema>,
 }
 
 pub(super) fn columns_named(
-    table: &Table,
+    table: &TableSchema,
     names: impl Iterator<Item = impl AsRef<str>>,
-) -> Result<Vec<&ColumnInfo>> {
+) -> Result<Vec<&ColumnSchema>> {
     names.map(|name| table.column("a field", name.as_ref())).collect()
 }
 
@@ -75,8 +75,8 @@ struct DenseKeys {
 
 impl DenseKeys {
     /// The batch's first fields are `key`.
-    fn of(batch: &Batch, key: &[&ColumnInfo]) -> Option<Self> {
-        let [ColumnInfo { kind: Some(Type::Integer | Type::Long | Type::Decimal(Some((_, 0)))), .. }] = key
+    fn of(batch: &Batch, key: &[&ColumnSchema]) -> Option<Self> {
+        let [ColumnSchema { kind: Some(Type::Integer | Type::Long | Type::Decimal(Some((_, 0)))), .. }] = key
         else {
             return None;
         };
@@ -115,29 +115,29 @@ impl<'a> Statements<'a> {
         self.database.dialect().prefer_key_lookups(self.database, preferred)
     }
 
-    fn parameter(&self, position: usize, column: &ColumnInfo) -> String {
+    fn parameter(&self, position: usize, column: &ColumnSchema) -> String {
         self.database.dialect().parameter_for(self.database.placeholder(position), column)
     }
 
-    fn select_list(&self, prefix: &str, columns: &[&ColumnInfo]) -> String {
+    fn select_list(&self, prefix: &str, columns: &[&ColumnSchema]) -> String {
         list(columns, |column| {
             self.database.dialect().readable(format!("{prefix}{}", self.database.quote(&column.name)), column)
         })
     }
 
-    fn name(&self, table: &Table) -> String {
+    fn name(&self, table: &TableSchema) -> String {
         self.database.table_sql(&table.name)
     }
 
     /// The expressions by which the column is compared.
-    pub(super) fn comparands(&self, column: &ColumnInfo, expression: &str) -> Vec<String> {
+    pub(super) fn comparands(&self, column: &ColumnSchema, expression: &str) -> Vec<String> {
         let exact =
             (self.is_exact && column.has_collation()).then(|| self.database.dialect().exact_text(expression));
         [expression.to_owned()].into_iter().chain(exact).collect()
     }
 
     /// A match of `t` with the first columns of `s`.
-    fn joined_on(&self, columns: &[&ColumnInfo]) -> String {
+    fn joined_on(&self, columns: &[&ColumnSchema]) -> String {
         let equal = columns.iter().zip(1..).flat_map(|(column, place)| {
             let ours = self.comparands(column, &format!("t.{}", self.database.quote(&column.name)));
             ours.into_iter()
@@ -148,13 +148,13 @@ impl<'a> Statements<'a> {
     }
 
     /// A match of `t` with the range between two parameters.
-    fn in_range(&self, column: &ColumnInfo) -> String {
+    fn in_range(&self, column: &ColumnSchema) -> String {
         let [low, high] = [1, 2].map(|place| self.database.placeholder(place));
         format!("t.{} BETWEEN {low} AND {high}", self.database.quote(&column.name))
     }
 
     /// A match with parameters. `bound` gains, for each, the index of its column, counted from `first`.
-    fn bound_to(&self, columns: &[&ColumnInfo], first: usize, bound: &mut Vec<usize>) -> String {
+    fn bound_to(&self, columns: &[&ColumnSchema], first: usize, bound: &mut Vec<usize>) -> String {
         let mut equal = Vec::new();
         for (column, index) in columns.iter().zip(first..) {
             for (form, ours) in
@@ -172,10 +172,10 @@ impl<'a> Statements<'a> {
     /// Runs a statement that changes the table for each row, with the fields that `bound` lists as its parameters.
     fn change_each(
         &mut self,
-        table: &Table,
+        table: &TableSchema,
         sql: &str,
         batch: &Batch,
-        columns: &[&ColumnInfo],
+        columns: &[&ColumnSchema],
         bound: &[usize],
     ) -> SqlResult<u64> {
         self.change_with(table, columns, batch, |this, batch| {
@@ -189,24 +189,24 @@ impl<'a> Statements<'a> {
     pub(super) fn staging(
         &mut self,
         purpose: &str,
-        table: &Table,
-        columns: &[&ColumnInfo],
+        table: &TableSchema,
+        columns: &[&ColumnSchema],
         extra: Extra,
     ) -> SqlResult<Staging> {
         let dialect = self.database.dialect();
-        let renamed = |(column, place): (&&ColumnInfo, usize)| ColumnInfo {
+        let renamed = |(column, place): (&&ColumnSchema, usize)| ColumnSchema {
             name: dialect.fold(&format!("c{place}")),
             filling: Filling::Null,
             ..(*column).clone()
         };
-        let mut staged: Vec<ColumnInfo> = columns.iter().zip(1..).map(renamed).collect();
+        let mut staged: Vec<ColumnSchema> = columns.iter().zip(1..).map(renamed).collect();
         let mut select = list(columns.iter().zip(&staged), |(column, staged)| {
             format!("{} AS {}", dialect.quote(&column.name), staged.name)
         });
         if extra == Extra::Numbers {
             // The literal gives the column its type.
             select.push_str(&format!(", {} AS n", i64::MAX));
-            staged.push(ColumnInfo::of(&dialect.fold("n"), Type::Long));
+            staged.push(ColumnSchema::of(&dialect.fold("n"), Type::Long));
         }
         let select = format!("SELECT {select} FROM {}", self.name(table));
         let essence = format!("{select} {}", list(columns, |column| column.native.clone()));
@@ -241,14 +241,14 @@ impl<'a> Statements<'a> {
         )
     }
 
-    fn stage(&mut self, table: &Table, batch: &Batch, extra: Extra) -> SqlResult<String> {
+    fn stage(&mut self, table: &TableSchema, batch: &Batch, extra: Extra) -> SqlResult<String> {
         let staging = self.staging(STAGING, table, &columns_named(table, batch.field_names())?, extra)?;
         self.fill(&staging, batch)?;
         Ok(staging.name)
     }
 
     /// Refuses the batch if the table drops one of its rows without an error.
-    pub(super) fn insert(&mut self, table: &Table, batch: &Batch) -> SqlResult<()> {
+    pub(super) fn insert(&mut self, table: &TableSchema, batch: &Batch) -> SqlResult<()> {
         for rows in by_fields_present(batch)? {
             if rows.columns.is_empty() {
                 return Err(SqlError::Refused(Fault::new("no_fields", "the record has no fields"), None));
@@ -280,7 +280,7 @@ impl<'a> Statements<'a> {
     }
 
     /// Returns how many rows were stored. Unlike a bulk load, this also follows a PostgreSQL table's rules.
-    fn insert_values(&mut self, target: &str, columns: &[&ColumnInfo], batch: &Batch) -> SqlResult<u64> {
+    fn insert_values(&mut self, target: &str, columns: &[&ColumnSchema], batch: &Batch) -> SqlResult<u64> {
         let most = (self.database.limits().parameters / columns.len()).clamp(1, MOST_VALUES);
         let (cells, mut stored) = (cells(batch), 0);
         for first in (0..batch.len()).step_by(most) {
@@ -302,7 +302,7 @@ impl<'a> Statements<'a> {
     /// `values` has. Returns how many it matched; a record with no field counts as one.
     pub(super) fn update(
         &mut self,
-        table: &Table,
+        table: &TableSchema,
         keys: &Batch,
         values: &Batch,
         open: Option<&str>,
@@ -326,7 +326,7 @@ impl<'a> Statements<'a> {
                 let sql = format!("{verb} {target} SET {set} WHERE {on}{}", is_open(""));
                 self.change_each(table, &sql, &rows, &columns, &bound)?
             } else {
-                let assign = |(column, place): (&&ColumnInfo, usize)| {
+                let assign = |(column, place): (&&ColumnSchema, usize)| {
                     (self.database.quote(&column.name), format!("s.c{place}"))
                 };
                 let set: Vec<_> = set.iter().zip(width + 1..).map(assign).collect();
@@ -349,7 +349,7 @@ impl<'a> Statements<'a> {
         Ok(matched)
     }
 
-    pub(super) fn delete(&mut self, table: &Table, keys: &Batch) -> SqlResult<u64> {
+    pub(super) fn delete(&mut self, table: &TableSchema, keys: &Batch) -> SqlResult<u64> {
         let (target, key) = (self.name(table), columns_named(table, keys.field_names())?);
         if self.is_few(keys) && !needs_staging(table, &key) {
             let mut bound = Vec::new();
@@ -362,17 +362,17 @@ impl<'a> Statements<'a> {
     }
 
     /// `TRUNCATE` would commit in MySQL, and in PostgreSQL show a reader's older snapshot no rows at all.
-    pub(super) fn delete_all(&mut self, table: &Table) -> SqlResult<u64> {
+    pub(super) fn delete_all(&mut self, table: &TableSchema) -> SqlResult<u64> {
         self.change(table, &[], &format!("DELETE FROM {}", self.name(table)), &[])
     }
 
-    pub(super) fn lock_for_many(&mut self, table: &Table) -> SqlResult<()> {
+    pub(super) fn lock_for_many(&mut self, table: &TableSchema) -> SqlResult<()> {
         let lock = self.database.dialect().table_lock(&self.name(table));
         lock.iter().try_for_each(|sql| self.database.execute(sql, &[]).map(drop))
     }
 
     /// Of a column of whole numbers, or 0.
-    pub(super) fn highest(&mut self, table: &Table, column: &str) -> SqlResult<i64> {
+    pub(super) fn highest(&mut self, table: &TableSchema, column: &str) -> SqlResult<i64> {
         self.database
             .number(&format!("SELECT max({}) FROM {}", self.database.quote(column), self.name(table)), &[])
     }
@@ -381,7 +381,7 @@ impl<'a> Statements<'a> {
     /// The row has the key's columns, and then those `wanted`.
     pub(super) fn find(
         &mut self,
-        table: &Table,
+        table: &TableSchema,
         keys: &Batch,
         wanted: &[&str],
         sink: &mut dyn FnMut(usize, &[Value<'_>]),
@@ -442,7 +442,7 @@ impl<'a> Statements<'a> {
     /// Passes these columns of every row.
     pub(super) fn scan(
         &mut self,
-        table: &Table,
+        table: &TableSchema,
         wanted: &[&str],
         sink: &mut dyn FnMut(&[Value<'_>]),
     ) -> SqlResult<()> {
@@ -452,7 +452,7 @@ impl<'a> Statements<'a> {
     }
 
     /// Whether keys that differ for us differ for the table too.
-    pub(super) fn are_distinct(&mut self, table: &Table, keys: &Batch) -> SqlResult<bool> {
+    pub(super) fn are_distinct(&mut self, table: &TableSchema, keys: &Batch) -> SqlResult<bool> {
         let columns = columns_named(table, keys.field_names())?;
         if keys.len() < 2 || !columns.iter().any(|column| column.has_collation()) {
             return Ok(true);
@@ -473,7 +473,12 @@ impl<'a> Statements<'a> {
     }
 
     /// The batch as it would be read back from the table, but for the columns named.
-    pub(super) fn as_stored(&mut self, table: &Table, batch: &Batch, except: &[String]) -> SqlResult<Batch> {
+    pub(super) fn as_stored(
+        &mut self,
+        table: &TableSchema,
+        batch: &Batch,
+        except: &[String],
+    ) -> SqlResult<Batch> {
         let mut result = batch.clone();
         for (field, column) in result.columns.iter_mut().zip(columns_named(table, batch.field_names())?) {
             let rows: Vec<usize> =
@@ -500,13 +505,13 @@ pub(super) fn read(
     database: &mut dyn Database,
     sql: &str,
     parameters: &[Value<'_>],
-    columns: &[&ColumnInfo],
+    columns: &[&ColumnSchema],
     sink: &mut dyn FnMut(&[Value<'_>]),
 ) -> SqlResult<()> {
     let conversions: Vec<Option<Conversion>> =
         columns.iter().map(|column| column.kind.map(Conversion::to)).collect();
     database.query(sql, parameters, &mut |row| {
-        let is_typed = |(value, column): (&Value<'_>, &&ColumnInfo)| {
+        let is_typed = |(value, column): (&Value<'_>, &&ColumnSchema)| {
             value.is_null() || value.scalar_type() == column.kind
         };
         if row.iter().zip(columns).all(is_typed) {

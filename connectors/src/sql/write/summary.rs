@@ -1,7 +1,7 @@
 //! What a destination learns of its records as it spools them. It is sealed with the chunk, so that the delivery can
 //! judge the chunk before it changes a row.
 
-use pipeline_engine::{Chunk, Result, RunError};
+use pipeline_api::{Chunk, Result, RunError};
 use serde::{Deserialize, Serialize};
 
 use super::provenance::Provenance;

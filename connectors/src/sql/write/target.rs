@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use pipeline_engine::{
-    Batch, Claim, Comparison, Delivery, Difference, ErrorKind, Outcome, Result, RunError, Target, crash_point,
-};
+use pipeline_api::{Batch, Claim, Comparison, Delivery, Difference, ErrorKind, Outcome, Result, Target};
+use pipeline_platform::crash_point;
+use pipeline_table::schema::{TableName, TableSchema};
 
 use super::{
     admit::{Admitted, has_rows},
@@ -16,7 +16,6 @@ use super::{
     transaction::{Work, transact},
 };
 use crate::sql::{
-    catalog::{Table, TableName},
     database::SqlError,
     foreign_key::ForeignKeys,
     link::{Link, Purpose},
@@ -54,7 +53,7 @@ impl DatabaseTarget {
     }
 
     /// It must be empty. And rows that may refer to later ones need the whole input in one transaction.
-    pub(super) fn can_stream_into(&mut self, table: &Table) -> Result<bool> {
+    pub(super) fn can_stream_into(&mut self, table: &TableSchema) -> Result<bool> {
         self.link.with(Purpose::Inspect, |database| {
             let keys = ForeignKeys::around(database, [&table.name])?;
             Ok(!keys.is_on_cycle(&table.name) && !has_rows(database, table)?)
@@ -69,6 +68,10 @@ impl DatabaseTarget {
         volatile: &[&str],
     ) -> Result<()> {
         self.expected.add(&mut self.link, load, admitted, records, volatile)
+    }
+
+    pub(super) fn compare(&mut self, report: &mut dyn FnMut(Difference<'_>)) -> Result<Vec<Comparison>> {
+        std::mem::take(&mut self.expected).compare(&mut self.link, report)
     }
 
     /// The tables that a load has written, as far as the ledger knows.
@@ -106,7 +109,7 @@ impl Target for DatabaseTarget {
 
     fn deliver(&mut self, delivery: &Delivery<'_>) -> Result<Vec<Outcome>> {
         let mut work = Work::new(&self.loads);
-        for parcel in &delivery.parcels {
+        for parcel in &delivery.chunks {
             self.loads
                 .iter()
                 .filter(|load| load.stage == parcel.chunk.stage)
@@ -124,7 +127,7 @@ impl Target for DatabaseTarget {
             Ok(outcomes)
         });
         delivered.map_err(|error| match error.kind {
-            ErrorKind::Permanent if in_doubt => RunError { kind: ErrorKind::Transient, ..error },
+            ErrorKind::Permanent if in_doubt => error.in_doubt(),
             _ => error,
         })
     }
@@ -136,10 +139,6 @@ impl Target for DatabaseTarget {
             return Ok(());
         }
         self.link.with(Purpose::Inspect, |database| database.dialect().await_durable(database))
-    }
-
-    fn compare(&mut self, report: &mut dyn FnMut(Difference<'_>)) -> Result<Vec<Comparison>> {
-        std::mem::take(&mut self.expected).compare(&mut self.link, report)
     }
 
     fn forget(&mut self) -> Result<()> {

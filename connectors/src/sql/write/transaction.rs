@@ -2,7 +2,9 @@
 
 use std::{cell::Cell, sync::Arc};
 
-use pipeline_engine::{Chunk, Claim, Delivery, Outcome, Parcel, Refusal, Result, RunError, crash_point};
+use pipeline_api::{Chunk, Claim, Delivery, Outcome, PendingChunk, Refusal, Result, RunError};
+use pipeline_platform::crash_point;
+use pipeline_table::schema::{TableName, TableSchema};
 
 use super::{
     admit::{Admitted, has_rows},
@@ -22,7 +24,6 @@ use super::{
     writer::{WritePlan, Writer},
 };
 use crate::sql::{
-    catalog::{Table, TableName},
     database::{Database, SqlError, SqlResult},
     foreign_key::ForeignKeys,
     link::Link,
@@ -34,7 +35,7 @@ struct Job<'a> {
     chunk: Chunk,
     summary: ChunkSummary,
     /// The whole that it is part of, and where in that it begins.
-    parcel: Parcel<'a>,
+    parcel: PendingChunk<'a>,
     first_row: u64,
 }
 
@@ -54,7 +55,7 @@ impl<'a> Work<'a> {
         Self { loaded: named.map(|load| load.table.clone()).collect(), ..Self::default() }
     }
 
-    pub(super) fn add(&mut self, load: &Arc<Load>, parcel: Parcel<'a>, link: &Link) -> Result<()> {
+    pub(super) fn add(&mut self, load: &Arc<Load>, parcel: PendingChunk<'a>, link: &Link) -> Result<()> {
         let (first_job, mut first_row) = (self.jobs.len(), 0);
         let (parts, turns) = match Manifest::of(parcel.chunk)? {
             Some(manifest) => {
@@ -173,7 +174,7 @@ fn attempt(
             reach: &reach,
         };
         *in_doubt |= admitted.as_ref().is_some_and(|admitted| !admitted.table.transactional);
-        let parcel = Parcel { chunk: &job.chunk, ..job.parcel };
+        let parcel = PendingChunk { chunk: &job.chunk, ..job.parcel };
         let writer = admitted.as_ref().map(|admitted| {
             Writer::new(&job.load, admitted, parcel, delivery.spool, &tolerate, setbacks, plan)
         });
@@ -225,7 +226,7 @@ fn attempt(
 /// What a table is to remember once its chunk has been written.
 struct ProvenanceUpdate<'a> {
     load: &'a Load,
-    table: &'a Table,
+    table: &'a TableSchema,
     stored: Option<Provenance>,
     provenance: Provenance,
 }
@@ -279,7 +280,7 @@ fn judge<'a>(
         let masks = if incoming.masks.is_empty() { provenance.masks } else { Default::default() };
         provenance = Provenance { masks, ..Provenance::default() };
         if !claim.is_shard()
-            && entries.iter().any(|entry| !claim.is_kin(&entry.lineage) && entry.sequence > 0)
+            && entries.iter().any(|entry| !claim.has_same_state(&entry.state_id) && entry.sequence > 0)
         {
             Ledger::of(&table.name, claim).forget_other_progress(database)?;
         }
@@ -304,7 +305,7 @@ fn postpone(
         let is_cleared = load.strategy == Strategy::Replace || old_rows[index] == OldRows::AreOverwritten;
         load.has_many_tables && chunk.is_whole && is_cleared
     };
-    let replaced: Vec<Option<&Table>> = (tables.iter().enumerate())
+    let replaced: Vec<Option<&TableSchema>> = (tables.iter().enumerate())
         .map(|(index, admitted)| Some(&admitted.as_ref().filter(|_| is_replaced(index))?.table))
         .collect();
     let names_from =

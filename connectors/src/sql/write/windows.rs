@@ -3,8 +3,8 @@
 
 use std::{collections::HashMap, ops::Range};
 
-use pipeline_engine::{Action, Batch, Reason};
-use pipeline_expression::Fault;
+use pipeline_api::{Action, Batch, Reason};
+use pipeline_data::Fault;
 
 use super::{slices::Slice, statements::Statements};
 use crate::sql::{

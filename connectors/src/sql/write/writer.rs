@@ -2,7 +2,8 @@
 
 mod deletes;
 
-use pipeline_engine::{Action, Batch, Chunk, Outcome, Parcel, Refusal, Result, RunError, Spool};
+use pipeline_api::{Action, Batch, Chunk, Outcome, PendingChunk, Refusal, Result, RunError, Spool};
+use pipeline_table::schema::Filling;
 use twox_hash::XxHash3_64;
 
 use super::{
@@ -26,7 +27,7 @@ use super::{
     summary::ChunkSummary,
     windows::{Method, Setbacks, Verdict, Windows},
 };
-use crate::sql::{catalog::Filling, database::SqlResult};
+use crate::sql::database::SqlResult;
 
 const MANY_ROWS: u64 = 1000;
 const REPLACED: &str = "rows replaced";
@@ -46,8 +47,8 @@ pub(super) struct WritePlan<'a> {
 pub(super) struct Writer<'a> {
     pub load: &'a Load,
     admitted: &'a Admitted,
-    parcel: Parcel<'a>,
-    spool: &'a Spool,
+    parcel: PendingChunk<'a>,
+    spool: &'a dyn Spool,
     tolerate: Tolerate<'a>,
     windows: Windows<'a>,
     rekeyer: Rekeyer<'a>,
@@ -67,8 +68,8 @@ impl<'a> Writer<'a> {
     pub(super) fn new(
         load: &'a Load,
         admitted: &'a Admitted,
-        parcel: Parcel<'a>,
-        spool: &'a Spool,
+        parcel: PendingChunk<'a>,
+        spool: &'a dyn Spool,
         tolerate: Tolerate<'a>,
         setbacks: &'a mut Setbacks,
         plan: WritePlan<'a>,
@@ -155,7 +156,7 @@ impl<'a> Writer<'a> {
     }
 
     fn has_lost_records(&self) -> bool {
-        self.parcel.lost_on_the_way > 0 || !self.outcome.refusals.is_empty()
+        self.parcel.bad_records_upstream > 0 || !self.outcome.refusals.is_empty()
     }
 
     fn plan_lookups(&mut self, sql: &mut Statements<'_>) -> SqlResult<()> {
@@ -322,7 +323,7 @@ impl<'a> Writer<'a> {
         }
         let input = Input {
             records: self.parcel.chunk.rows,
-            rejected: self.parcel.lost_on_the_way + self.outcome.refused(),
+            rejected: self.parcel.bad_records_upstream + self.outcome.refused(),
             empty_files: self.parcel.empty_files,
             // A copy filters nothing, so its chunk without notes has no other reason to be empty.
             is_empty_table: self.plan.summary.is_empty_table

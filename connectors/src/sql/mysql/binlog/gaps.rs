@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
+use pipeline_table::schema::TableSchema;
+
 use crate::sql::{
     capture::log::set_up_wrongly,
-    catalog::Table,
     database::{Database, SqlError, SqlResult},
 };
 
@@ -60,7 +61,7 @@ pub(super) fn unlogged_position(
 
 /// For a server with `binlog_do_db` or `binlog_ignore_db`. Those judge a `TRUNCATE` or a `DROP` by the session's default
 /// database, so they can drop one that concerns our table. InnoDB then gives the table a new id, and these are the ids.
-pub(super) fn storage_ids(database: &mut dyn Database, tables: &[Table]) -> SqlResult<Vec<String>> {
+pub(super) fn storage_ids(database: &mut dyn Database, tables: &[TableSchema]) -> SqlResult<Vec<String>> {
     let refuse = |cause: &str, remedy: &str| {
         set_up_wrongly(
             format!(
@@ -82,7 +83,7 @@ pub(super) fn storage_ids(database: &mut dyn Database, tables: &[Table]) -> SqlR
         // A partition's name follows a `#`.
         ids.entry(name.split('#').next().unwrap_or_default().to_lowercase()).or_default().push(id);
     }
-    let ids_of = |table: &Table| {
+    let ids_of = |table: &TableSchema| {
         let schema = table.name.schema.as_deref().unwrap_or_default();
         let found = ids.get(&format!("{}/{}", as_file_name(schema), as_file_name(&table.name.table)));
         let missing = || refuse(&format!("InnoDB's id for the table {} cannot be found", table.name), "");

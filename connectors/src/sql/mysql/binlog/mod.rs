@@ -10,6 +10,8 @@ mod values;
 
 use std::collections::HashMap;
 
+use pipeline_table::schema::TableSchema;
+
 use self::{
     reader::Reader,
     table_map::{Conventions, encoding_of},
@@ -18,7 +20,6 @@ use super::MySql;
 use crate::sql::{
     address::Address,
     capture::log::{Boundary, ChangeLog, Listener, Place, garbled, needs_snapshot, set_up_wrongly},
-    catalog::Table,
     database::{Database, SqlError, SqlResult, list},
     link::Link,
     read::visibility,
@@ -72,7 +73,7 @@ fn place_at(file: &str, position: &str) -> SqlResult<Place> {
 
 /// A read lock lets new writers overtake it, so it may never come while transactions overlap. A write lock makes them
 /// wait their turn, but it also waits for readers, and a read-only replica refuses it.
-fn hold_still(holder: &mut dyn Database, tables: &[Table]) -> SqlResult<()> {
+fn hold_still(holder: &mut dyn Database, tables: &[TableSchema]) -> SqlResult<()> {
     let mut lock = |mode: &str, seconds: u32| {
         let tables = list(tables, |table| format!("{} {mode}", holder.table_sql(&table.name)));
         holder.execute_all(&[&format!("SET lock_wait_timeout = {seconds}"), &format!("LOCK TABLES {tables}")])
@@ -115,7 +116,7 @@ impl Binlog {
         }
     }
 
-    fn check_table(&self, database: &mut dyn Database, table: &Table) -> SqlResult<()> {
+    fn check_table(&self, database: &mut dyn Database, table: &TableSchema) -> SqlResult<()> {
         let subject = [table.name.schema.as_deref().into(), table.name.table.as_str().into()];
         let refuse = |cause: String| {
             Err(set_up_wrongly(
@@ -166,7 +167,7 @@ impl Binlog {
 }
 
 impl ChangeLog for Binlog {
-    fn check(&mut self, database: &mut dyn Database, tables: &mut [Table]) -> SqlResult<()> {
+    fn check(&mut self, database: &mut dyn Database, tables: &mut [TableSchema]) -> SqlResult<()> {
         let names = REQUIRED
             .iter()
             .map(|(name, _)| *name)
@@ -208,7 +209,7 @@ impl ChangeLog for Binlog {
         self.tokens(database, tables).map(drop)
     }
 
-    fn tokens(&mut self, database: &mut dyn Database, tables: &[Table]) -> SqlResult<Vec<String>> {
+    fn tokens(&mut self, database: &mut dyn Database, tables: &[TableSchema]) -> SqlResult<Vec<String>> {
         let position = gaps::unlogged_position(database, &self.variables)?;
         let [.., only, ignored] = Self::status(database)?;
         if only.is_empty() && ignored.is_empty() {
@@ -217,7 +218,7 @@ impl ChangeLog for Binlog {
         Ok(gaps::storage_ids(database, tables)?.into_iter().map(|ids| format!("{ids} {position}")).collect())
     }
 
-    fn snapshot(&mut self, database: &mut dyn Database, tables: &[Table]) -> SqlResult<Place> {
+    fn snapshot(&mut self, database: &mut dyn Database, tables: &[TableSchema]) -> SqlResult<Place> {
         if database.dialect().family() == "mariadb" {
             database.execute_all(database.dialect().snapshot())?;
             let status = database.texts("SHOW SESSION STATUS LIKE 'binlog_snapshot_%'", &[])?;
@@ -258,7 +259,7 @@ impl ChangeLog for Binlog {
     fn open(
         &mut self,
         database: &mut dyn Database,
-        tables: &[Table],
+        tables: &[TableSchema],
         from: &Place,
         _end: u64,
     ) -> SqlResult<()> {

@@ -7,6 +7,7 @@ use std::{collections::HashMap, ops::Range, sync::Arc};
 
 use jiff::Timestamp;
 use mysql::{BinlogRequest, BinlogStream, binlog::events::Event};
+use pipeline_table::schema::TableSchema;
 
 use super::{
     super::MySql,
@@ -18,7 +19,6 @@ use super::{
 use crate::sql::{
     address::Address,
     capture::log::{Boundary, Bytes, Listener, Place, garbled, needs_snapshot},
-    catalog::Table,
     database::{SqlError, SqlResult},
     link::Link,
 };
@@ -29,7 +29,7 @@ const PURGED: u16 = 1236;
 
 pub(super) struct Reader {
     link: Link,
-    tables: Vec<Table>,
+    tables: Vec<TableSchema>,
     conventions: Conventions,
     folds_names: bool,
     stream: BinlogStream,
@@ -88,7 +88,7 @@ fn connect(link: &Link, from: &Place) -> SqlResult<BinlogStream> {
 impl Reader {
     pub(super) fn open(
         link: Link,
-        tables: Vec<Table>,
+        tables: Vec<TableSchema>,
         conventions: Conventions,
         folds_names: bool,
         from: &Place,
@@ -170,7 +170,7 @@ impl Reader {
         }
     }
 
-    fn is_table(&self, table: &Table, [schema, name]: [&str; 2]) -> bool {
+    fn is_table(&self, table: &TableSchema, [schema, name]: [&str; 2]) -> bool {
         let same = |left: &str, right: &str| {
             left == right || (self.folds_names && left.to_lowercase() == right.to_lowercase())
         };

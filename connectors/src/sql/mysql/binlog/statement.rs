@@ -1,8 +1,7 @@
 //! What a statement in the log means for the tables that are read. Rows are logged as such, so most mean nothing.
 
+use pipeline_table::schema::TableSchema;
 use regex::regex;
-
-use crate::sql::catalog::Table;
 
 /// A statement's kind shows within so many words.
 const WORDS: usize = 2000;
@@ -42,8 +41,8 @@ fn words(sql: &str) -> Vec<(Option<String>, String)> {
 pub(super) fn read(
     sql: &str,
     default: &str,
-    tables: &[Table],
-    is_table: impl Fn(&Table, [&str; 2]) -> bool,
+    tables: &[TableSchema],
+    is_table: impl Fn(&TableSchema, [&str; 2]) -> bool,
 ) -> Statement {
     match sql {
         "BEGIN" => return Statement::Begin,
@@ -98,13 +97,13 @@ pub(super) fn read(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sql::catalog::TableName;
+    use pipeline_table::schema::TableName;
 
     #[test]
     fn only_statements_about_our_tables_count() {
-        let tables = [Table::new(TableName::parse("shop.or`ders").unwrap(), Vec::new(), &[])];
+        let tables = [TableSchema::new(TableName::parse("shop.or`ders").unwrap(), Vec::new(), &[])];
         let kind = |sql: &str, default| {
-            let is_table = |table: &Table, [schema, name]: [&str; 2]| {
+            let is_table = |table: &TableSchema, [schema, name]: [&str; 2]| {
                 table.name == TableName::listed(schema.into(), name.into())
             };
             let found = format!("{:?}", read(sql, default, &tables, is_table));

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 use encoding_rs::Encoding;
-use pipeline_expression::{Type, Value};
+use pipeline_data::{Type, Value};
+use pipeline_table::schema::{ColumnSchema, TableSchema, find_column};
 
 use super::values::{Packing, spelling_of};
 use crate::sql::{
     capture::log::{Bytes, Listener},
-    catalog::{ColumnInfo, Table, find_column},
     database::SqlResult,
 };
 
@@ -20,8 +20,8 @@ const HIDDEN: [&str; 2] = ["DB_ROW_HASH_", "!hidden!"];
 pub(super) struct TableMap {
     pub table: usize,
     /// Each with whether it is hidden.
-    packings: Vec<(Packing, ColumnInfo, bool)>,
-    pub columns: Vec<ColumnInfo>,
+    packings: Vec<(Packing, ColumnSchema, bool)>,
+    pub columns: Vec<ColumnSchema>,
 }
 
 /// What a server's numbers mean.
@@ -125,7 +125,7 @@ impl TableMap {
     pub(super) fn parse(
         table: usize,
         mut bytes: Bytes<'_>,
-        current: &Table,
+        current: &TableSchema,
         conventions: &Conventions,
     ) -> Result<Self, String> {
         let lacking = || "was logged without binlog_row_metadata = FULL".to_owned();
@@ -141,7 +141,7 @@ impl TableMap {
             let (packing, kind) =
                 column(kind, &mut sizes, &mut metadata, declared, conventions).ok_or_else(lacking)??;
             let is_hidden = declared.is_empty() && HIDDEN.iter().any(|start| name.starts_with(start));
-            packings.push((packing, ColumnInfo::of(&name, kind), is_hidden));
+            packings.push((packing, ColumnSchema::of(&name, kind), is_hidden));
         }
         let columns = packings
             .iter()

@@ -3,10 +3,11 @@
 use encoding_rs::Encoding;
 use jiff::{Timestamp, tz::Offset};
 use mysql::Value as Stored;
-use pipeline_expression::{Decimal, Value};
+use pipeline_data::{Decimal, Value};
+use pipeline_table::schema::ColumnSchema;
 
 use super::{super::types, json};
-use crate::sql::{capture::log::Bytes, catalog::ColumnInfo};
+use crate::sql::capture::log::Bytes;
 
 type Spelling = fn(&[u8]) -> Option<String>;
 
@@ -69,7 +70,7 @@ fn micros(fraction: u64, bytes: usize) -> u32 {
 }
 
 impl Packing {
-    pub(super) fn unpack<'a>(&'a self, row: &mut Bytes<'a>, column: &ColumnInfo) -> Option<Value<'a>> {
+    pub(super) fn unpack<'a>(&'a self, row: &mut Bytes<'a>, column: &ColumnSchema) -> Option<Value<'a>> {
         let prefixed = |row: &mut Bytes<'a>, prefix| {
             let length = row.little_endian(prefix)?;
             row.take(length as usize)

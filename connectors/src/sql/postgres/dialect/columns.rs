@@ -1,9 +1,9 @@
 //! Describes a table's columns, down to the types that their own types are made of.
 
+use pipeline_table::schema::{ColumnSchema, Filling, Literal};
 use tokio_postgres::types::Type as Pg;
 
 use crate::sql::{
-    catalog::{ColumnInfo, Filling, Literal},
     database::{Database, SqlResult},
     postgres::types,
 };
@@ -32,7 +32,7 @@ const PARTS: &str = "
     JOIN pg_type p ON p.oid = part JOIN pg_namespace n ON n.oid = p.typnamespace WHERE y.oid = ?::oid ORDER BY place";
 
 /// `table` is the table's id.
-pub(super) fn describe(database: &mut dyn Database, table: &str) -> SqlResult<Vec<ColumnInfo>> {
+pub(super) fn describe(database: &mut dyn Database, table: &str) -> SqlResult<Vec<ColumnSchema>> {
     let columns = database.catalog::<9>(COLUMNS, &[table.into(), table.into()])?;
     let described = |[name, oid, schema, kind, modifier, filling, required, declaration, is_enum]: [String;
                          9]| {
@@ -41,7 +41,7 @@ pub(super) fn describe(database: &mut dyn Database, table: &str) -> SqlResult<Ve
         if is_enum != "1" {
             column = with_parts(database, column, &oid, modifier)?;
         }
-        Ok(ColumnInfo {
+        Ok(ColumnSchema {
             is_required: required == "1",
             declaration,
             filling: Filling::named(&filling),
@@ -54,10 +54,10 @@ pub(super) fn describe(database: &mut dyn Database, table: &str) -> SqlResult<Ve
 /// Adds what only the database knows of a type: what it is made of if it isn't built in, and how `money` is spelt.
 fn with_parts(
     database: &mut dyn Database,
-    column: ColumnInfo,
+    column: ColumnSchema,
     oid: &str,
     modifier: i32,
-) -> SqlResult<ColumnInfo> {
+) -> SqlResult<ColumnSchema> {
     match Pg::from_oid(oid.parse().unwrap_or(0)) {
         Some(Pg::MONEY) => return Ok(types::with_literal(column, money(database)?)),
         Some(Pg::MONEY_ARRAY) | None => {}

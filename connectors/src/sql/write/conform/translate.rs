@@ -2,18 +2,17 @@
 //!
 //! A record is fitted when it is spooled and again when it is delivered, so each translation leaves its own results alone.
 
-use pipeline_expression::{
+use pipeline_data::{
     Column, ColumnBuilder, Conversion, Converted, Decimal, Failure, Fault, Notation, Type, Value, column_type,
 };
+use pipeline_table::schema::{ColumnSchema, Literal};
 use uuid::Uuid;
-
-use crate::sql::catalog::{ColumnInfo, Literal};
 
 /// As seconds since 1970 this is the year 2286, and as milliseconds April 1970.
 const FEWEST_SURE_MILLIS: u64 = 10_000_000_000;
 
 /// The field's values, ready to be converted to the column's type. Most fields need nothing, and are not copied.
-pub(super) fn translate(field: &Column, column: &ColumnInfo) -> Converted {
+pub(super) fn translate(field: &Column, column: &ColumnSchema) -> Converted {
     let found = column_type(&field.values);
     let may_be = |kind| found.is_none_or(|found| found == kind);
     let may_be_a_list = || {
@@ -64,7 +63,7 @@ fn to_document(value: Value<'_>, notation: Notation) -> Value<'_> {
 }
 
 /// A list, or the JSON of one, as a PostgreSQL array. Other text is taken to be an array already.
-fn to_array<'a>(value: Value<'a>, element: &ColumnInfo) -> Result<Value<'a>, Fault> {
+fn to_array<'a>(value: Value<'a>, element: &ColumnSchema) -> Result<Value<'a>, Fault> {
     let json = value.as_str().filter(|text| text.trim_start().starts_with('['));
     match json.and_then(|text| Value::parse_json(text.as_bytes()).ok()).unwrap_or(value) {
         Value::List(items) => {
@@ -80,7 +79,7 @@ fn to_array<'a>(value: Value<'a>, element: &ColumnInfo) -> Result<Value<'a>, Fau
     }
 }
 
-fn write_array(items: Vec<Value<'_>>, element: &ColumnInfo, out: &mut String) -> Result<(), Fault> {
+fn write_array(items: Vec<Value<'_>>, element: &ColumnSchema, out: &mut String) -> Result<(), Fault> {
     out.push('{');
     for (index, item) in items.into_iter().enumerate() {
         out.extend((index > 0).then_some(','));
@@ -98,7 +97,7 @@ fn write_array(items: Vec<Value<'_>>, element: &ColumnInfo, out: &mut String) ->
 }
 
 /// Text is left for the server to parse, as it is in an array that was given as text.
-fn element_text(item: Value<'_>, element: &ColumnInfo) -> Result<String, Fault> {
+fn element_text(item: Value<'_>, element: &ColumnSchema) -> Result<String, Fault> {
     let item = match (item, element.kind, element.bounds.literal.as_deref()) {
         (item, ..) if element.notation == Notation::JsonText => to_document(item, Notation::JsonValue),
         (item, _, Some(&Literal::Money { point, .. })) => to_money(item, point),

@@ -5,7 +5,8 @@ mod survey;
 
 use std::sync::{Arc, OnceLock};
 
-use pipeline_engine::{Builder, Claim, Occasion, Result, RunError, Source};
+use pipeline_api::{Builder, Claim, Result, RunContext, RunError, Source};
+use pipeline_table::schema::TableName;
 
 use self::survey::{Neighbour, Survey};
 use super::{
@@ -13,7 +14,6 @@ use super::{
     provenance::{Provenance, SourceDatabase, SourceTable},
 };
 use crate::sql::{
-    catalog::TableName,
     foreign_key::ForeignKeys,
     identity::{identify, overlap},
     link::{Link, Purpose},
@@ -46,8 +46,8 @@ impl CopyOf {
     }
 
     /// Called as the destination opens, before any other method.
-    pub(super) fn open(&self, occasion: &Occasion) {
-        self.slot.get_or_init(|| self.origin.slot(occasion));
+    pub(super) fn open(&self, run: &RunContext) {
+        self.slot.get_or_init(|| self.origin.slot(run));
     }
 
     fn link(&self) -> Result<Link> {

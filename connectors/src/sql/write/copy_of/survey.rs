@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use pipeline_engine::Claim;
+use pipeline_api::Claim;
+use pipeline_table::schema::TableName;
 
 use crate::sql::{
-    catalog::TableName,
     database::{Database, SqlResult},
     write::{
         admit::{count_rows, has_rows},
@@ -87,7 +87,7 @@ impl Survey {
             self.masked.get_or_insert_with(|| table.name.clone());
         }
         let is_replaced = claim.incremental
-            && entries.iter().any(|entry| entry.lineage == claim.lineage && entry.sequence == 0);
+            && entries.iter().any(|entry| entry.state_id == claim.state_id && entry.sequence == 0);
         if is_replaced || (provenance.is_filled && !is_filled && existing.has_input_left_out(claim)) {
             self.emptied.push(table.name.to_string());
         }

@@ -1,8 +1,8 @@
 //! One key's versions, and what a record does to them.
 
 use jiff::civil::DateTime;
-use pipeline_engine::Action;
-use pipeline_expression::Value;
+use pipeline_api::Action;
+use pipeline_data::Value;
 
 use super::roles::{Dimension, Role, Scope};
 use crate::sql::write::{fitting::lacks_a_row, keys::same, operation::Operation, windows::Verdict};

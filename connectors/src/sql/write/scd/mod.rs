@@ -6,11 +6,11 @@ mod roles;
 
 use std::{collections::HashSet, sync::Arc};
 
-use pipeline_engine::{Action, Batch};
-use pipeline_expression::{Column, ColumnBuilder, Value};
+use pipeline_api::{Action, Batch};
+use pipeline_data::{Column, ColumnBuilder, Value};
+use pipeline_table::schema::{ColumnSchema, Filling};
 
 use self::history::{History, Input, Record, Row};
-pub(super) use self::roles::{Dimension, RoleSettings, Roles, Scope};
 use super::{
     admit::Admitted,
     conform::fit,
@@ -23,10 +23,11 @@ use super::{
     windows::{Applied, Method, Verdict},
 };
 use crate::sql::{
-    catalog::{ColumnInfo, Filling},
     database::{SqlError, SqlResult},
     dialect::Savepoint,
 };
+
+pub(super) use self::roles::{Dimension, RoleSettings, Roles, Scope};
 
 pub(super) struct Versioner<'a> {
     admitted: &'a Admitted,
@@ -121,7 +122,7 @@ impl<'a> Versioner<'a> {
 
     /// Rows of the table as a batch, in which `None` is absent.
     fn batch(&self, rows: &[&Row]) -> SqlResult<Batch> {
-        let column = |(index, column): (usize, &ColumnInfo)| {
+        let column = |(index, column): (usize, &ColumnSchema)| {
             let values = rows.iter().map(|row| row[index].as_ref().map_or(Value::Null, Value::borrowed));
             let fitted = fit(&ColumnBuilder::collect(None, values), column);
             match fitted.failures.into_iter().next() {

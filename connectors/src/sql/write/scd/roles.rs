@@ -2,19 +2,17 @@
 
 use indexmap::IndexMap;
 use jiff::{SignedDuration, civil::DateTime};
-use pipeline_engine::{Batch, Builder, Result, RunError};
-use pipeline_expression::{Conversion, FieldPath, Type, Value, resolve, same_name};
+use pipeline_api::{Batch, Builder, Result, RunError};
+use pipeline_data::{Conversion, FieldPath, Type, Value, resolve, same_name};
+use pipeline_table::schema::{ColumnSchema, Filling, TableSchema, Tick};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use crate::sql::{
-    catalog::{ColumnInfo, Filling, Table, Tick},
-    write::{
-        conform::{fit_setting, moment_for},
-        load::Load,
-        operation::cut_to_fit,
-    },
+use crate::sql::write::{
+    conform::{fit_setting, moment_for},
+    load::Load,
+    operation::cut_to_fit,
 };
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -194,13 +192,13 @@ impl Roles {
     pub(in crate::sql::write) fn bind(
         &self,
         load: &Load,
-        table: &Table,
+        table: &TableSchema,
         key: &[String],
     ) -> Result<Dimension> {
         let listed = self.columns.iter().map(|(name, role)| Ok((&table.column("roles", name)?.name, *role)));
         let listed: IndexMap<&String, Role> = listed.collect::<Result<_>>()?;
         let is_unique = |name: &String| table.unique_keys.iter().any(|unique| unique.contains(name));
-        let role = |column: &ColumnInfo| match (listed.get(&column.name), column.filling) {
+        let role = |column: &ColumnSchema| match (listed.get(&column.name), column.filling) {
             (Some(role), _) => *role,
             _ if key.contains(&column.name) => Role::BusinessKey,
             (_, Filling::Generated | Filling::Sequence) => Role::Automatic,
@@ -243,7 +241,7 @@ impl Roles {
 /// The roles of a table's columns. A column is known by its index.
 pub(in crate::sql::write) struct Dimension {
     pub(super) roles: Vec<Role>,
-    pub(super) columns: Vec<ColumnInfo>,
+    pub(super) columns: Vec<ColumnSchema>,
     pub(super) surrogate: Option<usize>,
     pub(super) effective: Option<usize>,
     pub(super) expiration: Option<usize>,
@@ -312,7 +310,7 @@ impl Dimension {
     /// `now`, or if that is not after `previous` the first time after it that the columns can hold.
     /// With dates, changes on one day share it.
     pub(super) fn now_after(&self, now: DateTime, previous: Option<DateTime>) -> DateTime {
-        let tick = |column: &ColumnInfo| match (column.kind, column.bounds.fraction_digits) {
+        let tick = |column: &ColumnSchema| match (column.kind, column.bounds.fraction_digits) {
             (Some(Type::Date), _) => None,
             _ if column.bounds.tick == Some(Tick::Minute) => None,
             _ if column.bounds.tick == Some(Tick::ThreeHundredth) => Some(SignedDuration::from_millis(10)),

@@ -4,21 +4,19 @@
 //! for the statements that change a table, and only where the database's zone is another.
 
 use jiff::SignedDuration;
-use pipeline_engine::Batch;
-use pipeline_expression::{ColumnBuilder, Type, Value};
+use pipeline_api::Batch;
+use pipeline_data::{ColumnBuilder, Type, Value};
+use pipeline_table::schema::{ColumnSchema, TableSchema};
 
 use super::Statements;
-use crate::sql::{
-    catalog::{ColumnInfo, Table},
-    database::SqlResult,
-};
+use crate::sql::database::SqlResult;
 
 impl Statements<'_> {
     /// Runs a statement that changes the table. `columns` are those that it takes from a staging table.
     pub(in crate::sql::write) fn change(
         &mut self,
-        table: &Table,
-        columns: &[&ColumnInfo],
+        table: &TableSchema,
+        columns: &[&ColumnSchema],
         sql: &str,
         parameters: &[Value<'_>],
     ) -> SqlResult<u64> {
@@ -29,8 +27,8 @@ impl Statements<'_> {
     /// Their fields are `columns`, of which none may [need staging](needs_staging).
     pub(super) fn change_with<T>(
         &mut self,
-        table: &Table,
-        columns: &[&ColumnInfo],
+        table: &TableSchema,
+        columns: &[&ColumnSchema],
         rows: &Batch,
         write: impl FnOnce(&mut Self, &Batch) -> SqlResult<T>,
     ) -> SqlResult<T> {
@@ -50,12 +48,12 @@ impl Statements<'_> {
 }
 
 /// Whether values of these columns must be parsed in a staging table, while the session is still in UTC.
-pub(super) fn needs_staging(table: &Table, columns: &[&ColumnInfo]) -> bool {
+pub(super) fn needs_staging(table: &TableSchema, columns: &[&ColumnSchema]) -> bool {
     table.has_local_zone && columns.iter().any(|column| column.is_parsed_in_session_zone())
 }
 
 /// The rows with each instant as the local time at an offset, which is in seconds.
-fn at_offset(rows: &Batch, columns: &[&ColumnInfo], offset: i64) -> Batch {
+fn at_offset(rows: &Batch, columns: &[&ColumnSchema], offset: i64) -> Batch {
     let mut local = rows.clone();
     for (field, _) in
         local.columns.iter_mut().zip(columns).filter(|(_, column)| column.kind == Some(Type::Zoned))

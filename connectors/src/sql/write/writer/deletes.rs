@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use pipeline_engine::{Action, Batch, Chunk, ChunkReader, ChunkWriter, Reason, RunError};
+use pipeline_api::{Action, Batch, Chunk, ChunkReader, ChunkWriter, Reason, RunError};
 
 use super::Writer;
 use crate::sql::{

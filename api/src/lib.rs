@@ -1,0 +1,59 @@
+//! What a connector, a processor, a storage or a format implements, and what the engine hands it.
+//! Stages depend on this crate and never on the engine. `docs/architecture.md` has the map and the glossary.
+
+mod commit;
+mod environment;
+mod error;
+mod network;
+mod output;
+mod records;
+mod settings;
+mod stage;
+mod state_server;
+mod stop;
+mod storage;
+mod thread;
+mod workspace;
+
+pub use commit::{
+    action::{Action, Mappings, RowSet},
+    chunk_file::{ChunkReader, ChunkWriter, decode_batch, encode_batch},
+    spool::{Spool, sync_file},
+    target::{Chunk, Claim, Delivery, EMPTY_FILES, Outcome, PendingChunk, Refusal, Target},
+};
+pub use environment::Environment;
+pub use error::{ErrorKind, Result, RunError};
+pub use network::{Network, pause_after};
+pub use output::{
+    Counts, Coverage, DISCARDED, Lag, Output, ReadProgress, Reason, Rejection, Rejects, Tally, Withheld,
+};
+pub use pipeline_config::{
+    ConnectionRef, Formula, Interval, OneOrMany, Policy, PolicyEntry, Secret, Verbatim, selects_input,
+};
+pub use records::{
+    batch::{Batch, Source},
+    duplicate_keys::DuplicateKeys,
+    field_list::FieldList,
+    nested::NestedValues,
+    rows::{MOST_FIELDS, RowsBuilder},
+};
+pub use settings::{BuildContext, Builder, MaskSetup, Role, Simulator, StageSettings, StageType, digest};
+pub use stage::{
+    Stage,
+    blocking::{BlockingOperator, Downstream, Port},
+    context::{Limits, OpenContext, RunContext, StageState, StateEntries, StateEntry},
+    destination::{Destination, DestinationProperties, Guarantee, Prepared, SafeRepeats, WriteMode},
+    distribution::{Distribution, KeyOf, Split},
+    egress::{Clearance, Egress, SentValues},
+    origin::{Boundedness, Content, Flow, Origin, OriginProperties},
+    origin_capabilities::{
+        CommitListener, InputReleaser, Rereadable, Resumable, ServerResources, Splittable,
+    },
+    processor::{Processor, ProcessorProperties},
+    verify::{Comparison, Difference, Discrepancy, Verifiable},
+};
+pub use state_server::StateServer;
+pub use stop::Stop;
+pub use storage::{FileInfo, Glob, KEPT_FOLDER, OpenStorage, Storage, StoragePrefix, read_error};
+pub use thread::spawn;
+pub use workspace::{SpillFile, Workspace};

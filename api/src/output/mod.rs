@@ -1,0 +1,232 @@
+//! What a stage makes of one batch: records for its lanes, rejects, and counts.
+
+mod counts;
+mod rejection;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use arrow_buffer::BooleanBuffer;
+use pipeline_data::{Column, Conversion, Failure, FieldPath};
+use pipeline_expression::{Template, Verdicts};
+
+use crate::{Batch, Result, Source};
+
+pub use self::{
+    counts::{Counts, Coverage, DISCARDED, Tally},
+    rejection::{Reason, Rejection, Withheld},
+};
+
+/// The rows of one batch that failed. A row keeps the first reason given for it.
+#[derive(Default)]
+pub struct Rejects(BTreeMap<usize, Reason>);
+
+impl Rejects {
+    pub fn add(&mut self, row: usize, reason: Reason) {
+        self.0.entry(row).or_insert(reason);
+    }
+
+    /// Adds a kernel's failures, blaming `field`.
+    pub fn extend(&mut self, failures: Vec<Failure>, field: Option<&str>) {
+        failures.into_iter().for_each(|Failure { row, fault }| self.add(row, Reason::new(fault, field)));
+    }
+
+    /// The rows for which a condition holds. Those for which it fails are rejected.
+    /// It neither holds nor fails for an [undecided](Batch::undecided) row.
+    pub fn test(&mut self, condition: &Template, batch: &Batch, output: &mut Output) -> BooleanBuffer {
+        output.warn_of_missing_fields(condition, batch);
+        let Verdicts { mut holds, mut failures } = condition.test(batch);
+        if let Some(undecided) = batch.undecided(condition) {
+            failures.retain(|failure| !undecided.value(failure.row));
+            holds = &holds & &!&undecided;
+        }
+        self.extend(failures, condition.only_field().as_deref());
+        holds
+    }
+
+    /// The rows for which a condition holds, or is undecided.
+    pub fn allow(&mut self, condition: &Template, batch: &Batch, output: &mut Output) -> BooleanBuffer {
+        let holds = self.test(condition, batch, output);
+        batch.undecided(condition).map_or_else(|| holds.clone(), |undecided| &holds | &undecided)
+    }
+
+    /// An expression's values as a column, which undecided rows lack. The rows for which it fails are rejected.
+    pub fn evaluate(
+        &mut self,
+        expression: &Template,
+        name: &str,
+        batch: &Batch,
+        output: &mut Output,
+    ) -> Column {
+        output.warn_of_missing_fields(expression, batch);
+        let mut result = expression.evaluate(batch);
+        let mut column = Column::new(name, result.values).with_tag(result.tag);
+        column.masking = expression.masking(&batch.columns);
+        if let Some(undecided) = batch.undecided(expression) {
+            result.failures.retain(|failure| !undecided.value(failure.row));
+            column = column.without(&undecided);
+        }
+        self.extend(result.failures, Some(name));
+        column
+    }
+
+    /// The column's values in another type. The rows for which that fails are rejected.
+    pub fn convert(&mut self, conversion: &Conversion, column: &Column) -> Column {
+        let converted = conversion.column(&column.values);
+        self.extend(converted.failures, Some(&column.name));
+        column.with_values(converted.values)
+    }
+
+    pub fn contains(&self, row: usize) -> bool {
+        self.0.contains_key(&row)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Which of `rows` rows did not fail.
+    pub fn survivors(&self, rows: usize) -> BooleanBuffer {
+        if self.is_empty() {
+            BooleanBuffer::new_set(rows)
+        } else {
+            BooleanBuffer::collect_bool(rows, |row| !self.contains(row))
+        }
+    }
+
+    pub fn into_reasons(self) -> impl Iterator<Item = (usize, Reason)> {
+        self.0.into_iter()
+    }
+}
+
+/// How far an origin is behind its change log.
+#[derive(Clone, Copy, Default)]
+pub struct Lag {
+    pub seconds: f64,
+    /// The bytes of log that the server must keep for the pipeline.
+    pub retained_bytes: u64,
+}
+
+/// How far an origin has got, for the progress bar and the metrics.
+#[derive(Clone, Copy, Default)]
+pub struct ReadProgress {
+    /// The part of the input that has been read, from 0 to 1, where that is known.
+    pub fraction: Option<f64>,
+    pub lag: Option<Lag>,
+}
+
+/// A processor must account for every record: emitted, filtered or rejected, with any extra ones declared
+/// as created. The engine checks the sum after each batch.
+///
+/// A stage calls the methods, which keep the counts right. The fields are for the engine to read.
+#[derive(Default)]
+pub struct Output {
+    pub lanes: Vec<(usize, Batch)>,
+    pub rejections: Vec<Rejection>,
+    /// Each with its subject, of which one warning a run is enough.
+    pub warnings: Vec<(String, String)>,
+    pub counts: Counts,
+    pub progress: ReadProgress,
+}
+
+impl Output {
+    /// For origins, with each read.
+    pub fn report_progress(&mut self, progress: ReadProgress) {
+        self.progress = progress;
+    }
+
+    pub fn emit(&mut self, batch: Batch) {
+        self.emit_to(0, batch);
+    }
+
+    pub fn emit_to(&mut self, lane: usize, batch: Batch) {
+        self.counts.output += batch.len() as u64;
+        self.lanes.push((lane, batch));
+    }
+
+    /// Rejects rows as they were in `input`, and emits the other rows of `result`, which has the same ones.
+    pub fn emit_survivors(&mut self, input: &Batch, result: &Batch, rejects: Rejects) -> Result<()> {
+        self.emit(result.filter(&rejects.survivors(result.len()))?);
+        self.reject(input, rejects);
+        Ok(())
+    }
+
+    pub fn reject(&mut self, input: &Batch, rejects: Rejects) {
+        if !rejects.is_empty() {
+            let input = Arc::new(input.clone());
+            self.rejections
+                .extend(rejects.into_reasons().map(|(row, reason)| Rejection::of(&input, row, reason)));
+        }
+    }
+
+    /// For origins: input that could not be made into a record.
+    pub fn reject_unparsed(&mut self, source: &Arc<Source>, position: u64, reason: Reason) {
+        self.rejections.push(Rejection { reason, source: source.clone(), position, record: None });
+    }
+
+    /// Records dropped on purpose.
+    pub fn filtered(&mut self, records: usize) {
+        self.counts.filtered += records as u64;
+    }
+
+    /// Records emitted beyond those that came in.
+    pub fn created(&mut self, records: usize) {
+        self.counts.created += records as u64;
+    }
+
+    pub fn bytes(&mut self, bytes: usize) {
+        self.counts.bytes += bytes as u64;
+    }
+
+    /// Adds to one of the stage's own figures in the summary.
+    pub fn note(&mut self, detail: &str, count: usize) {
+        if count > 0 {
+            self.counts.note(detail, count as u64);
+        }
+    }
+
+    /// Adds to the audit report.
+    pub fn cover(&mut self, coverage: crate::Coverage) {
+        self.counts.cover(coverage);
+    }
+
+    /// One warning a run is given for each subject.
+    pub fn warn(&mut self, subject: &str, warning: String) {
+        self.warnings.push((subject.to_owned(), warning));
+    }
+
+    /// Warns of each field that the expression reads and the batch lacks.
+    pub fn warn_of_missing_fields(&mut self, expression: &Template, batch: &Batch) {
+        expression
+            .fields()
+            .iter()
+            .filter(|field| !field.optional)
+            .for_each(|field| self.warn_if_missing(&field.path, batch));
+    }
+
+    /// [`Batch::field`], with a warning where that lets a missing field pass.
+    pub fn field(&mut self, batch: &Batch, path: &FieldPath) -> Result<Column> {
+        batch.field(path).inspect(|_| self.warn_if_missing(path, batch))
+    }
+
+    pub fn warn_if_missing(&mut self, path: &FieldPath, batch: &Batch) {
+        if !batch.is_empty() && path.position(&batch.columns).is_none() && !batch.source.may_lack(path) {
+            let (name, hint) = (path.name(), batch.hint_for(path.name()));
+            self.warnings.push((
+                name.to_owned(),
+                format!("the records have no field `{name}`, so it reads as null{hint}"),
+            ));
+        }
+    }
+
+    /// Those of an origin's records, bad ones included.
+    pub fn sources(&self) -> impl Iterator<Item = &Arc<Source>> {
+        self.lanes.iter().map(|(_, batch)| &batch.source).chain(self.rejections.iter().map(|it| &it.source))
+    }
+
+    /// Where the first reject was and why, for a reader that can set none aside.
+    pub fn first_reject(&self) -> Option<String> {
+        self.rejections
+            .first()
+            .map(|rejection| format!("{}: {}", rejection.place(), rejection.reason.summary()))
+    }
+}

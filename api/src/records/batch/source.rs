@@ -1,0 +1,83 @@
+//! The file or the table that records came from.
+
+use std::sync::Arc;
+
+use pipeline_data::{FieldPath, wildcard_match};
+use serde::{Deserialize, Serialize};
+
+/// Where a batch's records were read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub name: String,
+    /// Differs if the same name and position may be another record.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub version: String,
+    /// Positions are line numbers in a file, and row numbers in anything else.
+    pub is_file: bool,
+    /// Header attributes that all its records share.
+    pub attributes: Vec<(String, String)>,
+    /// Its records come from a change log, so a field that one lacks is not null, but unknown.
+    pub is_changes: bool,
+    /// How the table that it read is declared, in the connectors' own terms.
+    pub layout: Option<String>,
+    /// Where the origin reads several tables, the columns of them all, as `column` and as `table.column`.
+    /// A setting may name one that this table lacks.
+    #[serde(skip)]
+    pub all_fields: Arc<[String]>,
+    /// It is a table or a file that was read whole, and gave no record.
+    #[serde(skip)]
+    pub has_no_records: bool,
+    /// Its records are being replayed from the error output, with the masks that they had when they were rejected.
+    #[serde(skip)]
+    pub is_error_output: bool,
+    /// Where records have been sorted or joined, the sources that [`super::Batch::ORIGIN`] refers to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Arc<Source>>,
+}
+
+impl Source {
+    pub fn file(location: &str) -> Self {
+        let filename = location.rsplit('/').next().unwrap_or(location);
+        let attributes = vec![("file".into(), location.into()), ("filename".into(), filename.into())];
+        Self { name: location.into(), is_file: true, attributes, ..Self::default() }
+    }
+
+    pub fn rows(name: &str) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
+    pub fn attribute(&self, name: &str) -> Option<&str> {
+        self.attributes.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
+    }
+
+    /// All that is true of the records of both.
+    pub fn in_common(self: Arc<Self>, other: &Arc<Self>) -> Arc<Self> {
+        if Arc::ptr_eq(&self, other) {
+            return self;
+        }
+        let is_one = self.name == other.name;
+        Arc::new(Self {
+            name: if is_one { self.name.clone() } else { String::new() },
+            is_file: is_one && self.is_file,
+            attributes: self
+                .attributes
+                .iter()
+                .filter(|own| other.attributes.contains(own))
+                .cloned()
+                .collect(),
+            layout: self.layout.clone().filter(|_| self.layout == other.layout),
+            // Without its `table`, a `table.column` must be an error, not a rule that matches nothing.
+            all_fields: if is_one { self.all_fields.clone() } else { Arc::default() },
+            ..Self::default()
+        })
+    }
+
+    /// Whether it is no mistake to name this field although the records lack it.
+    pub fn may_lack(&self, path: &FieldPath) -> bool {
+        self.all_fields.iter().any(|field| wildcard_match(path.name(), field))
+    }
+
+    pub fn place(&self, position: u64) -> String {
+        format!("{}, {} {position}", self.name, if self.is_file { "line" } else { "row" })
+    }
+}

@@ -1,0 +1,79 @@
+//! Builds columns from records that each have fields of their own.
+
+use std::collections::HashSet;
+
+use indexmap::IndexMap;
+use pipeline_data::{Column, ColumnBuilder, Fault, Value, folded};
+
+/// The most top-level fields that a record, or a batch of records, may have.
+pub const MOST_FIELDS: usize = 10_000;
+
+#[derive(Default)]
+pub struct RowsBuilder {
+    /// Each field's values so far, and whether each row lacks it.
+    fields: IndexMap<String, (ColumnBuilder, Vec<bool>)>,
+    /// The fields' names, folded.
+    spellings: HashSet<String>,
+    has_twins: bool,
+    rows: usize,
+}
+
+fn pad((values, absent): &mut (ColumnBuilder, Vec<bool>), rows: usize) {
+    (absent.len()..rows).for_each(|_| values.push(&Value::Null));
+    absent.resize(rows, true);
+}
+
+impl RowsBuilder {
+    /// Adds a record, or on a fault nothing. Its names must be distinct.
+    pub fn push(&mut self, entries: &[(String, Value<'_>)]) -> Result<(), Fault> {
+        let new = || entries.iter().filter(|(name, _)| !self.fields.contains_key(name)).count();
+        if self.fields.len() + entries.len() > MOST_FIELDS && self.fields.len() + new() > MOST_FIELDS {
+            return Err(Fault::new(
+                "too_large",
+                format!("the records have more than {MOST_FIELDS} different fields"),
+            ));
+        }
+        for (name, value) in entries {
+            let index = self.fields.get_index_of(name);
+            self.has_twins |= index.is_none() && !self.spellings.insert(folded(name));
+            let index = index.unwrap_or_else(|| {
+                self.fields.insert_full(name.clone(), (ColumnBuilder::new(None, 0), Vec::new())).0
+            });
+            let field = &mut self.fields[index];
+            pad(field, self.rows);
+            field.0.push(value);
+            field.1.push(false);
+        }
+        self.rows += 1;
+        Ok(())
+    }
+
+    /// False if some name would then mean another field in the batch than in one of its records alone, as when
+    /// one has `id` and another `ID`.
+    pub fn suits(&self, entries: &[(String, Value<'_>)]) -> bool {
+        if self.has_twins {
+            return entries.len() == self.fields.len()
+                && entries.iter().all(|(name, _)| self.fields.contains_key(name));
+        }
+        entries
+            .iter()
+            .all(|(name, _)| self.fields.contains_key(name) || !self.spellings.contains(&folded(name)))
+    }
+
+    /// Adds a record with no fields.
+    pub fn skip(&mut self) {
+        self.rows += 1;
+    }
+
+    pub fn width(&self) -> usize {
+        self.fields.len()
+    }
+
+    pub fn finish(self) -> Vec<Column> {
+        let column = |(name, mut field): (String, (ColumnBuilder, Vec<bool>))| {
+            pad(&mut field, self.rows);
+            Column::new(name, field.0.finish()).with_absent(field.1.into())
+        };
+        self.fields.into_iter().map(column).collect()
+    }
+}

@@ -1,0 +1,306 @@
+//! What a stage's settings are handed to turn themselves into a stage.
+
+use std::{
+    any::Any,
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+    path::PathBuf,
+    sync::Arc,
+};
+
+use indexmap::IndexMap;
+use parking_lot::Mutex;
+use pipeline_config::{ConnectionRef, Findings, Formula, OneOrMany, PipelineFiles, Pointer, Policy, Secret};
+use pipeline_data::{FieldPath, Value, did_you_mean};
+use pipeline_expression::{Function, Scope, Template, functions};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+
+use super::{Simulator, digest};
+use crate::{Batch, Environment, FieldList, Network};
+
+/// What the stages of one pipeline have in common. The engine fills it from the file.
+pub struct BuildContext {
+    pub scope: Arc<Scope>,
+    pub environment: Environment,
+    pub network: Network,
+    /// `None` for one whose own fault has been reported.
+    pub connections: IndexMap<String, Option<Secret>>,
+    pub non_production: Vec<Secret>,
+    pub policy: Option<Arc<Policy>>,
+    pub error_path: Option<String>,
+    /// The stages as the file spells them, without their connections.
+    pub stages: String,
+    pub given: Option<Arc<BTreeMap<String, Batch>>>,
+    pub files: PipelineFiles,
+    pub shared: Vec<(String, Arc<dyn Any + Send + Sync>)>,
+}
+
+/// The settings of all the pipeline's stages that mask. It is complete once every stage has been built.
+#[derive(Default)]
+pub struct MaskSetup(Mutex<BTreeSet<String>>);
+
+impl MaskSetup {
+    /// The digest changes with the policy, and with any edit of the stages, since an edit may let records bypass a
+    /// mask. It is empty if nothing masks, and does not depend on the mask key.
+    pub fn digest(&self) -> String {
+        let stages = self.0.lock();
+        if stages.is_empty() { String::new() } else { digest(&format!("{stages:?}"))[..12].into() }
+    }
+}
+
+/// A stage calls the methods; the fields are for the engine, which makes a builder for each stage.
+/// Wherever a method takes `at`, that is the keys from the stage down to the setting concerned.
+pub struct Builder<'a> {
+    /// "stage", or "step".
+    pub noun: &'static str,
+    pub stage: &'a str,
+    pub inputs: Vec<String>,
+    pub settings: Json,
+    pub pointer: Pointer,
+    pub context: &'a mut BuildContext,
+    pub findings: &'a mut Findings,
+    /// What the stage has given to [`Self::simulate_with`].
+    pub simulator: Option<Box<dyn Simulator>>,
+    /// By setting, what must stay the same for an interrupted run to resume.
+    pub fingerprint: BTreeMap<String, String>,
+}
+
+impl Builder<'_> {
+    pub fn stage_name(&self) -> &str {
+        self.stage
+    }
+
+    /// Whether this is for a test case, which may reach no server.
+    pub fn is_case(&self) -> bool {
+        self.context.given.is_some()
+    }
+
+    /// The records that a test case has for this stage.
+    pub fn given(&self) -> Option<Batch> {
+        self.context.given.as_ref()?.get(self.stage).cloned()
+    }
+
+    /// For an origin: says how it would label its records. In a test case the origin is never opened, and the engine
+    /// gives the case's records to this simulator instead.
+    pub fn simulate_with(&mut self, simulator: impl Simulator + 'static) {
+        self.simulator = Some(Box::new(simulator));
+    }
+
+    /// One of the stage's own settings as the file gives it, for code that several types of stage share.
+    pub fn setting<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+        serde_json::from_value(self.settings.get(key)?.clone()).ok()
+    }
+
+    /// As `input` lists them.
+    pub fn inputs(&self) -> Vec<String> {
+        self.inputs.clone()
+    }
+
+    pub fn scope(&self) -> &Arc<Scope> {
+        &self.context.scope
+    }
+
+    pub fn environment(&self) -> Environment {
+        self.context.environment
+    }
+
+    pub fn network(&self) -> Network {
+        self.context.network.clone()
+    }
+
+    /// Always `None`, so that `return builder.error(..)` gives up on the stage.
+    pub fn error<T>(&mut self, at: &[&str], message: impl Display) -> Option<T> {
+        self.findings.error(&self.pointer_to(at), format!("{} `{}`: {message}", self.noun, self.stage));
+        None
+    }
+
+    /// Reports an error and goes on, so that further ones are found too. The pipeline will not run.
+    pub fn complain(&mut self, at: &[&str], message: impl Display) {
+        self.error::<()>(at, message);
+    }
+
+    pub fn warn(&mut self, at: &[&str], message: impl Display) {
+        self.findings.warning(&self.pointer_to(at), format!("{} `{}`: {message}", self.noun, self.stage));
+    }
+
+    fn pointer_to(&self, at: &[&str]) -> Pointer {
+        at.iter().fold(self.pointer.clone(), |pointer, step| pointer.join(step))
+    }
+
+    pub fn check<T>(&mut self, at: &[&str], result: Result<T, impl Display>) -> Option<T> {
+        result.map_or_else(|cause| self.error(at, cause), Some)
+    }
+
+    pub fn formula(&mut self, at: &[&str], formula: &Formula) -> Option<Template> {
+        match &formula.0 {
+            Json::String(source) => {
+                let calls = |function: &Function| {
+                    function.name.contains(':') && source.contains(&format!("{}(", function.name))
+                };
+                if !source.contains("${") && functions().any(calls) {
+                    self.warn(at, "this is plain text; to work it out, put it in ${...}");
+                }
+                self.template(at, source)
+            }
+            constant => Some(Template::literal(Value::from_json(constant.clone()), self.scope())),
+        }
+    }
+
+    pub fn template(&mut self, at: &[&str], source: &str) -> Option<Template> {
+        let template = self.check(at, Template::compile(source, self.scope()))?;
+        template.names().iter().for_each(|name| self.depends_on_parameter(name));
+        Some(template)
+    }
+
+    /// A formula that decides something. Plain text would silently count as false, so it is refused.
+    pub fn condition(&mut self, at: &[&str], formula: &Formula) -> Option<Template> {
+        let is_one_expression = |source| {
+            matches!(
+                pipeline_expression::pieces(source).as_deref(),
+                Err(_) | Ok([pipeline_expression::Piece::Expression(_)])
+            )
+        };
+        match &formula.0 {
+            Json::Bool(_) => self.formula(at, formula),
+            Json::String(source) if is_one_expression(source.trim()) => self.template(at, source.trim()),
+            _ => self.error(at, "a condition is one expression, such as ${record:value('/region') == 'EU'}"),
+        }
+    }
+
+    pub fn field(&mut self, at: &[&str], path: &str) -> Option<FieldPath> {
+        self.check(at, FieldPath::parse(path))
+    }
+
+    /// Fields, which may be nested, hold `*`, or end in `?` if they may be missing.
+    pub fn fields(&mut self, at: &[&str], names: &[String]) -> FieldList {
+        if names.is_empty() {
+            self.complain(at, "no field is named");
+        }
+        let entry = |name: &String| {
+            Some((self.field(at, name.strip_suffix('?').unwrap_or(name))?, name.ends_with('?')))
+        };
+        FieldList(names.iter().filter_map(entry).collect())
+    }
+
+    /// The same for a setting whose default is every field.
+    pub fn fields_or_all(&mut self, at: &[&str], names: Option<&OneOrMany<String>>) -> FieldList {
+        names.map_or_else(FieldList::everything, |names| self.fields(at, names.items()))
+    }
+
+    /// An optional condition; the outer `None` means that it is faulty.
+    pub fn optional_condition(&mut self, at: &[&str], formula: Option<&Formula>) -> Option<Option<Template>> {
+        formula.map_or(Some(None), |formula| self.condition(at, formula).map(Some))
+    }
+
+    /// The name of a top-level field, given as `name` or `/name`.
+    pub fn field_name(&mut self, at: &[&str], path: &str) -> Option<String> {
+        match self.field(at, path)? {
+            path if path.is_nested() => {
+                self.error(at, format!("`{path}` is nested, and a top-level field is needed here"))
+            }
+            path => Some(path.name().to_owned()),
+        }
+    }
+
+    /// A path relative to the pipeline file.
+    pub fn beside_pipeline(&self, path: &str) -> PathBuf {
+        self.scope().folder.join(path)
+    }
+
+    /// The text of a file that is part of the pipeline, and named relative to it.
+    pub fn read_file(&self, path: &str) -> Result<String, String> {
+        let path = self.beside_pipeline(path);
+        self.context.files.read(&path).map_err(|error| format!("cannot read {}: {error}", path.display()))
+    }
+
+    /// The URL that a `connection` setting gives, by name or directly.
+    pub fn connection(&mut self, ConnectionRef(given): &ConnectionRef) -> Option<Secret> {
+        let (connections, setting) = (&self.context.connections, given.expose());
+        match connections.get(setting) {
+            Some(url) => url.clone(),
+            None if setting.contains([':', '=']) => Some(given.clone()),
+            // Not quoted, in case it is a mistyped URL with a password.
+            None => {
+                let hint = did_you_mean(setting, connections.keys().map(String::as_str));
+                self.error(
+                    &["connection"],
+                    format!("`connection` is neither a URL nor a name under `connections`{hint}"),
+                )
+            }
+        }
+    }
+
+    /// The URLs of the connections that are marked as not production, or that a run outside PROD writes to.
+    pub fn non_production(&self) -> &[Secret] {
+        &self.context.non_production
+    }
+
+    /// The file that takes the pipeline's rejects, or the folder if it ends in `/`.
+    pub fn error_path(&self) -> Option<String> {
+        self.context.error_path.clone()
+    }
+
+    pub fn policy(&self) -> Option<Arc<Policy>> {
+        self.context.policy.clone()
+    }
+
+    /// Makes something of the rules of each of the policy's entries, and reports their faults at its lines.
+    pub fn policy_rules<R: DeserializeOwned + JsonSchema, T>(
+        &mut self,
+        make: impl FnMut(R) -> Result<T, String>,
+    ) -> Option<IndexMap<String, Vec<T>>> {
+        let policy = match self.policy() {
+            Some(policy) => policy,
+            // It may be the policy that is at fault.
+            None if self.findings.error_count() > 0 => return None,
+            None => {
+                return self
+                    .error(&[], "there is no policy to apply; name its file under the pipeline's `policy`");
+            }
+        };
+        self.depends_on("policy", &policy.fingerprint());
+        let made = policy.rules(self.scope(), make);
+        made.map_err(|faults| self.findings.include(&Pointer::default().join("policy"), &faults)).ok()
+    }
+
+    /// One value for all the stages that ask with the same key and type.
+    pub fn shared<T: Send + Sync + 'static>(&mut self, key: &str, make: impl FnOnce() -> T) -> Arc<T> {
+        let shared = &mut self.context.shared;
+        let found = shared
+            .iter()
+            .filter(|(known, _)| known == key)
+            .find_map(|(_, value)| value.clone().downcast().ok());
+        found.unwrap_or_else(|| {
+            let value = Arc::new(make());
+            shared.push((key.to_owned(), value.clone()));
+            value
+        })
+    }
+
+    pub fn mask_setup(&mut self) -> Arc<MaskSetup> {
+        self.shared("", MaskSetup::default)
+    }
+
+    /// For a stage that masks: makes all that it [depends on](Self::depends_on) so far part of the [`MaskSetup`].
+    pub fn add_to_mask_setup(&mut self) {
+        let settings = format!("{:?} {}", self.fingerprint, self.context.stages);
+        self.mask_setup().0.lock().insert(settings);
+    }
+
+    /// An interrupted run resumes only if `value` is unchanged, whatever the setting's own text.
+    pub fn depends_on(&mut self, setting: &str, value: &str) {
+        self.fingerprint.insert(format!("`{setting}`"), value.to_owned());
+    }
+
+    pub fn depends_on_parameter(&mut self, name: &str) {
+        let value = self.scope().names.get(name).map(|value| value.borrowed().into_text().into_owned());
+        self.fingerprint.insert(format!("the parameter `{name}`"), value.unwrap_or_default());
+    }
+
+    /// Lets the setting change under an interrupted run.
+    pub fn may_change(&mut self, setting: &str) {
+        self.fingerprint.remove(&format!("`{setting}`"));
+    }
+}

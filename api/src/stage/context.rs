@@ -1,0 +1,87 @@
+//! What the engine tells a stage as a run starts, and the state that it saves for the stage.
+
+use std::collections::BTreeMap;
+
+use crate::Split;
+
+/// One entry of a stage's saved state. The engine stores it in the checkpoint's transaction, so it is exactly as far
+/// on as the output. A later entry replaces one with the same key. It must hold no sensitive value.
+#[derive(Clone, Debug)]
+pub struct StateEntry {
+    pub key: String,
+    pub value: String,
+}
+
+/// The value of each [`StateEntry`], by its key.
+pub type StateEntries = BTreeMap<String, String>;
+
+/// The latest value of each entry that a stage has saved.
+#[derive(Clone, Debug, Default)]
+pub struct StageState {
+    /// Saved by the interrupted run that is being resumed.
+    pub this_run: StateEntries,
+    /// Saved by the runs before it. Empty under `--full`.
+    pub earlier: StateEntries,
+}
+
+/// The sizes that a run keeps to.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub batch_rows: usize,
+    pub batch_bytes: usize,
+    /// A commit comes after this many records, if it hasn't by size or time.
+    pub commit_rows: u64,
+    /// The bytes that all the stages which sort, join or aggregate may hold between them.
+    pub memory: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { batch_rows: 4096, batch_bytes: 1 << 20, commit_rows: u64::MAX, memory: 256 << 20 }
+    }
+}
+
+/// What is the same for all the stages of a run.
+#[derive(Clone, Debug, Default)]
+pub struct RunContext {
+    /// Hex digits that stand for the pipeline, its environment and its targets, on any machine.
+    pub identity: String,
+    /// The run has `--full`.
+    pub full: bool,
+    /// The run has `--follow`.
+    pub follow: bool,
+    /// This process has looked for input before, and has given its warnings then.
+    pub is_repeat: bool,
+    /// Nothing will be delivered, so a stage may change nothing outside the process.
+    pub is_dry_run: bool,
+    /// In a shard, the only input that each origin may read, by the origin's name.
+    pub splits: BTreeMap<String, Split>,
+}
+
+/// What one stage is told as a run starts.
+pub struct OpenContext<'a> {
+    /// The stage's name.
+    pub stage: &'a str,
+    pub run: &'a RunContext,
+    pub state: &'a StageState,
+    pub limits: Limits,
+    /// Every destination of the pipeline declares that the [same input](crate::SafeRepeats::SameInput) may come again.
+    pub idempotent: bool,
+    /// An origin of this stage's records leaves out what earlier runs read.
+    pub incremental: bool,
+    /// This stage is a destination, and another stage reads one of its lanes.
+    pub has_lane_readers: bool,
+}
+
+impl OpenContext<'_> {
+    /// In a shard, the part of its input that this origin is to read.
+    pub fn split(&self) -> Option<&Split> {
+        self.run.splits.get(self.stage)
+    }
+
+    /// The state to go on from: the interrupted run's entries, laid over those of earlier runs if the read is incremental.
+    pub fn restored_state(&self) -> BTreeMap<&str, &str> {
+        let earlier = self.incremental.then_some(&self.state.earlier).into_iter().flatten();
+        earlier.chain(&self.state.this_run).map(|(key, value)| (key.as_str(), value.as_str())).collect()
+    }
+}

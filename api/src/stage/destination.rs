@@ -1,0 +1,158 @@
+//! The stages that write records outside.
+
+use std::{fmt, path::PathBuf, sync::Arc};
+
+use parking_lot::Mutex;
+
+use crate::{
+    Batch, Chunk, Clearance, Distribution, Egress, Mappings, OpenContext, Output, Result, SentValues, Spool,
+    StateEntry, Target, Verifiable,
+};
+
+/// How often a record arrives if the process crashes. The text says how, and `pipeline validate` prints it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Guarantee {
+    ExactlyOnce(&'static str),
+    AtLeastOnce(&'static str),
+    KeepsNothing,
+}
+
+impl fmt::Display for Guarantee {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ExactlyOnce(how) => write!(f, "exactly once: {how}"),
+            Self::AtLeastOnce(how) => write!(f, "at least once: {how}"),
+            Self::KeepsNothing => f.write_str("keeps nothing"),
+        }
+    }
+}
+
+/// Which repeats leave the target as it would be without them. Each includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum SafeRepeats {
+    None,
+    /// The same commit again, as after a crash.
+    SameCommit,
+    /// The same input again in a new run, with nothing loaded since.
+    SameInput,
+    /// Older input after newer.
+    OlderInput,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WriteMode {
+    /// A run adds to what is there, or changes it by key.
+    Update,
+    /// A run replaces all that was there, or deletes what it is not given, so it needs the whole input.
+    /// The engine refuses it an incremental origin, with this advice.
+    Replace { incremental_advice: &'static str },
+}
+
+#[derive(Clone)]
+pub struct DestinationProperties {
+    /// The table or path, without secrets. The pipeline's progress is named after it, so it must be the same in every
+    /// run and every release. `None` only for a destination that keeps nothing.
+    pub location: Option<String>,
+    /// When the location may be sent sensitive values.
+    pub clearance: Clearance,
+    pub guarantee: Guarantee,
+    pub safe_repeats: SafeRepeats,
+    pub write_mode: WriteMode,
+    pub distribution: Distribution,
+    /// Set if the destination has a lane for each [`crate::Action`].
+    pub actions: Option<Mappings>,
+    /// A record that the target refuses is no longer as the stage received it.
+    pub remaps_refusals: bool,
+    /// Where the destination puts its [`Spool`] files, if not in the state folder.
+    pub staging_folder: Option<PathBuf>,
+}
+
+impl DestinationProperties {
+    /// The properties of a destination that adds to `location`, and takes sensitive values only in PROD.
+    pub fn new(location: String, guarantee: Guarantee, safe_repeats: SafeRepeats) -> Self {
+        Self {
+            location: Some(location),
+            clearance: Clearance::InProduction,
+            guarantee,
+            safe_repeats,
+            write_mode: WriteMode::Update,
+            distribution: Distribution::Anywhere,
+            actions: None,
+            remaps_refusals: false,
+            staging_folder: None,
+        }
+    }
+
+    /// The properties of a destination that drops its records.
+    pub fn keeping_nothing() -> Self {
+        Self { location: None, ..Self::new(String::new(), Guarantee::KeepsNothing, SafeRepeats::OlderInput) }
+    }
+
+    /// A destination with a location sends whole records there.
+    pub fn egress(&self) -> Option<Egress> {
+        self.location.is_some().then_some(Egress { values: SentValues::Records, clearance: self.clearance })
+    }
+
+    /// Whether the same input may come again.
+    pub fn is_idempotent(&self) -> bool {
+        self.safe_repeats >= SafeRepeats::SameInput
+    }
+
+    pub fn replaces(&self) -> bool {
+        matches!(self.write_mode, WriteMode::Replace { .. })
+    }
+}
+
+/// What a destination hands over for a checkpoint.
+#[derive(Default)]
+pub struct Prepared {
+    pub chunk: Option<Chunk>,
+    /// The entries of the destination's state that have changed.
+    pub state: Vec<StateEntry>,
+    /// Files besides the chunk's that must reach the disk before the checkpoint is saved.
+    pub also_sync: Vec<PathBuf>,
+}
+
+/// A destination only spools. Nothing is visible until its [`Target`] is handed a chunk whose checkpoint is saved.
+///
+/// In a run the engine calls [`Target::claim`], and delivers any chunk that an interrupted run has left. It then calls
+/// `open` once, `conform` and `write` for each batch, and `prepare` at each commit. After a crash, whatever was written
+/// since the last saved checkpoint is discarded, and those records come again.
+pub trait Destination: Send {
+    /// The planner calls this before anything else. The answer must depend on the settings alone.
+    fn properties(&self) -> DestinationProperties;
+
+    /// The system that takes this destination's chunks, or `None` if it makes none. Called before `open`.
+    /// Destinations that return the same target are delivered together.
+    fn target(&self) -> Option<Arc<Mutex<dyn Target>>>;
+
+    /// Restores whatever `prepare` has saved. It must change nothing outside, since previews call it too.
+    fn open(&mut self, _context: &OpenContext<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called after `open` by `validate --connect`. Reaches the target now, where a run may wait for the first record.
+    fn probe(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Emits the records as they will be stored, and rejects those that don't fit. The engine has checked their tags.
+    /// It must change nothing outside, since previews call it too.
+    fn conform(&mut self, batch: Batch, output: &mut Output) -> Result<()> {
+        output.emit(batch);
+        Ok(())
+    }
+
+    /// Called with each batch that the last `conform` emitted, in order. Appends it to files that `spool` names, and
+    /// returns the bytes written.
+    fn write(&mut self, batch: &Batch, spool: &dyn Spool) -> Result<usize>;
+
+    /// Hands over all that was written since the last call. The engine syncs the files, saves the checkpoint, and then
+    /// delivers the chunk, perhaps from another process. `last` is true after a complete read.
+    fn prepare(&mut self, last: bool, spool: &dyn Spool) -> Result<Prepared>;
+
+    /// Offers what `pipeline verify` needs. Without it, the command reports that the stage cannot be verified.
+    fn as_verifiable(&mut self) -> Option<&mut dyn Verifiable> {
+        None
+    }
+}

@@ -1,0 +1,210 @@
+//! A policy file: each `table.column` is safe, or has rules. What a rule holds is the masker's business.
+
+use std::{collections::HashMap, path::Path, sync::Arc};
+
+use indexmap::IndexMap;
+use pipeline_data::{FieldPath, folded, wildcard_match};
+use pipeline_expression::Scope;
+use schemars::JsonSchema;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value as Json;
+
+use crate::{
+    Diagnostics,
+    checker::Checker,
+    document::{self, Findings, Pointer},
+    schema::schema_of,
+};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct PolicyFile {
+    #[schemars(range(min = 1, max = 1))]
+    #[expect(dead_code, reason = "the schema checks it")]
+    version: Option<u32>,
+    strict: Option<bool>,
+    columns: IndexMap<String, Json>,
+}
+
+pub struct PolicyEntry {
+    /// As the file spells it.
+    pub name: String,
+    /// `None` if the column is safe.
+    pub rules: Option<Json>,
+    /// The parts of its nested values that are safe.
+    pub safe_paths: Vec<FieldPath>,
+}
+
+pub struct Policy {
+    /// A column that no entry covers counts as sensitive.
+    pub is_strict: bool,
+    entries: Vec<PolicyEntry>,
+    /// By their folded names, the entries without a `*`.
+    plain: HashMap<String, Vec<usize>>,
+    /// Those with rules come first.
+    patterns: Vec<usize>,
+    findings: Findings,
+}
+
+impl PolicyEntry {
+    /// Without the `?` that lets its column be missing.
+    pub fn pattern(&self) -> &str {
+        self.name.strip_suffix('?').unwrap_or(&self.name)
+    }
+
+    /// Reads a `path` of an entry, which starts inside the column. The result's top-level name is a stand-in.
+    pub fn parse_path(path: &str) -> Result<FieldPath, String> {
+        let steps = path.strip_suffix('?').unwrap_or(path);
+        let slash = if steps.is_empty() || steps.starts_with(['/', '[']) { "" } else { "/" };
+        FieldPath::parse(&format!("/column{slash}{steps}"))
+    }
+
+    fn each_rule(&self) -> impl Iterator<Item = &Json> {
+        self.rules.iter().flat_map(items).filter(|item| !lists_safe_paths(item))
+    }
+
+    /// The nested parts that its rules mask.
+    pub fn masked_paths(&self) -> impl Iterator<Item = FieldPath> {
+        self.each_rule().filter_map(|rule| Self::parse_path(rule["path"].as_str()?).ok())
+    }
+
+    pub fn masks_only_parts(&self) -> bool {
+        self.rules.is_some() && self.each_rule().all(|rule| rule["path"].is_string())
+    }
+}
+
+/// The items of a list, or else the one value.
+fn items(given: &Json) -> &[Json] {
+    given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice)
+}
+
+/// Whether an item of an entry is `{"safe": [...]}`, and so no rule.
+fn lists_safe_paths(item: &Json) -> bool {
+    item.get("safe").is_some()
+}
+
+fn safe_paths(given: &Json) -> Result<Vec<FieldPath>, String> {
+    let malformed =
+        || r#"safe parts are listed on their own, as in {"safe": ["/plan", "/tags[*]"]}"#.to_owned();
+    let mut paths = Vec::new();
+    for item in items(given).iter().filter(|item| lists_safe_paths(item)) {
+        item.as_object().filter(|keys| keys.len() == 1).ok_or_else(malformed)?;
+        for path in items(&item["safe"]) {
+            paths.push(PolicyEntry::parse_path(path.as_str().ok_or_else(malformed)?)?);
+        }
+    }
+    Ok(paths)
+}
+
+fn pointer_to(entry: &str) -> Pointer {
+    Pointer::default().join("columns").join(entry)
+}
+
+impl Policy {
+    pub fn load(path: &Path, scope: &Arc<Scope>, files: &crate::PipelineFiles) -> Result<Self, Diagnostics> {
+        let (json, mut findings) = document::parse(path, &document::read("policy", path, files)?)?;
+        let checked = Checker { scope, unset: &[], findings: &mut findings }.check(
+            &json,
+            &schema_of::<PolicyFile>(),
+            &Pointer::default(),
+        );
+        let Some(PolicyFile { strict, columns, .. }) =
+            checked.and_then(|json| serde_json::from_value(json).ok())
+        else {
+            return Err(findings.finish());
+        };
+        let (mut entries, mut plain, mut patterns) = (Vec::new(), HashMap::<_, Vec<_>>::new(), Vec::new());
+        for (index, (name, given)) in columns.into_iter().enumerate() {
+            let is_safe = given.as_str().is_some_and(|word| word.eq_ignore_ascii_case("safe"));
+            if !name.contains('.') {
+                findings.error(
+                    &pointer_to(&name),
+                    format!("an entry is named `table.column`; for every table, write `*.{name}`"),
+                );
+            } else if !is_safe && !given.is_object() && given.as_array().is_none_or(Vec::is_empty) {
+                findings.error(
+                    &pointer_to(&name),
+                    format!(
+                        r#"`{name}` must be "safe", a rule such as {{"method": "fpe"}}, or a list of rules"#
+                    ),
+                );
+            }
+            let safe_paths = safe_paths(&given)
+                .map_err(|cause| findings.error(&pointer_to(&name), format!("`{name}`: {cause}")))
+                .unwrap_or_default();
+            let entry =
+                entries.push_mut(PolicyEntry { name, rules: (!is_safe).then_some(given), safe_paths });
+            match entry.name.contains('*') {
+                true => patterns.push(index),
+                // The `?` may be part of the column's name.
+                false => [entry.pattern(), &entry.name]
+                    .into_iter()
+                    .for_each(|name| plain.entry(folded(name)).or_default().push(index)),
+            }
+        }
+        patterns.sort_by_key(|index| entries[*index].rules.is_none());
+        let policy = Self { is_strict: strict.unwrap_or(true), entries, plain, patterns, findings };
+        if policy.findings.error_count() == 0 { Ok(policy) } else { Err(policy.findings.finish()) }
+    }
+
+    pub fn entries(&self) -> &[PolicyEntry] {
+        &self.entries
+    }
+
+    /// The entry for a column of a table that goes by any of these names, the most exact first.
+    pub fn find(&self, table: &[String], column: &str) -> Option<&PolicyEntry> {
+        let names: Vec<String> = table.iter().map(|table| format!("{table}.{}", column.trim())).collect();
+        let plain = names.iter().find_map(|name| {
+            let alike = self.plain.get(&folded(name))?.iter().map(|index| &self.entries[*index]);
+            alike.min_by_key(|entry| (entry.pattern() != name, entry.rules.is_none()))
+        });
+        let mut patterns = self.patterns.iter().map(|index| &self.entries[*index]);
+        plain
+            .or_else(|| patterns.find(|entry| names.iter().any(|name| wildcard_match(entry.pattern(), name))))
+    }
+
+    pub fn fingerprint(&self) -> String {
+        // A run that stopped at an unlisted key can go on once the key has been called safe.
+        let without_safe_paths = |entry: &PolicyEntry| match &entry.rules {
+            Some(given) if items(given).iter().any(lists_safe_paths) => {
+                match Vec::from_iter(entry.each_rule().cloned()) {
+                    rules if rules.len() > 1 => rules.into(),
+                    mut rules => rules.pop().unwrap_or_default(),
+                }
+            }
+            rules => Json::from(rules.clone()),
+        };
+        self.entries
+            .iter()
+            .map(|entry| serde_json::json!([entry.name, without_safe_paths(entry)]).to_string())
+            .collect()
+    }
+
+    pub fn rules<R: DeserializeOwned + JsonSchema, T>(
+        &self,
+        scope: &Arc<Scope>,
+        mut make: impl FnMut(R) -> Result<T, String>,
+    ) -> Result<IndexMap<String, Vec<T>>, Diagnostics> {
+        let (mut findings, schema, mut made) = (self.findings.clone(), schema_of::<R>(), IndexMap::new());
+        for PolicyEntry { name, rules, .. } in &self.entries {
+            let rules = match rules {
+                Some(Json::Array(rules)) => {
+                    rules.iter().zip(0..).map(|(rule, index)| (rule, pointer_to(name).join(index))).collect()
+                }
+                other => Vec::from_iter(other.iter().map(|rule| (rule, pointer_to(name)))),
+            };
+            let one = |(rule, at): (&Json, Pointer)| {
+                let checked =
+                    Checker { scope, unset: &[], findings: &mut findings }.check(rule, &schema, &at)?;
+                let rule =
+                    serde_json::from_value(checked).map_err(|error| error.to_string()).and_then(&mut make);
+                rule.map_err(|cause| findings.error(&at, format!("`{name}`: {cause}"))).ok()
+            };
+            made.insert(
+                name.clone(),
+                rules.into_iter().filter(|(rule, _)| !lists_safe_paths(rule)).filter_map(one).collect(),
+            );
+        }
+        if findings.error_count() == 0 { Ok(made) } else { Err(findings.finish()) }
+    }
+}

@@ -1,0 +1,299 @@
+//! Field paths: `ssn`, `/ssn`, `/'a/b'` and `/orders[0]/total`.
+
+use std::fmt;
+
+use crate::{Column, Fault, Value, resolve, wildcard_match};
+
+/// A top-level field, and the steps from it into a nested value.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FieldPath {
+    name: String,
+    steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// It may hold `*`.
+    Key(String),
+    Index(usize),
+    AnyIndex,
+}
+
+impl FieldPath {
+    /// Text that starts with `/` is a path; any other is a field's name as it stands.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let Some(mut rest) = text.strip_prefix('/') else {
+            return Ok(Self::named(text));
+        };
+        let malformed = || "a field path looks like /name, /name/inner, /list[0] or /'odd/name'".to_owned();
+        let name = take_name(&mut rest).ok_or_else(malformed)?;
+        let mut steps = Vec::new();
+        while !rest.is_empty() {
+            if let Some(after) = rest.strip_prefix('/') {
+                rest = after;
+                steps.push(Step::Key(take_name(&mut rest).ok_or_else(malformed)?));
+            } else {
+                let (index, after) =
+                    rest.strip_prefix('[').and_then(|inner| inner.split_once(']')).ok_or_else(malformed)?;
+                rest = after;
+                steps.push(if index == "*" {
+                    Step::AnyIndex
+                } else {
+                    Step::Index(index.parse().map_err(|_| malformed())?)
+                });
+            }
+        }
+        Ok(Self { name, steps })
+    }
+
+    pub fn named(name: &str) -> Self {
+        Self { name: name.to_owned(), steps: Vec::new() }
+    }
+
+    /// The top-level field.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    pub fn is_nested(&self) -> bool {
+        !self.steps.is_empty()
+    }
+
+    pub fn has_wildcards(&self) -> bool {
+        self.name.contains('*')
+            || self
+                .steps
+                .iter()
+                .any(|step| matches!(step, Step::Key(key) if key.contains('*')) || *step == Step::AnyIndex)
+    }
+
+    /// The same steps into another top-level field.
+    pub fn under(&self, name: &str) -> Self {
+        Self { name: name.to_owned(), steps: self.steps.clone() }
+    }
+
+    fn with(&self, step: Step) -> Self {
+        Self { name: self.name.clone(), steps: [&self.steps[..], &[step]].concat() }
+    }
+
+    pub fn with_key(&self, key: &str) -> Self {
+        self.with(Step::Key(key.to_owned()))
+    }
+
+    fn with_index(&self, index: usize) -> Self {
+        self.with(Step::Index(index))
+    }
+
+    /// `None` for a top-level field.
+    pub fn parent(&self) -> Option<Self> {
+        Some(Self { name: self.name.clone(), steps: self.steps.split_last()?.1.to_vec() })
+    }
+
+    pub fn last_name(&self) -> &str {
+        self.steps
+            .iter()
+            .rev()
+            .find_map(|step| if let Step::Key(key) = step { Some(key) } else { None })
+            .unwrap_or(&self.name)
+    }
+
+    pub fn last_index(&self) -> Option<usize> {
+        if let Some(Step::Index(index)) = self.steps.last() { Some(*index) } else { None }
+    }
+
+    /// With its leading `/`, even if it isn't nested.
+    pub fn spelled_out(&self) -> String {
+        format!("{}{self}", if self.is_nested() { "" } else { "/" })
+    }
+
+    /// Every part of the top-level field's value that the path names, with its own path, in order.
+    pub fn matches_in<'v, 'a>(&self, top: &'v Value<'a>) -> Vec<(Self, &'v Value<'a>)> {
+        self.steps.iter().fold(vec![(Self::named(&self.name), top)], |found, step| {
+            let inside = |(path, value): (Self, &'v Value<'a>)| -> Vec<(Self, &'v Value<'a>)> {
+                match (value, step) {
+                    (Value::Map(entries), Step::Key(key)) => {
+                        let exact = resolve(key, entries.iter().map(|(name, _)| name.as_str()));
+                        let wanted = |index, name| {
+                            exact.map_or_else(
+                                || key.contains('*') && wildcard_match(key, name),
+                                |exact| exact == index,
+                            )
+                        };
+                        let entries =
+                            entries.iter().enumerate().filter(|(index, (name, _))| wanted(*index, name));
+                        entries.map(|(_, (name, value))| (path.with_key(name), value)).collect()
+                    }
+                    (Value::List(items), Step::Index(index)) => {
+                        Vec::from_iter(items.get(*index).map(|item| (path.with_index(*index), item)))
+                    }
+                    (Value::List(items), Step::AnyIndex) => {
+                        items.iter().enumerate().map(|(index, item)| (path.with_index(index), item)).collect()
+                    }
+                    _ => Vec::new(),
+                }
+            };
+            found.into_iter().flat_map(inside).collect()
+        })
+    }
+
+    /// For masks, which had better find too much: changes every part that the path could mean, in any letter case,
+    /// looks for a key in each item of a list, and goes into JSON that is held as text.
+    pub fn change_all(
+        &self,
+        top: &mut Value<'_>,
+        change: &mut dyn FnMut(&mut Value<'_>) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        change_all(&self.steps, top, change)
+    }
+
+    /// Whether [`Self::change_all`] reaches all that the other path does, within one top-level field.
+    pub fn covers(&self, other: &Self) -> bool {
+        covers(&self.steps, &other.steps)
+    }
+
+    /// Takes the part at a nested path out of its map or list.
+    pub fn remove(&self, top: &mut Value<'_>) -> Option<()> {
+        let (last, parents) = self.steps.split_last()?;
+        match (walk(parents, top)?, last) {
+            (Value::Map(entries), Step::Key(key)) => {
+                _ = entries.remove(resolve(key, entries.iter().map(|(name, _)| name.as_str()))?)
+            }
+            (Value::List(items), Step::Index(index)) if *index < items.len() => _ = items.remove(*index),
+            _ => return None,
+        }
+        Some(())
+    }
+
+    pub fn position(&self, columns: &[Column]) -> Option<usize> {
+        let is_qualified = |column: &Column| {
+            let own =
+                column.qualifier.as_deref().and_then(|side| self.name.strip_prefix(side)?.strip_prefix('.'));
+            own.is_some_and(|own| crate::same_name(own, &column.name))
+        };
+        resolve(&self.name, columns.iter().map(|column| &*column.name))
+            .or_else(|| columns.iter().position(is_qualified))
+    }
+
+    pub fn column<'a>(&self, columns: &'a [Column]) -> Option<&'a Column> {
+        self.position(columns).map(|index| &columns[index])
+    }
+
+    /// The part of the top-level field's value that the path names, if there is one.
+    pub fn descend<'a>(&self, mut value: Value<'a>) -> Option<Value<'a>> {
+        self.locate(&mut value).map(std::mem::take)
+    }
+
+    pub fn locate<'v, 'a>(&self, value: &'v mut Value<'a>) -> Option<&'v mut Value<'a>> {
+        walk(&self.steps, value)
+    }
+
+    /// Puts `new` at the path. Its parent must exist; a list can grow by one.
+    pub fn assign<'a>(&self, top: &mut Value<'a>, new: Value<'a>) -> Option<()> {
+        if let Some(slot) = self.locate(top) {
+            *slot = new;
+            return Some(());
+        }
+        let (last, parents) = self.steps.split_last()?;
+        match (walk(parents, top)?, last) {
+            (Value::Map(entries), Step::Key(key)) => entries.push((key.clone(), new)),
+            (Value::List(items), Step::Index(index)) if *index == items.len() => items.push(new),
+            _ => return None,
+        }
+        Some(())
+    }
+}
+
+fn covers(own: &[Step], other: &[Step]) -> bool {
+    match (own, other) {
+        ([], _) => true,
+        ([Step::Key(pattern), own @ ..], [Step::Key(key), other @ ..]) => {
+            wildcard_match(pattern, key) && covers(own, other)
+        }
+        // A key is looked for in each item of a list.
+        ([Step::Key(_), ..], [_, other @ ..]) => covers(own, other),
+        ([Step::AnyIndex, own @ ..], [Step::AnyIndex | Step::Index(_), other @ ..]) => covers(own, other),
+        ([step, own @ ..], [same, other @ ..]) => step == same && covers(own, other),
+        (_, []) => false,
+    }
+}
+
+fn walk<'v, 'a>(steps: &[Step], value: &'v mut Value<'a>) -> Option<&'v mut Value<'a>> {
+    steps.iter().try_fold(value, |value, step| match (value, step) {
+        (Value::Map(entries), Step::Key(key)) => {
+            let index = resolve(key, entries.iter().map(|(name, _)| name.as_str()))?;
+            Some(&mut entries[index].1)
+        }
+        (Value::List(items), Step::Index(index)) => items.get_mut(*index),
+        _ => None,
+    })
+}
+
+fn change_all(
+    steps: &[Step],
+    value: &mut Value<'_>,
+    change: &mut dyn FnMut(&mut Value<'_>) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    let Some((step, rest)) = steps.split_first() else { return change(value) };
+    match (value, step) {
+        (Value::Map(entries), Step::Key(key)) => {
+            let mut meant = entries.iter_mut().filter(|(name, _)| wildcard_match(key, name));
+            meant.try_for_each(|(_, inner)| change_all(rest, inner, change))
+        }
+        (Value::List(items), Step::Key(_)) => {
+            items.iter_mut().try_for_each(|item| change_all(steps, item, change))
+        }
+        (Value::List(items), Step::AnyIndex) => {
+            items.iter_mut().try_for_each(|item| change_all(rest, item, change))
+        }
+        (Value::List(items), Step::Index(index)) => {
+            items.get_mut(*index).map_or(Ok(()), |item| change_all(rest, item, change))
+        }
+        (Value::String(text), _) if text.trim_start().starts_with(['{', '[']) => {
+            let (mut inner, mut written) = (Value::parse_json(text.as_bytes())?, Vec::new());
+            change_all(steps, &mut inner, change)?;
+            inner.write_json(&mut written);
+            *text = String::from_utf8_lossy(&written).into_owned().into();
+            Ok(())
+        }
+        (Value::Bytes(_), _) => {
+            Err(Fault::new("mask", "a path cannot be followed into bytes; convert them to string first"))
+        }
+        // One item may stand in the place of a list.
+        (single, Step::AnyIndex) => change_all(rest, single, change),
+        _ => Ok(()),
+    }
+}
+
+fn take_name(rest: &mut &str) -> Option<String> {
+    let Some(quote @ ('\'' | '"')) = rest.chars().next() else {
+        let (name, after) = rest.split_at(rest.find(['/', '[']).unwrap_or(rest.len()));
+        *rest = after;
+        return (!name.is_empty()).then(|| name.to_owned());
+    };
+    let mut name = String::new();
+    let mut characters = rest[1..].chars();
+    loop {
+        match characters.next()? {
+            '\\' => name.push(characters.next()?),
+            character if character == quote => break,
+            character => name.push(character),
+        }
+    }
+    *rest = characters.as_str();
+    Some(name)
+}
+
+impl fmt::Display for FieldPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", if self.is_nested() { "/" } else { "" }, self.name)?;
+        self.steps.iter().try_for_each(|step| match step {
+            Step::Key(key) => write!(f, "/{key}"),
+            Step::Index(index) => write!(f, "[{index}]"),
+            Step::AnyIndex => f.write_str("[*]"),
+        })
+    }
+}

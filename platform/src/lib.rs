@@ -1,0 +1,9 @@
+//! The calls that differ between operating systems, and the crash points of tests. A port to another system starts here.
+
+mod crash;
+mod thread;
+mod unix;
+
+pub use crash::crash_point;
+pub use thread::spawn_scoped;
+pub use unix::{ProcessGroup, is_same_file, make_private, on_interrupt, private_file_in, sync_file};

@@ -1,0 +1,95 @@
+//! Puts the fields of a join's two sides into one record.
+
+use std::collections::HashMap;
+
+use pipeline_api::{Batch, Result, RunError};
+use pipeline_data::{Column, Masking, Tag, folded, same_name};
+
+use super::Join;
+
+pub(super) struct Fields<'a> {
+    join: &'a Join,
+    qualifiers: [&'a str; 2],
+    /// By folded name, whether each field that has been passed on was qualified.
+    passed: HashMap<String, bool>,
+}
+
+impl<'a> Fields<'a> {
+    pub(super) fn new(join: &'a Join) -> Self {
+        let lanes = join.inputs.each_ref().map(String::as_str);
+        let stages = lanes.map(|input| input.split_once('.').map_or(input, |(stage, _)| stage));
+        let qualifiers = [stages, lanes].into_iter().find(|[left, right]| left != right);
+        Self { join, qualifiers: qualifiers.unwrap_or(["left", "right"]), passed: HashMap::new() }
+    }
+
+    pub(super) fn combine(&mut self, mut left: Batch, mut right: Batch) -> Result<Batch> {
+        for [ours, theirs] in &self.join.keys {
+            if ours.is_nested() || theirs.is_nested() || !same_name(ours.name(), theirs.name()) {
+                continue;
+            }
+            if let Some((ours, theirs)) = ours.position(&left.columns).zip(theirs.position(&right.columns)) {
+                left.columns[ours] = shared_key(&left.columns[ours], &right.columns.remove(theirs));
+            }
+        }
+        self.qualify([&mut left.columns, &mut right.columns])?;
+        for theirs in right.attributes {
+            match left.attributes.iter_mut().find(|ours| ours.name == theirs.name) {
+                Some(ours) => *ours = ours.or(&theirs),
+                None => left.attributes.push(theirs),
+            }
+        }
+        left.columns.append(&mut right.columns);
+        // No table's declaration describes these records.
+        left.source = Default::default();
+        left.is_sparse |= right.is_sparse;
+        let mut names = std::collections::HashSet::new();
+        let twice =
+            left.columns.iter().map(|column| column.name.clone()).find(|name| !names.insert(name.clone()));
+        match twice {
+            Some(twice) => Err(RunError::new(format!("two fields would be named `{twice}`"))
+                .advise("rename one of them before the join")),
+            None => Ok(left),
+        }
+    }
+
+    fn qualify(&mut self, sides: [&mut Vec<Column>; 2]) -> Result<()> {
+        let names = sides.each_ref().map(|columns| {
+            columns.iter().map(|column| folded(&column.name)).collect::<indexmap::IndexSet<String>>()
+        });
+        for (side, columns) in sides.into_iter().enumerate() {
+            for column in columns {
+                let name = folded(&column.name);
+                let clashes = names[1 - side].contains(&name);
+                if *self.passed.entry(name).or_insert(clashes) != clashes {
+                    return Err(RunError::new(format!(
+                        "both sides have a field `{}`, which one of them lacked when the first records were joined",
+                        column.name
+                    ))
+                    .advise("rename or remove it on one side before the join"));
+                }
+                if clashes {
+                    column.name = format!("{}.{}", self.qualifiers[side], column.name).into();
+                } else {
+                    column.qualifier = Some(self.qualifiers[side].into());
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The left side's value, or the right's where there is none. It is as sensitive as either.
+fn shared_key(left: &Column, right: &Column) -> Column {
+    let lacking = !&left.filled();
+    let merged = match (&lacking & &right.filled()).count_set_bits() {
+        0 => left.clone(),
+        _ => left.clone().with_absent(lacking).or(right),
+    };
+    let ruling = if left.tag.is_none() && right.tag.is_some() { right } else { left };
+    Column {
+        tag: Tag::union(left.tag.iter().chain(&right.tag)),
+        declared: ruling.declared.clone(),
+        masking: left.masking.iter().chain(&right.masking).cloned().reduce(Masking::and),
+        ..merged
+    }
+}
