@@ -1,4 +1,4 @@
-//! Puts the lists of stage types and the storages together for the engine.
+//! The stage types and storages that this binary has. The engine and the console are given them.
 
 use pipeline_api::StageType;
 use pipeline_engine::{Catalog, PlaceholderSettings};

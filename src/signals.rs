@@ -8,20 +8,21 @@ use std::{
 use pipeline_api::{Result, RunError, Stop};
 use pipeline_platform::on_interrupt;
 
-/// Programs such as `timeout` signal a process, and then its group. That is one request.
-const ECHO: Duration = Duration::from_millis(200);
+/// Signals this close together count as one, since programs such as `timeout` signal a process and then its group.
+const REPEAT_WINDOW: Duration = Duration::from_millis(200);
 
-/// Returns the exit status that the first signal calls for, once one has come.
+/// Requests `stop` at the first signal. The returned cell then holds the exit status that the signal calls for.
 pub fn watch(stop: Stop) -> Result<Arc<OnceLock<u8>>> {
     let status = Arc::new(OnceLock::new());
-    let (first, mut since) = (status.clone(), Instant::now());
+    let first = status.clone();
+    let mut since = Instant::now();
     let react = move |status: u8| {
         if first.set(status).is_ok() {
             since = Instant::now();
             stop.request();
             tracing::warn!("stopping in good order; signal again to stop at once");
-        } else if since.elapsed() > ECHO {
-            // As safe as a crash: the next run delivers whatever is sealed.
+        } else if since.elapsed() > REPEAT_WINDOW {
+            // This is as safe as a crash: the next run delivers whatever has been checkpointed.
             std::process::exit(status.into());
         }
     };

@@ -50,7 +50,7 @@ impl Replica {
 impl Drop for Replica {
     /// A server has only so many slots.
     fn drop(&mut self) {
-        self.source.sandbox.call(&["reset", "p.json"]);
+        self.source.sandbox.subcommand(&["reset", "p.json"]);
     }
 }
 
@@ -91,7 +91,7 @@ fn each_kind_of_change_arrives(db: Database) {
     );
     replica.syncs("CREATE TABLE later (id integer PRIMARY KEY); INSERT INTO later VALUES (1); INSERT INTO t VALUES (9, 'a')", "SELECT * FROM later, t ORDER BY 2");
     assert_eq!(replica.run(&[]).succeeds().report["read"], 0);
-    replica.source.sandbox.call(&["verify", "p.json"]).succeeds();
+    replica.source.sandbox.subcommand(&["verify", "p.json"]).succeeds();
     replica.target.execute("INSERT INTO t VALUES (99, 'stray')");
     replica.run(&["--full"]).succeeds();
     replica.agrees_on(ALL);
@@ -111,7 +111,7 @@ fn a_snapshot_and_a_change_give_the_same_value_for_every_type(db: Database) {
         |time(1)='-00:00:00.5'|datetime='2024-01-31 09:05:00'|datetime(4)='1000-01-01 00:00:00.1234'|timestamp(6) NULL='2038-01-01 00:00:00.5'|timestamp NULL=0
         |json='{"bb": [1, 1.0, 1e20, 1e15, 0.00001, -5, "é\\n", null], "c": {"a": true}}'|json=json_object('d', 1.50, 't', CAST('2024-01-31' AS DATE), 'u', CAST('2024-01-31 09:05:00' AS DATETIME))"#;
     let mariadb = "|uuid='123e4567-e89b-12d3-a456-426655440000'|uuid='a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11'|inet6='2001:db8::'|inet4='10.0.0.0'|varchar(9) COLLATE utf8mb4_uca1400_ai_ci='é'";
-    let mut cases = db.pick("", postgres, mysql).to_owned();
+    let mut cases = per_database!(db, Postgres => postgres, MySql => mysql).to_owned();
     cases += if db.rows("SELECT version()")[0].contains("MariaDB") { mariadb } else { "" };
     if db.kind == Kind::Postgres {
         db.execute("CREATE TYPE size AS ENUM ('s', 'm'); CREATE DOMAIN amount AS numeric(6,3)");
@@ -198,7 +198,7 @@ fn a_crash_at_any_step_loses_and_repeats_nothing(db: Database) {
         .into_iter()
         .enumerate()
     {
-        assert_ne!(sandbox.start_with(&flags, ("PIPELINE_CRASH_AT", point)).exit_status(), Some(0));
+        assert_ne!(sandbox.spawn_run_crashing_at(point, &flags).exit_status(), Some(0));
         let rows: Vec<_> = (0..5).map(|row| format!("({}, 'a')", 100 + 10 * round + row)).collect();
         replica.source.execute(&format!("INSERT INTO t VALUES {}", rows.join(", ")));
     }
@@ -232,10 +232,10 @@ fn foreign_keys_hold_in_the_target(db: Database) {
 fn old_changes_are_read_with_the_columns_that_they_had(db: Database) {
     let replica = plain(db);
     replica.run(&[]).succeeds();
-    let add = replica.source.pick(
-        "",
-        "ALTER TABLE t ADD extra integer",
-        "ALTER TABLE t ADD extra integer AFTER id",
+    let add = per_database!(
+        replica.source,
+        Postgres => "ALTER TABLE t ADD extra integer",
+        MySql => "ALTER TABLE t ADD extra integer AFTER id",
     );
     replica.source.execute(&format!(
         "INSERT INTO t VALUES (3, 'old'); {add}; INSERT INTO t (id, note, extra) VALUES (4, 'new', 7)"
@@ -271,7 +271,7 @@ fn a_copy_keeps_no_row_that_was_deleted_while_it_looked_away(db: Database) {
     let replica = plain(db);
     let (source, target) = (&replica.source, &replica.target);
     let copy = |flags: &[&str]| {
-        source.sandbox.call(&[&["copy", &source.url, &target.url], flags].concat()).succeeds()
+        source.sandbox.subcommand(&[&["copy", &source.url, &target.url], flags].concat()).succeeds()
     };
     copy(&[]);
     source.execute("CREATE TABLE other (id integer PRIMARY KEY)");
@@ -312,7 +312,7 @@ fn an_idle_slot_advances_and_reset_drops_it() {
     let replica = plain(Database::postgres());
     let (db, slots) = (&replica.source, "FROM pg_replication_slots WHERE database = current_database()");
     replica.write(json!({"tables": "t"}), json!([]), json!({}));
-    db.sandbox.call(&["validate", "p.json", "--connect"]).succeeds();
+    db.sandbox.subcommand(&["validate", "p.json", "--connect"]).succeeds();
     assert_eq!(db.rows(&format!("SELECT 1 {slots}")), [""; 0]);
     let has_passed =
         |point: &str| db.rows(&format!("SELECT confirmed_flush_lsn >= '{point}' {slots}")) == ["t"];
@@ -331,12 +331,12 @@ fn an_idle_slot_advances_and_reset_drops_it() {
                 .all(|name| db.sandbox.read("m.txt").contains(name))
     );
 
-    let mut run = db.sandbox.start(&["--follow"]);
+    let mut run = db.sandbox.spawn_run(&["--follow"]);
     let point = write_elsewhere();
     wait_until("the slot advances", || has_passed(&point));
     run.signal("INT");
     assert_eq!(run.exit_status(), Some(0), "{}", run.log());
-    db.sandbox.call(&["reset", "p.json"]).succeeds();
+    db.sandbox.subcommand(&["reset", "p.json"]).succeeds();
     assert_eq!(db.rows(&format!("SELECT 1 {slots} UNION ALL SELECT 1 FROM pg_publication")), [""; 0]);
 }
 
@@ -383,10 +383,10 @@ fn a_snapshot_begins_although_some_transaction_is_always_open(db: Database) {
 fn random_writers_and_kills_leave_the_target_equal_to_the_source(db: Database) {
     for by_watermark in [false, true] {
         let replica = Replica::new(db.sibling(), Database::postgres(), json!([]), json!({}));
-        let (source, now) = (&replica.source, db.pick("", "now()", "now(6)"));
+        let (source, now) = (&replica.source, per_database!(db, Postgres => "now()", MySql => "now(6)"));
         source.execute(&format!(
             "CREATE TABLE t (id integer PRIMARY KEY, n integer, at {})",
-            db.pick("", "timestamp", "datetime(6)")
+            per_database!(db, Postgres => "timestamp", MySql => "datetime(6)")
         ));
         if by_watermark {
             replica.write(
@@ -423,7 +423,7 @@ fn random_writers_and_kills_leave_the_target_equal_to_the_source(db: Database) {
             let kills = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
                 for _ in 0..4 {
                     let mut run =
-                        source.sandbox.start(&["--follow", "--poll", "50ms", "--commit-rows", "20"]);
+                        source.sandbox.spawn_run(&["--follow", "--poll", "50ms", "--commit-rows", "20"]);
                     run.wait_for("sealed commit");
                     std::thread::sleep(std::time::Duration::from_millis(roll(1200) as u64));
                 }
@@ -450,18 +450,18 @@ fn following_outlasts_a_restart_and_a_lost_log_or_a_wrong_setting_is_named() {
         json!({"strategy": "upsert"}),
     );
     let replicas = [&postgres, &mariadb, &watermark];
-    let mut runs = replicas.map(|replica| replica.source.sandbox.start(&["--follow", "--poll", "50ms"]));
+    let mut runs = replicas.map(|replica| replica.source.sandbox.spawn_run(&["--follow", "--poll", "50ms"]));
     for id in [20, 21] {
         for (replica, run) in replicas.iter().zip(&mut runs) {
             replica.source.execute(&format!("INSERT INTO t VALUES ({id}, 'a')"));
             wait_until("the row arrives", || {
                 assert!(run.child.try_wait().unwrap().is_none(), "{}", run.log());
-                replica.target.count("t") == id - 16
+                replica.target.count_if_exists("t") == Some(id - 16)
             });
             replica.agrees_on(ALL);
         }
         if id == 20 {
-            servers.call("restart");
+            servers.restart();
         }
     }
     drop(runs);
@@ -478,9 +478,9 @@ fn following_outlasts_a_restart_and_a_lost_log_or_a_wrong_setting_is_named() {
 #[ignore = "needs PostgreSQL"]
 fn a_backlog_that_the_server_has_no_room_for_is_streamed() {
     let (source, target) = (Database::postgres(), Database::sqlite());
-    let name = source.url.rsplit('/').next().unwrap();
+    let name = source.name();
     source.execute("CREATE TABLE t (id integer PRIMARY KEY)");
-    let copy = || source.sandbox.call(&["copy", &source.url, &target.url, "--changes"]).succeeds();
+    let copy = || source.sandbox.subcommand(&["copy", &source.url, &target.url, "--changes"]).succeeds();
     copy();
     source.execute("INSERT INTO t SELECT generate_series(1, 20000)");
     source.execute(&format!(

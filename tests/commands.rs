@@ -45,7 +45,12 @@ fn a_missing_or_undeclared_parameter_is_a_usage_error() {
 fn eval_prints_json() {
     let sandbox = Sandbox::new();
     let eval = |expression| {
-        sandbox.call(&["eval", expression, "--record", r#"{"name": "Zoë", "price": 19.90, "tags": ["a"]}"#])
+        sandbox.subcommand(&[
+            "eval",
+            expression,
+            "--record",
+            r#"{"name": "Zoë", "price": 19.90, "tags": ["a"]}"#,
+        ])
     };
     for (expression, expected) in [
         ("${str:toUpper(record:value('/name'))}", r#""ZOË""#),
@@ -64,14 +69,14 @@ fn eval_prints_json() {
 fn validate_connects_only_when_asked_and_writes_nothing() {
     let db = Database::sqlite();
     db.execute("CREATE TABLE t (id integer, name text)");
-    let sandbox = db.loading("id,nmae\n1,a\n", json!({"ledger": false}));
-    assert!(sandbox.call(&["validate", "p.json"]).succeeds().stdout.contains("at least once"));
+    let sandbox = db.prepare_csv_load("id,nmae\n1,a\n", json!({"ledger": false}));
+    assert!(sandbox.subcommand(&["validate", "p.json"]).succeeds().stdout.contains("at least once"));
     sandbox
-        .call(&["validate", "--connect", "p.json"])
+        .subcommand(&["validate", "--connect", "p.json"])
         .fails(&["no column for the field `nmae`", "did you mean `name`"]);
     sandbox
         .write("in.csv", "id,name\nx,a\n2,b\n")
-        .call(&["validate", "--connect", "p.json"])
+        .subcommand(&["validate", "--connect", "p.json"])
         .succeeds()
         .says(&["line 2", "not a number"]);
     assert_eq!(db.count("t"), 0);
@@ -129,7 +134,7 @@ fn the_generator_depends_on_its_seed_alone() {
 fn a_misplaced_url_is_not_repeated() {
     assert!(
         !Sandbox::new()
-            .call(&["run", "p.json", "DB=postgres://u:hunter2@h/db"])
+            .run(&["DB=postgres://u:hunter2@h/db"])
             .exits(2, &["-p NAME=VALUE"])
             .stderr
             .contains("hunter2")
@@ -139,7 +144,7 @@ fn a_misplaced_url_is_not_repeated() {
 #[test]
 fn the_schema_that_the_manual_holds_is_the_commands() {
     let (schema, path) =
-        (Sandbox::new().call(&["schema"]).succeeds().stdout, repository("docs/pipeline.schema.json"));
+        (Sandbox::new().subcommand(&["schema"]).succeeds().stdout, repository("docs/pipeline.schema.json"));
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(&path, &schema).unwrap();
     }

@@ -50,7 +50,7 @@ fn assert_each_row_once(db: &Database) {
 
 /// Starts a run and stops it with a signal after its first delivery.
 pub fn interrupt(sandbox: &Sandbox, signal: &str) -> Option<i32> {
-    let mut run = sandbox.start(&SMALL_COMMITS);
+    let mut run = sandbox.spawn_run(&SMALL_COMMITS);
     run.wait_for("delivered commit");
     run.signal(signal);
     run.exit_status()
@@ -66,7 +66,7 @@ fn a_signal_commits_and_the_next_run_resumes(db: Database) {
         assert_eq!(sandbox.records("parts").len(), db.count("t"), "what was read is delivered everywhere");
         assert!(!sandbox.path("whole/all.jsonl").exists());
     }
-    assert!(sandbox.call(&["status", "p.json"]).stdout.contains("next is line"));
+    assert!(sandbox.subcommand(&["status", "p.json"]).stdout.contains("next is line"));
     assert_eq!(sandbox.run(&[]).succeeds().says(&["resuming"]).report["read"], ROWS);
     assert_each_row_once(&db);
 }
@@ -74,12 +74,13 @@ fn a_signal_commits_and_the_next_run_resumes(db: Database) {
 fn kills_at_any_moment_lose_and_double_nothing(db: Database) {
     let sandbox = everywhere(&db);
     for round in 0..25 {
-        let mut run = sandbox.start(&SMALL_COMMITS);
+        let mut run = sandbox.spawn_run(&SMALL_COMMITS);
         run.wait_for(if round % 2 == 0 { "running" } else { " commit " });
         std::thread::sleep(std::time::Duration::from_micros(round * 7919 % 9000));
         drop(run);
         // Only a run that is still unfinished may be started again without reading everything anew.
-        if db.count("t") > ROWS / 2 {
+        // An early kill comes before the table is created.
+        if db.count_if_exists("t").is_some_and(|rows| rows > ROWS / 2) {
             break;
         }
     }
@@ -92,7 +93,7 @@ fn kills_at_any_moment_lose_and_double_nothing(db: Database) {
 fn a_second_run_of_the_same_pipeline_is_refused() {
     let db = Database::sqlite();
     let sandbox = everywhere(&db);
-    let mut first = sandbox.start(&SMALL_COMMITS);
+    let mut first = sandbox.spawn_run(&SMALL_COMMITS);
     first.wait_for("delivered commit");
     first.signal("STOP");
     sandbox.run(&[]).fails(&["already running"]);
@@ -154,7 +155,7 @@ fn sealed_output_is_delivered_as_it_was_decided_once_the_obstacle_is_gone() {
         ]);
         assert_eq!((first.count("t"), second.count("t")), (3, 1));
     }
-    assert!(sandbox.call(&["status", "p.json"]).stdout.contains("wait for delivery"));
+    assert!(sandbox.subcommand(&["status", "p.json"]).stdout.contains("wait for delivery"));
     sandbox.pipeline(pipeline("upsert")).run(&[]).succeeds();
     // Reading again would have found the keys in the first database.
     for db in [&first, &second] {
@@ -175,7 +176,7 @@ fn a_lost_state_folder_does_not_double_inserts(db: Database) {
     std::fs::remove_dir_all(sandbox.path(".pipeline")).unwrap();
     sandbox.run(&[]).fails(&["`pipeline reset`"]);
     assert_eq!(db.count("t"), 2);
-    sandbox.call(&["reset", "p.json"]).succeeds();
+    sandbox.subcommand(&["reset", "p.json"]).succeeds();
     sandbox.run(&[]).succeeds();
     assert_eq!(db.count("t"), 4);
 }
@@ -193,7 +194,7 @@ fn a_dropped_table_is_not_left_without_its_rows(db: Database) {
 fn a_bad_record_can_be_corrected_and_the_run_goes_on_from_its_last_commit() {
     let db = Database::sqlite();
     db.execute("CREATE TABLE t (id integer, name text)");
-    let sandbox = db.loading(numbered_csv(1..=12).replace("11,", "x,"), json!({"on_error": "stop"}));
+    let sandbox = db.prepare_csv_load(numbered_csv(1..=12).replace("11,", "x,"), json!({"on_error": "stop"}));
     sandbox.run(&["--commit-rows", "3"]).fails(&["line 12"]);
     sandbox.write("in.csv", numbered_csv(1..=12)).run(&[]).succeeds().says(&["resuming"]);
     assert_eq!(db.rows("SELECT count(*), count(DISTINCT id) FROM t"), ["12|12"]);

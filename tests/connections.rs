@@ -3,7 +3,7 @@
 use std::{net::TcpListener, sync::atomic::Ordering::SeqCst};
 
 use crate::harness::{
-    database::{Database, Kind},
+    database::{Database, Kind, Login},
     proxy::{Fault, Proxy},
     *,
 };
@@ -62,26 +62,18 @@ on_servers!(
 
 fn a_failed_login_is_not_retried_and_shows_no_password(db: Database) {
     let url = format!("{}?password=CANARY-3", db.url);
-    let run = loading(&db.sandbox, &url, Json::Null).run(&["-v"]).fails(&[db.pick(
-        "",
-        "password authentication failed",
-        "Access denied",
-    )]);
+    let refusal = per_database!(db, Postgres => "password authentication failed", MySql => "Access denied");
+    let run = loading(&db.sandbox, &url, Json::Null).run(&["-v"]).fails(&[refusal]);
     assert!(!run.stderr.contains("CANARY") && !run.stderr.contains("trying again"));
-    assert!(
-        db.sandbox
-            .files(".pipeline")
-            .iter()
-            .all(|file| !String::from_utf8_lossy(&std::fs::read(file).unwrap()).contains("CANARY"))
-    );
+    assert!(!db.sandbox.read_all(".pipeline").contains("CANARY"));
 }
 
 fn a_commit_whose_answer_is_lost_is_not_repeated(db: Database) {
     db.execute("CREATE TABLE t (id integer CHECK (id <> 2), name text)");
     // Once the run tries again itself, and once it is the next run that does.
     for retries in [1, 0] {
-        let proxy =
-            Proxy::new(&db.url, Fault::LoseAnswerTo(db.pick(&b""[..], b"COMMIT\0", b"\x03COMMIT")), 1);
+        let commit = per_database!(db, Postgres => b"COMMIT\0", MySql => b"\x03COMMIT");
+        let proxy = Proxy::new(&db.url, Fault::LoseAnswerTo(commit), 1);
         let sandbox = Sandbox::new();
         let mut file = exact(
             &loading(&sandbox, &format!("{}?sslmode=disable", proxy.url), patience(retries)).read("p.json"),
@@ -92,12 +84,12 @@ fn a_commit_whose_answer_is_lost_is_not_repeated(db: Database) {
             sandbox.pipeline(file.clone()).run(&[]).fails(&["nothing is lost"]);
         }
         sandbox.pipeline(file).run(&[]).succeeds();
-        assert_eq!((proxy.strikes_left.load(SeqCst), db.count("t"), sandbox.records("bad").len()), (0, 2, 1));
+        assert_eq!((proxy.faults_left.load(SeqCst), db.count("t"), sandbox.records("bad").len()), (0, 2, 1));
     }
 }
 
 fn a_read_that_is_cut_off_or_stalls_delivers_nothing(db: Database) {
-    db.loading(numbered_csv(1..=5000), json!({"create": true})).run(&[]).succeeds();
+    db.prepare_csv_load(numbered_csv(1..=5000), json!({"create": true})).run(&[]).succeeds();
     for fault in [Fault::CutAfter(40_000), Fault::StallAfter(40_000)] {
         let (proxy, sandbox) = (Proxy::new(&db.url, fault, 1), Sandbox::new());
         let stages = json!([{"type": "sql_origin", "connection": proxy.url, "table": "t"}, {"type": "file_destination", "path": "out/", "format": "jsonl"}]);
@@ -116,20 +108,21 @@ fn certificates_are_checked_as_the_url_says(db: Database) {
         (server_setting("PIPELINE_TEST_CA"), server_setting("PIPELINE_TEST_OTHER_CA"));
     let is_mariadb = db.rows("SELECT version()")[0].contains("MariaDB");
     let status = if is_mariadb { "information_schema" } else { "performance_schema" };
-    let is_encrypted = db.pick(
-        "",
-        "SELECT ssl::int AS encrypted FROM pg_stat_ssl WHERE pid = pg_backend_pid()",
-        &format!("SELECT variable_value <> '' AS encrypted FROM {status}.session_status WHERE variable_name = 'SSL_CIPHER'"),
-    ).to_owned();
+    let is_encrypted = per_database!(
+        db,
+        Postgres => "SELECT ssl::int AS encrypted FROM pg_stat_ssl WHERE pid = pg_backend_pid()".to_owned(),
+        MySql => format!("SELECT variable_value <> '' AS encrypted FROM {status}.session_status WHERE variable_name = 'SSL_CIPHER'"),
+    );
     let connect = |host: &str, options: &str| {
         let url = format!("{}?{options}", db.url.replace("127.0.0.1", host));
         let stages = json!([{"type": "sql_origin", "connection": url, "query": is_encrypted}, {"type": "file_destination", "path": "out.csv"}]);
         db.sandbox.pipeline(json!({"stages": stages})).run(&[])
     };
+    let ca_host = per_database!(db, Postgres => "127.0.0.1", MySql => "localhost");
     for (host, options, encrypted) in [
         ("127.0.0.1", "sslmode=disable".to_owned(), 0),
         ("127.0.0.1", String::new(), 1),
-        (db.pick("", "127.0.0.1", "localhost"), format!("sslmode=verify-ca&sslrootcert={authority}"), 1),
+        (ca_host, format!("sslmode=verify-ca&sslrootcert={authority}"), 1),
         ("localhost", format!("ssl-mode=VERIFY_IDENTITY&ssl-ca={authority}"), 1),
     ] {
         connect(host, &options).succeeds();
@@ -153,17 +146,14 @@ fn certificates_are_checked_as_the_url_says(db: Database) {
 fn libpq_variables_apply_where_the_url_is_silent() {
     let db = Database::postgres();
     db.execute("CREATE SCHEMA crm");
-    let parts: Vec<&str> = db.url.split([':', '/', '@']).collect();
-    let [.., user, password, host, port, database] = parts[..] else {
-        panic!("the URL needs a password and a port")
-    };
+    let (Login { user, password, host, port }, database) = (db.login(), db.name());
     let query = "SELECT current_database() AS d, current_schema() AS s, current_setting('work_mem') AS m, ssl
                  FROM pg_stat_ssl WHERE pid = pg_backend_pid()";
     let stages = json!([{"type": "sql_origin", "connection": "${URL}", "query": query}, {"type": "file_destination", "path": "-", "format": "csv"}]);
     let sandbox = db.sandbox.pipeline(json!({"parameters": {"URL": null}, "stages": stages}));
     let run = |url: &str, variables: &[(&str, &str)]| {
         let mut command = sandbox.command(&["run", "p.json", "-p", &format!("URL={url}")]);
-        Finished::from(command.envs(variables.iter().copied()).output().unwrap())
+        sandbox.run_command(command.envs(variables.iter().copied()))
     };
     let gives = |run: Finished, rest: &str| {
         assert_eq!(run.succeeds().stdout, format!("d,s,m,ssl\n{database},{rest}\n"))
@@ -193,10 +183,10 @@ fn libpq_variables_apply_where_the_url_is_silent() {
 fn a_jdbc_url_works_with_its_password_in_it_or_in_a_variable_or_a_file(db: Database) {
     let (login, place) = db.url.split_once("://").unwrap().1.split_once('@').unwrap();
     let (user, password) = login.split_once(':').unwrap();
-    let (scheme, options) = db.pick(
-        ("", ""),
-        ("postgresql", "ApplicationName=etl"),
-        ("mysql", "useSSL=false&rewriteBatchedStatements=true"),
+    let (scheme, options) = per_database!(
+        db,
+        Postgres => ("postgresql", "ApplicationName=etl"),
+        MySql => ("mysql", "useSSL=false&rewriteBatchedStatements=true"),
     );
     let run = |secret: &str| {
         let sandbox = Sandbox::new().with_variable("SECRET", password);
@@ -213,7 +203,11 @@ fn a_jdbc_url_works_with_its_password_in_it_or_in_a_variable_or_a_file(db: Datab
 }
 
 fn a_statement_that_takes_too_long_is_given_up(db: Database) {
-    let query = db.pick("", "SELECT 1 AS a FROM pg_sleep(30)", "SELECT sleep(30) AS a");
+    let query = per_database!(
+        db,
+        Postgres => "SELECT 1 AS a FROM pg_sleep(30)",
+        MySql => "SELECT sleep(30) AS a",
+    );
     let stages = json!([db.stage("sql_origin", json!({"query": query})), {"type": "trash"}]);
     db.sandbox.pipeline(json!({"network": patience(0), "stages": stages})).run(&[]).fails(&["127.0.0.1"]);
 }

@@ -132,7 +132,7 @@ impl World {
     /// The result of an undisturbed run, and how often it passed each crash point.
     fn undisturbed(&self, strategy: &str) -> (Vec<String>, BTreeMap<String, usize>) {
         let trial = self.trial(strategy);
-        let mut run = trial.sandbox.start(&FLAGS);
+        let mut run = trial.sandbox.spawn_run(&FLAGS);
         assert_eq!(run.exit_status(), Some(0), "{}", run.log());
         let mut passes = BTreeMap::new();
         for (_, point) in run.log().lines().filter_map(|line| line.split_once("passing the crash point ")) {
@@ -166,11 +166,11 @@ impl Trial<'_> {
         if let Home::ServerAndBucket(_) = self.world.state {
             std::fs::remove_dir_all(self.sandbox.path(".pipeline")).unwrap();
         }
-        if !self.sandbox.call(&["status", "p.json"]).stdout.contains("succeeded") {
+        if !self.sandbox.subcommand(&["status", "p.json"]).stdout.contains("succeeded") {
             self.sandbox.run(&FLAGS).succeeds();
         } else if let Home::ServerAndBucket(_) = self.world.state {
             // What it had no time to remove waits for the next run, or for this.
-            self.sandbox.call(&["reset", "p.json"]).succeeds();
+            self.sandbox.subcommand(&["reset", "p.json"]).succeeds();
         }
     }
 }
@@ -186,7 +186,7 @@ fn survives_a_kill_at_each_point(world: &World, strategy: &str, mut pick: impl F
     for (point, count) in passes {
         for pass in pick(count) {
             let (trial, at) = (world.trial(strategy), format!("{point}:{pass}"));
-            let mut run = trial.sandbox.start_with(&FLAGS, ("PIPELINE_CRASH_AT", &at));
+            let mut run = trial.sandbox.spawn_run_crashing_at(&at, &FLAGS);
             assert_eq!(run.exit_status(), None, "no kill at {at}: {}", run.log());
             trial.finish();
             assert_eq!(trial.result(), expected, "after a kill at {at}");
@@ -248,11 +248,11 @@ fn kills_at_random_times_change_nothing() {
     for strategy in ["insert", "data_driven", "cdc_hash", "diff", "scd"] {
         let (expected, trial) = (world.undisturbed(strategy).0, world.trial(strategy));
         for _ in 0..8 {
-            let mut run = trial.sandbox.start(&FLAGS);
+            let mut run = trial.sandbox.spawn_run(&FLAGS);
             run.wait_for("crash point claimed");
             std::thread::sleep(std::time::Duration::from_micros(roll(250_000) as u64));
             drop(run);
-            if trial.sandbox.call(&["status", "p.json"]).stdout.contains("succeeded") {
+            if trial.sandbox.subcommand(&["status", "p.json"]).stdout.contains("succeeded") {
                 break;
             }
         }
@@ -269,16 +269,14 @@ fn a_connection_cut_just_after_commit_changes_nothing() {
         let proxy = |db: &Database| {
             Proxy::new(
                 &format!("{}?sslmode=disable", db.url),
-                Fault::LoseAnswerTo(db.pick(b"", b"COMMIT\0", b"\x03COMMIT")),
+                Fault::LoseAnswerTo(per_database!(db, Postgres => b"COMMIT\0", MySql => b"\x03COMMIT")),
                 2,
             )
         };
         let proxies = world.databases.each_ref().map(proxy);
         let trial = world.trial_through(strategy, proxies.each_ref().map(|proxy| proxy.url.clone()));
         trial.sandbox.run(&FLAGS).succeeds();
-        assert!(
-            proxies.iter().all(|proxy| proxy.strikes_left.load(std::sync::atomic::Ordering::SeqCst) == 0)
-        );
+        assert!(proxies.iter().all(|proxy| proxy.faults_left.load(std::sync::atomic::Ordering::SeqCst) == 0));
         assert_eq!(trial.result(), world.undisturbed(strategy).0, "{strategy}");
     }
 }
@@ -301,10 +299,10 @@ fn a_paused_run_that_wakes_after_another_took_over_changes_nothing() {
             "released:1",
         ] {
             let trial = world.trial(strategy);
-            let mut paused = trial.sandbox.start_with(&FLAGS, ("PIPELINE_PAUSE_AT", at));
+            let mut paused = trial.sandbox.spawn_run_pausing_at(at, &FLAGS);
             paused.wait_until_paused();
             trial.sandbox.run(&FLAGS).fails(&["already running", "--take-over"]);
-            let mut successor = trial.sandbox.start(&[&FLAGS[..], &["--take-over"]].concat());
+            let mut successor = trial.sandbox.spawn_run(&[&FLAGS[..], &["--take-over"]].concat());
             // Another thread of the paused run may hold a lock, which the successor then waits for.
             let deadline = std::time::Instant::now() + std::time::Duration::from_secs(5);
             wait_until("the successor ends", || {
@@ -326,9 +324,9 @@ fn databases_that_are_restarted_in_the_middle_of_a_load_end_up_the_same() {
     // In the second commit, with the transaction of one database open, or of the other.
     for at in ["written:3", "written:4"] {
         let trial = world.trial("insert");
-        let mut run = trial.sandbox.start_with(&FLAGS, ("PIPELINE_PAUSE_AT", at));
+        let mut run = trial.sandbox.spawn_run_pausing_at(at, &FLAGS);
         run.wait_until_paused();
-        servers.call("restart");
+        servers.restart();
         run.signal("CONT");
         assert_eq!(run.exit_status(), Some(0), "{}", run.log());
         assert_eq!(trial.result(), world.undisturbed("insert").0);
@@ -359,7 +357,9 @@ fn a_full_disk_stops_the_run_and_loses_nothing() {
             .env("PATH", "/usr/bin:/bin")
             .envs(ours.get_envs().filter_map(|(name, value)| Some((name, value?))));
         let first_status =
-            Finished::from(command.current_dir(trial.sandbox.path("")).output().unwrap()).succeeds().stdout;
+            Finished::without_report(command.current_dir(trial.sandbox.path("")).output().unwrap())
+                .succeeds()
+                .stdout;
         let log = trial.sandbox.read("first.log");
         if first_status != "0\n" {
             assert!(
@@ -382,7 +382,7 @@ on_every_database!(
 
 fn versioned(db: &Database) -> &Sandbox {
     let settings = json!({"strategy": "scd", "create": true, "key": "id", "roles": {"v": "version"}});
-    db.loading(numbered_csv(1..=50), settings)
+    db.prepare_csv_load(numbered_csv(1..=50), settings)
 }
 
 fn a_lost_state_folder_costs_an_idempotent_load_nothing(db: Database) {
@@ -390,9 +390,9 @@ fn a_lost_state_folder_costs_an_idempotent_load_nothing(db: Database) {
         .map(|strategy| json!({"strategy": strategy, "create": true, "key": "id"}));
     for settings in others.into_iter().map(Some).chain([None]) {
         db.execute("DROP TABLE IF EXISTS t");
-        let sandbox =
-            settings.map_or_else(|| versioned(&db), |settings| db.loading(numbered_csv(1..=50), settings));
-        assert_eq!(sandbox.start_with(&FLAGS, ("PIPELINE_CRASH_AT", "delivered:1")).exit_status(), None);
+        let sandbox = settings
+            .map_or_else(|| versioned(&db), |settings| db.prepare_csv_load(numbered_csv(1..=50), settings));
+        assert_eq!(sandbox.spawn_run_crashing_at("delivered:1", &FLAGS).exit_status(), None);
         std::fs::remove_dir_all(sandbox.path(".pipeline")).unwrap();
         sandbox.run(&[]).succeeds();
         assert_eq!(db.count("t"), 50);
@@ -402,9 +402,9 @@ fn a_lost_state_folder_costs_an_idempotent_load_nothing(db: Database) {
 fn two_runs_with_separate_state_take_turns(db: Database) {
     versioned(&db).run(&[]).succeeds();
     let sandbox = db.sandbox.write("in.csv", numbered_csv(1..=50).replace("name ", "new "));
-    let mut first = sandbox.start_with(&[], ("PIPELINE_PAUSE_AT", "written:1"));
+    let mut first = sandbox.spawn_run_pausing_at("written:1", &[]);
     first.wait_until_paused();
-    let mut second = sandbox.start(&["--state", "elsewhere"]);
+    let mut second = sandbox.spawn_run(&["--state", "elsewhere"]);
     if db.kind != Kind::Sqlite {
         second.wait_for("crash point tables_made");
     }

@@ -44,10 +44,6 @@ fn postgres_by_each_driver() -> Vec<Database> {
     ]
 }
 
-fn name_of(db: &Database) -> &str {
-    db.url.rsplit('/').next().unwrap()
-}
-
 fn a_json_string_stays_a_string_and_text_from_a_csv_is_a_document(db: Database) {
     db.execute("CREATE TABLE t (id integer PRIMARY KEY, v json)");
     let values = [r#""123""#, r#""true""#, r#""two \"words\"""#, r#""""#, r#""[1]""#, "123", "true", "[1]"];
@@ -56,7 +52,7 @@ fn a_json_string_stays_a_string_and_text_from_a_csv_is_a_document(db: Database) 
     loading_json(&db, &lines, &[]).run(&[]).succeeds();
     assert_eq!(db.rows("SELECT v FROM t ORDER BY id"), values);
 
-    db.load("id,v\n10,123\n11,[1]\n", &json!({}));
+    db.run_csv_load("id,v\n10,123\n11,[1]\n", &json!({}));
     assert_eq!(db.rows("SELECT v FROM t WHERE id >= 10 ORDER BY id"), ["123", "[1]"]);
 }
 
@@ -93,7 +89,7 @@ fn json_keeps_its_meaning_through_stages_and_a_replay(db: Database) {
     loading_json(&db, &line(2), &stages[..3]).run(&[]).succeeds();
     assert_eq!(db.rejects(), ["1 check -"]);
     db.execute("ALTER TABLE t DROP CONSTRAINT small");
-    db.sandbox.call(&["errors", "p.json", "--replay"]).succeeds();
+    db.sandbox.subcommand(&["errors", "p.json", "--replay"]).succeeds();
     assert_eq!(db.rows(all), [expected; 2]);
 }
 
@@ -119,7 +115,7 @@ fn lists_load_into_arrays_and_come_back_as_lists() {
         );
         assert_eq!(exported(&db), lines);
 
-        db.load("id,tags\n6,\"[\"\"x\"\",7]\"\n", &json!({}));
+        db.run_csv_load("id,tags\n6,\"[\"\"x\"\",7]\"\n", &json!({}));
         assert_eq!(db.rows("SELECT tags FROM t WHERE id = 6"), ["{x,7}"]);
     }
 }
@@ -135,13 +131,13 @@ fn json_and_arrays_are_copied_as_their_text_whatever_the_sessions_settings() {
                '-1 day -2 hours', '{"1 mon -0.000001 s"}', -1234.5, '{0.1,1e-45,3.4028235e38,NaN}' FROM generate_series(1, 2) n"#,
     );
     let all = "SET IntervalStyle = postgres; SET bytea_output = hex; SELECT t::text FROM t ORDER BY id";
-    let name = name_of(&source);
+    let name = source.name();
     source.execute(&format!(
         "ALTER DATABASE {name} SET IntervalStyle = sql_standard; ALTER DATABASE {name} SET bytea_output = escape;
          ALTER DATABASE {} SET array_nulls = off",
-        name_of(&target)
+        target.name()
     ));
-    source.sandbox.call(&["copy", &source.url, &target.url]).succeeds();
+    source.sandbox.subcommand(&["copy", &source.url, &target.url]).succeeds();
     assert_eq!(target.rows(all), source.rows(all));
     let line = exported(&source);
     let wide = format!("1{}", "0".repeat(60));
@@ -157,7 +153,7 @@ fn an_array_becomes_a_list_in_another_databases_json() {
         "CREATE TABLE t (id integer PRIMARY KEY, v text[]); INSERT INTO t VALUES (1, '{}'), (2, '{1}')",
     );
     target.execute("CREATE TABLE t (id integer PRIMARY KEY, v json)");
-    source.sandbox.call(&["copy", &source.url, &target.url]).succeeds();
+    source.sandbox.subcommand(&["copy", &source.url, &target.url]).succeeds();
     assert_eq!(target.rows("SELECT v FROM t ORDER BY id"), ["[]", r#"["1"]"#]);
 }
 
@@ -169,16 +165,21 @@ fn a_uuid_goes_between_text_and_16_bytes(db: Database) {
     ));
     let has_uuid = db.kind == Kind::Postgres || db.rows("SELECT version()")[0].contains("MariaDB");
     let (raw, read_raw) = if has_uuid { ("uuid", "raw") } else { ("binary(16)", "bin_to_uuid(raw)") };
-    db.execute(&format!("CREATE TABLE t (raw {raw}, spelt {})", db.pick("", "uuid", "binary(16)")));
-    db.sandbox.call(&["copy", &source.url, &db.url]).succeeds();
-    let read_spelt = db.pick("", "replace(spelt::text, '-', '')", "lower(hex(spelt))");
+    let spelt = per_database!(db, Postgres => "uuid", MySql => "binary(16)");
+    db.execute(&format!("CREATE TABLE t (raw {raw}, spelt {spelt})"));
+    db.sandbox.subcommand(&["copy", &source.url, &db.url]).succeeds();
+    let read_spelt = per_database!(
+        db,
+        Postgres => "replace(spelt::text, '-', '')",
+        MySql => "lower(hex(spelt))",
+    );
     assert_eq!(db.rows(&format!("SELECT {read_raw}, {read_spelt} FROM t")), [format!("{UUID}|{digits}")]);
 }
 
 fn seconds_since_1970_are_not_taken_for_milliseconds(db: Database) {
     db.execute(&format!(
         "CREATE TABLE t (id integer PRIMARY KEY, at {})",
-        db.pick("datetime", "timestamp", "datetime")
+        per_database!(db, Sqlite | MySql => "datetime", Postgres => "timestamp")
     ));
     let source = Database::sqlite();
     source.execute("CREATE TABLE t (id integer PRIMARY KEY, at datetime); INSERT INTO t VALUES (1, 1715328000), (2, 1715328000000)");
@@ -201,7 +202,7 @@ fn seconds_since_1970_are_not_taken_for_milliseconds(db: Database) {
     );
 
     let copy = db.sibling();
-    db.sandbox.call(&["copy", &source.url, &copy.url]).succeeds().says(&["`at` is declared as a time"]);
+    db.sandbox.subcommand(&["copy", &source.url, &copy.url]).succeeds().says(&["`at` is declared as a time"]);
     assert_eq!(copy.rows("SELECT at FROM t ORDER BY id"), ["1715328000", "1715328000000"]);
 }
 
@@ -257,13 +258,12 @@ const MYSQL_CASES: &[Case] = &[
 ];
 
 fn what_a_column_would_round_is_a_bad_record(db: Database) {
-    let mut cases = db
-        .pick(
-            &[("decimal(20,2)", &["1.5"][..], &["12345678901234567.89"][..])][..],
-            POSTGRES_CASES,
-            MYSQL_CASES,
-        )
-        .to_vec();
+    let mut cases = per_database!(
+        db,
+        Sqlite => vec![("decimal(20,2)", &["1.5"][..], &["12345678901234567.89"][..])],
+        Postgres => POSTGRES_CASES.to_vec(),
+        MySql => MYSQL_CASES.to_vec(),
+    );
     match db.kind {
         Kind::Postgres => {
             db.execute(
@@ -291,7 +291,10 @@ fn what_a_column_would_round_is_a_bad_record(db: Database) {
     let record = |(id, (n, _, value, _)): (usize, &(usize, String, &&str, bool))| {
         format!("{id},{}{}{}\n", ",".repeat(*n), quoted(value), ",".repeat(cases.len() - n - 1))
     };
-    db.load(format!("id{header}\n{}", values.iter().enumerate().map(record).collect::<String>()), &json!({}));
+    db.run_csv_load(
+        format!("id{header}\n{}", values.iter().enumerate().map(record).collect::<String>()),
+        &json!({}),
+    );
     let stored = db.rows("SELECT id FROM t");
     let wrong =
         values.iter().enumerate().filter(|(id, (.., is_kept))| stored.contains(&id.to_string()) != *is_kept);
@@ -318,11 +321,10 @@ fn a_row_that_the_table_drops_is_a_bad_record(db: Database) {
         "{plain} CREATE TRIGGER g BEFORE INSERT ON t FOR EACH ROW IF NEW.id % 700 = 7 THEN SIGNAL SQLSTATE '45000'; END IF"
     );
     let rows: String = (1..=1100).map(|id| format!("{id},n\n")).collect();
-    for (table, strategy) in
-        db.pick(vec![sqlite], postgres, vec![mysql]).iter().zip(["insert", "upsert", "insert"])
-    {
+    let tables = per_database!(db, Sqlite => vec![sqlite], Postgres => postgres, MySql => vec![mysql]);
+    for (table, strategy) in tables.iter().zip(["insert", "upsert", "insert"]) {
         db.execute("DROP TABLE IF EXISTS t").execute(table);
-        let figures = db.load(format!("id,name\n{rows}"), &json!({"strategy": strategy}));
+        let figures = db.run_csv_load(format!("id,name\n{rows}"), &json!({"strategy": strategy}));
         assert_eq!(db.rejects(), ["8 trigger -", "708 trigger -"]);
         assert_eq!((db.count("t"), &figures["inserted"]), (1098, &json!(1098)));
     }
@@ -332,14 +334,16 @@ fn a_row_that_the_table_drops_is_a_bad_record(db: Database) {
 fn bits_and_doubles_keep_their_value(db: Database) {
     db.execute(&format!(
         "CREATE TABLE t (id integer PRIMARY KEY, bits {}, x double precision)",
-        db.pick("integer", "integer", "bit(16)")
+        per_database!(db, Sqlite | Postgres => "integer", MySql => "bit(16)")
     ));
-    db.load("id,bits,x\n1,7,0.30000000000000004\n2,,\n", &json!({}));
+    db.run_csv_load("id,bits,x\n1,7,0.30000000000000004\n2,,\n", &json!({}));
     assert_eq!(db.rows("SELECT bits + 0, x FROM t ORDER BY id"), ["7|0.30000000000000004", "NULL|NULL"]);
     if let Some(odbc) = &db.odbc {
         let generic = format!("{odbc};Dialect=generic");
         // With a column of unbounded text, rows are fetched one at a time.
-        for more in ["", db.pick("", ", ''::text AS long", ", repeat('', 1e6) AS more")] {
+        let unbounded =
+            per_database!(db, Postgres => ", ''::text AS long", MySql => ", repeat('', 1e6) AS more");
+        for more in ["", unbounded] {
             let query = format!("SELECT x{more} FROM t ORDER BY id");
             let origin = json!({"type": "sql_origin", "connection": generic, "query": query});
             let stages = json!([origin, {"type": "file_destination", "path": "out/x.jsonl"}]);
@@ -360,7 +364,7 @@ fn a_trigger_may_move_rows_to_the_tables_that_inherit() {
          CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO child VALUES (NEW.*); RETURN NULL; END';
          CREATE TRIGGER g BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION f()",
     );
-    db.load("id\n1\n2\n", &json!({}));
+    db.run_csv_load("id\n1\n2\n", &json!({}));
     assert_eq!((db.count("child"), db.rejects().len()), (2, 0));
 }
 
@@ -373,13 +377,13 @@ fn check_local_zone(db: &Database, seconds_of: &str, hours_ahead: &str) {
     // Few rows are bound one by one, and many are staged.
     for (rows, turn) in [(2, 0), (2, 1), (60, 0), (60, 1), (59, 1), (2, 1)] {
         let csv: String = (0..rows).map(|id| format!("{id},{}\n", instants[(id + turn) % 2].0)).collect();
-        db.load(format!("id,at\n{csv}"), &settings);
+        db.run_csv_load(format!("id,at\n{csv}"), &settings);
         let expected: Vec<_> = (0..rows).map(|id| instants[(id + turn) % 2].1.to_string()).collect();
         assert_eq!(db.rows(&format!("SELECT {seconds_of} FROM t ORDER BY id")), expected);
         assert_eq!(db.rows(&format!("SELECT DISTINCT {hours_ahead} FROM t")), ["9"]);
     }
-    db.load("id,note\n0,a\n", &json!({"strategy": "update"}));
-    db.load("id,at\n0,2023-11-14 22:00:00\n", &json!({"strategy": "replace"}));
+    db.run_csv_load("id,note\n0,a\n", &json!({"strategy": "update"}));
+    db.run_csv_load("id,at\n0,2023-11-14 22:00:00\n", &json!({"strategy": "replace"}));
     assert_eq!(db.rows("SELECT DISTINCT hours FROM seen"), ["9"]);
     assert!(exported(db).contains(r#""at":"2023-11-14 22:00:00+00:00""#));
 }
@@ -388,7 +392,7 @@ fn check_local_zone(db: &Database, seconds_of: &str, hours_ahead: &str) {
 #[ignore = "needs PostgreSQL"]
 fn postgres_defaults_and_triggers_see_the_databases_time_zone() {
     for db in postgres_by_each_driver() {
-        db.execute(&format!("ALTER DATABASE {} SET timezone = 'Asia/Tokyo'", name_of(&db))).execute(
+        db.execute(&format!("ALTER DATABASE {} SET timezone = 'Asia/Tokyo'", db.name())).execute(
             "CREATE TABLE t (id integer PRIMARY KEY, at timestamptz, note text, made timestamp DEFAULT now());
              CREATE TABLE seen (hours integer);
              CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql
@@ -402,7 +406,7 @@ fn postgres_defaults_and_triggers_see_the_databases_time_zone() {
         // A time with no offset is in UTC, also within a type that the server parses.
         for hour in ["10", "11"] {
             let csv = format!("id,clock,during\n1,{hour}:00,\"[2024-01-31 {hour}:00,)\"\n");
-            db.load(csv, &json!({"table": "u", "strategy": "upsert"}));
+            db.run_csv_load(csv, &json!({"table": "u", "strategy": "upsert"}));
             assert_eq!(
                 db.rows(&format!("SELECT clock, lower(during) AT TIME ZONE 'UTC', {hours_ahead} FROM u")),
                 [format!("{hour}:00:00+00|2024-01-31 {hour}:00:00|9")]
@@ -434,13 +438,13 @@ fn mariadbs_own_settings_change_no_value_and_its_defaults_see_its_time_zone() {
          INSERT INTO t SELECT seq, '2024-01-31', NULL FROM seq_1_to_50;
          SET GLOBAL explicit_defaults_for_timestamp = OFF, GLOBAL sql_select_limit = 10",
     );
-    source.sandbox.call(&["copy", &source.url, &target.url]).succeeds();
+    source.sandbox.subcommand(&["copy", &source.url, &target.url]).succeeds();
     target.execute("UPDATE t SET id = -id");
     assert_eq!(
         target.rows("SELECT count(*), count(deleted), max(made) FROM t"),
         ["50|0|2024-01-31 00:00:00"]
     );
 
-    target.load("id,made\n1,\n2,2024-01-31\n", &json!({}));
+    target.run_csv_load("id,made\n1,\n2,2024-01-31\n", &json!({}));
     assert_eq!(target.rejects(), ["2 not_null made"]);
 }

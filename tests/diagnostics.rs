@@ -18,7 +18,7 @@ fn every_fault_is_reported_at_once_with_its_line_and_the_nearest_name() {
     { "name": "load", "type": "sql_destination", "input": "stmap", "connection": "sale", "table": "t" }
   ]
 }"#;
-    let finished = Sandbox::new().write("p.json", file).run(&[]).exits(2, &[]);
+    let finished = Sandbox::new().write("p.json", file).run(&[]).exits(2, &["did you mean `parameters`"]);
     let expected = [
         (2, "did you mean `parameters`"),
         (5, "did you mean `path`"),
@@ -106,7 +106,11 @@ fn lookup_then_plain_insert_into_the_same_table_draws_a_warning() {
             {"type": "lookup", "connection": "sqlite:a.db", "table": "t", "match": {"id": "id"}, "found": "found"},
             {"type": "sql_destination", "connection": "sqlite:./a.db", "table": "t", "strategy": strategy},
         ]);
-        Sandbox::new().pipeline(json!({"stages": stages})).call(&["validate", "p.json"]).succeeds().stderr
+        Sandbox::new()
+            .pipeline(json!({"stages": stages}))
+            .subcommand(&["validate", "p.json"])
+            .succeeds()
+            .stderr
     };
     assert!(
         warnings("insert")
@@ -142,7 +146,10 @@ fn likely_slips_get_their_remedy() {
         ),
         (r#"{"name": "s", "type": "frobnicate"}"#, 2, "the choices are"),
     ] {
-        Sandbox::new().write("p.json", with(stage)).call(&["validate", "p.json"]).exits(status, &[remedy]);
+        Sandbox::new()
+            .write("p.json", with(stage))
+            .subcommand(&["validate", "p.json"])
+            .exits(status, &[remedy]);
     }
 }
 
@@ -153,6 +160,6 @@ fn a_policy_rule_with_a_number_out_of_range_is_an_error() {
     Sandbox::new()
         .pipeline(json!({"policy": "policy.json", "stages": stages}))
         .write("policy.json", r#"{"columns": {"in.pay": {"method": "noise", "percent": 1e999}}}"#)
-        .call(&["validate", "p.json"])
+        .subcommand(&["validate", "p.json"])
         .exits(2, &["`percent` must be a number of at most 308 digits"]);
 }

@@ -41,7 +41,7 @@ fn every_role_does_its_job(db: Database) {
         "now": {"role": "current", "active": "Y", "inactive": "N"},
         "made": "audit_created", "changed": "audit_last_changed", "one": "audit_scd1_change", "two": "audit_scd2_change",
     }}));
-    let load = |rows: &str| db.load(format!("id,city,phone,batch,born\n{rows}"), &settings);
+    let load = |rows: &str| db.run_csv_load(format!("id,city,phone,batch,born\n{rows}"), &settings);
     assert_eq!(
         load("1,Cork,1,a,1980\n2,Lyon,2,a,1990\n3,Graz,3,a,1970\n4,Oslo,4,a,1960\n"),
         json!({"inserted": 4})
@@ -73,16 +73,16 @@ fn every_role_does_its_job(db: Database) {
 fn type_1_changes_can_reach_every_version(db: Database) {
     let settings = dimension(json!({"roles": {"phone": "scd1"}, "scd1_scope": "all"}));
     for row in ["1,Cork,1", "1,Bath,1", "1,Bath,2"] {
-        db.load(format!("id,city,phone\n{row}\n2,Lyon,0\n"), &settings);
+        db.run_csv_load(format!("id,city,phone\n{row}\n2,Lyon,0\n"), &settings);
     }
     assert_eq!(versions(&db, "phone"), "1|1|2|closed 1|2|2|open 2|1|0|open");
-    db.load("id,city,phone\n1,Graz,2\n1,Oslo,3\n", &settings);
+    db.run_csv_load("id,city,phone\n1,Graz,2\n1,Oslo,3\n", &settings);
     assert_eq!(versions(&db, "phone"), "1|1|3|closed 1|2|3|closed 1|3|3|closed 1|4|3|open 2|1|0|open");
 }
 
 fn a_value_that_returns_or_turns_null_is_a_new_version(db: Database) {
     for (n, colour) in [("", "red"), ("8", "blue"), ("8", "red"), ("", "red")] {
-        db.load(format!("id,x\n1,{n}\n2,{colour}\n"), &dimension(json!({})));
+        db.run_csv_load(format!("id,x\n1,{n}\n2,{colour}\n"), &dimension(json!({})));
     }
     assert_eq!(
         versions(&db, "x"),
@@ -95,7 +95,7 @@ fn several_changes_to_a_key_become_ordered_versions_once(db: Database) {
         dimension(json!({"roles": {"note": "scd1"}})),
         "id,x,note\n2,a,p\n3,z,p\n2,b,p\n2,b,q\n2,a,r\n2,a,s\n",
     );
-    db.loading(input, settings.clone()).run(&["--commit-rows", "2"]).succeeds();
+    db.prepare_csv_load(input, settings.clone()).run(&["--commit-rows", "2"]).succeeds();
     let before = db.rows("SELECT * FROM t ORDER BY sk");
     assert_eq!(versions(&db, "x, note"), "2|1|a|p|closed 2|2|b|q|closed 2|3|a|s|open 3|1|z|p|open");
     let again = db.sandbox.run(&["--commit-rows", "1"]).succeeds();
@@ -103,7 +103,7 @@ fn several_changes_to_a_key_become_ordered_versions_once(db: Database) {
         (&again.stage("sql_destination")["details"], db.rows("SELECT * FROM t ORDER BY sk")),
         (&json!({"skipped": 6}), before)
     );
-    assert_eq!(db.load(format!("{input}2,c,s\n"), &settings)["new versions"], 1);
+    assert_eq!(db.run_csv_load(format!("{input}2,c,s\n"), &settings)["new versions"], 1);
 }
 
 fn a_missing_key_is_closed_once_and_reopened(db: Database) {
@@ -111,7 +111,7 @@ fn a_missing_key_is_closed_once_and_reopened(db: Database) {
         db.execute("DROP TABLE IF EXISTS t");
         let load = |ids: &[usize]| {
             let rows: String = ids.iter().map(|id| format!("{id},{row}\n")).collect();
-            db.load(format!("{header}\n{rows}"), &dimension(json!({"delete_missing": true})))
+            db.run_csv_load(format!("{header}\n{rows}"), &dimension(json!({"delete_missing": true})))
         };
         load(&[1, 2]);
         assert_eq!([load(&[1]), load(&[1])], [json!({"deleted": 1, "skipped": 1}), json!({"skipped": 1})]);
@@ -128,7 +128,7 @@ fn a_field_can_give_the_effective_time(db: Database) {
     let settings = dimension(json!({"effective_time": "at", "operation": "${record:value('/op')}"}));
     let input = "op,id,x,at\nU,1,b,2024-05-01T14:00:00+03:00\nD,1,,2024-05-01T11:30:00Z\nI,1,a,2024-05-01 08:00:00\nI,2,a,\n";
     assert_eq!(
-        db.load(input, &settings),
+        db.run_csv_load(input, &settings),
         json!({"inserted": 1, "updated": 1, "new versions": 1, "deleted": 1})
     );
     assert_eq!(db.rejects(), ["5 effective_time since"]);
@@ -139,27 +139,27 @@ fn a_field_can_give_the_effective_time(db: Database) {
             .replace("2024-05-01 ", "")
     };
     assert_eq!(times(), "a|08:00:00|11:00:00 b|11:00:00|11:30:00");
-    assert_eq!(db.load(input, &settings), json!({"skipped": 3}));
-    db.load("op,id,x,at\nU,1,c,2024-05-01 09:00:00\nU,1,a,2024-05-01 09:00:00\n", &settings);
+    assert_eq!(db.run_csv_load(input, &settings), json!({"skipped": 3}));
+    db.run_csv_load("op,id,x,at\nU,1,c,2024-05-01 09:00:00\nU,1,a,2024-05-01 09:00:00\n", &settings);
     assert_eq!((db.rejects(), db.count("t")), (vec!["2 late_change -".into()], 2));
 }
 
 fn compound_keys_are_never_confused(db: Database) {
     let settings = dimension(json!({"key": ["a", "b"]}));
-    db.load("a,b,x\n5,61,p\n56,1,p\nx|,y,p\nx,|y,p\n", &settings);
-    db.load("a,b,x\n5,61,q\nx|,y,q\n", &settings);
+    db.run_csv_load("a,b,x\n5,61,p\n56,1,p\nx|,y,p\nx,|y,p\n", &settings);
+    db.run_csv_load("a,b,x\n5,61,q\nx|,y,q\n", &settings);
     assert_eq!(db.rows("SELECT a, b FROM t WHERE until_ IS NOT NULL ORDER BY sk"), ["5|61", "x||y"]);
 }
 
 fn a_lacking_field_is_carried_into_the_new_version(db: Database) {
-    let id = db.pick("integer", "serial", "integer AUTO_INCREMENT");
-    let at = db.pick("datetime", "timestamptz(0)", "datetime");
+    let id = per_database!(db, Sqlite => "integer", Postgres => "serial", MySql => "integer AUTO_INCREMENT");
+    let at = per_database!(db, Sqlite | MySql => "datetime", Postgres => "timestamptz(0)");
     db.execute(&format!(
         "CREATE TABLE t (sk {id} PRIMARY KEY, id integer, x text, y decimal(5,2), twice integer GENERATED ALWAYS AS (id * 2) STORED, since {at}, until_ {at}, v integer)"
     ));
     let rows = |cells: &str| (1..=20).map(|id| format!("{id},{cells}\n")).collect::<String>();
-    db.load(format!("id,x,y\n{}", rows("a,1.25")), &dimension(json!({})));
-    db.load(format!("id,x\n{}", rows("b")), &dimension(json!({})));
+    db.run_csv_load(format!("id,x,y\n{}", rows("a,1.25")), &dimension(json!({})));
+    db.run_csv_load(format!("id,x\n{}", rows("b")), &dimension(json!({})));
     assert!(versions(&db, "x, y, twice").ends_with("20|1|a|1.25|40|closed 20|2|b|1.25|40|open"));
 }
 
@@ -176,7 +176,7 @@ fn history_can_be_kept_by_a_flag_a_number_or_dates_alone(db: Database) {
         let settings =
             json!({"strategy": "scd", "key": "id", "roles": with(&roles, json!({"note": "scd1"}))});
         for cells in ["a,p", "b,p", "c,p", "c,q", "c,q"] {
-            db.load(
+            db.run_csv_load(
                 format!("id,x,note\n{}", (1..=20).map(|id| format!("{id},{cells}\n")).collect::<String>()),
                 &settings,
             );
@@ -191,39 +191,41 @@ fn history_can_be_kept_by_a_flag_a_number_or_dates_alone(db: Database) {
 }
 
 fn a_refused_version_leaves_its_key_as_it_was(db: Database) {
-    let at = db.pick("datetime", "timestamp", "datetime(6)");
+    let at = per_database!(db, Sqlite => "datetime", Postgres => "timestamp", MySql => "datetime(6)");
     db.execute(&format!("CREATE TABLE t (sk integer, id integer, x text, since {at}, until_ {at}, v integer, CHECK (x <> 'bad'))"));
-    db.load("id,x\n1,a\n2,a\n", &dimension(json!({})));
+    db.run_csv_load("id,x\n1,a\n2,a\n", &dimension(json!({})));
     let input = "id,x\n1,bad\n2,b\n2,bad\n2,c\n3,a\n";
     for rejects in [["2 check -", "4 check -"], ["2 check -", "4 late_change -"]] {
-        db.load(input, &dimension(json!({})));
+        db.run_csv_load(input, &dimension(json!({})));
         assert_eq!(db.rejects(), rejects);
         assert_eq!(versions(&db, "x"), "1|1|a|open 2|1|a|closed 2|2|b|closed 2|3|c|open 3|1|a|open");
     }
 }
 
 fn keys_match_as_the_column_does_without_a_unique_index(db: Database) {
-    let at = db.pick("datetime", "timestamp", "datetime(6)");
+    let at = per_database!(db, Sqlite => "datetime", Postgres => "timestamp", MySql => "datetime(6)");
     db.execute(&format!(
         "CREATE TABLE t (sk integer, id {}, x text, since {at}, until_ {at}, v integer)",
         db.caseless_text()
     ));
-    db.load("id,x\nab,1\nAB,2\n", &dimension(json!({})));
+    db.run_csv_load("id,x\nab,1\nAB,2\n", &dimension(json!({})));
     assert_eq!(versions(&db, "x"), "ab|1|1|closed ab|2|2|open");
-    db.load("id,x\nAB,3\n", &dimension(json!({"key_case": "sensitive"})));
-    db.load("id,x\nAB,4\n", &dimension(json!({"key_case": "sensitive"})));
+    db.run_csv_load("id,x\nAB,3\n", &dimension(json!({"key_case": "sensitive"})));
+    db.run_csv_load("id,x\nAB,4\n", &dimension(json!({"key_case": "sensitive"})));
     assert_eq!(db.rows("SELECT id, x FROM t WHERE until_ IS NULL ORDER BY x"), ["ab|2", "AB|4"]);
-    db.load("id,x\nab,5\n", &dimension(json!({})));
+    db.run_csv_load("id,x\nab,5\n", &dimension(json!({})));
     assert_eq!(db.rejects(), ["2 history -"]);
 }
 
 fn a_table_that_cannot_hold_history_is_refused(db: Database) {
     let settings = json!({"strategy": "scd", "key": "id", "roles": {"until_": "expiration"}});
     db.execute("CREATE TABLE t (id integer PRIMARY KEY, x text, until_ date)");
-    db.loading("id,x\n1,a\n", settings.clone()).run(&[]).fails(&["unique on the business key"]);
+    db.prepare_csv_load("id,x\n1,a\n", settings.clone()).run(&[]).fails(&["unique on the business key"]);
     db.execute("DROP TABLE t; CREATE TABLE t (id integer, x text, until_ date); INSERT INTO t VALUES (1, 'a', '9999-12-31')");
-    db.loading("id,x,until_\n1,a,\n", settings.clone()).run(&[]).fails(&["`scd` fills that column itself"]);
-    db.load("id,x\n1,b\n", &settings);
+    db.prepare_csv_load("id,x,until_\n1,a,\n", settings.clone())
+        .run(&[])
+        .fails(&["`scd` fills that column itself"]);
+    db.run_csv_load("id,x\n1,b\n", &settings);
     assert_eq!((db.rejects(), db.count("t")), (vec!["2 history -".into()], 1));
 }
 
@@ -247,10 +249,10 @@ fn random_histories_keep_their_invariants(db: Database) {
             .iter()
             .enumerate()
             .flat_map(|(id, history)| history.iter().zip(1..).map(move |(entry, v)| version(id, v, *entry)));
-        db.load(format!("op,id,x\n{all}"), &settings);
+        db.run_csv_load(format!("op,id,x\n{all}"), &settings);
         assert_eq!((versions(&db, "x"), db.rejects()), (expected.collect::<Vec<_>>().join(" "), vec![]));
     }
-    assert_eq!(db.load(format!("op,id,x\n{all}"), &settings)["skipped"], 600);
+    assert_eq!(db.run_csv_load(format!("op,id,x\n{all}"), &settings)["skipped"], 600);
 }
 
 #[test]
@@ -259,10 +261,10 @@ fn an_input_larger_than_a_slice_is_still_recognised_on_a_second_run() {
     let rows = |x: &str| (0..1000).map(|id| format!("{id},{x}{padding}\n")).collect::<String>();
     let input = format!("id,x\n{}{}", rows("a"), rows("b"));
     assert_eq!(
-        db.load(&input, &dimension(json!({}))),
+        db.run_csv_load(&input, &dimension(json!({}))),
         json!({"inserted": 1000, "updated": 1000, "new versions": 1000})
     );
-    assert_eq!(db.load(&input, &dimension(json!({}))), json!({"skipped": 2000}));
+    assert_eq!(db.run_csv_load(&input, &dimension(json!({}))), json!({"skipped": 2000}));
 }
 
 #[test]
@@ -280,7 +282,7 @@ fn a_key_that_returns_goes_on_changing_although_its_times_are_old() {
         "1,b,q,2024-04-01\n1,c,q,2024-05-01\n",
     ] {
         for _ in 0..2 {
-            db.load(format!("id,x,note,since\n{rows}"), &settings);
+            db.run_csv_load(format!("id,x,note,since\n{rows}"), &settings);
             assert_eq!(db.rejects(), [""; 0], "{rows}");
         }
     }
@@ -316,7 +318,10 @@ fn a_second_run_writes_nothing_however_its_records_are_spelt_or_spread() {
         let db = Database::sqlite();
         db.execute("CREATE TABLE t (id text COLLATE nocase, x text, note text, now boolean); CREATE INDEX k ON t (id)");
         let settings = json!({"strategy": "scd", "key": "id", "operation": "${record:value('/op')}", "roles": {"now": "current", "note": "scd1"}});
-        db.load(format!("op,id,x,note\n{rows}"), &settings);
-        assert_eq!(db.load(format!("op,id,x,note\n{rows}"), &settings)["skipped"], rows.lines().count());
+        db.run_csv_load(format!("op,id,x,note\n{rows}"), &settings);
+        assert_eq!(
+            db.run_csv_load(format!("op,id,x,note\n{rows}"), &settings)["skipped"],
+            rows.lines().count()
+        );
     }
 }

@@ -79,8 +79,8 @@ fn each_strategy_has_an_example_that_does_what_it_says() {
 #[test]
 fn init_writes_the_refresh_job_which_loads_two_databases() {
     let sandbox = Sandbox::new();
-    sandbox.call(&["init", "demo"]).succeeds();
-    sandbox.call(&["init", "demo"]).exits(2, &["exists already"]);
+    sandbox.subcommand(&["init", "demo"]).succeeds();
+    sandbox.subcommand(&["init", "demo"]).exits(2, &["exists already"]);
     let (eu, us) = (sqlite_at(&sandbox, "out/dev/eu.db"), sqlite_at(&sandbox, "out/dev/us.db"));
     for seen_before in ["0", "1"] {
         sandbox.run_file("demo/refresh.json", &[]).succeeds();
@@ -158,7 +158,7 @@ fn python(sandbox: &Sandbox, script: &str, arguments: &[&str]) -> String {
         .args(arguments)
         .current_dir(sandbox.path(""))
         .output();
-    Finished::from(output.expect("the reference job's generator needs python3")).succeeds().stdout
+    Finished::without_report(output.expect("the reference job's generator needs python3")).succeeds().stdout
 }
 
 #[test]
@@ -244,5 +244,5 @@ fn the_replication_examples_do_what_they_say() {
     source.execute("DELETE FROM clients WHERE id = 1");
     assert_eq!(read("changes", &[]), 1);
     assert_eq!(sqlite_at(sandbox, "out/dev/crm.db").rows("SELECT ssn FROM clients"), ["xxx-xx-0002"]);
-    sandbox.call(&["reset", &file("changes"), "-p", &from]).succeeds();
+    sandbox.subcommand(&["reset", &file("changes"), "-p", &from]).succeeds();
 }

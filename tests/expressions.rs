@@ -14,7 +14,7 @@ fn expressions_give_what_data_collector_gives() {
     for case in cases {
         let attributes = case.get("attributes").map_or("{}".into(), Json::to_string);
         let (expression, record) = (case["expr"].as_str().unwrap(), case["record"].to_string());
-        let result = sandbox.call(&[
+        let result = sandbox.subcommand(&[
             "eval",
             "--show-type",
             "--record",
@@ -44,7 +44,9 @@ fn expressions_give_what_data_collector_gives() {
 
 #[test]
 fn masks_give_what_data_collector_gives() {
-    for case in cases("masks") {
+    let cases = cases("masks");
+    assert!(cases.len() >= 38);
+    for case in cases {
         let mut rule = json!({"fields": ["v"], "method": case["type"].as_str().unwrap().trim_end_matches("_LENGTH").to_lowercase(), "pattern": case["mask"], "regex": case["regex"]});
         if let Some(groups) = case["groups"].as_str() {
             rule["groups"] = groups
@@ -88,7 +90,7 @@ fn our_own_functions() {
         ("str:length(str:concat(YYYY(), MM()))".into(), "6"),
     ] {
         assert_eq!(
-            Sandbox::new().call(&["eval", &format!("${{{expression}}}")]).succeeds().stdout.trim_end(),
+            Sandbox::new().subcommand(&["eval", &format!("${{{expression}}}")]).succeeds().stdout.trim_end(),
             expected,
             "{expression}"
         );

@@ -41,7 +41,7 @@ fn converting(origin: &Json, is_mended: bool) -> Json {
 }
 
 fn errors(sandbox: &Sandbox, action: &str) -> Finished {
-    sandbox.call(&["errors", "p.json", action])
+    sandbox.subcommand(&["errors", "p.json", action])
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn a_file_that_changes_before_it_is_retired_is_left_and_keeps_its_place() {
             sandbox.pipeline(json!({"stages": [with(&origin(after.clone()), json!({"on_change": on_change})), to_parts()]}))
         };
         define(Json::Null).write("in/a.csv", numbered_csv([1])).write("in/b.csv", numbered_csv([2]));
-        let mut run = sandbox.start_with(&[], ("PIPELINE_PAUSE_AT", "rejects_published:1"));
+        let mut run = sandbox.spawn_run_pausing_at("rejects_published:1", &[]);
         run.wait_until_paused();
         sandbox.write("in/b.csv", numbered_csv([2, 3]));
         run.signal("CONT");
@@ -101,7 +101,7 @@ fn an_archive_on_a_full_disk_gets_the_whole_file_or_nothing() {
     let mut command = Command::new("unshare");
     command.args(["--map-root-user", "--mount", "sh", "-c", script, env!("CARGO_BIN_EXE_pipeline")]);
     command.env_clear().env("PATH", std::env::var("PATH").unwrap()).current_dir(sandbox.path(""));
-    let finished = Finished::from(command.output().unwrap()).succeeds().says(&["No space left"]);
+    let finished = Finished::without_report(command.output().unwrap()).succeeds().says(&["No space left"]);
     assert_eq!((finished.stdout.as_str(), ids(&sandbox).as_str()), ("1  a.csv\n0 a.csv \n", "1 2"));
 }
 
@@ -263,7 +263,9 @@ fn a_pipeline_that_would_read_its_own_output_is_refused() {
         sandbox.write("in/a.csv", numbered_csv([1]));
         std::os::unix::fs::symlink("in", sandbox.path("link")).unwrap();
         let stages = json!([{"type": "file_origin", "path": input}, with(&json!({"type": "file_destination"}), output)]);
-        sandbox.pipeline(json!({"errors": {"path": errors}, "stages": stages})).call(&["validate", "p.json"])
+        sandbox
+            .pipeline(json!({"errors": {"path": errors}, "stages": stages}))
+            .subcommand(&["validate", "p.json"])
     };
     let to = |path: &str| json!({"path": path});
     for (input, output, errors) in [

@@ -120,7 +120,7 @@ fn parquet_from_another_writer_is_read_exactly_and_written_back() {
     for file in ["in.parquet", "out.parquet"] {
         let records = read(file, std::fs::read(sandbox.path(file)).unwrap()).records;
         assert_eq!(records[0], exact(expected));
-        assert!(records[1].as_object().unwrap().values().all(Json::is_null));
+        assert_eq!(Vec::from_iter(records[1].as_object().unwrap().values()), [&Json::Null; 12]);
     }
     copy(
         sandbox.write("in.parquet", &fixture("types.parquet")[..500]),
@@ -166,7 +166,8 @@ fn a_dash_is_standard_input_and_output() {
     let pipe = |from: &str, to: &str, flags: &[&str]| {
         sandbox.pipeline(json!({"stages": [{"type": "file_origin", "path": from}, {"type": "file_destination", "path": "-", "format": to}]}));
         let mut command = sandbox.command(&[&["run", "p.json"], flags].concat());
-        Finished::from(command.stdin(std::fs::File::open(sandbox.path("in.csv")).unwrap()).output().unwrap())
+        sandbox
+            .run_command(command.stdin(std::fs::File::open(sandbox.path("in.csv")).unwrap()))
             .succeeds()
             .stdout
     };

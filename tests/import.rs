@@ -132,7 +132,7 @@ fn every_form_of_an_export_gives_the_same_file() {
     reference.import(&rides());
     for form in forms {
         let sandbox = Sandbox::new();
-        sandbox.write("export", form).call(&["import", "export", "-o", "new/p.json"]).succeeds();
+        sandbox.write("export", form).subcommand(&["import", "export", "-o", "new/p.json"]).succeeds();
         assert_eq!(sandbox.read("new/p.json"), reference.read("p.json"));
     }
 }
@@ -141,8 +141,11 @@ fn every_form_of_an_export_gives_the_same_file() {
 fn a_zip_of_several_pipelines_goes_to_a_folder() {
     let (sandbox, text) = (Sandbox::new(), rides().to_string());
     sandbox.write("all.zip", zipped(&[("../one.json", &text), ("two.json", &text), ("info.json", "{}")]));
-    sandbox.call(&["import", "all.zip", "-o", "p.json"]).exits(2, &["holds 2 pipelines", "a folder"]);
-    sandbox.call(&["import", "all.zip", "-o", "new/"]).succeeds().says(&["Passed over info.json: it is not"]);
+    sandbox.subcommand(&["import", "all.zip", "-o", "p.json"]).exits(2, &["holds 2 pipelines", "a folder"]);
+    sandbox
+        .subcommand(&["import", "all.zip", "-o", "new/"])
+        .succeeds()
+        .says(&["Passed over info.json: it is not"]);
     assert_eq!(
         sandbox.files(""),
         ["all.zip", "new/test.json", "new/test_2.json"].map(|name| sandbox.path(name))
@@ -156,7 +159,9 @@ fn no_file_is_replaced_and_none_written_if_one_is_in_the_way() {
         sandbox
             .write(name, "mine")
             .write("e.json", export(json!({}), vec![raw_json("{}"), trash()]).to_string());
-        sandbox.call(&["import", "e.json", "-o", "p.json"]).exits(2, &[&format!("{name} exists already")]);
+        sandbox
+            .subcommand(&["import", "e.json", "-o", "p.json"])
+            .exits(2, &[&format!("{name} exists already")]);
         assert_eq!((sandbox.read(name).as_str(), sandbox.files("").len()), ("mine", 2));
     }
 }
@@ -181,11 +186,11 @@ fn what_is_no_export_is_refused_with_the_remedy() {
         (zipped(&[("notes.txt", "hello")]), "holds no Data Collector pipeline"),
     ];
     let sandbox = Sandbox::new();
-    sandbox.call(&["import", "e", "-o", "p.json"]).exits(2, &["cannot import e: No such file"]);
+    sandbox.subcommand(&["import", "e", "-o", "p.json"]).exits(2, &["cannot import e: No such file"]);
     for (bytes, phrase) in cases {
         sandbox
             .write("e", bytes)
-            .call(&["import", "e", "-o", "p.json"])
+            .subcommand(&["import", "e", "-o", "p.json"])
             .exits(2, &["cannot import e", phrase]);
         assert!(!sandbox.path("p.json").exists());
     }

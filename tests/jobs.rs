@@ -86,7 +86,12 @@ fn sql_steps_bind_values_and_commit_together(db: Database) {
 fn a_statement_is_cancelled_at_its_timeout(db: Database) {
     db.execute("CREATE TABLE t (id integer)");
     let endless = "WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c) SELECT max(n) FROM c";
-    let slow = db.pick(endless, "SELECT pg_sleep(900)", "SELECT sleep(900)");
+    let slow = per_database!(
+        db,
+        Sqlite => endless,
+        Postgres => "SELECT pg_sleep(900)",
+        MySql => "SELECT sleep(900)",
+    );
     let step = json!({"name": "slow", "connection": db.connection(), "sql": ["INSERT INTO t VALUES (1)", slow], "timeout": "2s"});
     job(&db.sandbox, json!({"steps": [step]})).run(&[]).fails(&["step `slow`", "`timeout` of 2s"]);
     assert_eq!(db.count("t"), 0);
@@ -114,7 +119,7 @@ fn a_failure_stops_the_job_and_the_next_run_resumes_at_that_step() {
         ["succeeded", "succeeded", "skipped", "failed", "not run", "succeeded", "succeeded"]
     );
     assert_eq!(run.report["steps"][3]["attempts"], 3);
-    assert!(sandbox.call(&["status", "p.json"]).succeeds().stdout.contains("step `count` is done"));
+    assert!(sandbox.subcommand(&["status", "p.json"]).succeeds().stdout.contains("step `count` is done"));
 
     sandbox
         .write("open", "")
@@ -132,10 +137,11 @@ fn a_failure_stops_the_job_and_the_next_run_resumes_at_that_step() {
     assert_eq!(db.count("t"), 7);
 
     std::fs::remove_file(sandbox.path("open")).unwrap();
-    sandbox.run(&[]).fails(&[]);
-    sandbox.run(&["--restart"]).fails(&[]);
-    sandbox.call(&["reset", "p.json"]).succeeds();
-    sandbox.run(&[]).fails(&[]);
+    let at_gate = ["step `gate`: `test` ended with exit status: 1"];
+    sandbox.run(&[]).fails(&at_gate);
+    sandbox.run(&["--restart"]).fails(&at_gate);
+    sandbox.subcommand(&["reset", "p.json"]).succeeds();
+    sandbox.run(&[]).fails(&at_gate);
     assert_eq!(db.count("t"), 16);
 }
 
@@ -149,7 +155,7 @@ fn a_job_that_is_killed_at_any_point_loads_each_row_once() {
             noting("note", "${steps.load.read}", json!({}))
         ]);
         let sandbox = job(&db.sandbox, json!({"steps": steps}));
-        assert_eq!(sandbox.start_with(&[], ("PIPELINE_CRASH_AT", point)).exit_status(), None);
+        assert_eq!(sandbox.spawn_run_crashing_at(point, &[]).exit_status(), None);
         sandbox.run(&[]).succeeds();
         assert_eq!((db.count("t"), sandbox.read("log.txt").as_str()), (6, "3\n"), "{point}");
     }
@@ -208,7 +214,7 @@ fn every_fault_is_found_before_the_first_step_runs() {
     );
     let steps = json!([first, with(&loading(&db), json!({"parameters": {"INPT": "x"}}))]);
     job(&db.sandbox, json!({"steps": steps})).run(&[]).exits(2, &["load.json", "did you mean `INPUT`?"]);
-    db.sandbox.call(&["verify", "p.json"]).exits(2, &["this is a job"]);
+    db.sandbox.subcommand(&["verify", "p.json"]).exits(2, &["this is a job"]);
     job(&db.sandbox, json!({"steps": [{"name": "x", "command": "ls -l"}]}))
         .run(&[])
         .exits(2, &["must be a list"]);
@@ -229,7 +235,7 @@ fn a_timeout_or_a_signal_ends_a_command_and_all_that_it_started() {
     wait_until("it ends", has_ended);
     let mut run =
         job(&sandbox, json!({"steps": [stubborn, noting("alarm", "x", json!({"run_on": "failure"}))]}))
-            .start(&[]);
+            .spawn_run(&[]);
     run.wait_for("begun");
     sandbox.run(&[]).fails(&["this job is already running"]);
     run.signal("TERM");
@@ -257,7 +263,7 @@ fn a_schedule_never_overlaps_outlasts_a_failure_and_keeps_its_metrics_up() {
             &db.sandbox,
             json!({"steps": [loading(&db), {"name": "slow", "command": ["sh", "-c", slow]}]}),
         );
-        let mut run = sandbox.start(&["--schedule", schedule, "--metrics", "127.0.0.1:0"]);
+        let mut run = sandbox.spawn_run(&["--schedule", schedule, "--metrics", "127.0.0.1:0"]);
         let log = run.wait_for("/metrics");
         let address = log.split_once("http://").unwrap().1.split_once('/').unwrap().0;
         let metric = |name: &str, label: &str| {

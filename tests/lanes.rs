@@ -71,7 +71,10 @@ fn a_lane_cannot_be_mixed_with_records_that_are_yet_to_be_delivered() {
     ] {
         let stages =
             json!([{"type": "file_origin", "path": "in.csv"}, load, {"type": "trash", "input": input}]);
-        db.sandbox.pipeline(json!({"stages": stages})).call(&["validate", "p.json"]).exits(2, &[message]);
+        db.sandbox
+            .pipeline(json!({"stages": stages}))
+            .subcommand(&["validate", "p.json"])
+            .exits(2, &[message]);
     }
 }
 

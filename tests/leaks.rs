@@ -162,7 +162,7 @@ fn a_key_made_from_sensitive_text_is_neither_a_field_name_nor_left_by_a_mask() {
         };
         let sandbox = through(json!([flatten, mask(json!([hide("c*")]))]));
         run(&sandbox).fails(&["the sensitive field `c`", "`safe_keys`"]);
-        kept_secret(&sandbox, sandbox.call(&["preview", "p.json"])).fails(&["`safe_keys`"]);
+        kept_secret(&sandbox, sandbox.subcommand(&["preview", "p.json"])).fails(&["`safe_keys`"]);
         kept_secret(&sandbox, sandbox.run(&["--env", "PROD"])).fails(&["`safe_keys`"]);
         run(&through(json!([mask(json!([{"fields": "c", "method": "hash"}])), flatten])))
             .fails(&["no mask reaches a key"]);
@@ -260,12 +260,14 @@ fn a_failing_case_withholds_tagged_values_and_still_compares_them() {
     let test = |environment: &str, expected: Json| {
         let case = json!({"name": "c", "environment": environment, "given": {"file_origin": [{"id": "1"}]}, "expect": {"note": expected}});
         sandbox.write("in.test.json", json!({"pipeline": "p.json", "cases": [case]}).to_string());
-        kept_secret(&sandbox, sandbox.call(&["test", "--junit", "junit.xml"]))
+        kept_secret(&sandbox, sandbox.subcommand(&["test", "--junit", "junit.xml"]))
     };
     for environment in ["DEV", "PROD"] {
-        let wrong = test(environment, json!([{"ssn": "1", "@copy": "1", "city": "Oslo"}])).fails(&[]).stdout;
+        let wrong = test(environment, json!([{"ssn": "1", "@copy": "1", "city": "Oslo"}]))
+            .fails(&["1 of 1 cases failed"])
+            .stdout;
         assert!(wrong.matches("+ (withheld)").count() == 2 && wrong.contains("+ \"Cork\""), "{wrong}");
-        let surplus = test(environment, json!([])).fails(&[]).stdout;
+        let surplus = test(environment, json!([])).fails(&["1 of 1 cases failed"]).stdout;
         assert!(surplus.contains(r#"+ {"id":"1","ssn":(withheld),"city":"Cork"}"#), "{surplus}");
     }
     test("DEV", json!([{"ssn": "CANARY"}])).succeeds();
@@ -285,7 +287,7 @@ fn a_case_takes_its_origins_format_as_a_run_does() {
         let sandbox = piped(origin.clone(), "", json!([{"type": "field_mapper", "fields": {"b": "b"}}]));
         let given = json!({"file_origin": [with(&json!({"a": "1"}), attributes)]});
         let case = json!({"name": "c", "given": given, "expect": {"field_mapper": [{}]}});
-        let result = sandbox.write("p.test.json", json!({"cases": [case]}).to_string()).call(&["test"]);
+        let result = sandbox.write("p.test.json", json!({"cases": [case]}).to_string()).subcommand(&["test"]);
         assert_eq!(result.status == Some(0), is_json, "{origin}: {}", result.stdout);
         assert_eq!(result.stdout.contains("no field `b`"), !is_json, "{origin}: {}", result.stdout);
     }
@@ -325,19 +327,16 @@ fn a_deduplicator_puts_the_hashes_of_an_earlier_release_under_the_key() {
         .write("in/2.csv", "id,ssn\n3,CANARY-1\n4,CANARY-4\n")
         .run(&[])
         .fails(&["`ssn`", "PIPELINE_MASK_KEY"]);
-    sandbox.call_with_key(&["run", "p.json"]).succeeds();
+    sandbox.run_with_key(&[]).succeeds();
     let [keyed] = &saved_hashes(&sandbox)[..] else { panic!("three hashes make one block") };
     assert!(keyed.starts_with("0 "), "{keyed}");
-    for file in sandbox.files(".pipeline") {
-        let stored = String::from_utf8_lossy(&std::fs::read(&file).unwrap()).into_owned();
-        assert!(!stored.contains(&UNKEYED_HASHES[2..22]), "an unkeyed hash is left in {}", file.display());
-    }
+    assert!(!sandbox.read_all(".pipeline").contains(&UNKEYED_HASHES[2..22]), "an unkeyed hash is left");
 
     sandbox.write("in/3.csv", "id,ssn\n5,CANARY-2\n6,CANARY-4\n7,CANARY-7\n");
-    let other_key =
-        sandbox.command(&["run", "p.json"]).env("PIPELINE_MASK_KEY", MASK_KEY.replace('1', "2")).output();
-    Finished::from(other_key.unwrap()).fails(&["a mask key that this run doesn't have"]);
-    sandbox.call_with_key(&["run", "p.json"]).succeeds();
+    sandbox
+        .run_command(sandbox.command(&["run", "p.json"]).env("PIPELINE_MASK_KEY", MASK_KEY.replace('1', "2")))
+        .fails(&["a mask key that this run doesn't have"]);
+    sandbox.run_with_key(&[]).succeeds();
     assert_eq!(ids(&sandbox), "1247");
 }
 
@@ -348,7 +347,7 @@ fn a_deduplicator_resumes_on_sensitive_values_only_under_a_key() {
         sandbox.write("in/1.csv", "id,ssn\n1,CANARY-1\n2,CANARY-2\n3,CANARY-1\n4,CANARY-4\n5,CANARY-1\n");
         deduplicating(&sandbox, json!({"sensitive": "ssn"}));
         let flags = ["--batch-rows", "1", "--commit-rows", "1"];
-        assert_eq!(sandbox.start_with(&flags, ("PIPELINE_CRASH_AT", "sealed:1")).exit_status(), None);
+        assert_eq!(sandbox.spawn_run_crashing_at("sealed:1", &flags).exit_status(), None);
         assert_eq!(saved_hashes(&sandbox).is_empty(), key.is_empty());
         if key.is_empty() {
             sandbox.run(&flags).fails(&["had no mask key", "--restart"]);
@@ -432,7 +431,8 @@ on_every_database!(
 );
 
 fn a_draft_runs_on_its_sample_and_refuses_a_later_key(db: Database) {
-    let (sandbox, document) = (&db.sandbox, db.pick("text", "jsonb", "json"));
+    let document = per_database!(db, Sqlite => "text", Postgres => "jsonb", MySql => "json");
+    let sandbox = &db.sandbox;
     db.execute(&format!(
         r#"CREATE TABLE t (id integer PRIMARY KEY, profile {document}, prefs {document}, spare {document});
            INSERT INTO t VALUES
@@ -441,7 +441,7 @@ fn a_draft_runs_on_its_sample_and_refuses_a_later_key(db: Database) {
     ));
     let copy = |environment: &str| {
         let target = db.sibling();
-        let finished = sandbox.call_with_key(&[
+        let finished = sandbox.subcommand_with_key(&[
             "copy",
             &db.url,
             &target.url,
@@ -453,7 +453,7 @@ fn a_draft_runs_on_its_sample_and_refuses_a_later_key(db: Database) {
         assert!(!finished.stderr.contains("CANARY"), "{}", finished.stderr);
         (finished, target)
     };
-    sandbox.call(&["scan", &db.url]).succeeds();
+    sandbox.subcommand(&["scan", &db.url]).succeeds();
     let (finished, target) = copy("DEV");
     finished.succeeds();
     assert!(!target.rows("SELECT profile FROM t").concat().contains("CANARY"));
@@ -467,7 +467,7 @@ fn a_draft_runs_on_its_sample_and_refuses_a_later_key(db: Database) {
         {
             let (finished, target) = copy(environment);
             finished.fails(&[&phrase]);
-            assert_eq!(target.count("t"), 0);
+            assert!(!target.has_table("t"));
         }
     }
 }
@@ -505,7 +505,7 @@ fn a_key_that_is_computed_from_a_merging_mask_alone_is_refused() {
         ]}));
         let finished = db.sandbox.run(&[]);
         assert_eq!(finished.stderr.contains("can merge"), is_refused, "{stage}: {}", finished.stderr);
-        assert_eq!(db.count("t"), if is_refused { 0 } else { 2 });
+        assert_eq!(db.count_if_exists("t"), if is_refused { None } else { Some(2) });
     }
 }
 

@@ -47,7 +47,7 @@ fn a_query_binds_the_records_values(db: Database) {
         json!({"query": "SELECT id FROM t WHERE code = '${record:value('/code')}' AND id < ${1 + 1}"}),
         json!({"query": "SELECT id, code FROM t WHERE code <> '${ENV}'", "match": {"code": "code"}}),
     ] {
-        _ = db.try_rows("DROP TABLE t");
+        db.execute("DROP TABLE IF EXISTS t");
         assert_eq!(
             transform("code\nO'Neil\n' OR '1'='1\n", json!([with_prices(&db).stage("lookup", settings)]))
                 .records,

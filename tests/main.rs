@@ -6,9 +6,11 @@
 mod harness;
 
 mod against_sqlite;
+mod architecture;
 mod change_logs;
 mod commands;
 mod commits;
+mod conformance;
 mod connections;
 mod console;
 mod copies;

@@ -29,7 +29,9 @@ fn masked_values(values: Json, rule: Json) -> Vec<Json> {
 #[test]
 fn masked_values_stay_the_same_from_release_to_release() {
     let path = repository("tests/cases/keyed-masks.jsonl");
-    for case in std::fs::read_to_string(path).unwrap().lines().map(exact) {
+    let cases: Vec<Json> = std::fs::read_to_string(path).unwrap().lines().map(exact).collect();
+    assert!(cases.len() >= 50);
+    for case in cases {
         assert_eq!(
             Json::from(masked_values(case["in"].clone(), case["rule"].clone())),
             case["out"],
@@ -44,9 +46,7 @@ fn the_key_decides_and_must_be_strong() {
     let sandbox = masking("in.csv", "v\nK-100\n", json!("v"), json!([{"fields": "v", "method": "hash"}]));
     let run = |variables: &[(&str, &str)]| {
         let mut command = sandbox.command(&["run", "p.json"]);
-        Finished::from(
-            command.env_remove("PIPELINE_MASK_KEY").envs(variables.iter().copied()).output().unwrap(),
-        )
+        sandbox.run_command(command.env_remove("PIPELINE_MASK_KEY").envs(variables.iter().copied()))
     };
     run(&[]).fails(&["no mask key", "PIPELINE_MASK_KEY", "openssl rand"]);
     for weak in ["CANARY-short", &"ab".repeat(32)] {
@@ -71,7 +71,7 @@ fn the_key_decides_and_must_be_strong() {
         .command(&["status", "p.json"])
         .env_remove("PIPELINE_MASK_KEY")
         .output()
-        .map(Finished::from)
+        .map(Finished::without_report)
         .unwrap()
         .succeeds();
 }
@@ -232,7 +232,7 @@ fn loading(db: &Database, csv: &str, rule: Json, destination: Json) -> Finished 
         {"type": "field_renamer", "fields": {"code": "id"}},
         db.stage("sql_destination", destination),
     ]}));
-    db.sandbox.call_with_key(&["run", "p.json"])
+    db.sandbox.run_with_key(&[])
 }
 
 #[test]
@@ -252,7 +252,8 @@ fn a_mask_that_can_merge_values_is_refused_on_a_key() {
                 .fails(&["`id` is in the key", "can merge"]);
         }
     }
-    assert_eq!(db.count("t") + db.count("new"), 0);
+    assert_eq!(db.count("t"), 0);
+    assert!(!db.has_table("new"));
     loading(
         &db,
         csv,
@@ -299,6 +300,7 @@ fn no_real_value_gets_through_by_reversal_inner_json_or_too_little_noise() {
     assert_eq!(sandbox.records("out"), [json!({"u": {"c": r#"{"ssn":null}"#}})]);
     for rule in [json!({"method": "noise"}), json!({"method": "noise", "amount": 0.5})] {
         let noisy = masked_values((1..30).collect(), rule);
+        assert_eq!(noisy.len(), 29);
         assert!(noisy.iter().zip(1..).all(|(noisy, real)| *noisy != real), "{noisy:?}");
     }
 }

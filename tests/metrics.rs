@@ -38,7 +38,7 @@ fn the_metrics_file_holds_the_final_figures() {
             .unwrap();
         line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()
     };
-    run(Json::Null).fails(&[]);
+    run(Json::Null).fails(&["line 3: field `n`: not a number"]);
     assert_eq!(value("last_success_timestamp_seconds", ""), 0.0);
 
     run(json!({"path": "bad/"})).succeeds();
@@ -56,7 +56,7 @@ fn the_metrics_file_holds_the_final_figures() {
     let succeeded = value("last_success_timestamp_seconds", "");
     assert!((succeeded - jiff::Timestamp::now().as_second() as f64).abs() < 60.0);
 
-    run(Json::Null).fails(&[]);
+    run(Json::Null).fails(&["line 3: field `n`: not a number"]);
     assert_eq!(value("last_success_timestamp_seconds", ""), succeeded);
 }
 
@@ -66,7 +66,7 @@ fn prometheus_scrapes_a_running_pipeline_and_promtool_finds_no_fault() {
     let sandbox = Sandbox::new();
     let slow = json!({"name": "slow", "type": "script", "source": "for n in 0..1000 {}"});
     let stages = json!([{"type": "generator", "count": 1_000_000_000, "fields": {"id": "sequence"}}, slow, {"type": "trash"}]);
-    let mut run = sandbox.pipeline(json!({"name": "a \"name\"", "stages": stages})).start(&[
+    let mut run = sandbox.pipeline(json!({"name": "a \"name\"", "stages": stages})).spawn_run(&[
         "--metrics",
         "127.0.0.1:0",
         "--batch-rows",
@@ -109,7 +109,7 @@ fn prometheus_scrapes_a_running_pipeline_and_promtool_finds_no_fault() {
         .stdin(File::open(sandbox.path("scrape.txt")).unwrap())
         .output()
         .unwrap();
-    let checked = Finished::from(checked).succeeds();
+    let checked = Finished::without_report(checked).succeeds();
     assert_eq!((checked.stdout, checked.stderr), (String::new(), String::new()));
     assert!(sandbox.read("scrape.txt").contains("pipeline_batch_duration_seconds_bucket"));
 }
@@ -125,13 +125,13 @@ fn the_dashboard_and_the_alerts_are_sound_and_use_only_what_is_exported() {
     ]);
     let sandbox = db.sandbox.write("copy.json", json!({"stages": stages}).to_string());
     sandbox.write("p.json", json!({"steps": [{"name": "copy", "pipeline": "copy.json"}]}).to_string());
-    let mut run = sandbox.start(&["--schedule", "1h", "--metrics", "127.0.0.1:0"]);
+    let mut run = sandbox.spawn_run(&["--schedule", "1h", "--metrics", "127.0.0.1:0"]);
     let address = address_of(&mut run);
     wait_until("the job has run", || get(&address, "/metrics").unwrap().contains("pipeline_steps_total"));
     assert_eq!(get(&address, "/healthz").unwrap(), "ok\n");
     let exported = get(&address, "/metrics").unwrap();
     drop(run);
-    sandbox.call(&["reset", "copy.json"]).succeeds();
+    sandbox.subcommand(&["reset", "copy.json"]).succeeds();
 
     let [alerts, dashboard] = ["alerts.yml", "dashboard.json"]
         .map(|name| std::fs::read_to_string(repository(&format!("monitoring/{name}"))).unwrap());
@@ -154,16 +154,17 @@ fn the_dashboard_and_the_alerts_are_sound_and_use_only_what_is_exported() {
         ("test", repository("tests/cases/alerts.yml").into()),
     ];
     for (verb, file) in files {
-        Finished::from(Command::new("promtool").args([verb, "rules"]).arg(file).output().unwrap()).succeeds();
+        Finished::without_report(Command::new("promtool").args([verb, "rules"]).arg(file).output().unwrap())
+            .succeeds();
     }
 }
 
 #[test]
 fn json_logs_hold_one_object_a_line_whatever_happens() {
     let sandbox = Sandbox::new().with_variable("PIPELINE_LOG_FORMAT", "json");
-    let logged = |stages: Json, status: i32| -> Vec<Json> {
+    let logged = |stages: Json, status: i32, phrase: &str| -> Vec<Json> {
         let run = sandbox.write("in.csv", "n\n2\n10\n").pipeline(json!({"stages": stages})).run(&["-v"]);
-        let lines: Vec<Json> = run.exits(status, &[]).stderr.lines().map(exact).collect();
+        let lines: Vec<Json> = run.exits(status, &[phrase]).stderr.lines().map(exact).collect();
         assert!(
             lines
                 .iter()
@@ -175,12 +176,14 @@ fn json_logs_hold_one_object_a_line_whatever_happens() {
     let lines = logged(
         json!([read, {"type": "expression_evaluator", "set": {"n": "${record:value('/m')}"}}, trash]),
         0,
+        "Succeeded in",
     );
     assert!(lines.iter().any(|line| line["level"] == "WARN"));
     assert!(lines.iter().any(|line| line["status"] == "succeeded" && line["read"] == 2), "{lines:?}");
-    for (stage, status) in
-        [(json!({"type": "field_remover", "fields": ["x"]}), 1), (json!({"type": "srot"}), 2)]
-    {
-        assert_eq!(logged(json!([read, stage, trash]), status).last().unwrap()["level"], "ERROR");
+    for (stage, status, phrase) in [
+        (json!({"type": "field_remover", "fields": ["x"]}), 1, "no field `x`"),
+        (json!({"type": "srot"}), 2, "unknown stage type `srot`"),
+    ] {
+        assert_eq!(logged(json!([read, stage, trash]), status, phrase).last().unwrap()["level"], "ERROR");
     }
 }

@@ -43,7 +43,7 @@ fn long_text_goes_and_comes_whole() {
             .map(|id| format!("{id},{}é😀\n", "雪x".repeat(if id % 13 == 1 { 300_000 } else { id * 70 })))
             .collect();
         let csv = format!("id,body\n{rows}");
-        db.load(&csv, &json!({"create": true}));
+        db.run_csv_load(&csv, &json!({"create": true}));
         let mut file = reading(db.connection(), "SELECT * FROM t ORDER BY length(id), id");
         file["network"] = json!({});
         db.sandbox.pipeline(file).run(&[]).succeeds();
@@ -59,18 +59,15 @@ fn a_failure_names_the_server_and_the_cause_but_no_password() {
         let run = |connection: &str, query| db.sandbox.pipeline(reading(connection, query)).run(&["-v"]);
         let (start, _) = db.connection().split_once("PWD=").unwrap();
         let refused = run(&format!("{start}PWD=CANARY-3"), "SELECT 1");
-        let refused =
-            refused.fails(&["server=127.0.0.1", db.pick("", "authentication failed", "Access denied")]);
+        let cause = per_database!(db, Postgres => "authentication failed", MySql => "Access denied");
+        let refused = refused.fails(&["server=127.0.0.1", cause]);
         assert!(!refused.stderr.contains("CANARY"));
-        run(
-            db.connection(),
-            db.pick(
-                "",
-                "SELECT 1 AS a FROM pg_sleep(60)",
-                "SELECT sleep(60) AS a FROM (SELECT 1 UNION SELECT 2) two",
-            ),
-        )
-        .fails(&["server=127.0.0.1"]);
+        let slow = per_database!(
+            db,
+            Postgres => "SELECT 1 AS a FROM pg_sleep(60)",
+            MySql => "SELECT sleep(60) AS a FROM (SELECT 1 UNION SELECT 2) two",
+        );
+        run(db.connection(), slow).fails(&["server=127.0.0.1"]);
     }
 }
 
@@ -79,7 +76,7 @@ fn a_failure_names_the_server_and_the_cause_but_no_password() {
 #[ignore = "needs PostgreSQL, MariaDB and their ODBC drivers"]
 fn a_read_that_is_cut_off_delivers_nothing() {
     for db in both_drivers() {
-        db.load(numbered_csv(1..=20_000), &json!({"create": true}));
+        db.run_csv_load(numbered_csv(1..=20_000), &json!({"create": true}));
         let proxy = Proxy::new(&db.url, Fault::CutAfter(200_000), 9);
         let cut = Database { url: proxy.url.clone(), odbc: None, kind: db.kind, sandbox: Sandbox::new() }
             .through_odbc();
@@ -93,7 +90,7 @@ fn a_read_that_is_cut_off_delivers_nothing() {
 #[cfg(feature = "odbc")]
 fn run_example(sandbox: &Sandbox, name: &str, parameters: [String; 2]) {
     let file = repository(&format!("pipelines/vendors/{name}.json"));
-    sandbox.call(&["validate", &file]).succeeds();
+    sandbox.subcommand(&["validate", &file]).succeeds();
     for _ in 0..2 {
         sandbox.run_file(&file, &["-p", &parameters[0], "-p", &parameters[1]]).succeeds();
     }

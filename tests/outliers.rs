@@ -32,7 +32,7 @@ fn cases(db: &Database) -> Vec<[&'static str; 3]> {
         ["time(1)", "'-01:00:00.5'", "'09:05'"],
         ["decimal(65,10)", "CAST(concat(repeat('9', 50), '.5') AS decimal(65,10))", "1.5"],
     ];
-    db.pick(Vec::new(), postgres, mysql)
+    per_database!(db, Postgres => postgres, MySql => mysql)
 }
 
 const OUTLIER: usize = 1;
@@ -45,7 +45,7 @@ fn create(db: &Database) {
 }
 
 fn change(db: &Database, statement: &str) {
-    db.execute(&format!("{}{statement}", db.pick("", "", "SET sql_mode = ''; ")));
+    db.execute(&format!("{}{statement}", per_database!(db, Postgres => "", MySql => "SET sql_mode = ''; ")));
 }
 
 fn insert(db: &Database, ids: std::ops::Range<usize>, which: usize) {
@@ -65,7 +65,7 @@ fn agree(source: &Database, target: &Database) {
     let names: String = (0..cases(source).len()).map(|n| format!(", c{n}")).collect();
     let types = format!(
         "SELECT data_type FROM information_schema.columns WHERE table_name = 't' AND table_schema = {} ORDER BY ordinal_position",
-        source.pick("", "'public'", "database()")
+        per_database!(source, Postgres => "'public'", MySql => "database()")
     );
     for query in [format!("SELECT concat_ws('|', id{names}) FROM t ORDER BY id"), types] {
         assert_eq!(target.rows(&query), source.rows(&query));
@@ -74,7 +74,8 @@ fn agree(source: &Database, target: &Database) {
 
 fn outliers_are_copied_alone_or_among_ordinary_values(db: Database) {
     let target = db.sibling();
-    let copy = |more: &[&str]| db.sandbox.call(&[&["copy", &db.url, &target.url], more].concat()).succeeds();
+    let copy =
+        |more: &[&str]| db.sandbox.subcommand(&[&["copy", &db.url, &target.url], more].concat()).succeeds();
     create(&db);
     insert(&db, 0..1, OUTLIER);
     copy(&[]);
@@ -86,14 +87,14 @@ fn outliers_are_copied_alone_or_among_ordinary_values(db: Database) {
     agree(&db, &target);
     copy(&["--save", "p.json"]);
     let (from, to) = (format!("FROM={}", db.url), format!("TO={}", target.url));
-    db.sandbox.call(&["verify", "p.json", "-p", &from, "-p", &to]).succeeds().says(&["100 equal"]);
+    db.sandbox.subcommand(&["verify", "p.json", "-p", &from, "-p", &to]).succeeds().says(&["100 equal"]);
 
     let sqlite = Database::sqlite();
     let path = format!("sqlite:{}", sqlite.sandbox.path("test.db").display());
-    db.sandbox.call(&["copy", &db.url, &path]).succeeds();
+    db.sandbox.subcommand(&["copy", &db.url, &path]).succeeds();
     assert_eq!(
         sqlite.rows("SELECT c0, c4 FROM t WHERE id = 99"),
-        [db.pick("", "infinity|NaN", "0000-00-00|100:00:00")]
+        [per_database!(db, Postgres => "infinity|NaN", MySql => "0000-00-00|100:00:00")]
     );
 }
 
@@ -117,7 +118,7 @@ fn outliers_arrive_from_the_log_and_can_be_changed_again(db: Database) {
     }
     insert(&db, 50..52, OUTLIER);
     sync();
-    sandbox.call(&["reset", "p.json"]).succeeds();
+    sandbox.subcommand(&["reset", "p.json"]).succeeds();
 }
 
 fn a_wide_number_that_would_be_rounded_is_a_bad_record(db: Database) {
@@ -137,7 +138,7 @@ fn a_wide_number_that_would_be_rounded_is_a_bad_record(db: Database) {
 fn a_negative_scale_rounds_nothing_and_a_file_has_no_outliers() {
     let db = Database::postgres();
     db.execute("CREATE TABLE t (n numeric(5,-2))");
-    db.load("n\n1200\n1234\n-50\n0\n100.5\n300.00\nNaN\n", &json!({}));
+    db.run_csv_load("n\n1200\n1234\n-50\n0\n100.5\n300.00\nNaN\n", &json!({}));
     assert_eq!(db.rows("SELECT n FROM t ORDER BY n"), ["0", "300", "1200"]);
     assert_eq!(db.rejects(), ["3 conversion n", "4 conversion n", "6 conversion n", "8 conversion n"]);
 }
@@ -150,7 +151,7 @@ fn a_watermark_may_stand_before_the_year_one() {
     db.execute("CREATE TABLE t (id integer PRIMARY KEY, at timestamptz)");
     for row in ["1, '0044-01-01 BC'", "2, '0001-02-29 BC'", "3, '2024-01-01'"] {
         db.execute(&format!("INSERT INTO t VALUES ({row})"));
-        db.sandbox.call(&["copy", &db.url, &target.url, "--incremental", "at"]).succeeds();
+        db.sandbox.subcommand(&["copy", &db.url, &target.url, "--incremental", "at"]).succeeds();
         assert_eq!(target.rows("SELECT * FROM t ORDER BY id"), db.rows("SELECT * FROM t ORDER BY id"));
     }
 }
@@ -161,7 +162,7 @@ fn mysql_shapes_are_copied() {
     let db = Database::mysql();
     let target = db.sibling();
     db.execute("CREATE TABLE t (id integer PRIMARY KEY, p point, g geometry); INSERT INTO t VALUES (1, point(1, 2), ST_GeomFromText('LINESTRING(0 0,1 1)'))");
-    db.sandbox.call(&["copy", &db.url, &target.url]).succeeds();
+    db.sandbox.subcommand(&["copy", &db.url, &target.url]).succeeds();
     assert_eq!(target.rows("SELECT ST_AsText(p), ST_AsText(g) FROM t"), ["POINT(1 2)|LINESTRING(0 0,1 1)"]);
 }
 

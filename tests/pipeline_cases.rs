@@ -32,7 +32,7 @@ fn case(name: &str, more: Json) -> Json {
 
 fn test(sandbox: &Sandbox, cases: Json) -> Finished {
     sandbox.write("p.test.json", json!({"parameters": {"BY": "me"}, "cases": cases}).to_string());
-    sandbox.call(&["test", "--junit", "results.xml"])
+    sandbox.subcommand(&["test", "--junit", "results.xml"])
 }
 
 #[test]
@@ -56,7 +56,9 @@ fn cases_pass_with_no_server_and_write_nothing() {
     assert!(run.stdout.ends_with("3 passed, 0 failed\n"), "{}", run.stdout);
     run.succeeds();
     assert_eq!(sandbox.files(""), ["p.json", "p.test.json", "results.xml"].map(|name| sandbox.path(name)));
-    assert!(sandbox.call(&["test", "p.json", "--filter", "clear"]).succeeds().stdout.contains("1 passed"));
+    assert!(
+        sandbox.subcommand(&["test", "p.json", "--filter", "clear"]).succeeds().stdout.contains("1 passed")
+    );
 }
 
 #[test]
@@ -81,7 +83,8 @@ fn a_failure_shows_what_differs_in_the_terminal_and_in_junit() {
         let run = test(&sandbox, json!([case("bad", more.clone())])).fails(&["1 of 1 cases failed"]);
         assert!(run.stdout.contains(phrase), "no `{phrase}` in:\n{}", run.stdout);
     }
-    test(&sandbox, json!([case("a \"good\" one", json!({})), case("bad", failures[0].0.clone())])).fails(&[]);
+    test(&sandbox, json!([case("a \"good\" one", json!({})), case("bad", failures[0].0.clone())]))
+        .fails(&["1 of 2 cases failed"]);
     let xml = sandbox.read("results.xml");
     for part in [r#"tests="2" failures="1""#, "name=\"a &quot;good&quot; one\"", "&lt;5&amp;6&gt;"] {
         assert!(xml.contains(part), "{xml}");
@@ -91,12 +94,12 @@ fn a_failure_shows_what_differs_in_the_terminal_and_in_junit() {
 #[test]
 fn no_case_or_a_faulty_file_is_an_error() {
     let sandbox = orders();
-    sandbox.call(&["test"]).exits(2, &["no case was found"]);
+    sandbox.subcommand(&["test"]).exits(2, &["no case was found"]);
     test(&sandbox, json!([case("x", json!({"expected": {}}))])).exits(2, &["p.test.json", "`expected`"]);
 }
 
 #[test]
 fn the_examples_pass_their_own_cases() {
-    let run = Sandbox::new().call(&["test", &repository("pipelines")]);
+    let run = Sandbox::new().subcommand(&["test", &repository("pipelines")]);
     assert!(run.stdout.ends_with("\n8 passed, 0 failed\n"), "{}", run.stdout);
 }

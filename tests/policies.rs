@@ -37,10 +37,15 @@ const TABLES: [&str; 10] = [
 const CUSTOMERS: usize = 1200;
 
 fn make_tables(db: &Database) {
-    let schema = (SCHEMA
-        .replace("DOCUMENT", db.pick("text", "jsonb", "json"))
-        .replace("ADDRESS", db.pick("text", "inet", "varchar(45)")))
-    .replace("TOUCHED", db.pick("datetime", "timestamp", "datetime ON UPDATE current_timestamp"));
+    let document = per_database!(db, Sqlite => "text", Postgres => "jsonb", MySql => "json");
+    let address = per_database!(db, Sqlite => "text", Postgres => "inet", MySql => "varchar(45)");
+    let touched = per_database!(
+        db,
+        Sqlite => "datetime",
+        Postgres => "timestamp",
+        MySql => "datetime ON UPDATE current_timestamp",
+    );
+    let schema = SCHEMA.replace("DOCUMENT", document).replace("ADDRESS", address).replace("TOUCHED", touched);
     match db.kind {
         Kind::Sqlite => db.execute(&schema.replace("head integer", "head integer REFERENCES employees")),
         _ => db.execute(&format!(
@@ -119,7 +124,7 @@ fn a_database_goes_through_scan_and_copy(db: Database) {
     let (target, fresh, sandbox) = (db.sibling(), db.sibling(), &db.sandbox);
     [&db, &target].into_iter().for_each(make_tables);
     let marked = fill(&db);
-    let scan = sandbox.call(&["scan", db.connection()]).succeeds();
+    let scan = sandbox.subcommand(&["scan", db.connection()]).succeeds();
     let findings = scan.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
     for finding in [
         "customers.contact e-mail 1200 of 1200 values",
@@ -138,7 +143,7 @@ fn a_database_goes_through_scan_and_copy(db: Database) {
     }
     assert!(!findings.contains("products"), "{findings}");
     assert_clean("the scan", &(scan.stdout + &scan.stderr), &marked);
-    sandbox.call(&["scan", db.connection()]).exits(2, &["exists already"]);
+    sandbox.subcommand(&["scan", db.connection()]).exits(2, &["exists already"]);
 
     // The second run replaces rows that refer to one another, and the third makes its tables.
     for (to, environment) in [(&target, "DEV"), (&target, "DEV"), (&fresh, "PROD")] {
@@ -153,7 +158,7 @@ fn a_database_goes_through_scan_and_copy(db: Database) {
             environment,
         ];
         let copy = sandbox
-            .call_with_key(
+            .subcommand_with_key(
                 &[&["copy", db.connection(), to.connection(), "--policy", "policy.json", "-v"], &files[..]]
                     .concat(),
             )
@@ -174,12 +179,11 @@ fn a_database_goes_through_scan_and_copy(db: Database) {
         for table in TABLES.iter().chain(&["_pipeline_ledger"]) {
             assert_clean(table, &to.rows(&format!("SELECT * FROM {table}")).concat(), &marked);
         }
-        assert!(
-            to.rows("SELECT digits FROM cards").iter().all(|card| card.len() == 16 && luhn_sum(card) == 0)
-        );
-        assert!(
-            to.rows("SELECT profile FROM customers").iter().all(|profile| exact(profile)["plan"] == "gold")
-        );
+        let (cards, profiles) =
+            (to.rows("SELECT digits FROM cards"), to.rows("SELECT profile FROM customers"));
+        assert_eq!([cards.len(), profiles.len()], [CUSTOMERS; 2]);
+        assert!(cards.iter().all(|card| card.len() == 16 && luhn_sum(card) == 0));
+        assert!(profiles.iter().all(|profile| exact(profile)["plan"] == "gold"));
     }
     for file in
         [sandbox.files("told"), sandbox.files(".pipeline"), vec![sandbox.path("policy.json")]].concat()
@@ -206,7 +210,7 @@ fn a_database_goes_through_scan_and_copy(db: Database) {
     {
         let to = db.sibling();
         sandbox
-            .call_with_key(&[
+            .subcommand_with_key(&[
                 "copy",
                 db.connection(),
                 &to.url,
@@ -216,11 +220,11 @@ fn a_database_goes_through_scan_and_copy(db: Database) {
                 environment,
             ])
             .fails(&[phrase]);
-        assert_eq!(to.count("customers"), 0);
+        assert!(!to.has_table("customers"));
     }
-    sandbox.call(&["scan", db.connection(), "-o", "next.json"]).succeeds();
+    sandbox.subcommand(&["scan", db.connection(), "-o", "next.json"]).succeeds();
     sandbox
-        .call_with_key(&["copy", db.connection(), target.connection(), "--policy", "next.json"])
+        .subcommand_with_key(&["copy", db.connection(), target.connection(), "--policy", "next.json"])
         .succeeds();
     assert_eq!(target.count("customers WHERE alt_phone <> 'CANARY-1'"), CUSTOMERS);
 }
@@ -229,9 +233,9 @@ fn a_subset_has_its_children_and_all_their_parents(db: Database) {
     let target = db.sibling();
     [&db, &target].into_iter().for_each(make_tables);
     fill(&db);
-    db.sandbox.call(&["scan", db.connection()]).succeeds();
+    db.sandbox.subcommand(&["scan", db.connection()]).succeeds();
     let copy = |root: &str| {
-        db.sandbox.call_with_key(&[
+        db.sandbox.subcommand_with_key(&[
             "copy",
             db.connection(),
             target.connection(),
@@ -268,7 +272,7 @@ fn a_rule_on_a_key_follows_foreign_keys(db: Database) {
     let rule = json!({"method": "fpe", "except": [1]});
     let copy = |columns: Json, tables| {
         sandbox.write("policy.json", json!({"columns": columns}).to_string());
-        sandbox.call_with_key(&[
+        sandbox.subcommand_with_key(&[
             "copy",
             db.connection(),
             target.connection(),
@@ -299,7 +303,7 @@ fn a_rule_on_a_key_follows_foreign_keys(db: Database) {
         {"type": "policy_masker"},
         {"type": "file_destination", "path": "out.csv"},
     ]}));
-    sandbox.call_with_key(&["run", "p.json"]).succeeds();
+    sandbox.run_with_key(&[]).succeeds();
     assert_eq!(
         sandbox.read("out.csv"),
         format!("unit,again\n{0},{0}\n", target.rows("SELECT unit FROM desk")[0])
@@ -314,24 +318,26 @@ fn changes_are_masked_by_the_policy_as_the_snapshot_was(db: Database) {
         json!({"columns": {"unit.id": {"method": "fpe"}, "desk.*": "safe"}}).to_string(),
     );
     sandbox
-        .call(&["copy", &db.url, &target.url, "--policy", "policy.json", "--changes", "--save", "p.json"])
-        .succeeds();
-    let call = |command| {
-        sandbox.call_with_key(&[
-            command,
+        .subcommand(&[
+            "copy",
+            &db.url,
+            &target.url,
+            "--policy",
+            "policy.json",
+            "--changes",
+            "--save",
             "p.json",
-            "-p",
-            &format!("FROM={}", db.url),
-            "-p",
-            &format!("TO={}", target.url),
         ])
-    };
-    call("run").succeeds();
+        .succeeds();
+    let (from, to) = (format!("FROM={}", db.url), format!("TO={}", target.url));
+    let parameters = ["-p", from.as_str(), "-p", to.as_str()];
+    sandbox.run_with_key(&parameters).succeeds();
     db.execute("INSERT INTO desk VALUES (1, 123456); INSERT INTO unit VALUES (7, 123456); UPDATE unit SET id = 8 WHERE id = 7");
-    call("run").succeeds();
+    sandbox.run_with_key(&parameters).succeeds();
     assert_eq!(target.rows("SELECT count(*) FROM unit a JOIN desk d ON d.unit = a.id JOIN unit b ON b.parent = a.id WHERE a.id <> 123456"), ["1"]);
-    call("verify").succeeds();
-    call("reset").succeeds();
+    for name in ["verify", "reset"] {
+        sandbox.subcommand_with_key(&[&[name, "p.json"], &parameters[..]].concat()).succeeds();
+    }
 }
 
 fn governed(policy: Json, middle: Json) -> Sandbox {
@@ -446,7 +452,7 @@ fn a_file_is_scanned_by_its_content_and_its_draft_runs() {
         .collect();
     let scan = sandbox
         .write("people.csv", format!("id,a,b,c,d,e\n{rows}"))
-        .call(&["scan", "people.csv"])
+        .subcommand(&["scan", "people.csv"])
         .succeeds()
         .says(&["3 of 6 columns"]);
     let findings = scan.stdout.split_whitespace().skip(4).collect::<Vec<_>>().join(" ");
@@ -462,7 +468,7 @@ fn a_file_is_scanned_by_its_content_and_its_draft_runs() {
     );
     let headless = sandbox
         .write("raw.csv", "1,canary@mail.example\n")
-        .call(&["scan", "raw.csv", "-o", "raw.json"])
+        .subcommand(&["scan", "raw.csv", "-o", "raw.json"])
         .fails(&["header"]);
     assert_clean("the message", &headless.stderr, &["canary".into()]);
 }
@@ -481,9 +487,9 @@ fn caseless_keys_still_join_and_a_subset_has_each_row_once(db: Database) {
         rows("ka"),
         rows("KA")
     ));
-    db.sandbox.call(&["scan", db.connection()]).succeeds();
+    db.sandbox.subcommand(&["scan", db.connection()]).succeeds();
     db.sandbox
-        .call_with_key(&[
+        .subcommand_with_key(&[
             "copy",
             db.connection(),
             target.connection(),
@@ -501,7 +507,7 @@ fn a_path_must_be_found_in_each_table(db: Database) {
     db.sandbox
         .write("policy.json", json!({"columns": {"*.p": {"path": "/email", "method": "null"}}}).to_string());
     db.sandbox
-        .call(&["copy", db.connection(), "sqlite:to.db", "--policy", "policy.json"])
+        .subcommand(&["copy", db.connection(), "sqlite:to.db", "--policy", "policy.json"])
         .fails(&["`/p/email`", "table b"]);
 }
 
@@ -510,7 +516,7 @@ fn a_subset_refuses_keys_that_cannot_be_found_again() {
     let db = Database::sqlite();
     db.execute("CREATE TABLE t (at datetime PRIMARY KEY); INSERT INTO t VALUES ('2024-01-01T10:00:00')");
     db.sandbox
-        .call(&["copy", &db.url, "sqlite:to.db", "--where", "t: 1 = 1"])
+        .subcommand(&["copy", &db.url, "sqlite:to.db", "--where", "t: 1 = 1"])
         .fails(&["cannot be found again"]);
 }
 
@@ -542,8 +548,8 @@ fn a_draft_covers_awkward_columns_and_keeps_them_valid() {
         r#"INSERT INTO t SELECT gen_random_uuid(), '{"value": "901223333"}', '901223333', '{"canary@mail.example": 1}', '{canary@mail.example}',
            '198.18.0.0'::inet + n, '198.18.0.0/16', '31/12/1980', 12, '212-555-0100', 1, n, 300 FROM generate_series(1, 300) n; INSERT INTO u VALUES (1, 1)"#,
     );
-    db.sandbox.call(&["scan", &db.url]).succeeds();
-    db.sandbox.call_with_key(&["copy", &db.url, &target.url, "--policy", "policy.json"]).succeeds();
+    db.sandbox.subcommand(&["scan", &db.url]).succeeds();
+    db.sandbox.subcommand_with_key(&["copy", &db.url, &target.url, "--policy", "policy.json"]).succeeds();
     assert_clean(
         "the copy",
         &target.rows("SELECT * FROM t").concat(),

@@ -20,7 +20,7 @@ impl Remote {
 
     /// `id` is the key, and `types` gives other fields theirs. Returns the destination's figures.
     #[track_caller]
-    pub fn load(&self, csv: &str, types: Json, settings: Json) -> Json {
+    pub fn run_csv_load(&self, csv: &str, types: Json, settings: Json) -> Json {
         let stages = json!([
             {"type": "file_origin", "path": "in.csv"},
             {"type": "type_converter", "fields": with(&json!({"id": "long"}), types)},
@@ -121,18 +121,21 @@ fn every_type_comes_back_as_it_went(remote: Remote) {
     let rows: String = (0..40).map(|id| format!("{id},{}\n", values[id % 3])).collect();
     let csv = format!("{header}\n{rows}");
     for action in ["inserted", "updated"] {
-        assert_eq!(remote.load(&csv, types.clone(), json!({"strategy": "upsert"})), json!({action: 40}));
+        assert_eq!(
+            remote.run_csv_load(&csv, types.clone(), json!({"strategy": "upsert"})),
+            json!({action: 40})
+        );
         // A database with no zones keeps an instant in UTC.
         let read = remote.read(header, with(&types, json!({"shipped": "datetime"})));
         assert_eq!(read, sorted_rows(&csv.replace("+00:00", "")));
     }
-    assert_eq!(remote.load(&csv, types, json!({"strategy": "diff"})), json!({"skipped": 40}));
+    assert_eq!(remote.run_csv_load(&csv, types, json!({"strategy": "diff"})), json!({"skipped": 40}));
 }
 
 fn text_in_any_script_comes_back_by_rows_and_in_bulk(remote: Remote) {
     let text = "\"Ω\"\"π 雪 😀 '; --\"";
     for ids in [1..=1, 2..=100] {
-        remote.load(&format!("id,name\n{}", named(ids, text)), json!({}), json!({}));
+        remote.run_csv_load(&format!("id,name\n{}", named(ids, text)), json!({}), json!({}));
     }
     assert_eq!(remote.read("id,name", json!({})), sorted_rows(&format!("\n{}", named(1..=100, text))));
 }
@@ -164,7 +167,11 @@ fn each_strategy_leaves_the_right_rows(remote: Remote) {
         if strategy == "diff" {
             settings["delete_missing"] = true.into();
         }
-        assert_eq!(remote.load(&format!("id,name\n{rows}"), json!({}), settings), figures, "{strategy}");
+        assert_eq!(
+            remote.run_csv_load(&format!("id,name\n{rows}"), json!({}), settings),
+            figures,
+            "{strategy}"
+        );
         assert_eq!(remote.read("id,name", json!({})), sorted_rows(&format!("\n{table}")), "{strategy}");
     }
 }
@@ -173,15 +180,19 @@ fn a_dimension_keeps_its_versions(remote: Remote) {
     let roles = json!({"sk": "surrogate_key", "name": "scd2", "edition": "version", "since": "effective",
         "ended": "expiration", "is_current": {"role": "current", "active": "Y", "inactive": "N"}});
     for rows in [named(1..=40, "a"), named(21..=40, "b"), named(21..=40, "b")] {
-        remote.load(&format!("id,name\n{rows}"), json!({}), json!({"strategy": "scd", "roles": roles}));
+        remote.run_csv_load(
+            &format!("id,name\n{rows}"),
+            json!({}),
+            json!({"strategy": "scd", "roles": roles}),
+        );
     }
     let versions = named(1..=20, "a,1,Y") + &named(21..=40, "a,1,N") + &named(21..=40, "b,2,Y");
     assert_eq!(remote.read("id,name,edition,is_current", json!({})), sorted_rows(&format!("\n{versions}")));
 }
 
 fn a_refused_row_costs_that_row_alone(remote: Remote) {
-    remote.load(&numbered_csv([7, 8, 31]), json!({}), json!({}));
-    assert_eq!(remote.load(&numbered_csv(1..=50), json!({}), json!({}))["inserted"], 47);
+    remote.run_csv_load(&numbered_csv([7, 8, 31]), json!({}), json!({}));
+    assert_eq!(remote.run_csv_load(&numbered_csv(1..=50), json!({}), json!({}))["inserted"], 47);
     let rejects = remote.sandbox.records("bad");
     let causes: Vec<_> =
         rejects.iter().map(|reject| format!("{} {}", reject["line"], reject["code"])).collect();
@@ -194,7 +205,10 @@ fn more_values_than_a_statement_takes_are_split(remote: Remote) {
     let rows: String = (1..=2200).map(|id| format!("{},a,b,c,d,e,f,{id}\n", id * 1000)).collect();
     let csv = format!("id,a,b,c,d,e,f,g\n{rows}");
     for action in ["inserted", "updated"] {
-        assert_eq!(remote.load(&csv, json!({}), json!({"strategy": "upsert"})), json!({action: 2200}));
+        assert_eq!(
+            remote.run_csv_load(&csv, json!({}), json!({"strategy": "upsert"})),
+            json!({action: 2200})
+        );
     }
     remote.finds_each_row_again(2200);
 }

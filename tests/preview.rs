@@ -5,7 +5,7 @@ use crate::harness::{database::Database, *};
 /// The output, with single spaces between its columns.
 #[track_caller]
 fn preview(sandbox: &Sandbox, flags: &[&str]) -> String {
-    let text = sandbox.call(&[&["preview", "p.json"], flags].concat()).succeeds().stdout;
+    let text = sandbox.subcommand(&[&["preview", "p.json"], flags].concat()).succeeds().stdout;
     text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n").collect()
 }
 
@@ -43,7 +43,7 @@ fn changes_are_marked_rejects_are_explained_and_nothing_is_written() {
         "{text}"
     );
     assert_eq!(sandbox.files(""), files);
-    sandbox.call(&["preview", "p.json", "--stage", "reed"]).exits(2, &["`read`"]);
+    sandbox.subcommand(&["preview", "p.json", "--stage", "reed"]).exits(2, &["`read`"]);
 }
 
 #[test]
@@ -55,7 +55,8 @@ fn a_sample_ends_an_endless_origin_and_a_failure_is_shown_at_its_stage() {
         {"type": "field_remover", "fields": ["idd"]},
         {"type": "trash"},
     ]);
-    let run = sandbox.pipeline(json!({"stages": stages})).call(&["preview", "p.json"]).fails(&["`idd`"]);
+    let run =
+        sandbox.pipeline(json!({"stages": stages})).subcommand(&["preview", "p.json"]).fails(&["`idd`"]);
     assert!(
         run.stdout.contains("sort (sort): ") && run.stdout.contains("trash (trash): not reached"),
         "{}",
@@ -67,8 +68,9 @@ on_every_database!(a_table_is_shown_what_it_would_store_and_stays_as_it_is);
 
 fn a_table_is_shown_what_it_would_store_and_stays_as_it_is(db: Database) {
     db.execute("CREATE TABLE t (id integer PRIMARY KEY, name varchar(9))");
-    let text = preview(db.loading("id,name\n01,a\nx,b\n", json!({})), &["--stage", "sql_destination"]);
+    let text =
+        preview(db.prepare_csv_load("id,name\n01,a\nx,b\n", json!({})), &["--stage", "sql_destination"]);
     assert!(text.contains(" * 1\n") && text.contains("rejected: in.csv, line 3: field `id`: "), "{text}");
     assert_eq!(db.count("t"), 0);
-    assert!(db.try_rows("SELECT * FROM _pipeline_ledger").is_err());
+    assert!(!db.has_table("_pipeline_ledger"));
 }

@@ -125,6 +125,10 @@ fn a_failure_among_workers_inside_a_diamond_ends_the_run() {
     let sandbox = Sandbox::new();
     sandbox.write("in.csv", numbered_csv(1..=2000)).pipeline(json!({"stages": stages}));
     for commit_rows in ["5", "1000"] {
-        sandbox.start(&["--batch-rows", "5", "--commit-rows", commit_rows]).wait_for("in.csv, line 41: no");
+        // The run is in the background so that a deadlock fails the test instead of hanging it.
+        let mut run = sandbox.spawn_run(&["--batch-rows", "5", "--commit-rows", commit_rows]);
+        run.wait_for("in.csv, line 41: no");
+        wait_until("the run ends", || run.child.try_wait().unwrap().is_some());
+        assert_eq!(run.exit_status(), Some(1), "{}", run.log());
     }
 }

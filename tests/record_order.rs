@@ -81,6 +81,6 @@ fn records_on_one_line_keep_their_order_in_a_shard_and_in_a_replay() {
     }
     assert_eq!(Json::from(sandbox.records("out")), alternating(5));
     std::fs::remove_dir_all(sandbox.path("out")).unwrap();
-    rejecting_from(99).call(&["errors", "p.json", "--replay"]).succeeds();
+    rejecting_from(99).subcommand(&["errors", "p.json", "--replay"]).succeeds();
     assert_eq!(sandbox.records("out"), alternating(12).as_array().unwrap()[5..]);
 }

@@ -5,25 +5,20 @@ use std::{fs, process::Command};
 use crate::harness::{database::Database, *};
 
 /// Paths are part of what is stored, so the sandbox stands in for the folder in which the fixture was made.
-fn in_place(sandbox: &Sandbox, arguments: &[&str]) -> Finished {
+fn in_place(sandbox: &Sandbox, arguments: &[&str]) -> Command {
     let mut command = Command::new("unshare");
     command
         .args(["-rm", "sh", "-c", r#"mount --bind "$0" /srv && cd /srv && exec "$@""#])
         .arg(sandbox.path(""));
     command.arg(env!("CARGO_BIN_EXE_pipeline")).args(arguments);
-    Finished::from(
-        command
-            .env_clear()
-            .envs([("PATH", "/usr/bin:/bin"), ("PIPELINE_MASK_KEY", MASK_KEY)])
-            .output()
-            .unwrap(),
-    )
+    command.env_clear().envs([("PATH", "/usr/bin:/bin"), ("PIPELINE_MASK_KEY", MASK_KEY)]);
+    command
 }
 
 fn unpack(archive: &str, sandbox: &Sandbox, flags: &[&str]) {
     let mut tar = Command::new("tar");
     tar.args(["--extract", "--no-same-owner", "--file", archive]).args(flags).current_dir(sandbox.path(""));
-    Finished::from(tar.output().unwrap()).succeeds();
+    Finished::without_report(tar.output().unwrap()).succeeds();
 }
 
 #[test]
@@ -32,13 +27,18 @@ fn an_interrupted_run_of_format_1_is_finished_and_its_hashes_and_rejects_still_c
     let db = Database::sqlite();
     let sandbox = &db.sandbox;
     unpack(&repository("tests/cases/format-1.tar.gz"), sandbox, &[]);
-    let call = |arguments: &[&str]| in_place(sandbox, arguments).succeeds();
-    let status = call(&["status", "p.json"]).stdout;
+    let printed_by = |subcommand: &str| {
+        Finished::without_report(in_place(sandbox, &[subcommand, "p.json"]).output().unwrap())
+            .succeeds()
+            .stdout
+    };
+    let run = || sandbox.run_command(&mut in_place(sandbox, &["run", "p.json"])).succeeds();
+    let status = printed_by("status");
     assert!(status.contains("succeeded") && status.contains("sealed and wait for delivery"), "{status}");
     assert_eq!([db.count("events"), db.count("people"), sandbox.records("out").len()], [5, 5, 5]);
 
     // Of the sealed commit, the table has taken two rows that it must not take again, and the next two wait.
-    call(&["run", "p.json"]);
+    run();
     assert_eq!(db.rows("SELECT id FROM events ORDER BY id"), ["1", "2", "3", "5", "6", "7", "8"]);
     let typed = "SELECT amount, seen, note FROM events WHERE id = 8";
     assert_eq!(db.rows(typed), ["8.25|2026-01-08 10:00:00|Zoë, \"8\""]);
@@ -46,15 +46,14 @@ fn an_interrupted_run_of_format_1_is_finished_and_its_hashes_and_rejects_still_c
 
     // The same people again: a hash is equal only if the mask and the encoding are as they were.
     sandbox.write("in/c.csv", sandbox.read("in/a.csv").replace("4,x,", "4,4.25,"));
-    call(&["run", "p.json", "--report", "report.json"]);
-    let report = exact(&sandbox.read("report.json"));
-    let people = report["stages"].as_array().unwrap().iter().find(|stage| stage["name"] == "people").unwrap();
+    let finished = run();
+    let people = finished.stage("people");
     assert_eq!([&people["details"]["skipped"], &people["details"]["inserted"]], [3, 1], "{people}");
     // The tables have gained their provenance with these loads.
     let remembered =
         "SELECT table_name FROM _pipeline_ledger WHERE format_version = 2 AND outcomes LIKE '%\"masks\"%'";
     assert_eq!(db.rows(&format!("{remembered} ORDER BY 1")), ["events", "people"]);
-    let rejects = call(&["errors", "p.json"]).stdout;
+    let rejects = printed_by("errors");
     assert!(rejects.contains("amount") && rejects.contains("a.csv"), "{rejects}");
 }
 
@@ -65,7 +64,7 @@ fn a_copy_in_a_ledger_of_format_1_counts_as_ours(db: Database) {
     for source in [&db, &other] {
         source.execute("CREATE TABLE t (id integer PRIMARY KEY); INSERT INTO t VALUES (1)");
     }
-    let copy = |source: &Database| db.sandbox.call(&["copy", source.connection(), target.connection()]);
+    let copy = |source: &Database| db.sandbox.subcommand(&["copy", source.connection(), target.connection()]);
     copy(&db).succeeds();
     // The two formats have the same columns, and differ only in these values.
     target.execute(
@@ -113,9 +112,9 @@ fn each_newer_format_is_refused_and_left_alone() {
     ] {
         let (db, settings) =
             (Database::sqlite(), json!({"strategy": "cdc_hash", "create": true, "key": "id"}));
-        db.load(numbered_csv(1..=3), &settings);
-        let sandbox = db.loading(numbered_csv(1..=5), settings);
-        assert_eq!(sandbox.start_with(&[], ("PIPELINE_CRASH_AT", "written:1")).exit_status(), None);
+        db.run_csv_load(numbered_csv(1..=3), &settings);
+        let sandbox = db.prepare_csv_load(numbered_csv(1..=5), settings);
+        assert_eq!(sandbox.spawn_run_crashing_at("written:1", &[]).exit_status(), None);
         advance(&db);
         for _ in 0..2 {
             let format = if what == "the ledger" { "has format 3" } else { "has format 2" };
@@ -135,7 +134,7 @@ fn the_archive_holds_a_working_binary_its_completions_and_its_man_pages() {
     let mut package = Command::new(repository("scripts/package"));
     package.env("PIPELINE_BIN", stand_in).env("CARGO_TARGET_DIR", work.path("target")).envs([real]);
     unpack(
-        Finished::from(package.output().unwrap()).succeeds().stdout.trim(),
+        Finished::without_report(package.output().unwrap()).succeeds().stdout.trim(),
         &prefix,
         &["--strip-components=1"],
     );
@@ -145,12 +144,12 @@ fn the_archive_holds_a_working_binary_its_completions_and_its_man_pages() {
     let complete = r#"source share/bash-completion/completions/pipeline
         COMP_WORDS=(pipeline run --fol) COMP_CWORD=2; _pipeline pipeline --fol run; echo "${COMPREPLY[@]}""#;
     let offered = Command::new("bash").args(["-c", complete]).current_dir(prefix.path("")).output().unwrap();
-    assert_eq!(Finished::from(offered).succeeds().stdout, "--follow\n");
-    for arguments in [["init", "demo"], ["run", "demo/refresh.json"]] {
-        let mut installed = Command::new(prefix.path("bin/pipeline"));
-        Finished::from(
-            installed.args(arguments).env_clear().envs([real]).current_dir(work.path("")).output().unwrap(),
-        )
-        .succeeds();
-    }
+    assert_eq!(Finished::without_report(offered).succeeds().stdout, "--follow\n");
+    let installed = |arguments: [&str; 2]| {
+        let mut command = Command::new(prefix.path("bin/pipeline"));
+        command.args(arguments).env_clear().envs([real]).current_dir(work.path(""));
+        command
+    };
+    Finished::without_report(installed(["init", "demo"]).output().unwrap()).succeeds();
+    work.run_command(&mut installed(["run", "demo/refresh.json"])).succeeds();
 }

@@ -31,7 +31,7 @@ fn define(sandbox: &Sandbox, stages: Json) -> &Sandbox {
 }
 
 fn errors(sandbox: &Sandbox, flags: &[&str]) -> Finished {
-    sandbox.call(&[&["errors", "p.json"], flags].concat())
+    sandbox.subcommand(&[&["errors", "p.json"], flags].concat())
 }
 
 #[track_caller]
@@ -71,7 +71,7 @@ fn rejects_are_listed_by_cause_and_can_be_dismissed() {
     assert!(errors(&sandbox, &["--stage", "out", "--dismiss"]).succeeds().stdout.contains("None of the 3"));
     errors(&sandbox, &["--code", "conversion", "--dismiss"]).succeeds();
     assert_eq!((owed(&sandbox), sandbox.records("bad").len()), (1, 3));
-    sandbox.call(&["reset", "p.json"]).succeeds();
+    sandbox.subcommand(&["reset", "p.json"]).succeeds();
     assert!(!errors(&sandbox, &[]).succeeds().stdout.contains("a.csv"));
 }
 
@@ -91,7 +91,7 @@ fn withheld_values_are_read_again_from_the_file_or_its_archive() {
         for path in [sandbox.files(".pipeline"), sandbox.files("bad")].concat() {
             assert!(!String::from_utf8_lossy(&std::fs::read(path).unwrap()).contains("900-00"));
         }
-        assert!(sandbox.call(&["status", "p.json"]).stdout.contains("replayed"));
+        assert!(sandbox.subcommand(&["status", "p.json"]).stdout.contains("replayed"));
     }
 }
 
@@ -220,10 +220,26 @@ fn a_row_is_found_again_by_its_key(db: Database) {
 fn what_a_table_refused_loads_once_it_is_allowed(db: Database) {
     db.execute("CREATE TABLE t (id integer PRIMARY KEY, name varchar(9))")
         .execute("INSERT INTO t VALUES (2, 'old')");
-    let sandbox = db.loading(numbered_csv(1..4), json!({}));
+    let sandbox = db.prepare_csv_load(numbered_csv(1..4), json!({}));
     sandbox.run(&[]).succeeds();
     db.execute("DELETE FROM t WHERE id = 2");
     errors(sandbox, &["--replay"]).succeeds();
     assert!(errors(sandbox, &["--replay"]).succeeds().stdout.contains("no outstanding rejects"));
     assert_eq!(db.rows("SELECT name FROM t ORDER BY id"), ["name 1", "name 2", "name 3"]);
+}
+
+#[test]
+fn a_replay_writes_its_rejects_beside_a_single_error_file() {
+    let sandbox = Sandbox::new();
+    let read = json!({"name": "read", "type": "file_origin", "path": "in/"});
+    let define =
+        |stages: Json| sandbox.pipeline(json!({"errors": {"path": "bad/all.jsonl"}, "stages": stages}));
+    sandbox.write("in/a.csv", INPUT);
+    define(json!([read, convert(), to("out")])).run(&[]).succeeds();
+    std::fs::remove_file(sandbox.path("in/a.csv")).unwrap();
+    define(json!([read, mend(), convert(), to("out")]));
+    errors(&sandbox, &["--replay"]).succeeds().says(&["Replayed 2: 1 delivered, 1 rejected again"]);
+    // With the source gone, this finds the record only if the first replay put it where the list says.
+    errors(&sandbox, &["--replay"]).succeeds().says(&["Replayed 1: 0 delivered, 1 rejected again"]);
+    assert_eq!(sandbox.read("bad/all.jsonl").lines().count(), 2);
 }

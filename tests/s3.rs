@@ -49,7 +49,7 @@ fn a_download_that_breaks_goes_on_from_where_it_was_or_fails() {
             .fails(&["could not read s3://", "past byte"]);
         assert!(sandbox.files("out").is_empty());
 
-        proxy.strikes_left.store(strikes, SeqCst);
+        proxy.faults_left.store(strikes, SeqCst);
         sandbox.pipeline(downloading(bucket.url("in"), 1)).run(&[]).succeeds().says(&["trying again"]);
         assert!(
             sandbox

@@ -188,22 +188,19 @@ fn error_records_withhold_sensitive_values_outside_production() {
 
     std::fs::remove_dir_all(sandbox.path("bad")).unwrap();
     assert!(!sandbox.run(&["-v", "--env", "PROD"]).succeeds().stderr.contains("CANARY"));
-    assert!(sandbox.records("bad").iter().all(|reject| reject.to_string().contains("CANARY")));
+    let rejects = sandbox.records("bad");
+    assert_eq!(rejects.len(), 5);
+    assert!(rejects.iter().all(|reject| reject.to_string().contains("CANARY")));
 }
 
 #[test]
 fn the_state_folder_is_private_and_keeps_no_delivered_value() {
     use std::os::unix::fs::PermissionsExt;
     let db = Database::sqlite();
-    let sandbox = db.loading(INPUT, json!({"create": true}));
+    let sandbox = db.prepare_csv_load(INPUT, json!({"create": true}));
     sandbox.run(&["--env", "PROD"]).succeeds();
     assert_eq!(sandbox.path(".pipeline").metadata().unwrap().permissions().mode() & 0o777, 0o700);
-    assert!(
-        sandbox
-            .files(".pipeline")
-            .iter()
-            .all(|file| !String::from_utf8_lossy(&std::fs::read(file).unwrap()).contains("CANARY"))
-    );
+    assert!(!sandbox.read_all(".pipeline").contains("CANARY"));
 }
 
 on_every_database!(a_refused_value_reaches_no_log_ledger_or_state, a_table_keeps_to_its_environment);
@@ -213,17 +210,13 @@ fn a_refused_value_reaches_no_log_ledger_or_state(db: Database) {
         "CREATE TABLE t (id integer, ssn varchar(20) UNIQUE, email varchar(20) CHECK (email <> 'CANARY-4'))",
     );
     db.execute("INSERT INTO t VALUES (0, 'CANARY-1', '')");
-    let sandbox = db.loading(format!("{INPUT}CANARY-3,a,b\n4,c,CANARY-4\n"), json!({}));
+    let sandbox = db.prepare_csv_load(format!("{INPUT}CANARY-3,a,b\n4,c,CANARY-4\n"), json!({}));
     let run = sandbox.run(&["-v", "--env", "PROD", "--metrics-file", "metrics.prom"]).succeeds();
     assert_eq!(db.rejects(), ["2 duplicate_key -", "4 conversion id", "5 check -"]);
     let causes: Vec<Json> = sandbox.records("bad").iter().map(|reject| reject["cause"].clone()).collect();
-    let state: Vec<_> = sandbox
-        .files(".pipeline")
-        .iter()
-        .map(|file| String::from_utf8_lossy(&std::fs::read(file).unwrap()).into_owned())
-        .collect();
+    let state = sandbox.read_all(".pipeline");
     let everywhere = format!(
-        "{} {} {} {causes:?} {state:?} {:?}",
+        "{} {} {} {causes:?} {state} {:?}",
         run.stderr,
         run.report,
         sandbox.read("metrics.prom"),
@@ -233,9 +226,13 @@ fn a_refused_value_reaches_no_log_ledger_or_state(db: Database) {
 }
 
 fn a_table_keeps_to_its_environment(db: Database) {
-    let sandbox = db.loading("id,name\n1,real\n", json!({"create": true, "key": "id", "strategy": "upsert"}));
+    let sandbox =
+        db.prepare_csv_load("id,name\n1,real\n", json!({"create": true, "key": "id", "strategy": "upsert"}));
     sandbox.run(&["--env", "PROD"]).succeeds();
-    sandbox.write("in.csv", "id,name\n1,masked\n").call(&["reset", "p.json", "--env", "PROD"]).succeeds();
+    sandbox
+        .write("in.csv", "id,name\n1,masked\n")
+        .subcommand(&["reset", "p.json", "--env", "PROD"])
+        .succeeds();
     sandbox.run(&["--state", "elsewhere"]).fails(&["loaded by a PROD run", "--switch-env"]);
     assert_eq!(db.rows("SELECT name FROM t"), ["real"]);
     sandbox.run(&["--switch-env"]).succeeds();
@@ -266,11 +263,8 @@ fn a_value_leaks_neither_as_a_name_nor_through_a_stages_memory() {
         let sandbox = guarded(json!([stage, mask_ssn()]));
         assert_no_canary(&sandbox, &sandbox.run(&["--commit-rows", "1"]).succeeds());
         // What `state` would be saved as.
-        assert!(sandbox.files(".pipeline").iter().all(|file| {
-            ["Q0FOQVJZ", "NBTkFS", "DQU5BUl"]
-                .iter()
-                .all(|text| !String::from_utf8_lossy(&std::fs::read(file).unwrap()).contains(text))
-        }));
+        let stored = sandbox.read_all(".pipeline");
+        assert!(["Q0FOQVJZ", "NBTkFS", "DQU5BUl"].iter().all(|text| !stored.contains(text)));
     }
 }
 

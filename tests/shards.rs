@@ -51,7 +51,7 @@ fn add_files(sandbox: &Sandbox, numbers: std::ops::Range<usize>) {
 }
 
 fn run_together(sandbox: &Sandbox, count: usize, flags: &[&str]) {
-    let start = |index| sandbox.start(&[&["--shard", &format!("{index}/{count}")], flags].concat());
+    let start = |index| sandbox.spawn_run(&[&["--shard", &format!("{index}/{count}")], flags].concat());
     for mut shard in (0..count).rev().map(start).collect::<Vec<_>>() {
         assert_eq!(shard.exit_status(), Some(0), "{}", shard.log());
     }
@@ -67,7 +67,7 @@ fn has_each_once(db: &Database, rows: usize) {
 }
 
 fn status(sandbox: &Sandbox) -> String {
-    sandbox.call(&["status", "p.json"]).succeeds().stdout
+    sandbox.subcommand(&["status", "p.json"]).succeeds().stdout
 }
 
 fn shards_started_at_once_load_every_row_once(db: Database) {
@@ -122,7 +122,7 @@ fn a_killed_shard_goes_on_and_a_finished_one_does_nothing(db: Database) {
         if is_last {
             sandbox.run(&flags("1/2")).succeeds();
         }
-        assert_eq!(sandbox.start_with(&flags("0/2"), ("PIPELINE_CRASH_AT", at)).exit_status(), None, "{at}");
+        assert_eq!(sandbox.spawn_run_crashing_at(at, &flags("0/2")).exit_status(), None, "{at}");
         for shard in ["1/2", "0/2", "0/2"] {
             sandbox.run(&flags(shard)).succeeds();
         }
@@ -188,7 +188,7 @@ fn the_rejects_of_all_shards_are_listed_and_replayed(db: Database) {
     run_together(sandbox, 3, &[]);
     assert_eq!([db.count("t"), sandbox.records("bad").len()], [27, 3]);
     db.execute("ALTER TABLE t RENAME TO old; CREATE TABLE t (id integer, name text); INSERT INTO t SELECT * FROM old");
-    sandbox.call(&["errors", "p.json", "--replay"]).succeeds().says(&["Replayed 3"]);
+    sandbox.subcommand(&["errors", "p.json", "--replay"]).succeeds().says(&["Replayed 3"]);
     has_each_once(&db, 30);
 }
 
@@ -241,7 +241,9 @@ fn what_cannot_be_spread_is_refused_with_the_reason() {
             .pipeline(json!({"stages": stages}))
             .run(&shard)
             .exits(2, &["cannot be spread over shards", reason]);
-        db.sandbox.call(&["submit", "p.json", "--master", "local", "--shards", "2"]).exits(2, &[reason]);
+        db.sandbox
+            .subcommand(&["submit", "p.json", "--master", "local", "--shards", "2"])
+            .exits(2, &[reason]);
     }
     for stages in
         [json!([files, table(json!({"strategy": "upsert"}))]), json!([files, {"type": "distinct"}, trash])]
@@ -268,10 +270,10 @@ fn wrong_flags_are_explained() {
         .exits(2, &["a folder, or a postgres:// URL"]);
     assert!(!said.stderr.contains("hunter2"));
     sandbox
-        .call(&["submit", "p.json", "--master", "yarn", "--shards", "2"])
+        .subcommand(&["submit", "p.json", "--master", "yarn", "--shards", "2"])
         .exits(2, &["--state postgres://", "--spool s3://"]);
     sandbox
-        .call(&["submit", "p.json", "--master", "local", "--shards", "2"])
+        .subcommand(&["submit", "p.json", "--master", "local", "--shards", "2"])
         .fails(&["Spark is not installed", "pip install"]);
 }
 
@@ -281,14 +283,11 @@ fn a_host_without_the_spool_refuses_to_go_on() {
     let db = with_state_inside(Database::postgres());
     let sandbox = loading(&db, true);
     add_files(sandbox, 0..2);
-    assert_eq!(
-        sandbox.start_with(&["--commit-rows", "5"], ("PIPELINE_CRASH_AT", "delivered:1")).exit_status(),
-        None
-    );
+    assert_eq!(sandbox.spawn_run_crashing_at("delivered:1", &["--commit-rows", "5"]).exit_status(), None);
     sandbox.run(&["--spool", "elsewhere"]).fails(&["waiting in another spool", "--spool s3://"]);
     sandbox.run(&[]).succeeds();
     has_each_once(&db, 20);
-    sandbox.call(&["reset", "p.json"]).succeeds();
+    sandbox.subcommand(&["reset", "p.json"]).succeeds();
     assert_eq!(sandbox.run(&[]).succeeds().report["read"], 20);
 }
 

@@ -34,7 +34,7 @@ impl<'a> Replica<'a> {
     }
 
     fn follow(&self) -> Running {
-        let mut run = self.target.sandbox.start(&["--follow", "--poll", "50ms"]);
+        let mut run = self.target.sandbox.spawn_run(&["--follow", "--poll", "50ms"]);
         run.wait_for("delivered commit");
         run
     }
@@ -48,7 +48,7 @@ impl<'a> Replica<'a> {
 
 impl Drop for Replica<'_> {
     fn drop(&mut self) {
-        self.target.sandbox.call(&["reset", "p.json"]);
+        self.target.sandbox.subcommand(&["reset", "p.json"]);
     }
 }
 
@@ -63,9 +63,11 @@ fn postgres18() -> Database {
 /// Makes a user, runs the grants with its name for `{user}`, and returns its URL.
 fn new_user(db: &Database, grants: &str) -> String {
     let user = unique_name();
-    db.execute(&format!("CREATE USER {user} {} 'secret'", db.pick("", "PASSWORD", "IDENTIFIED BY")));
+    let with_password = per_database!(db, Postgres => "PASSWORD", MySql => "IDENTIFIED BY");
+    db.execute(&format!("CREATE USER {user} {with_password} 'secret'"));
     db.execute(&grants.replace("{user}", &user));
-    format!("{}://{user}:secret@{}", db.pick("", "postgres", "mysql"), db.url.split_once('@').unwrap().1)
+    let scheme = per_database!(db, Postgres => "postgres", MySql => "mysql");
+    format!("{scheme}://{user}:secret@{}", db.url.split_once('@').unwrap().1)
 }
 
 fn slots_and_publications(db: &Database) -> Vec<String> {
@@ -170,13 +172,13 @@ fn following_unblocks_the_application_even_while_the_target_is_down() {
     let proxy = proxy::Proxy::new(&target.url, proxy::Fault::CutAfter(0), 0);
     let replica = Replica::through(db.execute(TABLE), &db.url, json!({"connection": proxy.url}));
     replica.run().succeeds();
-    proxy.strikes_left.store(usize::MAX, std::sync::atomic::Ordering::SeqCst);
-    let mut run = replica.target.sandbox.start(&["--follow"]);
+    proxy.faults_left.store(usize::MAX, std::sync::atomic::Ordering::SeqCst);
+    let mut run = replica.target.sandbox.spawn_run(&["--follow"]);
     run.wait_for("trying again");
     db.execute("ALTER TABLE t DROP CONSTRAINT t_pkey");
     run.wait_for("took public.t out of the publication");
     db.execute(WRITES);
-    proxy.strikes_left.store(0, std::sync::atomic::Ordering::SeqCst);
+    proxy.faults_left.store(0, std::sync::atomic::Ordering::SeqCst);
 }
 
 #[test]
@@ -199,7 +201,7 @@ fn a_publication_of_another_role_is_named_where_it_must_be_changed() {
     db.execute("ALTER TABLE t DROP CONSTRAINT t_pkey");
     obey(replica.run().fails(&["updates and deletes of public.t fail"]), "run at once: ");
     db.execute(WRITES);
-    obey(replica.target.sandbox.call(&["reset", "p.json"]).succeeds(), "have that role run: ");
+    obey(replica.target.sandbox.subcommand(&["reset", "p.json"]).succeeds(), "have that role run: ");
     assert_eq!(slots_and_publications(&db), [""; 0]);
 }
 
@@ -207,13 +209,16 @@ fn a_first_run_that_fails_leaves_nothing_on_the_server(db: Database) {
     let replica = Replica::new(db.execute(TABLE));
     let (target, sandbox) = (&replica.target, &replica.target.sandbox);
     // The first is refused before anything is sealed, and the second at the first delivery.
-    for columns in ["other integer PRIMARY KEY", "id integer PRIMARY KEY, n integer CHECK (n > 1)"] {
+    for (columns, cause) in [
+        ("other integer PRIMARY KEY", "have no field `other`"),
+        ("id integer PRIMARY KEY, n integer CHECK (n > 1)", "check constraint"),
+    ] {
         target.execute(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t ({columns})"));
-        replica.run().fails(&[]);
+        replica.run().fails(&[cause]);
         assert_eq!(slots_and_publications(&db), [""; 0], "{columns}");
     }
     // A run that is killed keeps them for its snapshot, until the run that resumes it fails.
-    assert_ne!(sandbox.start_with(&[], ("PIPELINE_CRASH_AT", "sealed:1")).exit_status(), Some(0));
+    assert_ne!(sandbox.spawn_run_crashing_at("sealed:1", &[]).exit_status(), Some(0));
     assert_eq!(slots_and_publications(&db), ["slot", "publication"]);
     replica.run().fails(&["check constraint"]);
     assert_eq!(slots_and_publications(&db), [""; 0]);
@@ -245,7 +250,7 @@ fn a_large_value_outlasts_a_change_of_key_in_a_partition(db: Database) {
 #[ignore = "needs PostgreSQL"]
 fn the_log_prints_intervals_as_a_query_does() {
     let db = Database::postgres();
-    let name = db.url.rsplit('/').next().unwrap();
+    let name = db.name();
     db.execute(&format!("ALTER DATABASE {name} SET IntervalStyle = sql_standard"));
     let replica = Replica::new(db.execute("CREATE TABLE t (id integer PRIMARY KEY, span interval)"));
     replica.run().succeeds();
@@ -256,9 +261,7 @@ fn the_log_prints_intervals_as_a_query_does() {
 
 /// The same database, reached through PgBouncer in transaction mode.
 fn pooled(db: &Database) -> Database {
-    let pooler = server_setting("PIPELINE_TEST_PGBOUNCER");
-    let url = format!("{}/{}", pooler.rsplit_once('/').unwrap().0, db.url.rsplit_once('/').unwrap().1);
-    Database { kind: Kind::Postgres, url, odbc: None, sandbox: Sandbox::new() }
+    db.reached_through(&server_setting("PIPELINE_TEST_PGBOUNCER"))
 }
 
 #[test]
@@ -277,7 +280,7 @@ fn extra_a_cancel_through_a_pooler_ends_only_our_statement() {
     holder("SELECT pg_advisory_lock(1)");
 
     let step = json!({"name": "slow", "connection": pool.url, "transaction": false, "sql": ["SELECT 1", "SELECT pg_sleep(900)"]});
-    let mut run = db.sandbox.write("p.json", json!({"steps": [step]}).to_string()).start(&[]);
+    let mut run = db.sandbox.write("p.json", json!({"steps": [step]}).to_string()).spawn_run(&[]);
     wait_until("our statement runs", || running("pg_sleep") == 1);
     // The application takes the other two, which we have used before.
     let application = [(); 2].map(|()| {
@@ -297,7 +300,7 @@ fn extra_a_cancel_through_a_pooler_ends_only_our_statement() {
 fn extra_a_read_through_a_pooler_leaves_row_security_on_for_the_application() {
     let db = Database::postgres();
     let pool = pooled(db.execute(TABLE));
-    db.sandbox.call(&["scan", &pool.url]).succeeds();
+    db.sandbox.subcommand(&["scan", &pool.url]).succeeds();
     assert_eq!(pool.rows("SHOW row_security"), ["on"]);
 }
 
@@ -339,12 +342,12 @@ fn row_security_stops_every_kind_of_read_unless_it_is_asked_for() {
     let lookup = json!({"type": "lookup", "connection": url, "table": "t", "match": {"id": "id"}, "fetch": {"found": "n"}});
     reading(&db, json!([{"type": "sql_origin", "connection": url, "table": "a_open"}, lookup]))
         .fails(&refusal);
-    db.sandbox.call(&["scan", &url]).fails(&refusal);
+    db.sandbox.subcommand(&["scan", &url]).fails(&refusal);
 
     let target = Database::sqlite();
-    db.sandbox.call(&["copy", &url, &target.url]).fails(&refusal);
-    assert_eq!(target.count("a_open"), 0);
-    db.sandbox.call(&["copy", &visible, &target.url]).succeeds();
+    db.sandbox.subcommand(&["copy", &url, &target.url]).fails(&refusal);
+    assert!(!target.has_table("a_open"));
+    db.sandbox.subcommand(&["copy", &visible, &target.url]).succeeds();
     assert_eq!(target.rows(ALL), ["1|1"]);
 
     // The policy hides the row that makes these tables differ, whichever of them is the target.
@@ -353,7 +356,7 @@ fn row_security_stops_every_kind_of_read_unless_it_is_asked_for() {
             {"type": "sql_origin", "connection": from, "table": "t"},
             {"type": "sql_destination", "connection": to, "table": "t", "strategy": "upsert"},
         ]);
-        db.sandbox.pipeline(json!({"stages": stages})).call(&["verify", "p.json"]).fails(&refusal);
+        db.sandbox.pipeline(json!({"stages": stages})).subcommand(&["verify", "p.json"]).fails(&refusal);
     }
     let count = json!({"steps": [{"name": "count", "connection": url, "query": "SELECT count(*) FROM t"}]});
     db.sandbox.write("job.json", count.to_string()).run_file("job.json", &[]).fails(&refusal);
@@ -383,16 +386,19 @@ fn a_copy_stops_if_its_role_cannot_read_a_table_or_a_column(db: Database) {
     db.execute("CREATE TABLE unseen (id integer PRIMARY KEY)");
     let url = new_user(&db, "GRANT SELECT ON a_open TO {user}; GRANT SELECT (id) ON t TO {user}");
     let target = Database::sqlite();
-    let copy = |url: &str, flags: &[&str]| db.sandbox.call(&[&["copy", url, &target.url], flags].concat());
-    copy(&url, &["--exclude", "t"]).fails(&[db.pick("", "permission denied", "tables that are hidden")]);
-    copy(&url, &["--tables", "a_open,t"]).fails(&[db.pick("", "permission denied", "columns may be hidden")]);
-    assert_eq!(target.count("a_open"), 0);
+    let copy =
+        |url: &str, flags: &[&str]| db.sandbox.subcommand(&[&["copy", url, &target.url], flags].concat());
+    let hidden_table = per_database!(db, Postgres => "permission denied", MySql => "tables that are hidden");
+    copy(&url, &["--exclude", "t"]).fails(&[hidden_table]);
+    let hidden_column = per_database!(db, Postgres => "permission denied", MySql => "columns may be hidden");
+    copy(&url, &["--tables", "a_open,t"]).fails(&[hidden_column]);
+    assert!(!target.has_table("a_open"));
     copy(&url, &["--tables", "a_open"]).succeeds();
     if db.kind == Kind::MySql {
         copy(&format!("{url}?visible_only=true"), &[]).succeeds();
         assert_eq!(target.rows("SELECT * FROM t"), ["1", "2"]);
         let url = new_user(&db, "GRANT SELECT ON * TO {user}");
-        db.sandbox.call(&["copy", &url, "sqlite:whole.db"]).succeeds();
+        db.sandbox.subcommand(&["copy", &url, "sqlite:whole.db"]).succeeds();
     }
 }
 
@@ -403,7 +409,7 @@ fn a_column_that_only_the_log_would_show_stops_the_run(db: Database) {
     for url in [url.clone(), format!("{url}?visible_only=true")] {
         let replica = Replica::through(&db, &url, json!({}));
         replica.run().fails(&["columns that the catalogue hides", "grant SELECT on the table"]);
-        assert_eq!(replica.target.count("t"), 0);
+        assert!(!replica.target.has_table("t"));
     }
 }
 
@@ -440,7 +446,7 @@ fn changes_that_a_replica_or_a_filter_keeps_out_of_the_log_are_not_missed() {
     let (db, from_primary) = (&pair.primary, Replica::new(&pair.primary));
     from_primary.catches_up();
     assert_eq!(from_primary.run().succeeds().report["read"], 0);
-    db.execute(&format!("USE pipeline; TRUNCATE {}.t", db.url.rsplit('/').next().unwrap()));
+    db.execute(&format!("USE pipeline; TRUNCATE {}.t", db.name()));
     from_primary.catches_up();
     let url = new_user(db, "GRANT SELECT, REPLICATION CLIENT, REPLICATION SLAVE ON *.* TO {user}");
     Replica::through(db, &url, json!({})).run().fails(&["binlog_ignore_db", "grant PROCESS"]);
@@ -472,7 +478,11 @@ fn a_change_log_is_not_read_from_a_standby() {
 
 fn rows_are_marked_and_versioned_at_the_time_of_their_commit(db: Database) {
     let target = db.sibling();
-    let (fine, whole) = db.pick(("", ""), ("timestamp", "timestamptz(0)"), ("datetime(6)", "datetime"));
+    let (fine, whole) = per_database!(
+        db,
+        Postgres => ("timestamp", "timestamptz(0)"),
+        MySql => ("datetime(6)", "datetime"),
+    );
     target.execute(&format!(
         "CREATE TABLE marked (id integer PRIMARY KEY, n integer, gone {whole});
          CREATE TABLE versions (id integer, n integer, since {fine}, until_ {fine}, touched {whole})"
@@ -484,7 +494,7 @@ fn rows_are_marked_and_versioned_at_the_time_of_their_commit(db: Database) {
         target.stage("sql_destination", json!({"name": "version", "input": "read", "table": "versions", "strategy": "scd", "key": "id", "roles": roles})),
     ]);
     let sandbox = db.execute(TABLE).sandbox.pipeline(json!({"stages": stages}));
-    let mut run = sandbox.start(&["--follow"]);
+    let mut run = sandbox.spawn_run(&["--follow"]);
     run.wait_for("delivered commit");
 
     // Each step begins in a second of its own, so that its times differ from the run's start and from one another's.
@@ -503,7 +513,7 @@ fn rows_are_marked_and_versioned_at_the_time_of_their_commit(db: Database) {
     let last = commit("TRUNCATE t");
     commit("SELECT 1");
     sandbox.run(&[]).succeeds();
-    sandbox.call(&["reset", "p.json"]).succeeds();
+    sandbox.subcommand(&["reset", "p.json"]).succeeds();
 
     for (query, (before, after)) in [
         ("gone FROM marked WHERE id = 2", &first),

@@ -232,7 +232,9 @@ fn extra_keyed_stages_agree_with_one_process_after_a_failed_task_is_mended() {
     fs::remove_dir_all(sandbox.path("out")).unwrap();
 
     let call = || {
-        Finished::from(submit(sandbox, "local[2]", &["--shards", "3", "--run-id", "once"]).output().unwrap())
+        Finished::without_report(
+            submit(sandbox, "local[2]", &["--shards", "3", "--run-id", "once"]).output().unwrap(),
+        )
     };
     db.execute("DROP TABLE t; CREATE TABLE t (id integer PRIMARY KEY)");
     let failed = call().fails(&["error: shard ", "stage `sql_destination`", "`name`"]);

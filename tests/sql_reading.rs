@@ -32,12 +32,13 @@ fn a_querys_values_are_bound_never_pasted(db: Database) {
     sandbox.run(&["-p", "NAME=O'Neil"]).succeeds();
     assert_eq!(sandbox.records("out"), [json!({"name": "O'Neil"}), json!({"name": "it's O'Neil"})]);
     assert_eq!(sandbox.run(&["-p", "NAME=' OR ''='"]).succeeds().report["read"], 0);
-    sandbox.run(&["-p", "TABLE=t; DROP TABLE t"]).fails(&[]);
+    // The value is bound, and no database accepts a placeholder as the name of a table.
+    sandbox.run(&["-p", "TABLE=t; DROP TABLE t"]).fails(&["stage `sql_origin`", "syntax"]);
     assert_eq!(db.count("t"), 3);
 }
 
 fn a_table_can_be_copied_within_its_database(db: Database) {
-    db.loading(numbered_csv(1..=500), json!({"create": true})).run(&[]).succeeds();
+    db.prepare_csv_load(numbered_csv(1..=500), json!({"create": true})).run(&[]).succeeds();
     let stages = json!([
         db.stage("sql_origin", json!({})),
         db.stage("sql_destination", json!({"table": "u", "create": true}))

@@ -22,7 +22,7 @@ fn extra_every_statement_parses_with_microsofts_parser() {
         .args([repository("tests/parse_tsql.py"), server_setting("PIPELINE_TEST_SCRIPTDOM")])
         .arg(sandbox.path("all.sql"))
         .output();
-    let errors = Finished::from(parsed.unwrap()).succeeds().stdout;
+    let errors = Finished::without_report(parsed.unwrap()).succeeds().stdout;
     assert!(!errors.is_empty() && errors.lines().all(|error| error.starts_with("1: ")), "{errors}");
 }
 
@@ -73,7 +73,7 @@ fn extra_text_in_any_script_goes_by_rows_and_in_bulk() {
     // As part of the key it is no `nvarchar(max)`, which iridium cannot send.
     let settings = json!({"ledger": false, "key": ["id", "name"]});
     for ids in [1..=2, 3..=100] {
-        remote.load(&format!("id,name\n{}", named(ids, text)), json!({}), settings.clone());
+        remote.run_csv_load(&format!("id,name\n{}", named(ids, text)), json!({}), settings.clone());
     }
     assert_eq!(remote.read("id,name", json!({})), sorted_rows(&format!("\n{}", named(1..=100, text))));
 }
@@ -91,7 +91,7 @@ fn extra_numbers_and_instants_come_back_at_their_limits() {
             ids.map(|id| format!("{id},{}\n", values[id % 3])).collect::<String>()
         };
         for ids in [0..3, 3..30] {
-            remote.load(&format!("id,v\n{}", rows(ids)), types.clone(), json!({"ledger": false}));
+            remote.run_csv_load(&format!("id,v\n{}", rows(ids)), types.clone(), json!({"ledger": false}));
         }
         assert_eq!(remote.read("id,v", types), sorted_rows(&format!("\n{}", rows(0..30))), "{kind}");
     }
@@ -103,7 +103,11 @@ fn extra_a_refused_row_costs_only_itself_although_it_ends_the_transaction() {
     let (_turn, remote) = iridium();
     let load = |ids: &[usize], strategy: &str| {
         let csv = format!("id,n\n{}", named(ids.iter().copied(), "7"));
-        remote.load(&csv, json!({"n": "decimal(9,0)"}), json!({"ledger": false, "strategy": strategy}))
+        remote.run_csv_load(
+            &csv,
+            json!({"n": "decimal(9,0)"}),
+            json!({"ledger": false, "strategy": strategy}),
+        )
     };
     load(&[3, 9], "insert");
     assert_eq!(load(&[1, 2, 3, 4, 5, 6, 7, 8], "insert")["inserted"], 7);

@@ -41,7 +41,7 @@ fn null_empty_and_awkward_text_survive_every_path(db: Database) {
     for (strategy, commit_rows) in [("insert", "1000"), ("insert", "9"), ("upsert", "1000"), ("upsert", "9")]
     {
         db.execute("DELETE FROM t")
-            .loading(format!("id,t\n{rows}"), json!({"strategy": strategy}))
+            .prepare_csv_load(format!("id,t\n{rows}"), json!({"strategy": strategy}))
             .run(&["--commit-rows", commit_rows])
             .succeeds();
         let found = db.rows("SELECT coalesce(t, 'none'), count(*) FROM t GROUP BY id % 4, t ORDER BY id % 4");
@@ -53,8 +53,10 @@ fn the_last_record_of_a_key_wins_at_any_batch_size(db: Database) {
     db.execute("CREATE TABLE t (id integer, part varchar(5), name text, PRIMARY KEY (id, part))");
     for commit_rows in ["1", "2", "100"] {
         db.execute("DELETE FROM t").execute("INSERT INTO t VALUES (8, 'x', 'old')");
-        let sandbox =
-            db.loading("id,part,name\n7,x,a\n8,x,c\n07,x,b\n7,y,d\n8,x,e\n", json!({"strategy": "upsert"}));
+        let sandbox = db.prepare_csv_load(
+            "id,part,name\n7,x,a\n8,x,c\n07,x,b\n7,y,d\n8,x,e\n",
+            json!({"strategy": "upsert"}),
+        );
         assert_eq!(
             sandbox.run(&["--commit-rows", commit_rows]).succeeds().stage("sql_destination")["details"],
             json!({"inserted": 2, "updated": 3})
@@ -66,7 +68,7 @@ fn the_last_record_of_a_key_wins_at_any_batch_size(db: Database) {
 fn update_skips_and_counts_records_with_no_row(db: Database) {
     db.execute("CREATE TABLE t (id integer PRIMARY KEY, name text, kept text NOT NULL); INSERT INTO t VALUES (1, 'old', 'k'), (3, 'same', 'k')");
     let run = db
-        .loading("id,name\n1,new\n2,none\n2,none\n3,same\n,no key\n", json!({"strategy": "update"}))
+        .prepare_csv_load("id,name\n1,new\n2,none\n2,none\n3,same\n,no key\n", json!({"strategy": "update"}))
         .run(&[])
         .succeeds();
     assert_eq!(
@@ -100,7 +102,7 @@ fn a_refused_row_costs_only_itself(db: Database) {
         121 => "121,orphan,9\n".to_owned(),
         _ => format!("{line},fine,1\n"),
     };
-    db.loading(format!("id,name,parent\n{}", (2..=200).map(row).collect::<String>()), json!({}))
+    db.prepare_csv_load(format!("id,name,parent\n{}", (2..=200).map(row).collect::<String>()), json!({}))
         .run(&[])
         .succeeds();
     assert_eq!(db.rejects(), ["50 duplicate_key -", "120 not_null name", "121 foreign_key -"]);
@@ -115,19 +117,21 @@ fn refusals_in_any_slice_of_a_large_commit_cost_only_themselves(db: Database) {
         _ => format!("{line},{body}\n"),
     };
     let input = format!("id,body\n{}", (2..=701).map(row).collect::<String>());
-    db.loading(&input, json!({"strategy": "replace"})).run(&[]).succeeds();
+    db.prepare_csv_load(&input, json!({"strategy": "replace"})).run(&[]).succeeds();
     assert_eq!(db.rejects(), ["100 duplicate_key -", "500 duplicate_key -", "701 duplicate_key -"]);
     let totals = "SELECT count(*), sum(id), min(length(body)) FROM t";
     assert_eq!(db.rows(totals), ["697|244749|20000"]);
 
     // The run stops while a later slice is being cut.
-    db.loading(input, json!({"strategy": "replace", "on_error": "stop"})).run(&[]).fails(&["line 100"]);
+    db.prepare_csv_load(input, json!({"strategy": "replace", "on_error": "stop"}))
+        .run(&[])
+        .fails(&["line 100"]);
     assert_eq!(db.rows(totals), ["697|244749|20000"]);
 }
 
 fn a_refused_row_stops_a_run_that_has_no_error_output(db: Database) {
     db.execute("CREATE TABLE t (id integer PRIMARY KEY, name text)");
-    let sandbox = db.loading(numbered_csv([1, 2, 1]), json!({"on_error": "stop"}));
+    let sandbox = db.prepare_csv_load(numbered_csv([1, 2, 1]), json!({"on_error": "stop"}));
     sandbox.run(&[]).fails(&["in.csv, line 4", "already has a row"]);
     assert_eq!(db.count("t"), 0);
     sandbox.write("in.csv", numbered_csv(1..=3)).run(&[]).succeeds();
@@ -135,12 +139,12 @@ fn a_refused_row_stops_a_run_that_has_no_error_output(db: Database) {
 }
 
 fn values_fit_their_columns_exactly_or_are_rejected(db: Database) {
-    let moment = db.pick("datetime", "timestamp(0)", "datetime");
+    let moment = per_database!(db, Sqlite | MySql => "datetime", Postgres => "timestamp(0)");
     db.execute(&format!(
         "CREATE TABLE t (n smallint, price decimal(6,2), code varchar(3), at {moment}, flag boolean)"
     ));
     let input = "n,price,code,at,flag\n-7,0.25,été,2024-01-31T10:05:00+01:00,yes\n1.5,,,,\n,1.005,,,\n,10000,,,\n,,,2023-02-30,\n,,,,maybe\n40000,,,,\n,,abc ,,\n,,,2024-01-01 00:00:00.5,\n";
-    db.loading(input, json!({})).run(&[]).succeeds();
+    db.prepare_csv_load(input, json!({})).run(&[]).succeeds();
     assert_eq!(db.rows("SELECT n, price, code, at FROM t WHERE flag"), ["-7|0.25|été|2024-01-31 09:05:00"]);
     let rejected = [
         "3 conversion n",
@@ -153,11 +157,11 @@ fn values_fit_their_columns_exactly_or_are_rejected(db: Database) {
         "10 conversion at",
     ];
     // SQLite stores the last three as they are.
-    assert_eq!(db.rejects(), rejected[..db.pick(5, 8, 8)]);
+    assert_eq!(db.rejects(), rejected[..per_database!(db, Sqlite => 5, Postgres | MySql => 8)]);
 }
 
 fn a_field_with_no_column_is_an_error_before_any_write(db: Database) {
-    db.loading("id,nmae\n1,a\n", json!({})).run(&[]).fails(&["there is no table t", "\"create\""]);
+    db.prepare_csv_load("id,nmae\n1,a\n", json!({})).run(&[]).fails(&["there is no table t", "\"create\""]);
     db.execute("CREATE TABLE t (id integer, name text)")
         .sandbox
         .run(&[])
@@ -168,17 +172,19 @@ fn a_field_with_no_column_is_an_error_before_any_write(db: Database) {
 fn a_misspelt_table_is_told_its_nearest_name(db: Database) {
     db.execute("CREATE TABLE clients (id integer)");
     let hint = ["there is no table cleints; did you mean `clients`?"];
-    db.loading("id\n1\n", json!({"table": "cleints"})).run(&[]).fails(&hint);
-    db.sandbox.call(&["copy", db.connection(), "sqlite:copy.db", "--tables", "cleints"]).fails(&hint);
+    db.prepare_csv_load("id\n1\n", json!({"table": "cleints"})).run(&[]).fails(&hint);
+    db.sandbox.subcommand(&["copy", db.connection(), "sqlite:copy.db", "--tables", "cleints"]).fails(&hint);
 }
 
 fn a_key_that_is_not_unique_in_the_table_is_refused(db: Database) {
     db.execute("CREATE TABLE t (id integer, region varchar(2), UNIQUE (id, region))");
-    db.loading("id,region\n1,EU\n", json!({"strategy": "upsert", "key": ["id"]}))
+    db.prepare_csv_load("id,region\n1,EU\n", json!({"strategy": "upsert", "key": ["id"]}))
         .run(&[])
         .fails(&["the key is (id)", "unique only on (id, region)"]);
-    db.loading("id,region\n1,EU\n", json!({"strategy": "upsert"})).run(&[]).fails(&["no `key` is given"]);
-    db.loading("id,region\n1,EU\n1,EU\n", json!({"strategy": "upsert", "key": ["REGION", "id"]}))
+    db.prepare_csv_load("id,region\n1,EU\n", json!({"strategy": "upsert"}))
+        .run(&[])
+        .fails(&["no `key` is given"]);
+    db.prepare_csv_load("id,region\n1,EU\n1,EU\n", json!({"strategy": "upsert", "key": ["REGION", "id"]}))
         .run(&[])
         .succeeds();
     assert_eq!(db.count("t"), 1);
@@ -186,7 +192,7 @@ fn a_key_that_is_not_unique_in_the_table_is_refused(db: Database) {
 
 fn another_unique_index_is_never_matched_on(db: Database) {
     db.execute("CREATE TABLE t (id integer PRIMARY KEY, email varchar(9) UNIQUE, name text); INSERT INTO t VALUES (1, 'a', 'first')");
-    db.loading("id,email,name\n2,a,second\n", json!({"strategy": "upsert"})).run(&[]).succeeds();
+    db.prepare_csv_load("id,email,name\n2,a,second\n", json!({"strategy": "upsert"})).run(&[]).succeeds();
     assert_eq!(
         (db.rows("SELECT * FROM t"), db.rejects()),
         (vec!["1|a|first".into()], vec!["2 duplicate_key -".into()])
@@ -196,7 +202,7 @@ fn another_unique_index_is_never_matched_on(db: Database) {
 fn keys_compare_as_the_column_does(db: Database) {
     db.execute(&format!("CREATE TABLE t (k {} PRIMARY KEY, n integer)", db.caseless_text()));
     db.execute("INSERT INTO t VALUES ('old', 0)")
-        .loading("k,n\nOLD,1\nOld,2\nnew,3\nNEW,4\n", json!({"strategy": "upsert"}))
+        .prepare_csv_load("k,n\nOLD,1\nOld,2\nnew,3\nNEW,4\n", json!({"strategy": "upsert"}))
         .run(&[])
         .succeeds()
         .says(&["3 records matched rows", "whose keys differ in case"]);
@@ -207,17 +213,19 @@ fn names_are_quoted_and_collisions_refused(db: Database) {
     let settings =
         json!({"table": "Odd ?; \"table`", "create": true, "key": ["unit price"], "strategy": "upsert"});
     for _ in 0..2 {
-        db.loading("Order,unit price,\"a\"\"b\",c`d?\nx,y,z,w\n", settings.clone()).run(&[]).succeeds();
+        db.prepare_csv_load("Order,unit price,\"a\"\"b\",c`d?\nx,y,z,w\n", settings.clone())
+            .run(&[])
+            .succeeds();
         assert_eq!(
             db.rows(r#"SELECT "Order", "unit price", "a""b", "c`d?" FROM "Odd ?; ""table`""#),
             ["x|y|z|w"]
         );
     }
-    db.loading("Order,order,unit price\nx,y,z\n", settings)
+    db.prepare_csv_load("Order,order,unit price\nx,y,z\n", settings)
         .run(&[])
         .fails(&["`Order` and `order` would both go to"]);
 
-    let twins = db.loading("Order,order\nx,y\n", json!({"create": true})).run(&[]);
+    let twins = db.prepare_csv_load("Order,order\nx,y\n", json!({"create": true})).run(&[]);
     match db.kind {
         Kind::Postgres => {
             assert_eq!((twins.succeeds().status, db.rows("SELECT * FROM t")), (Some(0), vec!["x|y".into()]))
@@ -225,18 +233,18 @@ fn names_are_quoted_and_collisions_refused(db: Database) {
         _ => drop(twins.fails(&["would be one column"])),
     }
     if db.kind != Kind::Sqlite {
-        db.loading(format!("{}\nx\n", "x".repeat(65)), json!({"table": "u", "create": true}))
+        db.prepare_csv_load(format!("{}\nx\n", "x".repeat(65)), json!({"table": "u", "create": true}))
             .run(&[])
             .fails(&["too long"]);
     }
 }
 
 fn a_nul_character_costs_at_most_its_row(db: Database) {
-    db.loading("id,t\n1,a\n2,a\0b\n3,c\n", json!({"create": true})).run(&[]).succeeds();
-    assert_eq!(db.rejects(), db.pick(&[][..], &["3 conversion t"], &[]));
+    db.prepare_csv_load("id,t\n1,a\n2,a\0b\n3,c\n", json!({"create": true})).run(&[]).succeeds();
+    assert_eq!(db.rejects(), per_database!(db, Sqlite | MySql => vec![], Postgres => vec!["3 conversion t"]));
     assert_eq!(
         db.rows("SELECT t FROM t ORDER BY id"),
-        db.pick(&["a", "a\0b", "c"][..], &["a", "c"], &["a", "a\0b", "c"])
+        per_database!(db, Sqlite | MySql => vec!["a", "a\0b", "c"], Postgres => vec!["a", "c"])
     );
 }
 
@@ -273,10 +281,10 @@ fn create_makes_typed_columns_and_the_key(db: Database) {
     let stages = json!([db.stage("sql_origin", json!({"query": query})), {"type": "file_destination", "path": "out.csv"}]);
     sandbox.pipeline(json!({"stages": stages})).run(&[]).succeeds();
     // MySQL has neither a boolean nor an instant that reaches past 2038.
-    let expected = db.pick(
-        rows(["false", "true"], "aGk="),
-        rows(["false", "true"], "aGk="),
-        rows(["0", "1"], "aGk=").replace("+00:00", ""),
+    let expected = per_database!(
+        db,
+        Sqlite | Postgres => rows(["false", "true"], "aGk="),
+        MySql => rows(["0", "1"], "aGk=").replace("+00:00", ""),
     );
     assert_eq!(sandbox.read("out.csv"), expected);
 }
@@ -309,7 +317,7 @@ fn postgres_copies_text_of_any_length_and_times_of_any_age_exactly() {
              '4713-01-01 BC', '0001-12-31 23:59:59.999999 BC', '1969-12-31 23:59:59.5', '1999-12-31 23:59:59.999999',
              '2000-01-01', '9999-12-31 23:59:59.999999', NULL]::timestamp[])[n % 8]) one (at)",
     );
-    source.sandbox.call(&["copy", source.connection(), target.connection()]).succeeds();
+    source.sandbox.subcommand(&["copy", source.connection(), target.connection()]).succeeds();
     let all = "SELECT t::text FROM t ORDER BY id";
     assert_eq!(target.rows(all), source.rows(all));
     assert_eq!(target.count("t"), 1401);
@@ -322,7 +330,7 @@ fn postgres_types_without_an_encoder_go_as_text() {
     db.execute("CREATE SCHEMA s; CREATE TYPE size AS ENUM ('s', 'm'); CREATE TABLE s.t (id uuid PRIMARY KEY, size size, tags int[], doc jsonb, raw bytea)");
     let id = "00000000-0000-0000-0000-00000000000";
     let input = format!("id,size,tags,doc,raw\n{id}1,m,\"{{1,2}}\",[1],\\x\n{id}2,xl,,,\nnone,s,,,\n");
-    db.loading(input, json!({"table": "S.T", "strategy": "upsert"})).run(&[]).succeeds();
+    db.prepare_csv_load(input, json!({"table": "S.T", "strategy": "upsert"})).run(&[]).succeeds();
     assert_eq!(
         (db.rows("SELECT * FROM s.t"), db.rejects().len()),
         (vec![format!("{id}1|m|{{1,2}}|[1]|\\x5c78")], 2)
@@ -343,7 +351,8 @@ fn mysql_never_keeps_what_it_only_warned_about_with_or_without_local_infile() {
         80 => "80,2,a\n".to_owned(),
         _ => format!("{id},m,é\n"),
     };
-    let sandbox = db.loading(format!("id,size,note\n{}", (2..=100).map(row).collect::<String>()), json!({}));
+    let sandbox =
+        db.prepare_csv_load(format!("id,size,note\n{}", (2..=100).map(row).collect::<String>()), json!({}));
     for setting in ["OFF", "ON"] {
         db.execute(&format!("DELETE FROM t; SET GLOBAL local_infile = {setting}"));
         _ = std::fs::remove_dir_all(sandbox.path("bad"));
@@ -361,9 +370,9 @@ fn mysql_never_keeps_what_it_only_warned_about_with_or_without_local_infile() {
 fn a_table_without_transactions_needs_the_ledger_turned_off() {
     let db = Database::mysql();
     db.execute("CREATE TABLE t (id integer PRIMARY KEY, name text) ENGINE = MyISAM");
-    db.loading(numbered_csv([1, 2, 1, 3]), json!({}))
+    db.prepare_csv_load(numbered_csv([1, 2, 1, 3]), json!({}))
         .run(&[])
         .fails(&["no transactions", "\"ledger\": false"]);
-    db.loading(numbered_csv([1, 2, 1, 3]), json!({"ledger": false})).run(&[]).succeeds();
+    db.prepare_csv_load(numbered_csv([1, 2, 1, 3]), json!({"ledger": false})).run(&[]).succeeds();
     assert_eq!((db.count("t"), db.rejects().len(), db.rows("SHOW TABLES")), (3, 1, vec!["t".into()]));
 }

@@ -35,37 +35,38 @@ pub const TABLE: &str = "CREATE TABLE t (id integer PRIMARY KEY, name text)";
 pub const ALL: &str = "SELECT * FROM t ORDER BY 1";
 
 fn replace_swaps_the_rows_only_after_a_complete_read(db: Database) {
-    db.execute(TABLE).load(numbered_csv(1..=5), &json!({}));
+    db.execute(TABLE).run_csv_load(numbered_csv(1..=5), &json!({}));
     let settings = json!({"strategy": "replace", "on_error": "stop"});
     for broken in ["8,a\n9,b\nx,c\n", "8,a\n9,b\n8,c\n"] {
-        db.loading(format!("id,name\n{broken}"), settings.clone())
+        db.prepare_csv_load(format!("id,name\n{broken}"), settings.clone())
             .run(&["--commit-rows", "1"])
             .fails(&["line 4"]);
         assert_eq!(db.rows("SELECT count(*), max(id) FROM t"), ["5|5"]);
     }
-    let run = db.loading(numbered_csv(5..=7), settings.clone()).run(&["--commit-rows", "1"]).succeeds();
+    let run =
+        db.prepare_csv_load(numbered_csv(5..=7), settings.clone()).run(&["--commit-rows", "1"]).succeeds();
     assert_eq!(run.stage("sql_destination")["details"], json!({"inserted": 3, "rows replaced": 5}));
     assert_eq!(db.rows("SELECT id FROM t ORDER BY id"), ["5", "6", "7"]);
-    db.loading("id,name\nx,a\n", json!({"strategy": "replace"}))
+    db.prepare_csv_load("id,name\nx,a\n", json!({"strategy": "replace"}))
         .run(&[])
         .fails(&["every record was rejected"]);
     assert_eq!(
-        db.load("id,name\n", &with(&settings, json!({"allow_empty": true}))),
+        db.run_csv_load("id,name\n", &with(&settings, json!({"allow_empty": true}))),
         json!({"rows replaced": 3})
     );
 }
 
 fn insert_missing_leaves_existing_rows_alone(db: Database) {
     db.execute(TABLE).execute("INSERT INTO t VALUES (1, 'old')");
-    let figures = db.load("id,name\n1,new\n2,x\n2,y\n", &json!({"strategy": "insert_missing"}));
+    let figures = db.run_csv_load("id,name\n1,new\n2,x\n2,y\n", &json!({"strategy": "insert_missing"}));
     assert_eq!(figures, json!({"inserted": 1, "skipped": 2}));
     assert_eq!(db.rows(ALL), ["1|old", "2|x"]);
 }
 
 fn delete_needs_only_the_key(db: Database) {
-    db.execute(TABLE).load(numbered_csv(1..=100), &json!({}));
+    db.execute(TABLE).run_csv_load(numbered_csv(1..=100), &json!({}));
     let input: String = (2..=100).chain([2, 500]).map(|id| format!("{id},why\n")).collect();
-    let figures = db.load(format!("id,reason\n{input}"), &json!({"strategy": "delete"}));
+    let figures = db.run_csv_load(format!("id,reason\n{input}"), &json!({"strategy": "delete"}));
     assert_eq!(figures, json!({"deleted": 99, "skipped": 2, "no row to delete": 2}));
     assert_eq!(db.rows(ALL), ["1|name 1"]);
 }
@@ -78,11 +79,11 @@ fn changes_apply_in_input_order(db: Database) {
     db.execute(TABLE).execute("INSERT INTO t VALUES (3, 'old'), (5, 'old')");
     let input =
         "op,id,name\nD,3,\ninsert,3,new\ninsert,4,x\ndelete,4,\nI,5,replayed\nU,6,first seen\nmerge,7,x\n";
-    assert_eq!(db.load(input, &changes()), json!({"inserted": 3, "updated": 1, "deleted": 2}));
+    assert_eq!(db.run_csv_load(input, &changes()), json!({"inserted": 3, "updated": 1, "deleted": 2}));
     assert_eq!(db.rows(ALL), ["3|new", "5|replayed", "6|first seen"]);
     assert_eq!(db.rejects(), ["8 operation -"]);
 
-    db.load("id,name\n3,x\n", &json!({"strategy": "changes"}));
+    db.run_csv_load("id,name\n3,x\n", &json!({"strategy": "changes"}));
     assert_eq!(db.rejects(), ["2 operation -"]);
     let mark = json!({"type": "expression_evaluator", "attributes": {"sdc.operation.type": "2"}});
     let stages = json!([{"type": "file_origin", "path": "in.csv"}, mark, db.stage("sql_destination", json!({"strategy": "changes"}))]);
@@ -128,12 +129,12 @@ fn rules_decide_in_order(db: Database) {
         "inserted": 1, "updated": 1, "skipped": 1,
         "rule 2 (cancelled)": 1, "rule 3": 1, "rule 4 (new)": 1, "rule 5": 1, "no rule": 1,
     });
-    assert_eq!(db.load(input, &settings), figures);
+    assert_eq!(db.run_csv_load(input, &settings), figures);
     assert_eq!(db.rows(ALL), ["1|d", "2|old", "3|c"]);
     assert_eq!(db.rejects(), ["2 rule -", "6 rule -", "7 expression -"]);
     assert_eq!(db.sandbox.records("bad")[0]["cause"], "rule 2 (cancelled) holds");
 
-    db.load("op,id,name\n?,2,e\n", &with(&settings, json!({"otherwise": "delete"})));
+    db.run_csv_load("op,id,name\n?,2,e\n", &with(&settings, json!({"otherwise": "delete"})));
     assert_eq!(db.rows(ALL), ["1|d", "3|c"]);
 }
 
@@ -162,7 +163,7 @@ fn random_operations_match_a_model_at_any_commit_size(db: Database) {
                 "DROP TABLE IF EXISTS t; CREATE TABLE t (id {kind} PRIMARY KEY, n integer, CHECK (n > 0))"
             ));
             _ = std::fs::remove_dir_all(db.sandbox.path("bad"));
-            db.loading(&input, by_rules()).run(&["--commit-rows", commit_rows]).succeeds();
+            db.prepare_csv_load(&input, by_rules()).run(&["--commit-rows", commit_rows]).succeeds();
             let mut rows = db.rows(ALL);
             rows.sort();
             assert_eq!((rows, db.rejects()), (expected.clone(), rejects.clone()), "{kind} {commit_rows}");
@@ -173,10 +174,10 @@ fn random_operations_match_a_model_at_any_commit_size(db: Database) {
 fn cdc_hash_writes_only_what_changed(db: Database) {
     let settings = json!({"strategy": "cdc_hash", "ignore_changes": "seen"});
     db.execute("CREATE TABLE t (id integer PRIMARY KEY, price decimal(6,2), seen text)");
-    assert_eq!(db.load("id,price,seen\n2,1.5,mon\n1,,mon\n", &settings), json!({"inserted": 2}));
-    assert_eq!(db.load("seen,PRICE,id\ntue,,1\ntue,1.50,2\n", &settings), json!({"skipped": 2}));
+    assert_eq!(db.run_csv_load("id,price,seen\n2,1.5,mon\n1,,mon\n", &settings), json!({"inserted": 2}));
+    assert_eq!(db.run_csv_load("seen,PRICE,id\ntue,,1\ntue,1.50,2\n", &settings), json!({"skipped": 2}));
     assert_eq!(
-        db.load("id,price,seen\n3,1,wed\n1,8,wed\n2,1.5,wed\n", &settings),
+        db.run_csv_load("id,price,seen\n3,1,wed\n1,8,wed\n2,1.5,wed\n", &settings),
         json!({"inserted": 1, "updated": 1, "skipped": 1})
     );
     assert_eq!(db.rows("SELECT id, seen FROM t ORDER BY id"), ["1|wed", "2|mon", "3|wed"]);
@@ -186,7 +187,7 @@ fn cdc_hash_writes_only_what_changed(db: Database) {
         ["-1642651453320014193"]
     );
 
-    db.sandbox.call(&["reset", "p.json"]).succeeds();
+    db.sandbox.subcommand(&["reset", "p.json"]).succeeds();
     assert_eq!(db.sandbox.run(&[]).succeeds().stage("sql_destination")["details"], json!({"updated": 3}));
     std::fs::remove_dir_all(db.sandbox.path(".pipeline")).unwrap();
     assert_eq!(db.sandbox.run(&[]).succeeds().stage("sql_destination")["details"], json!({"skipped": 3}));
@@ -196,10 +197,10 @@ fn cdc_hash_tells_compound_keys_and_nulls_apart(db: Database) {
     let settings = json!({"strategy": "cdc_hash", "create": true, "key": ["a", "b"]});
     let input =
         |values: &str| format!("a,b,c,d\n5,61,{values}\n56,1,{values}\nx|,y,{values}\nx,|y,{values}\n");
-    assert_eq!(db.load(input("ab,"), &settings), json!({"inserted": 4}));
+    assert_eq!(db.run_csv_load(input("ab,"), &settings), json!({"inserted": 4}));
     for values in ["a,b", ",ab", "\"\",ab", "ab,\"\"", "ab,"] {
         assert_eq!(
-            [db.load(input(values), &settings), db.load(input(values), &settings)],
+            [db.run_csv_load(input(values), &settings), db.run_csv_load(input(values), &settings)],
             [json!({"updated": 4}), json!({"skipped": 4})]
         );
     }
@@ -208,13 +209,13 @@ fn cdc_hash_tells_compound_keys_and_nulls_apart(db: Database) {
 fn cdc_hash_notices_what_others_did_to_the_table(db: Database) {
     let settings = json!({"strategy": "cdc_hash"});
     db.execute(&format!("CREATE TABLE t (k {} PRIMARY KEY, n integer CHECK (n < 9))", db.caseless_text()));
-    db.load("k,n\na,1\nb,1\nc,9\n", &settings);
+    db.run_csv_load("k,n\na,1\nb,1\nc,9\n", &settings);
     db.execute("DELETE FROM t WHERE k = 'b'");
-    assert_eq!(db.load("k,n\na,1\nb,1\nc,9\n", &settings), json!({"inserted": 1, "skipped": 1}));
+    assert_eq!(db.run_csv_load("k,n\na,1\nb,1\nc,9\n", &settings), json!({"inserted": 1, "skipped": 1}));
     assert_eq!(db.rejects(), ["4 check -"]);
     for (input, strategy) in [("k,n\nA,2\n", &settings), ("k,n\na,2\n", &json!({"strategy": "update"}))] {
-        db.load(input, strategy);
-        assert_eq!(db.load("k,n\na,1\n", &settings), json!({"updated": 1}));
+        db.run_csv_load(input, strategy);
+        assert_eq!(db.run_csv_load("k,n\na,1\n", &settings), json!({"updated": 1}));
     }
 }
 
@@ -227,33 +228,33 @@ fn diff_inserts_updates_skips_and_deletes(db: Database) {
         .execute("INSERT INTO t VALUES (1, 'same'), (2, 'case'), (3, NULL), (4, 'gone'), (6, NULL)");
     let input = "id,name\n1,same\n2,CASE\n3,\"\"\n5,new\n6,\n";
     assert_eq!(
-        db.load(input, &json!({"strategy": "diff"})),
+        db.run_csv_load(input, &json!({"strategy": "diff"})),
         json!({"inserted": 1, "updated": 2, "skipped": 2})
     );
-    let run = db.loading(input, diff()).run(&["--commit-rows", "2"]).succeeds();
+    let run = db.prepare_csv_load(input, diff()).run(&["--commit-rows", "2"]).succeeds();
     assert_eq!(run.stage("sql_destination")["details"], json!({"deleted": 1, "skipped": 5}));
     assert_eq!(db.rows(ALL), ["1|same", "2|CASE", "3|", "5|new", "6|NULL"]);
 }
 
 fn diff_compares_values_as_the_table_stores_them(db: Database) {
-    let odd = db.pick("any", "jsonb", "enum('[1,2]', 'X')");
-    let at = db.pick("timestamptz", "timestamptz", "timestamp NULL");
+    let odd = per_database!(db, Sqlite => "any", Postgres => "jsonb", MySql => "enum('[1,2]', 'X')");
+    let at = per_database!(db, Sqlite | Postgres => "timestamptz", MySql => "timestamp NULL");
     db.execute(&format!("CREATE TABLE t (id integer PRIMARY KEY, code char(5), n decimal(9,3), f float4, at {at}, ok boolean, odd {odd})"));
     let rows: String =
         (0..40).map(|id| format!("{id},ab ,1.5,0.1,2024-01-01T14:00:00+03:00,yes,\"[1,2]\"\n")).collect();
     let input = format!("id,code,n,f,at,ok,odd\n{rows}");
     assert_eq!(
-        [db.load(&input, &diff()), db.load(&input, &diff())],
+        [db.run_csv_load(&input, &diff()), db.run_csv_load(&input, &diff())],
         [json!({"inserted": 40}), json!({"skipped": 40})]
     );
 }
 
 fn diff_deletes_nothing_after_a_bad_or_incomplete_input(db: Database) {
     db.execute("CREATE TABLE t (id integer PRIMARY KEY, name text NOT NULL)")
-        .load(numbered_csv(1..=5), &json!({}));
+        .run_csv_load(numbered_csv(1..=5), &json!({}));
     // Refused by the parser, by the conversion, and by the database.
     for bad in ["2,too,many", "x,name", "2,"] {
-        db.loading(format!("id,name\n1,new\n{bad}\n"), diff())
+        db.prepare_csv_load(format!("id,name\n1,new\n{bad}\n"), diff())
             .run(&[])
             .succeeds()
             .says(&["nothing was deleted"]);
@@ -271,23 +272,26 @@ fn diff_deletes_nothing_after_a_bad_or_incomplete_input(db: Database) {
 }
 
 fn diff_refuses_to_delete_too_large_a_share(db: Database) {
-    db.execute(TABLE).load(numbered_csv(1..=100), &json!({}));
-    db.loading(numbered_csv(52..=200), diff())
+    db.execute(TABLE).run_csv_load(numbered_csv(1..=100), &json!({}));
+    db.prepare_csv_load(numbered_csv(52..=200), diff())
         .run(&[])
         .fails(&["lacks 51 of the 100 rows", "`max_delete` (50%)"]);
-    db.loading(numbered_csv(3..=100), with(&diff(), json!({"max_delete": "1%"})))
+    db.prepare_csv_load(numbered_csv(3..=100), with(&diff(), json!({"max_delete": "1%"})))
         .run(&[])
         .fails(&["lacks 2 of the 100"]);
     assert_eq!(db.rows("SELECT count(*), max(id) FROM t"), ["100|100"]);
-    assert_eq!(db.load(numbered_csv(1..=10), &with(&diff(), json!({"max_delete": "90%"})))["deleted"], 90);
-    assert_eq!(db.load(numbered_csv([1]), &diff())["deleted"], 9);
+    assert_eq!(
+        db.run_csv_load(numbered_csv(1..=10), &with(&diff(), json!({"max_delete": "90%"})))["deleted"],
+        90
+    );
+    assert_eq!(db.run_csv_load(numbered_csv([1]), &diff())["deleted"], 9);
 }
 
 fn diff_can_compare_with_another_table(db: Database) {
     db.execute(TABLE).execute("INSERT INTO t VALUES (2, 'stale'), (3, 'gone'), (9, 'ours')");
     db.execute("CREATE TABLE was (id integer, name text); INSERT INTO was VALUES (1, 'same'), (2, 'old'), (3, 'gone')");
-    let figures =
-        db.load("id,name\n1,same\n2,changed\n4,new\n", &with(&diff(), json!({"compare_with": "was"})));
+    let figures = db
+        .run_csv_load("id,name\n1,same\n2,changed\n4,new\n", &with(&diff(), json!({"compare_with": "was"})));
     assert_eq!(figures, json!({"inserted": 1, "updated": 1, "deleted": 1, "skipped": 1}));
     assert_eq!(
         (db.rows(ALL), db.count("was")),
@@ -301,17 +305,20 @@ fn soft_deletes_mark_rows_and_revive_them(db: Database) {
         db.execute("DROP TABLE IF EXISTS t");
         let settings = with(&diff(), json!({"soft_delete": marker, "create": true, "key": "id"}));
         let deleted = || db.rows(&format!("SELECT id FROM t WHERE {is_deleted}"));
-        db.load(numbered_csv(1..=3), &settings);
-        assert_eq!(db.load(numbered_csv(1..=2), &settings), json!({"deleted": 1, "skipped": 2}));
+        db.run_csv_load(numbered_csv(1..=3), &settings);
+        assert_eq!(db.run_csv_load(numbered_csv(1..=2), &settings), json!({"deleted": 1, "skipped": 2}));
         assert_eq!(
-            (db.load(numbered_csv(1..=2), &settings), deleted()),
+            (db.run_csv_load(numbered_csv(1..=2), &settings), deleted()),
             (json!({"skipped": 2}), vec!["3".into()])
         );
         assert_eq!(
-            (db.load(numbered_csv(1..=3), &settings), deleted()),
+            (db.run_csv_load(numbered_csv(1..=3), &settings), deleted()),
             (json!({"inserted": 1, "skipped": 2}), vec![])
         );
-        db.load("op,id,name\nD,1,\nD,2,\nI,2,back\n", &with(&changes(), json!({"soft_delete": marker})));
+        db.run_csv_load(
+            "op,id,name\nD,1,\nD,2,\nI,2,back\n",
+            &with(&changes(), json!({"soft_delete": marker})),
+        );
         assert_eq!(
             (deleted(), db.rows("SELECT name FROM t ORDER BY id")),
             (vec!["1".into()], vec!["name 1".into(), "back".into(), "name 3".into()])
@@ -320,15 +327,15 @@ fn soft_deletes_mark_rows_and_revive_them(db: Database) {
 }
 
 fn a_missing_row_that_cannot_be_deleted_fails_the_run(db: Database) {
-    db.execute(TABLE).load(numbered_csv(1..=4), &json!({}));
+    db.execute(TABLE).run_csv_load(numbered_csv(1..=4), &json!({}));
     db.execute(
         "CREATE TABLE child (id integer, FOREIGN KEY (id) REFERENCES t (id)); INSERT INTO child VALUES (3)",
     );
-    db.loading(numbered_csv([1]), diff())
+    db.prepare_csv_load(numbered_csv([1]), diff())
         .run(&[])
         .fails(&["cannot be deleted: a foreign key", "`soft_delete`"]);
     assert_eq!(db.count("t"), 4);
-    db.loading(numbered_csv([1]), json!({"strategy": "replace"}))
+    db.prepare_csv_load(numbered_csv([1]), json!({"strategy": "replace"}))
         .run(&[])
         .fails(&["cannot be replaced while", "`diff`"]);
 }
@@ -337,41 +344,45 @@ fn new_fields_stop_are_ignored_or_become_columns(db: Database) {
     db.execute(TABLE);
     let (input, settings) =
         ("id,name,Alt Phone\n1,a,555\n", |choice: &str| json!({"strategy": "diff", "new_fields": choice}));
-    db.loading(input, settings("stop"))
+    db.prepare_csv_load(input, settings("stop"))
         .run(&[])
         .fails(&["no column for the field `Alt Phone`", "`new_fields`"]);
-    db.loading(input, settings("ignore")).run(&[]).succeeds().says(&["`Alt Phone` is left out"]);
+    db.prepare_csv_load(input, settings("ignore")).run(&[]).succeeds().says(&["`Alt Phone` is left out"]);
     assert_eq!(db.rows(ALL), ["1|a"]);
     assert_eq!(
-        [db.load(input, &settings("add")), db.load(input, &settings("add"))],
+        [db.run_csv_load(input, &settings("add")), db.run_csv_load(input, &settings("add"))],
         [json!({"updated": 1}), json!({"skipped": 1})]
     );
     assert_eq!(db.rows(r#"SELECT "Alt Phone" FROM t"#), ["555"]);
 }
 
 fn a_load_moves_the_sequence_on(db: Database) {
-    let kinds = db.pick(
-        &["integer"][..],
-        &["serial", "bigint GENERATED ALWAYS AS IDENTITY"],
-        &["integer AUTO_INCREMENT"],
+    let kinds = per_database!(
+        db,
+        Sqlite => vec!["integer"],
+        Postgres => vec!["serial", "bigint GENERATED ALWAYS AS IDENTITY"],
+        MySql => vec!["integer AUTO_INCREMENT"],
     );
     for kind in kinds {
         db.execute(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t (id {kind} PRIMARY KEY, name text)"));
-        db.load(numbered_csv(1..=3), &json!({}));
+        db.run_csv_load(numbered_csv(1..=3), &json!({}));
         db.execute("INSERT INTO t (name) VALUES ('app'); DELETE FROM t WHERE id = 1");
-        db.load(numbered_csv([1]), &json!({"strategy": "upsert"}));
+        db.run_csv_load(numbered_csv([1]), &json!({"strategy": "upsert"}));
         db.execute("INSERT INTO t (name) VALUES ('app')");
         assert_eq!(db.rows("SELECT id FROM t WHERE name = 'app' ORDER BY id"), ["4", "5"]);
     }
 }
 
 fn a_large_load_copes_with_keys_that_stop_matching(db: Database) {
-    db.execute(TABLE).load(numbered_csv(0..40_000), &json!({}));
+    db.execute(TABLE).run_csv_load(numbered_csv(0..40_000), &json!({}));
     // A whole window of old keys and then new ones; and the reverse.
     let upsert = json!({"strategy": "upsert"});
-    assert_eq!(db.load(numbered_csv(0..41_000), &upsert), json!({"inserted": 1000, "updated": 40_000}));
     assert_eq!(
-        db.load(numbered_csv((40_000..76_000).rev()), &upsert),
+        db.run_csv_load(numbered_csv(0..41_000), &upsert),
+        json!({"inserted": 1000, "updated": 40_000})
+    );
+    assert_eq!(
+        db.run_csv_load(numbered_csv((40_000..76_000).rev()), &upsert),
         json!({"inserted": 35_000, "updated": 1000})
     );
     assert_eq!(db.count("t"), 76_000);
@@ -379,9 +390,9 @@ fn a_large_load_copes_with_keys_that_stop_matching(db: Database) {
 
 fn a_file_of_only_bad_rows_is_rejected_whole(db: Database) {
     db.execute("CREATE TABLE t (id integer PRIMARY KEY, name text, CHECK (id < 30000))")
-        .load(numbered_csv(0..30_000), &json!({}));
+        .run_csv_load(numbered_csv(0..30_000), &json!({}));
     for (ids, code) in [(0..30_000, "duplicate_key"), (30_000..32_000, "check")] {
-        assert_eq!(db.load(numbered_csv(ids.clone()), &json!({})), json!({}));
+        assert_eq!(db.run_csv_load(numbered_csv(ids.clone()), &json!({})), json!({}));
         assert_eq!(db.rejects().iter().filter(|reject| reject.contains(code)).count(), ids.len());
     }
 }
@@ -389,12 +400,13 @@ fn a_file_of_only_bad_rows_is_rejected_whole(db: Database) {
 fn a_field_that_helps_to_choose_the_operation_is_still_data(db: Database) {
     let by_status = json!({"create": true, "key": "id", "operation": "${record:value('/status') == 'closed' ? 'delete' : 'upsert'}"});
     for more in [json!({"strategy": "changes"}), json!({"strategy": "scd", "roles": {}})] {
-        db.execute("DROP TABLE IF EXISTS t").load("id,status\n1,trial\n", &with(&by_status, more.clone()));
-        db.load("id,status\n1,paid\n", &with(&by_status, more));
+        db.execute("DROP TABLE IF EXISTS t")
+            .run_csv_load("id,status\n1,trial\n", &with(&by_status, more.clone()));
+        db.run_csv_load("id,status\n1,paid\n", &with(&by_status, more));
         assert_eq!(db.rows(ALL), ["1|paid"]);
     }
-    db.loading("op,id\nI,2\n", by_rules()).run(&[]).succeeds().says(&["`op` is left out"]);
-    db.load("op,id\nI,3\n", &with(&by_rules(), json!({"new_fields": "add"})));
+    db.prepare_csv_load("op,id\nI,2\n", by_rules()).run(&[]).succeeds().says(&["`op` is left out"]);
+    db.run_csv_load("op,id\nI,3\n", &with(&by_rules(), json!({"new_fields": "add"})));
     assert_eq!(db.rows("SELECT id FROM t WHERE op = 'I'"), ["3"]);
 }
 
@@ -416,18 +428,18 @@ fn a_child_waits_for_a_parent_that_is_written_at_the_end(db: Database) {
 
 fn missing_rows_that_refer_to_each_other_all_go(db: Database) {
     db.execute("CREATE TABLE t (id integer PRIMARY KEY, boss integer, FOREIGN KEY (boss) REFERENCES t (id))");
-    db.load("id,boss\n1,\n2,1\n3,2\n4,\n", &json!({}));
-    assert_eq!(db.load("id,boss\n4,\n", &diff()), json!({"deleted": 3, "skipped": 1}));
+    db.run_csv_load("id,boss\n1,\n2,1\n3,2\n4,\n", &json!({}));
+    assert_eq!(db.run_csv_load("id,boss\n4,\n", &diff()), json!({"deleted": 3, "skipped": 1}));
 }
 
 #[test]
 #[ignore = "needs PostgreSQL and MySQL"]
 fn a_reader_sees_the_old_rows_while_they_are_being_replaced() {
     for db in [Database::postgres(), Database::mysql()] {
-        db.execute(TABLE).load(numbered_csv(1..=5), &json!({}));
+        db.execute(TABLE).run_csv_load(numbered_csv(1..=5), &json!({}));
         let mut run = db
-            .loading(numbered_csv(6..=7), json!({"strategy": "replace"}))
-            .start_with(&[], ("PIPELINE_PAUSE_AT", "written:1"));
+            .prepare_csv_load(numbered_csv(6..=7), json!({"strategy": "replace"}))
+            .spawn_run_pausing_at("written:1", &[]);
         run.wait_until_paused();
         assert_eq!(db.rows("SELECT count(*), max(id) FROM t"), ["5|5"]);
         run.signal("CONT");
@@ -467,6 +479,9 @@ fn settings_that_do_not_go_together_are_refused() {
     let db = Database::sqlite();
     for (settings, message) in cases {
         let stages = json!([{"type": "file_origin", "path": "in.csv", "incremental": true}, db.stage("sql_destination", settings)]);
-        db.sandbox.pipeline(json!({"stages": stages})).call(&["validate", "p.json"]).exits(2, &[message]);
+        db.sandbox
+            .pipeline(json!({"stages": stages}))
+            .subcommand(&["validate", "p.json"])
+            .exits(2, &[message]);
     }
 }

@@ -18,9 +18,11 @@ on_every_database!(
 
 fn key_case_overrides_the_collation(db: Database) {
     let create = json!({"strategy": "diff", "create": true, "key": "k", "delete_missing": true});
-    db.load("k,n\nÉté,1\nab,1\nAB,1\n", &create);
-    let figures =
-        db.load("k,n\nÉTÉ,2\nnew,3\nNEW,4\nAB,5\nAb,6\n", &with(&create, json!({"key_case": "insensitive"})));
+    db.run_csv_load("k,n\nÉté,1\nab,1\nAB,1\n", &create);
+    let figures = db.run_csv_load(
+        "k,n\nÉTÉ,2\nnew,3\nNEW,4\nAB,5\nAb,6\n",
+        &with(&create, json!({"key_case": "insensitive"})),
+    );
     assert_eq!(figures["matched a key spelt another way"], 2);
     assert_eq!(
         (db.rows("SELECT * FROM t ORDER BY n").join(" "), db.rejects()),
@@ -30,20 +32,20 @@ fn key_case_overrides_the_collation(db: Database) {
     db.execute(&format!("DROP TABLE t; CREATE TABLE t (k {} PRIMARY KEY, n integer)", db.caseless_text()));
     db.execute("CREATE TABLE u (k char(5) PRIMARY KEY); INSERT INTO u VALUES ('AB')");
     assert_eq!(
-        db.load("k\nab\n", &json!({"table": "u", "strategy": "upsert", "key_case": "insensitive"}))["updated"],
+        db.run_csv_load("k\nab\n", &json!({"table": "u", "strategy": "upsert", "key_case": "insensitive"}))["updated"],
         1
     );
     let rows = |prefix: &str, n: usize| {
         format!("k,n\n{}", (0..30).map(|id| format!("{prefix}{id},{n}\n")).collect::<String>())
     };
-    db.load(rows("a", 1), &json!({}));
+    db.run_csv_load(rows("a", 1), &json!({}));
     let sensitive = |strategy: &str| json!({"strategy": strategy, "key_case": "sensitive"});
-    assert_eq!(db.load(rows("A", 2), &sensitive("update"))["no row to update"], 30);
-    assert_eq!((db.load(rows("A", 2), &sensitive("upsert")), db.rejects().len()), (json!({}), 30));
-    assert_eq!(db.load(rows("a", 2), &sensitive("upsert")), json!({"updated": 30}));
-    assert_eq!(db.load(rows("A", 2), &diff())["skipped"], 30);
+    assert_eq!(db.run_csv_load(rows("A", 2), &sensitive("update"))["no row to update"], 30);
+    assert_eq!((db.run_csv_load(rows("A", 2), &sensitive("upsert")), db.rejects().len()), (json!({}), 30));
+    assert_eq!(db.run_csv_load(rows("a", 2), &sensitive("upsert")), json!({"updated": 30}));
+    assert_eq!(db.run_csv_load(rows("A", 2), &diff())["skipped"], 30);
     assert_eq!(
-        db.load(rows("a", 2), &with(&sensitive("diff"), json!({"delete_missing": true}))),
+        db.run_csv_load(rows("a", 2), &with(&sensitive("diff"), json!({"delete_missing": true}))),
         json!({"skipped": 30})
     );
     assert_eq!(db.rows("SELECT count(*), min(n) FROM t"), ["30|2"]);
@@ -55,21 +57,21 @@ fn a_null_key_is_an_error_under_every_strategy(db: Database) {
         .map(|strategy| json!({"strategy": strategy}));
     for settings in plain.into_iter().chain([changes(), by_rules(), json!({"strategy": "scd", "roles": {}})])
     {
-        db.load("a,b,op\n4,,I\n", &with(&settings, json!({"key": ["a", "b"]})));
+        db.run_csv_load("a,b,op\n4,,I\n", &with(&settings, json!({"key": ["a", "b"]})));
         assert_eq!((db.count("t"), db.rejects()), (0, vec!["2 null_key b".into()]), "{settings}");
     }
 }
 
 fn many_values_are_split_over_statements(db: Database) {
     // Bytes keep MySQL from its bulk path.
-    let blob = db.pick("blob", "bytea", "blob");
+    let blob = per_database!(db, Sqlite | MySql => "blob", Postgres => "bytea");
     db.execute(&format!(
         "CREATE TABLE t (id integer PRIMARY KEY, a {blob}, b text, c text, d text, e text, f text, g text)"
     ));
     let rows: String = (0..9000).map(|id| format!("{id},a,b,c,d,e,f,g\n")).collect();
     for action in ["inserted", "updated"] {
         assert_eq!(
-            db.load(format!("id,a,b,c,d,e,f,g\n{rows}"), &json!({"strategy": "upsert"})),
+            db.run_csv_load(format!("id,a,b,c,d,e,f,g\n{rows}"), &json!({"strategy": "upsert"})),
             json!({action: 9000})
         );
     }
@@ -78,21 +80,22 @@ fn many_values_are_split_over_statements(db: Database) {
 fn a_word_is_no_whole_number(db: Database) {
     db.execute(&format!(
         "CREATE TABLE t (id integer PRIMARY KEY, n {})",
-        db.pick("integer", "smallint", "tinyint")
+        per_database!(db, Sqlite => "integer", Postgres => "smallint", MySql => "tinyint")
     ));
-    db.load("id,n\ny,7\n2,no\n", &json!({"strategy": "upsert"}));
+    db.run_csv_load("id,n\ny,7\n2,no\n", &json!({"strategy": "upsert"}));
     assert_eq!(db.rejects(), ["2 conversion id", "3 conversion n"]);
 }
 
 /// Each value goes in by one strategy's insert, is changed and changed back by its update, and is read out.
 fn hard_values_survive_every_strategy(db: Database) {
-    let (wide, unsigned) = db.pick(
-        ("text", "decimal_text(20,0)"),
-        ("numeric(40,20)", "numeric(20,0)"),
-        ("decimal(40,20)", "bigint unsigned"),
+    let (wide, unsigned) = per_database!(
+        db,
+        Sqlite => ("text", "decimal_text(20,0)"),
+        Postgres => ("numeric(40,20)", "numeric(20,0)"),
+        MySql => ("decimal(40,20)", "bigint unsigned"),
     );
-    let at = db.pick("datetime", "timestamp", "datetime(6)");
-    let small = db.pick("tinyint(1)", "smallint", "tinyint(1)");
+    let at = per_database!(db, Sqlite => "datetime", Postgres => "timestamp", MySql => "datetime(6)");
+    let small = per_database!(db, Sqlite | MySql => "tinyint(1)", Postgres => "smallint");
     let columns = format!(
         "id integer PRIMARY KEY, scaled decimal(12,6), wide {wide}, day date NOT NULL, small {small}, big {unsigned}, at {at}"
     );
@@ -115,18 +118,15 @@ fn hard_values_survive_every_strategy(db: Database) {
             if strategy == "scd" { json!({"roles": {}}) } else { json!({}) },
         );
         db.execute(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t ({columns})"));
-        db.load(format!("{header}{other}"), &settings);
-        assert_eq!(db.load(format!("{header}{good}{bad}"), &settings)["updated"], 20);
+        db.run_csv_load(format!("{header}{other}"), &settings);
+        assert_eq!(db.run_csv_load(format!("{header}{good}{bad}"), &settings)["updated"], 20);
+        let rejected = per_database!(db, Sqlite => 2, Postgres | MySql => 3);
         assert_eq!(
             db.rejects(),
-            ["22 conversion day", "23 conversion day", "24 conversion wide"][..db.pick(2, 3, 3)]
+            ["22 conversion day", "23 conversion day", "24 conversion wide"][..rejected]
         );
-        db.sandbox
-            .pipeline(json!({"stages": read}))
-            .command(&["run", "p.json"])
-            .env("TZ", "Asia/Tokyo")
-            .output()
-            .unwrap();
+        let sandbox = db.sandbox.pipeline(json!({"stages": read}));
+        sandbox.run_command(sandbox.command(&["run", "p.json"]).env("TZ", "Asia/Tokyo")).succeeds();
         assert_eq!(db.sandbox.read("out.csv"), format!("{header}{good}"), "{strategy}");
     }
 }
@@ -136,7 +136,7 @@ fn a_time_is_one_key_in_sqlite_however_it_is_spelt() {
     let (db, upsert) = (Database::sqlite(), json!({"strategy": "upsert"}));
     db.execute("CREATE TABLE t (k timestamptz PRIMARY KEY, n integer)");
     for input in ["k,n\n2024-01-01T12:00:00+02:00,1\n", "k,n\n2024-01-01T10:00:00Z,2\n"] {
-        db.load(input, &upsert);
+        db.run_csv_load(input, &upsert);
     }
     assert_eq!(db.rows(ALL), ["2024-01-01 10:00:00+00:00|2"]);
     db.execute("UPDATE t SET k = '2024-01-01T10:00:00Z'")
@@ -150,25 +150,21 @@ fn a_time_is_one_key_in_sqlite_however_it_is_spelt() {
 fn an_instant_is_the_same_whatever_zone_the_server_prefers() {
     for db in [Database::postgres(), Database::mysql()] {
         if db.kind == Kind::Postgres {
-            db.execute(&format!(
-                "ALTER DATABASE {} SET timezone = 'America/Chicago'",
-                db.url.rsplit('/').next().unwrap()
-            ));
+            db.execute(&format!("ALTER DATABASE {} SET timezone = 'America/Chicago'", db.name()));
         }
         db.execute(&format!(
             "CREATE TABLE t (id integer PRIMARY KEY, wall {}, instant {})",
-            db.pick("", "timestamp", "datetime"),
-            db.pick("", "timestamptz", "timestamp NULL")
+            per_database!(db, Postgres => "timestamp", MySql => "datetime"),
+            per_database!(db, Postgres => "timestamptz", MySql => "timestamp NULL")
         ));
-        let sandbox = db.loading(
+        let sandbox = db.prepare_csv_load(
             "id,wall,instant\n1,2024-07-01 09:00:00,2024-01-10 12:00:00+02:00\n",
             json!({"strategy": "diff"}),
         );
-        assert!(
-            sandbox.command(&["run", "p.json"]).env("TZ", "Asia/Tokyo").output().unwrap().status.success()
-        );
+        sandbox.run_command(sandbox.command(&["run", "p.json"]).env("TZ", "Asia/Tokyo")).succeeds();
+        let in_utc = per_database!(db, Postgres => "AT TIME ZONE 'UTC'", MySql => "");
         assert_eq!(
-            db.rows(&format!("SELECT wall, instant {} FROM t", db.pick("", "AT TIME ZONE 'UTC'", ""))),
+            db.rows(&format!("SELECT wall, instant {in_utc} FROM t")),
             ["2024-07-01 09:00:00|2024-01-10 10:00:00"]
         );
     }

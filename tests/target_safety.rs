@@ -25,7 +25,7 @@ fn real_addresses(db: &Database) -> usize {
 
 /// Runs in the source's folder, with the usual mask key.
 fn copy(from: &Database, to: &Database, flags: &[&str]) -> Finished {
-    from.sandbox.call_with_key(&[&["copy", from.connection(), to.connection()], flags].concat())
+    from.sandbox.subcommand_with_key(&[&["copy", from.connection(), to.connection()], flags].concat())
 }
 
 /// The shared server has few slots.

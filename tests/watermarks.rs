@@ -26,7 +26,7 @@ fn ids(sandbox: &Sandbox) -> Vec<i64> {
 }
 
 fn with_times(db: &Database, more: Json) -> &Sandbox {
-    let time = db.pick("DATETIME", "timestamp", "datetime(6)");
+    let time = per_database!(db, Sqlite => "DATETIME", Postgres => "timestamp", MySql => "datetime(6)");
     db.execute(&format!(
         "CREATE TABLE t (id integer PRIMARY KEY, created {time}, updated {time}, note varchar(20))"
     ));
@@ -87,17 +87,15 @@ fn an_interrupted_read_goes_on_in_its_ranges(db: Database) {
         (1..=600).map(|id| format!("{},{id},2024-01-01 08:00:00\n", ["a", "B", "c"][id % 3])).collect();
     db.execute(&format!(
         "CREATE TABLE t (part varchar(5), id integer, at {}, PRIMARY KEY (part, id))",
-        db.pick("DATETIME", "timestamp", "datetime")
+        per_database!(db, Sqlite => "DATETIME", Postgres => "timestamp", MySql => "datetime")
     ));
-    db.load(format!("part,id,at\n{rows}"), &json!({}));
+    db.run_csv_load(format!("part,id,at\n{rows}"), &json!({}));
     for origin in [json!({}), json!({"incremental": {"columns": "at"}, "readers": 3})] {
         _ = std::fs::remove_dir_all(db.sandbox.path("out"));
         let sandbox = reading(&db, origin);
         for _ in 0..2 {
             assert_ne!(
-                sandbox
-                    .start_with(&["--commit-rows", "50"], ("PIPELINE_CRASH_AT", "released:3"))
-                    .exit_status(),
+                sandbox.spawn_run_crashing_at("released:3", &["--commit-rows", "50"]).exit_status(),
                 Some(0)
             );
         }
@@ -117,7 +115,7 @@ fn an_offset_does_not_hide_a_later_row() {
         assert_eq!(sync(sandbox), [1]);
         db.execute("INSERT INTO t VALUES (2, '2024-01-01T11:00:00+00:00')");
         assert_eq!([sync(sandbox), sync(sandbox)], [vec![2], vec![]], "{declared}");
-        let status = sandbox.call(&["status", "p.json"]).succeeds().stdout;
+        let status = sandbox.subcommand(&["status", "p.json"]).succeeds().stdout;
         assert!(status.contains("t: complete below 2024-01-01 11:00:00"), "{status}");
     }
 }
@@ -145,7 +143,7 @@ fn a_transaction_that_commits_late_is_waited_for(db: Database) {
 
 fn a_late_commit_in_local_time_is_found(db: Database) {
     let (sandbox, mut late) = (with_times(&db, json!({})), db.session());
-    let now = db.pick("", "(now() AT TIME ZONE 'UTC')", "utc_timestamp()");
+    let now = per_database!(db, Postgres => "(now() AT TIME ZONE 'UTC')", MySql => "utc_timestamp()");
     late(&format!("BEGIN; INSERT INTO t VALUES (1, {now} - INTERVAL '301' MINUTE, NULL, '')"));
     db.execute(&format!("INSERT INTO t VALUES (2, {now} - INTERVAL '300' MINUTE, NULL, '')"));
     assert_eq!(sync(sandbox), [2]);
@@ -158,17 +156,14 @@ fn a_role_that_sees_less_is_told_what_it_risks(db: Database) {
     let (name, mut late) = (unique_name(), db.session());
     db.execute(&format!(
         "CREATE USER {name} {} 'secret'; GRANT SELECT ON t TO {name}",
-        db.pick("", "PASSWORD", "IDENTIFIED BY")
+        per_database!(db, Postgres => "PASSWORD", MySql => "IDENTIFIED BY")
     ));
     let connection = format!("{}?user={name}&password=secret", db.url);
     let sandbox = reading(&db, json!({"connection": connection, "incremental": {"columns": "created"}}));
     late("BEGIN; INSERT INTO t VALUES (1, '2024-01-01 08:00:00', NULL, '')");
     db.execute("INSERT INTO t VALUES (2, '2024-01-01 08:01:00', NULL, '')");
-    sandbox.call(&["validate", "p.json", "--connect"]).succeeds().says(&[db.pick(
-        "",
-        "pg_read_all_stats",
-        "grant PROCESS",
-    )]);
+    let advice = per_database!(db, Postgres => "pg_read_all_stats", MySql => "grant PROCESS");
+    sandbox.subcommand(&["validate", "p.json", "--connect"]).succeeds().says(&[advice]);
     if db.kind == Kind::MySql {
         reading(
             &db,
@@ -187,8 +182,8 @@ fn following_takes_new_files_and_rows_until_a_signal() {
     let stages = |incremental| json!({"stages": [{"type": "file_origin", "path": "in/*.csv", "incremental": incremental}, db.stage("sql_destination", json!({}))]});
     let rows = with_times(&db, json!({}));
     folder.pipeline(stages(false)).run(&["--follow"]).exits(2, &["incremental"]);
-    let runs =
-        [folder.pipeline(stages(true)), rows].map(|sandbox| sandbox.start(&["--follow", "--poll", "50ms"]));
+    let runs = [folder.pipeline(stages(true)), rows]
+        .map(|sandbox| sandbox.spawn_run(&["--follow", "--poll", "50ms"]));
     for id in 1..=3 {
         folder.write(&format!("in/{id}.csv"), format!("id,created\n{id},2024-01-01 08:00:00\n"));
         wait_until("the row has passed through both", || ids(rows).len() >= id);

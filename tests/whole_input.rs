@@ -208,7 +208,7 @@ fn no_way_of_wiring_streams_together_deadlocks() {
         let stages = [vec![file("a", "in.csv")], middle.as_array().cloned().unwrap(), vec![last]].concat();
         sandbox.write("in.csv", numbered_csv(1000..2000)).pipeline(json!({"stages": stages}));
         for budget in ["2kB", "1GB"] {
-            let mut run = sandbox.start(&["--memory", budget, "--batch-rows", "9"]);
+            let mut run = sandbox.spawn_run(&["--memory", budget, "--batch-rows", "9"]);
             run.wait_for(&format!("{},{:03} delivered", count / 1000, count % 1000));
             assert_eq!(run.exit_status(), Some(0));
         }
@@ -275,7 +275,9 @@ fn a_result_for_one_runs_records_may_not_stand_for_all() {
     {
         let validate = |stage: &Json, destination: &Json| {
             let read = json!({"type": "file_origin", "path": "in/", "incremental": true});
-            sandbox.pipeline(json!({"stages": [read, stage, destination]})).call(&["validate", "p.json"])
+            sandbox
+                .pipeline(json!({"stages": [read, stage, destination]}))
+                .subcommand(&["validate", "p.json"])
         };
         validate(&stage, wrong).exits(2, &["incremental origin", "per_run"]);
         validate(&with(&stage, json!({"per_run": true})), wrong).succeeds();
@@ -340,10 +342,10 @@ fn tags_and_policy_entries_pass_through() {
         let origin = with(&file("a", "a.csv"), json!({"sensitive": "name"}));
         let stages = [vec![origin], middle.as_array().cloned().unwrap(), vec![to("out.csv")]].concat();
         let run = sandbox.pipeline(json!({"stages": stages})).run(&TINY);
-        leak.iter().for_each(|leak| {
-            assert!(run.stderr.contains(&format!("unmasked in DEV: {leak}\n")), "{}", run.stderr)
-        });
-        run.exits(leak.map_or(0, |_| 1), &[]);
+        match leak {
+            Some(leak) => run.fails(&[&format!("unmasked in DEV: {leak}\n")]),
+            None => run.succeeds(),
+        };
     }
     let policy = json!({"columns": {"a.id": "safe", "a.name": {"method": "fixed"}}});
     let join = json!({"type": "join", "input": ["a", "a"], "on": {"id": "id"}});
@@ -362,7 +364,7 @@ fn spill_files_have_no_name_and_a_crash_or_a_signal_leaves_nothing() {
     let sandbox = db.sandbox.write("in.csv", numbered_csv(0..500)).pipeline(json!({"stages": stages}));
     let flags = [&TINY[..], &["--spill-dir", "spill", "--commit-rows", "10"]].concat();
     for signals in [&["KILL"][..], &["INT", "CONT"]] {
-        let mut run = sandbox.start_with(&flags, ("PIPELINE_PAUSE_AT", "spilled:2"));
+        let mut run = sandbox.spawn_run_pausing_at("spilled:2", &flags);
         run.wait_until_paused();
         let open = std::fs::read_dir(format!("/proc/{}/fd", run.child.id()))
             .unwrap()
@@ -372,9 +374,10 @@ fn spill_files_have_no_name_and_a_crash_or_a_signal_leaves_nothing() {
         assert_eq!((spills.len(), sandbox.files("spill").len()), (1, 0));
         assert_eq!(spills[0].metadata().unwrap().permissions().mode() & 0o077, 0);
         signals.iter().for_each(|signal| run.signal(signal));
-        assert_eq!((run.exit_status(), db.count("t")), ((signals.len() > 1).then_some(130), 0));
+        assert_eq!(run.exit_status(), (signals.len() > 1).then_some(130));
+        assert!(!db.has_table("t"));
     }
-    assert_eq!(sandbox.start_with(&flags, ("PIPELINE_CRASH_AT", "delivered:1")).exit_status(), None);
+    assert_eq!(sandbox.spawn_run_crashing_at("delivered:1", &flags).exit_status(), None);
     sandbox.run(&flags).succeeds();
     assert_eq!((db.count("t"), sandbox.files("spill").len()), (500, 0));
 }
@@ -397,14 +400,14 @@ fn validate_and_verify_see_through_joins() {
         .write("a.csv", numbered_csv(1..9))
         .write("b.csv", "id,n\n1,x\n")
         .write("c.csv", "id,n\n2,y\n");
-    sandbox.pipeline(json!({"stages": stages})).call(&["validate", "p.json", "--connect"]).succeeds();
+    sandbox.pipeline(json!({"stages": stages})).subcommand(&["validate", "p.json", "--connect"]).succeeds();
     sandbox.run(&[]).succeeds();
-    sandbox.call(&["verify", "p.json"]).succeeds();
+    sandbox.subcommand(&["verify", "p.json"]).succeeds();
     db.execute("UPDATE t SET n = 'z' WHERE id = '2'");
-    assert!(sandbox.call(&["verify", "p.json"]).exits(1, &[]).stdout.contains("id=2"));
+    assert!(sandbox.subcommand(&["verify", "p.json"]).fails(&["1 different"]).stdout.contains("id=2"));
     sandbox
         .write("a.csv", "key\n1\n")
-        .call(&["validate", "p.json", "--connect"])
+        .subcommand(&["validate", "p.json", "--connect"])
         .fails(&["stage `join`", "no field `id`"]);
 }
 

@@ -34,7 +34,7 @@ impl RunError {
         Self { kind: ErrorKind::Transient, ..Self::new(message) }
     }
 
-    /// For something stored, which a later release has written.
+    /// The error for stored data that a later release has written.
     pub fn newer_format(what: String, version: impl std::fmt::Display) -> Self {
         Self::new(format!("{what} has format {version}, which this release does not know"))
             .advise("use the newer release that wrote it")
@@ -44,7 +44,7 @@ impl RunError {
         Self { kind: ErrorKind::Stopped, ..Self::new("stopped by a signal") }
     }
 
-    /// A broken invariant of ours.
+    /// The error for a broken invariant, which is a bug.
     pub fn internal(what: impl fmt::Display) -> Self {
         Self::new(format!("internal error: {what}"))
             .advise("nothing uncommitted was delivered; please report this")
@@ -65,7 +65,7 @@ impl RunError {
         Self { advice: Some(advice.into()), ..self }
     }
 
-    /// Names the stage, unless one is named already.
+    /// Names the stage, unless the error names one already.
     pub fn in_stage(self, stage: &str) -> Self {
         Self { stage: self.stage.or_else(|| Some(stage.to_owned())), ..self }
     }

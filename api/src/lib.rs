@@ -4,9 +4,11 @@
 mod commit;
 mod environment;
 mod error;
+pub mod format;
 mod network;
 mod output;
 mod records;
+pub mod schema;
 mod settings;
 mod stage;
 mod state_server;
@@ -25,7 +27,8 @@ pub use environment::Environment;
 pub use error::{ErrorKind, Result, RunError};
 pub use network::{Network, pause_after};
 pub use output::{
-    Counts, Coverage, DISCARDED, Lag, Output, ReadProgress, Reason, Rejection, Rejects, Tally, Withheld,
+    Counts, CountsByStage, Coverage, DISCARDED, Lag, Output, ReadProgress, Reason, Rejection, Rejects,
+    Withheld,
 };
 pub use pipeline_config::{
     ConnectionRef, Formula, Interval, OneOrMany, Policy, PolicyEntry, Secret, Verbatim, selects_input,
@@ -35,7 +38,7 @@ pub use records::{
     duplicate_keys::DuplicateKeys,
     field_list::FieldList,
     nested::NestedValues,
-    rows::{MOST_FIELDS, RowsBuilder},
+    rows::{MAX_FIELDS, RowsBuilder},
 };
 pub use settings::{BuildContext, Builder, MaskSetup, Role, Simulator, StageSettings, StageType, digest};
 pub use stage::{
@@ -54,6 +57,9 @@ pub use stage::{
 };
 pub use state_server::StateServer;
 pub use stop::Stop;
-pub use storage::{FileInfo, Glob, KEPT_FOLDER, OpenStorage, Storage, StoragePrefix, read_error};
+pub use storage::{
+    FileInfo, Folders, Glob, KEPT_FOLDER, Location, OpenStorage, Staging, Storage, StoragePrefix,
+    StorageProperties, read_error,
+};
 pub use thread::spawn;
 pub use workspace::{SpillFile, Workspace};

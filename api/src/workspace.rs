@@ -17,7 +17,7 @@ use crate::{Limits, Result, RunError, Stop};
 
 #[derive(Clone)]
 pub struct Workspace {
-    /// This stage's share of the budget, in bytes.
+    /// This stage's part of the `--memory` budget, in bytes.
     pub memory: usize,
     pub limits: Limits,
     folder: PathBuf,
@@ -26,13 +26,13 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    /// The budget is shared equally by so many stages.
+    /// The budget is divided equally between `stages` stages.
     pub fn new(limits: Limits, stages: usize, folder: PathBuf, stop: Stop) -> Self {
         let spilled = Arc::default();
         Self { memory: limits.memory / stages.max(1), limits, folder, stop, spilled }
     }
 
-    /// One that counts its own spills.
+    /// A copy that counts its own spilled bytes.
     pub fn for_stage(&self) -> Self {
         Self { spilled: Arc::default(), ..self.clone() }
     }
@@ -50,8 +50,8 @@ impl Workspace {
     }
 }
 
-/// It is made by the first write, and has no name: no other user can open it, and it ends with ours, however
-/// that ends.
+/// A temporary file, which the first write creates. It has no name, so no other user can open it, and it
+/// disappears with the process, even after a crash.
 pub struct SpillFile {
     workspace: Workspace,
     file: OnceCell<File>,
@@ -63,7 +63,7 @@ impl SpillFile {
         self.length.get()
     }
 
-    /// Lets its room be used again.
+    /// Empties the file, so that its space is used again.
     pub fn clear(&self) {
         self.length.set(0);
     }
@@ -78,7 +78,7 @@ impl SpillFile {
         Ok(())
     }
 
-    /// Appends so many bytes to `out`.
+    /// Reads `length` bytes at `offset`, and appends them to `out`.
     pub fn read(&self, offset: u64, length: u64, out: &mut Vec<u8>) -> Result<()> {
         let start = out.len();
         out.resize(start + length as usize, 0);

@@ -1,5 +1,5 @@
-//! Checks settings against the JSON Schema made from their struct, and evaluates the `${...}` in them.
-//! Unlike serde it goes on after a fault, so that the user sees them all.
+//! Checks settings against the JSON Schema made from their struct, and evaluates the `${...}` in them. Unlike serde,
+//! the checker goes on after a fault, so that the user sees all the faults at once.
 
 use std::sync::Arc;
 
@@ -9,21 +9,15 @@ use serde_json::{Map, Value as Json};
 
 use crate::{
     document::{Findings, Pointer},
-    schema::REMARKS,
+    schema::{REMARKS, alternatives},
 };
 
 pub struct Checker<'a> {
     pub scope: &'a Arc<Scope>,
-    /// Required parameters that were not given. That is reported once, not at each use.
+    /// The required parameters that were not given. A setting that uses one is skipped without an error of its own,
+    /// since the missing parameter is reported once elsewhere.
     pub unset: &'a [String],
     pub findings: &'a mut Findings,
-}
-
-fn alternatives(schema: &Json) -> Vec<&Json> {
-    match ["anyOf", "oneOf", "allOf"].iter().find_map(|key| schema.get(key)?.as_array()) {
-        Some(options) => options.iter().flat_map(alternatives).collect(),
-        None => vec![schema],
-    }
 }
 
 fn types(schema: &Json) -> Vec<&str> {
@@ -46,7 +40,7 @@ fn has_type(value: &Json, name: &str) -> bool {
     }
 }
 
-fn in_words(name: &str) -> &str {
+fn describe_type(name: &str) -> &str {
     match name {
         "boolean" => "true or false",
         "integer" => "a whole number",
@@ -63,7 +57,8 @@ impl Checker<'_> {
     pub fn check(&mut self, value: &Json, schema: &Json, at: &Pointer) -> Option<Json> {
         let before = self.findings.error_count();
         let checked = self.walk(value, schema, at, true);
-        // Callers pass over what cannot be used, so that must never go unreported: it could be a mask's rule.
+        // Callers skip a setting that cannot be used, so there must always be an error for it: it could be a mask's
+        // rule.
         if checked.is_none() && self.unset.is_empty() && self.findings.error_count() == before {
             self.findings.error(at, format!("`{}` cannot be used", at.key()));
         }
@@ -91,7 +86,7 @@ impl Checker<'_> {
             .collect();
         let Some(schema) = fitting.first() else {
             let mut wanted: Vec<&str> =
-                allowed.into_iter().filter(|name| *name != "null").map(in_words).collect();
+                allowed.into_iter().filter(|name| *name != "null").map(describe_type).collect();
             wanted.dedup();
             self.findings.error(at, format!("`{}` must be {}", at.key(), wanted.join(" or ")));
             return None;
@@ -148,8 +143,8 @@ impl Checker<'_> {
     fn within_bounds(&mut self, number: Option<f64>, schema: &Json, at: &Pointer) -> bool {
         let broken = match (number, schema["minimum"].as_f64(), schema["maximum"].as_f64()) {
             (None, ..) => "a number of at most 308 digits".into(),
-            (Some(number), Some(least), _) if number < least => format!("at least {least}"),
-            (Some(number), _, Some(most)) if number > most => format!("at most {most}"),
+            (Some(number), Some(min), _) if number < min => format!("at least {min}"),
+            (Some(number), _, Some(max)) if number > max => format!("at most {max}"),
             _ => return true,
         };
         self.findings.error(at, format!("`{}` must be {broken}", at.key()));
@@ -165,15 +160,15 @@ impl Checker<'_> {
     ) -> Option<Json> {
         let known = || schema["properties"].as_object().into_iter().flat_map(Map::keys).map(String::as_str);
         let is_closed = schema["additionalProperties"] == false;
-        let (mut checked, mut usable, mut meant) = (Map::new(), true, Vec::new());
+        let (mut checked, mut usable, mut misspelt) = (Map::new(), true, Vec::new());
         for (key, value) in entries {
             let at = at.join(key);
             match schema["properties"].get(key) {
                 None if is_closed && REMARKS.contains(&key.as_str()) => {}
                 None if is_closed => {
                     self.findings.error(&at, format!("unknown key `{key}`{}", did_you_mean(key, known())));
-                    meant.extend(nearest(key, known()));
-                    // What follows from a misspelt key would only be noise.
+                    misspelt.extend(nearest(key, known()));
+                    // An object with a misspelt key is not checked further, since those errors would only be noise.
                     usable &= nearest(key, known()).is_none();
                 }
                 property => {
@@ -186,7 +181,7 @@ impl Checker<'_> {
             }
         }
         for key in schema["required"].as_array().into_iter().flatten().filter_map(Json::as_str) {
-            if !entries.contains_key(key) && !meant.contains(&key) {
+            if !entries.contains_key(key) && !misspelt.contains(&key) {
                 self.findings.error(at, format!("`{key}` is missing"));
                 usable = false;
             }

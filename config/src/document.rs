@@ -1,4 +1,4 @@
-//! The pipeline file as JSON, with the line of everything in it, and the faults found there.
+//! Parses a settings file as JSON, notes the line of every value, and collects the faults found in the file.
 
 use std::{
     collections::HashMap,
@@ -9,7 +9,7 @@ use std::{
 use jsonc_parser::{ast, common::Ranged, parse_to_ast};
 use serde_json::Value as Json;
 
-/// A fault in the pipeline file. It never quotes the line, which may hold a password.
+/// A fault in a settings file. The message never quotes the line, which may hold a password.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Diagnostic {
     /// Line and column, from 1; `None` for a fault that is not in the file.
@@ -78,7 +78,7 @@ impl Findings {
         self.found.all.push(Diagnostic { place, is_error, message });
     }
 
-    /// Takes on the faults of another file, which the setting names.
+    /// Reports the faults of another file at the setting that names that file.
     pub fn include(&mut self, at: &Pointer, other: &Diagnostics) {
         other.to_string().lines().for_each(|line| self.error(at, line.replacen(": error: ", ": ", 1)));
     }
@@ -94,10 +94,12 @@ impl Findings {
     }
 }
 
+/// The diagnostics of a file whose one error prevents any further check.
 pub fn fatal(file: &Path, place: Option<(usize, usize)>, message: String) -> Diagnostics {
     Diagnostics { file: file.into(), all: vec![Diagnostic { place, is_error: true, message }] }
 }
 
+/// `kind` names the sort of file in the error, such as `pipeline`.
 pub fn read(kind: &str, file: &Path, files: &crate::PipelineFiles) -> Result<String, Diagnostics> {
     files.read(file).map_err(|error| fatal(file, None, format!("cannot read the {kind} file: {error}")))
 }
@@ -109,11 +111,14 @@ pub fn parse(file: &Path, text: &str) -> Result<(Json, Findings), Diagnostics> {
         let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
         let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
         let rest = line.get(error.column().saturating_sub(1)..).unwrap_or_default();
-        let hint = match cause {
-            "invalid escape" => r"; write each backslash twice, as in \\d",
-            _ if rest.starts_with(['/', '#']) => "; JSON has no comments, so put remarks in a `description`",
-            _ if rest.starts_with('\'') => "; text goes in double quotes",
-            _ => "",
+        let hint = if cause == "invalid escape" {
+            r"; write each backslash twice, as in \\d"
+        } else if rest.starts_with(['/', '#']) {
+            "; JSON has no comments, so put remarks in a `description`"
+        } else if rest.starts_with('\'') {
+            "; text goes in double quotes"
+        } else {
+            ""
         };
         fatal(
             file,
@@ -137,6 +142,7 @@ pub fn parse(file: &Path, text: &str) -> Result<(Json, Findings), Diagnostics> {
     Ok((json, locator.findings))
 }
 
+/// Notes the line and column of each value, and reports repeated keys, which serde_json accepts.
 struct Locator<'a> {
     text: &'a str,
     line_starts: Vec<usize>,

@@ -1,4 +1,4 @@
-//! The files that make up a pipeline: its own, its scripts and its policy.
+//! The files that make up a pipeline: the pipeline file, its scripts and its policy.
 
 use std::{
     collections::BTreeMap,
@@ -8,12 +8,13 @@ use std::{
 
 use parking_lot::Mutex;
 
-/// The default reads the disk each time.
+/// Reads a pipeline's files. The default value reads the disk each time, and keeps nothing.
 #[derive(Clone, Default)]
 pub struct PipelineFiles(Option<Arc<Mutex<BTreeMap<PathBuf, String>>>>);
 
 impl PipelineFiles {
-    /// Has these files, and keeps any other that it reads, so that they can be shipped to other hosts.
+    /// Serves these files from memory. Any other file is read from disk once and kept, so that all of them can be
+    /// shipped to other hosts.
     pub fn holding(files: BTreeMap<PathBuf, String>) -> Self {
         Self(Some(Arc::new(Mutex::new(files))))
     }

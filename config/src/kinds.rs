@@ -22,6 +22,11 @@ impl JsonSchema for Formula {
     }
 }
 
+/// The template that evaluates to exactly this text.
+pub fn escape_template(text: &str) -> String {
+    text.replace("${", "${'$'}{")
+}
+
 /// Text in which `${...}` is not evaluated.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(transparent)]

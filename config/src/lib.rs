@@ -1,17 +1,22 @@
-//! Reads JSON settings files, and reports every fault with its line. Pipelines, jobs and policies are all read so.
+//! Reads JSON settings files (pipelines, jobs and policies), and reports every fault with its line. It also writes
+//! such files, and knows which of their settings are secret.
 
 mod checker;
 pub mod document;
 mod files;
 mod kinds;
+mod layout;
 mod policy;
 mod schema;
-mod secret;
+pub mod secrets;
 
 pub use checker::Checker;
 pub use document::{Diagnostic, Diagnostics, Findings, Pointer};
 pub use files::PipelineFiles;
-pub use kinds::{Formula, Interval, OneOrMany, Verbatim};
+pub use kinds::{Formula, Interval, OneOrMany, Verbatim, escape_template};
+pub use layout::JsonLayout;
 pub use policy::{Policy, PolicyEntry};
-pub use schema::{as_written, connection_settings, input_settings, schema_of, selects_input};
-pub use secret::{ConnectionRef, Secret};
+pub use schema::{
+    SettingType, as_written, connection_settings, input_settings, schema_of, selects_input, setting_type,
+};
+pub use secrets::{ConnectionRef, Secret};

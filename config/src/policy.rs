@@ -1,4 +1,4 @@
-//! A policy file: each `table.column` is safe, or has rules. What a rule holds is the masker's business.
+//! A policy file: each `table.column` is safe, or has masking rules. The masker interprets the rules.
 
 use std::{collections::HashMap, path::Path, sync::Arc};
 
@@ -27,11 +27,11 @@ struct PolicyFile {
 }
 
 pub struct PolicyEntry {
-    /// As the file spells it.
+    /// The entry's `table.column`, as the file spells it.
     pub name: String,
     /// `None` if the column is safe.
     pub rules: Option<Json>,
-    /// The parts of its nested values that are safe.
+    /// The parts of the column's nested values that are safe.
     pub safe_paths: Vec<FieldPath>,
 }
 
@@ -39,20 +39,20 @@ pub struct Policy {
     /// A column that no entry covers counts as sensitive.
     pub is_strict: bool,
     entries: Vec<PolicyEntry>,
-    /// By their folded names, the entries without a `*`.
+    /// The indices of the entries without a `*`, by case-folded name.
     plain: HashMap<String, Vec<usize>>,
-    /// Those with rules come first.
+    /// The indices of the entries with a `*`. Entries with rules come before safe ones.
     patterns: Vec<usize>,
     findings: Findings,
 }
 
 impl PolicyEntry {
-    /// Without the `?` that lets its column be missing.
+    /// The entry's name, without the `?` that lets its column be missing.
     pub fn pattern(&self) -> &str {
         self.name.strip_suffix('?').unwrap_or(&self.name)
     }
 
-    /// Reads a `path` of an entry, which starts inside the column. The result's top-level name is a stand-in.
+    /// Parses a rule's `path`, which starts inside the column. The top-level name of the result is a dummy.
     pub fn parse_path(path: &str) -> Result<FieldPath, String> {
         let steps = path.strip_suffix('?').unwrap_or(path);
         let slash = if steps.is_empty() || steps.starts_with(['/', '[']) { "" } else { "/" };
@@ -63,7 +63,7 @@ impl PolicyEntry {
         self.rules.iter().flat_map(items).filter(|item| !lists_safe_paths(item))
     }
 
-    /// The nested parts that its rules mask.
+    /// The nested parts that the entry's rules mask.
     pub fn masked_paths(&self) -> impl Iterator<Item = FieldPath> {
         self.each_rule().filter_map(|rule| Self::parse_path(rule["path"].as_str()?).ok())
     }
@@ -73,12 +73,12 @@ impl PolicyEntry {
     }
 }
 
-/// The items of a list, or else the one value.
+/// The items of a list. Any other value counts as a list of one.
 fn items(given: &Json) -> &[Json] {
     given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice)
 }
 
-/// Whether an item of an entry is `{"safe": [...]}`, and so no rule.
+/// Whether an item of an entry is `{"safe": [...]}` rather than a rule.
 fn lists_safe_paths(item: &Json) -> bool {
     item.get("safe").is_some()
 }
@@ -88,7 +88,9 @@ fn safe_paths(given: &Json) -> Result<Vec<FieldPath>, String> {
         || r#"safe parts are listed on their own, as in {"safe": ["/plan", "/tags[*]"]}"#.to_owned();
     let mut paths = Vec::new();
     for item in items(given).iter().filter(|item| lists_safe_paths(item)) {
-        item.as_object().filter(|keys| keys.len() == 1).ok_or_else(malformed)?;
+        if item.as_object().is_none_or(|keys| keys.len() != 1) {
+            return Err(malformed());
+        }
         for path in items(&item["safe"]) {
             paths.push(PolicyEntry::parse_path(path.as_str().ok_or_else(malformed)?)?);
         }
@@ -134,12 +136,13 @@ impl Policy {
                 .unwrap_or_default();
             let entry =
                 entries.push_mut(PolicyEntry { name, rules: (!is_safe).then_some(given), safe_paths });
-            match entry.name.contains('*') {
-                true => patterns.push(index),
-                // The `?` may be part of the column's name.
-                false => [entry.pattern(), &entry.name]
-                    .into_iter()
-                    .for_each(|name| plain.entry(folded(name)).or_default().push(index)),
+            if entry.name.contains('*') {
+                patterns.push(index);
+            } else {
+                // Both spellings are indexed, since the `?` may be part of the column's name.
+                for name in [entry.pattern(), &entry.name] {
+                    plain.entry(folded(name)).or_default().push(index);
+                }
             }
         }
         patterns.sort_by_key(|index| entries[*index].rules.is_none());
@@ -151,7 +154,7 @@ impl Policy {
         &self.entries
     }
 
-    /// The entry for a column of a table that goes by any of these names, the most exact first.
+    /// The entry for a column. `table` holds the names that its table goes by, the most exact first.
     pub fn find(&self, table: &[String], column: &str) -> Option<&PolicyEntry> {
         let names: Vec<String> = table.iter().map(|table| format!("{table}.{}", column.trim())).collect();
         let plain = names.iter().find_map(|name| {
@@ -164,7 +167,8 @@ impl Policy {
     }
 
     pub fn fingerprint(&self) -> String {
-        // A run that stopped at an unlisted key can go on once the key has been called safe.
+        // Safe paths are left out, so that a run which stopped at an unlisted JSON key can resume once that key is
+        // listed.
         let without_safe_paths = |entry: &PolicyEntry| match &entry.rules {
             Some(given) if items(given).iter().any(lists_safe_paths) => {
                 match Vec::from_iter(entry.each_rule().cloned()) {
@@ -180,6 +184,7 @@ impl Policy {
             .collect()
     }
 
+    /// Checks each rule against the schema of `R`, and builds it with `make`. The result is keyed by entry name.
     pub fn rules<R: DeserializeOwned + JsonSchema, T>(
         &self,
         scope: &Arc<Scope>,
@@ -193,7 +198,7 @@ impl Policy {
                 }
                 other => Vec::from_iter(other.iter().map(|rule| (rule, pointer_to(name)))),
             };
-            let one = |(rule, at): (&Json, Pointer)| {
+            let make_rule = |(rule, at): (&Json, Pointer)| {
                 let checked =
                     Checker { scope, unset: &[], findings: &mut findings }.check(rule, &schema, &at)?;
                 let rule =
@@ -202,7 +207,7 @@ impl Policy {
             };
             made.insert(
                 name.clone(),
-                rules.into_iter().filter(|(rule, _)| !lists_safe_paths(rule)).filter_map(one).collect(),
+                rules.into_iter().filter(|(rule, _)| !lists_safe_paths(rule)).filter_map(make_rule).collect(),
             );
         }
         if findings.error_count() == 0 { Ok(made) } else { Err(findings.finish()) }

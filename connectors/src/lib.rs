@@ -1,33 +1,36 @@
 //! Origins, lookups and destinations: the stages that touch a file, a bucket or a database.
+//! Each connector has a module, and a line in [`STAGES`]. `tagging` and `finder` hold what several connectors share.
 
-mod classify;
-mod files;
-mod formats;
+// The worked example of `docs/architecture.md`, compiled so that the page stays true.
+#[cfg(test)]
+#[allow(dead_code)]
+mod example;
+mod file;
+mod finder;
 mod generator;
 mod lookup;
-mod sensitive;
-mod simulators;
 mod sql;
+mod tagging;
 mod trash;
 
 use pipeline_api::StageType;
 
 pub use self::{
-    classify::file_as_table,
     sql::{
         ColumnFacts, Endpoint, SqlRequest, SqlSource, SqlStep, TableFacts, endpoint, overlap_of,
         state_server, survey,
     },
+    tagging::classify::file_as_table,
 };
 
 /// The one list of connectors.
 pub const STAGES: &[StageType] = &[
-    StageType::of::<files::FileOriginSettings>(),
+    StageType::of::<file::FileOriginSettings>(),
     StageType::of::<sql::SqlOriginSettings>(),
     StageType::of::<sql::CdcOriginSettings>(),
     StageType::of::<generator::GeneratorSettings>(),
     StageType::of::<lookup::LookupSettings>(),
-    StageType::of::<files::FileDestinationSettings>(),
+    StageType::of::<file::FileDestinationSettings>(),
     StageType::of::<sql::SqlDestinationSettings>(),
     StageType::of::<trash::TrashSettings>(),
 ];

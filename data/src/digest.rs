@@ -1,4 +1,4 @@
-//! Unkeyed hashes, for comparing values. They hide nothing that can be guessed.
+//! Unkeyed hashes, for comparing values. They are not masks: a value that can be guessed can be found from its hash.
 
 use md5::Md5;
 use sha1::Sha1;
@@ -7,14 +7,14 @@ use sha2::{Digest, Sha256, Sha512};
 use crate::Value;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Algorithm {
+pub enum HashAlgorithm {
     Md5,
     Sha1,
     Sha256,
     Sha512,
 }
 
-impl Algorithm {
+impl HashAlgorithm {
     pub fn digest(self, bytes: &[u8]) -> Vec<u8> {
         match self {
             Self::Md5 => Md5::digest(bytes).to_vec(),
@@ -24,8 +24,9 @@ impl Algorithm {
         }
     }
 
-    /// In hex. One value is hashed as its bytes or its text, and null stays null. Several are each given as
-    /// their length, a colon and those bytes, or `-` for a null, so that no two lists run together.
+    /// The hash of the values, in hex. A single value is hashed as its bytes or its text, and a single null gives null.
+    /// With several values, each is prefixed by its length and a colon, and a null is `-`, so that different lists
+    /// never give the same input.
     pub fn hash(self, values: &[Value<'_>]) -> Value<'static> {
         let mut message = Vec::new();
         for value in values {

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-/// A cause that is safe to log: it never quotes the value that it is about.
+/// An error code and its cause. A fault is safe to log, because it never quotes the value that it is about.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Fault(Arc<(String, String)>);
 
@@ -22,7 +22,7 @@ impl Fault {
         Self::new("expression", cause)
     }
 
-    /// A stable word for the kind of fault.
+    /// The word that names the kind of fault in the error output. It must not change between releases.
     pub fn code(&self) -> &str {
         &self.0.0
     }

@@ -1,38 +1,25 @@
-//! Values, columns, sensitive tags and exact conversions. Every other crate speaks in these types.
+//! Values, columns, sensitive tags and exact conversions. Every other crate is built on these types.
+//!
+//! Each of `time`, `value`, `path`, `column` and `conversion` uses only the modules before it in this list.
 
-mod cells;
 mod column;
-mod column_builder;
-mod convert;
-mod date_pattern;
-mod date_spelling;
-mod decimal;
+mod conversion;
 mod digest;
 mod fault;
-mod json;
-pub mod moment;
 mod names;
-mod notation;
-mod number_spelling;
 mod path;
-mod tag;
-mod text;
+mod time;
 mod value;
-mod variant;
 
-pub use cells::{Cells, column_type};
-pub use column::{Column, Declared, Masking};
-pub use column_builder::{ColumnBuilder, repeat};
-pub use convert::{Conversion, Converted, DaylightRule};
-pub use date_pattern::DatePattern;
-pub use decimal::{Decimal, Rounding};
-pub use digest::Algorithm;
+pub use column::{Cells, Classification, Column, ColumnBuilder, Masking, Tag, column_type, repeat};
+pub use conversion::{Conversion, Converted, DaylightRule, Locale};
+pub use digest::HashAlgorithm;
 pub use fault::{Failure, Fault};
-pub use json::write_json_text;
-pub use moment::{Zoned, find_zone, from_micros as datetime_from_micros};
-pub use names::{did_you_mean, folded, misspelling, nearest, resolve, same_name, wildcard_match};
-pub use notation::Notation;
-pub use number_spelling::Locale;
-pub use path::{FieldPath, Step};
-pub use tag::Tag;
-pub use value::{Type, Value};
+pub use names::{did_you_mean, folded, nearest, nearest_typo, resolve, same_name, wildcard_match};
+pub use path::{FieldPath, PathStep};
+pub use time::{
+    DatePattern, Zoned,
+    epoch::{self, from_micros as datetime_from_micros},
+    find_zone,
+};
+pub use value::{Decimal, Notation, Rounding, Type, Value, json_string_length, write_json_text};

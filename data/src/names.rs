@@ -1,4 +1,4 @@
-//! The one rule for finding a name among others, and for suggesting one.
+//! How names of fields and tables are matched, and how a name is suggested for a mistyped one.
 
 /// Whether two names match when letter case and surrounding spaces are ignored.
 pub fn same_name(left: &str, right: &str) -> bool {
@@ -9,16 +9,17 @@ pub fn same_name(left: &str, right: &str) -> bool {
     left.chars().flat_map(char::to_lowercase).eq(right.chars().flat_map(char::to_lowercase))
 }
 
-/// What all the [`same_name`]s have in common, for use as a key.
+/// The name in lower case and trimmed. Names that are the [`same_name`] give the same text, so it can be a map's key.
 pub fn folded(name: &str) -> String {
     name.trim().chars().flat_map(char::to_lowercase).collect()
 }
 
-/// The position of the exact name, else of the only one that is the [`same_name`].
+/// The position of the exact name, or else of the only name that is the [`same_name`]. `None` if several are.
 pub fn resolve<'a>(name: &str, names: impl Iterator<Item = &'a str> + Clone) -> Option<usize> {
     names.clone().position(|known| known == name).or_else(|| {
         let mut alike = names.enumerate().filter(|(_, known)| same_name(known, name));
-        alike.next().filter(|_| alike.next().is_none()).map(|(index, _)| index)
+        let (index, _) = alike.next()?;
+        alike.next().is_none().then_some(index)
     })
 }
 
@@ -31,7 +32,7 @@ pub fn wildcard_match(pattern: &str, name: &str) -> bool {
     rest.and_then(|rest| middle.iter().try_fold(rest, |rest, part| Some(rest.split_once(part)?.1))).is_some()
 }
 
-/// The known name that `name` is most likely a slip for.
+/// The known name that `name` is most likely a typo for, or a part of.
 pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = name.to_lowercase();
     let scored = known.into_iter().filter_map(|candidate| {
@@ -43,21 +44,22 @@ pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     scored.min_by_key(|(distance, _)| *distance).map(|(_, candidate)| candidate)
 }
 
-/// The known name that differs from `name` by a slip or two. Unlike [`nearest`], it shows next to nothing that
-/// `name` does not, so it is for known names that may really be values, as in a file that has lost its header.
-pub fn misspelling<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let (name, most) = (name.to_lowercase(), if name.len() < 6 { 1 } else { 2 });
+/// The known name that differs from `name` by a typo or two. Unlike [`nearest`], the result reveals almost nothing
+/// beyond `name` itself. Use this where the known names may really be values, as in a file that has lost its header.
+pub fn nearest_typo<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let max_distance = if name.len() < 6 { 1 } else { 2 };
+    let name = name.to_lowercase();
     let scored = known.into_iter().map(|known| (strsim::osa_distance(&name, &known.to_lowercase()), known));
-    scored.filter(|(distance, _)| *distance <= most).min().map(|(_, known)| known)
+    scored.filter(|(distance, _)| *distance <= max_distance).min().map(|(_, known)| known)
 }
 
-/// The end of a message about an unknown name: the nearest known one, or else the choices.
+/// The end of a message about an unknown name: the nearest known name, or else the list of choices.
 pub fn did_you_mean<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    const MOST_LISTED: usize = 36;
+    const MAX_LISTED: usize = 36;
     let known: Vec<&str> = known.into_iter().collect();
     match nearest(name, known.iter().copied()) {
         Some(near) => format!("; did you mean `{near}`?"),
-        None if known.is_empty() || known.len() > MOST_LISTED => String::new(),
+        None if known.is_empty() || known.len() > MAX_LISTED => String::new(),
         None => format!("; the choices are {}", known.join(", ")),
     }
 }

@@ -2,25 +2,25 @@
 
 use std::fmt;
 
-use crate::{Column, Fault, Value, resolve, wildcard_match};
+use crate::{Fault, Value, resolve, wildcard_match};
 
 /// A top-level field, and the steps from it into a nested value.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FieldPath {
     name: String,
-    steps: Vec<Step>,
+    steps: Vec<PathStep>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Step {
-    /// It may hold `*`.
+pub enum PathStep {
+    /// A key of a map, in which `*` stands for any text.
     Key(String),
     Index(usize),
     AnyIndex,
 }
 
 impl FieldPath {
-    /// Text that starts with `/` is a path; any other is a field's name as it stands.
+    /// Text that starts with `/` is parsed as a path. Any other text is the literal name of a top-level field.
     pub fn parse(text: &str) -> Result<Self, String> {
         let Some(mut rest) = text.strip_prefix('/') else {
             return Ok(Self::named(text));
@@ -31,15 +31,15 @@ impl FieldPath {
         while !rest.is_empty() {
             if let Some(after) = rest.strip_prefix('/') {
                 rest = after;
-                steps.push(Step::Key(take_name(&mut rest).ok_or_else(malformed)?));
+                steps.push(PathStep::Key(take_name(&mut rest).ok_or_else(malformed)?));
             } else {
                 let (index, after) =
                     rest.strip_prefix('[').and_then(|inner| inner.split_once(']')).ok_or_else(malformed)?;
                 rest = after;
                 steps.push(if index == "*" {
-                    Step::AnyIndex
+                    PathStep::AnyIndex
                 } else {
-                    Step::Index(index.parse().map_err(|_| malformed())?)
+                    PathStep::Index(index.parse().map_err(|_| malformed())?)
                 });
             }
         }
@@ -55,7 +55,7 @@ impl FieldPath {
         &self.name
     }
 
-    pub fn steps(&self) -> &[Step] {
+    pub fn steps(&self) -> &[PathStep] {
         &self.steps
     }
 
@@ -65,27 +65,26 @@ impl FieldPath {
 
     pub fn has_wildcards(&self) -> bool {
         self.name.contains('*')
-            || self
-                .steps
-                .iter()
-                .any(|step| matches!(step, Step::Key(key) if key.contains('*')) || *step == Step::AnyIndex)
+            || self.steps.iter().any(|step| {
+                matches!(step, PathStep::Key(key) if key.contains('*')) || *step == PathStep::AnyIndex
+            })
     }
 
-    /// The same steps into another top-level field.
+    /// This path with its top-level field replaced by `name`.
     pub fn under(&self, name: &str) -> Self {
         Self { name: name.to_owned(), steps: self.steps.clone() }
     }
 
-    fn with(&self, step: Step) -> Self {
+    fn with(&self, step: PathStep) -> Self {
         Self { name: self.name.clone(), steps: [&self.steps[..], &[step]].concat() }
     }
 
     pub fn with_key(&self, key: &str) -> Self {
-        self.with(Step::Key(key.to_owned()))
+        self.with(PathStep::Key(key.to_owned()))
     }
 
     fn with_index(&self, index: usize) -> Self {
-        self.with(Step::Index(index))
+        self.with(PathStep::Index(index))
     }
 
     /// `None` for a top-level field.
@@ -97,25 +96,26 @@ impl FieldPath {
         self.steps
             .iter()
             .rev()
-            .find_map(|step| if let Step::Key(key) = step { Some(key) } else { None })
+            .find_map(|step| if let PathStep::Key(key) = step { Some(key) } else { None })
             .unwrap_or(&self.name)
     }
 
     pub fn last_index(&self) -> Option<usize> {
-        if let Some(Step::Index(index)) = self.steps.last() { Some(*index) } else { None }
+        if let Some(PathStep::Index(index)) = self.steps.last() { Some(*index) } else { None }
     }
 
-    /// With its leading `/`, even if it isn't nested.
-    pub fn spelled_out(&self) -> String {
+    /// The path as text with its leading `/`, which `Display` leaves out for a top-level field.
+    pub fn to_absolute(&self) -> String {
         format!("{}{self}", if self.is_nested() { "" } else { "/" })
     }
 
-    /// Every part of the top-level field's value that the path names, with its own path, in order.
+    /// Every part of `top`, the top-level field's value, that the path matches, in order. Each comes with its own exact
+    /// path.
     pub fn matches_in<'v, 'a>(&self, top: &'v Value<'a>) -> Vec<(Self, &'v Value<'a>)> {
         self.steps.iter().fold(vec![(Self::named(&self.name), top)], |found, step| {
             let inside = |(path, value): (Self, &'v Value<'a>)| -> Vec<(Self, &'v Value<'a>)> {
                 match (value, step) {
-                    (Value::Map(entries), Step::Key(key)) => {
+                    (Value::Map(entries), PathStep::Key(key)) => {
                         let exact = resolve(key, entries.iter().map(|(name, _)| name.as_str()));
                         let wanted = |index, name| {
                             exact.map_or_else(
@@ -127,10 +127,10 @@ impl FieldPath {
                             entries.iter().enumerate().filter(|(index, (name, _))| wanted(*index, name));
                         entries.map(|(_, (name, value))| (path.with_key(name), value)).collect()
                     }
-                    (Value::List(items), Step::Index(index)) => {
+                    (Value::List(items), PathStep::Index(index)) => {
                         Vec::from_iter(items.get(*index).map(|item| (path.with_index(*index), item)))
                     }
-                    (Value::List(items), Step::AnyIndex) => {
+                    (Value::List(items), PathStep::AnyIndex) => {
                         items.iter().enumerate().map(|(index, item)| (path.with_index(index), item)).collect()
                     }
                     _ => Vec::new(),
@@ -140,46 +140,34 @@ impl FieldPath {
         })
     }
 
-    /// For masks, which had better find too much: changes every part that the path could mean, in any letter case,
-    /// looks for a key in each item of a list, and goes into JSON that is held as text.
-    pub fn change_all(
+    /// Calls `change` on every part that the path could mean. This serves masks, for which matching too much is safer
+    /// than too little: keys match in any letter case, a key is looked for in each item of a list, and JSON held as
+    /// text is entered.
+    pub fn for_each_match_mut(
         &self,
         top: &mut Value<'_>,
         change: &mut dyn FnMut(&mut Value<'_>) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        change_all(&self.steps, top, change)
+        for_each_match_mut(&self.steps, top, change)
     }
 
-    /// Whether [`Self::change_all`] reaches all that the other path does, within one top-level field.
+    /// Whether [`Self::for_each_match_mut`] reaches every part that `other` reaches. The top-level names are not
+    /// compared.
     pub fn covers(&self, other: &Self) -> bool {
         covers(&self.steps, &other.steps)
     }
 
-    /// Takes the part at a nested path out of its map or list.
+    /// Removes the part at a nested path from its map or list. `None` if there is no such part.
     pub fn remove(&self, top: &mut Value<'_>) -> Option<()> {
         let (last, parents) = self.steps.split_last()?;
         match (walk(parents, top)?, last) {
-            (Value::Map(entries), Step::Key(key)) => {
+            (Value::Map(entries), PathStep::Key(key)) => {
                 _ = entries.remove(resolve(key, entries.iter().map(|(name, _)| name.as_str()))?)
             }
-            (Value::List(items), Step::Index(index)) if *index < items.len() => _ = items.remove(*index),
+            (Value::List(items), PathStep::Index(index)) if *index < items.len() => _ = items.remove(*index),
             _ => return None,
         }
         Some(())
-    }
-
-    pub fn position(&self, columns: &[Column]) -> Option<usize> {
-        let is_qualified = |column: &Column| {
-            let own =
-                column.qualifier.as_deref().and_then(|side| self.name.strip_prefix(side)?.strip_prefix('.'));
-            own.is_some_and(|own| crate::same_name(own, &column.name))
-        };
-        resolve(&self.name, columns.iter().map(|column| &*column.name))
-            .or_else(|| columns.iter().position(is_qualified))
-    }
-
-    pub fn column<'a>(&self, columns: &'a [Column]) -> Option<&'a Column> {
-        self.position(columns).map(|index| &columns[index])
     }
 
     /// The part of the top-level field's value that the path names, if there is one.
@@ -191,7 +179,7 @@ impl FieldPath {
         walk(&self.steps, value)
     }
 
-    /// Puts `new` at the path. Its parent must exist; a list can grow by one.
+    /// Puts `new` at the path. `None` if the parent does not exist, or if a list would grow by more than one item.
     pub fn assign<'a>(&self, top: &mut Value<'a>, new: Value<'a>) -> Option<()> {
         if let Some(slot) = self.locate(top) {
             *slot = new;
@@ -199,62 +187,64 @@ impl FieldPath {
         }
         let (last, parents) = self.steps.split_last()?;
         match (walk(parents, top)?, last) {
-            (Value::Map(entries), Step::Key(key)) => entries.push((key.clone(), new)),
-            (Value::List(items), Step::Index(index)) if *index == items.len() => items.push(new),
+            (Value::Map(entries), PathStep::Key(key)) => entries.push((key.clone(), new)),
+            (Value::List(items), PathStep::Index(index)) if *index == items.len() => items.push(new),
             _ => return None,
         }
         Some(())
     }
 }
 
-fn covers(own: &[Step], other: &[Step]) -> bool {
+fn covers(own: &[PathStep], other: &[PathStep]) -> bool {
     match (own, other) {
         ([], _) => true,
-        ([Step::Key(pattern), own @ ..], [Step::Key(key), other @ ..]) => {
+        ([PathStep::Key(pattern), own @ ..], [PathStep::Key(key), other @ ..]) => {
             wildcard_match(pattern, key) && covers(own, other)
         }
         // A key is looked for in each item of a list.
-        ([Step::Key(_), ..], [_, other @ ..]) => covers(own, other),
-        ([Step::AnyIndex, own @ ..], [Step::AnyIndex | Step::Index(_), other @ ..]) => covers(own, other),
+        ([PathStep::Key(_), ..], [_, other @ ..]) => covers(own, other),
+        ([PathStep::AnyIndex, own @ ..], [PathStep::AnyIndex | PathStep::Index(_), other @ ..]) => {
+            covers(own, other)
+        }
         ([step, own @ ..], [same, other @ ..]) => step == same && covers(own, other),
         (_, []) => false,
     }
 }
 
-fn walk<'v, 'a>(steps: &[Step], value: &'v mut Value<'a>) -> Option<&'v mut Value<'a>> {
+fn walk<'v, 'a>(steps: &[PathStep], value: &'v mut Value<'a>) -> Option<&'v mut Value<'a>> {
     steps.iter().try_fold(value, |value, step| match (value, step) {
-        (Value::Map(entries), Step::Key(key)) => {
+        (Value::Map(entries), PathStep::Key(key)) => {
             let index = resolve(key, entries.iter().map(|(name, _)| name.as_str()))?;
             Some(&mut entries[index].1)
         }
-        (Value::List(items), Step::Index(index)) => items.get_mut(*index),
+        (Value::List(items), PathStep::Index(index)) => items.get_mut(*index),
         _ => None,
     })
 }
 
-fn change_all(
-    steps: &[Step],
+fn for_each_match_mut(
+    steps: &[PathStep],
     value: &mut Value<'_>,
     change: &mut dyn FnMut(&mut Value<'_>) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
     let Some((step, rest)) = steps.split_first() else { return change(value) };
     match (value, step) {
-        (Value::Map(entries), Step::Key(key)) => {
+        (Value::Map(entries), PathStep::Key(key)) => {
             let mut meant = entries.iter_mut().filter(|(name, _)| wildcard_match(key, name));
-            meant.try_for_each(|(_, inner)| change_all(rest, inner, change))
+            meant.try_for_each(|(_, inner)| for_each_match_mut(rest, inner, change))
         }
-        (Value::List(items), Step::Key(_)) => {
-            items.iter_mut().try_for_each(|item| change_all(steps, item, change))
+        (Value::List(items), PathStep::Key(_)) => {
+            items.iter_mut().try_for_each(|item| for_each_match_mut(steps, item, change))
         }
-        (Value::List(items), Step::AnyIndex) => {
-            items.iter_mut().try_for_each(|item| change_all(rest, item, change))
+        (Value::List(items), PathStep::AnyIndex) => {
+            items.iter_mut().try_for_each(|item| for_each_match_mut(rest, item, change))
         }
-        (Value::List(items), Step::Index(index)) => {
-            items.get_mut(*index).map_or(Ok(()), |item| change_all(rest, item, change))
+        (Value::List(items), PathStep::Index(index)) => {
+            items.get_mut(*index).map_or(Ok(()), |item| for_each_match_mut(rest, item, change))
         }
         (Value::String(text), _) if text.trim_start().starts_with(['{', '[']) => {
             let (mut inner, mut written) = (Value::parse_json(text.as_bytes())?, Vec::new());
-            change_all(steps, &mut inner, change)?;
+            for_each_match_mut(steps, &mut inner, change)?;
             inner.write_json(&mut written);
             *text = String::from_utf8_lossy(&written).into_owned().into();
             Ok(())
@@ -262,12 +252,13 @@ fn change_all(
         (Value::Bytes(_), _) => {
             Err(Fault::new("mask", "a path cannot be followed into bytes; convert them to string first"))
         }
-        // One item may stand in the place of a list.
-        (single, Step::AnyIndex) => change_all(rest, single, change),
+        // A single value counts as a list of one.
+        (single, PathStep::AnyIndex) => for_each_match_mut(rest, single, change),
         _ => Ok(()),
     }
 }
 
+/// Takes one name, quoted or not, from the start of `rest`.
 fn take_name(rest: &mut &str) -> Option<String> {
     let Some(quote @ ('\'' | '"')) = rest.chars().next() else {
         let (name, after) = rest.split_at(rest.find(['/', '[']).unwrap_or(rest.len()));
@@ -291,9 +282,9 @@ impl fmt::Display for FieldPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", if self.is_nested() { "/" } else { "" }, self.name)?;
         self.steps.iter().try_for_each(|step| match step {
-            Step::Key(key) => write!(f, "/{key}"),
-            Step::Index(index) => write!(f, "[{index}]"),
-            Step::AnyIndex => f.write_str("[*]"),
+            PathStep::Key(key) => write!(f, "/{key}"),
+            PathStep::Index(index) => write!(f, "[{index}]"),
+            PathStep::AnyIndex => f.write_str("[*]"),
         })
     }
 }

@@ -1,26 +1,51 @@
 //! The engine: plans a pipeline, runs it, and keeps its checkpoints and state. It holds no driver and no stage.
+//!
+//! The modules are layers. From the bottom up they are `config`, `state`, `plan`, `metrics`, `execute`, `attempt`,
+//! `checkpoint`, `runtime` and `modes`, and each imports only from those below it. The test in `layers.rs` checks that.
 
-mod definition;
-mod monitor;
-mod port;
-mod registry;
-mod replay;
-mod run;
-mod shard;
-mod spool;
-mod store;
+mod attempt;
+mod checkpoint;
+mod config;
+mod execute;
+#[cfg(test)]
+mod layers;
+mod metrics;
+mod modes;
+mod plan;
+mod runtime;
+mod state;
 
-pub use definition::{
-    Catalog, Connection, Definition, Inherited, Invocation, NetworkSettings, PlaceholderSettings,
-    SettingsReader, StageOutline, common_schema, editor_schema, file_schema, in_utc, is_job, scope_of,
-    store_name,
+pub use attempt::options::RunOptions;
+pub use config::{
+    catalog::Catalog,
+    invocation::{Inherited, Invocation, is_job, scope_of},
+    placeholder::PlaceholderSettings,
+    reader::SettingsReader,
+    schema::{common_schema, editor_schema, file_schema},
+    settings::{Connection, NetworkSettings},
 };
-pub use monitor::Monitor;
-pub use registry::MetricsRegistry;
-pub use replay::{Outstanding, Selection, dismiss, outstanding, replay};
-pub use run::{
-    BadRecord, Ending, Report, RunOptions, Traced, Trial, Verification, id_of, rehearse, reset, run, sample,
-    status, trace, verify,
+pub use metrics::{monitor::Monitor, registry::MetricsRegistry};
+pub use modes::{
+    preview::{BadRecord, StageTrace, TraceMode, dry_run, sample, trace},
+    replay::{
+        listing::{Outstanding, Selection, dismiss, outstanding},
+        mode::replay,
+    },
+    reset::reset,
+    shard::{
+        join::begin_shards,
+        progress::{ShardProgress, watch_shards},
+        task::{Assignment, run_shard, send_shuffle},
+    },
+    status::status,
+    verify::{Verification, verify},
+    whole::run,
 };
-pub use shard::{Assignment, Outline, Task, begin_shards, run_shard, send_shuffle, watch_shards};
-pub use store::{PastRun, RunStatus, State, Status, Store};
+pub use plan::definition::{Definition, StageOutline, in_utc};
+pub use runtime::report::{Ending, Report};
+pub use state::{
+    location::State,
+    records::run::{RunRecord, RunStatus, id_of},
+    runs::Status,
+    store::{Store, store_name},
+};

@@ -1,9 +1,9 @@
-//! The lenient coercions of the expression language, which are those of JSP's.
-//! Converters and destinations use the exact ones in [`crate::convert`] instead.
+//! The lenient coercions of the expression language, which follow those of JSP's expression language.
+//! Converters and destinations use the exact [`pipeline_data::Conversion`] instead.
 
 use std::borrow::Cow;
 
-use pipeline_data::{Decimal, Fault, Value, Zoned, moment};
+use pipeline_data::{Decimal, Fault, Rounding, Value, Zoned, epoch};
 
 fn not_a(wanted: &str, value: &Value<'_>) -> Fault {
     match value {
@@ -21,6 +21,7 @@ pub(crate) fn text<'a>(value: &Value<'a>) -> Cow<'a, str> {
     }
 }
 
+/// Prints a double as Java's `Double.toString` does.
 fn java_double(number: f64) -> String {
     if !number.is_finite() || number == 0.0 || (1e-3..1e7).contains(&number.abs()) {
         return Value::Double(number).into_text().into_owned();
@@ -46,9 +47,10 @@ pub(crate) fn long(value: &Value<'_>) -> Result<i64, Fault> {
         Value::String(text) => text.parse().ok(),
         Value::Integer(number) => Some((*number).into()),
         Value::Long(number) => Some(*number),
-        Value::Double(_) | Value::Decimal(_) => (decimal(value)?
-            .rescale(0, Some(pipeline_data::Rounding::Down)))
-        .and_then(|whole| whole.units().try_into().ok()),
+        Value::Double(_) | Value::Decimal(_) => {
+            let whole = decimal(value)?.rescale(0, Some(Rounding::Down));
+            whole.and_then(|whole| whole.units().try_into().ok())
+        }
         _ => None,
     };
     number.ok_or_else(|| not_a("whole number", value))
@@ -83,13 +85,13 @@ pub(crate) fn is_floating(value: &Value<'_>) -> bool {
     }
 }
 
-/// A date or time without an offset counts as UTC.
-pub(crate) fn moment(value: &Value<'_>) -> Result<Option<Zoned>, Fault> {
+/// `None` for null and for empty text. A date or time without an offset counts as UTC.
+pub(crate) fn datetime(value: &Value<'_>) -> Result<Option<Zoned>, Fault> {
     Ok(Some(match value {
         Value::Null => return Ok(None),
         Value::String(text) if text.is_empty() => return Ok(None),
         Value::Date(date) => Zoned::from_utc((*date).into()),
-        Value::Time(time) => Zoned::from_utc(moment::on_epoch_day(*time)),
+        Value::Time(time) => Zoned::from_utc(epoch::on_epoch_day(*time)),
         Value::DateTime(utc) => Zoned::from_utc(*utc),
         Value::Zoned(zoned) => *zoned,
         other => {

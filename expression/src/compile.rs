@@ -8,7 +8,7 @@ use pipeline_data::{FieldPath, Value, did_you_mean};
 
 use crate::{
     evaluate::fold,
-    functions::{Body, Function, Needs, Prepared, functions},
+    functions::{CompiledArgument, Dependency, Function, FunctionBody, functions},
     operators::Operator,
     syntax::{self, Syntax},
 };
@@ -18,18 +18,19 @@ use crate::{
 pub struct Scope {
     /// Parameters, and `ENV`.
     pub names: BTreeMap<String, Value<'static>>,
-    /// Those of the names that hold maps of fixed keys, so that another key is a mistake. Their values may be stand-ins.
+    /// The names that hold maps with a fixed set of keys, so that reading any other key is an error when compiling.
+    /// While a file is only being checked, the values in these maps may be placeholders.
     pub closed: Vec<String>,
-    /// Those whose values came from data. Their text is never put into SQL as it is.
+    /// The names whose values came from data. Their text is never pasted into SQL.
     pub from_data: Vec<String>,
     pub pipeline: String,
     pub folder: PathBuf,
     pub user: String,
     pub host: String,
     pub run_id: u128,
-    /// In UTC.
+    /// When the run started, in UTC.
     pub started: DateTime,
-    /// Added to the clock, to find out what depends on it.
+    /// Added to the clock, so that a caller can find out which results depend on the time.
     pub clock_shift: jiff::SignedDuration,
 }
 
@@ -41,16 +42,20 @@ impl Scope {
     }
 }
 
+/// A node of a compiled expression.
 #[derive(Debug)]
 pub(crate) enum Node {
     Constant(Value<'static>),
-    Prepared(Prepared),
+    /// A constant argument that has been compiled, such as a regular expression.
+    Compiled(CompiledArgument),
     Field(FieldPath),
     Call(&'static Function, Vec<Node>),
     Apply(Operator, Vec<Node>),
+    /// `or` if the flag is true, and `and` if it is false.
     Logic(bool, Vec<Node>),
-    Choice(Box<[Node; 3]>),
-    /// The first that isn't null.
+    /// `condition ? then : otherwise`.
+    Conditional(Box<[Node; 3]>),
+    /// The first operand that isn't null.
     Coalesce(Vec<Node>),
     Concatenate(Vec<Node>),
 }
@@ -58,14 +63,14 @@ pub(crate) enum Node {
 impl Node {
     fn has_other_input(&self) -> bool {
         match self {
-            Self::Constant(_) | Self::Prepared(_) | Self::Field(_) => false,
+            Self::Constant(_) | Self::Compiled(_) | Self::Field(_) => false,
             Self::Call(function, arguments) => {
                 let names_a_field =
-                    matches!(arguments.first(), Some(Self::Prepared(Prepared::Path(Some(_)))));
-                (function.needs != Needs::Nothing && !names_a_field)
+                    matches!(arguments.first(), Some(Self::Compiled(CompiledArgument::Path(Some(_)))));
+                (function.needs != Dependency::Nothing && !names_a_field)
                     || arguments.iter().any(Self::has_other_input)
             }
-            Self::Choice(parts) => parts.iter().any(Self::has_other_input),
+            Self::Conditional(parts) => parts.iter().any(Self::has_other_input),
             Self::Apply(_, parts)
             | Self::Logic(_, parts)
             | Self::Coalesce(parts)
@@ -78,11 +83,11 @@ impl Node {
 #[derive(Clone, Debug)]
 pub struct FieldUse {
     pub path: FieldPath,
-    /// Named in a way that expects it to be missing at times, as in `record:exists`.
+    /// The template expects the field to be missing from some records, as `record:exists` does.
     pub optional: bool,
 }
 
-/// Compiled text with any number of `${...}` in it. Clones share the work of compiling.
+/// Compiled text with any number of `${...}` in it. Clones share the compiled tree.
 #[derive(Clone, Debug)]
 pub struct Template {
     pub(crate) root: Arc<Node>,
@@ -102,7 +107,7 @@ impl Template {
         Compiler { scope, per_record: true, fields: Vec::new(), names: Vec::new() }.template(source)
     }
 
-    /// Evaluates a setting, once. It sees no record, and its clock stands at the run's start.
+    /// Evaluates a setting, once. The expression sees no record, and its clock is fixed at the run's start.
     pub fn evaluate_once(source: &str, scope: &Arc<Scope>) -> Result<Value<'static>, String> {
         let template =
             Compiler { scope, per_record: false, fields: Vec::new(), names: Vec::new() }.template(source)?;
@@ -118,7 +123,7 @@ impl Template {
         }
     }
 
-    /// Its value, if that is the same for every record.
+    /// The template's value, if that is the same for every record.
     pub fn constant(&self) -> Option<&Value<'static>> {
         match &*self.root {
             Node::Constant(value) => Some(value),
@@ -126,7 +131,8 @@ impl Template {
         }
     }
 
-    /// Whether its value depends on more than [`Self::fields`] and the run: on an attribute, say, or on chance.
+    /// Whether the value depends on more than [`Self::fields`] and the run, such as an attribute, the clock or a random
+    /// number.
     pub(crate) fn has_other_input(&self) -> bool {
         self.root.has_other_input()
     }
@@ -135,23 +141,24 @@ impl Template {
         &self.fields
     }
 
-    /// The field to blame when it fails, if it reads just one.
+    /// The field to name in an error, if the template reads exactly one field.
     pub fn only_field(&self) -> Option<String> {
         let first = &self.fields.first()?.path;
         self.fields.iter().all(|field| field.path == *first).then(|| first.to_string())
     }
 
-    /// Whether it gives a field's value, and no more.
-    pub fn is_a_field(&self) -> bool {
+    /// Whether the template is a single field's value, with nothing computed.
+    pub fn is_field_reference(&self) -> bool {
         matches!(*self.root, Node::Field(_))
     }
 
-    /// The parameters that it uses.
+    /// The parameters that the template uses.
     pub fn names(&self) -> &[String] {
         &self.names
     }
 }
 
+/// Fails if the operands index a constant map by a constant key that the map lacks.
 fn check_key(operands: &[Node]) -> Result<(), String> {
     let [Node::Constant(Value::Map(entries)), Node::Constant(Value::String(key))] = operands else {
         return Ok(());
@@ -171,14 +178,16 @@ struct Compiler<'a> {
 impl Compiler<'_> {
     fn template(mut self, source: &str) -> Result<Template, String> {
         let parts = self.nodes(syntax::parse(source)?.into_iter().map(|(_, syntax)| syntax))?;
-        let root = <[Node; 1]>::try_from(parts).map_or_else(Node::Concatenate, |[only]| only);
-        let root = match self.is_foldable(&root) {
-            true if !self.names.iter().any(|name| self.scope.closed.contains(name)) => {
-                Node::Constant(fold(&root, self.scope).map_err(|fault| fault.to_string())?)
+        let mut root = <[Node; 1]>::try_from(parts).map_or_else(Node::Concatenate, |[only]| only);
+        if self.is_foldable(&root) {
+            // A placeholder may cause a fault that the real value would not.
+            let may_read_placeholder = self.names.iter().any(|name| self.scope.closed.contains(name));
+            match fold(&root, self.scope) {
+                Ok(value) => root = Node::Constant(value),
+                Err(_) if may_read_placeholder => {}
+                Err(fault) => return Err(fault.to_string()),
             }
-            true => fold(&root, self.scope).map_or(root, Node::Constant),
-            false => root,
-        };
+        }
         Ok(Template {
             root: Arc::new(root),
             scope: self.scope.clone(),
@@ -207,34 +216,38 @@ impl Compiler<'_> {
                 Node::Apply(operator, operands)
             }
             Syntax::Logic(is_or, operands) => Node::Logic(is_or, self.nodes(operands)?),
-            Syntax::Choice(parts) => {
+            Syntax::Conditional(parts) => {
                 let [condition, then, otherwise] = *parts;
                 match [self.node(condition)?, self.node(then)?, self.node(otherwise)?] {
-                    // The branch not taken must not lend the result its sensitive tag.
+                    // The branch that is not taken is dropped, so that its fields do not make the result sensitive.
                     [Node::Constant(Value::Boolean(true)), taken, _]
                     | [Node::Constant(Value::Boolean(false)), _, taken] => taken,
-                    parts => Node::Choice(Box::new(parts)),
+                    parts => Node::Conditional(Box::new(parts)),
                 }
             }
         };
-        // A constant that fails stays as it is, since `and`, `or` or `?:` may never reach it.
-        let folded = self.is_foldable(&node).then(|| fold(&node, self.scope).ok()).flatten();
-        Ok(folded.map_or(node, Node::Constant))
+        // A constant expression that fails stays unfolded, since `and`, `or` or `?:` may never evaluate it.
+        if self.is_foldable(&node)
+            && let Ok(value) = fold(&node, self.scope)
+        {
+            return Ok(Node::Constant(value));
+        }
+        Ok(node)
     }
 
     fn is_foldable(&self, node: &Node) -> bool {
         let all = |nodes: &[Node]| nodes.iter().all(|node| self.is_foldable(node));
         match node {
-            Node::Constant(_) | Node::Prepared(_) => true,
+            Node::Constant(_) | Node::Compiled(_) => true,
             Node::Field(_) => false,
             Node::Call(function, arguments) => {
-                (function.needs == Needs::Nothing || !self.per_record) && all(arguments)
+                (function.needs == Dependency::Nothing || !self.per_record) && all(arguments)
             }
             Node::Apply(_, nodes)
             | Node::Logic(_, nodes)
             | Node::Coalesce(nodes)
             | Node::Concatenate(nodes) => all(nodes),
-            Node::Choice(parts) => all(&**parts),
+            Node::Conditional(parts) => all(&**parts),
         }
     }
 
@@ -247,7 +260,7 @@ impl Compiler<'_> {
             "NULL" => return Ok(Value::Null),
             "NUMBER" => return Ok("INTEGER".into()),
             "LIST_MAP" => return Ok("MAP".into()),
-            _ if TYPE_NAMES.split(' ').any(|known| known == name) => return Ok(name.into()),
+            type_name if TYPE_NAMES.split(' ').any(|known| known == type_name) => return Ok(name.into()),
             _ => {}
         }
         CONSTANTS.iter().find(|(known, _)| *known == name).map(|(_, number)| (*number).into()).ok_or_else(|| {
@@ -264,13 +277,13 @@ impl Compiler<'_> {
             )
         })?;
         let mut arguments = self.nodes(arguments)?;
-        if matches!(function.body, Body::Coalesce) && !arguments.is_empty() {
+        if matches!(function.body, FunctionBody::Coalesce) && !arguments.is_empty() {
             return Ok(Node::Coalesce(arguments));
         }
         if arguments.len() != function.parameters.len() {
             return Err(format!("the call should be {}", function.signature()));
         }
-        if function.needs == Needs::Record && !self.per_record {
+        if function.needs == Dependency::Record && !self.per_record {
             return Err(format!(
                 "`{name}` needs a record, but this setting is evaluated once, before any is read"
             ));
@@ -280,15 +293,15 @@ impl Compiler<'_> {
         }
         for (argument, (_, kind)) in arguments.iter_mut().zip(function.parameters) {
             if let Node::Constant(value) = argument
-                && let Some(prepared) = kind.prepare(value)
+                && let Some(compiled) = kind.compile(value)
             {
-                *argument = Node::Prepared(prepared.map_err(|cause| format!("{name}: {cause}"))?);
+                *argument = Node::Compiled(compiled.map_err(|cause| format!("{name}: {cause}"))?);
             }
         }
-        if let Some(Node::Prepared(Prepared::Path(Some(path)))) = arguments.first() {
-            let plain = name == "record:value";
-            self.fields.push(FieldUse { path: path.clone(), optional: !plain });
-            if plain {
+        if let Some(Node::Compiled(CompiledArgument::Path(Some(path)))) = arguments.first() {
+            let is_plain_read = name == "record:value";
+            self.fields.push(FieldUse { path: path.clone(), optional: !is_plain_read });
+            if is_plain_read {
                 return Ok(Node::Field(path.clone()));
             }
         }

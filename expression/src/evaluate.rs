@@ -13,7 +13,7 @@ use pipeline_data::{Column, ColumnBuilder, Failure, Fault, FieldPath, Masking, T
 use crate::{
     Scope, Template, coerce,
     compile::Node,
-    functions::{Argument, Body, Call, Function, Kind},
+    functions::{Argument, Call, Function, FunctionBody, ParameterKind},
     operators::Operator,
 };
 
@@ -23,18 +23,20 @@ pub trait Records {
 
     fn columns(&self) -> &[Column];
 
-    /// A header attribute, null if the record has none such, and its sensitive tag.
+    /// A header attribute's value and its sensitive tag. The value is null if the record lacks the attribute.
     fn attribute(&self, name: &str, row: usize) -> (Value<'_>, Option<&Tag>);
 
     /// Where the record came from.
     fn id(&self, row: usize) -> String;
 
-    /// The field that the `f:` functions describe, and its path in this row.
+    /// The field that the `f:` functions describe, and its path in this row. `None` unless a stage is applying one
+    /// expression to a list of fields.
     fn visited(&self, _row: usize) -> Option<(&Column, &FieldPath)> {
         None
     }
 }
 
+/// A template's result for each row. A row that failed is null in `values`.
 pub struct Evaluated {
     pub values: ArrayRef,
     /// Set when the result derives from a sensitive field.
@@ -42,8 +44,8 @@ pub struct Evaluated {
     pub failures: Vec<Failure>,
 }
 
-/// A condition's result. It is false for the rows that failed.
-pub struct Verdicts {
+/// A condition's result for each row. `holds` is false for a row that failed.
+pub struct ConditionResult {
     pub holds: BooleanBuffer,
     pub failures: Vec<Failure>,
 }
@@ -74,22 +76,24 @@ impl Template {
         Evaluated { values, tag: evaluator.context.take_tag(), failures: evaluator.failures() }
     }
 
-    /// What its values inherit from the masked fields that it names. It doesn't depend on the records' values.
+    /// The masking that the result inherits from the fields that the template names. It does not depend on any record's
+    /// values.
     pub fn masking(&self, columns: &[Column]) -> Option<Masking> {
         let inputs: Vec<&Column> =
             self.fields().iter().filter_map(|field| field.path.column(columns)).collect();
-        Masking::of_result(&inputs, self.has_other_input())
+        Masking::inherited(&inputs, self.has_other_input())
     }
 
-    pub fn test(&self, records: &dyn Records) -> Verdicts {
+    /// Evaluates the template as a condition.
+    pub fn test(&self, records: &dyn Records) -> ConditionResult {
         let (mut evaluator, rows) = Evaluator::new(&self.scope, Some(records));
-        let verdicts = evaluator.verdicts(&self.root, &rows);
-        let holds = BooleanBuffer::collect_bool(rows.len(), |row| verdicts[row] == Some(true));
-        Verdicts { holds, failures: evaluator.failures() }
+        let results = evaluator.test_rows(&self.root, &rows);
+        let holds = BooleanBuffer::collect_bool(rows.len(), |row| results[row] == Some(true));
+        ConditionResult { holds, failures: evaluator.failures() }
     }
 }
 
-/// The value of a node that needs no record.
+/// Evaluates a node that needs no record, for constant folding.
 pub(crate) fn fold(node: &Node, scope: &Scope) -> Result<Value<'static>, Fault> {
     let (mut evaluator, rows) = Evaluator::new(scope, None);
     let value = evaluator.node(node, &rows).get(0).clone().into_owned();
@@ -112,8 +116,8 @@ impl<'a> Vector<'a> {
     }
 }
 
-/// What functions can see.
-pub(crate) struct Context<'a> {
+/// What a function can see besides its arguments.
+pub(crate) struct EvalContext<'a> {
     pub scope: &'a Scope,
     /// `None` while a setting or a constant is evaluated.
     pub records: Option<&'a dyn Records>,
@@ -122,8 +126,8 @@ pub(crate) struct Context<'a> {
     pub makes_keys: Cell<bool>,
 }
 
-impl Context<'_> {
-    /// Notes that the result derives from something with this tag.
+impl EvalContext<'_> {
+    /// Records that the result derives from a value with this tag.
     pub(crate) fn inherit(&self, tag: Option<&Tag>) {
         if let Some(tag) = tag {
             tag.add_to(&mut self.tag.borrow_mut());
@@ -136,14 +140,15 @@ impl Context<'_> {
 }
 
 struct Evaluator<'a> {
-    context: Context<'a>,
-    /// The first fault of each row. Later nodes see a null there.
+    context: EvalContext<'a>,
+    /// The first fault of each row that has failed. Later nodes see a null for that row.
     failed: BTreeMap<usize, Fault>,
 }
 
 impl<'a> Evaluator<'a> {
+    /// Also returns the selection of all rows. Without records there is one row.
     fn new(scope: &'a Scope, records: Option<&'a dyn Records>) -> (Self, Vec<usize>) {
-        let context = Context { scope, records, tag: RefCell::default(), makes_keys: Cell::default() };
+        let context = EvalContext { scope, records, tag: RefCell::default(), makes_keys: Cell::default() };
         (Self { context, failed: BTreeMap::new() }, (0..records.map_or(1, Records::row_count)).collect())
     }
 
@@ -154,7 +159,7 @@ impl<'a> Evaluator<'a> {
     fn node(&mut self, node: &'a Node, rows: &[usize]) -> Vector<'a> {
         match node {
             Node::Constant(value) => Vector::Constant(value.borrowed()),
-            Node::Prepared(_) => Vector::Constant(Value::Null),
+            Node::Compiled(_) => Vector::Constant(Value::Null),
             Node::Field(path) => {
                 let Some(column) = self.context.records.and_then(|records| path.column(records.columns()))
                 else {
@@ -163,9 +168,10 @@ impl<'a> Evaluator<'a> {
                 self.context.inherit(column.tag.as_ref());
                 let cells = column.cells();
                 let values = rows.iter().map(|&row| cells.get(row));
-                Vector::Rows(match path.is_nested() {
-                    true => values.map(|value| path.descend(value).unwrap_or_default()).collect(),
-                    false => values.collect(),
+                Vector::Rows(if path.is_nested() {
+                    values.map(|value| path.descend(value).unwrap_or_default()).collect()
+                } else {
+                    values.collect()
                 })
             }
             Node::Call(function, arguments) => self.call(function, arguments, rows),
@@ -182,12 +188,12 @@ impl<'a> Evaluator<'a> {
                 })
             }
             Node::Logic(is_or, operands) => self.logic(*is_or, operands, rows),
-            Node::Choice(parts) => self.choice(parts, rows),
+            Node::Conditional(parts) => self.conditional(parts, rows),
             Node::Coalesce(options) => {
                 let mut values = vec![Value::Null; rows.len()];
                 for option in options {
-                    let open = (0..rows.len()).filter(|&index| values[index].is_null()).collect();
-                    self.fill(option, rows, open, &mut values);
+                    let undecided = (0..rows.len()).filter(|&index| values[index].is_null()).collect();
+                    self.evaluate_into(option, rows, undecided, &mut values);
                 }
                 Vector::Rows(values)
             }
@@ -195,7 +201,13 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Evaluates the node for some positions of `rows`, into the same positions of `values`.
-    fn fill(&mut self, node: &'a Node, rows: &[usize], positions: Vec<usize>, values: &mut [Value<'a>]) {
+    fn evaluate_into(
+        &mut self,
+        node: &'a Node,
+        rows: &[usize],
+        positions: Vec<usize>,
+        values: &mut [Value<'a>],
+    ) {
         let selected: Vec<usize> = positions.iter().map(|&position| rows[position]).collect();
         match self.node(node, &selected) {
             Vector::Constant(value) => {
@@ -207,36 +219,40 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    /// `None` for a row that has failed.
-    fn verdicts(&mut self, node: &'a Node, rows: &[usize]) -> Vec<Option<bool>> {
+    /// Evaluates the node as a condition. The result is `None` for a row that has failed.
+    fn test_rows(&mut self, node: &'a Node, rows: &[usize]) -> Vec<Option<bool>> {
         match node {
             Node::Apply(Operator::Not, operands) => {
-                let mut verdicts = self.verdicts(&operands[0], rows);
-                verdicts.iter_mut().for_each(|verdict| *verdict = verdict.map(|flag| !flag));
-                return verdicts;
+                let mut results = self.test_rows(&operands[0], rows);
+                results.iter_mut().for_each(|result| *result = result.map(|flag| !flag));
+                return results;
             }
             Node::Call(function, arguments)
-                if let Some(verdicts) = self.test_column(function, arguments, rows) =>
+                if let Some(results) = self.test_column(function, arguments, rows) =>
             {
-                return verdicts;
+                return results;
             }
             _ => {}
         }
         let values = self.node(node, rows);
-        each_verdict(&mut self.failed, rows, |index| coerce::boolean(values.get(index)))
+        test_each_row(&mut self.failed, rows, |index| coerce::boolean(values.get(index)))
     }
 
-    /// The verdicts of a test whose text is a field, with no `Value` in between. `None` for any other call.
+    /// The fast path for a text test, such as `str:contains`, of a top-level text field: no `Value` is made for each
+    /// row. `None` for any other call.
     fn test_column(
         &mut self,
         function: &Function,
         arguments: &'a [Node],
         rows: &[usize],
     ) -> Option<Vec<Option<bool>>> {
-        let (Body::Test(test), [Node::Field(path), others @ ..]) = (function.body, arguments) else {
+        let (FunctionBody::Test(test), [Node::Field(path), others @ ..]) = (function.body, arguments) else {
             return None;
         };
-        let column = path.column(self.context.records?.columns()).filter(|_| !path.is_nested())?;
+        if path.is_nested() {
+            return None;
+        }
+        let column = path.column(self.context.records?.columns())?;
         let (cells, texts) = (column.cells(), column.cells().as_text()?);
         self.context.inherit(column.tag.as_ref());
         let mut arguments = vec![Argument::Values(Vector::Constant(Value::Null))];
@@ -247,31 +263,32 @@ impl<'a> Evaluator<'a> {
                 .map(|(node, (_, kind))| self.argument(node, *kind, rows)),
         );
         let context = &self.context;
-        Some(each_verdict(&mut self.failed, rows, |index| {
+        Some(test_each_row(&mut self.failed, rows, |index| {
             let row = rows[index];
             let text = if cells.is_null(row) { "" } else { texts.value(row) };
             test(text, &Call { arguments: &arguments, index, row, context })
         }))
     }
 
+    /// Short-circuits for each row: an operand is evaluated only on the rows that earlier operands left undecided.
     fn logic(&mut self, is_or: bool, operands: &'a [Node], rows: &[usize]) -> Vector<'a> {
-        let mut open: Vec<usize> = (0..rows.len()).collect();
+        let mut undecided: Vec<usize> = (0..rows.len()).collect();
         for operand in operands {
-            let selected: Vec<usize> = open.iter().map(|&position| rows[position]).collect();
-            let mut verdicts = self.verdicts(operand, &selected).into_iter();
-            open.retain(|_| verdicts.next() == Some(Some(!is_or)));
+            let selected: Vec<usize> = undecided.iter().map(|&position| rows[position]).collect();
+            let mut results = self.test_rows(operand, &selected).into_iter();
+            undecided.retain(|_| results.next() == Some(Some(!is_or)));
         }
         let mut values = vec![Value::Boolean(is_or); rows.len()];
-        open.into_iter().for_each(|position| values[position] = Value::Boolean(!is_or));
+        undecided.into_iter().for_each(|position| values[position] = Value::Boolean(!is_or));
         Vector::Rows(values)
     }
 
-    fn choice(&mut self, [condition, then, otherwise]: &'a [Node; 3], rows: &[usize]) -> Vector<'a> {
-        let verdicts = self.verdicts(condition, rows);
+    fn conditional(&mut self, [condition, then, otherwise]: &'a [Node; 3], rows: &[usize]) -> Vector<'a> {
+        let results = self.test_rows(condition, rows);
         let mut values = vec![Value::Null; rows.len()];
         for (branch, wanted) in [(then, true), (otherwise, false)] {
-            let positions = (0..rows.len()).filter(|&index| verdicts[index] == Some(wanted)).collect();
-            self.fill(branch, rows, positions, &mut values);
+            let positions = (0..rows.len()).filter(|&index| results[index] == Some(wanted)).collect();
+            self.evaluate_into(branch, rows, positions, &mut values);
         }
         Vector::Rows(values)
     }
@@ -283,43 +300,52 @@ impl<'a> Evaluator<'a> {
         let context = &self.context;
         let call = |index| Call { arguments: &arguments, index, row: rows[index], context };
         match function.body {
-            Body::Rows(body) => each_row(&mut self.failed, rows, |index| body(&call(index))),
-            Body::Test(test) => each_row(&mut self.failed, rows, |index| {
+            FunctionBody::Rows(body) => each_row(&mut self.failed, rows, |index| body(&call(index))),
+            FunctionBody::Test(test) => each_row(&mut self.failed, rows, |index| {
                 test(&call(index).text(0), &call(index)).map(Value::Boolean)
             }),
-            Body::Coalesce => Vector::Constant(Value::Null),
+            FunctionBody::Coalesce => Vector::Constant(Value::Null),
         }
     }
 
-    fn argument(&mut self, node: &'a Node, kind: Kind, rows: &[usize]) -> Argument<'a> {
-        if let Node::Prepared(prepared) = node {
-            return Argument::Prepared(prepared);
+    fn argument(&mut self, node: &'a Node, kind: ParameterKind, rows: &[usize]) -> Argument<'a> {
+        if let Node::Compiled(compiled) = node {
+            return Argument::Compiled(compiled);
         }
         let values = self.node(node, rows);
-        if kind == Kind::Value {
+        if kind == ParameterKind::Value {
             return Argument::Values(values);
         }
+        // A computed pattern, path or zone is compiled once for each distinct text.
         let mut seen = HashMap::new();
-        let prepare = |index| {
+        let compile = |index| {
             let value = values.get(index);
-            seen.entry(coerce::text(value)).or_insert_with(|| kind.prepare(value)?.ok().map(Rc::new)).clone()
+            seen.entry(coerce::text(value)).or_insert_with(|| kind.compile(value)?.ok().map(Rc::new)).clone()
         };
-        Argument::PreparedPerRow((0..rows.len()).map(prepare).collect())
+        Argument::CompiledPerRow((0..rows.len()).map(compile).collect())
     }
 }
 
 #[inline]
-fn each_verdict(
+fn test_each_row(
     failed: &mut BTreeMap<usize, Fault>,
     rows: &[usize],
     decide: impl Fn(usize) -> Result<bool, Fault>,
 ) -> Vec<Option<bool>> {
-    let verdict = |(index, row): (usize, &usize)| match decide(index) {
-        _ if !failed.is_empty() && failed.contains_key(row) => None,
-        Ok(flag) => Some(flag),
-        Err(fault) => failed.insert(*row, fault).and(None),
+    let result = |(index, row): (usize, &usize)| {
+        let result = decide(index);
+        if !failed.is_empty() && failed.contains_key(row) {
+            return None;
+        }
+        match result {
+            Ok(holds) => Some(holds),
+            Err(fault) => {
+                failed.insert(*row, fault);
+                None
+            }
+        }
     };
-    rows.iter().enumerate().map(verdict).collect()
+    rows.iter().enumerate().map(result).collect()
 }
 
 #[inline]

@@ -1,4 +1,6 @@
 //! The `${...}` language, evaluated over Arrow columns.
+//!
+//! `syntax` parses a template, `compile` binds its names and folds its constants, and `evaluate` runs it over a batch.
 
 mod coerce;
 mod compile;
@@ -6,12 +8,12 @@ mod evaluate;
 mod functions;
 mod operators;
 mod pattern;
-#[cfg(test)]
-mod properties;
 mod syntax;
+#[cfg(test)]
+mod tests;
 
 pub use compile::{FieldUse, Scope, Template};
-pub use evaluate::{Evaluated, Records, Verdicts};
+pub use evaluate::{ConditionResult, Evaluated, Records};
 pub use functions::{Function, functions};
 pub use pattern::Pattern;
 pub use syntax::{Piece, pieces};

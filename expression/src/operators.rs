@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use pipeline_data::{Decimal, Fault, Value, resolve};
+use pipeline_data::{Decimal, Fault, Value, Zoned, resolve};
 
 use crate::coerce;
 
@@ -58,8 +58,8 @@ pub(crate) fn negate(value: &Value<'_>) -> Result<Value<'static>, Fault> {
     match value {
         Value::Decimal(number) => Ok(number.negated().into()),
         Value::Integer(number) => number.checked_neg().map(Value::Integer).ok_or_else(overflow),
-        _ if coerce::is_floating(value) => Ok((-coerce::double(value)?).into()),
-        _ => coerce::long(value)?.checked_neg().map(Value::Long).ok_or_else(overflow),
+        other if coerce::is_floating(other) => Ok((-coerce::double(other)?).into()),
+        other => coerce::long(other)?.checked_neg().map(Value::Long).ok_or_else(overflow),
     }
 }
 
@@ -74,8 +74,10 @@ fn is_empty(value: &Value<'_>) -> bool {
 }
 
 pub(crate) fn index<'a>(container: &Value<'a>, key: &Value<'a>) -> Result<Value<'a>, Fault> {
+    if container.is_null() || key.is_null() {
+        return Ok(Value::Null);
+    }
     let found = match container {
-        _ if container.is_null() || key.is_null() => None,
         Value::List(items) => usize::try_from(coerce::long(key)?).ok().and_then(|index| items.get(index)),
         Value::Map(entries) => resolve(&coerce::text(key), entries.iter().map(|(name, _)| name.as_str()))
             .map(|index| &entries[index].1),
@@ -96,22 +98,26 @@ impl Arithmetic {
         } else {
             coerce::long(left).and_then(|left| self.on_longs(left, coerce::long(right)?))
         };
-        let has_words = |value: &Value<'_>| value.as_str().is_some() && coerce::double(value).is_err();
+        let is_non_numeric_text =
+            |value: &Value<'_>| value.as_str().is_some() && coerce::double(value).is_err();
         result.map_err(|fault| match self {
-            Self::Add if has_words(left) || has_words(right) => {
+            Self::Add if is_non_numeric_text(left) || is_non_numeric_text(right) => {
                 Fault::expression("`+` adds numbers only; join text with str:concat, or as ${a}${b}")
             }
             _ => fault,
         })
     }
 
+    /// Not for a remainder, which is computed in doubles.
     fn on_decimals(self, left: Decimal, right: Decimal) -> Result<Value<'static>, Fault> {
         let result = match self {
             Self::Add => left.plus(right),
             Self::Subtract => left.plus(right.negated()),
             Self::Multiply => left.times(right),
-            _ if right.units() == 0 => return Err(Fault::expression("division by zero")),
-            _ => left.divided_by(right),
+            Self::Divide | Self::Remainder if right.units() == 0 => {
+                return Err(Fault::expression("division by zero"));
+            }
+            Self::Divide | Self::Remainder => left.divided_by(right),
         };
         result.map(Value::Decimal).ok_or_else(overflow)
     }
@@ -126,13 +132,16 @@ impl Arithmetic {
         }
     }
 
+    /// Not for a division, which is computed in doubles.
     fn on_longs(self, left: i64, right: i64) -> Result<Value<'static>, Fault> {
         let result = match self {
             Self::Add => left.checked_add(right),
             Self::Subtract => left.checked_sub(right),
             Self::Multiply => left.checked_mul(right),
-            _ if right == 0 => return Err(Fault::expression("division by zero")),
-            _ => left.checked_rem(right),
+            Self::Divide | Self::Remainder if right == 0 => {
+                return Err(Fault::expression("division by zero"));
+            }
+            Self::Divide | Self::Remainder => left.checked_rem(right),
         };
         result.map(Value::Long).ok_or_else(overflow)
     }
@@ -141,12 +150,12 @@ impl Arithmetic {
 impl Comparison {
     #[inline]
     fn holds(self, left: &Value<'_>, right: &Value<'_>) -> Result<bool, Fault> {
-        let equality = matches!(self, Self::Equal | Self::Unequal);
+        let is_equality_test = matches!(self, Self::Equal | Self::Unequal);
         let order = match (left, right) {
             (Value::String(left), Value::String(right)) => Some(left.cmp(right)),
             (Value::Null, Value::Null) => Some(Ordering::Equal),
             (Value::Null, _) | (_, Value::Null) => None,
-            _ => order(left, right, equality)?,
+            _ => order(left, right, is_equality_test)?,
         };
         Ok(match self {
             Self::Equal => order.is_some_and(Ordering::is_eq),
@@ -159,8 +168,14 @@ impl Comparison {
     }
 }
 
-/// Compares as the first of these types that either side has. `None` is unequal and unordered.
-pub(crate) fn order(left: &Value<'_>, right: &Value<'_>, equality: bool) -> Result<Option<Ordering>, Fault> {
+/// Coerces both values to the first type that either has, of decimal, double, long, boolean and text, and compares
+/// them. `None` means unequal and unordered. Values with no order, such as lists, are an error unless
+/// `is_equality_test` is set.
+pub(crate) fn order(
+    left: &Value<'_>,
+    right: &Value<'_>,
+    is_equality_test: bool,
+) -> Result<Option<Ordering>, Fault> {
     let either = |test: fn(&Value<'_>) -> bool| test(left) || test(right);
     let temporal = |value: &Value<'_>| value.scalar_type().is_some_and(pipeline_data::Type::is_temporal);
     Ok(if either(|value| matches!(value, Value::Decimal(_))) {
@@ -174,10 +189,9 @@ pub(crate) fn order(left: &Value<'_>, right: &Value<'_>, equality: bool) -> Resu
     } else if either(|value| matches!(value, Value::String(_))) {
         Some(coerce::text(left).cmp(&coerce::text(right)))
     } else if temporal(left) && temporal(right) {
-        coerce::moment(left)?
-            .map(pipeline_data::Zoned::utc)
-            .partial_cmp(&coerce::moment(right)?.map(pipeline_data::Zoned::utc))
-    } else if equality {
+        let (left, right) = (coerce::datetime(left)?, coerce::datetime(right)?);
+        left.map(Zoned::utc).partial_cmp(&right.map(Zoned::utc))
+    } else if is_equality_test {
         (left == right).then_some(Ordering::Equal)
     } else {
         return Err(Fault::expression(format!("a {} and a {} have no order", left.kind(), right.kind())));

@@ -8,7 +8,7 @@ use pipeline_data::Fault;
 #[derive(Clone, Debug)]
 pub struct Pattern(Regex);
 
-fn too_costly(_: fancy_regex::Error) -> Fault {
+fn backtracking_fault(_: fancy_regex::Error) -> Fault {
     Fault::expression("the regular expression backtracks too much on this value; simplify it")
 }
 
@@ -20,7 +20,7 @@ impl Pattern {
 
     /// A pattern that must match a text from end to end.
     pub fn whole(source: &str) -> Result<Self, String> {
-        // Checked alone first, or `a)|(b` would slip out of the anchors.
+        // The source is compiled alone first, because an unbalanced one such as `a)|(b` would escape the anchors.
         Self::anywhere(source)?;
         Self::anywhere(&format!(r"\A(?:{source})\z"))
     }
@@ -35,18 +35,18 @@ impl Pattern {
 
     #[inline]
     pub fn matches(&self, text: &str) -> Result<bool, Fault> {
-        self.0.is_match(text).map_err(too_costly)
+        self.0.is_match(text).map_err(backtracking_fault)
     }
 
-    /// Where each group of the first match lies, group 0 being all of it.
+    /// The byte range of each group in the first match. Group 0 is the whole match.
     pub fn groups(&self, text: &str) -> Result<Option<Vec<Option<Range<usize>>>>, Fault> {
-        let captures = self.0.captures(text).map_err(too_costly)?;
+        let captures = self.0.captures(text).map_err(backtracking_fault)?;
         Ok(captures.map(|groups| groups.iter().map(|group| group.map(|found| found.range())).collect()))
     }
 
     /// The pieces between matches; the last of `limit` pieces holds the rest.
     pub fn split<'t>(&self, text: &'t str, limit: usize) -> Result<Vec<&'t str>, Fault> {
-        self.0.splitn(text, limit).map(|piece| piece.map_err(too_costly)).collect()
+        self.0.splitn(text, limit).map(|piece| piece.map_err(backtracking_fault)).collect()
     }
 
     /// Replaces every match. In `replacement`, `$1` and `${name}` are groups and `\$` is a dollar sign.
@@ -55,7 +55,7 @@ impl Pattern {
             || Fault::expression("the replacement names a group that the pattern lacks; write \\$ for $");
         let (mut out, mut copied) = (String::new(), 0);
         for captures in self.0.captures_iter(text) {
-            let captures = captures.map_err(too_costly)?;
+            let captures = captures.map_err(backtracking_fault)?;
             let matched = captures.get(0).map_or(copied..copied, |found| found.range());
             out.push_str(text.get(copied..matched.start).unwrap_or_default());
             copied = matched.end;

@@ -13,12 +13,13 @@ pub(crate) enum Syntax {
     Name(String),
     Call(String, Vec<Syntax>),
     Apply(Operator, Vec<Syntax>),
-    /// `and` when the flag is false, `or` when it is true: the first operand with that value decides.
+    /// `or` if the flag is true, and `and` if it is false. The first operand that equals the flag decides the result.
     Logic(bool, Vec<Syntax>),
-    Choice(Box<[Syntax; 3]>),
+    /// `condition ? then : otherwise`.
+    Conditional(Box<[Syntax; 3]>),
 }
 
-/// A stretch of a template's source.
+/// A part of a template's source.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Piece<'a> {
     Text(&'a str),
@@ -49,8 +50,8 @@ pub(crate) fn parse(template: &str) -> Result<Vec<(Piece<'_>, Syntax)>, String> 
     Ok(parts)
 }
 
-/// Binary operators, loosest first. A symbol comes before any that it starts with.
-const LEVELS: [&[(&str, Operator)]; 4] = {
+/// Binary operators by precedence, lowest first. Within a level, `<=` must come before its prefix `<`.
+const PRECEDENCE_LEVELS: [&[(&str, Operator)]; 4] = {
     use {Arithmetic::*, Comparison::*, Operator::Calculate, Operator::Compare};
     [
         &[("==", Compare(Equal)), ("eq", Compare(Equal)), ("!=", Compare(Unequal)), ("ne", Compare(Unequal))],
@@ -91,12 +92,13 @@ fn word_at(text: &str) -> &str {
 }
 
 impl Parser<'_> {
-    /// Gives the place, not the text around it, which may be a secret.
+    /// The message gives the position, and not the text around it, which may be a secret.
     fn error(&self, message: &str) -> String {
-        let place = self.template[..self.template.len() - self.rest.len()].chars().count() + 1;
-        format!("{message} at character {place} of the expression")
+        let position = self.template[..self.template.len() - self.rest.len()].chars().count() + 1;
+        format!("{message} at character {position} of the expression")
     }
 
+    /// Consumes the token if it comes next. Returns whether it did.
     fn eat(&mut self, token: &str) -> bool {
         self.rest = self.rest.trim_start();
         let found = if word_at(token).is_empty() {
@@ -109,10 +111,12 @@ impl Parser<'_> {
     }
 
     fn expect(&mut self, token: &str) -> Result<(), String> {
-        match self.eat(token) {
-            true => Ok(()),
-            false if self.rest.starts_with('=') => Err(self.error("compare with `==`, not `=`,")),
-            false => Err(self.error(&format!("expected `{token}`"))),
+        if self.eat(token) {
+            Ok(())
+        } else if self.rest.starts_with('=') {
+            Err(self.error("compare with `==`, not `=`,"))
+        } else {
+            Err(self.error(&format!("expected `{token}`")))
         }
     }
 
@@ -133,7 +137,7 @@ impl Parser<'_> {
         if self.eat("?") {
             let then = self.expression()?;
             self.expect(":")?;
-            syntax = Syntax::Choice(Box::new([syntax, then, self.expression()?]));
+            syntax = Syntax::Conditional(Box::new([syntax, then, self.expression()?]));
         }
         self.depth = depth;
         Ok(syntax)
@@ -155,11 +159,14 @@ impl Parser<'_> {
         }
     }
 
-    fn binary(&mut self, loosest: usize) -> Result<Syntax, String> {
+    fn binary(&mut self, min_level: usize) -> Result<Syntax, String> {
         let depth = self.depth;
         let mut left = self.unary()?;
-        while let Some((level, operator)) = (loosest..LEVELS.len()).find_map(|level| {
-            LEVELS[level].iter().find(|(token, _)| self.eat(token)).map(|(_, operator)| (level, *operator))
+        while let Some((level, operator)) = (min_level..PRECEDENCE_LEVELS.len()).find_map(|level| {
+            PRECEDENCE_LEVELS[level]
+                .iter()
+                .find(|(token, _)| self.eat(token))
+                .map(|(_, operator)| (level, *operator))
         }) {
             self.descend()?;
             left = Syntax::Apply(operator, vec![left, self.binary(level + 1)?]);
@@ -243,9 +250,10 @@ impl Parser<'_> {
             byte => byte.is_ascii_alphanumeric() || byte == b'.',
         };
         let text = &self.rest[..(0..bytes.len()).take_while(continues).count()];
-        let value = match text.contains(['.', 'e', 'E']) {
-            true => text.parse().ok().map(Value::Double),
-            false => text.parse().ok().map(Value::Long),
+        let value = if text.contains(['.', 'e', 'E']) {
+            text.parse().ok().map(Value::Double)
+        } else {
+            text.parse().ok().map(Value::Long)
         };
         let value = value.ok_or_else(|| self.error("malformed or too large a number"))?;
         self.rest = &self.rest[text.len()..];

@@ -1,42 +1,45 @@
-//! A job's progress: which of its steps are done, and what they gave. It lives in a state store of its own.
+//! A job's progress: which steps are done, and their results. Each job has a state store of its own.
 
 use std::collections::BTreeMap;
 
 use pipeline_api::{Result, RunError, StateEntry};
 use pipeline_data::Value;
-use pipeline_engine::{PastRun, RunOptions, RunStatus, State, Status, Store, id_of};
+use pipeline_engine::{RunOptions, RunRecord, RunStatus, State, Status, Store, id_of};
 use serde::{Deserialize, Serialize};
 
-use crate::{Job, JobClock};
+use crate::definition::{Job, JobClock, StepResults};
 
-const OWNER: &str = "steps";
+/// The journal's entries are stored as the state of a stage with this name.
+const STATE_OWNER: &str = "steps";
 
 /// What is kept of a step that has begun.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct JournalEntry {
-    /// A digest of what it did.
-    pub essence: String,
-    /// For a pipeline, the id of its latest run before this step. Any later one that succeeded has done the step.
+pub(crate) struct JournalEntry {
+    /// A digest of what the step did. A resumed run refuses to go on if that has changed.
+    #[serde(rename = "essence")]
+    pub fingerprint: String,
+    /// For a pipeline, the id of its latest run before the step began. If a later run has succeeded, the step is done.
     pub run_before: Option<String>,
-    /// Once it has succeeded or been skipped: each value encoded, in hex, so that it keeps its type.
+    /// Set once the step has succeeded or been skipped. Each value is encoded and then in hex, so that it keeps its
+    /// type.
     results: Option<BTreeMap<String, String>>,
 }
 
 impl JournalEntry {
-    pub fn begun(essence: String, run_before: Option<String>) -> Self {
-        Self { essence, run_before, results: None }
+    pub(crate) fn begun(fingerprint: String, run_before: Option<String>) -> Self {
+        Self { fingerprint, run_before, results: None }
     }
 
-    pub fn done(essence: String, results: &BTreeMap<String, Value<'static>>) -> Self {
+    pub(crate) fn done(fingerprint: String, results: &StepResults) -> Self {
         let encoded = |(name, value): (&String, &Value<'_>)| {
             let mut bytes = Vec::new();
             value.encode(&mut bytes);
             (name.clone(), hex::encode(bytes))
         };
-        Self { essence, run_before: None, results: Some(results.iter().map(encoded).collect()) }
+        Self { fingerprint, run_before: None, results: Some(results.iter().map(encoded).collect()) }
     }
 
-    pub fn results(&self) -> Option<BTreeMap<String, Value<'static>>> {
+    pub(crate) fn results(&self) -> Option<StepResults> {
         let decoded = |(name, text): (&String, &String)| {
             Some((name.clone(), Value::decode(&hex::decode(text).ok()?)?.into_owned()))
         };
@@ -44,21 +47,22 @@ impl JournalEntry {
     }
 }
 
-/// While it exists, no other process can run the job.
+/// An open journal holds the job's lock, so no other process can run the job.
 pub struct Journal {
     store: Store,
-    run: PastRun,
+    run: RunRecord,
     entries: BTreeMap<String, JournalEntry>,
 }
 
 fn entries(store: &Store) -> Result<BTreeMap<String, JournalEntry>> {
-    let marks = store.progress(OWNER, 0)?.this_run.into_iter();
-    marks.map(|(step, text)| Ok((step, serde_json::from_str(&text).map_err(RunError::internal)?))).collect()
+    let stored = store.journal_entries(STATE_OWNER, 0)?.this_run.into_iter();
+    stored.map(|(step, text)| Ok((step, serde_json::from_str(&text).map_err(RunError::internal)?))).collect()
 }
 
 impl Journal {
-    /// Goes on with the last run if that is unfinished, unless `restart` is set.
-    pub fn open(job: &Job, options: &RunOptions) -> Result<Self> {
+    /// Takes the job's lock. Resumes the last run if it is unfinished and `restart` is not set, and otherwise starts a
+    /// run.
+    pub(crate) fn open(job: &Job, options: &RunOptions) -> Result<Self> {
         let RunOptions { restart, full, .. } = *options;
         let store = Store::claim(&options.state, &job.store_name(), options.take_over, "job")?;
         let unfinished = store.unfinished_run()?;
@@ -75,7 +79,10 @@ impl Journal {
                     ))
                     .advise("if that is another job, give each its own `name`; else pass --restart to run every step again"));
                 }
-                if let Some(step) = done.next().filter(|_| full && !run.full) {
+                if full
+                    && !run.full
+                    && let Some(step) = done.next()
+                {
                     return Err(RunError::new(format!(
                         "the unfinished run of this job has done the step `{step}` without --full"
                     ))
@@ -87,44 +94,48 @@ impl Journal {
                 if unfinished.is_some() {
                     store.end_run(if restart { RunStatus::GivenUp } else { RunStatus::Failed })?;
                 }
-                store.start_run(PastRun::new(full, BTreeMap::new()))?
+                store.start_run(RunRecord::new(full, BTreeMap::new()))?
             }
         };
         Ok(Self { store, run, entries })
     }
 
-    pub fn run_id(&self) -> &str {
+    pub(crate) fn run_id(&self) -> &str {
         &self.run.id
     }
 
-    /// A run that began under `--full` stays so.
-    pub fn is_full(&self) -> bool {
+    /// Whether the run has `--full`. A resumed run keeps the flag.
+    pub(crate) fn is_full(&self) -> bool {
         self.run.full
     }
 
-    pub fn clock(&self) -> JobClock {
+    pub(crate) fn clock(&self) -> JobClock {
         JobClock { run_id: id_of(&self.run), started: self.run.started }
     }
 
-    pub fn entry(&self, step: &str) -> Option<&JournalEntry> {
+    pub(crate) fn entry(&self, step: &str) -> Option<&JournalEntry> {
         self.entries.get(step)
     }
 
-    pub fn record(&mut self, step: &str, entry: JournalEntry) -> Result<()> {
+    pub(crate) fn record(&mut self, step: &str, entry: JournalEntry) -> Result<()> {
         let value = serde_json::to_string(&entry).map_err(RunError::internal)?;
-        self.store.save_mark(OWNER, StateEntry { key: step.into(), value }, self.run.first_sequence)?;
+        self.store.save_journal_entry(
+            STATE_OWNER,
+            StateEntry { key: step.into(), value },
+            self.run.first_sequence,
+        )?;
         self.entries.insert(step.into(), entry);
         Ok(())
     }
 
-    /// A run that has failed stays unfinished, for the next to resume.
-    pub fn close(self, error: Option<&RunError>) -> Result<()> {
+    /// Records how the run ended. A failed run stays unfinished, so that the next run resumes it.
+    pub(crate) fn close(self, error: Option<&RunError>) -> Result<()> {
         self.store.update_run(|run| run.error = error.map(RunError::to_string))?;
         if error.is_none() { self.store.end_run(RunStatus::Succeeded) } else { Ok(()) }
     }
 
     /// When a run last succeeded, in seconds since 1970.
-    pub fn last_success(&self) -> Result<Option<i64>> {
+    pub(crate) fn last_success(&self) -> Result<Option<i64>> {
         Ok(self
             .store
             .runs()?
@@ -133,7 +144,7 @@ impl Journal {
             .and_then(|run| run.ended))
     }
 
-    /// Its positions are the steps that the next run will not repeat.
+    /// The job's past runs. The positions are the steps that the next run will not repeat.
     pub fn status(job: &Job, state: &State) -> Result<Status> {
         let Some(store) = Store::open(state, &job.store_name())? else { return Ok(Status::default()) };
         let entries = entries(&store)?;
@@ -151,6 +162,9 @@ impl Journal {
     /// Makes the next run start at the first step.
     pub fn reset(job: &Job, state: &State) -> Result<()> {
         let store = Store::claim(state, &job.store_name(), false, "job")?;
-        store.unfinished_run()?.iter().try_for_each(|_| store.end_run(RunStatus::GivenUp))
+        if store.unfinished_run()?.is_some() {
+            store.end_run(RunStatus::GivenUp)?;
+        }
+        Ok(())
     }
 }

@@ -1,11 +1,13 @@
-//! Jobs: steps that run in turn, and resume at the one that failed.
+//! Jobs: steps that run in turn, and resume at the step that failed.
+//!
+//! `definition` reads a job file, `journal` keeps a job's progress, and `run` runs the steps.
 
 mod definition;
 mod journal;
-mod settings;
-mod step;
+mod run;
+mod runnable;
 
-pub use definition::{Job, JobClock, Results, Runnable, StepOutline};
-pub use journal::{Journal, JournalEntry};
-pub use settings::{RunOn, job_editor_schema, job_schema, step_schema};
-pub use step::{Step, StepKind, Work};
+pub use definition::{Job, StepKind, StepOutline, job_editor_schema, job_schema, step_schema};
+pub use journal::Journal;
+pub use run::run_job;
+pub use runnable::Runnable;

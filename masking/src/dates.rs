@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Mask, MaskKey, Masked, wrong_type};
 
-/// How dates are written in text: by a pattern, or else starting with `2024-01-31`.
+/// The pattern of dates that are held as text. Without a pattern, the text must start like `2024-01-31`.
 pub struct DateText(pub Option<DatePattern>);
 
 impl DateText {
-    /// `change` is given the time on the value's own clock.
+    /// Applies `change` to the value's local date and time, and returns the result in the value's own type and
+    /// notation.
     fn change(
         &self,
         method: &str,
@@ -30,41 +31,47 @@ impl DateText {
                     self.change(method, &by_pattern(Type::Zoned).value(text.as_ref().into())?, change)?;
                 return by_pattern(Type::String).value(time);
             }
-            // PostgreSQL's open ends say nothing of anyone.
+            // PostgreSQL's `infinity` and `-infinity` reveal nothing about anyone.
             (Value::String(text), None) if text.trim_start_matches('-') == "infinity" => {
                 Some(value.clone().into_owned())
             }
-            (Value::String(text), None) => {
-                let unreadable =
-                    || Fault::new("mask", "the text is no date such as 2024-01-31; set the rule's `format`");
-                let (date, rest) = text
-                    .trim()
-                    .split_at_checked(10)
-                    .filter(|(date, _)| date.as_bytes()[4] == b'-')
-                    .ok_or_else(unreadable)?;
-                let clock = rest.get(1..).unwrap_or_default();
-                let (clock, offset) = clock.split_at(clock.find(['Z', '+', '-']).unwrap_or(clock.len()));
-                let is_offset = offset.chars().all(|own| own.is_ascii_digit() || "Z+-:".contains(own))
-                    && offset.len() <= 6;
-                let time =
-                    format!("{date}T{}", if rest.is_empty() { "00:00" } else { clock }).parse::<DateTime>();
-                let time = time.ok().filter(|_| is_offset).ok_or_else(unreadable)?;
-                change(time).map(|new| match new.time() == time.time() {
-                    true => format!("{}{rest}", new.date()).into(),
-                    false => {
-                        format!("{}{}{}{offset}", new.date(), rest.get(..1).unwrap_or(" "), new.time()).into()
-                    }
-                })
-            }
+            (Value::String(text), None) => change_iso_text(text, change)?,
             (other, _) => return Err(wrong_type(method, "dates", other)),
         };
         changed.ok_or_else(|| Fault::new("mask", "the masked date would be out of range"))
     }
 }
 
+/// Changes text that starts like `2024-01-31`, and keeps its separator and its offset. `None` if `change` gives no
+/// date.
+fn change_iso_text(
+    text: &str,
+    change: &dyn Fn(DateTime) -> Option<DateTime>,
+) -> Result<Option<Value<'static>>, Fault> {
+    let unreadable = || Fault::new("mask", "the text is no date such as 2024-01-31; set the rule's `format`");
+    let (date, rest) = text.trim().split_at_checked(10).ok_or_else(unreadable)?;
+    let clock = rest.get(1..).unwrap_or_default();
+    let (clock, offset) = clock.split_at(clock.find(['Z', '+', '-']).unwrap_or(clock.len()));
+    let is_offset = offset.chars().all(|character| character.is_ascii_digit() || "Z+-:".contains(character))
+        && offset.len() <= 6;
+    if date.as_bytes()[4] != b'-' || !is_offset {
+        return Err(unreadable());
+    }
+    let clock = if rest.is_empty() { "00:00" } else { clock };
+    let old: DateTime = format!("{date}T{clock}").parse().map_err(|_| unreadable())?;
+    let Some(new) = change(old) else { return Ok(None) };
+    let changed = if new.time() == old.time() {
+        format!("{}{rest}", new.date())
+    } else {
+        format!("{}{}{}{offset}", new.date(), rest.get(..1).unwrap_or(" "), new.time())
+    };
+    Ok(Some(changed.into()))
+}
+
+/// Moves a date by a number of days that depends only on the key and the subject.
 pub struct DateShift {
     pub key: MaskKey,
-    /// The largest shift, either way.
+    /// The largest shift, forwards or backwards.
     pub days: u32,
     pub text: DateText,
 }
@@ -74,7 +81,7 @@ impl Mask for DateShift {
         let drawn = self.key.number("date_shift", &[subject]);
         let days = (1 + (drawn >> 1) % u128::from(self.days)) as i64 * if drawn & 1 == 0 { 1 } else { -1 };
         self.text.change("date_shift", value, &|time| match time.year() {
-            // These stand for "always" and "never", and could not be moved both ways.
+            // Dates in these years stand for "always" and "never", and have no room to move in both directions.
             1 | 9999 => Some(time),
             _ => time.checked_add(SignedDuration::from_hours(24 * days)).ok(),
         })
@@ -88,18 +95,20 @@ pub enum Period {
     Month,
 }
 
-pub struct Truncation {
+/// Replaces a date with the start of its year or month.
+pub struct DateTruncation {
     pub period: Period,
     pub text: DateText,
 }
 
-impl Mask for Truncation {
+impl Mask for DateTruncation {
     fn mask(&self, value: &Value<'_>, _: &Value<'_>) -> Masked {
         self.text.change("generalize", value, &|time| {
-            Some(
-                if self.period == Period::Year { time.first_of_year() } else { time.first_of_month() }
-                    .start_of_day(),
-            )
+            let first_day = match self.period {
+                Period::Year => time.first_of_year(),
+                Period::Month => time.first_of_month(),
+            };
+            Some(first_day.start_of_day())
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Finds personal data in text by its shape, for `scrub` and for `pipeline scan`.
+//! Recognises personal data in text, for the mask `scrub` and for `pipeline scan`.
 
 use std::{
     borrow::Cow,
@@ -16,26 +16,26 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Mask, Masked};
 
-/// Whether the text holds personal data of a known shape.
-pub fn looks_like_a_value(text: &str) -> bool {
-    Shape::ALL.iter().any(|shape| !shape.find(text).is_empty())
+/// Whether the text contains personal data of any kind that can be recognised.
+pub fn contains_personal_data(text: &str) -> bool {
+    PersonalDataKind::ALL.iter().any(|kind| !kind.find(text).is_empty())
 }
 
-/// Whether a key of a map is written as programmers write names: one word, with at most two digits.
+/// Whether a map's key looks like an identifier in a program: one word, with at most two digits.
 pub fn is_plain_name(key: &str) -> bool {
     key.starts_with(|first: char| first.is_alphabetic() || first == '_')
-        && key.chars().all(|own| own.is_alphanumeric() || "_-".contains(own))
+        && key.chars().all(|character| character.is_alphanumeric() || "_-".contains(character))
         && key.matches(char::is_numeric).count() < 3
 }
 
-/// Whether a key of a map is itself personal data of a known shape.
+/// Whether a map's key is itself recognisable personal data, such as an e-mail address.
 pub fn is_personal_key(key: &str) -> bool {
-    !is_plain_name(key) && looks_like_a_value(key)
+    !is_plain_name(key) && contains_personal_data(key)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Shape {
+pub enum PersonalDataKind {
     Email,
     /// With a valid check number.
     Iban,
@@ -50,12 +50,12 @@ pub enum Shape {
     Street,
 }
 
-/// Zero for a valid number.
+/// The Luhn checksum, which is zero for a valid number.
 pub(crate) fn luhn_sum(digits: impl DoubleEndedIterator<Item = u32>) -> u32 {
     let weighted = digits
         .rev()
         .enumerate()
-        .map(|(place, digit)| if place % 2 == 0 { digit } else { digit * 2 % 10 + digit / 5 });
+        .map(|(position, digit)| if position % 2 == 0 { digit } else { digit * 2 % 10 + digit / 5 });
     weighted.fold(0, |sum, digit| (sum + digit) % 10)
 }
 
@@ -68,7 +68,8 @@ fn is_iban(groups: &str) -> bool {
     rest == 1 && values[0].min(values[1]) >= 10 && values[2].max(values[3]) < 10
 }
 
-/// The runs of whole groups that have so many characters and pass the check. Other numbers may stand beside one.
+/// Finds the runs of whole groups in `text[within]` that pass `is_valid`, and whose count of letters and digits is in
+/// `lengths`. Every run is tried, since an unrelated number may stand next to a card number or an IBAN.
 fn valid_runs(
     text: &str,
     within: Range<usize>,
@@ -97,12 +98,12 @@ fn valid_runs(
     runs
 }
 
-impl Shape {
-    /// Those that a check confirms come before those that they could be taken for.
+impl PersonalDataKind {
+    /// The kinds that have a checksum come before the kinds that they could be mistaken for.
     pub const ALL: [Self; 7] =
         [Self::Email, Self::Iban, Self::Card, Self::Ssn, Self::Ip, Self::Phone, Self::Street];
 
-    /// It sees text in which every kind of space and dash is the plain one.
+    /// The pattern for text that has been through [`normalize_separators`].
     fn pattern(self) -> &'static Regex {
         match self {
             Self::Email => regex!(r"[\w.%+'-]+(@|%40)[\w-]+(\.[\w-]+)+"),
@@ -128,13 +129,13 @@ impl Shape {
         }
     }
 
-    /// Where the text has this shape. The places may overlap.
+    /// The byte ranges of the text that hold data of this kind. The ranges may overlap.
     pub fn find(self, text: &str) -> Vec<Range<usize>> {
         let is_card = |groups: &str| {
             luhn_sum(groups.chars().filter_map(|digit| digit.to_digit(10))) == 0 && !groups.starts_with('0')
         };
-        let plain = plain(text);
-        let (text, regex) = (&*plain, self.pattern());
+        let normalized = normalize_separators(text);
+        let (text, regex) = (&*normalized, self.pattern());
         let has_digit =
             |at: Option<usize>| at.and_then(|at| text.as_bytes().get(at)).is_some_and(u8::is_ascii_digit);
         let is_address = |found: &str| {
@@ -143,7 +144,7 @@ impl Shape {
         let confirmed = |found: regex::Match<'_>| match self {
             Self::Iban => valid_runs(text, found.range(), 15..=34, is_iban),
             Self::Card => valid_runs(text, found.range(), 13..=19, is_card),
-            // Part of a longer number.
+            // The match is only a part of a longer number.
             Self::Ssn | Self::Ip | Self::Phone
                 if has_digit(found.start().checked_sub(1)) || has_digit(Some(found.end())) =>
             {
@@ -161,20 +162,24 @@ impl Shape {
     }
 }
 
-/// With plain spaces and dashes in the place of others, as many as those have bytes, so that no place moves.
-fn plain(text: &str) -> Cow<'_, str> {
+/// Replaces each Unicode space or dash with as many ASCII ones as it has bytes, so that byte offsets stay the same.
+fn normalize_separators(text: &str) -> Cow<'_, str> {
     if text.is_ascii() {
         return text.into();
     }
-    let plain = |own: char| match own {
-        '\u{2010}'..='\u{2015}' | '\u{2212}' => std::iter::repeat_n('-', own.len_utf8()),
-        _ if own.is_whitespace() && !own.is_ascii() => std::iter::repeat_n(' ', own.len_utf8()),
-        _ => std::iter::repeat_n(own, 1),
+    let normalize = |character: char| {
+        if matches!(character, '\u{2010}'..='\u{2015}' | '\u{2212}') {
+            std::iter::repeat_n('-', character.len_utf8())
+        } else if character.is_whitespace() && !character.is_ascii() {
+            std::iter::repeat_n(' ', character.len_utf8())
+        } else {
+            std::iter::repeat_n(character, 1)
+        }
     };
-    text.chars().flat_map(plain).collect()
+    text.chars().flat_map(normalize).collect()
 }
 
-/// Whether a word is a common first name, and whether a common last name.
+/// Returns whether the word is a common first name, and whether it is a common last name.
 pub fn name_parts(word: &str) -> [bool; 2] {
     fn of<L: Data>() -> [&'static [&'static str]; 2] {
         [L::NAME_FIRST_NAME, L::NAME_LAST_NAME]
@@ -193,9 +198,9 @@ pub fn name_parts(word: &str) -> [bool; 2] {
     NAMES.each_ref().map(|names| names.contains(&word))
 }
 
-/// Hides the letters and digits of what it finds, and leaves the text around them.
+/// Hides the letters and digits of the personal data that it recognises, and leaves the text around them.
 pub struct Scrub {
-    pub shapes: Vec<Shape>,
+    pub kinds: Vec<PersonalDataKind>,
     pub symbol: char,
 }
 
@@ -206,17 +211,18 @@ impl Mask for Scrub {
         } else {
             value.borrowed().into_text()
         };
-        let places: Vec<Range<usize>> = self.shapes.iter().flat_map(|shape| shape.find(&text)).collect();
+        let ranges: Vec<Range<usize>> = self.kinds.iter().flat_map(|kind| kind.find(&text)).collect();
         let mut is_found = vec![false; text.len()];
-        places.iter().for_each(|place| is_found[place.clone()].fill(true));
-        let hide =
-            |(at, own): (usize, char)| if is_found[at] && own.is_alphanumeric() { self.symbol } else { own };
+        ranges.iter().for_each(|range| is_found[range.clone()].fill(true));
+        let hide = |(at, character): (usize, char)| {
+            if is_found[at] && character.is_alphanumeric() { self.symbol } else { character }
+        };
         Ok(match value {
             Value::String(_) => text.char_indices().map(hide).collect::<String>().into(),
             // A card number may be stored as a number.
-            Value::Long(_) if !places.is_empty() => Value::Long(0),
-            Value::Double(number) if !places.is_empty() && number.fract() == 0.0 => Value::Double(0.0),
-            Value::Decimal(number) if !places.is_empty() && number.trimmed().scale() == 0 => {
+            Value::Long(_) if !ranges.is_empty() => Value::Long(0),
+            Value::Double(number) if !ranges.is_empty() && number.fract() == 0.0 => Value::Double(0.0),
+            Value::Decimal(number) if !ranges.is_empty() && number.trimmed().scale() == 0 => {
                 Decimal::new(0, number.scale()).into()
             }
             Value::Bytes(_) => return Err(crate::wrong_type("scrub", "text", value)),

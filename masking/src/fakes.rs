@@ -1,4 +1,4 @@
-//! `fake`: made-up values, drawn by a generator that the key and the real value seed.
+//! `fake`: made-up values. The random generator is seeded from the key and the real value, so the result is repeatable.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
@@ -20,11 +20,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Mask, MaskKey, Masked, wrong_type};
 
-/// Of five bits each.
+/// The length of the token that makes a value unique. Each character carries five bits.
 const TOKEN_CHARACTERS: usize = 14;
 const DOMAINS: [&str; 3] = ["@example.com", "@example.net", "@example.org"];
-/// Then the last is cut to fit.
-const MOST_DRAWS: usize = 20;
+/// How many values are drawn in search of one that fits `max_length`. If none fits, the last is truncated.
+const MAX_DRAWS: usize = 20;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -62,17 +62,18 @@ pub enum FakeLocale {
     ZhCn,
 }
 
-pub struct Fakes {
+pub struct FakeValues {
     pub key: MaskKey,
     pub kind: FakeKind,
     pub locale: FakeLocale,
-    /// A token of the real value is added.
+    /// Appends a token that is derived from the real value, so that different values stay different.
     pub is_unique: bool,
     /// In characters, and at least [`FakeKind::shortest`].
     pub max_length: usize,
 }
 
 impl FakeKind {
+    /// The smallest `max_length` in which a value of this kind can be made.
     pub fn shortest(self, is_unique: bool) -> usize {
         let token = if is_unique { TOKEN_CHARACTERS + 1 } else { 0 };
         match self {
@@ -84,7 +85,7 @@ impl FakeKind {
     }
 }
 
-impl Fakes {
+impl FakeValues {
     fn draw(&self, real: &str, rng: &mut ChaCha8Rng) -> String {
         match self.locale {
             FakeLocale::En => self.draw_in(locales::EN, real, rng),
@@ -100,7 +101,7 @@ impl Fakes {
         }
     }
 
-    /// Of an e-mail address, only what comes before the `@`.
+    /// For an e-mail address, this draws only the part before the `@`.
     fn draw_in<L: Data + Copy>(&self, locale: L, real: &str, rng: &mut ChaCha8Rng) -> String
     where
         String: Dummy<CityName<L>>,
@@ -131,9 +132,9 @@ impl Fakes {
                 match self.locale {
                     FakeLocale::En | FakeLocale::FrFr => format!("{number} {street}"),
                     FakeLocale::DeDe | FakeLocale::NlNl
-                        if let Some((name, ending)) = street.rsplit_once(' ') =>
+                        if let Some((name, suffix)) = street.rsplit_once(' ') =>
                     {
-                        format!("{name}{} {number}", ending.to_lowercase())
+                        format!("{name}{} {number}", suffix.to_lowercase())
                     }
                     _ => format!("{street} {number}"),
                 }
@@ -174,48 +175,48 @@ impl Fakes {
     }
 
     fn text(&self, real: &str) -> String {
-        // Values that a caseless column takes for one must stay one, unless they are to be kept apart.
+        // Values that a case-insensitive column treats as equal must stay equal, unless `unique` is set.
         let real_value = if self.is_unique { Value::from(real) } else { real.to_lowercase().into() };
         let is_email = self.kind == FakeKind::Email;
-        let (mut rng, mut ending) =
-            (ChaCha8Rng::from_seed(self.key.digest("fake", &[&real_value])), String::new());
+        let mut rng = ChaCha8Rng::from_seed(self.key.digest("fake", &[&real_value]));
+        let mut suffix = String::new();
         if self.is_unique && self.kind != FakeKind::Ip {
             let token = self.key.number("fake token", &[&real_value]);
-            ending.push(if is_email { '.' } else { ' ' });
-            ending.extend(
+            suffix.push(if is_email { '.' } else { ' ' });
+            suffix.extend(
                 (0..TOKEN_CHARACTERS)
-                    .filter_map(|place| char::from_digit((token >> (5 * place)) as u32 % 32, 32)),
+                    .filter_map(|position| char::from_digit((token >> (5 * position)) as u32 % 32, 32)),
             );
         }
         if is_email {
-            ending.push_str(DOMAINS[rng.random_range(0..3u32) as usize]);
+            suffix.push_str(DOMAINS[rng.random_range(0..3u32) as usize]);
         }
-        let (room, mut drawn) = (self.max_length - ending.len(), String::new());
-        for _ in 0..MOST_DRAWS {
+        let (max_characters, mut drawn) = (self.max_length - suffix.len(), String::new());
+        for _ in 0..MAX_DRAWS {
             drawn = self.draw(real, &mut rng);
-            if !same_name(&drawn, real) && (self.kind == FakeKind::Text || drawn.chars().count() <= room) {
+            if !same_name(&drawn, real)
+                && (self.kind == FakeKind::Text || drawn.chars().count() <= max_characters)
+            {
                 break;
             }
         }
-        if let Some((end, _)) = drawn.char_indices().nth(room) {
+        if let Some((end, _)) = drawn.char_indices().nth(max_characters) {
             drawn.truncate(drawn[..end].trim_end_matches([' ', '.', '-']).len());
         }
-        drawn + &ending
+        drawn + &suffix
     }
 }
 
-impl Mask for Fakes {
+impl Mask for FakeValues {
     fn mask(&self, value: &Value<'_>, _: &Value<'_>) -> Masked {
         let digits =
             || self.text(&value.borrowed().into_text()).replace(|other: char| !other.is_ascii_digit(), "");
         let too_large = |_| Fault::new("mask", "the made-up number doesn't fit the field's type; use `fpe`");
+        let is_numeric_kind = matches!(self.kind, FakeKind::Phone | FakeKind::Postcode);
         match value {
             Value::String(text) => Ok(self.text(text).into()),
-            _ if !matches!(self.kind, FakeKind::Phone | FakeKind::Postcode) => {
-                Err(wrong_type("fake", "text", value))
-            }
-            Value::Integer(_) => digits().parse().map(Value::Integer).map_err(too_large),
-            Value::Long(_) => digits().parse().map(Value::Long).map_err(too_large),
+            Value::Integer(_) if is_numeric_kind => digits().parse().map(Value::Integer).map_err(too_large),
+            Value::Long(_) if is_numeric_kind => digits().parse().map(Value::Long).map_err(too_large),
             other => Err(wrong_type("fake", "text", other)),
         }
     }

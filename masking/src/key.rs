@@ -6,9 +6,9 @@ use hmac::{Hmac, KeyInit, Mac};
 use pipeline_data::Value;
 use sha2::Sha256;
 
-const FEWEST_CHARACTERS: usize = 32;
-const FEWEST_KINDS_OF_CHARACTER: usize = 8;
-const REMEDY: &str = "make one with `openssl rand -hex 32`, and keep it as you would a production password";
+const MIN_CHARACTERS: usize = 32;
+const MIN_DISTINCT_CHARACTERS: usize = 8;
+const ADVICE: &str = "make one with `openssl rand -hex 32`, and keep it as you would a production password";
 
 #[derive(Clone)]
 pub struct MaskKey(Hmac<Sha256>);
@@ -18,7 +18,7 @@ impl MaskKey {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
         match (variable("PIPELINE_MASK_KEY"), variable("PIPELINE_MASK_KEY_FILE")) {
             (Some(key), None) => Self::parse(&key.to_string_lossy()),
-            // The path is not repeated, in case it is the key itself.
+            // The message does not quote the path, in case the variable was given the key itself by mistake.
             (None, Some(path)) => Self::parse(&std::fs::read_to_string(path).map_err(|error| {
                 format!("cannot read the file that PIPELINE_MASK_KEY_FILE names: {error}")
             })?),
@@ -26,17 +26,17 @@ impl MaskKey {
                 Err("both PIPELINE_MASK_KEY and PIPELINE_MASK_KEY_FILE are set; unset one".into())
             }
             (None, None) => Err(format!(
-                "there is no mask key: set PIPELINE_MASK_KEY or PIPELINE_MASK_KEY_FILE; {REMEDY}"
+                "there is no mask key: set PIPELINE_MASK_KEY or PIPELINE_MASK_KEY_FILE; {ADVICE}"
             )),
         }
     }
 
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim_start_matches('\u{feff}').trim();
-        let kinds = text.chars().collect::<BTreeSet<_>>().len();
-        if text.chars().count() < FEWEST_CHARACTERS || kinds < FEWEST_KINDS_OF_CHARACTER {
+        let distinct = text.chars().collect::<BTreeSet<_>>().len();
+        if text.chars().count() < MIN_CHARACTERS || distinct < MIN_DISTINCT_CHARACTERS {
             return Err(format!(
-                "the mask key in PIPELINE_MASK_KEY or its file is weak: it needs at least {FEWEST_CHARACTERS} random characters; {REMEDY}"
+                "the mask key in PIPELINE_MASK_KEY or its file is weak: it needs at least {MIN_CHARACTERS} random characters; {ADVICE}"
             ));
         }
         // Hex digits mean the same in either case.
@@ -44,23 +44,24 @@ impl MaskKey {
         Hmac::new_from_slice(&bytes).map(Self).map_err(|error| error.to_string())
     }
 
-    /// Tells keys apart, and gives nothing of them away.
+    /// Identifies the key in saved state, without revealing it.
     pub fn id(&self) -> String {
         hex::encode(&self.digest("id", &[])[..8])
     }
 
-    /// Tells keys apart where those who read masked data can see it. It has only 16 bits, so that it cannot
-    /// confirm a guess at the key: one wrong key in 65,536 has the same.
+    /// Identifies the key in places that readers of masked data can see. The fingerprint has only 16 bits, so that it
+    /// cannot confirm a guess at the key: one wrong key in 65,536 has the same fingerprint.
     pub fn fingerprint(&self) -> String {
         hex::encode(&self.digest("fingerprint", &[])[..2])
     }
 
-    /// Turns an unkeyed hash into one against which nobody can test a guess without this key.
+    /// Turns an unkeyed hash into a keyed hash, so that nobody without the key can test a guess against it.
     pub fn conceal(&self, hash: &[u8; 16]) -> [u8; 16] {
         self.digest("conceal", &[&Value::Bytes(hash[..].into())]).as_chunks().0[0]
     }
 
-    /// Each `purpose` is a function of its own. A value counts as its text, so 42 and "42" are one.
+    /// An HMAC of the values, which is independent for each `purpose`. A value counts as its text, so 42 and "42" give
+    /// the same digest.
     pub(crate) fn digest(&self, purpose: &str, values: &[&Value<'_>]) -> [u8; 32] {
         let (mut mac, mut text) = (self.0.clone().chain_update(purpose).chain_update([0]), Vec::new());
         for value in values {
@@ -78,6 +79,7 @@ impl MaskKey {
         mac.finalize().into_bytes().into()
     }
 
+    /// The first half of [`Self::digest`], as a number.
     pub(crate) fn number(&self, purpose: &str, values: &[&Value<'_>]) -> u128 {
         u128::from_be_bytes(self.digest(purpose, values).as_chunks().0[0])
     }

@@ -1,12 +1,10 @@
-//! Masks as functions of a key and a value. Users store what they return, so no result may ever change, except that
-//! `scrub` may learn to find more.
+//! Masks, as functions of a key and a value. Users store masked values, so no result may ever change between releases.
+//! The one exception is that `scrub` may learn to recognise more.
 
-mod alphabet;
 mod dates;
 mod detect;
 mod fakes;
-mod ff1;
-mod format_preserving;
+mod fpe;
 mod hash;
 mod key;
 mod numbers;
@@ -16,20 +14,22 @@ mod tests;
 use pipeline_data::{Fault, Value};
 
 pub use self::{
-    dates::{DateShift, DateText, Period, Truncation},
-    detect::{Scrub, Shape, is_personal_key, is_plain_name, looks_like_a_value, name_parts},
-    fakes::{FakeKind, FakeLocale, Fakes},
-    format_preserving::{Format, FormatPreserving},
-    hash::Hash,
+    dates::{DateShift, DateText, DateTruncation, Period},
+    detect::{PersonalDataKind, Scrub, contains_personal_data, is_personal_key, is_plain_name, name_parts},
+    fakes::{FakeKind, FakeLocale, FakeValues},
+    fpe::{FormatPreserving, FpeOptions},
+    hash::KeyedHash,
     key::MaskKey,
-    numbers::{Bucket, Noise, Spread},
+    numbers::{Bucket, Noise, NoiseRange},
 };
 
-/// A fault never holds the value.
+/// A masked value, or a fault, which never quotes the value.
 pub type Masked = Result<Value<'static>, Fault>;
 
 pub trait Mask: Send + Sync {
-    /// `value` is no null, list, map or empty text. `subject` says whose it is, for the masks that ask.
+    /// The maskers call this for each value, from any worker thread. The result must depend only on the arguments and
+    /// the mask's settings. `value` is never null, a list, a map or empty text. `subject` identifies the person whom
+    /// the value is about, for the masks that treat one person's values alike; it is null if the rule names no subject.
     fn mask(&self, value: &Value<'_>, subject: &Value<'_>) -> Masked;
 }
 

@@ -4,10 +4,11 @@ use pipeline_data::{Decimal, Fault, Rounding, Value};
 
 use crate::{Mask, MaskKey, Masked, wrong_type};
 
-/// A double is masked as if it had at least so many decimals.
+/// A double is masked as if it had at least this many decimal places.
 const DOUBLE_SCALE: u8 = 6;
 
-/// `change` is given the number, and returns its new units.
+/// Applies `change` to the value as an exact number, and returns the result in the value's own type. `change` returns
+/// the new [units](Decimal::units), at the same scale.
 fn change_units(method: &str, value: &Value<'_>, change: impl Fn(Decimal) -> Option<i128>) -> Masked {
     let number = match value {
         Value::Integer(number) => Decimal::new((*number).into(), 0),
@@ -35,15 +36,16 @@ fn units_of(number: Decimal, scale: u8, rounding: Rounding) -> Option<i128> {
     number.rescale(scale, Some(rounding)).map(Decimal::units)
 }
 
+/// The most by which noise changes a number.
 #[derive(Clone, Copy)]
-pub enum Spread {
+pub enum NoiseRange {
     Percent(f64),
     Amount(Decimal),
 }
 
 pub struct Noise {
     pub key: MaskKey,
-    pub spread: Spread,
+    pub range: NoiseRange,
     pub min: Option<Decimal>,
     pub max: Option<Decimal>,
 }
@@ -52,23 +54,25 @@ impl Mask for Noise {
     fn mask(&self, value: &Value<'_>, subject: &Value<'_>) -> Masked {
         change_units("noise", value, |number| {
             let (units, scale) = (number.units(), number.scale());
-            let reach = match self.spread {
-                Spread::Percent(share) => (units.unsigned_abs() as f64 * share / 100.0) as i128,
-                Spread::Amount(amount) => units_of(amount, scale, Rounding::Floor)?,
+            let max_change = match self.range {
+                NoiseRange::Percent(percent) => (units.unsigned_abs() as f64 * percent / 100.0) as i128,
+                NoiseRange::Amount(amount) => units_of(amount, scale, Rounding::Floor)?,
             };
-            // It is never nothing, but for a share of zero.
-            let reach = reach.max((units != 0 || matches!(self.spread, Spread::Amount(_))).into());
+            // The number always changes by at least one unit, except that a percentage of zero stays zero.
+            let max_change =
+                max_change.max((units != 0 || matches!(self.range, NoiseRange::Amount(_))).into());
             let drawn = self.key.number("noise", &[&number.into(), subject]);
-            let change = (drawn >> 1).cast_signed().checked_rem(reach).map_or(0, |rest| rest + 1);
+            let change = (drawn >> 1).cast_signed().checked_rem(max_change).map_or(0, |rest| rest + 1);
             let noisy = units.checked_add(if drawn & 1 == 0 { change } else { -change })?;
-            let least = self.min.map_or(Some(noisy), |min| units_of(min, scale, Rounding::Ceiling))?;
-            let most = self.max.map_or(Some(i128::MAX), |max| units_of(max, scale, Rounding::Floor))?;
-            Some(noisy.max(least).min(most))
+            let lower_bound = self.min.map_or(Some(noisy), |min| units_of(min, scale, Rounding::Ceiling))?;
+            let upper_bound =
+                self.max.map_or(Some(i128::MAX), |max| units_of(max, scale, Rounding::Floor))?;
+            Some(noisy.max(lower_bound).min(upper_bound))
         })
     }
 }
 
-/// Rounds down to a multiple of its size.
+/// Rounds a number down to a multiple of the bucket's size.
 pub struct Bucket(pub Decimal);
 
 impl Mask for Bucket {

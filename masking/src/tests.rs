@@ -18,13 +18,13 @@ fn text(mask: &dyn Mask, value: &str) -> String {
     masked(mask, value).into_text().into_owned()
 }
 
-fn fpe(format: Format) -> FormatPreserving {
+fn fpe(format: FpeOptions) -> FormatPreserving {
     FormatPreserving::new(&key(), format)
 }
 
 #[test]
 fn every_code_of_up_to_six_digits_gets_its_own() {
-    let mask = fpe(Format::default());
+    let mask = fpe(FpeOptions::default());
     for width in 1..=6 {
         let codes = || (0..10u32.pow(width as u32)).map(|code| format!("{code:0width$}"));
         assert!(codes().map(|code| text(&mask, &code)).collect::<HashSet<_>>() == codes().collect());
@@ -33,7 +33,7 @@ fn every_code_of_up_to_six_digits_gets_its_own() {
 
 #[test]
 fn a_whole_number_masks_as_its_text_and_fits_what_it_fitted() {
-    let mask = fpe(Format::default());
+    let mask = fpe(FpeOptions::default());
     let fits = |number: i64| {
         let types = [
             i8::try_from(number).is_ok(),
@@ -55,7 +55,7 @@ fn a_whole_number_masks_as_its_text_and_fits_what_it_fitted() {
     let trimmed =
         |units| masked(&mask, Decimal::new(units, 2).unwrap().trimmed()).into_text().parse::<f64>().unwrap();
     assert!((0..10_000).all(|units| trimmed(units) == cents(units).parse::<f64>().unwrap()));
-    let sparing = fpe(Format { except: vec!["5.00".into()], ..Format::default() });
+    let sparing = fpe(FpeOptions { except: vec!["5.00".into()], ..FpeOptions::default() });
     assert!(
         (1..10).all(|whole| (masked(&sparing, Decimal::new(100 * whole, 2).unwrap()).into_text() == "5.00")
             == (whole == 5))
@@ -66,13 +66,13 @@ fn a_whole_number_masks_as_its_text_and_fits_what_it_fitted() {
 fn any_text_keeps_its_classes_and_can_be_reversed() {
     let (mut rng, pool) =
         (ChaCha8Rng::seed_from_u64(7), "0123456789012345abzAZ-. @éЖж漢ß😀".chars().collect::<Vec<_>>());
-    let class = |own: char| {
+    let class = |character: char| {
         (
-            own.is_ascii_digit(),
-            own.is_lowercase(),
-            own.is_uppercase(),
-            own.is_ascii(),
-            (!own.is_alphanumeric()).then_some(own),
+            character.is_ascii_digit(),
+            character.is_lowercase(),
+            character.is_uppercase(),
+            character.is_ascii(),
+            (!character.is_alphanumeric()).then_some(character),
         )
     };
     for _ in 0..3000 {
@@ -81,8 +81,9 @@ fn any_text_keeps_its_classes_and_can_be_reversed() {
         let plain: String =
             (0..rng.random_range(1..longest)).map(|_| pool[rng.random_range(0..kinds)]).collect();
         let (keep_prefix, keep_suffix, luhn) = (rng.random_range(0..3), rng.random_range(0..3), rng.random());
-        let [forth, back] = [false, true]
-            .map(|reverse| fpe(Format { keep_prefix, keep_suffix, luhn, reverse, except: vec!["1".into()] }));
+        let [forth, back] = [false, true].map(|reverse| {
+            fpe(FpeOptions { keep_prefix, keep_suffix, luhn, reverse, except: vec!["1".into()] })
+        });
         let secret = text(&forth, &plain);
         assert!(secret.chars().map(class).eq(plain.chars().map(class)), "{plain} became {secret}");
         assert_eq!(text(&back, &secret), plain);
@@ -98,7 +99,7 @@ fn any_text_keeps_its_classes_and_can_be_reversed() {
 
 #[test]
 fn a_change_anywhere_in_long_text_reaches_both_ends() {
-    let (mask, plain) = (fpe(Format::default()), "a".repeat(199));
+    let (mask, plain) = (fpe(FpeOptions::default()), "a".repeat(199));
     let secrets =
         [plain.clone() + "a", plain.clone() + "b", "b".to_owned() + &plain].map(|plain| text(&mask, &plain));
     for part in [0..10, 190..200] {
@@ -108,7 +109,7 @@ fn a_change_anywhere_in_long_text_reaches_both_ends() {
 
 #[test]
 fn letter_case_and_separators_make_no_difference_to_fpe() {
-    let mask = fpe(Format { keep_prefix: 1, ..Format::default() });
+    let mask = fpe(FpeOptions { keep_prefix: 1, ..FpeOptions::default() });
     assert_eq!(text(&mask, "AB-12cd").to_lowercase(), text(&mask, "ab-12CD").to_lowercase());
     assert_eq!(text(&mask, "901-22-3333").replace('-', ""), text(&mask, "901223333"));
     assert!(mask.mask(&"Գոռ".into(), &Value::Null).is_err());
@@ -126,7 +127,7 @@ fn fakes_fit_and_unique_ones_differ() {
     ] {
         for is_unique in [false, true] {
             let max_length = kind.shortest(is_unique) + 3;
-            let mask = Fakes { key: key(), kind, locale, is_unique, max_length };
+            let mask = FakeValues { key: key(), kind, locale, is_unique, max_length };
             let made: HashSet<String> =
                 (0..2000).map(|number| text(&mask, &format!("value {number}"))).collect();
             assert!(made.iter().all(|fake| (1..=max_length).contains(&fake.chars().count())));
@@ -134,7 +135,7 @@ fn fakes_fit_and_unique_ones_differ() {
                 kind != Email
                     || made
                         .iter()
-                        .all(|fake| Shape::Email.find(fake).pop() == Some(0..fake.len())
+                        .all(|fake| PersonalDataKind::Email.find(fake).pop() == Some(0..fake.len())
                             && !fake.contains(".."))
             );
             assert!(!is_unique || made.len() == 2000);
@@ -143,8 +144,8 @@ fn fakes_fit_and_unique_ones_differ() {
 }
 
 #[test]
-fn scrubbing_hides_each_shape_and_nothing_else() {
-    let mask = Scrub { shapes: Shape::ALL.into(), symbol: 'x' };
+fn scrubbing_hides_each_kind_of_personal_data_and_nothing_else() {
+    let mask = Scrub { kinds: PersonalDataKind::ALL.into(), symbol: 'x' };
     for (plain, scrubbed) in [
         ("to zoë.o'neil@mail.example.com.", "to xxx.x'xxxx@xxxx.xxxxxxx.xxx."),
         ("no. 73 4111 1111 1111 1111, 5500005555555559", "no. 73 xxxx xxxx xxxx xxxx, xxxxxxxxxxxxxxxx"),
@@ -177,7 +178,7 @@ fn every_locale_fills_its_templates() {
     use {FakeKind::*, FakeLocale::*};
     for locale in [En, DeDe, FrFr, ItIt, JaJp, NlNl, PtBr, PtPt, TrTr, ZhCn] {
         for kind in [Name, FirstName, LastName, Email, Phone, Street, City, Postcode, Company, Text, Ip] {
-            let mask = Fakes { key: key(), kind, locale, is_unique: false, max_length: usize::MAX };
+            let mask = FakeValues { key: key(), kind, locale, is_unique: false, max_length: usize::MAX };
             let mut made = (0..300).map(|number| text(&mask, &number.to_string()));
             assert_eq!(made.find(|fake| fake.is_empty() || fake.contains(['{', '}', '#', '^', '$'])), None);
         }
@@ -185,9 +186,9 @@ fn every_locale_fills_its_templates() {
 }
 
 #[test]
-fn the_short_way_for_digits_gives_what_the_long_way_does() {
+fn the_fast_path_for_digits_agrees_with_the_general_path() {
     let (short, long) =
-        (fpe(Format::default()), fpe(Format { except: vec!["?".into()], ..Format::default() }));
+        (fpe(FpeOptions::default()), fpe(FpeOptions { except: vec!["?".into()], ..FpeOptions::default() }));
     let mut rng = ChaCha8Rng::seed_from_u64(7);
     for _ in 0..20_000 {
         let plain: String = (0..rng.random_range(1..26))

@@ -1,10 +1,10 @@
-//! The calls as Unix has them: file modes, durable writes, signals and process groups.
+//! The Unix implementation: file modes, durable writes, signals and process groups.
 
 use std::{
     fs::{DirBuilder, File, Permissions},
     io,
     os::unix::{
-        fs::{DirBuilderExt, PermissionsExt},
+        fs::{DirBuilderExt, MetadataExt, PermissionsExt},
         process::CommandExt,
     },
     path::Path,
@@ -18,11 +18,11 @@ use signal_hook::{
     iterator::Signals,
 };
 
-/// Between SIGTERM and SIGKILL.
-const GRACE: Duration = Duration::from_secs(5);
-const POLL: Duration = Duration::from_millis(5);
+/// How long a process group has to end after SIGTERM, before it gets SIGKILL.
+const GRACE_PERIOD: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-/// Creates the folder if need be, and leaves it to its owner alone.
+/// Creates the folder if it is missing, and makes it accessible only to its owner.
 pub fn make_private(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     std::fs::set_permissions(folder, Permissions::from_mode(0o700))
@@ -41,21 +41,26 @@ pub fn private_file_in(folder: &Path) -> io::Result<File> {
     file.set_permissions(Permissions::from_mode(0o600)).map(|()| file)
 }
 
-/// At each Ctrl-C or SIGTERM, calls `react` on a thread of its own with the exit status that the signal calls for.
+/// At each Ctrl-C or SIGTERM, calls `react` on a background thread with the signal's conventional exit status.
 pub fn on_interrupt(mut react: impl FnMut(u8) + Send + 'static) -> io::Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     std::thread::spawn(move || signals.forever().for_each(|signal| react(128 + signal as u8)));
     Ok(())
 }
 
-/// Kills this process, or else pauses it, with no chance to tidy up.
+/// Kills this process at once, so that no destructor runs.
 #[cfg(feature = "crash-points")]
-pub(crate) fn strike(kills: bool) {
-    use signal_hook::consts::{SIGKILL, SIGSTOP};
-    _ = signal_hook::low_level::raise(if kills { SIGKILL } else { SIGSTOP });
+pub(crate) fn kill_self() {
+    _ = signal_hook::low_level::raise(signal_hook::consts::SIGKILL);
 }
 
-/// A program in a process group of its own, so that whatever it starts can be ended with it.
+/// Pauses this process until it is sent SIGCONT.
+#[cfg(feature = "crash-points")]
+pub(crate) fn pause_self() {
+    _ = signal_hook::low_level::raise(signal_hook::consts::SIGSTOP);
+}
+
+/// A program in a process group of its own, so that its child processes can be ended with it.
 pub struct ProcessGroup(Child);
 
 impl ProcessGroup {
@@ -69,25 +74,24 @@ impl ProcessGroup {
         while !should_stop() {
             match child.try_wait()? {
                 Some(status) => return Ok(Some(status)),
-                None => std::thread::sleep(POLL),
+                None => std::thread::sleep(POLL_INTERVAL),
             }
         }
         let (group, since) = (Pid::from_child(&child), Instant::now());
         _ = kill_process_group(group, Signal::TERM);
         while child.try_wait()?.is_none() || test_kill_process_group(group).is_ok() {
-            if since.elapsed() > GRACE {
+            if since.elapsed() > GRACE_PERIOD {
                 _ = kill_process_group(group, Signal::KILL);
                 break;
             }
-            std::thread::sleep(POLL);
+            std::thread::sleep(POLL_INTERVAL);
         }
         child.wait().map(|_| None)
     }
 }
 
 /// Whether two paths lead to one file, by any kind of link.
-pub fn is_same_file(first: &std::path::Path, second: &std::path::Path) -> bool {
-    use std::os::unix::fs::MetadataExt;
-    let id = |path: &std::path::Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+pub fn is_same_file(first: &Path, second: &Path) -> bool {
+    let id = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
     id(first).is_some_and(|first| id(second) == Some(first))
 }

@@ -1,9 +1,10 @@
 //! `pipeline completions`
 
-use clap::Args;
+use clap::{Args, CommandFactory};
 use clap_complete::Shell;
 
-use super::{Failure, print};
+use super::CommandLine;
+use crate::{failure::Failure, output::print};
 
 #[derive(Args)]
 pub struct Completions {
@@ -13,7 +14,7 @@ pub struct Completions {
 impl Completions {
     pub fn execute(self) -> Result<(), Failure> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut crate::command_line(), "pipeline", &mut script);
+        clap_complete::generate(self.shell, &mut CommandLine::command(), "pipeline", &mut script);
         print(script)
     }
 }

@@ -7,18 +7,21 @@ use std::{
 
 use clap::Args;
 use pipeline_api::{Environment, Stop};
+use pipeline_config::{Secret, escape_template};
 use pipeline_connectors::{endpoint, overlap_of};
 use pipeline_data::wildcard_match;
 use pipeline_engine::Definition;
 use pipeline_jobs::Runnable;
+use pipeline_report::logging;
 use serde_json::{Value as Json, json};
 
-use super::{Failure, run::RunFlags};
 use crate::{
-    arguments::{absolute, invocation},
+    args::{absolute, invocation},
     catalog::CATALOG,
-    logging,
-    starter::{connection_default, literal, write_new},
+    failure::Failure,
+    generate::connection_default,
+    launch::LaunchArgs,
+    output::write_new,
 };
 
 const SAME_DATABASE: &str = "FROM and TO are the same database";
@@ -26,9 +29,9 @@ const SAME_DATABASE: &str = "FROM and TO are the same database";
 #[derive(Args)]
 pub struct Copy {
     /// The connection to read
-    from: String,
+    from: Secret,
     /// The connection to write. Tables that it lacks are created, and the rows that an earlier copy left are replaced
-    to: String,
+    to: Secret,
     /// Names or patterns, each `table` or `schema.table` [default: all in the default schema]
     #[arg(long, alias = "table", value_name = "NAME", value_delimiter = ',')]
     tables: Vec<String>,
@@ -54,7 +57,7 @@ pub struct Copy {
     #[arg(long = "env", env = "PIPELINE_ENV", default_value = "DEV", value_name = "ENV")]
     environment: Environment,
     #[command(flatten)]
-    flags: RunFlags,
+    launch: LaunchArgs,
 }
 
 /// Whether two entries of `--tables` may mean tables of one name in different schemas.
@@ -72,11 +75,12 @@ impl Copy {
         let check = |name, connection: &str| {
             endpoint(connection).map_err(|cause| Failure::usage(format!("{name}: {cause}")))
         };
-        let (from, to) = (check("FROM", &self.from)?, check("TO", &self.to)?);
+        let from = check("FROM", self.from.expose())?;
+        let to = check("TO", self.to.expose())?;
         if from.identity == to.identity {
             return Err(Failure::usage(SAME_DATABASE));
         }
-        let texts = |names: &[String]| names.iter().map(|name| literal(name)).collect::<Vec<_>>();
+        let texts = |names: &[String]| names.iter().map(|name| escape_template(name)).collect::<Vec<_>>();
         let tables = if self.tables.is_empty() { vec!["*".into()] } else { texts(&self.tables) };
         let mut origin =
             json!({"name": "read", "type": "sql_origin", "connection": "${FROM}", "tables": tables});
@@ -96,10 +100,11 @@ impl Copy {
                             "--where takes a table and its one condition, as in \"customers: region = 'EU'\"",
                         )
                     })?;
-            origin["subset"][table] = literal(condition).into();
+            origin["subset"][table] = escape_template(condition).into();
         }
         let strategy = if self.changes {
-            (origin["type"], origin["truncate_first"]) = ("cdc_origin".into(), true.into());
+            origin["type"] = "cdc_origin".into();
+            origin["truncate_first"] = true.into();
             "changes"
         } else if self.incremental.is_empty() {
             "replace"
@@ -122,18 +127,21 @@ impl Copy {
             match self.schemas()[..] {
                 [] | [None] => {}
                 [Some(schema)] => {
-                    destination["table"] = format!("{}.{}", literal(schema), quoted("table")).into()
+                    destination["table"] = format!("{}.{}", escape_template(schema), quoted("table")).into()
                 }
                 _ => destination["table"] = format!("{}.{}", quoted("schema"), quoted("table")).into(),
             }
-        } else if let Some([first, second]) = self.namesakes().filter(|_| self.save.is_none()) {
+        } else if self.save.is_none()
+            && let Some([first, second]) = self.colliding_tables()
+        {
             return Err(Failure::usage(format!(
                 "`{first}` and `{second}` could be copied into one table; add --save FILE, and put the attribute `schema` in its `table`"
             )));
         }
         if strategy == "replace" {
             destination["stream_if_empty"] = true.into();
-            // A table that is read whole has the rows that it has, however few. So does a subset.
+            // The source's rows are right however few they are, so the guard against deleting most of a table is
+            // lifted.
             destination["max_delete"] = "100%".into();
             if !self.subset.is_empty() {
                 destination["allow_empty"] = true.into();
@@ -141,13 +149,14 @@ impl Copy {
         }
         let mut pipeline = json!({
             "version": 1,
-            // Progress belongs to a name, so each source has its own.
+            // Progress is kept by the pipeline's name, so the name must differ for each source.
             "name": format!("copy-{}", words.collect::<Vec<_>>().join("-")),
-            "parameters": {"FROM": connection_default(&self.from, &from), "TO": connection_default(&self.to, &to)},
+            "parameters": {"FROM": connection_default(self.from.expose(), &from), "TO": connection_default(self.to.expose(), &to)},
         });
         let mut stages = vec![origin];
         if let Some(policy) = &self.policy {
-            pipeline["policy"] = literal(&self.beside_pipeline(policy)?.to_string_lossy()).into();
+            pipeline["policy"] =
+                escape_template(&self.relative_to_pipeline(policy)?.to_string_lossy()).into();
             pipeline["connections"] = json!({"target": {"url": "${TO}", "production": false}});
             destination["connection"] = "target".into();
             destination["new_fields"] = "add".into();
@@ -157,8 +166,8 @@ impl Copy {
         Ok(pipeline)
     }
 
-    /// Those that `--tables` names, so that their tables don't replace their namesakes in the default schema.
-    /// `None` is the default schema.
+    /// The schemas that `--tables` names; `None` is the default schema. The destination keeps them, so that a table
+    /// does not replace another of the same name in the default schema.
     fn schemas(&self) -> Vec<Option<&str>> {
         fn schema_of(entry: &str) -> Option<&str> {
             entry
@@ -170,7 +179,7 @@ impl Copy {
     }
 
     /// Two entries of `--tables` that may mean tables of one name.
-    fn namesakes(&self) -> Option<[&str; 2]> {
+    fn colliding_tables(&self) -> Option<[&str; 2]> {
         let mut pairs = self
             .tables
             .iter()
@@ -178,16 +187,16 @@ impl Copy {
         pairs.find(|pair| may_collide(*pair))
     }
 
-    /// The path as the pipeline file would give it.
-    fn beside_pipeline(&self, path: &Path) -> Result<PathBuf, Failure> {
+    /// The path relative to the pipeline file's folder if it lies in there, and otherwise absolute.
+    fn relative_to_pipeline(&self, path: &Path) -> Result<PathBuf, Failure> {
         let (path, file) = (absolute(path)?, absolute(self.save.as_deref().unwrap_or(Path::new("copy")))?);
         Ok(file.parent().and_then(|folder| path.strip_prefix(folder).ok()).unwrap_or(&path).to_owned())
     }
 
     pub fn execute(mut self) -> Result<(), Failure> {
         // The rows that are overwritten must all be read again.
-        self.flags.manner.full |= self.flags.manner.overwrite;
-        if self.flags.follow && !self.changes && self.incremental.is_empty() {
+        self.launch.run_args.full |= self.launch.run_args.overwrite;
+        if self.launch.follow && !self.changes && self.incremental.is_empty() {
             return Err(Failure::usage(
                 "--follow needs --changes, or --incremental COLUMN, to tell what is new",
             ));
@@ -205,7 +214,7 @@ impl Copy {
             ));
             return Ok(());
         }
-        if let Some(overlap) = overlap_of(&self.from, &self.to)? {
+        if let Some(overlap) = overlap_of(self.from.expose(), self.to.expose())? {
             return Err(Failure::usage(overlap));
         }
         if !self.environment.is_production() && self.policy.is_none() {
@@ -214,7 +223,8 @@ impl Copy {
                 self.environment
             );
         }
-        let parameters = vec![("FROM".into(), self.from), ("TO".into(), self.to)];
+        let parameters =
+            vec![("FROM".into(), self.from.expose().into()), ("TO".into(), self.to.expose().into())];
         let load = |stop: Stop| {
             Definition::parse(
                 Path::new("copy"),
@@ -223,7 +233,7 @@ impl Copy {
                 &CATALOG,
             )
         };
-        self.flags.run(|stop| {
+        self.launch.run(|stop| {
             load(stop).map(|definition| Runnable::Pipeline(definition.into())).map_err(Failure::Diagnostics)
         })
     }

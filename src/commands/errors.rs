@@ -4,21 +4,24 @@ use clap::Args;
 use indicatif::HumanCount;
 use pipeline_api::{ErrorKind, RunError, Stop};
 use pipeline_engine::{Definition, MetricsRegistry, Outstanding, RunOptions, Selection};
+use pipeline_report::{
+    Totals, logging, stage_table,
+    text::{printable, table},
+};
 
-use super::{Failure, print};
 use crate::{
-    arguments::PipelineFile,
-    logging, signals,
-    state::StateFlags,
-    summary::{self, Totals, table},
+    args::{PipelineArgs, StateArgs},
+    failure::Failure,
+    output::print,
+    signals,
 };
 
 #[derive(Args)]
 pub struct Errors {
     #[command(flatten)]
-    pipeline: PipelineFile,
+    pipeline: PipelineArgs,
     #[command(flatten)]
-    state: StateFlags,
+    state: StateArgs,
     /// Take them through the pipeline as it is now, once each
     #[arg(long)]
     replay: bool,
@@ -36,7 +39,8 @@ pub struct Errors {
 impl Errors {
     pub fn execute(self) -> Result<(), Failure> {
         let stop = Stop::default();
-        let (definition, state) = (self.pipeline.load(stop.clone())?, self.state.of_pipeline()?);
+        let definition = self.pipeline.load(stop.clone())?;
+        let state = self.state.of_pipeline()?;
         let selection = Selection { stage: self.stage, code: self.code };
         let title = format!("`{}` for {}", definition.name(), definition.environment());
         let listed = pipeline_engine::outstanding(&definition, &state, &selection)?;
@@ -73,7 +77,7 @@ fn list(listed: &[Outstanding]) -> String {
     let rows = listed.iter().map(|Outstanding { stage, field, code, cause, count, first }| {
         let texts =
             [stage, field.as_deref().unwrap_or("-"), code, cause, &HumanCount(*count).to_string(), first];
-        texts.map(summary::printable).into()
+        texts.map(printable).into()
     });
     table(&[heading].into_iter().chain(rows).collect::<Vec<Vec<String>>>(), 4)
 }
@@ -86,7 +90,7 @@ fn replay(
 ) -> Result<(), Failure> {
     let signal = signals::watch(stop)?;
     let monitor = MetricsRegistry::new(definition.name(), definition.environment())?.monitor(definition)?;
-    let left = match pipeline_engine::replay(definition, options, selection, &monitor) {
+    let not_replayed = match pipeline_engine::replay(definition, options, selection, &monitor) {
         Err(error) if error.kind == ErrorKind::Stopped => {
             return Err(Failure::Signal(signal.get().copied().unwrap_or(1)));
         }
@@ -96,14 +100,14 @@ fn replay(
     let Totals { read, delivered, rejected } = Totals::of(definition.stages(), &tally);
     if read > 0 {
         let [read, delivered, rejected] = [read, delivered, rejected].map(HumanCount);
-        let stages = summary::for_people(definition.stages(), &tally);
+        let stages = stage_table(definition.stages(), &tally);
         logging::say(&format!(
             "{stages}Replayed {read}: {delivered} delivered, {rejected} rejected again.\n"
         ));
     }
     let reasons: String =
-        left.iter().map(|(why, count)| format!("\n  {}: {why}", HumanCount(*count))).collect();
-    match left.values().sum() {
+        not_replayed.iter().map(|(why, count)| format!("\n  {}: {why}", HumanCount(*count))).collect();
+    match not_replayed.values().sum() {
         0 => Ok(()),
         count => Err(RunError::new(format!(
             "{} of the rejects cannot be replayed, and stay listed:{reasons}",

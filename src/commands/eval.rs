@@ -7,8 +7,7 @@ use pipeline_api::{Batch, RunError, Source, Stop};
 use pipeline_data::{Column, Value, repeat};
 use pipeline_expression::{Scope, Template};
 
-use super::{Failure, print};
-use crate::arguments::Context;
+use crate::{args::InvocationArgs, failure::Failure, output::print};
 
 #[derive(Args)]
 pub struct Eval {
@@ -25,7 +24,7 @@ pub struct Eval {
     #[arg(long)]
     show_type: bool,
     #[command(flatten)]
-    context: Context,
+    context: InvocationArgs,
 }
 
 fn columns(flag: &str, json: &str) -> Result<Vec<Column>, Failure> {
@@ -62,7 +61,8 @@ impl Eval {
         if let Some(failure) = result.failures.first() {
             return Err(RunError::new(failure.fault.cause()).into());
         }
-        let (value, mut text) = (pipeline_data::Cells::new(&result.values).get(0), Vec::new());
+        let value = pipeline_data::Cells::new(&result.values).get(0);
+        let mut text = Vec::new();
         value.write_json(&mut text);
         text.extend(if self.show_type { format!(" {}\n", value.kind()) } else { "\n".into() }.bytes());
         print(text)

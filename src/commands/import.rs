@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use pipeline_api::{Environment, Stop};
 use pipeline_engine::Definition;
-use pipeline_streamsets::{Contents, Export, Imported};
+use pipeline_report::logging;
+use pipeline_streamsets::{Export, ExportFile, Imported};
 
-use super::Failure;
-use crate::{arguments::invocation, catalog::CATALOG, logging, starter::write_new};
+use crate::{args::invocation, catalog::CATALOG, failure::Failure, output::write_new};
 
 #[derive(Args)]
 pub struct Import {
@@ -23,7 +23,7 @@ impl Import {
     pub fn execute(self) -> Result<(), Failure> {
         let refuse = |cause| Failure::usage(format!("cannot import {}: {cause}", self.export.display()));
         let bytes = std::fs::read(&self.export).map_err(|error| refuse(error.to_string()))?;
-        let Contents { exports, skipped } = Contents::read(&bytes).map_err(refuse)?;
+        let ExportFile { exports, skipped } = ExportFile::read(&bytes).map_err(refuse)?;
         let is_folder = self.output.is_dir() || self.output.to_string_lossy().ends_with('/');
         if exports.len() > 1 && !is_folder {
             let count = exports.len();
@@ -49,17 +49,24 @@ impl Import {
         }
         files.iter().try_for_each(|(path, text)| write_new(path, text))?;
 
-        skipped.iter().for_each(|line| logging::say(&format!("{line}\n")));
+        for line in skipped {
+            logging::say(&format!("{line}\n"));
+        }
         for (index, (imported, path)) in converted.iter().enumerate() {
             let gap = if index > 0 { "\n" } else { "" };
-            logging::say(&format!("{gap}Wrote {}: {}\n{}", path.display(), imported.report, verdict(path)));
+            logging::say(&format!(
+                "{gap}Wrote {}: {}\n{}",
+                path.display(),
+                imported.report,
+                validation_message(path)
+            ));
         }
         Ok(())
     }
 }
 
-/// What our own loader says of the file.
-fn verdict(path: &Path) -> String {
+/// Loads the file that was written, and says whether it is valid.
+fn validation_message(path: &Path) -> String {
     match Definition::load(path, invocation(Environment::default(), Vec::new(), Stop::default()), &CATALOG) {
         Ok(definition) => {
             format!(

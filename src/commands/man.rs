@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use clap::Args;
+use clap::{Args, CommandFactory};
 use pipeline_api::RunError;
 
-use super::Failure;
+use super::CommandLine;
+use crate::failure::Failure;
 
 #[derive(Args)]
 pub struct Man {
@@ -17,7 +18,7 @@ pub struct Man {
 impl Man {
     pub fn execute(self) -> Result<(), Failure> {
         let written = std::fs::create_dir_all(&self.folder)
-            .and_then(|()| clap_mangen::generate_to(crate::command_line(), &self.folder));
+            .and_then(|()| clap_mangen::generate_to(CommandLine::command(), &self.folder));
         Ok(written.map_err(RunError::io("write in", &self.folder))?)
     }
 }

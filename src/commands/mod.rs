@@ -1,4 +1,4 @@
-//! The subcommands, a file each, and how they end.
+//! The command line, with a module for each subcommand.
 
 mod completions;
 mod copy;
@@ -20,16 +20,44 @@ mod ui;
 mod validate;
 mod verify;
 
-use std::{io::Write, process::ExitCode};
+use clap::{Parser, Subcommand, ValueEnum};
+use pipeline_report::logging::{self, LogFormat};
 
-use clap::Subcommand;
-use pipeline_api::RunError;
-use pipeline_config::Diagnostics;
+use crate::failure::Failure;
 
-use crate::logging;
+/// Runs record pipelines from a JSON file: CSV and databases in, repaired and masked rows out.
+#[derive(Parser)]
+#[command(version, after_help = "Start with: pipeline init demo && pipeline run demo/refresh.json")]
+pub struct CommandLine {
+    #[command(subcommand)]
+    command: Command,
+    /// Log each file and commit too
+    #[arg(short, long, global = true)]
+    verbose: bool,
+    /// With json, standard error holds one JSON object a line
+    #[arg(long, global = true, env = "PIPELINE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormatArg,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormatArg {
+    Text,
+    Json,
+}
+
+impl CommandLine {
+    pub fn execute(self) -> Result<(), Failure> {
+        let format = match self.log_format {
+            LogFormatArg::Text => LogFormat::Text,
+            LogFormatArg::Json => LogFormat::Json,
+        };
+        logging::start(self.verbose, format);
+        self.command.execute()
+    }
+}
 
 #[derive(Subcommand)]
-pub enum Command {
+enum Command {
     /// Run a pipeline or a job, resuming any run that was interrupted
     Run(run::Run),
     /// Run a pipeline on Spark, in shards
@@ -71,7 +99,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn execute(self) -> Result<(), Failure> {
+    fn execute(self) -> Result<(), Failure> {
         match self {
             Self::Run(command) => command.execute(),
             Self::Submit(command) => command.execute(),
@@ -93,46 +121,5 @@ impl Command {
             Self::Completions(command) => command.execute(),
             Self::Man(command) => command.execute(),
         }
-    }
-}
-
-pub enum Failure {
-    Run(RunError),
-    Usage(String),
-    Diagnostics(Diagnostics),
-    /// With the exit status that the signal calls for.
-    Signal(u8),
-}
-
-impl From<RunError> for Failure {
-    fn from(error: RunError) -> Self {
-        Self::Run(error)
-    }
-}
-
-impl Failure {
-    pub fn usage(message: impl Into<String>) -> Self {
-        Self::Usage(message.into())
-    }
-
-    pub fn report(self) -> ExitCode {
-        let (message, status) = match self {
-            Self::Run(error) => (format!("error: {error}\n"), 1),
-            Self::Usage(message) => (format!("error: {message}\n"), 2),
-            Self::Diagnostics(diagnostics) => (diagnostics.to_string(), 2),
-            Self::Signal(status) => (String::new(), status),
-        };
-        logging::fail(&message);
-        status.into()
-    }
-}
-
-/// Writes to standard output. A reader that has seen enough, such as `head`, is no failure.
-fn print(text: impl AsRef<[u8]>) -> Result<(), Failure> {
-    match std::io::stdout().write_all(text.as_ref()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            Err(RunError::io("write to", "standard output")(error).into())
-        }
-        _ => Ok(()),
     }
 }

@@ -7,23 +7,22 @@ use console::{Alignment, Term, measure_text_width, pad_str, style, truncate_str}
 use indicatif::HumanCount;
 use pipeline_api::{Environment, RunError, Stop};
 use pipeline_data::did_you_mean;
-use pipeline_engine::{StageOutline, Traced, Trial};
-
-use super::{Failure, print};
-use crate::{
-    arguments::PipelineFile,
-    preview::{Cell, Change, Sheet, Shown},
-    summary::printable,
+use pipeline_engine::{StageOutline, StageTrace, TraceMode};
+use pipeline_report::{
+    preview::{Change, PreviewCell, PreviewTable, PreviewValue},
+    text::printable,
 };
 
-const NARROWEST_VALUE: usize = 12;
-/// For output that goes to no terminal.
-const WIDEST_VALUE: usize = 60;
+use crate::{args::PipelineArgs, failure::Failure, output::print};
+
+const MIN_VALUE_WIDTH: usize = 12;
+/// The width of a value when the output is not a terminal.
+const MAX_VALUE_WIDTH: usize = 60;
 
 #[derive(Args)]
 pub struct Preview {
     #[command(flatten)]
-    pipeline: PipelineFile,
+    pipeline: PipelineArgs,
     /// How many records, and how many rejects, to show for each stage
     #[arg(long, value_name = "N", default_value = "3")]
     rows: NonZeroUsize,
@@ -45,7 +44,8 @@ impl Preview {
                 did_you_mean(unknown, names())
             )));
         }
-        let traced = pipeline_engine::trace(&definition, Trial::Preview(self.sample.max(self.rows).get()))?;
+        let traced =
+            pipeline_engine::trace(&definition, TraceMode::Preview(self.sample.max(self.rows).get()))?;
         let mut text = format!(
             "`{}` for {}. Nothing is written. * marks a changed value, and + a new field.\n",
             definition.name(),
@@ -61,7 +61,7 @@ impl Preview {
         errors.into_iter().next().map_or(Ok(()), |error| Err(error.into()))
     }
 
-    fn describe(&self, outline: &StageOutline, traced: &Traced, environment: Environment) -> String {
+    fn describe(&self, outline: &StageOutline, traced: &StageTrace, environment: Environment) -> String {
         let heading = |name: &str| format!("\n{} ({})", style(printable(name)).bold(), outline.kind);
         if !traced.is_reached {
             return format!(
@@ -73,17 +73,17 @@ impl Preview {
         for (lane, batches) in &traced.outputs {
             let name =
                 lane.as_ref().map_or_else(|| outline.name.clone(), |lane| format!("{}.{lane}", outline.name));
-            let sheet = Sheet::of(&traced.input, batches, self.rows.get(), environment);
+            let preview = PreviewTable::of(&traced.input, batches, self.rows.get(), environment);
             let filtered =
                 (traced.filtered > 0).then(|| format!(", {} filtered", HumanCount(traced.filtered)));
             _ = writeln!(
                 text,
                 "{}: {} out{}",
                 heading(&name),
-                HumanCount(sheet.count as u64),
+                HumanCount(preview.count as u64),
                 filtered.unwrap_or_default()
             );
-            text += &table(&sheet);
+            text += &table(&preview);
         }
         let mut note =
             |label: &str, line: &str| _ = writeln!(text, "  {} {}", style(label).red(), printable(line));
@@ -93,18 +93,22 @@ impl Preview {
         if let Some(more) = traced.rejects.len().checked_sub(self.rows.get()).filter(|more| *more > 0) {
             note("rejected:", &format!("{} more", HumanCount(more as u64)));
         }
-        traced.warnings.iter().for_each(|warning| note("warning:", warning));
-        traced.error.iter().for_each(|error| note("failed:", &error.message));
+        for warning in &traced.warnings {
+            note("warning:", warning);
+        }
+        if let Some(error) = &traced.error {
+            note("failed:", &error.message);
+        }
         text
     }
 }
 
-fn cell(cell: &Cell, width: usize) -> String {
-    let value = match &cell.shown {
-        Shown::Absent => style("(absent)".to_owned()).dim(),
-        Shown::Null => style("(null)".to_owned()).dim(),
-        Shown::Withheld => style("(withheld)".to_owned()).dim(),
-        Shown::Text(text) => {
+fn cell(cell: &PreviewCell, width: usize) -> String {
+    let value = match &cell.after {
+        PreviewValue::Absent => style("(absent)".to_owned()).dim(),
+        PreviewValue::Null => style("(null)".to_owned()).dim(),
+        PreviewValue::Withheld => style("(withheld)".to_owned()).dim(),
+        PreviewValue::Text(text) => {
             let shown = if text.is_empty() || text.trim() != text {
                 format!("\"{}\"", printable(text))
             } else {
@@ -125,22 +129,22 @@ fn cell(cell: &Cell, width: usize) -> String {
 }
 
 /// A line for each field and a column for each record, since records are wide and few.
-fn table(sheet: &Sheet) -> String {
-    let labels = sheet
+fn table(preview: &PreviewTable) -> String {
+    let labels = preview
         .fields
         .iter()
         .map(|field| measure_text_width(&field.name) + field.kind.len())
         .max()
         .unwrap_or(0);
     let room = |(_, columns): (u16, u16)| {
-        usize::from(columns).saturating_sub(labels + 4) / sheet.places.len().max(1)
+        usize::from(columns).saturating_sub(labels + 4) / preview.places.len().max(1)
     };
     let width = Term::stdout()
         .size_checked()
-        .map_or(WIDEST_VALUE, |size| room(size).saturating_sub(4).max(NARROWEST_VALUE));
-    let places = sheet.places.iter().map(|place| format!("  {}", style(place).dim()));
+        .map_or(MAX_VALUE_WIDTH, |size| room(size).saturating_sub(4).max(MIN_VALUE_WIDTH));
+    let places = preview.places.iter().map(|place| format!("  {}", style(place).dim()));
     let mut rows: Vec<Vec<String>> = vec![[String::new(), String::new()].into_iter().chain(places).collect()];
-    rows.extend(sheet.fields.iter().map(|field| {
+    rows.extend(preview.fields.iter().map(|field| {
         let label = [printable(&field.name), style(field.kind).dim().to_string()];
         label.into_iter().chain(field.cells.iter().map(|own| cell(own, width))).collect()
     }));
@@ -155,7 +159,10 @@ fn table(sheet: &Sheet) -> String {
             .collect();
         format!("  {}\n", cells.join("  ").trim_end())
     };
-    let removed =
-        (!sheet.removed.is_empty()).then(|| format!("  removed: {}\n", printable(&sheet.removed.join(", "))));
-    rows.iter().filter(|_| sheet.count > 0).map(line).chain(removed).collect()
+    let removed = (!preview.removed.is_empty())
+        .then(|| format!("  removed: {}\n", printable(&preview.removed.join(", "))));
+    if preview.count == 0 {
+        rows.clear();
+    }
+    rows.iter().map(line).chain(removed).collect()
 }

@@ -3,16 +3,19 @@
 use clap::Args;
 use pipeline_api::Stop;
 use pipeline_jobs::{Journal, Runnable};
+use pipeline_report::logging;
 
-use super::Failure;
-use crate::{arguments::PipelineFile, logging, state::StateFlags};
+use crate::{
+    args::{PipelineArgs, StateArgs},
+    failure::Failure,
+};
 
 #[derive(Args)]
 pub struct Reset {
     #[command(flatten)]
-    pipeline: PipelineFile,
+    pipeline: PipelineArgs,
     #[command(flatten)]
-    state: StateFlags,
+    state: StateArgs,
 }
 
 impl Reset {

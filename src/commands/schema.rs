@@ -2,8 +2,7 @@
 
 use clap::Args;
 
-use super::{Failure, print};
-use crate::catalog::CATALOG;
+use crate::{catalog::CATALOG, failure::Failure, output::print};
 
 #[derive(Args)]
 pub struct Schema {

@@ -4,25 +4,25 @@ use clap::Args;
 use indicatif::HumanCount;
 use jiff::Timestamp;
 use pipeline_api::Stop;
-use pipeline_engine::PastRun;
+use pipeline_engine::RunRecord;
 use pipeline_jobs::{Journal, Runnable};
+use pipeline_report::{Totals, status::of_past_run, text::table};
 
-use super::{Failure, print};
 use crate::{
-    arguments::PipelineFile,
-    state::StateFlags,
-    summary::{Totals, outcome_of, table},
+    args::{PipelineArgs, StateArgs},
+    failure::Failure,
+    output::print,
 };
 
-const MOST_RUNS: usize = 10;
-const MOST_POSITIONS: usize = 20;
+const MAX_RUNS: usize = 10;
+const MAX_POSITIONS: usize = 20;
 
 #[derive(Args)]
 pub struct Status {
     #[command(flatten)]
-    pipeline: PipelineFile,
+    pipeline: PipelineArgs,
     #[command(flatten)]
-    state: StateFlags,
+    state: StateArgs,
     /// List every position, and every run that is remembered
     #[arg(long)]
     all: bool,
@@ -40,12 +40,12 @@ impl Status {
         let Some(latest) = status.runs.first() else {
             return print(format!("{title} has not run with these targets and this state store.\n"));
         };
-        let most = |usual| if self.all { usize::MAX } else { usual };
-        let row = |run: &PastRun| {
+        let limit = |usual| if self.all { usize::MAX } else { usual };
+        let row = |run: &RunRecord| {
             let started = Timestamp::from_second(run.started).unwrap_or_default().to_string();
             vec![
                 format!("  {started}"),
-                outcome_of(run, &status).to_owned(),
+                of_past_run(run, &status).to_owned(),
                 match &runnable {
                     Runnable::Pipeline(definition) => {
                         Totals::of(definition.stages(), &run.counts).to_string()
@@ -56,7 +56,7 @@ impl Status {
         };
         let mut text = format!(
             "{title}\n\nRuns:\n{}",
-            table(&status.runs.iter().take(most(MOST_RUNS)).map(row).collect::<Vec<_>>(), 2)
+            table(&status.runs.iter().take(limit(MAX_RUNS)).map(row).collect::<Vec<_>>(), 2)
         );
         text.extend(latest.error.iter().map(|error| format!("\nThe last run ended with: {error}\n")));
         if status.undelivered_rows > 0 {
@@ -65,7 +65,7 @@ impl Status {
                 HumanCount(status.undelivered_rows)
             );
         }
-        let hidden = status.positions.len().saturating_sub(most(MOST_POSITIONS));
+        let hidden = status.positions.len().saturating_sub(limit(MAX_POSITIONS));
         text += if status.positions.is_empty() { "" } else { "\nPositions:\n" };
         text.extend((hidden > 0).then(|| format!("  ({hidden} more with --all)\n")));
         text.extend(status.positions[hidden..].iter().map(|position| format!("  {position}\n")));

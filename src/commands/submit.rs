@@ -5,22 +5,19 @@ use std::num::NonZeroU16;
 use clap::Args;
 use pipeline_api::Stop;
 use pipeline_engine::MetricsRegistry;
+use pipeline_report::observe_run;
 
-use super::Failure;
 use crate::{
-    arguments::PipelineFile,
-    execution,
-    manner::Manner,
-    reports::Reports,
+    args::{PipelineArgs, ResultFileArgs, RunArgs, StateArgs},
+    failure::Failure,
     signals,
-    spark::{Order, Spark},
-    state::StateFlags,
+    spark::{Spark, TaskSpec},
 };
 
 #[derive(Args)]
 pub struct Submit {
     #[command(flatten)]
-    pipeline: PipelineFile,
+    pipeline: PipelineArgs,
     /// Spark's master, such as spark://host:7077, yarn or local[4]
     #[arg(long, value_name = "URL")]
     master: String,
@@ -31,11 +28,11 @@ pub struct Submit {
     #[arg(long, value_name = "ID")]
     run_id: Option<String>,
     #[command(flatten)]
-    state: StateFlags,
+    state: StateArgs,
     #[command(flatten)]
-    manner: Manner,
+    run_args: RunArgs,
     #[command(flatten)]
-    reports: Reports,
+    result_files: ResultFileArgs,
     /// More for spark-submit, such as: -- --executor-cores 2 --conf spark.task.cpus=2
     #[arg(last = true, value_name = "SPARK_FLAGS")]
     spark_flags: Vec<String>,
@@ -44,11 +41,12 @@ pub struct Submit {
 impl Submit {
     pub fn execute(self) -> Result<(), Failure> {
         let stop = Stop::default();
-        let (definition, order) = Order::draw_up(&self.pipeline, &self.state, &self.manner, stop.clone())?;
+        let (definition, spec) =
+            TaskSpec::prepare(&self.pipeline, &self.state, &self.run_args, stop.clone())?;
         if let Some(obstacle) = definition.obstacle_to_sharding(true) {
             return Err(Failure::usage(obstacle));
         }
-        let options = self.manner.options(self.state.of_pipeline()?)?;
+        let options = self.run_args.options(self.state.of_pipeline()?)?;
         if !self.master.starts_with("local") && !self.state.is_shared() {
             return Err(Failure::usage(
                 "a cluster's hosts must share the run's progress and its spool; \
@@ -56,14 +54,11 @@ impl Submit {
             ));
         }
         let spark = Spark::find(self.master, self.spark_flags)?;
-        let (registry, signal) = (
-            MetricsRegistry::new(definition.name(), definition.environment())?,
-            signals::watch(stop.clone())?,
-        );
-        let plan = (self.run_id.as_deref(), usize::from(self.shards.get()));
-        let (finished, _) = execution::perform(&definition, &registry, |monitor| {
-            spark.run(&definition, order, plan, &options, monitor)
+        let registry = MetricsRegistry::new(definition.name(), definition.environment())?;
+        let signal = signals::watch(stop.clone())?;
+        let run = observe_run(&definition, &registry, |monitor| {
+            spark.run(&definition, spec, self.run_id.as_deref(), self.shards.get().into(), &options, monitor)
         });
-        self.reports.conclude(finished, &registry, signal.get().copied().unwrap_or(1))
+        self.result_files.conclude(run.finished, &registry, signal.get().copied().unwrap_or(1))
     }
 }

@@ -4,13 +4,14 @@ use std::path::PathBuf;
 
 use clap::Args;
 use pipeline_api::Stop;
+use pipeline_console::{Folder, Server, Session};
 
-use super::{Failure, print};
 use crate::{
-    arguments::Context,
-    console::{Folder, Server},
+    args::{InvocationArgs, StateArgs},
+    catalog::CATALOG,
+    failure::Failure,
+    output::print,
     signals,
-    state::StateFlags,
 };
 
 #[derive(Args)]
@@ -19,9 +20,9 @@ pub struct Ui {
     #[arg(default_value = ".", value_name = "FILE|DIR")]
     path: PathBuf,
     #[command(flatten)]
-    context: Context,
+    context: InvocationArgs,
     #[command(flatten)]
-    state: StateFlags,
+    state: StateArgs,
     /// The port to listen on, at 127.0.0.1 [default: any that is free]
     #[arg(long)]
     port: Option<u16>,
@@ -29,9 +30,11 @@ pub struct Ui {
 
 impl Ui {
     pub fn execute(self) -> Result<(), Failure> {
-        let (folder, stop) = (Folder::new(&self.path).map_err(Failure::usage)?, Stop::default());
+        let folder = Folder::new(&self.path).map_err(Failure::usage)?;
+        let stop = Stop::default();
         let invocation = self.context.invocation(stop.clone())?;
-        let server = Server::bind(self.port, folder, invocation, self.state.of_pipeline()?)?;
+        let session = Session::new(folder, &CATALOG, invocation, self.state.of_pipeline()?);
+        let server = Server::bind(self.port, session)?;
         signals::watch(stop)?;
         let environment = self.context.environment;
         print(format!("The console for {environment} is at {}\nCtrl-C ends it.\n", server.link()))?;

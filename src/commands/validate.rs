@@ -4,14 +4,14 @@ use clap::Args;
 use pipeline_api::{RunError, Stop};
 use pipeline_engine::Definition;
 use pipeline_jobs::{Job, Runnable, StepKind};
+use pipeline_report::logging;
 
-use super::{Failure, print};
-use crate::{arguments::PipelineFile, job, logging};
+use crate::{args::PipelineArgs, failure::Failure, launch::enter_job, output::print};
 
 #[derive(Args)]
 pub struct Validate {
     #[command(flatten)]
-    pipeline: PipelineFile,
+    pipeline: PipelineArgs,
     /// Also connect, check tables and columns, and try the first records without writing
     #[arg(long)]
     connect: bool,
@@ -21,23 +21,25 @@ impl Validate {
     pub fn execute(self) -> Result<(), Failure> {
         match self.pipeline.load_any(Stop::default())? {
             Runnable::Pipeline(definition) => {
-                self.rehearse(&definition)?;
+                self.dry_run(&definition)?;
                 print(describe(&definition))
             }
             Runnable::Job(job) => self.check_job(&job),
         }
     }
 
-    fn rehearse(&self, definition: &Definition) -> Result<(), RunError> {
+    fn dry_run(&self, definition: &Definition) -> Result<(), RunError> {
         if self.connect {
-            pipeline_engine::rehearse(definition)?.iter().for_each(|finding| tracing::warn!("{finding}"));
+            for finding in pipeline_engine::dry_run(definition)? {
+                tracing::warn!("{finding}");
+            }
         }
         Ok(())
     }
 
     fn check_job(&self, job: &Job) -> Result<(), Failure> {
         let mut text = format!("The job `{}` is valid for {}.\n", job.name(), job.environment());
-        for (index, (step, pipeline)) in job.steps().iter().zip(job::enter(job)?).enumerate() {
+        for (index, (step, pipeline)) in job.steps().iter().zip(enter_job(job)?).enumerate() {
             text += &format!("\nStep `{}`: ", step.name);
             let Some(definition) = pipeline else {
                 let is_unread = step.kind == StepKind::Pipeline;
@@ -49,7 +51,7 @@ impl Validate {
                 continue;
             };
             logging::say(&definition.warnings().to_string());
-            match self.rehearse(&definition) {
+            match self.dry_run(&definition) {
                 Err(error) if index == 0 => return Err(error.into()),
                 Err(error) => tracing::warn!(
                     "step `{}` would fail, unless an earlier one mends this: {error}",
@@ -71,8 +73,8 @@ fn describe(definition: &Definition) -> String {
         }),
     );
     text.extend(definition.stages().iter().filter_map(|stage| {
-        let contract = stage.destination.as_ref()?;
-        Some(format!("{}: {}\n  {}\n", stage.name, contract.location.as_ref()?, contract.guarantee))
+        let destination = stage.destination.as_ref()?;
+        Some(format!("{}: {}\n  {}\n", stage.name, destination.location.as_ref()?, destination.guarantee))
     }));
     text
 }

@@ -3,16 +3,17 @@
 use clap::Args;
 use indicatif::HumanCount;
 use pipeline_api::{Comparison, Difference, RunError, Stop};
+use pipeline_report::logging;
 
-use super::{Failure, print};
-use crate::{arguments::PipelineFile, logging};
+use crate::{args::PipelineArgs, failure::Failure, output::print};
 
+/// In the order of the variants of `Discrepancy`.
 const KINDS: [&str; 3] = ["missing", "extra", "different"];
 
 #[derive(Args)]
 pub struct Verify {
     #[command(flatten)]
-    pipeline: PipelineFile,
+    pipeline: PipelineArgs,
     /// Further fields to leave out of the comparison
     #[arg(long, value_name = "FIELD", value_delimiter = ',')]
     ignore: Vec<String>,
@@ -20,7 +21,8 @@ pub struct Verify {
 
 impl Verify {
     pub fn execute(self) -> Result<(), Failure> {
-        let (definition, mut printed) = (self.pipeline.load(Stop::default())?, Ok(()));
+        let definition = self.pipeline.load(Stop::default())?;
+        let mut printed = Ok(());
         let mut list = |Difference { table, kind, key }: Difference<'_>| {
             if printed.is_ok() {
                 printed = print(format!("{}\t{table}\t{key}\n", KINDS[kind as usize]));

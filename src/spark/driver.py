@@ -18,7 +18,7 @@ import pyarrow
 from pyspark import SparkFiles, TaskContext
 from pyspark.sql import SparkSession, functions
 
-# As in engine/src/shard/envelope.rs.
+# As in engine/src/modes/shard/shuffle/envelope.rs.
 ENVELOPE = "part int, shuffle int, place binary, shape long, payload binary"
 ARROW_ENVELOPE = pyarrow.schema(
     [
@@ -47,12 +47,12 @@ class Binary:
     """The shipped program. It reaches the executors inside each task, which Spark never shows."""
 
     name: str
-    order: dict[str, Any] = field(repr=False)
+    spec: dict[str, Any] = field(repr=False)
 
     @contextmanager
     def call(self, work: str, phase: int, shard: int) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
         """Gives its standard input and output, and raises its error if it fails."""
-        variables = {**os.environ, **self.order["variables"], "PIPELINE_LOG_FORMAT": "text"}
+        variables = {**os.environ, **self.spec["variables"], "PIPELINE_LOG_FORMAT": "text"}
         with tempfile.TemporaryFile() as log:
             process = subprocess.Popen(
                 [SparkFiles.get(self.name), "task", work, str(phase), str(shard)],
@@ -67,7 +67,7 @@ class Binary:
             is_whole = False
             try:
                 with broken_off:
-                    feed.write(json.dumps(self.order).encode() + b"\n")
+                    feed.write(json.dumps(self.spec).encode() + b"\n")
                     feed.flush()
                     yield feed, output
                     is_whole = True
@@ -125,7 +125,7 @@ def main(assignment_file: Path, failure_file: Path) -> None:
     assignment = json.loads(assignment_file.read_text(encoding="utf-8"))
     assignment_file.unlink()
     program = Path(assignment["program"])
-    binary = Binary(program.name, assignment["order"])
+    binary = Binary(program.name, assignment["spec"])
     spark = SparkSession.builder.config(map=dict(SETTINGS)).getOrCreate()
     try:
         spark.sparkContext.addFile(program.as_uri())

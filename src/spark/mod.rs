@@ -1,6 +1,7 @@
-//! Has Spark run a pipeline's shards. Spark places and retries them; the state store alone says what they have done.
+//! Runs a pipeline's shards on Spark. Spark places and retries the tasks, but only the state store says what they have
+//! done.
 
-mod order;
+mod task_spec;
 
 use std::{
     env,
@@ -11,13 +12,13 @@ use std::{
 };
 
 use pipeline_api::{Result, RunError, Stop};
-use pipeline_engine::{Definition, Ending, Monitor, Outline, Report, RunOptions};
+use pipeline_engine::{Definition, Ending, Monitor, Report, RunOptions, ShardProgress};
 use pipeline_platform::ProcessGroup;
 use serde_json::json;
 
-use self::order::OWN_SECRETS;
+use self::task_spec::OWN_SECRETS;
 
-pub use self::order::Order;
+pub use self::task_spec::TaskSpec;
 
 const DRIVER: &str = include_str!("driver.py");
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -43,12 +44,13 @@ impl Spark {
         Ok(Self { program, master, flags })
     }
 
-    /// Begins a run with this name and so many shards, or goes on with it.
+    /// Begins a run with this name and `count` shards, or resumes it, and waits until Spark ends.
     pub fn run(
         &self,
         definition: &Definition,
-        mut order: Order,
-        (name, count): (Option<&str>, usize),
+        mut spec: TaskSpec,
+        name: Option<&str>,
+        count: usize,
         options: &RunOptions,
         monitor: &Monitor,
     ) -> Report {
@@ -56,46 +58,57 @@ impl Spark {
             Ok(outline) => outline,
             Err(error) => return Report { ending: Ending::of(error), run_id: None, resumable: false },
         };
-        order.run.clone_from(&outline.id);
-        let look = || pipeline_engine::watch_shards(definition, &options.state, &outline.id, monitor);
+        spec.run_id.clone_from(&outline.id);
+        let read_progress =
+            || pipeline_engine::watch_shards(definition, &options.state, &outline.id, monitor);
         let done = Stop::default();
         let submitted = std::thread::scope(|scope| {
             scope.spawn(|| {
                 while !done.comes_within(WATCH_INTERVAL) {
-                    _ = look();
+                    _ = read_progress();
                 }
             });
             let submitted =
-                if outline.has_succeeded { Ok(()) } else { self.submit(definition, &order, &outline, count) };
+                if outline.has_succeeded { Ok(()) } else { self.submit(definition, &spec, &outline, count) };
             done.request();
             submitted
         });
-        let ending = match (look(), submitted) {
+        let ending = match (read_progress(), submitted) {
             (Ok(now), _) if now.has_succeeded => Ending::Succeeded,
             (_, Err(error)) | (Err(error), _) => Ending::of(error),
             _ => Ending::Failed(
                 RunError::new("Spark has ended, and the run has not").advise("submit it again"),
             ),
         };
-        monitor.count_what_was_shown(definition);
+        monitor.count_shown_tally(definition);
         Report { resumable: !matches!(ending, Ending::Succeeded), ending, run_id: Some(outline.id) }
     }
 
-    fn submit(&self, definition: &Definition, order: &Order, outline: &Outline, count: usize) -> Result<()> {
+    fn submit(
+        &self,
+        definition: &Definition,
+        spec: &TaskSpec,
+        outline: &ShardProgress,
+        count: usize,
+    ) -> Result<()> {
         let folder = tempfile::tempdir().map_err(RunError::io("write in", env::temp_dir()))?;
         let path = |name: &str| folder.path().join(name);
         let program = env::current_exe().map_err(RunError::io("find", "this program"))?;
-        let order = serde_json::to_value(order).map_err(RunError::internal)?;
-        let assignment = json!({"program": program.to_string_lossy(), "order": order, "shards": count, "phases": outline.unfinished});
-        // Unlike the folder, such a file is its owner's alone from the start.
+        let spec = serde_json::to_value(spec).map_err(RunError::internal)?;
+        let assignment = json!({"program": program.to_string_lossy(), "spec": spec, "shards": count, "phases": outline.unfinished});
+        // The assignment holds secrets. Unlike the folder, a temporary file is readable only by its owner from the
+        // start.
         let private = tempfile::NamedTempFile::new_in(folder.path())
             .map_err(RunError::io("write in", folder.path()))?;
         fs::write(private.path(), assignment.to_string()).map_err(RunError::io("write", private.path()))?;
         fs::write(path("driver.py"), DRIVER).map_err(RunError::io("write", path("driver.py")))?;
         let log = File::create(path("spark.log")).map_err(RunError::io("write", path("spark.log")))?;
-        let output = || match tracing::enabled!(tracing::Level::DEBUG) {
-            true => Ok(Stdio::from(std::io::stderr())),
-            false => log.try_clone().map(Stdio::from).map_err(RunError::io("write", path("spark.log"))),
+        let output = || {
+            if tracing::enabled!(tracing::Level::DEBUG) {
+                Ok(Stdio::from(std::io::stderr()))
+            } else {
+                log.try_clone().map(Stdio::from).map_err(RunError::io("write", path("spark.log")))
+            }
         };
 
         let mut command = Command::new(&self.program);
@@ -124,17 +137,17 @@ impl Spark {
             (status, _) if status.success() => Ok(()),
             (status, _) => Err(RunError::new(format!(
                 "spark-submit ended with {status}. It needs Java 17 or later, and a Python with pyarrow; --verbose shows all that it says{}",
-                last_words(&fs::read(path("spark.log")).unwrap_or_default())
+                log_tail(&fs::read(path("spark.log")).unwrap_or_default())
             ))),
         }
     }
 }
 
-/// The end of Spark's log, less its chatter and its stack frames.
-fn last_words(log: &[u8]) -> String {
+/// The end of Spark's log, without its INFO lines and stack frames.
+fn log_tail(log: &[u8]) -> String {
     let log = String::from_utf8_lossy(log);
-    let is_telling =
+    let is_informative =
         |line: &&str| !(line.is_empty() || line.starts_with([' ', '\t']) || line.contains(" INFO "));
-    let lines: Vec<&str> = log.lines().filter(is_telling).collect();
+    let lines: Vec<&str> = log.lines().filter(is_informative).collect();
     lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].iter().map(|line| format!("\n  {line}")).collect()
 }

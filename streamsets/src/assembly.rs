@@ -3,49 +3,52 @@
 use std::collections::HashMap;
 
 use indexmap::IndexSet;
+use pipeline_config::JsonLayout;
 use serde_json::{Map, Value as Json, json};
 
 use crate::{
-    Export, Obstacle, Report,
-    context::{Context, Shared},
+    Export, ImportReport, Obstacle,
+    context::{PipelineContext, StageContext},
     credentials,
-    export::{Part, Stage},
-    expressions, fields, graph, layout, names,
+    export::{Stage, StageRole},
+    expressions, fields, graph, names,
     parameters::Constants,
+    pipeline_settings::{self, DISCARD_STAGE, ErrorOutput},
     placeholder,
     settings::Settings,
     stages::{self, one_or_many},
-    surroundings::{self, DISCARDER, ErrorOutput},
 };
 
-/// These reject no record, unless it fails their conditions.
+const LINE_WIDTH: usize = 110;
+
+/// The stage types that reject a record only if it fails their `required_fields` or `preconditions`.
 const INFALLIBLE: [&str; 6] =
     ["trash", "generator", "field_renamer", "field_hasher", "deduplicator", "cdc_origin"];
 
 pub struct Imported {
     /// The text of the pipeline file.
     pub pipeline: String,
-    /// The name and the text of each file that it expects beside it.
+    /// The name and the text of each data file that the pipeline expects beside it.
     pub data: Vec<(String, String)>,
-    pub report: Report,
+    pub report: ImportReport,
 }
 
 /// A stage's settings, with the lanes that it reads, or `None` if it reads the stage before it.
-type Written<'a> = (Map<String, Json>, Option<&'a [String]>);
+type ConvertedStage<'a> = (Map<String, Json>, Option<&'a [String]>);
 
 struct Assembly<'a> {
     all: &'a [Stage],
     constants: &'a Constants,
-    shared: Shared,
+    shared: PipelineContext,
     errors: ErrorOutput,
-    stages: Vec<Written<'a>>,
-    /// A lane of the export → what `input` calls it.
+    stages: Vec<ConvertedStage<'a>>,
+    /// For each lane of the export, the name by which an `input` refers to it.
     outputs: HashMap<&'a str, String>,
-    report: Report,
+    report: ImportReport,
 }
 
 impl Export {
-    /// `stem` is the name of the file to be, without its extension.
+    /// `stem` is the name of the pipeline file that will be written, without its extension.
     pub fn convert(mut self, stem: &str) -> Imported {
         let parameters = credentials::extract(&mut self);
         let constants = parameters.constants();
@@ -55,24 +58,31 @@ impl Export {
         let resets_offset = finishers.iter().any(|stage| {
             Settings::new(&stage.configuration, &constants).flag("resetOffset", false) == Ok(true)
         });
-        let (connections, data) = Default::default();
         let mut assembly = Assembly {
             all: &self.stages,
             constants: &constants,
-            shared: Shared { parameters, connections, stem: stem.into(), data, resets_offset },
+            shared: PipelineContext {
+                parameters,
+                connections: Default::default(),
+                stem: stem.into(),
+                data: Vec::new(),
+                resets_offset,
+            },
             errors: ErrorOutput::Unset,
             stages: Vec::new(),
             outputs: HashMap::new(),
-            report: Report::default(),
+            report: ImportReport::default(),
         };
         let has_counterpart = assembly.convert_error_stage();
-        assembly.report.add("The pipeline", surroundings::differences(&self, &assembly.errors, &constants));
-        let is_settled = |stage: &Stage| match stage.part {
-            Part::Errors => has_counterpart,
-            Part::Start | Part::Stop => stage.class() == DISCARDER,
-            Part::Flow | Part::Events => false,
+        assembly
+            .report
+            .add("The pipeline", pipeline_settings::differences(&self, &assembly.errors, &constants));
+        let needs_no_stage = |stage: &Stage| match stage.role {
+            StageRole::Errors => has_counterpart,
+            StageRole::Start | StageRole::Stop => stage.class() == DISCARD_STAGE,
+            StageRole::Flow | StageRole::Events => false,
         };
-        self.stages.iter().filter(|stage| !is_settled(stage)).for_each(|stage| assembly.add(stage));
+        self.stages.iter().filter(|stage| !needs_no_stage(stage)).for_each(|stage| assembly.add(stage));
         for stage in finishers {
             let why = match stage.class() {
                 graph::FINISHER => {
@@ -87,11 +97,11 @@ impl Export {
 }
 
 impl<'a> Assembly<'a> {
-    /// Returns false if it needs a placeholder.
+    /// Returns false if the error stage has no counterpart, and so needs a placeholder.
     fn convert_error_stage(&mut self) -> bool {
-        let Some(stage) = self.all.iter().find(|stage| stage.part == Part::Errors) else { return true };
+        let Some(stage) = self.all.iter().find(|stage| stage.role == StageRole::Errors) else { return true };
         let settings = Settings::new(&stage.configuration, self.constants);
-        let mut context = Context::new(stage, self.all, &mut self.shared);
+        let mut context = StageContext::new(stage, self.all, &mut self.shared);
         let Some(errors) = ErrorOutput::convert(&settings, &mut context) else {
             self.errors = ErrorOutput::Folder("rejected/".into());
             return false;
@@ -104,17 +114,17 @@ impl<'a> Assembly<'a> {
     fn add(&mut self, stage: &'a Stage) {
         let settings = Settings::new(&stage.configuration, self.constants);
         let before = (self.shared.connections.len(), self.shared.data.len());
-        let mut context = Context::new(stage, self.all, &mut self.shared);
-        let converter = stages::converter(stage.class()).filter(|_| stage.part == Part::Flow);
-        let outcome = converter.map(|convert| {
+        let mut context = StageContext::new(stage, self.all, &mut self.shared);
+        let converter = if stage.role == StageRole::Flow { stages::converter(stage.class()) } else { None };
+        let converted = converter.map(|convert| {
             let mut chain = stages::never_empty(convert(&settings, &mut context)?, &settings, &mut context)?;
             add_common_settings(&mut chain, &settings, &self.errors)?;
             let mut working = chain.iter_mut().filter(|link| link["type"] != "placeholder");
             working.try_for_each(|link| expressions::adapt(link, &mut context))?;
             Ok::<_, Obstacle>(chain)
         });
-        let Context { notes, lanes, .. } = context;
-        let (chain, lanes) = match outcome {
+        let StageContext { notes, lanes, .. } = context;
+        let (chain, lanes) = match converted {
             Some(Ok(chain)) => {
                 self.report.converted += 1;
                 self.report.add(&stage.name, notes.into_iter().chain(settings.remarks()));
@@ -123,26 +133,28 @@ impl<'a> Assembly<'a> {
             failed => {
                 self.shared.connections.truncate(before.0);
                 self.shared.data.truncate(before.1);
-                self.stand_in(stage, failed.and_then(Result::err).as_deref())
+                self.placeholder_for(stage, failed.and_then(Result::err).as_deref())
             }
         };
         self.place(stage, chain, &lanes);
     }
 
-    /// A placeholder, and its lanes.
-    fn stand_in(&self, stage: &Stage, obstacle: Option<&str>) -> (Vec<Json>, Vec<String>) {
+    /// The placeholder that replaces the stage, and the names of its lanes.
+    fn placeholder_for(&self, stage: &Stage, obstacle: Option<&str>) -> (Vec<Json>, Vec<String>) {
         let count = if stage.outputs.len() > 1 { stage.outputs.len() } else { 0 };
         let lanes: Vec<String> = (1..=count).map(|number| format!("lane_{number}")).collect();
         let (mut common, mut settings) = ([json!({})], Settings::new(&stage.configuration, self.constants));
-        // If these are the obstacle, they stay in the source.
-        if stage.part == Part::Flow && add_common_settings(&mut common, &settings, &self.errors).is_err() {
+        // If the common settings cannot be converted either, they stay under the placeholder's `source`.
+        if stage.role == StageRole::Flow && add_common_settings(&mut common, &settings, &self.errors).is_err()
+        {
             (common, settings) = ([json!({})], Settings::new(&stage.configuration, self.constants));
         }
         let [common] = common;
         (vec![stages::merged(common, placeholder::build(stage, &settings, obstacle, &lanes))], lanes)
     }
 
-    /// A link of the chain that has a `name` is a helper, and is called after the stage.
+    /// Names the stages of a chain, and appends them. A link that comes with a `name` is a helper stage, whose full
+    /// name is the original stage's name followed by that one.
     fn place(&mut self, stage: &'a Stage, chain: Vec<Json>, lanes: &[String]) {
         let mut name = String::new();
         let mut is_first_of_its_name = true;
@@ -150,7 +162,7 @@ impl<'a> Assembly<'a> {
             let is_placed = |name: &str| self.stages.iter().any(|(placed, _)| placed["name"] == name);
             let is_taken = |name: &str| is_placed(name) || self.all.iter().any(|other| other.name == name);
             name = match link["name"].as_str() {
-                Some(job) => names::unique(&format!("{}_{job}", stage.name), is_taken),
+                Some(purpose) => names::unique(&format!("{}_{purpose}", stage.name), is_taken),
                 None if std::mem::take(&mut is_first_of_its_name) => stage.name.clone(),
                 None => names::unique(&stage.name, is_taken),
             };
@@ -161,8 +173,8 @@ impl<'a> Assembly<'a> {
             let head = json!({"name": name, "type": link["type"], "description": description, "input": null});
             let Json::Object(mut link) = stages::merged(head, link) else { continue };
             link.insert("name".into(), name.clone().into());
-            let is_fed = stage.part == Part::Flow && !stage.is_origin && index == 0;
-            self.stages.push((link, is_fed.then_some(&stage.inputs[..])));
+            let reads_lanes = stage.role == StageRole::Flow && !stage.is_origin && index == 0;
+            self.stages.push((link, reads_lanes.then_some(&stage.inputs[..])));
         }
         for (index, lane) in stage.outputs.iter().enumerate() {
             self.outputs.insert(lane, lanes.get(index).map_or(name.clone(), |lane| format!("{name}.{lane}")));
@@ -202,7 +214,9 @@ impl<'a> Assembly<'a> {
         if let Some(file) = file.as_object_mut() {
             file.retain(|_, value| !value.is_null() && *value != "" && *value != json!({}));
         }
-        Imported { pipeline: layout::text(&file), data: self.shared.data, report: self.report }
+        // A script is kept as a list of lines, which must stay one below the other.
+        let layout = JsonLayout::new(LINE_WIDTH).expanding(|key| key.to_lowercase().ends_with("script"));
+        Imported { pipeline: layout.write(&file), data: self.shared.data, report: self.report }
     }
 }
 
@@ -220,8 +234,8 @@ fn add_common_settings(
     for (index, link) in chain.iter_mut().enumerate() {
         for (key, common) in &conditions {
             let own = link[key].as_array().into_iter().flatten().filter_map(Json::as_str);
-            let common = common.iter().map(String::as_str).filter(|_| index == 0);
-            // No record has a field by the name of a pattern.
+            let common = if index == 0 { &common[..] } else { &[] }.iter().map(String::as_str);
+            // A pattern cannot be a required field, since no record has a field of that name.
             let all: IndexSet<&str> = common.chain(own.filter(|field| !fields::is_pattern(field))).collect();
             link[key] = if all.is_empty() { Json::Null } else { Vec::from_iter(all).into() };
         }

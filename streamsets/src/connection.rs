@@ -4,7 +4,7 @@ use regex::regex;
 
 use crate::{
     Obstacle,
-    context::Context,
+    context::StageContext,
     expressions::{as_operand, only_name},
     names,
     settings::Settings,
@@ -20,13 +20,13 @@ pub(crate) enum Database {
     Unknown,
 }
 
-/// That of its database, where the URL shows it.
+/// A name for the connection: its database's name if the URL shows that, or else `db`.
 pub(crate) fn name_for(url: &str) -> String {
     let name_pattern = regex!(
         r"(?i)^[\w:]+//[\w.:,-]*/([a-z]\w*)(?:\?|$)|;database(?:name)?=([a-z]\w*)(?:;|$)|sqlite:(?:.*/)?([a-z]\w*)[.\w]*$"
     );
     // With a login before the host, what looks like a path may be part of the password.
-    let found = name_pattern.captures(url).filter(|_| !url.contains('@'));
+    let found = if url.contains('@') { None } else { name_pattern.captures(url) };
     let name = found.and_then(|groups| groups.iter().skip(1).flatten().next());
     name.and_then(|name| names::from_label(name.as_str())).unwrap_or("db".into())
 }
@@ -43,15 +43,16 @@ fn database_of(url: &str) -> Database {
     }
 }
 
-/// The name of the stage's connection.
+/// Registers the stage's JDBC connection, and returns its name.
 pub(crate) fn jdbc(
     settings: &Settings<'_>,
-    context: &mut Context<'_>,
+    context: &mut StageContext<'_>,
 ) -> Result<(String, Database), Obstacle> {
     const WHOLE: &str = "a whole connection URL, with its user and password";
-    settings.dismiss(&["driverClassName", "connectionTestQuery"]);
+    settings.ignore(&["driverClassName", "connectionTestQuery"]);
     let selection = settings.text("connectionSelection").filter(|selection| selection != "MANUAL");
-    let url = settings.text("connectionString").filter(|_| selection.is_none()).unwrap_or_default();
+    let manual_url = settings.text("connectionString").unwrap_or_default();
+    let url = if selection.is_none() { manual_url } else { String::new() };
     let known = context.shared.parameters.constants().expand(&url);
     let database = database_of(&known);
     let url = match (database, only_name(&known)) {
@@ -80,15 +81,15 @@ pub(crate) fn jdbc(
             "the connection is encrypted and the server's certificate checked, unless the URL says otherwise",
         );
     }
-    settings.dismiss(&["useCredentials", "username", "password"]);
+    settings.ignore(&["useCredentials", "username", "password"]);
     Ok((register(url, &name_for(&known), context), database))
 }
 
-/// Adds the login and the driver's properties.
+/// Adds the login and the driver's properties to the URL.
 pub(crate) fn with_options(
     url: String,
     settings: &Settings<'_>,
-    context: &mut Context<'_>,
+    context: &mut StageContext<'_>,
 ) -> Result<String, Obstacle> {
     let login = regex!(r"(?i)[?&;](?:user|username)=|//[^/?;]*@");
     let known = context.shared.parameters.constants().expand(&url);
@@ -115,19 +116,19 @@ pub(crate) fn with_options(
     for (index, (key, value)) in options.into_iter().enumerate() {
         let is_plain =
             value.chars().all(|character| character.is_ascii_alphanumeric() || "._-".contains(character));
-        let mark = if index == 0 && !known.contains('?') { '?' } else { '&' };
+        let separator = if index == 0 && !known.contains('?') { '?' } else { '&' };
         url += &match (is_sql_server, is_plain) {
             (true, true) => format!(";{key}={value}"),
             (true, false) => format!(";{key}={{${{str:replace({}, '}}', '}}}}')}}}}", as_operand(&value)),
-            (false, true) => format!("{mark}{key}={value}"),
-            (false, false) => format!("{mark}{key}=${{str:urlEncode({}, 'UTF-8')}}", as_operand(&value)),
+            (false, true) => format!("{separator}{key}={value}"),
+            (false, false) => format!("{separator}{key}=${{str:urlEncode({}, 'UTF-8')}}", as_operand(&value)),
         };
     }
     Ok(url)
 }
 
-/// Stages with the same URL share one name.
-pub(crate) fn register(url: String, wanted: &str, context: &mut Context<'_>) -> String {
+/// Adds the URL to the pipeline's `connections`, and returns its name. Stages with the same URL share one name.
+pub(crate) fn register(url: String, wanted: &str, context: &mut StageContext<'_>) -> String {
     let connections = &mut context.shared.connections;
     let name = names::unique(wanted, |name| connections.values().any(|known| known == name));
     connections.entry(url).or_insert(name).clone()

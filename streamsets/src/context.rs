@@ -1,40 +1,41 @@
-//! What the conversion of one stage can see, and what it leaves behind besides the stage.
+//! What a converter can see of the pipeline, and where it puts the parameters, connections, files and notes that it
+//! makes.
 
 use indexmap::{IndexMap, IndexSet};
 
 use crate::{export::Stage, names, parameters::Parameters};
 
-/// What all the stages of a pipeline add to.
-pub(crate) struct Shared {
+/// What the conversions of all the stages share.
+pub(crate) struct PipelineContext {
     pub parameters: Parameters,
-    /// URL → name.
+    /// The name of each connection, by its URL.
     pub connections: IndexMap<String, String>,
     /// The name of the pipeline file, without its extension.
     pub stem: String,
-    /// Name → text, for the files that go beside it.
+    /// The name and the text of each file that goes beside the pipeline file.
     pub data: Vec<(String, String)>,
-    /// A Pipeline Finisher made each run start from the beginning.
+    /// Set if a Pipeline Finisher reset the origin, so that each run started from the beginning.
     pub resets_offset: bool,
 }
 
-pub(crate) struct Context<'a> {
+pub(crate) struct StageContext<'a> {
     pub stage: &'a Stage,
-    /// The stages that its records have come through.
+    /// The stages that this stage's records have come through.
     pub upstream: Vec<&'a Stage>,
     pub all: &'a [Stage],
-    pub shared: &'a mut Shared,
+    pub shared: &'a mut PipelineContext,
     pub notes: IndexSet<String>,
     /// For a stage that has lanes, the name of each of its outputs.
     pub lanes: Vec<String>,
 }
 
-impl<'a> Context<'a> {
-    pub(crate) fn new(stage: &'a Stage, all: &'a [Stage], shared: &'a mut Shared) -> Self {
+impl<'a> StageContext<'a> {
+    pub(crate) fn new(stage: &'a Stage, all: &'a [Stage], shared: &'a mut PipelineContext) -> Self {
         let upstream = crate::graph::upstream(stage, all);
         Self { stage, upstream, all, shared, notes: IndexSet::new(), lanes: Vec::new() }
     }
 
-    /// A difference in behaviour, as a clause.
+    /// Adds a difference in behaviour to the report, worded as a clause.
     pub(crate) fn note(&mut self, difference: impl Into<String>) {
         self.notes.insert(difference.into());
     }
@@ -43,7 +44,7 @@ impl<'a> Context<'a> {
         self.upstream.iter().find(|stage| stage.is_origin).map_or("", |origin| origin.class())
     }
 
-    /// A parameter of this stage alone, as `${NAME}`.
+    /// Declares a required parameter for this stage alone, and returns it as `${NAME}`.
     pub(crate) fn parameter(&mut self, subject: &str, purpose: &str) -> String {
         let words = format!("{} {subject}", self.stage.name);
         let purpose = format!("{purpose}, for `{}`", self.stage.name);

@@ -1,5 +1,6 @@
 //! Takes every credential out of an export, and leaves a parameter in its place.
 
+use pipeline_config::secrets::{NameKind, TextKind, find_secrets, is_secret_name};
 use pipeline_expression::{Piece, pieces};
 use regex::{Captures, Regex, regex};
 use serde_json::{Map, Value as Json};
@@ -9,8 +10,7 @@ use crate::{
     expressions::{self, token_pattern},
     names,
     parameters::Parameters,
-    secrets,
-    settings::{is_blank, is_named, plain},
+    settings::{is_blank, is_named, is_user_setting, plain},
 };
 
 /// The calls by which Data Collector fetches a value from outside the pipeline, with the name of that value.
@@ -23,11 +23,11 @@ fn fetching_call() -> &'static Regex {
 /// Sample records are data, whatever their fields are called.
 const DATA_SETTINGS: [&str; 2] = ["rawData", "values"];
 
-/// Whose credentials they are.
+/// The stage, constant or description in which a credential was found.
 struct Owner {
-    /// For the report.
+    /// How the report refers to the owner.
     place: String,
-    /// Starts the names of its parameters.
+    /// The start of the names of the owner's parameters.
     prefix: String,
     /// Stages with the same server share their parameters.
     server: String,
@@ -51,13 +51,13 @@ pub(crate) fn extract(export: &mut Export) -> Parameters {
             owner.prefix = connection::name_for(&owner.server);
         }
         for (key, value) in stage.configuration.iter_mut().filter(|(key, _)| !is_data(key)) {
-            extractor.setting(key, value, &owner);
+            extractor.visit_setting(key, value, &owner);
         }
-        stage.description = extractor.embedded(&stage.description, &owner);
+        stage.description = extractor.replace_embedded(&stage.description, &owner);
     }
-    export.description = extractor.embedded(&export.description, &owner("description"));
+    export.description = extractor.replace_embedded(&export.description, &owner("description"));
     for (name, default) in extractor.parameters.defaults() {
-        if secrets::is_secret(&name) {
+        if is_secret_name(&name, NameKind::ImportedSetting) {
             extractor.withhold(&name, true);
         } else if extractor.parameters.has_default(&name) {
             let default = extractor.template(&default, &owner(&name));
@@ -65,76 +65,82 @@ pub(crate) fn extract(export: &mut Export) -> Parameters {
         }
     }
 
-    // A secret may stand elsewhere too, where nothing around it gives it away.
+    // A known secret may be repeated elsewhere, where nothing around it gives it away.
     extractor.known.sort_by_key(|(secret, _)| std::cmp::Reverse(secret.len()));
     for stage in &mut export.stages {
         for (key, value) in stage.configuration.iter_mut().filter(|(key, _)| !is_data(key)) {
             let is_script = key.to_lowercase().ends_with("script");
-            expressions::each_text(value, &mut |text| *text = extractor.repeated(text, is_script));
+            expressions::each_text(value, &mut |text| *text = extractor.replace_known(text, is_script));
         }
-        stage.description = extractor.repeated(&stage.description, false);
+        stage.description = extractor.replace_known(&stage.description, false);
     }
-    export.description = extractor.repeated(&export.description, false);
+    export.description = extractor.replace_known(&export.description, false);
     for (name, default) in extractor.parameters.defaults() {
-        let default = extractor.repeated(&default, false);
+        let default = extractor.replace_known(&default, false);
         extractor.parameters.set_default(&name, default);
     }
     extractor.parameters
+}
+
+/// A driver's property, such as `fs.azure.account.key.HOST`, may say what it is in any of its parts.
+fn is_secret_property(name: &str) -> bool {
+    [name, &name.replace('.', "_")].into_iter().any(|name| is_secret_name(name, NameKind::ImportedSetting))
 }
 
 fn is_data(key: &str) -> bool {
     DATA_SETTINGS.iter().any(|data| is_named(key, data))
 }
 
-/// Text that cannot be parsed, such as a script, counts as plain.
+/// Applies `change` to each piece of a template. Text that is no valid template, such as a script, is one plain piece.
 fn rewrite(text: &str, mut change: impl FnMut(Piece<'_>) -> String) -> String {
     pieces(text).unwrap_or(vec![Piece::Text(text)]).into_iter().map(&mut change).collect()
 }
 
 impl Extractor {
-    fn setting(&mut self, key: &str, value: &mut Json, owner: &Owner) {
-        let is_credential = secrets::is_secret(key) || secrets::is_user(key) || key.contains("jaas");
+    fn visit_setting(&mut self, key: &str, value: &mut Json, owner: &Owner) {
+        let is_credential =
+            is_secret_name(key, NameKind::ImportedSetting) || is_user_setting(key) || key.contains("jaas");
         match value {
             Json::Number(number) if key.to_lowercase().ends_with("password") => {
-                *value = self.credential(key, &number.to_string(), owner).into()
+                *value = self.replace_credential(key, &number.to_string(), owner).into()
             }
             Json::String(text) if text.is_empty() => {}
-            Json::String(text) if is_credential => *text = self.credential(key, text, owner),
+            Json::String(text) if is_credential => *text = self.replace_credential(key, text, owner),
             Json::String(text) => *text = self.template(text, owner),
-            Json::Array(items) => items.iter_mut().for_each(|item| self.setting(key, item, owner)),
-            Json::Object(entries) => self.row(entries, owner),
+            Json::Array(items) => items.iter_mut().for_each(|item| self.visit_setting(key, item, owner)),
+            Json::Object(entries) => self.visit_row(entries, owner),
             _ => {}
         }
     }
 
-    /// In a list of headers, properties or fields to set, it is the row's own name that tells.
-    fn row(&mut self, entries: &mut Map<String, Json>, owner: &Owner) {
+    /// In a list of headers, properties or fields to set, each row's own name tells whether its value is secret.
+    fn visit_row(&mut self, entries: &mut Map<String, Json>, owner: &Owner) {
         let first_of = |labels: &[&'static str]| {
             labels.iter().find_map(|label| Some((*label, plain(entries.get(*label)?))))
         };
         let property = first_of(&["key", "name", "property"]);
         let target =
-            first_of(&["attributeToSet", "fieldToSet"]).filter(|(_, it)| secrets::is_secret_field(it));
+            first_of(&["attributeToSet", "fieldToSet"]).filter(|(_, it)| is_secret_name(it, NameKind::Field));
         for (inner, value) in entries {
             match (&property, &target, value) {
                 (Some((label, _)), ..) if inner == label => {}
                 (Some((_, name)), _, value) if inner == "value" => {
-                    let key = if secrets::is_secret_property(name) { &name.replace('.', "_") } else { name };
-                    self.setting(key, value, owner)
+                    let key = if is_secret_property(name) { &name.replace('.', "_") } else { name };
+                    self.visit_setting(key, value, owner)
                 }
                 (_, Some((_, name)), Json::String(text))
                     if inner.ends_with("xpression") && !text.is_empty() && !text.contains("${") =>
                 {
-                    *text = self.credential(name, text, owner)
+                    *text = self.replace_credential(name, text, owner)
                 }
-                (.., value) => self.setting(inner, value, owner),
+                (.., value) => self.visit_setting(inner, value, owner),
             }
         }
     }
 
-    /// For a setting that is a credential from end to end.
-    fn credential(&mut self, key: &str, text: &str, owner: &Owner) -> String {
-        let is_secret = !secrets::is_user(key);
+    /// Replaces a setting whose whole value is a credential.
+    fn replace_credential(&mut self, key: &str, text: &str, owner: &Owner) -> String {
+        let is_secret = !is_user_setting(key);
         self.withhold_all_in(text, is_secret);
         let fetched = self.with_parameters(text);
         if expressions::only_name(&fetched).is_some() || expressions::only_field(&fetched).is_some() {
@@ -171,7 +177,7 @@ impl Extractor {
             found.iter().skip(1).flatten().for_each(|name| self.withhold_all_in(name.as_str(), true));
         }
         let text = self.with_parameters(text);
-        self.embedded(&text, owner)
+        self.replace_embedded(&text, owner)
     }
 
     /// Gives constants their new names, and turns what was fetched from outside into parameters.
@@ -200,16 +206,19 @@ impl Extractor {
     }
 
     /// Replaces the secrets that the text around them gives away, such as a password in a URL.
-    fn embedded(&mut self, text: &str, owner: &Owner) -> String {
-        let (found, mut offset) = (secrets::find_in(text), 0);
+    fn replace_embedded(&mut self, text: &str, owner: &Owner) -> String {
+        let found = find_secrets(text, TextKind::Free);
+        let mut offset = 0;
         rewrite(text, |piece| {
             let (Piece::Text(part) | Piece::Expression(part)) = piece;
             let (mut copied, end) = (offset, offset + part.len());
             offset = end;
             if let Piece::Expression(expression) = piece {
-                // No parameter can stand inside a literal, so it takes the place of all of it.
+                // A parameter cannot stand inside a string literal, so it replaces the whole literal.
                 let replaced = token_pattern().replace_all(expression, |token: &Captures<'_>| {
-                    match expressions::unquoted(&token[0]).filter(|text| !secrets::find_in(text).is_empty()) {
+                    match expressions::unquoted(&token[0])
+                        .filter(|text| !find_secrets(text, TextKind::Free).is_empty())
+                    {
                         Some(literal) => self.parameter_for(&literal, owner),
                         None => token[0].into(),
                     }
@@ -229,19 +238,23 @@ impl Extractor {
         })
     }
 
-    /// Replaces the secrets that are known. A password such as `postgres` is also a word like any other, so it
-    /// counts only as a whole literal in a script.
-    fn repeated(&self, text: &str, is_script: bool) -> String {
+    /// Replaces the secrets that were found elsewhere. A password such as `postgres` is also an ordinary word, so a
+    /// short one is replaced only where it is a whole string literal in a script.
+    fn replace_known(&self, text: &str, is_script: bool) -> String {
         let is_unmistakable = |secret: &str| {
             let is_word = secret.chars().all(char::is_alphabetic) || secret.chars().all(char::is_numeric);
             secret.len() >= if is_word { 12 } else { 6 } && !secret.contains("${")
         };
-        let in_text = |text: String, (secret, name): &(String, String)| match is_unmistakable(secret) {
-            true => text.replace(secret, &format!("${{{name}}}")),
-            false if is_script && secret.len() >= 4 => ['\'', '"'].into_iter().fold(text, |text, quote| {
-                text.replace(&format!("{quote}{secret}{quote}"), &format!("{quote}${{{name}}}{quote}"))
-            }),
-            false => text,
+        let in_text = |text: String, (secret, name): &(String, String)| {
+            if is_unmistakable(secret) {
+                text.replace(secret, &format!("${{{name}}}"))
+            } else if is_script && secret.len() >= 4 {
+                ['\'', '"'].into_iter().fold(text, |text, quote| {
+                    text.replace(&format!("{quote}{secret}{quote}"), &format!("{quote}${{{name}}}{quote}"))
+                })
+            } else {
+                text
+            }
         };
         let in_token = |token: &Captures<'_>| {
             let Some(literal) = expressions::unquoted(&token[0]) else { return token[0].into() };

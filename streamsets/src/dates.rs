@@ -1,11 +1,11 @@
-//! Java's date patterns and time zones, where they are not ours.
+//! Converts Java's date patterns and time zones, where they differ from this program's.
 
 use pipeline_data::DatePattern;
 use regex::{Captures, regex};
 
 use crate::{Obstacle, expressions::unquoted};
 
-/// What Java takes these abbreviations for. It shares `EST`, `HST` and `MST` with the IANA.
+/// The zones that Java means by these abbreviations. `EST`, `HST` and `MST` are IANA names too, and need no entry.
 const SHORT_ZONES: [(&str, &str); 25] = [
     ("ACT", "Australia/Darwin"),
     ("AET", "Australia/Sydney"),
@@ -42,7 +42,7 @@ const ZONE_ARGUMENTS: [(&str, usize); 4] = [
     ("time:createDateFromStringTZ", 1),
 ];
 
-/// The IANA's name, for a zone that only Java knows by this one.
+/// The IANA name of a zone that is given by one of Java's abbreviations.
 pub(crate) fn full_zone(name: &str) -> Option<&'static str> {
     SHORT_ZONES.iter().find(|(short, _)| *short == name).map(|(_, full)| *full)
 }
@@ -50,7 +50,7 @@ pub(crate) fn full_zone(name: &str) -> Option<&'static str> {
 /// The expression with its zones under their full names. `on_change` is told the old name and the new.
 pub(crate) fn with_full_zones(expression: &str, mut on_change: impl FnMut(&str, &str)) -> String {
     let token = regex!(r#"(?s)'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(\w+:\w+)?\s*\(|[,)]"#);
-    // For each open bracket: the argument that is a zone, and the one that we are in.
+    // For each open bracket: the index of the argument that is a zone, and the index of the current argument.
     let mut open = Vec::<(Option<usize>, usize)>::new();
     let convert = |found: &Captures<'_>| {
         match (&found[0], open.last_mut()) {
@@ -79,8 +79,8 @@ pub(crate) fn has_date_and_time(pattern: &str) -> bool {
     letters.contains(['y', 'M', 'd']) && letters.contains(['H', 'h', 'm', 's'])
 }
 
-/// Java fills in what a pattern leaves out, such as the year 1970. A misspelt one is for the loader, which offers
-/// the pattern that was meant.
+/// Refuses a pattern that relies on Java to fill in what it leaves out, such as the year 1970. A misspelt pattern
+/// passes, since the loader reports it and suggests the right one.
 pub(crate) fn check_for_reading(pattern: &str) -> Result<(), Obstacle> {
     match (DatePattern::for_printing(pattern), DatePattern::for_reading(pattern)) {
         (Ok(_), Err(cause)) if !pattern.contains("${") => Err(format!("`{pattern}` won't do ({cause})")),

@@ -12,7 +12,7 @@ const STOCK_STAGE: &str = "com_streamsets_pipeline_stage_";
 const TRANSFORMER_MODES: [&str; 3] = ["BATCH", "STREAMING", "SNOWPARK"];
 const RULE_LISTS: [&str; 3] = ["metricsRuleDefinitions", "dataRuleDefinitions", "driftRuleDefinitions"];
 
-/// What the words of a class's name are called in Data Collector's editor.
+/// Words of a Java class's name, and how Data Collector's editor spells them.
 const SPELLINGS: [(&str, &str); 10] = [
     ("Java Script", "JavaScript"),
     ("H Base", "HBase"),
@@ -26,24 +26,24 @@ const SPELLINGS: [(&str, &str); 10] = [
     ("Cdc", "CDC"),
 ];
 
-/// Names and values. A name can come twice.
+/// The names and values of settings. A name can come twice.
 pub(crate) type Configuration = Vec<(String, Json)>;
 
 pub struct Export {
-    /// Made from its title, and fit to be a file's name.
+    /// A name made from the pipeline's title, and fit to be a file's name.
     pub name: String,
     pub(crate) description: String,
     pub(crate) configuration: Configuration,
     pub(crate) stages: Vec<Stage>,
-    /// How many of its alert rules are switched on.
+    /// How many of the pipeline's alert rules are switched on.
     pub(crate) alerts: usize,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) enum Part {
+pub(crate) enum StageRole {
     #[default]
     Flow,
-    /// Not a stage of the export: it stands for the event lane of one.
+    /// An origin that the conversion adds, to stand for the event lane of a stage.
     Events,
     Errors,
     Start,
@@ -52,13 +52,13 @@ pub(crate) enum Part {
 
 #[derive(Default)]
 pub(crate) struct Stage {
-    /// Ours, and unique.
+    /// The stage's unique name in the converted pipeline.
     pub name: String,
     pub description: String,
-    /// Its `stageName`.
+    /// The stage's `stageName` in the export.
     pub id: String,
-    pub part: Part,
-    /// Its own, and that of its services.
+    pub role: StageRole,
+    /// The stage's own settings, followed by those of its services.
     pub configuration: Configuration,
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
@@ -81,17 +81,18 @@ fn configuration(owner: &Json) -> Result<Configuration, String> {
     Ok(entries.collect::<Option<_>>().ok_or(malformed)?)
 }
 
-/// The stages, with each fragment's own in the place of the stage that stands for it.
+/// The pipeline's stages, with each fragment replaced by the stages inside it.
 fn unfolded(pipeline: &Json) -> Vec<&Json> {
     let mut stages = Vec::new();
     for stage in items(&pipeline["stages"]) {
-        let is_its = |fragment: &&Json| {
+        let is_referred_to = |fragment: &&Json| {
             items(&stage["configuration"]).iter().any(|entry| {
                 text(&entry["name"]).ends_with("fragmentInstanceId")
                     && entry["value"] == fragment["fragmentInstanceId"]
             })
         };
-        stages.extend(items(&pipeline["fragments"]).iter().find(is_its).map_or(vec![stage], unfolded));
+        stages
+            .extend(items(&pipeline["fragments"]).iter().find(is_referred_to).map_or(vec![stage], unfolded));
     }
     stages
 }
@@ -120,16 +121,16 @@ impl Export {
         if flow.is_empty() {
             return Err("the pipeline has no stages; export it again once it has some".into());
         }
-        let parts = [
-            (Part::Flow, flow),
-            (Part::Errors, pipeline.get("errorStage").into_iter().collect()),
-            (Part::Start, items(&pipeline["startEventStages"]).iter().collect()),
-            (Part::Stop, items(&pipeline["stopEventStages"]).iter().collect()),
+        let roles = [
+            (StageRole::Flow, flow),
+            (StageRole::Errors, pipeline.get("errorStage").into_iter().collect()),
+            (StageRole::Start, items(&pipeline["startEventStages"]).iter().collect()),
+            (StageRole::Stop, items(&pipeline["stopEventStages"]).iter().collect()),
         ];
         let mut stages = Vec::<Stage>::new();
-        for (part, entries) in parts {
+        for (role, entries) in roles {
             for entry in entries.into_iter().filter(|entry| !entry.is_null()) {
-                let stage = Stage::parse(entry, part)?;
+                let stage = Stage::parse(entry, role)?;
                 let name = names::unique(&stage.name, |name| stages.iter().any(|other| other.name == name));
                 stages.push(Stage { name, ..stage });
             }
@@ -151,7 +152,7 @@ impl Export {
 }
 
 impl Stage {
-    fn parse(entry: &Json, part: Part) -> Result<Self, String> {
+    fn parse(entry: &Json, role: StageRole) -> Result<Self, String> {
         let id =
             entry["stageName"].as_str().ok_or("a stage has no `stageName`; export the pipeline again")?;
         let owners = [entry].into_iter().chain(items(&entry["services"]));
@@ -160,7 +161,7 @@ impl Stage {
             name: String::new(),
             description: text(&entry["uiInfo"]["description"]).into(),
             id: id.into(),
-            part,
+            role,
             configuration: owners.map(configuration).collect::<Result<Vec<_>, _>>()?.concat(),
             inputs: lanes("inputLanes"),
             outputs: lanes("outputLanes"),
@@ -172,28 +173,28 @@ impl Stage {
         Ok(stage)
     }
 
-    /// The Java class of one of Data Collector's own stages; empty for anyone else's.
+    /// The Java class of a stock Data Collector stage. Empty for a third party's stage.
     pub(crate) fn class(&self) -> &str {
         self.id.strip_prefix(STOCK_STAGE).and_then(|rest| rest.rsplit('_').next()).unwrap_or_default()
     }
 
-    /// In words, such as `Kafka destination`.
+    /// The kind of stage in words, such as `Kafka destination`.
     pub(crate) fn kind(&self) -> String {
         let class_name = regex!(r"([^_]+?)D?(?:Push)?(Source|Processor|Target|Executor)$");
         let Some((_, [product, role])) = class_name.captures(&self.id).map(|found| found.extract()) else {
             return self.id.clone();
         };
-        let role = match role {
+        let role_word = match role {
             "Source" => "origin".into(),
             "Target" => "destination".into(),
             other => other.to_lowercase(),
         };
         let product = product.strip_prefix("ToError").filter(|rest| !rest.is_empty()).unwrap_or(product);
         let respelt = |name: String, (words, usual): &(&str, &str)| name.replace(words, usual);
-        format!("{} {role}", SPELLINGS.iter().fold(product.to_title_case(), respelt))
+        format!("{} {role_word}", SPELLINGS.iter().fold(product.to_title_case(), respelt))
     }
 
-    /// Whether it is an origin of delimited text.
+    /// Whether the stage is an origin of delimited text.
     pub(crate) fn reads_cells(&self) -> bool {
         let is_delimited =
             |(name, value): &(String, Json)| is_named(name, "dataFormat") && value == "DELIMITED";

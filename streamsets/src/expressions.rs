@@ -1,12 +1,13 @@
-//! Expressions carry over as they are. This finds the few that would mean something else here, and builds new ones.
+//! Most expressions carry over unchanged. This module adapts the few that would mean something else, and builds new
+//! ones.
 
 use pipeline_expression::{Piece, functions, pieces};
 use regex::{Captures, Regex, regex};
 use serde_json::Value as Json;
 
-use crate::{Obstacle, context::Context, dates};
+use crate::{Obstacle, context::StageContext, dates};
 
-/// A literal, the start of a call, or a name.
+/// Matches a string literal, the start of a call, or a name.
 pub(crate) fn token_pattern() -> &'static Regex {
     regex!(r#"(?s)'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\w+(?::\w+)?\s*\(|\w+"#)
 }
@@ -36,7 +37,7 @@ pub(crate) fn quoted(text: &str) -> String {
     format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'"))
 }
 
-/// The text of a token, if that is a literal.
+/// The text inside a token, if the token is a string literal.
 pub(crate) fn unquoted(token: &str) -> Option<String> {
     Some(
         regex!(r"\\(.)")
@@ -45,7 +46,7 @@ pub(crate) fn unquoted(token: &str) -> Option<String> {
     )
 }
 
-/// A whole template, in a form that can stand inside an expression.
+/// Rewrites a whole template so that it can stand inside an expression.
 pub(crate) fn as_operand(template: &str) -> String {
     let operand = |piece| match piece {
         Piece::Text(text) => quoted(text),
@@ -71,8 +72,8 @@ pub(crate) fn value_of(field: &str) -> String {
     format!("record:value({})", quoted(&crate::fields::path_of(field)))
 }
 
-/// Goes through the expressions of a converted stage.
-pub(crate) fn adapt(stage: &mut Json, context: &mut Context<'_>) -> Result<(), Obstacle> {
+/// Adapts the expressions of a converted stage, and notes the differences that remain.
+pub(crate) fn adapt(stage: &mut Json, context: &mut StageContext<'_>) -> Result<(), Obstacle> {
     let mut is_by_position = false;
     each_text(stage, &mut |text| {
         // The loader reports a template that cannot be parsed.
@@ -97,7 +98,7 @@ pub(crate) fn adapt(stage: &mut Json, context: &mut Context<'_>) -> Result<(), O
     if is_by_position { Err(crate::fields::BY_POSITION.into()) } else { Ok(()) }
 }
 
-fn check_calls(expression: &str, context: &mut Context<'_>) {
+fn check_calls(expression: &str, context: &mut StageContext<'_>) {
     for token in token_pattern().captures_iter(expression) {
         let Some(name) = token[0].strip_suffix('(').map(str::trim_end) else { continue };
         if name.contains(':') && functions().all(|function| function.name != name) {
@@ -113,22 +114,25 @@ fn check_calls(expression: &str, context: &mut Context<'_>) {
     }
 }
 
-fn check_empty_text(expression: &str, context: &mut Context<'_>) {
+fn check_empty_text(expression: &str, context: &mut StageContext<'_>) {
     let comparison = regex!(r#"value\([^()]*\)\s*(?:[=!]=|eq|ne)\s*(?:''|""|null\b|NULL\b)"#);
     if comparison.is_match(expression) && context.upstream.iter().any(|stage| stage.reads_cells()) {
         context.note("an empty cell now equals null, and not `''`; test for either with `empty`");
     }
 }
 
-/// The origins here set other attributes than Data Collector's, and one that is not set reads as null.
-fn attribute(call: &Captures<'_>, context: &mut Context<'_>) -> String {
+/// Translates a call that reads a header attribute. The origins set other attributes than Data Collector's did, and an
+/// attribute that is not set reads as null.
+fn attribute(call: &Captures<'_>, context: &mut StageContext<'_>) -> String {
     let (name, origin) = (&call[2], context.origin_class());
     let is_whole_call = call.get(1).is_none() && call.get(3).is_some();
     let as_setting = format!(r#""attributeToSet":{}"#, Json::from(name));
+    if context.upstream.iter().chain([&context.stage]).any(|stage| stage.mentions(&as_setting)) {
+        return call[0].to_owned();
+    }
     match (origin, name) {
-        _ if context.upstream.iter().chain([&context.stage]).any(|stage| stage.mentions(&as_setting)) => {}
         ("SpoolDirDSource", "file" | "filename") => {}
-        // A destination's own rules read it, in case a script sets it.
+        // The converted destination's own rules read this attribute, in case a script sets it.
         (_, "sdc.operation.type") if context.stage.class() == "JdbcDTarget" => {}
         ("TableJdbcDSource", "jdbc.tables") => return call[0].replace(name, "table"),
         ("AmazonS3DSource", "Name") if is_whole_call => {

@@ -1,4 +1,4 @@
-//! Field paths, written the short way.
+//! Converts Data Collector's field paths, and writes them in their short form.
 
 use pipeline_data::FieldPath;
 use regex::regex;
@@ -9,10 +9,16 @@ pub(crate) const BY_POSITION: &str = "it finds a field by its position, and reco
 
 /// `/name` becomes `name`. A path that leads further stays as it is.
 pub(crate) fn shortened(path: &str) -> Result<String, Obstacle> {
+    if path.starts_with('[') || path.starts_with("/[") {
+        return Err(BY_POSITION.into());
+    }
+    if path == "/" {
+        return Err("it takes the whole record as one field".into());
+    }
+    if path.contains('?') {
+        return Err(format!("`?` in `{path}` is no wildcard here"));
+    }
     match FieldPath::parse(path) {
-        _ if path.starts_with('[') || path.starts_with("/[") => Err(BY_POSITION.into()),
-        _ if path == "/" => Err("it takes the whole record as one field".into()),
-        _ if path.contains('?') => Err(format!("`?` in `{path}` is no wildcard here")),
         Ok(field) if field.is_nested() || field.name().starts_with('/') => Ok(path.into()),
         Ok(field) => Ok(field.name().into()),
         Err(_) => Err(format!("`{path}` is not a field path")),

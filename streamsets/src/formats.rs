@@ -4,15 +4,15 @@ use serde_json::{Value as Json, json};
 
 use crate::{
     Obstacle,
-    context::Context,
+    context::StageContext,
     settings::{Settings, no_counterpart},
     stages::merged,
 };
 
-/// Of the settings in a group of formats, those that are for all.
+/// The settings of a format group that apply to every format.
 const FOR_EVERY_FORMAT: [&str; 4] = ["charset", "compression", "removeCtrlChars", "filePatternInArchive"];
 
-/// The starts of the names of a format's own settings. `None` for a format that we know nothing of.
+/// The prefixes of the names of a format's own settings. `None` for an unknown format.
 fn own_settings(format: &str) -> Option<&'static [&'static str]> {
     Some(match format {
         "DELIMITED" => &["csv", "parseNull", "nullConstant", "multiCharacter"],
@@ -30,25 +30,25 @@ fn own_settings(format: &str) -> Option<&'static [&'static str]> {
     })
 }
 
-/// An export holds the settings of every format, whichever is selected.
-pub(crate) fn dismiss_other_formats(settings: &Settings<'_>) {
-    settings.dismiss(&["displayFormats"]);
+/// Ignores the settings of the formats that are not selected. An export holds those of every format.
+pub(crate) fn ignore_other_formats(settings: &Settings<'_>) {
+    settings.ignore(&["displayFormats"]);
     let Some(own) = settings.peek("dataFormat").as_deref().and_then(own_settings) else { return };
-    settings.dismiss_where(|name| {
+    settings.ignore_where(|name| {
         name.split_once("FormatConfig.").is_some_and(|(_, key)| {
             !FOR_EVERY_FORMAT.contains(&key) && !own.iter().any(|start| key.starts_with(start))
         })
     });
 }
 
-fn dismiss_dialects(settings: &Settings<'_>) {
-    settings.dismiss_where(|name| name.contains("csvCustom") || name.contains("multiCharacter"));
-    settings.dismiss(&["csvEnableComments", "csvCommentMarker", "nullConstant"]);
+fn ignore_dialects(settings: &Settings<'_>) {
+    settings.ignore_where(|name| name.contains("csvCustom") || name.contains("multiCharacter"));
+    settings.ignore(&["csvEnableComments", "csvCommentMarker", "nullConstant"]);
 }
 
-/// The settings of a `file_origin`, but for its path.
-pub(crate) fn reading(settings: &Settings<'_>, context: &mut Context<'_>) -> Result<Json, Obstacle> {
-    dismiss_other_formats(settings);
+/// The settings of a `file_origin`, except its path.
+pub(crate) fn reading(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Result<Json, Obstacle> {
+    ignore_other_formats(settings);
     match settings.choice("dataFormatConfig.compression", "NONE")?.as_str() {
         "NONE" => {}
         "COMPRESSED_FILE" => context.note("of compressed files, it reads only gzip and zstd"),
@@ -57,15 +57,15 @@ pub(crate) fn reading(settings: &Settings<'_>, context: &mut Context<'_>) -> Res
     let format = match settings.choice("dataFormat", "unset")?.as_str() {
         "DELIMITED" => delimited(settings, context)?,
         "JSON" => {
-            settings.dismiss(&["jsonContent"]);
+            settings.ignore(&["jsonContent"]);
             context.note("a JSON number with a fraction is an exact decimal, not a double");
             json!({"format": "json"})
         }
         "TEXT" => {
-            settings.insist("useCustomDelimiter", "false")?;
-            settings.dismiss(&["customDelimiter"]);
+            settings.require_default("useCustomDelimiter", "false")?;
+            settings.ignore(&["customDelimiter"]);
             context.note("lines are read as CSV of one column, so empty ones are skipped");
-            // The unit separator, which text is unlikely to hold.
+            // The delimiter is the unit separator, which text is unlikely to hold.
             json!({"format": "csv", "columns": ["text"], "header": false, "delimiter": "\u{1f}", "quote": ""})
         }
         "EXCEL" => excel(settings, context)?,
@@ -86,7 +86,7 @@ fn header(key: &str, skipped: i64, settings: &Settings<'_>) -> Result<Json, Obst
     Ok(json!({"header": has_header, "skip_lines": Some(skipped).filter(|lines| *lines > 0)}))
 }
 
-fn excel(settings: &Settings<'_>, context: &mut Context<'_>) -> Result<Json, Obstacle> {
+fn excel(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Result<Json, Obstacle> {
     let sheets = settings.list("excelSheetNames");
     let sheet = match (settings.flag("excelReadAllSheets", true)?, &sheets[..]) {
         (true, _) => None,
@@ -97,31 +97,32 @@ fn excel(settings: &Settings<'_>, context: &mut Context<'_>) -> Result<Json, Obs
     Ok(merged(json!({"format": "excel", "sheet": sheet}), header("excelHeader", 0, settings)?))
 }
 
-/// `[delimiter, quote, escape, comment]`, and the flag that switches comments on.
+/// A custom CSV dialect. `keys` name the settings for the delimiter, the quote, the escape and the comment marker, and
+/// `has_comments` names the flag that switches comments on.
 fn custom(
     keys: [&str; 4],
     has_comments: &str,
-    usual: &str,
+    default_delimiter: &str,
     settings: &Settings<'_>,
 ) -> Result<Json, Obstacle> {
     let [delimiter, quote, escape, comment] = keys.map(|key| settings.text(key));
-    let delimiter = delimiter.unwrap_or(usual.into());
+    let delimiter = delimiter.unwrap_or(default_delimiter.into());
     if delimiter.len() > 1 && !delimiter.contains("${") && delimiter != "\\t" {
         return Err("the delimiter is not one ASCII character".into());
     }
-    // Data Collector takes the character zero for none.
+    // To Data Collector, the NUL character means that there is no quote or no escape.
     let quote = quote.filter(|quote| quote != "\"").map(|quote| quote.replace('\0', ""));
     let escape = Some(escape.unwrap_or("\\".into())).filter(|escape| escape != "\0");
     let comment = settings.flag(has_comments, false)?.then(|| comment.unwrap_or("#".into()));
     Ok(json!({"format": "csv", "delimiter": delimiter, "quote": quote, "escape": escape, "comment": comment}))
 }
 
-fn delimited(settings: &Settings<'_>, context: &mut Context<'_>) -> Result<Json, Obstacle> {
-    settings.insist("csvRecordType", "LIST_MAP")?;
+fn delimited(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Result<Json, Obstacle> {
+    settings.require_default("csvRecordType", "LIST_MAP")?;
     let is_univocity = settings.choice("csvParser", "LEGACY_PARSER")? == "UNIVOCITY";
-    let legacy = |delimiter, usual| {
+    let legacy = |delimiter, default_delimiter| {
         let keys = [delimiter, "csvCustomQuote", "csvCustomEscape", "csvCommentMarker"];
-        custom(keys, "csvEnableComments", usual, settings)
+        custom(keys, "csvEnableComments", default_delimiter, settings)
     };
     let mut dialect = match settings.choice("csvFileFormat", "CSV")?.as_str() {
         _ if is_univocity => {
@@ -147,14 +148,14 @@ fn delimited(settings: &Settings<'_>, context: &mut Context<'_>) -> Result<Json,
         dialect["null"] = text.into();
     }
     context.note("a row with too few cells is a bad record");
-    dismiss_dialects(settings);
-    settings.dismiss_where(|name| name.contains("csvUnivocity") && !is_univocity);
+    ignore_dialects(settings);
+    settings.ignore_where(|name| name.contains("csvUnivocity") && !is_univocity);
     Ok(merged(dialect, header("csvHeader", settings.limit("csvSkipStartLines")?.unwrap_or(0), settings)?))
 }
 
-/// The settings of a `file_destination`, but for its path.
-pub(crate) fn writing(settings: &Settings<'_>, context: &mut Context<'_>) -> Result<Json, Obstacle> {
-    dismiss_other_formats(settings);
+/// The settings of a `file_destination`, except its path.
+pub(crate) fn writing(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Result<Json, Obstacle> {
+    ignore_other_formats(settings);
     match settings.choice("dataFormat", "unset")?.as_str() {
         "JSON" => {
             context.note("dates and times are written as text, not as milliseconds");
@@ -171,8 +172,8 @@ pub(crate) fn writing(settings: &Settings<'_>, context: &mut Context<'_>) -> Res
             context.note(
                 "lines end in LF, cells are quoted with `\"` where needed, and a line break in one is kept",
             );
-            dismiss_dialects(settings);
-            settings.dismiss(&["csvReplaceNewLines", "csvReplaceNewLinesString"]);
+            ignore_dialects(settings);
+            settings.ignore(&["csvReplaceNewLines", "csvReplaceNewLinesString"]);
             let has_header = settings.choice("csvHeader", "NO_HEADER")? == "WITH_HEADER";
             Ok(json!({"format": format, "delimiter": delimiter, "header": (!has_header).then_some(false)}))
         }

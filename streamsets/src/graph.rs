@@ -1,7 +1,7 @@
 //! The order of the stages, and what becomes of event lanes.
 
 use crate::{
-    export::{Part, Stage},
+    export::{Stage, StageRole},
     names,
     settings::{is_named, plain},
 };
@@ -19,7 +19,7 @@ pub(crate) fn upstream<'a>(stage: &Stage, all: &'a [Stage]) -> Vec<&'a Stage> {
     found
 }
 
-/// Each after those that it reads, and a branch at a time, so that most need no `input`.
+/// Sorts the stages so that each comes after those that it reads, a branch at a time. Most then need no `input`.
 pub(crate) fn ordered(mut waiting: Vec<Stage>) -> Vec<Stage> {
     let mut placed = Vec::<Stage>::new();
     while !waiting.is_empty() {
@@ -28,16 +28,16 @@ pub(crate) fn ordered(mut waiting: Vec<Stage>) -> Vec<Stage> {
             let source = placed.iter().rposition(|it| stage.reads(it));
             let lane =
                 source.and_then(|at| placed[at].outputs.iter().position(|it| stage.inputs.contains(it)));
-            (std::cmp::Reverse(source), lane, stage.part != Part::Flow, !stage.is_origin)
+            (std::cmp::Reverse(source), lane, stage.role != StageRole::Flow, !stage.is_origin)
         };
-        // Nothing is ready in a loop, which the loader will report.
+        // If the stages form a loop, none is ready. The loader reports the loop.
         let next = ready.min_by_key(|(_, stage)| nearness(stage)).map_or(0, |(index, _)| index);
         placed.push(waiting.remove(next));
     }
     placed
 }
 
-/// Makes an origin of each event lane that is read, since no stage here has one.
+/// Adds an origin for each event lane that a stage reads, since converted stages have no event lanes.
 pub(crate) fn add_event_origins(stages: &mut Vec<Stage>) {
     for index in 0..stages.len() {
         let owner = &stages[index];
@@ -46,7 +46,7 @@ pub(crate) fn add_event_origins(stages: &mut Vec<Stage>) {
             stages.push(Stage {
                 name: names::unique(&format!("{}_events", owner.name), is_taken),
                 id: format!("the events of `{}`", owner.name),
-                part: Part::Events,
+                role: StageRole::Events,
                 outputs: owner.events.clone(),
                 is_origin: true,
                 ..Stage::default()
@@ -55,7 +55,7 @@ pub(crate) fn add_event_origins(stages: &mut Vec<Stage>) {
     }
 }
 
-/// Whether all that it does with an origin's events is to end the run when the input ends.
+/// Whether the stage only uses an origin's events to end the run when the input ends.
 fn only_finishes(stage: &Stage, all: &[Stage]) -> bool {
     let conditions = ["stageRecordPreconditions", "lanePredicates", "eventType"];
     let conditions =
@@ -64,7 +64,8 @@ fn only_finishes(stage: &Stage, all: &[Stage]) -> bool {
         condition.contains("no-more-data") || matches!(condition.as_str(), "[]" | "null" | "")
     });
     let is_fed_by_origin = |events: &&Stage| {
-        all.iter().any(|owner| owner.is_origin && owner.part == Part::Flow && owner.events == events.outputs)
+        all.iter()
+            .any(|owner| owner.is_origin && owner.role == StageRole::Flow && owner.events == events.outputs)
     };
     let sources = upstream(stage, all);
     let mut origins = sources.iter().filter(|source| source.is_origin).peekable();
@@ -75,7 +76,7 @@ fn only_finishes(stage: &Stage, all: &[Stage]) -> bool {
         && sources.iter().all(|source| source.is_origin || source.class() == "SelectorDProcessor")
 }
 
-/// Takes out the stages that only end the run, as a run here ends by itself, and returns them.
+/// Removes and returns the stages that only end the run, since a converted pipeline ends by itself.
 pub(crate) fn remove_finishers(stages: &mut Vec<Stage>) -> Vec<Stage> {
     let finishing: Vec<bool> = stages.iter().map(|stage| only_finishes(stage, stages)).collect();
     let leads_elsewhere = |stage: &Stage| {
@@ -88,9 +89,9 @@ pub(crate) fn remove_finishers(stages: &mut Vec<Stage>) -> Vec<Stage> {
             || upstream(stage, stages).iter().any(|it| !it.is_origin && leads_elsewhere(it))
     };
     let mut needless = (stages.iter().zip(&finishing))
-        .map(|(stage, finishes)| (*finishes || stage.part == Part::Events) && !is_needed(stage))
+        .map(|(stage, finishes)| (*finishes || stage.role == StageRole::Events) && !is_needed(stage))
         .collect::<Vec<_>>()
         .into_iter();
     let removed = stages.extract_if(.., |_| needless.next() == Some(true));
-    removed.filter(|stage| stage.part == Part::Flow).collect()
+    removed.filter(|stage| stage.role == StageRole::Flow).collect()
 }

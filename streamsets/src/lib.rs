@@ -4,29 +4,27 @@
 
 mod assembly;
 mod connection;
-mod contents;
 mod context;
 mod credentials;
 mod dates;
 mod export;
+mod export_file;
 mod expressions;
 mod fields;
 mod formats;
 mod graph;
-mod layout;
 mod names;
 mod parameters;
+mod pipeline_settings;
 mod placeholder;
 mod report;
-mod secrets;
 mod settings;
 mod stages;
-mod surroundings;
 
 pub use assembly::Imported;
-pub use contents::Contents;
 pub use export::Export;
-pub use report::Report;
+pub use export_file::ExportFile;
+pub use report::ImportReport;
 
-/// Why a stage cannot be converted, as a clause. The stage then becomes a placeholder.
+/// Why a stage cannot be converted, worded as a clause for the report. The stage then becomes a placeholder.
 type Obstacle = String;

@@ -2,7 +2,7 @@
 
 use heck::ToSnakeCase;
 
-const LONGEST: usize = 32;
+const MAX_NAME_LENGTH: usize = 32;
 
 /// As many of the label's words as fit, in `snake_case`. `None` if it has no word.
 pub(crate) fn from_label(label: &str) -> Option<String> {
@@ -10,10 +10,10 @@ pub(crate) fn from_label(label: &str) -> Option<String> {
     let words = label.to_lowercase().to_snake_case();
     let mut name = String::new();
     for word in words.split('_') {
-        if !name.is_empty() && name.chars().count() + word.chars().count() >= LONGEST {
+        if !name.is_empty() && name.chars().count() + word.chars().count() >= MAX_NAME_LENGTH {
             break;
         }
-        name.extend((!name.is_empty()).then_some('_').into_iter().chain(word.chars().take(LONGEST)));
+        name.extend((!name.is_empty()).then_some('_').into_iter().chain(word.chars().take(MAX_NAME_LENGTH)));
     }
     Some(name).filter(|name| !name.is_empty())
 }
@@ -29,11 +29,11 @@ pub(crate) fn mentions(text: &str, name: &str) -> bool {
     text.split(|character: char| !character.is_alphanumeric() && character != '_').any(|word| word == name)
 }
 
-/// `a`, `b` and `c`
+/// Lists the names for a message: `a`, `b` and `c`.
 pub(crate) fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let names: Vec<String> = names.into_iter().map(|name| format!("`{}`", name.as_ref())).collect();
     match &names[..] {
-        [most @ .., last] if !most.is_empty() => format!("{} and {last}", most.join(", ")),
+        [others @ .., last] if !others.is_empty() => format!("{} and {last}", others.join(", ")),
         _ => names.concat(),
     }
 }

@@ -13,15 +13,16 @@ use crate::{
     settings::{is_blank, plain},
 };
 
-/// `ENV` is ours. A variable of any other of these names is usually set, and would override the default.
+/// The names that a parameter may not have. `ENV` is built in. The others are environment variables that are usually
+/// set, and would override the parameter's default.
 const RESERVED: [&str; 12] =
     ["ENV", "HOME", "HOSTNAME", "LANG", "LOGNAME", "PATH", "PWD", "SHELL", "TERM", "TMPDIR", "TZ", "USER"];
 
-/// The defaults that are known, and may be written.
+/// The defaults of the constants that hold no secret, by name.
 pub(crate) struct Constants(HashMap<String, String>);
 
 impl Constants {
-    /// With each `${NAME}` replaced by its default, if it has one.
+    /// Replaces each `${NAME}` by its default, if it has one.
     pub(crate) fn expand(&self, text: &str) -> String {
         regex!(r"\$\{\s*(\w+)\s*\}")
             .replace_all(text, |found: &Captures<'_>| {
@@ -37,7 +38,7 @@ enum Parameter {
     Blank,
     /// A constant that held a credential.
     Withheld,
-    /// One of ours, with what it stands for.
+    /// A parameter that the conversion adds, with its purpose.
     Added(String),
 }
 
@@ -71,7 +72,7 @@ impl Parameters {
         parameters
     }
 
-    /// What a name in the export's expressions is here.
+    /// The parameter's name for a constant of the export.
     pub(crate) fn name_of(&self, constant: &str) -> String {
         self.renamed.get(constant).map_or(constant, String::as_str).into()
     }
@@ -98,7 +99,7 @@ impl Parameters {
         self.all.insert(self.name_of(constant), Parameter::Default(default));
     }
 
-    /// Takes a constant's default away, and returns its name here and that default.
+    /// Removes a constant's default, and returns the parameter's name and that default.
     pub(crate) fn withhold(&mut self, constant: &str) -> Option<(String, String)> {
         let name = self.name_of(constant);
         match std::mem::replace(self.all.get_mut(&name)?, Parameter::Withheld) {
@@ -107,7 +108,8 @@ impl Parameters {
         }
     }
 
-    /// The name of a parameter without a default. Those who ask with one `identity` share it.
+    /// Declares a parameter without a default, named after `words`, and returns its name. Callers that pass the same
+    /// `identity` share one parameter.
     pub(crate) fn require(&mut self, words: &str, identity: &str, purpose: String) -> String {
         if let Some(name) = self.by_identity.get(identity) {
             return name.clone();
@@ -118,15 +120,15 @@ impl Parameters {
         name
     }
 
-    /// The file's `parameters`, and what the report says of them. `rest` is all its other text, and `working` is
-    /// that without the placeholders' sources.
+    /// The file's `parameters`, and the report's notes on them. `rest` is all the file's other text, and `working` is
+    /// the same text without the placeholders' sources.
     pub(crate) fn declare(&self, rest: &str, working: &str) -> (Map<String, Json>, Vec<String>) {
         let defaults = self.defaults();
         let is_in = |text: &str, name: &str| {
             names::mentions(text, name) || defaults.iter().any(|(_, default)| names::mentions(default, name))
         };
         let (mut declared, mut notes) = (Map::new(), Vec::new());
-        let [mut blank, mut withheld, mut idle, mut unused] = [const { Vec::new() }; 4];
+        let [mut blank, mut withheld, mut only_in_placeholders, mut unused] = [const { Vec::new() }; 4];
         // The required ones go first, since a default can use only the parameters before it.
         for (name, parameter) in &self.all {
             match (parameter, is_in(rest, name)) {
@@ -139,14 +141,17 @@ impl Parameters {
                 (Parameter::Withheld, true) => withheld.push(name),
                 (Parameter::Added(purpose), true) => notes.push(format!("`{name}` is required: {purpose}")),
             }
-            idle.extend((!is_in(working, name)).then_some(name));
+            only_in_placeholders.extend((!is_in(working, name)).then_some(name));
             declared.insert(name.clone(), Json::Null);
         }
         declared.extend(defaults.into_iter().map(|(name, default)| (self.name_of(&name), default.into())));
         let groups = [
             ("required, since the export left them empty", blank),
             ("required, since a credential is never written", withheld),
-            ("used only by placeholders, so remove them if what replaces those needs none", idle),
+            (
+                "used only by placeholders, so remove them if what replaces those needs none",
+                only_in_placeholders,
+            ),
             ("left out, since they have no value to keep and nothing here uses them", unused),
         ];
         let groups = groups.into_iter().filter(|(_, names)| !names.is_empty());

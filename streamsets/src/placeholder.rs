@@ -1,9 +1,9 @@
-//! The stage that stands for one which could not be converted.
+//! Builds the `placeholder` that replaces a stage which could not be converted.
 
 use serde_json::{Map, Value as Json, json};
 
 use crate::{
-    export::{Part, Stage},
+    export::{Stage, StageRole},
     formats,
     settings::Settings,
 };
@@ -12,25 +12,30 @@ const SCRIPT_STAGES: [&str; 3] = ["Jython", "Groovy", "JavaScript"];
 
 fn advice(stage: &Stage) -> &'static str {
     let is_script = SCRIPT_STAGES.iter().any(|language| stage.class().starts_with(language));
-    match stage.part {
-        Part::Events => "there are no events here, so make what they set off a later step of a job",
-        Part::Errors => "bad records go to `errors.path` instead; if that will do, remove this stage",
-        Part::Start => "make it a step of a job, before this pipeline, and remove this stage",
-        Part::Stop => "make it a step of a job, after this pipeline, and remove this stage",
-        Part::Flow if stage.is_origin => "replace it with an origin that reads the same data",
-        Part::Flow if is_script => "rewrite the script under `source` in rhai, as a `script` stage",
-        Part::Flow if stage.class() == "JdbcTeeDProcessor" => {
+    match stage.role {
+        StageRole::Events => "there are no events here, so make what they set off a later step of a job",
+        StageRole::Errors => "bad records go to `errors.path` instead; if that will do, remove this stage",
+        StageRole::Start => "make it a step of a job, before this pipeline, and remove this stage",
+        StageRole::Stop => "make it a step of a job, after this pipeline, and remove this stage",
+        StageRole::Flow if stage.is_origin => "replace it with an origin that reads the same data",
+        StageRole::Flow if is_script => "rewrite the script under `source` in rhai, as a `script` stage",
+        StageRole::Flow if stage.class() == "JdbcTeeDProcessor" => {
             "replace it with a sql_destination, and read its lanes"
         }
-        Part::Flow if stage.class().ends_with("Executor") => "make it a step of a job, and put `trash` here",
-        Part::Flow if stage.outputs.is_empty() => "replace it with a file_destination or a sql_destination",
-        Part::Flow => "replace it with stages that do its work, such as a `script`",
+        StageRole::Flow if stage.class().ends_with("Executor") => {
+            "make it a step of a job, and put `trash` here"
+        }
+        StageRole::Flow if stage.outputs.is_empty() => {
+            "replace it with a file_destination or a sql_destination"
+        }
+        StageRole::Flow => "replace it with stages that do its work, such as a `script`",
     }
 }
 
-/// The settings that say something. Text of several lines becomes a list of them, so that a script can be read.
+/// The original settings that are not at their defaults. Text of several lines becomes a list of lines, so that a
+/// script stays readable.
 fn source(stage: &Stage, settings: &Settings<'_>) -> Json {
-    formats::dismiss_other_formats(settings);
+    formats::ignore_other_formats(settings);
     let mut source = Map::from_iter([("stageName".into(), stage.id.clone().into())]);
     let mut unread = settings.unread();
     unread.dedup();
@@ -42,7 +47,8 @@ fn source(stage: &Stage, settings: &Settings<'_>) -> Json {
     source.into()
 }
 
-/// `settings` must not have been read, but for those that the placeholder carries as its own.
+/// The placeholder keeps only the unread `settings`, so the caller must have read none but those that the placeholder
+/// carries as its own.
 pub(crate) fn build(
     stage: &Stage,
     settings: &Settings<'_>,
@@ -50,17 +56,17 @@ pub(crate) fn build(
     lanes: &[String],
 ) -> Json {
     let kind = stage.kind();
-    let was = match (stage.part, obstacle) {
-        (Part::Events, _) => stage.id.clone(),
-        (Part::Errors, _) => format!("the {kind} of the error records"),
-        (Part::Start, _) => format!("the {kind} of the start event"),
-        (Part::Stop, _) => format!("the {kind} of the stop event"),
-        (Part::Flow, None) => format!("the {kind}"),
-        (Part::Flow, Some(obstacle)) => format!("the {kind}, in which {obstacle}"),
+    let was = match (stage.role, obstacle) {
+        (StageRole::Events, _) => stage.id.clone(),
+        (StageRole::Errors, _) => format!("the {kind} of the error records"),
+        (StageRole::Start, _) => format!("the {kind} of the start event"),
+        (StageRole::Stop, _) => format!("the {kind} of the stop event"),
+        (StageRole::Flow, None) => format!("the {kind}"),
+        (StageRole::Flow, Some(obstacle)) => format!("the {kind}, in which {obstacle}"),
     };
     let mut placeholder = json!({"type": "placeholder", "was": was, "advice": advice(stage)});
-    match stage.part {
-        Part::Errors | Part::Start | Part::Stop => placeholder["role"] = "standalone".into(),
+    match stage.role {
+        StageRole::Errors | StageRole::Start | StageRole::Stop => placeholder["role"] = "standalone".into(),
         _ if stage.is_origin => placeholder["role"] = "origin".into(),
         _ if stage.outputs.is_empty() => placeholder["role"] = "destination".into(),
         _ => {}
@@ -68,7 +74,7 @@ pub(crate) fn build(
     if !lanes.is_empty() {
         placeholder["lanes"] = lanes.into();
     }
-    if stage.part != Part::Events {
+    if stage.role != StageRole::Events {
         placeholder["source"] = source(stage, settings);
     }
     placeholder

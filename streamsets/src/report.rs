@@ -1,24 +1,26 @@
-//! What a conversion has to say. It quotes no credential, since those were taken out first.
+//! The report of a conversion. It quotes no credential, since credentials are taken out of the export first.
 
 use std::fmt;
 
 #[derive(Default)]
-pub struct Report {
+pub struct ImportReport {
     pub(crate) converted: usize,
-    /// Each stage's name, and what it stands for.
+    /// Each placeholder's name, and what it replaces.
     pub(crate) placeholders: Vec<(String, String)>,
-    /// Under a stage's name, or a heading of its own.
+    /// The differences in behaviour, each group under a stage's name or another heading.
     differences: Vec<(String, Vec<String>)>,
 }
 
-impl Report {
+impl ImportReport {
     pub(crate) fn add(&mut self, subject: &str, differences: impl IntoIterator<Item = String>) {
         let differences: Vec<String> = differences.into_iter().collect();
-        self.differences.extend((!differences.is_empty()).then(|| (subject.to_owned(), differences)));
+        if !differences.is_empty() {
+            self.differences.push((subject.to_owned(), differences));
+        }
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for ImportReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let counted = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
         let (converted, placeholders) = (self.converted, self.placeholders.len());

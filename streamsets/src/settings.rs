@@ -5,14 +5,16 @@ use std::{
     rc::Rc,
 };
 
+use heck::ToSnakeCase;
+use pipeline_config::secrets::{NameKind, is_secret_name};
 use serde_json::Value as Json;
 
-use crate::{Obstacle, parameters::Constants, secrets};
+use crate::{Obstacle, parameters::Constants};
 
 /// A line for each default that is neither blank nor false: the end of the setting's name, a space, the value.
 const DEFAULTS: &str = include_str!("defaults.txt");
 
-struct Entry<'a> {
+struct Setting<'a> {
     name: &'a str,
     value: &'a Json,
     is_read: Cell<bool>,
@@ -20,7 +22,7 @@ struct Entry<'a> {
 
 /// Prefixes move between Data Collector's versions, so a setting is found by the end of its name.
 pub(crate) struct Settings<'a> {
-    entries: Vec<Entry<'a>>,
+    entries: Vec<Setting<'a>>,
     constants: &'a Constants,
     rows: RefCell<Vec<Rc<Self>>>,
     /// The settings in which a parameter was replaced by its default.
@@ -31,7 +33,12 @@ pub(crate) fn is_named(name: &str, key: &str) -> bool {
     name.strip_suffix(key).is_some_and(|prefix| prefix.is_empty() || prefix.ends_with('.'))
 }
 
-/// Null, or what the editor leaves behind: `""`, `[]`, `[""]`, `[{}]`.
+/// Whether the setting holds the user's name of a login.
+pub(crate) fn is_user_setting(name: &str) -> bool {
+    matches!(name.to_snake_case().rsplit('_').next(), Some("user" | "username"))
+}
+
+/// Whether the value is null, or one that Data Collector's editor leaves behind: `""`, `[]`, `[""]`, `[{}]`.
 pub(crate) fn is_blank(value: &Json) -> bool {
     match value {
         Json::Null => true,
@@ -62,7 +69,7 @@ impl<'a> Settings<'a> {
     }
 
     fn of(entries: impl Iterator<Item = (&'a String, &'a Json)>, constants: &'a Constants) -> Self {
-        let entry = |(name, value): (&'a String, _)| Entry { name, value, is_read: Cell::new(false) };
+        let entry = |(name, value): (&'a String, _)| Setting { name, value, is_read: Cell::new(false) };
         Self { entries: entries.map(entry).collect(), constants, rows: <_>::default(), fixed: <_>::default() }
     }
 
@@ -73,7 +80,7 @@ impl<'a> Settings<'a> {
             .map(|it| it.value)
     }
 
-    /// One of the same name and another value stays unread.
+    /// Marks the setting as read. A second setting with the same name and another value stays unread, and is reported.
     fn value(&self, key: &str) -> Option<&'a Json> {
         let value = self.last_filled(key)?;
         let same = self.entries.iter().filter(|entry| is_named(entry.name, key) && entry.value == value);
@@ -86,7 +93,7 @@ impl<'a> Settings<'a> {
         self.last_filled(key).map(plain)
     }
 
-    /// As it stands, with any `${...}`.
+    /// The setting's text, with any `${...}` left in it.
     pub(crate) fn text(&self, key: &str) -> Option<String> {
         self.value(key).map(plain)
     }
@@ -95,7 +102,8 @@ impl<'a> Settings<'a> {
         self.text(key).ok_or_else(|| format!("`{key}` is not set"))
     }
 
-    /// For a setting that decides what is written, and so cannot be left to a parameter.
+    /// The setting's text with the parameters' defaults filled in. This is for a setting that decides what the
+    /// converter writes, and so cannot be left to a parameter.
     pub(crate) fn fixed(&self, key: &str) -> Result<Option<String>, Obstacle> {
         self.text(key).map(|text| self.fix(key, &text)).transpose()
     }
@@ -113,8 +121,8 @@ impl<'a> Settings<'a> {
         Ok(self.fixed(key)?.unwrap_or(default.into()))
     }
 
-    /// For a setting that can be converted only at its default.
-    pub(crate) fn insist(&self, key: &str, default: &str) -> Result<(), Obstacle> {
+    /// Fails unless the setting is at its default, the only value that can be converted.
+    pub(crate) fn require_default(&self, key: &str, default: &str) -> Result<(), Obstacle> {
         let choice = self.choice(key, default)?;
         if choice == default { Ok(()) } else { Err(no_counterpart(key, &choice)) }
     }
@@ -129,7 +137,7 @@ impl<'a> Settings<'a> {
         self.fixed(key)?.map(parse).transpose()
     }
 
-    /// Data Collector writes 0 or -1 for no limit.
+    /// `None` if there is no limit, for which Data Collector writes 0 or -1.
     pub(crate) fn limit(&self, key: &str) -> Result<Option<i64>, Obstacle> {
         Ok(self.number(key)?.filter(|number| *number > 0))
     }
@@ -141,7 +149,7 @@ impl<'a> Settings<'a> {
         }
     }
 
-    /// The objects of a list, but for the editor's leftovers, in which `subject` is blank.
+    /// The objects of a list. Rows whose `subject` is blank are the editor's leftovers, and are skipped.
     pub(crate) fn rows(&self, key: &str, subject: &str) -> Result<Vec<Rc<Self>>, Obstacle> {
         let Some(list) = self.value(key) else { return Ok(Vec::new()) };
         let objects = list.as_array().and_then(|rows| rows.iter().map(Json::as_object).collect());
@@ -152,18 +160,21 @@ impl<'a> Settings<'a> {
         Ok(rows)
     }
 
-    /// For settings that have no effect, such as those of a mode that is not selected.
-    pub(crate) fn dismiss(&self, keys: &[&str]) {
-        self.dismiss_where(|name| keys.iter().any(|key| is_named(name, key)));
+    /// Marks settings as read because they have no effect, such as those of a mode that is not selected.
+    pub(crate) fn ignore(&self, keys: &[&str]) {
+        self.ignore_where(|name| keys.iter().any(|key| is_named(name, key)));
     }
 
-    pub(crate) fn dismiss_where(&self, is_idle: impl Fn(&str) -> bool) {
-        self.entries.iter().filter(|entry| is_idle(entry.name)).for_each(|entry| entry.is_read.set(true));
+    pub(crate) fn ignore_where(&self, is_irrelevant: impl Fn(&str) -> bool) {
+        self.entries
+            .iter()
+            .filter(|entry| is_irrelevant(entry.name))
+            .for_each(|entry| entry.is_read.set(true));
     }
 
-    /// All that are not blank, for a placeholder to keep.
+    /// Marks every setting as read, and returns those that are not blank, for a placeholder to keep.
     pub(crate) fn take_all(&self) -> Json {
-        self.dismiss_where(|_| true);
+        self.ignore_where(|_| true);
         let filled = self.entries.iter().filter(|entry| !is_blank(entry.value));
         filled.map(|entry| (entry.name, entry.value.clone())).collect()
     }
@@ -182,14 +193,14 @@ impl<'a> Settings<'a> {
         [self.fixed.borrow().clone(), of_rows].concat()
     }
 
-    /// What the report has to say of the settings, once the stage is converted.
+    /// The report's notes on the settings, once the stage is converted.
     pub(crate) fn remarks(&self) -> Vec<String> {
         let describe = |(name, value): (&str, &Json)| {
             let (key, text) = (name.rsplit('.').next().unwrap_or(name), plain(value));
             let is_word = text.chars().all(|it| it.is_ascii_uppercase() || it.is_ascii_digit() || it == '_');
             let is_shown = (value.is_boolean() || value.is_number() || is_word)
-                && !secrets::is_secret(name)
-                && !secrets::is_user(name);
+                && !is_secret_name(name, NameKind::ImportedSetting)
+                && !is_user_setting(name);
             if is_shown { format!("`{key}` ({text})") } else { format!("`{key}`") }
         };
         let unread: indexmap::IndexSet<String> = self.unread().into_iter().map(describe).collect();

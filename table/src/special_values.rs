@@ -1,9 +1,10 @@
-//! Values that a column of a number or a time holds, and our type for it does not. They travel as their text.
+//! Values that a database holds in a column of numbers or times, and that our own types lack, such as `infinity`. They
+//! travel as text.
 
 use pipeline_data::Type;
 
 /// Whether the text is how a database spells such a value, for a column that is read in this type.
-pub type IsOutlier = fn(&str, Type) -> bool;
+pub type IsSpecialValue = fn(&str, Type) -> bool;
 
 pub fn of_postgres(text: &str, kind: Type) -> bool {
     match kind {
@@ -34,7 +35,8 @@ pub fn of_any(text: &str, kind: Type) -> bool {
     of_postgres(text, kind) || of_mysql(text, kind)
 }
 
-/// Only a decimal of no size has more digits than ours.
+/// Whether the text is a plain number in a decimal column of no declared size. Only such a column holds more digits
+/// than our decimals do.
 fn is_wide(text: &str, kind: Type) -> bool {
     kind == Type::Decimal(None) && text.strip_prefix('-').unwrap_or(text).splitn(2, '.').all(are_digits)
 }

@@ -59,7 +59,9 @@ fn it_listens_on_loopback_alone() {
         let listening = rows.find(|row| row[1].ends_with(&port) && row[3] == "0A");
         listening.inspect(|row| assert_eq!(row[1], format!("0100007F{port}"))).is_some()
     });
-    sandbox.call(&["ui", "site", "--port", &console.port.to_string()]).fails(&["give --port a free port"]);
+    sandbox
+        .subcommand(&["ui", "site", "--port", &console.port.to_string()])
+        .fails(&["give --port a free port"]);
 }
 
 #[test]
@@ -69,8 +71,10 @@ fn the_page_comes_whole_from_the_binary_and_nothing_else_does() {
     let get = |path: &str| {
         http::send(console.port, &format!("GET {path}"), &[("Host", &console.host())], "").unwrap()
     };
-    let files = fs::read_dir(repository("src/console/page")).unwrap().map(Result::unwrap);
-    for file in files.filter(|file| file.file_name() != "types.js") {
+    let files = fs::read_dir(repository("console/page")).unwrap().map(Result::unwrap);
+    let files: Vec<_> = files.filter(|file| file.file_name() != "types.js").collect();
+    assert!(!files.is_empty());
+    for file in files {
         let name = file.file_name().into_string().unwrap();
         assert!(get(&format!("/{name}")).body == fs::read_to_string(file.path()).unwrap(), "{name}");
     }
@@ -111,7 +115,7 @@ fn no_pipeline_outside_the_folder_is_listed_read_saved_or_run() {
         }
     }
     assert_eq!(sandbox.read("site-2/other.json"), PEOPLE);
-    sandbox.call(&["ui", "site/link.json"]).exits(2, &["no link out of its folder"]);
+    sandbox.subcommand(&["ui", "site/link.json"]).exits(2, &["no link out of its folder"]);
 }
 
 #[test]

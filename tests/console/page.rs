@@ -7,7 +7,7 @@ const STAGES: &str = ".node b";
 
 #[track_caller]
 fn assert_no_complaint(browser: &Browser) {
-    assert_eq!(browser.complaints(), [""; 0]);
+    assert_eq!(browser.console_errors(), [""; 0]);
 }
 
 /// A request that a save overtakes is refused, which the page ignores but the browser logs.
@@ -19,7 +19,7 @@ fn wait_for_the_preview(browser: &Browser) {
 #[ignore = "needs Chromium"]
 fn extra_the_example_is_drawn_previewed_and_run() {
     let sandbox = Sandbox::new();
-    sandbox.call(&["init", "demo"]).succeeds();
+    sandbox.subcommand(&["init", "demo"]).succeeds();
     let console = Console::start(&sandbox, &["demo"]);
     let browser = Browser::open(&console.link);
     browser.sees(".environment", "DEV");

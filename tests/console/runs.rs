@@ -59,7 +59,7 @@ fn what_a_resumed_run_had_done_is_in_its_counts_but_not_in_its_rates() {
     let stages = json!([{"type": "file_origin", "path": "in.csv"}, {"type": "file_destination", "path": "out/", "format": "jsonl"}]);
     sandbox.write("in.csv", numbered_csv(0..10)).pipeline(json!({"stages": stages}));
     let flags = ["--batch-rows", "4", "--commit-rows", "4"];
-    assert_ne!(sandbox.start_with(&flags, ("PIPELINE_CRASH_AT", "released:1")).exit_status(), Some(0));
+    assert_ne!(sandbox.spawn_run_crashing_at("released:1", &flags).exit_status(), Some(0));
     let console = Console::start(&sandbox, &[]);
     let run = console.open("p.json").run();
     let carried = run["carried"][0]["out"].as_u64().unwrap();

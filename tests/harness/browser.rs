@@ -1,4 +1,4 @@
-//! Headless Chromium, driven through chromedriver. Whatever looks at the page waits until it is so.
+//! Headless Chromium, driven through chromedriver. Each assertion on the page retries until it holds.
 
 use std::{
     fs::File,
@@ -17,7 +17,7 @@ pub const ESCAPE: char = '\u{e00c}';
 pub const SHIFT: char = '\u{e008}';
 pub const TAB: char = '\u{e004}';
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const FLAGS: [&str; 10] = [
     "--headless",
     "--window-size=1500,1100",
@@ -33,7 +33,7 @@ const FLAGS: [&str; 10] = [
 
 pub struct Browser {
     port: u16,
-    /// The path under which its commands go.
+    /// The path prefix of this session's WebDriver commands.
     session: String,
     _driver: Running,
     _home: tempfile::TempDir,
@@ -59,7 +59,7 @@ fn start_driver(home: &Path) -> Option<(Running, u16)> {
 impl Browser {
     pub fn open(link: &str) -> Self {
         let home = tempfile::tempdir().unwrap();
-        // It asks for a free port of IPv6, and gives up if that of IPv4 is taken.
+        // chromedriver picks a free IPv6 port, and exits if the same IPv4 port is taken.
         let started = (0..5).find_map(|_| start_driver(home.path()));
         let (driver, port) = started.expect("chromedriver does not start");
 
@@ -91,22 +91,23 @@ impl Browser {
         self.post("/execute/sync", json!({"script": body, "args": arguments}))
     }
 
+    /// Repeats `attempt` until it succeeds, and fails the test after the timeout.
     #[track_caller]
-    fn insist<T>(&self, what: &str, attempt: impl Fn() -> Result<T, String>) -> T {
-        let deadline = Instant::now() + PATIENCE;
+    fn retry<T>(&self, what: &str, attempt: impl Fn() -> Result<T, String>) -> T {
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             match attempt() {
                 Ok(value) => return value,
                 Err(why) if Instant::now() > deadline => {
                     let page = self.evaluate("document.body.innerText");
-                    panic!("{what}: {why}\nThe page says {page}\nIt logged {:?}", self.complaints())
+                    panic!("{what}: {why}\nThe page says {page}\nIt logged {:?}", self.console_errors())
                 }
                 Err(_) => std::thread::sleep(Duration::from_millis(20)),
             }
         }
     }
 
-    /// The first with that text in it.
+    /// Returns the first visible element that matches the selector and contains the text.
     fn find(&self, selector: &str, text: &str) -> Result<Json, String> {
         let body = "return [...document.querySelectorAll(arguments[0])]
             .find((it) => it.checkVisibility() && it.textContent.includes(arguments[1]))";
@@ -122,15 +123,16 @@ impl Browser {
         self.script(&format!("return {expression}"), json!([])).unwrap()
     }
 
+    /// Asserts that a visible element matches the selector and contains the text.
     #[track_caller]
     pub fn sees(&self, selector: &str, text: &str) {
-        self.insist(selector, || self.find(selector, text));
+        self.retry(selector, || self.find(selector, text));
     }
 
-    /// The texts of all that match.
+    /// Asserts that the elements that match the selector have exactly these texts.
     #[track_caller]
     pub fn lists(&self, selector: &str, texts: &[&str]) {
-        self.insist(selector, || {
+        self.retry(selector, || {
             let body = "return [...document.querySelectorAll(arguments[0])].map((it) => it.textContent)";
             let found = self.script(body, json!([selector]))?;
             if found == json!(texts) { Ok(()) } else { Err(format!("{found} is not {texts:?}")) }
@@ -139,7 +141,7 @@ impl Browser {
 
     #[track_caller]
     pub fn click(&self, selector: &str, text: &str) {
-        self.insist(selector, || {
+        self.retry(selector, || {
             let element = self.find(selector, text)?;
             let id = element.as_object().and_then(|it| it.values().next()?.as_str()).unwrap();
             self.post(&format!("/element/{id}/click"), json!({}))
@@ -149,14 +151,14 @@ impl Browser {
     #[track_caller]
     pub fn drag(&self, from: &str, to: &str) {
         let over = |selector| {
-            let element = self.insist(selector, || self.find(selector, ""));
+            let element = self.retry(selector, || self.find(selector, ""));
             json!({"type": "pointerMove", "origin": element, "x": 0, "y": 0})
         };
         let button = |action| json!({"type": action, "button": 0});
         self.act("pointer", vec![over(from), button("pointerDown"), over(to), button("pointerUp")]);
     }
 
-    /// To whatever has the focus.
+    /// Sends the keys to the element that has the focus.
     pub fn press(&self, keys: impl ToString) {
         let stroke = |key: char| ["keyDown", "keyUp"].map(|action| json!({"type": action, "value": key}));
         self.act("key", keys.to_string().chars().flat_map(stroke).collect());
@@ -167,7 +169,7 @@ impl Browser {
         self.act("key", strokes.map(|(action, key)| json!({"type": action, "value": key})).into());
     }
 
-    /// Types over the text of the box that has this label.
+    /// Replaces the text of the input that has this label.
     #[track_caller]
     pub fn fill(&self, label: &str, text: &str) {
         self.click(&format!("[aria-label='{label}']"), "");
@@ -180,15 +182,15 @@ impl Browser {
             .unwrap();
     }
 
-    /// The errors and warnings in the browser's console since the last call.
-    pub fn complaints(&self) -> Vec<String> {
+    /// Returns the errors and warnings in the browser's console since the last call.
+    pub fn console_errors(&self) -> Vec<String> {
         let entries = self.post("/se/log", json!({"type": "browser"})).unwrap();
         entries.as_array().unwrap().iter().map(|entry| entry["message"].to_string()).collect()
     }
 }
 
 impl Drop for Browser {
-    /// Chromium would outlive a driver that is killed.
+    /// Ends the session first, because Chromium would outlive a driver that is killed.
     fn drop(&mut self) {
         _ = self.send("DELETE", "", "");
     }

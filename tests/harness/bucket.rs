@@ -41,7 +41,7 @@ impl Bucket {
         bucket
     }
 
-    /// A sandbox whose commands reach S3 at `endpoint`, which may be a proxy.
+    /// Returns a sandbox whose commands reach S3 at `endpoint`, which may be a proxy.
     pub fn sandbox(endpoint: &str) -> Sandbox {
         let keys = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].into_iter();
         keys.fold(Sandbox::new(), |sandbox, key| sandbox.with_variable(key, &server_setting(key)))
@@ -58,7 +58,7 @@ impl Bucket {
             .unwrap();
     }
 
-    /// The contents of the objects under a prefix, by key.
+    /// Returns the contents of the objects under a prefix, in the order of their keys.
     pub fn read(&self, prefix: &str) -> Vec<String> {
         let page = self
             .runtime

@@ -1,4 +1,4 @@
-//! A `pipeline ui` of the test's own, asked as its page would ask.
+//! A `pipeline ui` server for one test, and a client that sends it the same requests as its web page does.
 
 use std::{cell::RefCell, fs::File};
 
@@ -13,7 +13,7 @@ pub struct Console {
     pub link: String,
     pub port: u16,
     pub token: String,
-    /// Every answer so far.
+    /// The bodies of all responses so far.
     pub transcript: RefCell<String>,
 }
 
@@ -35,6 +35,7 @@ impl Console {
         format!("127.0.0.1:{}", self.port)
     }
 
+    /// Sends an authorised request to `/api/<action>`.
     pub fn ask(&self, action: &str, request: Json) -> Reply {
         let (host, credentials) = (self.host(), format!("Bearer {}", self.token));
         let headers = [("Host", &*host), ("Authorization", &credentials)];
@@ -52,10 +53,11 @@ impl Console {
     }
 }
 
+/// A file that is open in the console, as it is in the editor of the web page.
 pub struct OpenFile<'a> {
     console: &'a Console,
     pub opened: Json,
-    /// A test edits this.
+    /// The unsaved content of the file, which a test may edit.
     pub draft: Json,
 }
 
@@ -71,7 +73,7 @@ impl OpenFile<'_> {
         console.ask(action, with(&request, more))
     }
 
-    /// The run's progress, once it is so.
+    /// Waits until the run's progress satisfies the condition, and returns that progress.
     #[track_caller]
     pub fn progress_when(&self, what: &str, holds: impl Fn(&Json) -> bool) -> Json {
         let mut progress = Json::Null;
@@ -83,7 +85,7 @@ impl OpenFile<'_> {
         progress
     }
 
-    /// Its last progress.
+    /// Starts a run of the file, waits for the run to end, and returns its final progress.
     #[track_caller]
     pub fn run(&self) -> Json {
         self.ask("start").succeeds();

@@ -1,10 +1,11 @@
-//! A fresh database for one test, reached with the driver's own client.
+//! A fresh database for one test. The test queries it with the driver's own client, not through the product.
 
 use mysql::prelude::Queryable;
 
 use super::{Json, Sandbox, json, server_setting, unique_name};
 
-/// Runs `fn name(Database)` on SQLite, and under `scripts/test` on the servers too, by each driver that reaches them.
+/// Makes tests of each `fn name(Database)`: one on SQLite, and one for each server and each driver that
+/// reaches that server. Only `scripts/test` runs the tests that need a server.
 macro_rules! on_every_database {
     ($($name:ident),* $(,)?) => {$(
         mod $name {
@@ -31,6 +32,7 @@ macro_rules! on_every_database {
     )*};
 }
 
+/// Like `on_every_database!`, but only on the servers, and only through their native drivers.
 macro_rules! on_servers {
     (@tests $name:ident) => {
         #[test]
@@ -55,7 +57,22 @@ macro_rules! on_servers {
     ($($name:ident),* $(,)?) => {$( mod $name { on_servers!(@tests $name); } )*};
 }
 
-#[derive(Clone, Copy, PartialEq)]
+/// Chooses the alternative that names the kind of this database:
+/// `per_database!(db, Sqlite | MySql => "datetime", Postgres => "timestamp")`.
+///
+/// A test lists only the kinds that it runs on, so a new kind needs no change to the tests that do not run on
+/// it. A test that does run on a kind that it has not listed fails, and names that kind.
+macro_rules! per_database {
+    ($db:expr, $($($kind:ident)|+ => $value:expr),+ $(,)?) => {
+        match $db.kind {
+            $($($crate::harness::database::Kind::$kind)|+ => $value,)+
+            #[allow(unreachable_patterns)]
+            other => panic!("this test has no alternative for {:?}", other),
+        }
+    };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Sqlite,
     Postgres,
@@ -65,10 +82,23 @@ pub enum Kind {
 pub struct Database {
     pub kind: Kind,
     pub url: String,
-    /// What pipelines connect with, if not the URL.
+    /// The ODBC connection string that pipelines use in place of the URL, if there is one.
     pub odbc: Option<String>,
-    /// For the test's files. It also holds a SQLite database.
+    /// The folder for the test's files. A SQLite database is stored there too.
     pub sandbox: Sandbox,
+}
+
+/// The parts of a server's URL that a client logs in with.
+pub struct Login<'a> {
+    pub user: &'a str,
+    pub password: &'a str,
+    pub host: &'a str,
+    pub port: &'a str,
+}
+
+/// Returns the URL of the database `name`, on the server that `server_url` reaches.
+fn database_url(server_url: &str, name: &str) -> String {
+    format!("{}/{name}", server_url.rsplit_once('/').unwrap().0)
 }
 
 impl Database {
@@ -90,35 +120,48 @@ impl Database {
         Self::on_server(Kind::MySql, server_setting("PIPELINE_TEST_MYSQL"))
     }
 
+    /// Creates a database with a unique name on the server that `url` reaches.
     pub fn on_server(kind: Kind, url: String) -> Self {
         let (server, name) = (Self { kind, url, odbc: None, sandbox: Sandbox::new() }, unique_name());
-        server.execute(&format!("CREATE DATABASE {name} {}", server.pick("", "", "CHARACTER SET utf8mb4")));
-        Self { url: format!("{}/{name}", server.url.rsplit_once('/').unwrap().0), ..server }
+        let options = per_database!(server, Postgres => "", MySql => "CHARACTER SET utf8mb4");
+        server.execute(&format!("CREATE DATABASE {name} {options}"));
+        Self { url: database_url(&server.url, &name), ..server }
     }
 
-    #[cfg(feature = "odbc")]
-    pub fn through_odbc(self) -> Self {
+    /// Returns this same database at another address, such as a replica's or a pooler's, with a sandbox of
+    /// its own.
+    pub fn reached_through(&self, server_url: &str) -> Self {
+        let url = database_url(server_url, self.name());
+        Self { kind: self.kind, url, odbc: None, sandbox: Sandbox::new() }
+    }
+
+    /// Returns the name of the database on its server.
+    pub fn name(&self) -> &str {
+        self.url.rsplit_once('/').unwrap().1
+    }
+
+    pub fn login(&self) -> Login<'_> {
         let parts: Vec<&str> = self.url.split([':', '/', '@']).collect();
-        let [.., user, password, host, port, database] = parts[..] else {
+        let [.., user, password, host, port, _] = parts[..] else {
             panic!("the URL needs a password and a port")
         };
-        let driver = self.pick("", "PostgreSQL Unicode", "MariaDB Unicode");
+        Login { user, password, host, port }
+    }
+
+    /// Makes pipelines connect through ODBC. The test's own queries still use the native driver.
+    #[cfg(feature = "odbc")]
+    pub fn through_odbc(self) -> Self {
+        let (Login { user, password, host, port }, database) = (self.login(), self.name());
+        let driver = per_database!(self, Postgres => "PostgreSQL Unicode", MySql => "MariaDB Unicode");
         let odbc = format!(
             "odbc:Driver={{{driver}}};Server={host};Port={port};Database={database};UID={user};PWD={password};CommLog=0"
         );
         Self { odbc: Some(odbc), ..self }
     }
 
+    /// Returns the connection string that pipelines use.
     pub fn connection(&self) -> &str {
         self.odbc.as_ref().unwrap_or(&self.url)
-    }
-
-    pub fn pick<T>(&self, sqlite: T, postgres: T, mysql: T) -> T {
-        match self.kind {
-            Kind::Sqlite => sqlite,
-            Kind::Postgres => postgres,
-            Kind::MySql => mysql,
-        }
     }
 
     #[track_caller]
@@ -134,13 +177,14 @@ impl Database {
         rusqlite::Connection::open(self.url.strip_prefix("sqlite:").unwrap()).unwrap()
     }
 
-    /// Each row's values as the database prints them, joined by `|`, with `NULL` for a null.
-    /// Names are quoted with `"` on every database.
+    /// Runs a query, and returns each row as its values joined by `|`, with `NULL` for a null.
+    /// The query may quote names with `"` on every database.
     #[track_caller]
     pub fn rows(&self, sql: &str) -> Vec<String> {
         self.try_rows(sql).unwrap()
     }
 
+    /// Like [`Self::rows`], but returns an error instead of failing the test.
     pub fn try_rows(&self, sql: &str) -> Result<Vec<String>, Box<dyn std::error::Error>> {
         let join = |cells: Vec<Option<String>>| {
             cells.into_iter().map(|cell| cell.unwrap_or("NULL".into())).collect::<Vec<_>>().join("|")
@@ -191,7 +235,7 @@ impl Database {
         })
     }
 
-    /// A connection that stays open, and runs each statement that it is given.
+    /// Opens a connection to the server, and returns a function that executes statements on that connection.
     pub fn session(&self) -> Box<dyn FnMut(&str) + Send> {
         if self.kind == Kind::Postgres {
             let mut client = postgres::Client::connect(&self.url, postgres::NoTls).unwrap();
@@ -203,25 +247,61 @@ impl Database {
         Box::new(move |sql| connection.query_drop(sql).unwrap())
     }
 
-    /// Another fresh database on the same server.
+    /// Creates another fresh database on the same server.
     pub fn sibling(&self) -> Self {
         if self.kind == Kind::Sqlite { Self::sqlite() } else { Self::on_server(self.kind, self.url.clone()) }
     }
 
-    /// A text type whose values compare without regard to case.
+    /// Returns a column type for text that compares case-insensitively.
     pub fn caseless_text(&self) -> String {
         if self.kind == Kind::Postgres {
             self.execute("CREATE COLLATION IF NOT EXISTS nocase (provider = icu, locale = 'und-u-ks-level2', deterministic = false)");
         }
-        format!("varchar(9) COLLATE {}", self.pick("nocase", "nocase", "utf8mb4_general_ci"))
+        let collation = per_database!(self, Sqlite | Postgres => "nocase", MySql => "utf8mb4_general_ci");
+        format!("varchar(9) COLLATE {collation}")
     }
 
-    /// 0 for a table that doesn't exist.
+    /// Counts the rows of a table, which may be followed by a join or a `WHERE` clause.
+    /// Any error fails the test, and so does a missing table.
+    #[track_caller]
     pub fn count(&self, table: &str) -> usize {
-        self.try_rows(&format!("SELECT count(*) FROM {table}")).map_or(0, |rows| rows[0].parse().unwrap())
+        self.rows(&format!("SELECT count(*) FROM {table}"))[0].parse().unwrap()
     }
 
-    /// A stage of this type on the table `t` of this database, with further settings.
+    /// Counts the rows of a table, or returns `None` if the table does not exist. Any other error fails the
+    /// test.
+    #[track_caller]
+    pub fn count_if_exists(&self, table: &str) -> Option<usize> {
+        match self.try_rows(&format!("SELECT count(*) FROM {table}")) {
+            Ok(rows) => Some(rows[0].parse().unwrap()),
+            Err(error) if self.is_missing_table(&*error) => None,
+            Err(error) => panic!("cannot count the rows of {table}: {error:?}"),
+        }
+    }
+
+    /// Tells whether the table exists. Any other error than a missing table fails the test.
+    #[track_caller]
+    pub fn has_table(&self, table: &str) -> bool {
+        self.count_if_exists(table).is_some()
+    }
+
+    fn is_missing_table(&self, error: &(dyn std::error::Error + 'static)) -> bool {
+        const ER_NO_SUCH_TABLE: u16 = 1146;
+        match self.kind {
+            // SQLite has no error code for a missing table.
+            Kind::Sqlite => error.to_string().starts_with("no such table"),
+            Kind::Postgres => {
+                let code = error.downcast_ref::<postgres::Error>().and_then(|error| error.code());
+                code == Some(&postgres::error::SqlState::UNDEFINED_TABLE)
+            }
+            Kind::MySql => matches!(
+                error.downcast_ref::<mysql::Error>(),
+                Some(mysql::Error::MySqlError(error)) if error.code == ER_NO_SUCH_TABLE
+            ),
+        }
+    }
+
+    /// Returns a stage of type `kind` with these settings. It uses the table `t` of this database by default.
     pub fn stage(&self, kind: &str, settings: Json) -> Json {
         let mut stage = json!({"type": kind, "connection": self.connection()});
         if settings.get("query").is_none() {
@@ -231,21 +311,24 @@ impl Database {
         stage
     }
 
-    /// Writes a pipeline that loads this CSV into `t`, keeping its rejects in `bad/`.
-    pub fn loading(&self, csv: impl AsRef<[u8]>, settings: Json) -> &Sandbox {
+    /// Writes `in.csv`, and a pipeline that loads it into `t` and keeps rejected records in `bad/`. Nothing
+    /// is run.
+    pub fn prepare_csv_load(&self, csv: impl AsRef<[u8]>, settings: Json) -> &Sandbox {
         let stages =
             json!([{"type": "file_origin", "path": "in.csv"}, self.stage("sql_destination", settings)]);
         self.sandbox.write("in.csv", csv).pipeline(json!({"errors": {"path": "bad/"}, "stages": stages}))
     }
 
-    /// Loads this CSV into `t`, and returns the destination's figures.
+    /// Empties `bad/`, then prepares the load and runs it. The run must succeed.
+    /// Returns the destination's row counts, such as `inserted` and `updated`.
     #[track_caller]
-    pub fn load(&self, csv: impl AsRef<[u8]>, settings: &Json) -> Json {
+    pub fn run_csv_load(&self, csv: impl AsRef<[u8]>, settings: &Json) -> Json {
         _ = std::fs::remove_dir_all(self.sandbox.path("bad"));
-        self.loading(csv, settings.clone()).run(&[]).succeeds().stage("sql_destination")["details"].clone()
+        self.prepare_csv_load(csv, settings.clone()).run(&[]).succeeds().stage("sql_destination")["details"]
+            .clone()
     }
 
-    /// The rejects so far, as `line code field`.
+    /// Returns each rejected record in `bad/` as `line code field`.
     pub fn rejects(&self) -> Vec<String> {
         let mut rejects = self.sandbox.records("bad");
         rejects.sort_by_key(|reject| reject["line"].as_u64());

@@ -1,4 +1,5 @@
-//! Just enough HTTP for the servers that a test starts on loopback. It sends a path and its headers as given.
+//! A minimal HTTP client for the servers that a test starts on loopback. It sends the path and the headers
+//! unchanged.
 
 use std::{
     io::{BufRead, BufReader, Read, Write},
@@ -10,7 +11,7 @@ use super::Json;
 
 pub struct Reply {
     pub status: u16,
-    /// In small letters.
+    /// The status line and the headers, in lower case.
     head: String,
     pub body: String,
 }
@@ -33,7 +34,7 @@ impl Reply {
     }
 }
 
-/// `request` is a method and a path.
+/// Sends one request, and reads the response. `request` is a method and a path, such as `GET /`.
 pub fn send(port: u16, request: &str, headers: &[(&str, &str)], body: &str) -> std::io::Result<Reply> {
     let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
     stream.set_read_timeout(Some(Duration::from_secs(120)))?;

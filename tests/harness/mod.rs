@@ -1,4 +1,16 @@
-//! A scratch folder to run the command in, and ways to look at what it did.
+//! A temporary folder to run the `pipeline` command in, and assertions on what the command did.
+//!
+//! | To do this | Use |
+//! |---|---|
+//! | Run `p.json`, or another file, and wait | [`Sandbox::run`], [`Sandbox::run_file`] |
+//! | Run with a mask key, or a changed process | [`Sandbox::run_with_key`], [`Sandbox::run_command`] |
+//! | Run `p.json` in the background | [`Sandbox::spawn_run`], and its forms that crash or pause |
+//! | Execute any subcommand but `run`, and wait | [`Sandbox::subcommand`], [`Sandbox::subcommand_with_key`] |
+//! | Load CSV into a table | [`database::Database::run_csv_load`] |
+//! | Write that pipeline without running it | [`database::Database::prepare_csv_load`] |
+//!
+//! Each `run…` method asks for a report. If the run succeeds, the method checks that the report accounts for
+//! every record.
 
 pub mod browser;
 pub mod bucket;
@@ -20,20 +32,24 @@ pub use serde_json::{Value as Json, json};
 
 pub const MASK_KEY: &str = "000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f";
 
+/// Returns the absolute path of a file in this repository.
 pub fn repository(path: &str) -> String {
     format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
 }
 
+/// Returns an environment variable that `scripts/test` sets, such as the URL of a test server.
 pub fn server_setting(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set; run this test with scripts/test"))
 }
 
+/// Returns a name that no other test uses, for a database, a table, a bucket or a file.
 pub fn unique_name() -> String {
     static COUNT: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0);
     let number = COUNT.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
     format!("test{}x{number}", jiff::Timestamp::now().as_microsecond())
 }
 
+/// Polls a condition until it holds, and fails the test after two minutes.
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(120);
@@ -43,7 +59,7 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
-/// `id,name` rows for these ids.
+/// Returns CSV with the header `id,name` and a row for each id.
 pub fn numbered_csv(ids: impl IntoIterator<Item = usize>) -> String {
     ["id,name\n".to_owned()]
         .into_iter()
@@ -51,7 +67,7 @@ pub fn numbered_csv(ids: impl IntoIterator<Item = usize>) -> String {
         .collect()
 }
 
-/// A seeded source of numbers below a bound.
+/// Returns a seeded random number generator. Each call gives a number below its argument.
 pub fn dice(mut seed: u64) -> impl FnMut(usize) -> usize {
     move |bound| {
         seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
@@ -59,13 +75,14 @@ pub fn dice(mut seed: u64) -> impl FnMut(usize) -> usize {
     }
 }
 
-/// The settings, with more of them.
+/// Returns a copy of the object `settings`, with the keys of `more` added or replaced.
 pub fn with(settings: &Json, more: Json) -> Json {
     let mut settings = settings.clone();
     settings.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap());
     settings
 }
 
+/// A temporary folder that holds one test's files, and in which its commands run.
 pub struct Sandbox {
     folder: tempfile::TempDir,
     variables: Vec<(String, String)>,
@@ -76,6 +93,7 @@ impl Sandbox {
         Self { folder: tempfile::tempdir().unwrap(), variables: Vec::new() }
     }
 
+    /// Sets an environment variable for every command of this sandbox.
     pub fn with_variable(mut self, name: &str, value: &str) -> Self {
         self.variables.push((name.into(), value.into()));
         self
@@ -96,7 +114,8 @@ impl Sandbox {
         fs::read_to_string(self.path(name)).unwrap_or_else(|error| panic!("cannot read {name}: {error}"))
     }
 
-    /// Every file below a folder, hidden ones too, by name.
+    /// Returns the sorted paths of all files below a folder, hidden files included. A missing folder has
+    /// none.
     pub fn files(&self, folder: &str) -> Vec<PathBuf> {
         fn walk(folder: &Path) -> Vec<PathBuf> {
             let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
@@ -107,7 +126,16 @@ impl Sandbox {
         files
     }
 
-    /// The records in the published JSON Lines files of a folder.
+    /// Returns the contents of every file below a folder as one text, to search. The folder must hold a file.
+    #[track_caller]
+    pub fn read_all(&self, folder: &str) -> String {
+        let files = self.files(folder);
+        assert!(!files.is_empty(), "there is no file in {folder}");
+        let contents: Vec<Vec<u8>> = files.iter().map(|file| fs::read(file).unwrap()).collect();
+        String::from_utf8_lossy(&contents.join(&b'\n')).into_owned()
+    }
+
+    /// Returns the records in the published JSON Lines files below a folder.
     pub fn records(&self, folder: &str) -> Vec<Json> {
         let files = self
             .files(folder)
@@ -117,7 +145,7 @@ impl Sandbox {
         text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
-    /// Writes `p.json`. A stage without a name is named after its type.
+    /// Writes the pipeline file `p.json`. A stage without a name is named after its type.
     pub fn pipeline(&self, mut file: Json) -> &Self {
         for stage in
             file["stages"].as_array_mut().unwrap().iter_mut().filter(|stage| stage.get("name").is_none())
@@ -127,9 +155,10 @@ impl Sandbox {
         self.write("p.json", format!("{file:#}"))
     }
 
+    /// Builds a `pipeline` command for this sandbox without starting it, so that the test can change it.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_pipeline"));
-        // Nothing is inherited, so that no test can reach a real account.
+        // The command inherits no environment variable, so that no test can reach a real account.
         command
             .env_clear()
             .env("AWS_EC2_METADATA_DISABLED", "true")
@@ -142,41 +171,106 @@ impl Sandbox {
         command
     }
 
-    pub fn call(&self, arguments: &[&str]) -> Finished {
-        Finished::from(self.command(arguments).output().unwrap())
+    /// Executes a subcommand other than `run`, and waits for it. The result has no report.
+    #[track_caller]
+    pub fn subcommand(&self, arguments: &[&str]) -> Finished {
+        execute_subcommand(&mut self.command(arguments))
     }
 
-    pub fn call_with_key(&self, arguments: &[&str]) -> Finished {
-        Finished::from(self.command(arguments).env("PIPELINE_MASK_KEY", MASK_KEY).output().unwrap())
+    /// Like [`Self::subcommand`], with [`MASK_KEY`] as the mask key.
+    #[track_caller]
+    pub fn subcommand_with_key(&self, arguments: &[&str]) -> Finished {
+        execute_subcommand(self.command(arguments).env("PIPELINE_MASK_KEY", MASK_KEY))
     }
 
-    pub fn run_file(&self, file: &str, flags: &[&str]) -> Finished {
-        _ = fs::remove_file(self.path("report.json"));
-        let mut finished = self.call(&[&["run", file, "--report", "report.json"], flags].concat());
-        finished.report = fs::read(self.path("report.json"))
-            .map_or(Json::Null, |text| serde_json::from_slice(&text).unwrap());
-        finished
-    }
-
+    /// Runs `p.json`, and waits for the run to end.
+    #[track_caller]
     pub fn run(&self, flags: &[&str]) -> Finished {
         self.run_file("p.json", flags)
     }
 
-    pub fn start(&self, flags: &[&str]) -> Running {
-        self.start_with(flags, ("PIPELINE_CRASH_AT", ""))
+    /// Like [`Self::run`], for another pipeline file or job file.
+    #[track_caller]
+    pub fn run_file(&self, file: &str, flags: &[&str]) -> Finished {
+        self.run_command(&mut self.command(&[&["run", file], flags].concat()))
     }
 
-    pub fn start_with(&self, flags: &[&str], (variable, value): (&str, &str)) -> Running {
+    /// Like [`Self::run`], with [`MASK_KEY`] as the mask key.
+    #[track_caller]
+    pub fn run_with_key(&self, flags: &[&str]) -> Finished {
+        let mut command = self.command(&[&["run", "p.json"], flags].concat());
+        self.run_command(command.env("PIPELINE_MASK_KEY", MASK_KEY))
+    }
+
+    /// Executes a `pipeline run` that the test has built, and whose working folder is this sandbox.
+    /// A run that succeeds must write a report that accounts for every record.
+    #[track_caller]
+    pub fn run_command(&self, command: &mut Command) -> Finished {
+        let path = self.path("report.json");
+        _ = fs::remove_file(&path);
+        let output = command.args(["--report", "report.json"]).output().unwrap();
+        let mut finished = Finished::without_report(output);
+        if path.exists() {
+            finished.report = exact(&self.read("report.json"));
+        }
+        if finished.status == Some(0) {
+            assert!(!finished.report.is_null(), "the run succeeded without a report:\n{}", finished.stderr);
+            assert_records_accounted_for(&finished.report);
+        }
+        finished
+    }
+
+    /// Starts a run of `p.json` in the background, with a verbose log and no report.
+    pub fn spawn_run(&self, flags: &[&str]) -> Running {
+        self.spawn_run_crashing_at("", flags)
+    }
+
+    /// Like [`Self::spawn_run`], but the process kills itself at a crash point. `sealed:2` means the second
+    /// time that the run passes the point `sealed`.
+    pub fn spawn_run_crashing_at(&self, point: &str, flags: &[&str]) -> Running {
+        self.spawn_run_with_variable("PIPELINE_CRASH_AT", point, flags)
+    }
+
+    /// Like [`Self::spawn_run`], but the process stops at a crash point until it receives `CONT`.
+    pub fn spawn_run_pausing_at(&self, point: &str, flags: &[&str]) -> Running {
+        self.spawn_run_with_variable("PIPELINE_PAUSE_AT", point, flags)
+    }
+
+    fn spawn_run_with_variable(&self, name: &str, value: &str, flags: &[&str]) -> Running {
         let log = self.path(&format!("{}.log", unique_name()));
         let mut command = self.command(&[&["run", "p.json", "--verbose"], flags].concat());
         Running {
-            child: command.env(variable, value).stderr(fs::File::create(&log).unwrap()).spawn().unwrap(),
+            child: command.env(name, value).stderr(fs::File::create(&log).unwrap()).spawn().unwrap(),
             log,
         }
     }
 }
 
-/// A process that is killed when the test is done with it.
+#[track_caller]
+fn execute_subcommand(command: &mut Command) -> Finished {
+    let is_run = command.get_args().next().is_some_and(|name| name == "run");
+    assert!(!is_run, "use `Sandbox::run`, which checks the run's report");
+    Finished::without_report(command.output().unwrap())
+}
+
+/// Checks that each stage passed on, filtered or rejected every record that it received or created.
+#[track_caller]
+fn assert_records_accounted_for(report: &Json) {
+    // A job's report holds a report for each pipeline that this run of the job executed.
+    if let Some(steps) = report["steps"].as_array() {
+        for step in steps.iter().filter(|step| step["report"]["status"] == "succeeded") {
+            assert_records_accounted_for(&step["report"]);
+        }
+        return;
+    }
+    let stages = report["stages"].as_array().filter(|stages| !stages.is_empty());
+    for stage in stages.unwrap_or_else(|| panic!("the report has no stages: {report}")) {
+        let sum = |keys: &[&str]| keys.iter().map(|key| stage[*key].as_u64().unwrap()).sum::<u64>();
+        assert_eq!(sum(&["in", "created"]), sum(&["out", "filtered", "rejected"]), "{stage}");
+    }
+}
+
+/// A background process, which is killed when this value is dropped.
 pub struct Running {
     pub child: Child,
     pub log: PathBuf,
@@ -187,7 +281,7 @@ impl Running {
         fs::read_to_string(&self.log).unwrap()
     }
 
-    /// Returns the log, once it has the text.
+    /// Waits until the log contains the text, and returns the log.
     #[track_caller]
     pub fn wait_for(&mut self, text: &str) -> String {
         wait_until(text, || self.child.try_wait().unwrap().is_some() || self.log().contains(text));
@@ -195,6 +289,7 @@ impl Running {
         self.log()
     }
 
+    /// Waits until the process has stopped at its crash point.
     #[track_caller]
     pub fn wait_until_paused(&mut self) {
         let stat = format!("/proc/{}/stat", self.child.id());
@@ -208,6 +303,7 @@ impl Running {
         });
     }
 
+    /// Sends the process a signal, such as `INT`.
     pub fn signal(&self, name: &str) {
         let sent = Command::new("sh")
             .args(["-c", r#"kill -s "$0" "$1""#, name, &self.child.id().to_string()])
@@ -215,6 +311,7 @@ impl Running {
         assert!(sent.unwrap().success());
     }
 
+    /// Waits for the process to end. Returns its exit status, or `None` if a signal killed it.
     pub fn exit_status(&mut self) -> Option<i32> {
         self.child.wait().unwrap().code()
     }
@@ -227,15 +324,19 @@ impl Drop for Running {
     }
 }
 
+/// The result of a process that has ended.
 pub struct Finished {
+    /// The exit status, or `None` if a signal killed the process.
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
+    /// The report of a `run`. It is null for any other command, and for a run that failed before it began.
     pub report: Json,
 }
 
-impl From<std::process::Output> for Finished {
-    fn from(output: std::process::Output) -> Self {
+impl Finished {
+    /// Wraps the output of another program, or of a subcommand other than `run`. No accounting is checked.
+    pub fn without_report(output: std::process::Output) -> Self {
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Self {
             status: output.status.code(),
@@ -244,51 +345,52 @@ impl From<std::process::Output> for Finished {
             report: Json::Null,
         }
     }
-}
 
-impl Finished {
-    /// Also checks that every stage accounted for every record.
+    /// Asserts that the exit status is 0.
     #[track_caller]
     pub fn succeeds(self) -> Self {
         assert_eq!(self.status, Some(0), "{}", self.stderr);
-        for stage in self.report["stages"].as_array().into_iter().flatten() {
-            let sum = |keys: &[&str]| keys.iter().map(|key| stage[*key].as_u64().unwrap()).sum::<u64>();
-            assert_eq!(sum(&["in", "created"]), sum(&["out", "filtered", "rejected"]), "{stage}");
-        }
         self
     }
 
+    /// Asserts the exit status, and that standard error contains each phrase.
     #[track_caller]
     pub fn exits(self, status: i32, phrases: &[&str]) -> Self {
         assert_eq!(self.status, Some(status), "{}", self.stderr);
         self.says(phrases)
     }
 
+    /// Asserts that the exit status is 1, and that standard error contains each phrase.
     #[track_caller]
     pub fn fails(self, phrases: &[&str]) -> Self {
         self.exits(1, phrases)
     }
 
+    /// Asserts that standard error contains each phrase. There must be at least one.
     #[track_caller]
     pub fn says(self, phrases: &[&str]) -> Self {
-        phrases
-            .iter()
-            .for_each(|phrase| assert!(self.stderr.contains(phrase), "no `{phrase}` in:\n{}", self.stderr));
+        assert!(!phrases.is_empty(), "name the message that the test expects in:\n{}", self.stderr);
+        for phrase in phrases {
+            assert!(!phrase.is_empty(), "an empty phrase matches any message");
+            assert!(self.stderr.contains(phrase), "no `{phrase}` in:\n{}", self.stderr);
+        }
         self
     }
 
+    /// Returns a stage's entry in the run's report.
     pub fn stage(&self, name: &str) -> &Json {
         self.report["stages"].as_array().unwrap().iter().find(|stage| stage["name"] == name).unwrap()
     }
 }
 
+/// The output records and the rejected records of [`transform`].
 pub struct Transformed {
     pub records: Json,
     pub rejects: Vec<Json>,
 }
 
 impl Transformed {
-    /// The rejects as `line: cause`.
+    /// Returns each rejected record as `line: cause`.
     pub fn causes(&self) -> Vec<String> {
         self.rejects
             .iter()
@@ -297,8 +399,8 @@ impl Transformed {
     }
 }
 
-/// Reads `input` with these origin settings, and passes it through `stages`. It does so at three batch sizes,
-/// with one worker and with several, and checks that the result is always the same.
+/// Reads `input` with these origin settings, and passes its records through `stages`. The pipeline runs at
+/// three batch sizes, with one worker and with several, and all three results must be equal.
 #[track_caller]
 pub fn transform_with(input: impl AsRef<[u8]>, origin: Json, stages: Json) -> Transformed {
     let mut results = Vec::new();
@@ -326,12 +428,13 @@ pub fn transform_with(input: impl AsRef<[u8]>, origin: Json, stages: Json) -> Tr
     Transformed { records, rejects }
 }
 
+/// Like [`transform_with`], for CSV input with the default settings.
 #[track_caller]
 pub fn transform(input: impl AsRef<[u8]>, stages: Json) -> Transformed {
     transform_with(input, json!({}), stages)
 }
 
-/// JSON from text, which keeps a number's digits as they are written.
+/// Parses JSON text, and keeps each number's digits as they are written.
 pub fn exact(text: &str) -> Json {
     serde_json::from_str(text).unwrap()
 }

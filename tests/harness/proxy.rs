@@ -1,4 +1,4 @@
-//! A loopback proxy in front of a test server, which breaks connections on cue.
+//! A loopback proxy in front of a test server, which injects faults into its connections.
 
 use std::{
     io::{Read, Write},
@@ -13,41 +13,41 @@ use std::{
 pub enum Fault {
     /// Closes a connection once the server has sent this many bytes on it.
     CutAfter(usize),
-    /// Passes nothing more, but keeps the connection open.
+    /// Stops forwarding once the server has sent this many bytes, but keeps the connection open.
     StallAfter(usize),
-    /// Lets the server act on a request that holds these bytes, and closes before its answer.
+    /// Forwards a request that contains these bytes, and closes the connection before the response arrives.
     LoseAnswerTo(&'static [u8]),
-    /// Changes each request, and its answer too if `request` returns true.
+    /// Rewrites each request with `request`. If that function returns true, `answer` rewrites the response.
     Amend { request: fn(&mut Vec<u8>) -> bool, answer: fn(&mut Vec<u8>) },
 }
 
 pub struct Proxy {
-    /// The server's URL, with the proxy in its place.
+    /// The server's URL, with the proxy's address in place of the server's.
     pub url: String,
-    /// How many more times the fault will strike.
-    pub strikes_left: Arc<AtomicUsize>,
+    /// How many more times the proxy will inject the fault.
+    pub faults_left: Arc<AtomicUsize>,
 }
 
 impl Proxy {
-    pub fn new(url: &str, fault: Fault, strikes: usize) -> Self {
+    pub fn new(url: &str, fault: Fault, faults: usize) -> Self {
         let server = url[url.find("127.0.0.1:").unwrap()..].split('/').next().unwrap().to_owned();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let proxy = Self {
             url: url.replace(&server, &listener.local_addr().unwrap().to_string()),
-            strikes_left: Arc::new(strikes.into()),
+            faults_left: Arc::new(faults.into()),
         };
-        let strikes_left = proxy.strikes_left.clone();
+        let faults_left = proxy.faults_left.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let (server, strikes_left) = (TcpStream::connect(&server).unwrap(), strikes_left.clone());
-                std::thread::spawn(move || relay(&client, &server, fault, &strikes_left));
+                let (server, faults_left) = (TcpStream::connect(&server).unwrap(), faults_left.clone());
+                std::thread::spawn(move || relay(&client, &server, fault, &faults_left));
             }
         });
         proxy
     }
 }
 
-fn pump(mut from: &TcpStream, mut to: &TcpStream, mut passes: impl FnMut(&mut Vec<u8>) -> bool) {
+fn forward(mut from: &TcpStream, mut to: &TcpStream, mut passes: impl FnMut(&mut Vec<u8>) -> bool) {
     let mut buffer = [0; 4096];
     _ = to.set_nodelay(true);
     while let Ok(count @ 1..) = from.read(&mut buffer)
@@ -57,30 +57,32 @@ fn pump(mut from: &TcpStream, mut to: &TcpStream, mut passes: impl FnMut(&mut Ve
     {}
 }
 
-fn relay(client: &TcpStream, server: &TcpStream, fault: Fault, strikes_left: &AtomicUsize) {
-    let strikes = || strikes_left.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok();
+fn relay(client: &TcpStream, server: &TcpStream, fault: Fault, faults_left: &AtomicUsize) {
+    let injects = || faults_left.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok();
     let close = || [client, server].map(|stream| stream.shutdown(Shutdown::Both));
-    let (doomed, mut sent) = (AtomicBool::new(false), 0);
+    let (is_targeted, mut sent) = (AtomicBool::new(false), 0);
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            pump(client, server, |request| {
+            forward(client, server, |request| {
                 let holds = |marker: &[u8]| request.windows(marker.len()).any(|window| window == marker);
                 match fault {
-                    Fault::LoseAnswerTo(marker) => _ = doomed.fetch_or(holds(marker) && strikes(), SeqCst),
-                    Fault::Amend { request: amend, .. } => doomed.store(amend(request), SeqCst),
+                    Fault::LoseAnswerTo(marker) => {
+                        _ = is_targeted.fetch_or(holds(marker) && injects(), SeqCst)
+                    }
+                    Fault::Amend { request: amend, .. } => is_targeted.store(amend(request), SeqCst),
                     _ => {}
                 }
                 true
             });
             _ = close();
         });
-        pump(server, client, |answer| {
+        forward(server, client, |answer| {
             sent += answer.len();
             match fault {
-                Fault::CutAfter(bytes) | Fault::StallAfter(bytes) => sent <= bytes || !strikes(),
-                Fault::LoseAnswerTo(_) => !doomed.load(SeqCst),
+                Fault::CutAfter(bytes) | Fault::StallAfter(bytes) => sent <= bytes || !injects(),
+                Fault::LoseAnswerTo(_) => !is_targeted.load(SeqCst),
                 Fault::Amend { answer: amend, .. } => {
-                    doomed.load(SeqCst).then(|| amend(answer));
+                    is_targeted.load(SeqCst).then(|| amend(answer));
                     true
                 }
             }

@@ -1,4 +1,4 @@
-//! Servers for one test alone, which it may restart or damage.
+//! Database servers that belong to a single test, so that the test may restart or damage them.
 
 use std::process::Command;
 
@@ -11,35 +11,37 @@ use super::{
 pub struct OwnServers(tempfile::TempDir);
 
 impl OwnServers {
-    /// With a database on PostgreSQL, and one on MariaDB.
+    /// Starts the servers, and creates one database on PostgreSQL and one on MariaDB.
     pub fn start() -> (Self, [Database; 2]) {
         let servers = Self(tempfile::tempdir().unwrap());
-        servers.call("start");
+        servers.services(&["start"]);
         let databases = [(Kind::Postgres, "TEST_POSTGRES="), (Kind::MySql, "TEST_MYSQL=")]
             .map(|(kind, name)| Database::on_server(kind, servers.url(name)));
         (servers, databases)
     }
 
-    pub fn call(&self, verb: &str) -> String {
-        self.call_with(&[verb])
+    /// Kills both database servers, and starts them again on their data.
+    pub fn restart(&self) {
+        self.services(&["restart"]);
     }
 
-    fn call_with(&self, arguments: &[&str]) -> String {
+    /// Executes `scripts/services` for these servers, and returns what the script prints.
+    fn services(&self, arguments: &[&str]) -> String {
         let output = Command::new(repository("scripts/services"))
             .args(arguments)
             .env("PIPELINE_SERVICES_DIR", self.0.path())
             .output();
-        Finished::from(output.unwrap()).succeeds().stdout
+        Finished::without_report(output.unwrap()).succeeds().stdout
     }
 
     fn url(&self, name: &str) -> String {
-        self.call("env").lines().find_map(|line| line.split_once(name)).unwrap().1.to_owned()
+        self.services(&["env"]).lines().find_map(|line| line.split_once(name)).unwrap().1.to_owned()
     }
 }
 
 impl Drop for OwnServers {
     fn drop(&mut self) {
-        self.call("stop");
+        self.services(&["stop"]);
     }
 }
 
@@ -51,16 +53,14 @@ pub struct ServerPair {
 }
 
 impl ServerPair {
-    /// PostgreSQL with a streaming standby, or MariaDB with a replica. Both servers get the options, which are
-    /// written as `--name=value`.
+    /// Starts PostgreSQL with a streaming standby, or MariaDB with a replica. Both servers get the options,
+    /// which are written as `--name=value`.
     pub fn start(kind: Kind, options: &[&str]) -> Self {
         let servers = OwnServers(tempfile::tempdir().unwrap());
         let program = if kind == Kind::Postgres { "postgres" } else { "mariadb" };
-        servers.call_with(&[&["pair", program], options].concat());
+        servers.services(&[&["pair", program], options].concat());
         let primary = Database::on_server(kind, servers.url("TEST_PRIMARY="));
-        let (server, name) = (servers.url("TEST_REPLICA="), primary.url.rsplit_once('/').unwrap().1);
-        let url = format!("{}/{name}", server.rsplit_once('/').unwrap().0);
-        let replica = Database { kind, url, odbc: None, sandbox: super::Sandbox::new() };
+        let replica = primary.reached_through(&servers.url("TEST_REPLICA="));
         let pair = Self { primary, replica, _servers: servers };
         pair.catch_up();
         pair

@@ -1,7 +1,10 @@
 //! Converted origins, lookups and destinations.
 
 use super::exports::*;
-use crate::harness::{database::Database, *};
+use crate::harness::{
+    database::{Database, Login},
+    *,
+};
 
 /// A sandbox with the database `shop.db`.
 fn shop(sql: &str) -> (Sandbox, rusqlite::Connection) {
@@ -232,7 +235,7 @@ fn a_change_log_is_applied_as_changes_and_its_old_layout_is_a_placeholder() {
     let sandbox = Sandbox::new();
     sandbox.import(&export(json!({}), stages));
     assert_eq!(sandbox.imported_stage("log")["tables"], json!(["crm.a", "crm.b*"]));
-    let said = sandbox.call(&["validate", "p.json", "-p", "CRM_USER=u", "-p", "CRM_PASSWORD=p"]);
+    let said = sandbox.subcommand(&["validate", "p.json", "-p", "CRM_USER=u", "-p", "CRM_PASSWORD=p"]);
     assert_eq!(said.exits(2, &["stage `log_layout`", "adapt `id`"]).stderr.lines().count(), 1);
 }
 
@@ -243,23 +246,22 @@ fn a_change_log_and_a_producer_log_in_with_their_parameters(source: Database) {
     let table = "CREATE TABLE orders (id integer PRIMARY KEY, v varchar(9))";
     source.execute(table).execute("INSERT INTO orders VALUES (1, 'a'), (2, 'b')");
     target.execute(table);
-    let (login, place) = source.url.split_once("://").unwrap().1.rsplit_once('@').unwrap();
-    let ((user, password), (server, name)) = (login.split_once(':').unwrap(), place.split_once('/').unwrap());
-    let (host, port) = server.rsplit_once(':').unwrap();
+    let (Login { user, password, host, port }, name) = (source.login(), source.name());
     let at = |name: &str| {
-        let url = format!("jdbc:{}://{server}/{name}", source.pick("", "postgresql", "mysql"));
+        let scheme = per_database!(source, Postgres => "postgresql", MySql => "mysql");
+        let url = format!("jdbc:{scheme}://{host}:{port}/{name}");
         json!({"h.connectionString": url, "h.username": "${who}", "h.password": "${word}"})
     };
     let postgres = with(&at(name), json!({"c.schemaTableConfigs": [{"schema": "public", "table": "ord%"}]}));
     let mysql = json!({
         "c.hostname": host, "c.port": port, "c.username": "${who}", "c.password": "${word}", "c.includeTables": format!("{name}.ord%"),
     });
-    let origin = source.pick(
-        Json::Null,
-        stage("origin_jdbc_cdc_postgres_PostgresCDCDSource", "Log", postgres),
-        stage("origin_mysql_MysqlDSource", "Log", mysql),
+    let origin = per_database!(
+        source,
+        Postgres => stage("origin_jdbc_cdc_postgres_PostgresCDCDSource", "Log", postgres),
+        MySql => stage("origin_mysql_MysqlDSource", "Log", mysql),
     );
-    let write = with(&at(target.url.rsplit('/').next().unwrap()), json!({"tableNameTemplate": "orders"}));
+    let write = with(&at(target.name()), json!({"tableNameTemplate": "orders"}));
     let stages = vec![origin, stage("destination_jdbc_JdbcDTarget", "Write", write)];
     sandbox.import(&export(json!({"who": "", "word": ""}), stages));
 
@@ -268,6 +270,6 @@ fn a_change_log_and_a_producer_log_in_with_their_parameters(source: Database) {
     source.execute("UPDATE orders SET v = 'A' WHERE id = 1").execute("DELETE FROM orders WHERE id = 2");
     sandbox.run(&flags).succeeds();
     // A server has only so many slots.
-    sandbox.call(&[&["reset", "p.json"], &flags[..]].concat()).succeeds();
+    sandbox.subcommand(&[&["reset", "p.json"], &flags[..]].concat()).succeeds();
     assert_eq!(target.rows("SELECT v FROM orders"), ["A"]);
 }

@@ -85,7 +85,7 @@ impl Sandbox {
     #[track_caller]
     pub fn import(&self, export: &Json) -> Finished {
         self.write("export.json", export.to_string());
-        self.call(&["import", "export.json", "-o", "p.json"]).succeeds()
+        self.subcommand(&["import", "export.json", "-o", "p.json"]).succeeds()
     }
 
     pub fn imported(&self) -> Json {

@@ -4,7 +4,7 @@ use super::exports::*;
 use crate::harness::*;
 
 fn errors_of_validation(sandbox: &Sandbox) -> Vec<String> {
-    let said = sandbox.call(&["validate", "p.json"]).exits(2, &[]).stderr;
+    let said = sandbox.subcommand(&["validate", "p.json"]).exits(2, &["this is a placeholder"]).stderr;
     said.lines().map(|line| line.split_once("error: ").unwrap().1.to_owned()).collect()
 }
 
@@ -55,8 +55,9 @@ fn the_graph_around_placeholders_is_still_checked() {
     assert_eq!(errors_of_validation(&sandbox).len(), 3);
 
     let text = sandbox.read("p.json");
-    let validate =
-        |input| sandbox.write("p.json", text.replace("fork.lane_2", input)).call(&["validate", "p.json"]);
+    let validate = |input| {
+        sandbox.write("p.json", text.replace("fork.lane_2", input)).subcommand(&["validate", "p.json"])
+    };
     validate("fork.lane_3").exits(2, &["`fork` has no lane `lane_3`"]);
     validate("fork.lane_1").exits(2, &["nothing reads `fork.lane_2`"]);
     validate("trash").exits(2, &["a destination, which has no output"]);
@@ -224,7 +225,12 @@ fn a_bad_record_goes_where_the_stage_and_the_error_stage_sent_it() {
         let sandbox = Sandbox::new();
         let stages = vec![raw_json(r#"[{"n": 1}, {"n": 2}]"#), check, local_fs("out")];
         sandbox.import(&with(&export(json!({}), stages), errors));
-        sandbox.run(&[]).exits(status, &[]);
+        let run = sandbox.run(&[]);
+        if status == 0 {
+            run.succeeds();
+        } else {
+            run.exits(status, &["precondition 1 is not met"]);
+        }
         assert_eq!([sandbox.records("out").len(), sandbox.records("bad").len()], [1 - status as usize, kept]);
     }
 }

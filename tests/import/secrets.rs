@@ -51,7 +51,8 @@ fn a_login_becomes_parameters_that_take_any_character() {
         // What stood within a URL is given as it was spelt there.
         let value = if names.len() == 2 { "p@ss&w;o}r#d ?" } else { "word" };
         let mut validate = sandbox.command(&["validate", "p.json"]);
-        let said = Finished::from(validate.envs(names.iter().map(|name| (name, value))).output().unwrap());
+        let said =
+            Finished::without_report(validate.envs(names.iter().map(|name| (name, value))).output().unwrap());
         assert!(said.succeeds().stdout.contains("://127.0.0.1:1/"), "{connection}");
     }
 }
@@ -69,7 +70,7 @@ fn a_connection_that_needs_another_driver_or_is_kept_elsewhere_is_one_parameter(
         let (sandbox, finished) = imported_without_secrets(&export(json!({}), stages));
         finished.says(&[phrase]);
         assert_eq!(required(&sandbox), ["DB_URL"]);
-        sandbox.call(&["validate", "p.json", "-p", "DB_URL=sqlite:a.db"]).succeeds();
+        sandbox.subcommand(&["validate", "p.json", "-p", "DB_URL=sqlite:a.db"]).succeeds();
     }
 }
 

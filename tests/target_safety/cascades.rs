@@ -1,7 +1,10 @@
 //! No delete reaches a table that the run doesn't load.
 
 use super::{copy, drop_slots};
-use crate::harness::{database::Database, *};
+use crate::harness::{
+    database::{Database, Kind},
+    *,
+};
 
 on_every_database!(
     replacing_a_parent_spares_a_child_that_is_not_replaced_too,
@@ -12,7 +15,7 @@ on_servers!(a_snapshot_spares_the_tables_that_are_left_out);
 
 /// A name for a table in another schema, where the database has schemas.
 fn elsewhere(db: &Database, table: &str) -> String {
-    if db.pick(true, false, false) {
+    if db.kind == Kind::Sqlite {
         return table.into();
     }
     let schema = unique_name();
@@ -22,7 +25,7 @@ fn elsewhere(db: &Database, table: &str) -> String {
 
 /// The table as a foreign key in another schema must name it.
 fn qualified(db: &Database, table: &str) -> String {
-    db.pick(table.into(), table.into(), format!("{}.{table}", db.url.rsplit_once('/').unwrap().1))
+    per_database!(db, Sqlite | Postgres => table.to_owned(), MySql => format!("{}.{table}", db.name()))
 }
 
 fn no_strategy_cascades_out_of_the_run(db: Database) {
@@ -30,7 +33,7 @@ fn no_strategy_cascades_out_of_the_run(db: Database) {
     let parent = qualified(&db, "t");
     for action in ["CASCADE", "SET NULL"] {
         let child = elsewhere(&db, "invoices");
-        db.load(numbered_csv(1..=40), &json!({"strategy": "upsert"}));
+        db.run_csv_load(numbered_csv(1..=40), &json!({"strategy": "upsert"}));
         db.execute(&format!(
             "CREATE TABLE {child} (person integer, FOREIGN KEY (person) REFERENCES {parent} (id) ON DELETE {action});
              INSERT INTO {child} VALUES (2), (NULL)"
@@ -41,7 +44,7 @@ fn no_strategy_cascades_out_of_the_run(db: Database) {
             (numbered_csv(3..=40), json!({"strategy": "diff", "delete_missing": true}), "soft_delete"),
             ("op,id\ntruncate,\n".into(), changes.clone(), "cannot be replaced while"),
         ] {
-            db.loading(input, settings).run(&[]).fails(&[cause, "invoices"]);
+            db.prepare_csv_load(input, settings).run(&[]).fails(&[cause, "invoices"]);
             assert_eq!(db.count("t"), 40);
         }
         // A single delete is a bad record, as under RESTRICT. Many keys are looked up in another way than few.
@@ -51,13 +54,13 @@ fn no_strategy_cascades_out_of_the_run(db: Database) {
             ("id\n3\n2\n".into(), by_rule, 38),
             (numbered_csv([4, 2].into_iter().chain(5..40).chain([4000])), json!({"strategy": "delete"}), 2),
         ] {
-            db.load(input, &settings);
+            db.run_csv_load(input, &settings);
             assert_eq!(db.rejects(), ["3 foreign_key -"]);
             assert_eq!(db.count("t"), left);
         }
         assert_eq!([db.count(&child), db.count(&format!("{child} WHERE person = 2"))], [2, 1]);
         db.execute(&format!("DELETE FROM {child} WHERE person = 2"));
-        db.load(numbered_csv(1..=3), &json!({"strategy": "replace"}));
+        db.run_csv_load(numbered_csv(1..=3), &json!({"strategy": "replace"}));
         db.execute(&format!("DROP TABLE {child}"));
     }
 }
@@ -123,9 +126,9 @@ fn a_snapshot_spares_the_tables_that_are_left_out(db: Database) {
 fn heirs_and_partitions_are_seen() {
     let (db, replace) = (Database::postgres(), json!({"strategy": "replace"}));
     db.execute("CREATE TABLE t (id integer, name text); CREATE TABLE heir () INHERITS (t); INSERT INTO heir VALUES (1, 'a')");
-    db.loading(numbered_csv(1..=2), replace.clone()).run(&[]).fails(&["heir inherit from it"]);
+    db.prepare_csv_load(numbered_csv(1..=2), replace.clone()).run(&[]).fails(&["heir inherit from it"]);
     db.execute("ALTER TABLE t ADD PRIMARY KEY (id)");
-    db.loading(numbered_csv(2..=3), json!({"strategy": "diff", "delete_missing": true}))
+    db.prepare_csv_load(numbered_csv(2..=3), json!({"strategy": "diff", "delete_missing": true}))
         .run(&[])
         .fails(&["heir"]);
     assert_eq!(db.count("heir"), 1);
@@ -134,9 +137,9 @@ fn heirs_and_partitions_are_seen() {
          CREATE TABLE part PARTITION OF t DEFAULT; INSERT INTO t VALUES (1, 'a');
          CREATE TABLE notes (id integer REFERENCES part ON DELETE CASCADE); INSERT INTO notes VALUES (1)",
     );
-    db.loading(numbered_csv(1..=2), replace.clone()).run(&[]).fails(&["notes refer to it"]);
+    db.prepare_csv_load(numbered_csv(1..=2), replace.clone()).run(&[]).fails(&["notes refer to it"]);
     db.execute("DELETE FROM notes");
-    db.load(numbered_csv(1..=2), &replace);
+    db.run_csv_load(numbered_csv(1..=2), &replace);
 }
 
 fn replacing_a_parent_spares_a_child_that_is_not_replaced_too(db: Database) {

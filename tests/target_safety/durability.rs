@@ -16,10 +16,7 @@ fn load_and_delete(db: &Database) -> Finished {
 #[ignore = "needs PostgreSQL"]
 fn postgres_commits_synchronously_into_a_logged_table() {
     let db = Database::postgres();
-    db.execute(&format!(
-        "ALTER DATABASE {} SET synchronous_commit = off",
-        db.url.rsplit_once('/').unwrap().1
-    ));
+    db.execute(&format!("ALTER DATABASE {} SET synchronous_commit = off", db.name()));
     db.execute(
         "CREATE UNLOGGED TABLE t (id integer, mode text DEFAULT current_setting('synchronous_commit'))",
     );

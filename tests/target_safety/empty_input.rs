@@ -15,14 +15,14 @@ fn an_empty_or_foreign_input_empties_no_table(db: Database) {
     let (replace, diff) =
         (json!({"strategy": "replace"}), json!({"strategy": "diff", "delete_missing": true}));
     for strategy in [replace, diff] {
-        db.load(numbered_csv(1..=3), &strategy);
+        db.run_csv_load(numbered_csv(1..=3), &strategy);
         for (input, more, cause) in [
             ("", json!({}), "allow_empty"),
             ("id,name\n", json!({"max_delete": "100%"}), "the input is empty"),
             ("Service temporarily unavailable\n", json!({}), "none of the columns"),
             ("error\nbusy\n", json!({"new_fields": "add"}), "none of the columns"),
         ] {
-            db.loading(input, with(&strategy, more)).run(&[]).fails(&[cause]);
+            db.prepare_csv_load(input, with(&strategy, more)).run(&[]).fails(&[cause]);
         }
         let filtered = json!([
             {"type": "file_origin", "path": "in.csv"},
@@ -36,35 +36,35 @@ fn an_empty_or_foreign_input_empties_no_table(db: Database) {
             .fails(&["filtered out", "3 rows"]);
         assert_eq!(db.rows("SELECT * FROM t ORDER BY 1"), ["1|name 1", "2|name 2", "3|name 3"]);
 
-        db.load(numbered_csv(1..=30), &strategy);
-        db.load("", &with(&strategy, json!({"allow_empty": true})));
+        db.run_csv_load(numbered_csv(1..=30), &strategy);
+        db.run_csv_load("", &with(&strategy, json!({"allow_empty": true})));
         assert_eq!(db.count("t"), 0);
-        db.load("", &strategy);
+        db.run_csv_load("", &strategy);
     }
 }
 
 fn replace_refuses_a_mass_loss(db: Database) {
     db.execute("CREATE TABLE t (id integer PRIMARY KEY, name text)");
     let replace = json!({"strategy": "replace"});
-    db.load(numbered_csv(1..=100), &replace);
-    db.loading(numbered_csv(1..=49), replace.clone())
+    db.run_csv_load(numbered_csv(1..=100), &replace);
+    db.prepare_csv_load(numbered_csv(1..=49), replace.clone())
         .run(&[])
         .fails(&["lacks 51 of the 100 rows", "max_delete"]);
-    db.loading(numbered_csv(1..=89), with(&replace, json!({"max_delete": "10%"})))
+    db.prepare_csv_load(numbered_csv(1..=89), with(&replace, json!({"max_delete": "10%"})))
         .run(&[])
         .fails(&["lacks 11 of"]);
     let mostly_bad = numbered_csv(1..=10) + &"x,bad\n".repeat(90);
-    db.loading(mostly_bad, replace.clone()).run(&[]).fails(&["90 records were rejected"]);
+    db.prepare_csv_load(mostly_bad, replace.clone()).run(&[]).fails(&["90 records were rejected"]);
     assert_eq!(db.count("t"), 100);
-    db.load(numbered_csv(1..=50), &replace);
-    db.load(numbered_csv(1..=20), &with(&replace, json!({"max_delete": "60%"})));
-    db.load(numbered_csv(1..=1), &replace);
+    db.run_csv_load(numbered_csv(1..=50), &replace);
+    db.run_csv_load(numbered_csv(1..=20), &with(&replace, json!({"max_delete": "60%"})));
+    db.run_csv_load(numbered_csv(1..=1), &replace);
     assert_eq!(db.count("t"), 1);
 }
 
 fn only_a_table_that_is_empty_empties_its_copy(db: Database) {
     db.execute("CREATE TABLE t (id integer PRIMARY KEY, name text); CREATE TABLE s (id integer, name text)");
-    db.load(numbered_csv(1..=30), &json!({}));
+    db.run_csv_load(numbered_csv(1..=30), &json!({}));
     let run = |origin: Json| {
         let stages =
             [db.stage("sql_origin", origin), db.stage("sql_destination", json!({"strategy": "replace"}))];

@@ -24,7 +24,7 @@ fn a_plain_copy_needs_its_policy_and_its_key(db: Database) {
         let mut command = db
             .sandbox
             .command(&[&["copy", db.connection(), target.connection()], &masked[..], flags].concat());
-        Finished::from(command.env("PIPELINE_MASK_KEY", OTHER_KEY).output().unwrap())
+        Finished::without_report(command.env("PIPELINE_MASK_KEY", OTHER_KEY).output().unwrap())
     };
     people(&db, 3);
     policy(&db, json!({"method": "hash"}), json!("safe"));
@@ -40,7 +40,7 @@ fn a_plain_copy_needs_its_policy_and_its_key(db: Database) {
     db.sandbox.write("policy.json", db.sandbox.read("policy.json").replace("fixed", "hash"));
     with_other_key(&[]).fails(&["another key", "--overwrite"]);
     with_other_key(&["--tables", "people"]).fails(&["another key", "--overwrite"]);
-    assert!(target.try_rows("SELECT * FROM added").is_err());
+    assert!(!target.has_table("added"));
 
     // Calling a masked column safe is refused as well, even once the table has been emptied.
     policy(&db, json!("safe"), json!("safe"));
@@ -124,7 +124,7 @@ fn a_feed_remembers_its_masks(db: Database) {
 
     // The table itself remembers, so a new state folder makes no difference.
     feed(&db, None, json!({})).run(&["--state", "fresh"]).fails(&["`ssn` masked", "real values"]);
-    db.sandbox.call(&["validate", "p.json", "--connect"]).fails(&["`ssn` masked"]);
+    db.sandbox.subcommand(&["validate", "p.json", "--connect"]).fails(&["`ssn` masked"]);
     let sandbox = feed(&db, Some(strict.clone()), json!({}));
     for flags in [&[][..], &["--overwrite"]] {
         sandbox.run(flags).fails(&["`ssn`", "--restart --full --overwrite"]);
@@ -170,9 +170,7 @@ fn branches_that_mask_differently_share_a_table() {
 fn the_ledger_keeps_these_fingerprints() {
     let db = Database::sqlite();
     db.sandbox.write("in/a.csv", "id,ssn\n1,901-00-0001\n");
-    feed(&db, Some(json!({"method": "fpe", "keep_suffix": 4})), json!({}))
-        .call_with_key(&["run", "p.json"])
-        .succeeds();
+    feed(&db, Some(json!({"method": "fpe", "keep_suffix": 4})), json!({})).run_with_key(&[]).succeeds();
     let stored = exact(&db.rows("SELECT outcomes FROM _pipeline_ledger WHERE lineage = '(lock)'")[0]);
     assert_eq!(
         [&stored["masks"]["id"]["ways"], &stored["masks"]["ssn"]["ways"]],
@@ -191,7 +189,7 @@ fn an_interrupted_overwrite_keeps_the_old_rows_until_it_has_all_the_new() {
         "SELECT count(*), count(DISTINCT ssn) FROM t",
     );
     let flags = ["--full", "--overwrite", "--commit-rows", "2"];
-    assert_eq!(sandbox.start_with(&flags, ("PIPELINE_CRASH_AT", "released:2")).exit_status(), None);
+    assert_eq!(sandbox.spawn_run_crashing_at("released:2", &flags).exit_status(), None);
     assert_eq!(db.rows(masks), ["6|6"]);
     sandbox.run(&[]).fails(&["--overwrite"]);
     sandbox.run(&flags).succeeds();
@@ -255,7 +253,8 @@ fn the_schemas_of_a_database_share_a_policy_and_can_be_copied_together() {
         "--tables",
         "billing.*",
     ]);
-    Finished::from(other_key.env("PIPELINE_MASK_KEY", OTHER_KEY).output().unwrap()).fails(&["another key"]);
+    Finished::without_report(other_key.env("PIPELINE_MASK_KEY", OTHER_KEY).output().unwrap())
+        .fails(&["another key"]);
     masked("billing.*").succeeds();
     masked("*").fails(&["replace billing.people in the same run"]);
     masked("*,billing.*").succeeds();
@@ -278,7 +277,7 @@ fn a_replay_neither_unmasks_a_table_nor_brings_old_masks_back() {
         with_errors(Some(json!({"method": "keep_last"}))).run(&[]).succeeds();
         std::fs::remove_file(db.sandbox.path("in/a.csv")).unwrap();
         db.execute("DROP TRIGGER no").sandbox.write("in/b.csv", "id,ssn\n3,901-00-0003\n");
-        let replay = || db.sandbox.call(&["errors", "p.json", "--replay"]);
+        let replay = || db.sandbox.subcommand(&["errors", "p.json", "--replay"]);
         if changes_rule {
             with_errors(Some(json!({"method": "fixed"}))).run(&["--full", "--overwrite"]).succeeds();
             replay().fails(&["`ssn`", "--dismiss"]);
@@ -354,7 +353,7 @@ fn masking_one_table_again_doubles_no_other() {
     sandbox.run(&flags).fails(&["log twice", "empty that table"]);
     db.execute("DELETE FROM log");
     // The same command after a kill finishes that run, and does not read everything a third time.
-    assert_eq!(sandbox.start_with(&flags, ("PIPELINE_CRASH_AT", "delivering:1")).exit_status(), None);
+    assert_eq!(sandbox.spawn_run_crashing_at("delivering:1", &flags).exit_status(), None);
     sandbox.run(&flags).succeeds();
     assert_eq!([db.count("log"), db.count("t"), db.count("t WHERE name = 'xxxxxxxxxx'")], [2, 2, 2]);
 }

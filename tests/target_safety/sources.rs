@@ -27,14 +27,14 @@ fn swapped_arguments_change_nothing(prod: Database) {
         let refusal = copy(&dev, &prod, flags).fails(&["people: 30 rows", "tags: 1 row\n", "--overwrite"]);
         assert!(!refusal.stderr.contains("audit"), "{}", refusal.stderr);
         assert_eq!([prod.count("people"), prod.count("audit")], [30, 0]);
-        assert!(prod.try_rows("SELECT * FROM added").is_err());
+        assert!(!prod.has_table("added"));
     }
     // A saved copy has the same guard, and `validate --connect` finds the fault.
     copy(&dev, &prod, &["--save", "p.json"]).succeeds();
     let (from, to) = (format!("FROM={}", dev.connection()), format!("TO={}", prod.connection()));
     let parameters = ["-p", &from, "-p", &to];
     dev.sandbox
-        .call(&[&["validate", "p.json", "--connect"], &parameters[..]].concat())
+        .subcommand(&[&["validate", "p.json", "--connect"], &parameters[..]].concat())
         .fails(&["people: 30 rows"]);
     dev.sandbox.run(&parameters).fails(&["people: 30 rows"]);
 
@@ -59,12 +59,12 @@ fn a_source_is_known_behind_another_name_and_another_source_is_not(db: Database)
     } else {
         db.url.replace("127.0.0.1", "localhost")
     };
-    db.sandbox.call(&["copy", &alias, &target.url]).succeeds();
+    db.sandbox.subcommand(&["copy", &alias, &target.url]).succeeds();
     assert_eq!(target.count("people"), 2);
     copy(&other, &target, &[]).fails(&["people: 2 rows"]);
 
     // Once another pipeline has replaced the rows, they are no copy any more.
-    target.load("id\n7\n", &json!({"table": "people", "strategy": "replace"}));
+    target.run_csv_load("id\n7\n", &json!({"table": "people", "strategy": "replace"}));
     copy(&db, &target, &[]).fails(&["people: 1 row"]);
     assert_eq!(target.rows("SELECT id FROM people"), ["7"]);
 }
@@ -195,8 +195,9 @@ fn another_spelling_leaves_no_slot_behind() {
     let (db, target) = (Database::postgres(), Database::sqlite());
     people(&db, 3);
     copy(&db, &target, &["--changes"]).succeeds();
-    let respelt =
-        || db.sandbox.call(&["copy", &db.url.replace("127.0.0.1", "localhost"), &target.url, "--changes"]);
+    let respelt = || {
+        db.sandbox.subcommand(&["copy", &db.url.replace("127.0.0.1", "localhost"), &target.url, "--changes"])
+    };
     let refusal = respelt().fails(&["still has the slot"]).stderr;
     db.execute(refusal.split_once("in the source: ").unwrap().1);
     respelt().succeeds();
@@ -220,5 +221,7 @@ fn a_hard_link_is_the_same_database() {
     let db = Database::sqlite();
     people(&db, 1);
     std::fs::hard_link(db.sandbox.path("test.db"), db.sandbox.path("link.db")).unwrap();
-    db.sandbox.call(&["copy", &db.url, "sqlite:link.db", "--overwrite"]).exits(2, &["the same database"]);
+    db.sandbox
+        .subcommand(&["copy", &db.url, "sqlite:link.db", "--overwrite"])
+        .exits(2, &["the same database"]);
 }

@@ -25,13 +25,13 @@ impl Action {
         ["insert", "update", "delete", "skip", "error"][self as usize]
     }
 
-    /// Its figure in the summary. Errors are counted as rejects instead.
+    /// The name of the action's figure in the summary. Errors are counted as rejects instead.
     pub fn detail(self) -> &'static str {
         ["inserted", "updated", "deleted", "skipped", "rejected"][self as usize]
     }
 }
 
-/// For some actions, the fields that their records have: each a name and where its value comes from.
+/// The fields that the records of an action are given: each field's name, and the path that its value comes from.
 #[derive(Clone, Debug, Default)]
 pub struct Mappings(pub BTreeMap<Action, Vec<(String, FieldPath)>>);
 
@@ -76,7 +76,7 @@ impl RowSet {
         self.0.iter().map(|(start, end)| end - start).sum()
     }
 
-    /// Those in a batch of `rows` rows that begins at `first`, counted from the batch's start.
+    /// The set's rows within a batch of `rows` rows that begins at `first`, counted from the batch's start.
     pub fn within(&self, first: u64, rows: usize) -> impl Iterator<Item = usize> {
         let last = first + rows as u64;
         let ranges = self.0[self.0.partition_point(|(_, end)| *end <= first)..].iter();

@@ -1,4 +1,4 @@
-//! Batches as they are stored between a seal and their delivery.
+//! Batches as they are stored between a checkpoint and their delivery.
 
 use std::{
     collections::HashMap,
@@ -11,7 +11,7 @@ use std::{
 use arrow_array::{ArrayRef, BooleanArray, RecordBatch, UInt64Array, cast::AsArray, types::UInt64Type};
 use arrow_ipc::{reader::StreamReader, writer::StreamWriter};
 use arrow_schema::{ArrowError, Field, Schema, SchemaRef};
-use pipeline_data::{Column, Declared, Masking, Notation, Tag};
+use pipeline_data::{Classification, Column, Masking, Notation, Tag};
 
 use crate::{Batch, Result, RunError};
 
@@ -90,7 +90,7 @@ fn to_arrow(batch: &Batch) -> Result<RecordBatch, ArrowError> {
         for column in columns {
             let field =
                 Field::new(format!("{role}:{}", column.name), column.values.data_type().clone(), true);
-            let entry = column.declared.as_deref().and_then(Declared::label);
+            let entry = column.declared.as_deref().and_then(Classification::label);
             let sources = column.tag.as_ref().map(|tag| tag.sources().collect::<Vec<_>>().join("\0"));
             let names = [
                 ("tag", sources.as_deref()),
@@ -103,8 +103,8 @@ fn to_arrow(batch: &Batch) -> Result<RecordBatch, ArrowError> {
             let masking = column.masking.iter().flat_map(|masking| {
                 let fingerprints: Vec<&str> = masking.fingerprints.iter().map(String::as_str).collect();
                 [
-                    ("can merge", masking.can_merge.to_string()),
-                    ("keeps shape", masking.keeps_shape.to_string()),
+                    ("can merge", masking.may_collide.to_string()),
+                    ("keeps shape", masking.fits_source_type.to_string()),
                     ("masks", fingerprints.join(" ")),
                 ]
                 .map(|(key, text)| (key.to_owned(), text))
@@ -145,17 +145,17 @@ fn from_arrow(record_batch: &RecordBatch) -> Option<Batch> {
             let flag = |key| field.metadata().get(key).map(|flag| flag == "true");
             let masks = field.metadata().get("masks").map_or("", String::as_str);
             let masking =
-                flag("can merge").zip(flag("keeps shape")).map(|(can_merge, keeps_shape)| Masking {
-                    can_merge,
-                    keeps_shape,
-                    former_tag: None,
+                flag("can merge").zip(flag("keeps shape")).map(|(may_collide, fits_source_type)| Masking {
+                    may_collide,
+                    fits_source_type,
+                    original_tag: None,
                     fingerprints: masks.split_whitespace().map(str::to_owned).collect(),
                 });
             let [tag, entry, qualifier] =
                 ["tag", "entry", "qualifier"].map(|key| field.metadata().get(key).map(String::as_str));
             let tag = tag.and_then(|sources| Tag::of(sources.split('\0')));
             let tag = tag.map(|tag| tag.with_computed_keys(flag("computed keys") == Some(true)));
-            let (declared, qualifier) = (entry.map(Declared::from_label), qualifier.map(Into::into));
+            let (declared, qualifier) = (entry.map(Classification::from_label), qualifier.map(Into::into));
             let notation = field.metadata().get("notation").map(|label| Notation::from_label(label));
             let column = Column::new(name, array.clone()).with_notation(notation.unwrap_or_default());
             columns.push(Column { tag, declared, qualifier, masking, ..column });
@@ -164,11 +164,11 @@ fn from_arrow(record_batch: &RecordBatch) -> Option<Batch> {
     Some(batch)
 }
 
-/// Reads back what a [`ChunkWriter`] wrote. It fails unless it finds every row that was sealed.
+/// Reads back what a [`ChunkWriter`] wrote. Reading fails unless it finds as many rows as the chunk was saved with.
 pub struct ChunkReader {
     path: PathBuf,
     later: std::vec::IntoIter<PathBuf>,
-    /// Streams read through clones of it, which share its offset.
+    /// Each stream reads through a clone of this file, and the clones share one offset.
     file: Option<File>,
     stream: Option<StreamReader<File>>,
     rows_left: u64,

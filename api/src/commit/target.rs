@@ -16,9 +16,9 @@ pub struct Chunk {
     pub rows: u64,
     /// Synced before the checkpoint, and deleted after delivery.
     pub files: Vec<PathBuf>,
-    /// It holds all that the destination was given in a complete read.
+    /// The chunk holds all that the destination was given in a complete read.
     pub is_whole: bool,
-    /// What else its target needs to know of it, in the destination's own terms.
+    /// Whatever else the target needs to know about the chunk, in a form of the destination's choosing.
     pub manifest: Option<String>,
     /// What the destination noted of its records. A chunk that is joined from parts has the notes of them all.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -37,29 +37,29 @@ impl Chunk {
     }
 }
 
-/// Who is about to write.
+/// Tells a target which run is about to write, and what earlier runs have delivered to it.
 #[derive(Clone, Default)]
 pub struct Claim {
     pub pipeline: String,
     pub environment: Environment,
     /// Names this pipeline's progress in this state store. Sequence numbers count within it.
     pub state_id: String,
-    /// For each destination, the last commit from which the store saw it take rows, and where to.
+    /// By destination: the last commit whose rows the state store saw delivered, and the location that took them.
     pub delivered: BTreeMap<String, (u64, String)>,
     /// The run leaves out the input that earlier runs loaded.
     pub incremental: bool,
     /// The run reads again the input that earlier runs loaded, because of `--full`.
     pub reads_again: bool,
-    /// Commits from this one on are the run's own, so it leaves out their input too.
+    /// The run's first commit. A resumed run leaves out the input of this commit and of later ones, even under `--full`.
     pub first_sequence: u64,
-    /// The user insists on writing where another environment has.
+    /// `--switch-env`: the run may write where a run in another environment has written.
     pub switch_environment: bool,
-    /// The user allows a table's rows to be deleted where they came from another source, or were masked otherwise.
+    /// `--overwrite`: the run may delete rows that came from another source, or were masked in another way.
     pub overwrite: bool,
     /// An origin will delete or archive its input once the run has been delivered.
     pub releases_input: bool,
-    /// The run's records can be held back and delivered together at its end. Those of a change log must flow as they
-    /// come, and a shard has only a part of them.
+    /// The run's records may be held back and delivered together at its end. That is not so for unbounded input, whose
+    /// records must flow as they come, nor in a shard, which has only some of the records.
     pub can_hold_back: bool,
 }
 
@@ -99,10 +99,10 @@ pub struct PendingChunk<'a> {
 /// The figure under which an origin counts the files that gave neither a record nor a header.
 pub const EMPTY_FILES: &str = "empty files";
 
-/// Given a chunk, its refusals so far and the count over all chunks: an error if that is too many.
+/// Given a chunk, its refusals so far and the number refused in all chunks, fails if `on_error` or `errors.max` forbids them.
 type Tolerate<'a> = dyn Fn(&Chunk, &[Refusal], u64) -> Result<()> + 'a;
 
-/// Rows that a database turned down for one reason.
+/// Rows that a target has refused for one reason.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Refusal {
     pub code: String,
@@ -111,7 +111,7 @@ pub struct Refusal {
     pub rows: RowSet,
 }
 
-/// What became of a chunk's rows. Those neither skipped nor refused were written.
+/// What became of a chunk's rows. A row that was neither skipped nor refused was written.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Outcome {
@@ -122,9 +122,9 @@ pub struct Outcome {
     /// Figures for the summary, each [`Action`]'s among them.
     pub details: BTreeMap<String, u64>,
     pub refusals: Vec<Refusal>,
-    /// The rows of each routed action but `error`.
+    /// The rows of each action whose lane is read, except `error`.
     pub lanes: BTreeMap<Action, RowSet>,
-    /// If `delete` is routed, the keys of the rows that were deleted for being absent from the chunk.
+    /// If the `delete` lane is read: the keys of the rows that were deleted for being absent from the chunk.
     pub vanished: Option<Chunk>,
 }
 

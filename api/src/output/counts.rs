@@ -15,13 +15,13 @@ pub struct Counts {
     pub output: u64,
     pub filtered: u64,
     pub rejected: u64,
-    /// Read by an origin, or spooled by a destination.
+    /// The bytes that an origin has read, or that a destination has spooled.
     pub bytes: u64,
     /// The stage's own figures, such as rows inserted or values masked.
     pub details: BTreeMap<String, u64>,
     /// Rejected records by cause.
     pub causes: BTreeMap<String, u64>,
-    /// For the audit report, in order.
+    /// What each masking rule did, sorted, for the audit report.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub coverage: Vec<Coverage>,
 }
@@ -34,12 +34,12 @@ pub struct Coverage {
     /// `None` if no entry of the policy covers the column.
     pub rule: Option<String>,
     pub method: String,
-    /// Of the values that aren't null.
+    /// This count and `kept` leave out nulls.
     pub masked: u64,
     pub kept: u64,
 }
 
-const MOST_CAUSES: usize = 50;
+const MAX_CAUSES: usize = 50;
 pub const DISCARDED: &str = "bad records discarded";
 
 impl Counts {
@@ -74,11 +74,11 @@ impl Counts {
     }
 
     pub fn blame(&mut self, cause: &str, count: u64) {
-        let listed = self.causes.len() < MOST_CAUSES || self.causes.contains_key(cause);
+        let listed = self.causes.len() < MAX_CAUSES || self.causes.contains_key(cause);
         *self.causes.entry(if listed { cause } else { "other causes" }.to_owned()).or_default() += count;
     }
 
-    /// Whether they were kept or discarded.
+    /// The records that were bad, whether they were kept as rejects or discarded.
     pub fn bad_records(&self) -> u64 {
         self.rejected + self.details.get(DISCARDED).unwrap_or(&0)
     }
@@ -91,9 +91,9 @@ impl Counts {
 
 /// Counts by stage name.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Tally(pub BTreeMap<String, Counts>);
+pub struct CountsByStage(pub BTreeMap<String, Counts>);
 
-impl Tally {
+impl CountsByStage {
     pub fn add(&mut self, stage: &str, counts: &Counts) {
         self.0.entry(stage.to_owned()).or_default().add(counts);
     }

@@ -7,12 +7,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use arrow_buffer::BooleanBuffer;
 use pipeline_data::{Column, Conversion, Failure, FieldPath};
-use pipeline_expression::{Template, Verdicts};
+use pipeline_expression::{ConditionResult, Template};
 
 use crate::{Batch, Result, Source};
 
 pub use self::{
-    counts::{Counts, Coverage, DISCARDED, Tally},
+    counts::{Counts, CountsByStage, Coverage, DISCARDED},
     rejection::{Reason, Rejection, Withheld},
 };
 
@@ -30,11 +30,11 @@ impl Rejects {
         failures.into_iter().for_each(|Failure { row, fault }| self.add(row, Reason::new(fault, field)));
     }
 
-    /// The rows for which a condition holds. Those for which it fails are rejected.
-    /// It neither holds nor fails for an [undecided](Batch::undecided) row.
+    /// Returns the rows for which a condition holds, and rejects the rows for which it cannot be evaluated.
+    /// An [undecided](Batch::undecided) row is neither returned nor rejected.
     pub fn test(&mut self, condition: &Template, batch: &Batch, output: &mut Output) -> BooleanBuffer {
         output.warn_of_missing_fields(condition, batch);
-        let Verdicts { mut holds, mut failures } = condition.test(batch);
+        let ConditionResult { mut holds, mut failures } = condition.test(batch);
         if let Some(undecided) = batch.undecided(condition) {
             failures.retain(|failure| !undecided.value(failure.row));
             holds = &holds & &!&undecided;
@@ -49,7 +49,7 @@ impl Rejects {
         batch.undecided(condition).map_or_else(|| holds.clone(), |undecided| &holds | &undecided)
     }
 
-    /// An expression's values as a column, which undecided rows lack. The rows for which it fails are rejected.
+    /// Returns an expression's values as a column, which undecided rows lack. Rejects the rows for which it fails.
     pub fn evaluate(
         &mut self,
         expression: &Template,
@@ -122,14 +122,14 @@ pub struct ReadProgress {
 pub struct Output {
     pub lanes: Vec<(usize, Batch)>,
     pub rejections: Vec<Rejection>,
-    /// Each with its subject, of which one warning a run is enough.
+    /// Each warning's subject and text. A run logs one warning for each subject.
     pub warnings: Vec<(String, String)>,
     pub counts: Counts,
     pub progress: ReadProgress,
 }
 
 impl Output {
-    /// For origins, with each read.
+    /// An origin calls this in each read.
     pub fn report_progress(&mut self, progress: ReadProgress) {
         self.progress = progress;
     }
@@ -143,7 +143,7 @@ impl Output {
         self.lanes.push((lane, batch));
     }
 
-    /// Rejects rows as they were in `input`, and emits the other rows of `result`, which has the same ones.
+    /// Rejects rows as they were in `input`, and emits the other rows of `result`. The two batches must have the same rows.
     pub fn emit_survivors(&mut self, input: &Batch, result: &Batch, rejects: Rejects) -> Result<()> {
         self.emit(result.filter(&rejects.survivors(result.len()))?);
         self.reject(input, rejects);
@@ -163,12 +163,12 @@ impl Output {
         self.rejections.push(Rejection { reason, source: source.clone(), position, record: None });
     }
 
-    /// Records dropped on purpose.
+    /// Counts records that were dropped on purpose.
     pub fn filtered(&mut self, records: usize) {
         self.counts.filtered += records as u64;
     }
 
-    /// Records emitted beyond those that came in.
+    /// Counts records that were emitted beyond those that came in.
     pub fn created(&mut self, records: usize) {
         self.counts.created += records as u64;
     }
@@ -218,12 +218,12 @@ impl Output {
         }
     }
 
-    /// Those of an origin's records, bad ones included.
+    /// The sources of all the records, rejected ones included.
     pub fn sources(&self) -> impl Iterator<Item = &Arc<Source>> {
         self.lanes.iter().map(|(_, batch)| &batch.source).chain(self.rejections.iter().map(|it| &it.source))
     }
 
-    /// Where the first reject was and why, for a reader that can set none aside.
+    /// Where the first reject was and why, for a caller that has no error output.
     pub fn first_reject(&self) -> Option<String> {
         self.rejections
             .first()

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pipeline_data::{Declared, Fault, Value};
+use pipeline_data::{Classification, Fault, Value};
 
 use crate::{Batch, Environment, Source};
 
@@ -10,7 +10,7 @@ use crate::{Batch, Environment, Source};
 #[derive(Clone, Debug)]
 pub struct Withheld {
     pub text: String,
-    /// Sensitive text is left out even there, outside PROD.
+    /// Outside PROD, sensitive text is left out of the error output too.
     pub sensitive: bool,
 }
 
@@ -86,7 +86,7 @@ impl Rejection {
                         }
                         let value = column.cells().get(*row);
                         extras.types.extend(type_lost_in_json(&value).map(|kind| (name(), kind.into())));
-                        let entry = column.declared.as_deref().and_then(Declared::label);
+                        let entry = column.declared.as_deref().and_then(Classification::label);
                         extras.sensitive.extend(column.tag.as_ref().map(|_| (name(), entry.into())));
                         let notation = value.as_str().and(column.notation.label());
                         extras.notations.extend(notation.map(|label| (name(), label.into())));
@@ -119,7 +119,7 @@ fn map_of<'a>(entries: impl IntoIterator<Item = (&'static str, Value<'a>)>) -> V
     Value::Map(entries.into_iter().map(|(key, value)| (key.to_owned(), value)).collect())
 }
 
-/// What a replay needs besides the record. `replay/line.rs` reads it.
+/// What a replay needs besides the record.
 #[derive(Default)]
 struct Extras<'a> {
     lines: usize,

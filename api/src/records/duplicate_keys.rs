@@ -1,6 +1,6 @@
 //! The setting `duplicate_keys`, which every stage that parses JSON has.
 
-use pipeline_data::{Fault, Value};
+use pipeline_data::{Fault, Value, json_string_length};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -31,13 +31,14 @@ fn has_lost_keys(text: &[u8], parsed: &Value<'_>) -> bool {
     if memchr::memchr_iter(b':', text).count() == keys {
         return false;
     }
-    let (mut bytes, mut is_quoted, mut written) = (text.iter(), false, 0);
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'\\' => _ = bytes.next(),
-            b'"' => is_quoted = !is_quoted,
-            b':' if !is_quoted => written += 1,
-            _ => {}
+    let (mut at, mut written) = (0, 0);
+    while let Some(offset) = memchr::memchr2(b'"', b':', &text[at..]) {
+        at += offset;
+        if text[at] == b':' {
+            written += 1;
+            at += 1;
+        } else {
+            at += json_string_length(&text[at..]).unwrap_or(text.len() - at);
         }
     }
     written > keys

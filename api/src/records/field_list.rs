@@ -4,7 +4,7 @@ use pipeline_data::{FieldPath, wildcard_match};
 
 use crate::{Batch, Output, Result};
 
-/// Each path, and whether it may be missing.
+/// Holds each path, and whether the setting lets that field be missing.
 #[derive(Clone, Debug, Default)]
 pub struct FieldList(pub(crate) Vec<(FieldPath, bool)>);
 
@@ -26,7 +26,7 @@ impl FieldList {
         })
     }
 
-    /// The same, but whatever matches nothing and is not marked optional is an error.
+    /// Like [`Self::resolve`], but a path that matches nothing is always an error, unless it is optional.
     pub fn resolve_strictly(&self, batch: &Batch) -> Result<Vec<FieldPath>> {
         self.resolve_with(batch, |path| match batch.require(path) {
             Err(error) if batch.is_sparse => {
@@ -70,7 +70,7 @@ impl FieldList {
     }
 }
 
-/// By a pattern, or as `table.column`.
+/// Whether a name in the list covers this field, as a pattern or as `table.column`.
 fn is_meant(pattern: &str, field: &str, batch: &Batch) -> bool {
     let table = batch.source.attribute("table").filter(|_| pattern.contains('.'));
     (pattern.contains('*') && wildcard_match(pattern, field))

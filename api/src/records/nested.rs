@@ -6,7 +6,7 @@ use pipeline_expression::{Records, Template};
 
 use crate::{Batch, Reason, Rejects, Result};
 
-/// As [`Records`], it has a row for each value, in which expressions see that value's record.
+/// Expressions see one row for each value, and in that row the fields of the value's record.
 pub struct NestedValues {
     pub values: Column,
     records: Batch,
@@ -37,7 +37,7 @@ impl NestedValues {
         })
     }
 
-    /// Which of the values are there at all.
+    /// Which of the values are present in their records.
     pub fn present(&self) -> BooleanBuffer {
         self.values.absent.as_ref().map_or_else(|| BooleanBuffer::new_set(self.row_count()), |absent| !absent)
     }
@@ -104,7 +104,7 @@ impl NestedValues {
         Ok(())
     }
 
-    /// The top-level field, after `change` has been made at each of the `selected` places.
+    /// Returns the top-level field, with `change` made at each of the `selected` paths.
     fn rewritten(
         &self,
         batch: &Batch,

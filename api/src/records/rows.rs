@@ -6,13 +6,13 @@ use indexmap::IndexMap;
 use pipeline_data::{Column, ColumnBuilder, Fault, Value, folded};
 
 /// The most top-level fields that a record, or a batch of records, may have.
-pub const MOST_FIELDS: usize = 10_000;
+pub const MAX_FIELDS: usize = 10_000;
 
 #[derive(Default)]
 pub struct RowsBuilder {
     /// Each field's values so far, and whether each row lacks it.
     fields: IndexMap<String, (ColumnBuilder, Vec<bool>)>,
-    /// The fields' names, folded.
+    /// The fields' names, with letter case folded.
     spellings: HashSet<String>,
     has_twins: bool,
     rows: usize,
@@ -24,13 +24,13 @@ fn pad((values, absent): &mut (ColumnBuilder, Vec<bool>), rows: usize) {
 }
 
 impl RowsBuilder {
-    /// Adds a record, or on a fault nothing. Its names must be distinct.
+    /// Adds a record, whose field names must be distinct. On a fault nothing is added.
     pub fn push(&mut self, entries: &[(String, Value<'_>)]) -> Result<(), Fault> {
         let new = || entries.iter().filter(|(name, _)| !self.fields.contains_key(name)).count();
-        if self.fields.len() + entries.len() > MOST_FIELDS && self.fields.len() + new() > MOST_FIELDS {
+        if self.fields.len() + entries.len() > MAX_FIELDS && self.fields.len() + new() > MAX_FIELDS {
             return Err(Fault::new(
                 "too_large",
-                format!("the records have more than {MOST_FIELDS} different fields"),
+                format!("the records have more than {MAX_FIELDS} different fields"),
             ));
         }
         for (name, value) in entries {
@@ -48,8 +48,8 @@ impl RowsBuilder {
         Ok(())
     }
 
-    /// False if some name would then mean another field in the batch than in one of its records alone, as when
-    /// one has `id` and another `ID`.
+    /// Whether the record can join this batch. It cannot if a name would then mean another field, as when
+    /// one record has `id` and another has `ID`.
     pub fn suits(&self, entries: &[(String, Value<'_>)]) -> bool {
         if self.has_twins {
             return entries.len() == self.fields.len()

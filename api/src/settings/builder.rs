@@ -1,4 +1,4 @@
-//! What a stage's settings are handed to turn themselves into a stage.
+//! What a stage's settings use to check themselves and to build the stage.
 
 use std::{
     any::Any,
@@ -25,7 +25,7 @@ pub struct BuildContext {
     pub scope: Arc<Scope>,
     pub environment: Environment,
     pub network: Network,
-    /// `None` for one whose own fault has been reported.
+    /// Each connection's URL by its name. A connection whose fault has been reported has `None`.
     pub connections: IndexMap<String, Option<Secret>>,
     pub non_production: Vec<Secret>,
     pub policy: Option<Arc<Policy>>,
@@ -53,11 +53,10 @@ impl MaskSetup {
 /// A stage calls the methods; the fields are for the engine, which makes a builder for each stage.
 /// Wherever a method takes `at`, that is the keys from the stage down to the setting concerned.
 pub struct Builder<'a> {
-    /// "stage", or "step".
+    /// What messages call the thing being built: "stage" or "step".
     pub noun: &'static str,
     pub stage: &'a str,
     pub inputs: Vec<String>,
-    pub settings: Json,
     pub pointer: Pointer,
     pub context: &'a mut BuildContext,
     pub findings: &'a mut Findings,
@@ -88,12 +87,7 @@ impl Builder<'_> {
         self.simulator = Some(Box::new(simulator));
     }
 
-    /// One of the stage's own settings as the file gives it, for code that several types of stage share.
-    pub fn setting<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
-        serde_json::from_value(self.settings.get(key)?.clone()).ok()
-    }
-
-    /// As `input` lists them.
+    /// The names of the stage's inputs, in the order in which `input` lists them.
     pub fn inputs(&self) -> Vec<String> {
         self.inputs.clone()
     }
@@ -110,14 +104,14 @@ impl Builder<'_> {
         self.context.network.clone()
     }
 
-    /// Always `None`, so that `return builder.error(..)` gives up on the stage.
+    /// Reports an error. It returns `None`, so that `return builder.error(..)` gives up on the stage.
     pub fn error<T>(&mut self, at: &[&str], message: impl Display) -> Option<T> {
         self.findings.error(&self.pointer_to(at), format!("{} `{}`: {message}", self.noun, self.stage));
         None
     }
 
     /// Reports an error and goes on, so that further ones are found too. The pipeline will not run.
-    pub fn complain(&mut self, at: &[&str], message: impl Display) {
+    pub fn report_error(&mut self, at: &[&str], message: impl Display) {
         self.error::<()>(at, message);
     }
 
@@ -154,7 +148,7 @@ impl Builder<'_> {
         Some(template)
     }
 
-    /// A formula that decides something. Plain text would silently count as false, so it is refused.
+    /// Compiles a condition. Plain text would silently count as false, so it is refused.
     pub fn condition(&mut self, at: &[&str], formula: &Formula) -> Option<Template> {
         let is_one_expression = |source| {
             matches!(
@@ -173,10 +167,10 @@ impl Builder<'_> {
         self.check(at, FieldPath::parse(path))
     }
 
-    /// Fields, which may be nested, hold `*`, or end in `?` if they may be missing.
+    /// Parses a list of fields. A field may be nested, hold `*`, or end in `?` if it may be missing.
     pub fn fields(&mut self, at: &[&str], names: &[String]) -> FieldList {
         if names.is_empty() {
-            self.complain(at, "no field is named");
+            self.report_error(at, "no field is named");
         }
         let entry = |name: &String| {
             Some((self.field(at, name.strip_suffix('?').unwrap_or(name))?, name.ends_with('?')))
@@ -184,7 +178,7 @@ impl Builder<'_> {
         FieldList(names.iter().filter_map(entry).collect())
     }
 
-    /// The same for a setting whose default is every field.
+    /// Like [`Self::fields`], for a setting whose default is every field.
     pub fn fields_or_all(&mut self, at: &[&str], names: Option<&OneOrMany<String>>) -> FieldList {
         names.map_or_else(FieldList::everything, |names| self.fields(at, names.items()))
     }
@@ -221,7 +215,7 @@ impl Builder<'_> {
         match connections.get(setting) {
             Some(url) => url.clone(),
             None if setting.contains([':', '=']) => Some(given.clone()),
-            // Not quoted, in case it is a mistyped URL with a password.
+            // The message does not quote the setting, in case it is a mistyped URL with a password.
             None => {
                 let hint = did_you_mean(setting, connections.keys().map(String::as_str));
                 self.error(
@@ -246,14 +240,14 @@ impl Builder<'_> {
         self.context.policy.clone()
     }
 
-    /// Makes something of the rules of each of the policy's entries, and reports their faults at its lines.
+    /// Calls `make` with each rule of the policy, and returns the results by entry. Faults are reported at the policy's lines.
     pub fn policy_rules<R: DeserializeOwned + JsonSchema, T>(
         &mut self,
         make: impl FnMut(R) -> Result<T, String>,
     ) -> Option<IndexMap<String, Vec<T>>> {
         let policy = match self.policy() {
             Some(policy) => policy,
-            // It may be the policy that is at fault.
+            // An earlier error may be the reason why the policy did not load.
             None if self.findings.error_count() > 0 => return None,
             None => {
                 return self
@@ -265,7 +259,7 @@ impl Builder<'_> {
         made.map_err(|faults| self.findings.include(&Pointer::default().join("policy"), &faults)).ok()
     }
 
-    /// One value for all the stages that ask with the same key and type.
+    /// Returns one shared value to all the stages that ask with the same key and type.
     pub fn shared<T: Send + Sync + 'static>(&mut self, key: &str, make: impl FnOnce() -> T) -> Arc<T> {
         let shared = &mut self.context.shared;
         let found = shared
@@ -283,7 +277,7 @@ impl Builder<'_> {
         self.shared("", MaskSetup::default)
     }
 
-    /// For a stage that masks: makes all that it [depends on](Self::depends_on) so far part of the [`MaskSetup`].
+    /// A stage that masks calls this to add all that it [depends on](Self::depends_on) so far to the [`MaskSetup`].
     pub fn add_to_mask_setup(&mut self) {
         let settings = format!("{:?} {}", self.fingerprint, self.context.stages);
         self.mask_setup().0.lock().insert(settings);
@@ -299,7 +293,7 @@ impl Builder<'_> {
         self.fingerprint.insert(format!("the parameter `{name}`"), value.unwrap_or_default());
     }
 
-    /// Lets the setting change under an interrupted run.
+    /// Lets an interrupted run resume although this setting has changed.
     pub fn may_change(&mut self, setting: &str) {
         self.fingerprint.remove(&format!("`{setting}`"));
     }

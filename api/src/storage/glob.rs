@@ -2,38 +2,40 @@
 
 use regex::{Regex, regex};
 
-/// Holds, beside the input, the deleted files that a replay still needs.
+use crate::{Location, Result, RunError};
+
+/// The folder, beside the input, for files that would have been deleted but that a replay still needs.
 pub const KEPT_FOLDER: &str = "_pipeline_kept";
 
-/// Names that never hold input: the unfinished output of Hadoop and Spark, the lock file of an open workbook, our kept
-/// files, and the folder of a pipeline's state, such as `orders.PROD.0123456789abcdef`.
+/// Names that never hold input: the unfinished output of Hadoop and Spark, the lock file of an open workbook, the
+/// [`KEPT_FOLDER`], and the folder of a pipeline's state, such as `orders.PROD.0123456789abcdef`.
 fn is_working_name(name: &str) -> bool {
     name == KEPT_FOLDER
         || regex!(r"^(_temporary$|__magic|~\$|[\w-]*\.(DEV|TEST|PROD)\.[0-9a-f]{16}(\.|$))").is_match(name)
 }
 
 pub struct Glob {
-    /// Up to the last `/` before any wildcard; empty for the working directory.
-    pub folder: String,
+    /// The path up to the last `/` before any wildcard.
+    pub folder: Location,
     /// What follows the folder, up to the first wildcard.
     pub literal_start: String,
     /// How many names deep a match can lie.
     pub depth: usize,
-    /// `None` for a path without wildcards.
-    rest: Option<Regex>,
+    /// Matches what follows the folder. `None` for a path without wildcards.
+    pattern: Option<Regex>,
     /// Hidden files match only a pattern that asks for them.
     shows_hidden: bool,
     /// Marker files such as `_SUCCESS` are left out of a whole folder.
     is_whole_folder: bool,
-    /// The parts of the pattern between its slashes. A working folder is read only if one of them spells it out.
+    /// The parts of the pattern between its slashes. A working name is read only if a part spells it out.
     names: Vec<String>,
 }
 
 impl Glob {
     /// A path that ends in `/` means every file below it.
-    pub fn new(path: &str) -> Result<Self, String> {
-        let is_whole_folder = path.ends_with('/');
-        let path = if is_whole_folder { format!("{path}**") } else { path.to_owned() };
+    pub fn new(path: &Location) -> Result<Self> {
+        let is_whole_folder = path.ends_in_slash();
+        let path = if is_whole_folder { format!("{path}**") } else { path.to_string() };
         let literal = &path[..path.find(['*', '?']).unwrap_or(path.len())];
         let (folder, rest) = path.split_at(literal.rfind('/').map_or(0, |slash| slash + 1));
         let pattern = regex::escape(rest)
@@ -43,10 +45,10 @@ impl Glob {
             .replace(r"\?", "[^/]");
         let pattern = (literal.len() < path.len()).then(|| Regex::new(&format!("(?s)^{pattern}$")));
         Ok(Self {
-            folder: folder.to_owned(),
+            folder: Location::parse(folder),
             literal_start: literal[folder.len()..].to_owned(),
             depth: if rest.contains("**") { usize::MAX } else { rest.split('/').count() },
-            rest: pattern.transpose().map_err(|_| "the pattern is too long")?,
+            pattern: pattern.transpose().map_err(|_| RunError::new("the pattern is too long"))?,
             shows_hidden: rest.split('/').any(|name| name.starts_with('.')),
             is_whole_folder,
             names: rest.split('/').map(str::to_owned).collect(),
@@ -54,7 +56,12 @@ impl Glob {
     }
 
     pub fn has_wildcards(&self) -> bool {
-        self.rest.is_some()
+        self.pattern.is_some()
+    }
+
+    /// The path up to its first wildcard.
+    pub fn start(&self) -> Location {
+        self.folder.join(&self.literal_start)
     }
 
     /// Whether a file or folder of this name is passed over.
@@ -67,7 +74,7 @@ impl Glob {
 
     /// `relative` is the file's path below the folder.
     pub fn matches(&self, relative: &str) -> bool {
-        match &self.rest {
+        match &self.pattern {
             Some(pattern) => pattern.is_match(relative) && !relative.split('/').any(|name| self.hides(name)),
             None => relative == self.literal_start,
         }
@@ -82,7 +89,8 @@ mod tests {
     fn matches_as_a_shell_would() {
         let files = ["a.csv", "a.csv.bak", "2024/b.csv", ".part.csv", "_SUCCESS", "x[1].csv"];
         let matching = |path| {
-            files.into_iter().filter(|file| Glob::new(path).unwrap().matches(file)).collect::<Vec<_>>()
+            let glob = Glob::new(&Location::parse(path)).unwrap();
+            files.into_iter().filter(|file| glob.matches(file)).collect::<Vec<_>>()
         };
         assert_eq!(matching("in [old]/*.csv"), ["a.csv", "x[1].csv"]);
         assert_eq!(matching("in/**/?.csv"), ["a.csv", "2024/b.csv"]);

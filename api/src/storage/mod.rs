@@ -1,6 +1,8 @@
-//! Where files live.
+//! What a storage implements: a place where files live, such as a disk or a bucket.
 
+mod folders;
 mod glob;
+mod location;
 mod prefix;
 
 use std::{
@@ -11,7 +13,9 @@ use std::{
 };
 
 pub use self::{
+    folders::Folders,
     glob::{Glob, KEPT_FOLDER},
+    location::Location,
     prefix::StoragePrefix,
 };
 use crate::{Network, Result, RunError};
@@ -22,60 +26,97 @@ pub type OpenStorage = fn(&str, &Network) -> Result<Arc<dyn Storage>, String>;
 /// A file as it was when it was listed.
 #[derive(Clone, Debug)]
 pub struct FileInfo {
-    /// As the user would write it.
-    pub location: String,
-    /// The same however the file is reached.
-    pub identity: String,
+    /// The file's name as the user would write it.
+    pub location: Location,
+    /// The file's name however it is reached. Its state entry has this key.
+    pub identity: Location,
     /// Changes when the content does.
     pub version: String,
     pub size: u64,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct StorageProperties {
+    /// The storage is one stream, like standard input and output. What is read from it cannot be read again, and what
+    /// is published is added to what was published before.
+    pub is_stream: bool,
+    /// A copy of a file may get another version than the original. An origin then saves each file's checksum, by
+    /// which it recognises loaded files in another folder.
+    pub copy_changes_version: bool,
+}
+
+/// Origins list, open and retire files; destinations probe and publish. Calls may come from several threads at once.
+/// A storage is also made just to check a pipeline file, so it connects only in a method that returns a `Result`.
+/// It retries transient errors itself.
 pub trait Storage: Send + Sync {
-    /// The matching files, by name.
+    fn properties(&self) -> StorageProperties;
+
+    /// Whether `location` is in this storage, so that the other methods take it and a file can be archived there.
+    fn contains(&self, location: &Location) -> bool;
+
+    /// The matching files, in order of name. A missing file or folder is an error only in a storage with [`Folders`].
     fn list(&self, glob: &Glob) -> Result<Vec<FileInfo>>;
 
     /// Yields exactly the listed version, or an error: never a part that passes for the whole.
-    fn open(&self, entry: &FileInfo) -> Result<Box<dyn Read + Send>>;
+    fn open(&self, file: &FileInfo) -> Result<Box<dyn Read + Send>>;
 
-    /// The same as a file that can be read in any order. It may be a copy, which has no name and goes with it.
-    fn open_seekable(&self, entry: &FileInfo) -> Result<File> {
+    /// Like `open`, for a format that reads in any order. The default makes a temporary copy.
+    fn open_seekable(&self, file: &FileInfo) -> Result<File> {
         let mut copy = tempfile::tempfile().map_err(RunError::io("write in", std::env::temp_dir()))?;
-        io::copy(&mut self.open(entry)?, &mut copy)
+        io::copy(&mut self.open(file)?, &mut copy)
             .and_then(|_| copy.rewind())
-            .map_err(|error| read_error(&entry.location, error))?;
+            .map_err(|error| read_error(file.location.as_str(), error))?;
         Ok(copy)
     }
 
-    /// The version that a file has now, or `None` if there is no such file.
-    fn version(&self, location: &str) -> Result<Option<String>>;
+    /// The version that a file has at present, or `None` if there is no such file.
+    fn version(&self, location: &Location) -> Result<Option<String>>;
 
-    /// Removes the listed version of a file, having first put all of it at `archive` if that is given.
-    /// Returns false, and leaves the file, if it has another version by now.
-    fn retire(&self, entry: &FileInfo, archive: Option<&str>) -> Result<bool>;
+    /// Called once all of a file's records have been delivered. Removes the listed version, after putting all of it at
+    /// `archive` if that is given. Returns false, and leaves the file, if its version has changed.
+    /// A crash may leave the file in both places, but never in neither.
+    fn retire(&self, file: &FileInfo, archive: Option<&Location>) -> Result<bool>;
 
-    /// Removes a file of our own, whatever its version. One that is missing is no error.
-    fn remove(&self, location: &str) -> Result<()>;
+    /// Removes a file that the pipeline has made, whatever its version. A missing file is no error.
+    fn remove(&self, location: &Location) -> Result<()>;
 
-    /// The folder in which a file must be staged to be moved to `location` atomically; `None` if any will do.
-    fn staging_folder(&self, location: &str) -> Option<PathBuf>;
+    /// Fails if `location` plainly cannot be written. Changes nothing.
+    fn probe(&self, location: &Location) -> Result<()>;
 
-    /// Puts a staged file at `location` atomically, which may move it away.
-    fn publish(&self, staged: &Path, location: &str) -> Result<()>;
+    /// Called in a delivery. Puts a staged local file at `location` atomically and durably, replacing what is there.
+    /// After a crash it is called again, unless it has moved the staged file away.
+    fn publish(&self, staged: &Path, location: &Location) -> Result<()>;
 
-    /// Puts a copy of `file` at `location` atomically, replacing what is there.
-    fn put(&self, file: &Path, location: &str) -> Result<()> {
+    /// Like `publish`, for a local file that may lie in any folder and must stay there.
+    fn put(&self, file: &Path, location: &Location) -> Result<()> {
         self.publish(file, location)
     }
 
-    /// Fails if `location` plainly cannot be written. Changes nothing.
-    fn probe(&self, location: &str) -> Result<()>;
+    /// `None` for a storage that publishes by copying, and so takes a staged file from any folder.
+    fn staging(&self) -> Option<&dyn Staging> {
+        None
+    }
+
+    /// `None` for a storage like S3, where a folder is only the common start of some names.
+    fn folders(&self) -> Option<&dyn Folders> {
+        None
+    }
 }
 
-/// An error met while reading a file, which may be one of ours in a wrapper.
-pub fn read_error(location: &str, error: io::Error) -> RunError {
+/// The capability of a storage that publishes by renaming, so that a file must be staged beside its final place.
+pub trait Staging {
+    /// The local folder in which a file for `location` must be staged. Called while planning.
+    fn folder_for(&self, location: &Location) -> PathBuf;
+
+    /// Called in the place of [`Storage::publish`] after a crash, when the staged file is gone. Returns whether that
+    /// file, which had `staged_version`, is at `location`, and if so makes that durable.
+    fn confirm_published(&self, location: &Location, staged_version: &str) -> Result<bool>;
+}
+
+/// Describes an error met while reading `name`. A [`RunError`] that was wrapped to pass through `Read` is unwrapped.
+pub fn read_error(name: &str, error: io::Error) -> RunError {
     error.downcast::<RunError>().unwrap_or_else(|error| {
-        RunError::new(format!("cannot read {location}: {error}"))
+        RunError::new(format!("cannot read {name}: {error}"))
             .advise("check that the file is whole, then run again")
     })
 }

@@ -2,24 +2,24 @@
 
 use std::{fs::File, io::Read, path::Path, sync::Arc};
 
-use crate::{FileInfo, Glob, Network, OpenStorage, Result, RunError, Storage};
+use crate::{FileInfo, Glob, Location, Network, OpenStorage, Result, RunError, Storage};
 
 /// The start of some locations in a storage, usually a folder with its `/`. A file's location is the prefix followed
 /// by the file's name, so a prefix that names a file has it under the empty name.
 #[derive(Clone)]
 pub struct StoragePrefix {
-    prefix: String,
+    prefix: Location,
     storage: Arc<dyn Storage>,
 }
 
 impl StoragePrefix {
     pub fn new(prefix: &str, network: &Network, open: OpenStorage) -> Result<Self, String> {
-        Ok(Self { prefix: prefix.into(), storage: open(prefix, network)? })
+        Ok(Self { prefix: Location::parse(prefix), storage: open(prefix, network)? })
     }
 
     /// The subfolder of this name.
     pub fn below(&self, name: &str) -> Self {
-        Self { prefix: format!("{}{name}/", self.prefix), storage: self.storage.clone() }
+        Self { prefix: self.prefix.join(&format!("{name}/")), storage: self.storage.clone() }
     }
 
     pub fn location_of(&self, name: &str) -> String {
@@ -28,17 +28,13 @@ impl StoragePrefix {
 
     /// The names of the files that begin with `start`. A folder that doesn't exist has none.
     pub fn names(&self, start: &str) -> Result<Vec<String>> {
-        let glob = Glob::new(&self.location_of(&format!("{start}*"))).map_err(RunError::new)?;
-        if self.storage.staging_folder(&glob.folder).is_some_and(|folder| !folder.exists()) {
-            return Ok(Vec::new());
-        }
-        let files = self.storage.list(&glob)?;
-        Ok(files.iter().filter_map(|file| file.location.strip_prefix(&self.prefix)).map(Into::into).collect())
+        let files = self.storage.list_if_present(&Glob::new(&self.prefix.join(&format!("{start}*")))?)?;
+        Ok(files.iter().filter_map(|file| file.location.relative_to(&self.prefix)).map(Into::into).collect())
     }
 
     /// Copies `file` here atomically, replacing any file of that name.
     pub fn put(&self, file: &Path, name: &str) -> Result<()> {
-        self.storage.put(file, &self.location_of(name))
+        self.storage.put(file, &self.prefix.join(name))
     }
 
     pub fn open(&self, name: &str) -> Result<Box<dyn Read + Send>> {
@@ -52,12 +48,12 @@ impl StoragePrefix {
 
     /// A file that is missing is no error.
     pub fn remove(&self, name: &str) -> Result<()> {
-        self.storage.remove(&self.location_of(name))
+        self.storage.remove(&self.prefix.join(name))
     }
 
     fn find(&self, name: &str) -> Result<FileInfo> {
-        let location = self.location_of(name);
-        let mut files = self.storage.list(&Glob::new(&location).map_err(RunError::new)?)?.into_iter();
+        let location = self.prefix.join(name);
+        let mut files = self.storage.list(&Glob::new(&location)?)?.into_iter();
         files
             .find(|file| file.location == location)
             .ok_or_else(|| RunError::new(format!("{location} has gone")))

@@ -10,7 +10,7 @@ use pipeline_api::{Builder, Interval};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Answer;
+use crate::finder::Answer;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -35,6 +35,7 @@ impl CacheSettings {
 
 #[derive(Clone)]
 pub(super) struct Cache {
+    /// By encoded key, each with the time at which it was stored.
     answers: LruCache<Vec<u8>, (Instant, Answer)>,
     size: usize,
     lifetime: Duration,

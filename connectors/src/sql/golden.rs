@@ -1,5 +1,5 @@
-//! The SQL for the databases that no test can start, kept in `golden/` so that any change to it is seen.
-//! `UPDATE_DOCS=1 cargo test --features odbc golden` rewrites the files.
+//! The SQL for the databases that no test can start. It is kept in `golden/`, so that any change to it shows in a
+//! review. `UPDATE_DOCS=1 cargo test --features odbc golden` rewrites the files.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -7,14 +7,18 @@ use pipeline_api::{Batch, ChunkWriter, Claim, Spool};
 use pipeline_data::{Column, ColumnBuilder, Type, Value};
 use pipeline_table::schema::{ColumnSchema, Filling, TableName, TableSchema};
 
+use super::core::{
+    Database, Dialect, DriverCatalog, ForeignKeys, RowSink, Savepoint, ScriptRunner, SqlError, SqlResult,
+};
+#[cfg(feature = "odbc")]
+use super::drivers::odbc;
 use super::{
-    database::{Database, RowSink, SqlError, SqlResult},
-    dialect::{Dialect, Savepoint},
-    search, sqlserver,
+    drivers::sqlserver::{SqlServerDialect, statements as tds},
+    lookup,
     write::inventory,
 };
 
-/// Notes each statement, and answers with as little as keeps its caller going.
+/// A connection that records each statement, and answers with just enough to keep its caller going.
 struct Recorder {
     dialect: &'static dyn Dialect,
     is_tds: bool,
@@ -43,8 +47,8 @@ impl Database for Recorder {
     }
 
     fn execute(&mut self, sql: &str, parameters: &[Value<'_>]) -> SqlResult<u64> {
-        assert!(parameters.len() <= self.dialect.limits().parameters);
-        self.note(&if self.is_tds { sqlserver::counted(sql) } else { sql.to_owned() });
+        assert!(parameters.len() <= self.dialect.properties().parameters);
+        self.note(&if self.is_tds { tds::counted(sql) } else { sql.to_owned() });
         Ok(0)
     }
 
@@ -78,11 +82,11 @@ impl Database for Recorder {
     fn load(&mut self, table: &str, columns: &[&ColumnSchema], batch: &Batch) -> SqlResult<()> {
         #[cfg(feature = "odbc")]
         if !self.is_tds {
-            return self.execute(&super::odbc::insert_values(self.dialect, table, columns), &[]).map(drop);
+            return self.execute(&odbc::insert_values(self.dialect, table, columns), &[]).map(drop);
         }
-        let mut statements = [sqlserver::insert_values(table, columns)]
+        let mut statements = [tds::insert_values(table, columns)]
             .into_iter()
-            .chain(sqlserver::through_carrier(table, columns, batch));
+            .chain(tds::through_carrier(table, columns, batch));
         statements.try_for_each(|sql| self.execute(&sql, &[]).map(drop))
     }
 
@@ -92,14 +96,29 @@ impl Database for Recorder {
 
     fn roll_back(&mut self) -> SqlResult<()> {
         if self.is_tds {
-            return sqlserver::roll_back(self);
+            return tds::roll_back(self);
         }
         self.note("-- The driver rolls back, since DDL cannot be part of the transaction");
         Ok(())
     }
 
-    #[cfg(feature = "odbc")]
-    fn is_yet_to_make(&mut self, name: &str) -> bool {
+    fn script_runner(&mut self) -> &mut dyn ScriptRunner {
+        self
+    }
+
+    fn as_driver_catalog(&mut self) -> Option<&mut dyn DriverCatalog> {
+        Some(self)
+    }
+}
+
+impl ScriptRunner for Recorder {}
+
+impl DriverCatalog for Recorder {
+    fn primary_key(&mut self, _table: &TableName) -> SqlResult<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    fn register_staging_table(&mut self, name: &str) -> bool {
         self.made.insert(name.to_owned())
     }
 }
@@ -149,29 +168,31 @@ fn statements(dialect: &'static dyn Dialect, is_tds: bool) -> SqlResult<String> 
         .into_iter()
         .try_for_each(|step| database.savepoint(step).map(drop))?;
     database.now()?;
-    super::foreign_key::ForeignKeys::around(database, [&table.name])?;
+    ForeignKeys::around(database, [&table.name])?;
     for query in
         [dialect.tables_query(), dialect.schemas_query(), dialect.dependents_query()].into_iter().flatten()
     {
         database.catalog::<2>(query, &[Value::Null])?;
     }
-    dialect.fingerprint_query("").iter().try_for_each(|query| database.texts::<1>(query, &[]).map(drop))?;
+    if let Some(query) = dialect.fingerprint_query("") {
+        database.texts::<1>(&query, &[])?;
+    }
     dialect.identity(database)?;
     dialect.await_durable(database)?;
     super::read::example(database, &table)?;
     if is_tds {
-        database.execute(sqlserver::DESCRIBE, &[])?;
+        database.execute(tds::DESCRIBE, &[])?;
         let counted = dialect.counted_insert("[orders]", &[&table.columns[0]], "VALUES (@P1), (@P2)");
         database.execute(&counted, &[])?;
     }
-    search::example(database, &table)?;
+    lookup::example(database, &table)?;
     while let Err(error) =
         inventory::run_every_statement(database, &table, &rows, &chunk, &spool, &Claim::default())
     {
         assert!(matches!(error, SqlError::Restart), "{error:?}");
     }
     database.roll_back()?;
-    assert_eq!(recorder.made.is_empty(), is_tds || !dialect.limits().has_staging);
+    assert_eq!(recorder.made.is_empty(), is_tds || !dialect.properties().has_staging);
     Ok(recorder.statements.iter().map(|sql| format!("{sql};\n")).collect())
 }
 
@@ -188,15 +209,15 @@ fn check(name: &str, dialect: &'static dyn Dialect) {
 
 #[test]
 fn sql_server_gets_the_golden_statements() {
-    check("sqlserver", &sqlserver::SqlServerDialect);
+    check("sqlserver", &SqlServerDialect);
 }
 
 #[test]
 #[cfg(feature = "odbc")]
 fn the_odbc_vendors_get_the_golden_statements() {
-    check("oracle", &super::odbc::Oracle);
-    check("teradata", &super::odbc::Teradata);
-    check("denodo", &super::odbc::DENODO);
+    check("oracle", &odbc::Oracle);
+    check("teradata", &odbc::Teradata);
+    check("denodo", &odbc::DENODO);
 }
 
 struct FolderSpool(std::path::PathBuf);

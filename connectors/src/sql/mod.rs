@@ -1,42 +1,32 @@
-//! Databases. Each has a driver, a [`database::Database`], and a [`dialect::Dialect`]; the origin, the lookup, the
-//! ledger and the write strategies are written once, above those traits.
+//! Databases, in layers. Each layer imports only the layers before it:
+//!
+//! 1. `core`: the traits that a driver implements, and the code that all databases share;
+//! 2. `drivers`: a folder for each kind of database, and the one list of them;
+//! 3. `connection`: the handle through which a stage borrows an open connection;
+//! 4. the stages `read`, `cdc` and `write`, and the smaller users. These are written once, for every database.
 
-mod address;
-mod capture;
-mod database;
-mod deadline;
-mod dialect;
-mod foreign_key;
+mod cdc;
+mod connection;
+// Some of it serves only certain drivers, so dead code shows only in a build that has them all.
+#[cfg_attr(not(all(feature = "odbc", feature = "sqlserver")), allow(dead_code, unused_imports))]
+mod core;
+mod drivers;
 #[cfg(test)]
+#[cfg(feature = "sqlserver")]
 mod golden;
-mod identity;
-mod keywords;
+mod job_step;
 mod layout;
-mod link;
-mod mysql;
-#[cfg(feature = "odbc")]
-mod odbc;
-mod postgres;
-mod query;
+mod lookup;
 mod read;
-mod relation;
-mod script;
-mod search;
-mod source_tables;
-mod sqlite;
-mod sqlserver;
-mod state;
-mod step;
+mod state_server;
 mod survey;
-mod tab_text;
 mod write;
 
-pub use address::{Endpoint, endpoint};
-pub use capture::CdcOriginSettings;
-pub use identity::overlap_of;
+pub use cdc::CdcOriginSettings;
+pub use connection::{Endpoint, endpoint, overlap::overlap_of};
+pub use job_step::{SqlRequest, SqlSource, SqlStep};
+pub(crate) use lookup::SqlFinder;
 pub use read::SqlOriginSettings;
-pub(crate) use search::Search;
-pub use state::state_server;
-pub use step::{SqlRequest, SqlSource, SqlStep};
+pub use state_server::state_server;
 pub use survey::{ColumnFacts, TableFacts, survey};
 pub use write::SqlDestinationSettings;

@@ -5,20 +5,15 @@ use pipeline_data::Type;
 use pipeline_table::schema::{ColumnSchema, TableName, TableSchema};
 
 use super::{
-    address::Address,
-    database::{Database, SqlResult},
-    foreign_key::ForeignKeys,
-    link::{Link, Purpose},
-    read::{
-        selection::Selection,
-        shape::{Rows, Shape},
-    },
+    connection::LazyConnection,
+    core::{Database, ForeignKeys, Purpose, SqlResult},
+    read::{BatchBuilder, Projection, TableSelection},
 };
-use crate::sensitive::Sensitive;
+use crate::tagging::sensitive::Sensitive;
 
 #[derive(Default)]
 pub struct TableFacts {
-    /// As a policy would name it.
+    /// The table's name, as a policy would give it.
     pub name: String,
     pub primary_key: Vec<String>,
     pub columns: Vec<ColumnFacts>,
@@ -31,11 +26,11 @@ pub struct ColumnFacts {
     pub characters: Option<usize>,
     pub is_required: bool,
     pub is_array: bool,
-    /// It takes only certain words or numbers.
+    /// Set if the column takes only certain words or numbers.
     pub is_enumerated: bool,
-    /// Alone or with others.
+    /// Set if the column is in a primary or unique key, alone or with others.
     pub is_unique: bool,
-    /// The `table.column` that its foreign keys lead to in the end.
+    /// The `table.column` at the end of the column's chain of foreign keys.
     pub follows: Option<String>,
 }
 
@@ -66,7 +61,7 @@ fn facts(table: &TableSchema, keys: &ForeignKeys, name_of: impl Fn(&TableName) -
 
 fn sample(
     database: &mut dyn Database,
-    selection: &Selection,
+    selection: &TableSelection,
     rows: usize,
     sink: &mut dyn FnMut(&TableFacts, &Batch),
 ) -> SqlResult<()> {
@@ -77,14 +72,14 @@ fn sample(
         let has_namesake = tables.iter().any(|other| other.name.table == name.table && other.name != *name);
         if has_namesake { name.in_policy().swap_remove(0) } else { name.table.clone() }
     };
-    for (shape, table) in
-        Shape::of_tables(database, tables.clone(), &Sensitive::default(), &Source::default())?
+    for (projection, table) in
+        Projection::of_tables(database, tables.clone(), &Sensitive::default(), &Source::default())?
             .into_iter()
             .zip(&tables)
     {
-        let (facts, sql) =
-            (facts(table, &keys, name_of), database.dialect().first_rows(&shape.list, &shape.from, rows));
-        let mut held = Rows::new(shape.into(), Limits::default());
+        let facts = facts(table, &keys, name_of);
+        let sql = database.dialect().first_rows(&projection.list, &projection.from, rows);
+        let mut held = BatchBuilder::new(projection.into(), Limits::default());
         database.query(&sql, &[], &mut |row| {
             if held.is_full() {
                 sink(&facts, &held.take());
@@ -97,7 +92,7 @@ fn sample(
     Ok(())
 }
 
-/// Passes the first rows of each table, in at least one batch.
+/// Passes the first rows of each table to `sink`, in at least one batch.
 pub fn survey(
     connection: &str,
     [wanted, excluded]: [&[String]; 2],
@@ -107,7 +102,8 @@ pub fn survey(
     let names = |names: &[String]| {
         names.iter().map(|name| TableName::parse(name).map_err(RunError::new)).collect::<Result<_>>()
     };
-    let selection = Selection { wanted: names(wanted)?, excluded: names(excluded)? };
-    Link::to(Address::parse(connection).map_err(RunError::new)?)
+    let selection = TableSelection { wanted: names(wanted)?, excluded: names(excluded)? };
+    LazyConnection::to(connection)
+        .map_err(RunError::new)?
         .with(Purpose::Read, |database| sample(database, &selection, rows, sink))
 }

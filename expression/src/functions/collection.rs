@@ -4,12 +4,12 @@ use std::borrow::Cow;
 
 use pipeline_data::{Fault, Value};
 
-use super::{Call, Function, Kind, any};
+use super::{Call, Function, ParameterKind, any};
 use crate::{coerce, operators};
 
-const LIST: (&str, Kind) = any("list");
-const MAP: (&str, Kind) = any("map");
-const SEPARATOR: (&str, Kind) = any("separator");
+const LIST: (&str, ParameterKind) = any("list");
+const MAP: (&str, ParameterKind) = any("map");
+const SEPARATOR: (&str, ParameterKind) = any("separator");
 
 pub(super) const FUNCTIONS: &[Function] =
     &[
@@ -28,13 +28,13 @@ pub(super) const FUNCTIONS: &[Function] =
             count(call).map(Value::Integer)
         }),
         Function::new("list:join", &[LIST, SEPARATOR], "The elements as text, a null as `null`.", |call| {
-            Ok(items(call)?.iter().map(spelled).collect::<Vec<_>>().join(&call.text(1)).into())
+            Ok(items(call)?.iter().map(text_or_null).collect::<Vec<_>>().join(&call.text(1)).into())
         }),
         Function::new("list:joinSkipNulls", &[LIST, SEPARATOR], "The same without the nulls.", |call| {
             Ok(items(call)?
                 .iter()
                 .filter(|item| !item.is_null())
-                .map(spelled)
+                .map(text_or_null)
                 .collect::<Vec<_>>()
                 .join(&call.text(1))
                 .into())
@@ -46,8 +46,9 @@ pub(super) const FUNCTIONS: &[Function] =
             |call| match call.value(0) {
                 Value::Null => Ok("".into()),
                 Value::Map(entries) => {
-                    let pairs =
-                        entries.iter().map(|(key, value)| format!("{key}{}{}", call.text(2), spelled(value)));
+                    let pairs = entries
+                        .iter()
+                        .map(|(key, value)| format!("{key}{}{}", call.text(2), text_or_null(value)));
                     Ok(pairs.collect::<Vec<_>>().join(&call.text(1)).into())
                 }
                 other => Err(expected("map", other)),
@@ -80,12 +81,14 @@ pub(super) const FUNCTIONS: &[Function] =
         ),
         Function::new(
             "collection:filterByRegExp",
-            &[LIST, ("regex", Kind::WholeRegex)],
+            &[LIST, ("regex", ParameterKind::WholeRegex)],
             "The elements whose whole text matches.",
             |call| {
                 let mut kept = Vec::new();
                 for item in items(call)? {
-                    kept.extend(call.regex(1)?.matches(&coerce::text(item))?.then(|| item.clone()));
+                    if call.regex(1)?.matches(&coerce::text(item))? {
+                        kept.push(item.clone());
+                    }
                 }
                 Ok(Value::List(kept))
             },
@@ -112,6 +115,6 @@ fn count(call: &Call<'_, '_>) -> Result<i32, Fault> {
     })
 }
 
-fn spelled<'a>(value: &Value<'a>) -> Cow<'a, str> {
+fn text_or_null<'a>(value: &Value<'a>) -> Cow<'a, str> {
     if value.is_null() { "null".into() } else { coerce::text(value) }
 }

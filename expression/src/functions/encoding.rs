@@ -9,13 +9,13 @@ use base64::{
 };
 use encoding_rs::Encoding;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
-use pipeline_data::{Algorithm, Fault, Value};
+use pipeline_data::{Fault, HashAlgorithm, Value};
 
-use super::{Call, Function, Kind, Needs, Outcome, any};
+use super::{Call, CallResult, Dependency, Function, ParameterKind, any};
 use crate::coerce;
 
-const TEXT: (&str, Kind) = any("text");
-const CHARSET: (&str, Kind) = any("charset");
+const TEXT: (&str, ParameterKind) = any("text");
+const CHARSET: (&str, ParameterKind) = any("charset");
 const FORM_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'*').remove(b'_');
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -71,31 +71,31 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "hash:md5",
         &[any("value")],
         "The MD5 of the value's text, in hex; null for null.",
-        |call| hash(Algorithm::Md5, call),
+        |call| hash(HashAlgorithm::Md5, call),
     ),
-    Function::new("hash:sha1", &[any("value")], "Its SHA-1.", |call| hash(Algorithm::Sha1, call)),
-    Function::new("hash:sha256", &[any("value")], "Its SHA-256.", |call| hash(Algorithm::Sha256, call)),
-    Function::new("hash:sha512", &[any("value")], "Its SHA-512.", |call| hash(Algorithm::Sha512, call)),
+    Function::new("hash:sha1", &[any("value")], "Its SHA-1.", |call| hash(HashAlgorithm::Sha1, call)),
+    Function::new("hash:sha256", &[any("value")], "Its SHA-256.", |call| hash(HashAlgorithm::Sha256, call)),
+    Function::new("hash:sha512", &[any("value")], "Its SHA-512.", |call| hash(HashAlgorithm::Sha512, call)),
     Function::new(
         "uuid:uuid",
         &[],
         "A random UUID. In a setting that is evaluated once, the run's id.",
         |call| {
-            let id = call
-                .context
-                .records
-                .map_or_else(|| uuid::Uuid::from_u128(call.context.scope.run_id), |_| uuid::Uuid::new_v4());
+            let id = match call.context.records {
+                Some(_) => uuid::Uuid::new_v4(),
+                None => uuid::Uuid::from_u128(call.context.scope.run_id),
+            };
             Ok(id.to_string().into())
         },
     )
-    .needs(Needs::Moment),
+    .needs(Dependency::Volatile),
 ];
 
-fn hash<'a>(algorithm: Algorithm, call: &Call<'_, 'a>) -> Outcome<'a> {
+fn hash<'a>(algorithm: HashAlgorithm, call: &Call<'_, 'a>) -> CallResult<'a> {
     Ok(algorithm.hash(std::slice::from_ref(call.value(0))))
 }
 
-fn escape_xml<'a>(call: &Call<'_, 'a>) -> Outcome<'a> {
+fn escape_xml<'a>(call: &Call<'_, 'a>) -> CallResult<'a> {
     Ok(quick_xml::escape::escape(call.text(0)).into())
 }
 
@@ -112,13 +112,13 @@ fn encode(call: &Call<'_, '_>, charset_position: usize) -> Result<Vec<u8>, Fault
     }
 }
 
-fn decode(bytes: &[u8], call: &Call<'_, '_>) -> Outcome<'static> {
+fn decode(bytes: &[u8], call: &Call<'_, '_>) -> CallResult<'static> {
     let text = charset(call, 1)?.decode_without_bom_handling_and_without_replacement(bytes);
     text.map(|text| text.into_owned().into())
         .ok_or_else(|| Fault::expression("the bytes are not text in this charset"))
 }
 
-fn to_base64(bytes: &[u8], call: &Call<'_, '_>) -> Outcome<'static> {
+fn to_base64(bytes: &[u8], call: &Call<'_, '_>) -> CallResult<'static> {
     Ok(if coerce::boolean(call.value(1))? { URL_SAFE_NO_PAD } else { STANDARD }.encode(bytes).into())
 }
 
@@ -142,7 +142,7 @@ fn unescape_java(text: &str) -> Option<String> {
             .count();
         let (unit, length) = match after.as_bytes().first() {
             Some(b'u') => (Some(u16::from_str_radix(after.get(1..5)?, 16).ok()?), 5),
-            _ if octal > 0 => (u16::from_str_radix(&after[..octal], 8).ok(), octal),
+            Some(_) if octal > 0 => (u16::from_str_radix(&after[..octal], 8).ok(), octal),
             Some(letter) if let Some(index) = b"btnfr\\".iter().position(|known| known == letter) => {
                 (Some(b"\x08\t\n\x0c\r\\"[index].into()), 1)
             }

@@ -1,8 +1,11 @@
-//! `f:` functions: the field that a stage is visiting, where one expression is applied to many.
+//! `f:` functions, which describe the current field where a stage applies one expression to many fields.
 
 use pipeline_data::{Column, Fault, FieldPath, Value};
 
-use super::{Call, Function, Needs, Outcome, any, record::type_constant};
+use super::{
+    Call, CallResult, Dependency, Function, any,
+    record::{Access, find, type_constant},
+};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::new("f:value", &[], "The visited field's value.", |call| {
@@ -10,47 +13,47 @@ pub(super) const FUNCTIONS: &[Function] = &[
         call.context.inherit(column.tag.as_ref());
         Ok(column.cells().get(call.row))
     })
-    .needs(Needs::Record),
+    .needs(Dependency::Record),
     Function::new("f:type", &[], "Its type, such as `STRING`.", |call| {
         Ok(type_constant(&visited(call)?.0.cells().get(call.row)).into())
     })
-    .needs(Needs::Record),
+    .needs(Dependency::Record),
     Function::new("f:name", &[], "Its name, or that of the list that holds it.", |call| {
         Ok(visited(call)?.1.last_name().to_owned().into())
     })
-    .needs(Needs::Record),
+    .needs(Dependency::Record),
     Function::new("f:path", &[], "Its path, such as `/items[0]/price`.", |call| {
-        Ok(visited(call)?.1.spelled_out().into())
+        Ok(visited(call)?.1.to_absolute().into())
     })
-    .needs(Needs::Record),
+    .needs(Dependency::Record),
     Function::new("f:index", &[], "Its position in a list, or -1.", |call| {
         Ok(Value::Integer(visited(call)?.1.last_index().map_or(-1, |index| index as i32)))
     })
-    .needs(Needs::Record),
+    .needs(Dependency::Record),
     Function::new("f:parentPath", &[], "The path of what holds it.", |call| {
-        Ok(visited(call)?.1.parent().map_or_else(|| "/".to_owned(), |parent| parent.spelled_out()).into())
+        Ok(visited(call)?.1.parent().map_or_else(|| "/".to_owned(), |parent| parent.to_absolute()).into())
     })
-    .needs(Needs::Record),
+    .needs(Dependency::Record),
     Function::new("f:parent", &[], "The record, map or list that holds it.", |call| {
-        Ok(super::record::find(call, visited(call)?.1.parent().as_ref(), true).unwrap_or_default())
+        Ok(find(call, visited(call)?.1.parent().as_ref(), Access::Value).unwrap_or_default())
     })
-    .needs(Needs::Record),
+    .needs(Dependency::Record),
     Function::new(
         "f:hasSiblingWithName",
         &[any("name")],
         "Whether that also holds a field of this name.",
-        |call| Ok(sibling(call, false)?.is_some().into()),
+        |call| Ok(sibling(call, Access::Metadata)?.is_some().into()),
     )
-    .needs(Needs::Record),
+    .needs(Dependency::Record),
     Function::new("f:getSiblingWithName", &[any("name")], "That field's value, or null.", sibling_value)
-        .needs(Needs::Record),
+        .needs(Dependency::Record),
     Function::new(
         "f:hasSiblingWithValue",
         &[any("name"), any("value")],
         "Whether that field has this value and type.",
-        |call| Ok((sibling(call, true)?.as_ref() == Some(call.value(1))).into()),
+        |call| Ok((sibling(call, Access::Value)?.as_ref() == Some(call.value(1))).into()),
     )
-    .needs(Needs::Record),
+    .needs(Dependency::Record),
 ];
 
 fn visited<'a>(call: &Call<'_, 'a>) -> Result<(&'a Column, &'a FieldPath), Fault> {
@@ -60,13 +63,13 @@ fn visited<'a>(call: &Call<'_, 'a>) -> Result<(&'a Column, &'a FieldPath), Fault
     })
 }
 
-fn sibling<'a>(call: &Call<'_, 'a>, reveals: bool) -> Result<Option<Value<'a>>, Fault> {
+fn sibling<'a>(call: &Call<'_, 'a>, access: Access) -> Result<Option<Value<'a>>, Fault> {
     let name = call.text(0);
     let path =
         visited(call)?.1.parent().map_or_else(|| FieldPath::named(&name), |parent| parent.with_key(&name));
-    Ok(super::record::find(call, Some(&path), reveals))
+    Ok(find(call, Some(&path), access))
 }
 
-fn sibling_value<'a>(call: &Call<'_, 'a>) -> Outcome<'a> {
-    Ok(sibling(call, true)?.unwrap_or_default())
+fn sibling_value<'a>(call: &Call<'_, 'a>) -> CallResult<'a> {
+    Ok(sibling(call, Access::Value)?.unwrap_or_default())
 }

@@ -2,9 +2,9 @@
 
 use pipeline_data::Value;
 
-use super::{Call, Function, Kind, Outcome, any};
+use super::{Call, CallResult, Function, ParameterKind, any};
 
-const PATH: (&str, Kind) = any("path");
+const PATH: (&str, ParameterKind) = any("path");
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::new("file:fileName", &[PATH], "The last name in it.", |call| part(call, name)),
@@ -21,8 +21,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
         |call| part(call, |path| name(path).rsplit_once('.').map_or("", |(_, extension)| extension)),
     ),
     Function::new("file:removeExtension", &[PATH], "The path without that.", |call| {
-        part(call, |path| {
-            path.rsplit_once('.').filter(|_| name(path).contains('.')).map_or(path, |(rest, _)| rest)
+        part(call, |path| match path.rsplit_once('.') {
+            Some((stem, _)) if name(path).contains('.') => stem,
+            _ => path,
         })
     }),
     Function::new(
@@ -43,7 +44,7 @@ fn name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-fn part<'a>(call: &Call<'_, 'a>, pick: fn(&str) -> &str) -> Outcome<'a> {
+fn part<'a>(call: &Call<'_, 'a>, pick: fn(&str) -> &str) -> CallResult<'a> {
     let path = call.text(0);
     Ok(if path.is_empty() { Value::Null } else { pick(path.trim_end_matches('/')).to_owned().into() })
 }

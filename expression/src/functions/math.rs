@@ -4,10 +4,10 @@ use std::cmp::Ordering;
 
 use pipeline_data::{Decimal, Fault, Rounding, Value};
 
-use super::{Call, Function, Kind, Outcome, any};
+use super::{Call, CallResult, Function, ParameterKind, any};
 use crate::{coerce, operators};
 
-const NUMBER: (&str, Kind) = any("number");
+const NUMBER: (&str, ParameterKind) = any("number");
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::new("math:abs", &[NUMBER], "Without its sign.", |call| match number(call, 0)? {
@@ -30,7 +30,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
             if value.is_null() {
                 return Ok(value);
             }
-            // So small a double has no decimal of 38 places.
+            // A number this small rounds to zero, and as a double it may need more than a decimal's 38 places.
             let exact = if coerce::double(&value)?.abs() < 0.25 {
                 Decimal::from(0)
             } else {
@@ -61,7 +61,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
 ];
 
-fn number<'a>(call: &Call<'_, 'a>, position: usize) -> Outcome<'a> {
+fn number<'a>(call: &Call<'_, 'a>, position: usize) -> CallResult<'a> {
     match call.value(position) {
         value @ (Value::Null | Value::Integer(_) | Value::Decimal(_)) => Ok(value.clone()),
         value if coerce::is_floating(value) => coerce::double(value).map(Value::Double),
@@ -69,7 +69,7 @@ fn number<'a>(call: &Call<'_, 'a>, position: usize) -> Outcome<'a> {
     }
 }
 
-fn whole<'a>(call: &Call<'_, 'a>, of_double: fn(f64) -> f64, rounding: Rounding) -> Outcome<'a> {
+fn whole<'a>(call: &Call<'_, 'a>, of_double: fn(f64) -> f64, rounding: Rounding) -> CallResult<'a> {
     Ok(match number(call, 0)? {
         Value::Double(number) => of_double(number).into(),
         Value::Decimal(number) => number.rescale(0, Some(rounding)).into(),
@@ -77,11 +77,11 @@ fn whole<'a>(call: &Call<'_, 'a>, of_double: fn(f64) -> f64, rounding: Rounding)
     })
 }
 
-/// The first number, unless it stands to the second as `loses` says.
-fn extreme<'a>(call: &Call<'_, 'a>, loses: Ordering) -> Outcome<'a> {
+/// Returns the second argument if the first compares to it as `second_wins`, and the first argument otherwise.
+fn extreme<'a>(call: &Call<'_, 'a>, second_wins: Ordering) -> CallResult<'a> {
     let (first, second) = (number(call, 0)?, number(call, 1)?);
     if first.is_null() || second.is_null() {
         return Ok(Value::Null);
     }
-    Ok(if operators::order(&first, &second, false)? == Some(loses) { second } else { first })
+    Ok(if operators::order(&first, &second, false)? == Some(second_wins) { second } else { first })
 }

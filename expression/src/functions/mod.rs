@@ -1,4 +1,4 @@
-//! The functions of the language: a table for each family, and what a function's body is handed.
+//! The functions of the language: a table for each prefix, and the [`Call`] that a function's body is given.
 
 mod collection;
 mod encoding;
@@ -17,7 +17,7 @@ use pipeline_data::{DatePattern, Fault, FieldPath, Value, Zoned, find_zone};
 
 use crate::{
     Pattern, coerce,
-    evaluate::{Context, Vector},
+    evaluate::{EvalContext, Vector},
 };
 
 pub fn functions() -> impl Iterator<Item = &'static Function> {
@@ -40,53 +40,56 @@ pub struct Function {
     pub name: &'static str,
     /// One sentence for the manual.
     pub summary: &'static str,
-    pub(crate) parameters: &'static [(&'static str, Kind)],
-    pub(crate) needs: Needs,
-    pub(crate) body: Body,
+    pub(crate) parameters: &'static [(&'static str, ParameterKind)],
+    pub(crate) needs: Dependency,
+    pub(crate) body: FunctionBody,
 }
 
-type Outcome<'a> = Result<Value<'a>, Fault>;
+type CallResult<'a> = Result<Value<'a>, Fault>;
 
 pub(crate) type TextTest = fn(&str, &Call<'_, '_>) -> Result<bool, Fault>;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Body {
-    Rows(for<'a> fn(&Call<'_, 'a>) -> Outcome<'a>),
-    /// A test of the text that is its first argument. A field's text reaches it straight from the column.
+pub(crate) enum FunctionBody {
+    /// Called once for each row.
+    Rows(for<'a> fn(&Call<'_, 'a>) -> CallResult<'a>),
+    /// A test of the text in the first argument. If that argument is a field, the text is read straight from the
+    /// column.
     Test(TextTest),
     /// Takes any number of arguments, and evaluates each only where it is needed.
     Coalesce,
 }
 
-/// What a result depends on besides the arguments and the run, which decides whether it can be folded.
+/// What a result depends on besides the arguments and the run. Only a function that needs nothing is folded to a
+/// constant.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Needs {
+pub(crate) enum Dependency {
     Nothing,
-    /// The clock, or chance.
-    Moment,
+    /// The clock, or a random number.
+    Volatile,
     Record,
 }
 
 impl Function {
     const fn new(
         name: &'static str,
-        parameters: &'static [(&'static str, Kind)],
+        parameters: &'static [(&'static str, ParameterKind)],
         summary: &'static str,
-        body: for<'a> fn(&Call<'_, 'a>) -> Outcome<'a>,
+        body: for<'a> fn(&Call<'_, 'a>) -> CallResult<'a>,
     ) -> Self {
-        Self { name, summary, parameters, needs: Needs::Nothing, body: Body::Rows(body) }
+        Self { name, summary, parameters, needs: Dependency::Nothing, body: FunctionBody::Rows(body) }
     }
 
     const fn test(
         name: &'static str,
-        parameters: &'static [(&'static str, Kind)],
+        parameters: &'static [(&'static str, ParameterKind)],
         summary: &'static str,
         test: TextTest,
     ) -> Self {
-        Self { name, summary, parameters, needs: Needs::Nothing, body: Body::Test(test) }
+        Self { name, summary, parameters, needs: Dependency::Nothing, body: FunctionBody::Test(test) }
     }
 
-    const fn needs(self, needs: Needs) -> Self {
+    const fn needs(self, needs: Dependency) -> Self {
         Self { needs, ..self }
     }
 
@@ -102,9 +105,9 @@ impl fmt::Debug for Function {
     }
 }
 
-/// How an argument is made ready. All but `Value` are compiled, once if the argument is constant.
+/// What a parameter takes. Every kind but `Value` is compiled from text: only once, if the argument is a constant.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Kind {
+pub(crate) enum ParameterKind {
     Value,
     Path,
     Regex,
@@ -114,12 +117,13 @@ pub(crate) enum Kind {
     Zone,
 }
 
-const fn any(name: &'static str) -> (&'static str, Kind) {
-    (name, Kind::Value)
+const fn any(name: &'static str) -> (&'static str, ParameterKind) {
+    (name, ParameterKind::Value)
 }
 
+/// A compiled argument.
 #[derive(Debug)]
-pub(crate) enum Prepared {
+pub(crate) enum CompiledArgument {
     /// `None` is the whole record.
     Path(Option<FieldPath>),
     Regex(Pattern),
@@ -127,49 +131,51 @@ pub(crate) enum Prepared {
     Zone(TimeZone),
 }
 
-impl Kind {
-    pub(crate) fn prepare(self, value: &Value<'_>) -> Option<Result<Prepared, String>> {
+impl ParameterKind {
+    /// Compiles an argument. `None` for a parameter that takes a plain value.
+    pub(crate) fn compile(self, value: &Value<'_>) -> Option<Result<CompiledArgument, String>> {
         let text = coerce::text(value);
-        let prepared = match self {
+        let compiled = match self {
             Self::Value => return None,
-            Self::Path if text.is_empty() || text == "/" => Ok(Prepared::Path(None)),
+            Self::Path if text.is_empty() || text == "/" => Ok(CompiledArgument::Path(None)),
             Self::Path if !text.starts_with('/') => {
                 Err("a field's path starts with `/`, as in '/name'".into())
             }
-            Self::Path => FieldPath::parse(&text).map(|path| Prepared::Path(Some(path))),
-            Self::Regex => Pattern::anywhere(&text).map(Prepared::Regex),
-            Self::WholeRegex => Pattern::whole(&text).map(Prepared::Regex),
-            Self::ReadingFormat => DatePattern::for_reading(&text).map(Prepared::Format),
-            Self::PrintingFormat => DatePattern::for_printing(&text).map(Prepared::Format),
-            Self::Zone => find_zone(&text).map(Prepared::Zone),
+            Self::Path => FieldPath::parse(&text).map(|path| CompiledArgument::Path(Some(path))),
+            Self::Regex => Pattern::anywhere(&text).map(CompiledArgument::Regex),
+            Self::WholeRegex => Pattern::whole(&text).map(CompiledArgument::Regex),
+            Self::ReadingFormat => DatePattern::for_reading(&text).map(CompiledArgument::Format),
+            Self::PrintingFormat => DatePattern::for_printing(&text).map(CompiledArgument::Format),
+            Self::Zone => find_zone(&text).map(CompiledArgument::Zone),
         };
-        Some(prepared)
+        Some(compiled)
     }
 }
 
 pub(crate) enum Argument<'a> {
     Values(Vector<'a>),
-    Prepared(&'a Prepared),
-    PreparedPerRow(Vec<Option<Rc<Prepared>>>),
+    Compiled(&'a CompiledArgument),
+    /// `None` for a row whose text does not compile.
+    CompiledPerRow(Vec<Option<Rc<CompiledArgument>>>),
 }
 
-/// One row's call. Each accessor coerces an argument to the type that it returns.
+/// A function's call for one row. Each accessor coerces an argument to the type that it returns.
 pub(crate) struct Call<'c, 'a> {
     pub arguments: &'c [Argument<'a>],
-    /// The position in the selection.
+    /// The row's position among the selected rows.
     pub index: usize,
-    /// The position in the batch.
+    /// The row's position in the batch.
     pub row: usize,
-    pub context: &'c Context<'a>,
+    pub context: &'c EvalContext<'a>,
 }
 
-macro_rules! prepared_accessors {
+macro_rules! compiled_accessors {
     ($($name:ident: $variant:ident => $type:ty),*) => {$(
         #[inline]
         fn $name(&self, position: usize) -> Result<&'c $type, Fault> {
-            match self.prepared(position) {
-                Some(Prepared::$variant(prepared)) => Ok(prepared),
-                // The compiler's message could quote the argument, which here is a record's value.
+            match self.compiled(position) {
+                Some(CompiledArgument::$variant(compiled)) => Ok(compiled),
+                // The error from compiling could quote the argument, which here is a record's value.
                 _ => Err(Fault::expression(concat!("the computed ", stringify!($name), " is not valid"))),
             }
         }
@@ -198,24 +204,24 @@ impl<'c, 'a> Call<'c, 'a> {
         self.long(position)?.try_into().map_err(|_| Fault::expression("a position or length is negative"))
     }
 
-    fn moment(&self, position: usize) -> Result<Option<Zoned>, Fault> {
-        coerce::moment(self.value(position))
+    fn datetime(&self, position: usize) -> Result<Option<Zoned>, Fault> {
+        coerce::datetime(self.value(position))
     }
 
     fn is_constant(&self, position: usize) -> bool {
-        matches!(self.arguments[position], Argument::Prepared(_) | Argument::Values(Vector::Constant(_)))
+        matches!(self.arguments[position], Argument::Compiled(_) | Argument::Values(Vector::Constant(_)))
     }
 
     #[inline]
-    fn prepared(&self, position: usize) -> Option<&'c Prepared> {
+    fn compiled(&self, position: usize) -> Option<&'c CompiledArgument> {
         match &self.arguments[position] {
-            Argument::Prepared(prepared) => Some(prepared),
-            Argument::PreparedPerRow(all) => all[self.index].as_deref(),
+            Argument::Compiled(compiled) => Some(compiled),
+            Argument::CompiledPerRow(all) => all[self.index].as_deref(),
             Argument::Values(_) => None,
         }
     }
 
-    prepared_accessors!(
+    compiled_accessors!(
         path: Path => Option<FieldPath>, regex: Regex => Pattern, format: Format => DatePattern, zone: Zone => TimeZone
     );
 }

@@ -2,7 +2,7 @@
 
 use pipeline_data::{Fault, Value};
 
-use super::{Call, Function, Outcome, any};
+use super::{Call, CallResult, Function, any};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::new("pipeline:name", &[], "The pipeline's name.", name),
@@ -41,14 +41,14 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
 ];
 
-fn name<'a>(call: &Call<'_, 'a>) -> Outcome<'a> {
+fn name<'a>(call: &Call<'_, 'a>) -> CallResult<'a> {
     Ok(call.context.scope.pipeline.as_str().into())
 }
 
-fn user<'a>(call: &Call<'_, 'a>) -> Outcome<'a> {
+fn user<'a>(call: &Call<'_, 'a>) -> CallResult<'a> {
     Ok(call.context.scope.user.as_str().into())
 }
 
-fn start_time<'a>(call: &Call<'_, 'a>) -> Outcome<'a> {
+fn start_time<'a>(call: &Call<'_, 'a>) -> CallResult<'a> {
     Ok(call.context.scope.started.into())
 }

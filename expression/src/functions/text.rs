@@ -4,9 +4,9 @@ use std::{borrow::Cow, ops::Range};
 
 use pipeline_data::{Fault, Value};
 
-use super::{Call, Function, Kind, Outcome, any};
+use super::{Call, CallResult, Function, ParameterKind, any};
 
-const TEXT: (&str, Kind) = any("text");
+const TEXT: (&str, ParameterKind) = any("text");
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::new("str:length", &[TEXT], "The number of characters.", |call| Ok(characters(&call.text(0)))),
@@ -59,19 +59,19 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     Function::new(
         "str:replaceAll",
-        &[TEXT, ("regex", Kind::Regex), any("new")],
+        &[TEXT, ("regex", ParameterKind::Regex), any("new")],
         "With every match replaced. In `new`, `$1` is a group and `\\$` a dollar sign.",
         |call| call.regex(1)?.replace_all(&call.text(0), &call.text(2)).map(Value::from),
     ),
     Function::test(
         "str:matches",
-        &[TEXT, ("regex", Kind::WholeRegex)],
+        &[TEXT, ("regex", ParameterKind::WholeRegex)],
         "Whether the whole text matches.",
         |text, call| call.regex(1)?.matches(text),
     ),
     Function::new(
         "str:regExCapture",
-        &[TEXT, ("regex", Kind::Regex), any("group")],
+        &[TEXT, ("regex", ParameterKind::Regex), any("group")],
         "A group of the first match, 0 being all of it; null if there is no match.",
         |call| {
             let text = call.text(0);
@@ -114,7 +114,7 @@ fn part(text: Cow<'_, str>, range: Range<usize>) -> Value<'_> {
     }
 }
 
-fn substring(text: Cow<'_, str>, from: usize, to: usize) -> Outcome<'_> {
+fn substring(text: Cow<'_, str>, from: usize, to: usize) -> CallResult<'_> {
     let offset = |index| text.char_indices().nth(index).map_or(text.len(), |(offset, _)| offset);
     match (offset(from), offset(to)) {
         (start, _) if start == text.len() => Ok("".into()),
@@ -135,7 +135,7 @@ fn pieces<'t>(text: &'t str, separator: &'t str) -> Result<impl Iterator<Item = 
     Ok(text.split(separator).map(str::trim).filter(|piece| !piece.is_empty()))
 }
 
-fn split_pairs<'a>(call: &Call<'_, 'a>) -> Outcome<'a> {
+fn split_pairs<'a>(call: &Call<'_, 'a>) -> CallResult<'a> {
     call.context.makes_keys.set(true);
     let mut entries: Vec<(String, Value<'a>)> = Vec::new();
     for pair in pieces(&call.text(0), &call.text(1))? {

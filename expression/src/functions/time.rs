@@ -5,35 +5,35 @@ use jiff::{
     civil::{DateTime, DateTimeDifference, Time},
     tz::{Offset, TimeZone},
 };
-use pipeline_data::{Conversion, DatePattern, Fault, Type, Value, Zoned, moment};
+use pipeline_data::{Conversion, DatePattern, Fault, Type, Value, Zoned, epoch};
 
-use super::{Call, Function, Kind, Needs, Outcome, any};
+use super::{Call, CallResult, Dependency, Function, ParameterKind, any};
 
-const DATE: (&str, Kind) = any("date");
-const ZONE: (&str, Kind) = ("zone", Kind::Zone);
-const PRINTED: (&str, Kind) = ("format", Kind::PrintingFormat);
-const READ: (&str, Kind) = ("format", Kind::ReadingFormat);
+const DATE: (&str, ParameterKind) = any("date");
+const ZONE: (&str, ParameterKind) = ("zone", ParameterKind::Zone);
+const PRINTED: (&str, ParameterKind) = ("format", ParameterKind::PrintingFormat);
+const READ: (&str, ParameterKind) = ("format", ParameterKind::ReadingFormat);
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::new("time:now", &[], "The time in UTC, to the millisecond.", |call| Ok(now(call).into()))
-        .needs(Needs::Moment),
+        .needs(Dependency::Volatile),
     Function::new(
         "time:millisecondsToDateTime",
         &[any("milliseconds")],
         "The datetime that long after 1970 began.",
-        |call| moment::from_millis(call.long(0)?).map(Value::DateTime).ok_or_else(out_of_range),
+        |call| epoch::from_millis(call.long(0)?).map(Value::DateTime).ok_or_else(out_of_range),
     ),
     Function::new(
         "time:dateTimeToMilliseconds",
         &[DATE],
         "Milliseconds since 1970 began; 0 for null.",
-        |call| Ok(call.moment(0)?.map_or(0, |date| moment::to_millis(date.utc())).into()),
+        |call| Ok(call.datetime(0)?.map_or(0, |date| epoch::to_millis(date.utc())).into()),
     ),
     Function::new(
         "time:extractStringFromDate",
         &[DATE, PRINTED],
         "The date as text; empty for null.",
-        |call| Ok(print(call.moment(0)?, call.format(1)?).into()),
+        |call| Ok(print(call.datetime(0)?, call.format(1)?).into()),
     ),
     Function::new(
         "time:extractStringFromDateTZ",
@@ -41,7 +41,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "The date as text, as the clocks of `zone` show it.",
         |call| {
             let zone = call.zone(1)?;
-            Ok(print(call.moment(0)?.map(|date| date.in_zone(zone)), call.format(2)?).into())
+            Ok(print(call.datetime(0)?.map(|date| date.in_zone(zone)), call.format(2)?).into())
         },
     ),
     Function::new(
@@ -49,7 +49,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         &[DATE, PRINTED],
         "The digits of the date's text, as a number.",
         |call| {
-            let digits = print(call.moment(0)?, call.format(1)?)
+            let digits = print(call.datetime(0)?, call.format(1)?)
                 .replace(|character: char| !character.is_ascii_digit(), "");
             crate::coerce::long(&digits.into()).map(Value::Long)
         },
@@ -67,22 +67,22 @@ pub(super) const FUNCTIONS: &[Function] = &[
         |call| Ok(read(call, call.format(2)?, Some(call.zone(1)?)).unwrap_or_default()),
     ),
     Function::new("time:trimDate", &[DATE], "The same time of day, on 1 January 1970.", |call| {
-        Ok(call.moment(0)?.map(|date| moment::on_epoch_day(date.local().time())).into())
+        Ok(call.datetime(0)?.map(|date| epoch::on_epoch_day(date.local().time())).into())
     }),
     Function::new("time:trimTime", &[DATE], "Midnight of the same day.", |call| {
-        Ok(call.moment(0)?.map(|date| date.local().date().to_datetime(Time::midnight())).into())
+        Ok(call.datetime(0)?.map(|date| date.local().date().to_datetime(Time::midnight())).into())
     }),
     Function::new("time:timeZoneOffset", &[ZONE], "The zone's offset now, in milliseconds.", |call| {
         Ok(offset_millis(Zoned::from_utc(now(call)), call.zone(0)?))
     })
-    .needs(Needs::Moment),
+    .needs(Dependency::Volatile),
     Function::new(
         "time:dateTimeZoneOffset",
         &[DATE, ZONE],
         "The zone's offset at `date`, in milliseconds.",
         |call| {
             let zone = call.zone(1)?;
-            Ok(call.moment(0)?.map_or(Value::Null, |date| offset_millis(date, zone)))
+            Ok(call.datetime(0)?.map_or(Value::Null, |date| offset_millis(date, zone)))
         },
     ),
     Function::new(
@@ -96,7 +96,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
             let finer = Some(date.subsec_nanosecond() % 1_000_000)
                 .filter(|nanos| *nanos > 0)
                 .map(|nanos| format!("<n>{nanos}"));
-            Ok(format!("{}{}", moment::to_millis(date), finer.unwrap_or_default()).into())
+            Ok(format!("{}{}", epoch::to_millis(date), finer.unwrap_or_default()).into())
         },
     ),
     Function::new(
@@ -110,54 +110,59 @@ pub(super) const FUNCTIONS: &[Function] = &[
         &[DATE, any("later"), any("unit")],
         "The whole units from one date to the other.",
         |call| {
-            let Some((from, to)) = call.moment(0)?.zip(call.moment(1)?) else { return Ok(Value::Null) };
-            let (unit, _, count) = unit(call)?;
-            Ok(count(
-                &from
-                    .utc()
-                    .until(DateTimeDifference::new(to.utc()).largest(unit))
-                    .map_err(|_| out_of_range())?,
-            )
-            .into())
+            let Some((from, to)) = call.datetime(0)?.zip(call.datetime(1)?) else { return Ok(Value::Null) };
+            let TimeUnit { unit, count_in, .. } = time_unit(call)?;
+            let span = from.utc().until(DateTimeDifference::new(to.utc()).largest(unit));
+            Ok(count_in(&span.map_err(|_| out_of_range())?).into())
         },
     ),
     Function::new("YYYY", &[], "The year now, in UTC, for paths.", |call| clock(call, "yyyy"))
-        .needs(Needs::Moment),
-    Function::new("YY", &[], "Its last two digits.", |call| clock(call, "yy")).needs(Needs::Moment),
-    Function::new("MM", &[], "The month.", |call| clock(call, "MM")).needs(Needs::Moment),
-    Function::new("DD", &[], "The day of the month.", |call| clock(call, "dd")).needs(Needs::Moment),
-    Function::new("hh", &[], "The hour, from 00 to 23.", |call| clock(call, "HH")).needs(Needs::Moment),
-    Function::new("mm", &[], "The minute.", |call| clock(call, "mm")).needs(Needs::Moment),
-    Function::new("ss", &[], "The second.", |call| clock(call, "ss")).needs(Needs::Moment),
-    Function::new("SSS", &[], "The millisecond.", |call| clock(call, "SSS")).needs(Needs::Moment),
+        .needs(Dependency::Volatile),
+    Function::new("YY", &[], "Its last two digits.", |call| clock(call, "yy")).needs(Dependency::Volatile),
+    Function::new("MM", &[], "The month.", |call| clock(call, "MM")).needs(Dependency::Volatile),
+    Function::new("DD", &[], "The day of the month.", |call| clock(call, "dd")).needs(Dependency::Volatile),
+    Function::new("hh", &[], "The hour, from 00 to 23.", |call| clock(call, "HH"))
+        .needs(Dependency::Volatile),
+    Function::new("mm", &[], "The minute.", |call| clock(call, "mm")).needs(Dependency::Volatile),
+    Function::new("ss", &[], "The second.", |call| clock(call, "ss")).needs(Dependency::Volatile),
+    Function::new("SSS", &[], "The millisecond.", |call| clock(call, "SSS")).needs(Dependency::Volatile),
 ];
 
 fn out_of_range() -> Fault {
     Fault::expression("the date is out of range")
 }
 
+/// The time in UTC. In a setting that is evaluated once, it is the run's start.
 fn now(call: &Call<'_, '_>) -> DateTime {
-    let clock = call
-        .context
-        .records
-        .and_then(|_| Timestamp::from_millisecond(Timestamp::now().as_millisecond()).ok())
-        .and_then(|instant| instant.checked_add(call.context.scope.clock_shift).ok());
-    clock.map_or(call.context.scope.started, |instant| Offset::UTC.to_datetime(instant))
+    let scope = call.context.scope;
+    if call.context.records.is_none() {
+        return scope.started;
+    }
+    Timestamp::from_millisecond(Timestamp::now().as_millisecond())
+        .and_then(|instant| instant.checked_add(scope.clock_shift))
+        .map_or(scope.started, |instant| Offset::UTC.to_datetime(instant))
 }
 
 fn print(date: Option<Zoned>, format: &DatePattern) -> String {
     date.map(|date| format.print(date)).unwrap_or_default()
 }
 
-fn read<'a>(call: &Call<'_, 'a>, format: &DatePattern, zone: Option<&TimeZone>) -> Outcome<'a> {
+fn read<'a>(call: &Call<'_, 'a>, format: &DatePattern, zone: Option<&TimeZone>) -> CallResult<'a> {
     let conversion =
         Conversion { formats: vec![format.clone()], zone: zone.cloned(), ..Conversion::to(Type::DateTime) };
     conversion.value(call.text(0).into()).or_else(|fault| {
         // A time of day alone falls on the first day of 1970, as it does in Java.
         match (Conversion { to: Type::Time, ..conversion }).value(call.text(0).into()) {
-            Ok(Value::Time(time)) => Ok(moment::on_epoch_day(time).into()),
-            _ if call.is_constant(call.arguments.len() - 1) => Err(fault),
-            _ => Err(Fault::conversion("does not match the computed format")),
+            Ok(Value::Time(time)) => Ok(epoch::on_epoch_day(time).into()),
+            _ => {
+                // The fault quotes the format, which is safe only if the format did not come from a record.
+                let is_format_constant = call.is_constant(call.arguments.len() - 1);
+                Err(if is_format_constant {
+                    fault
+                } else {
+                    Fault::conversion("does not match the computed format")
+                })
+            }
         }
     })
 }
@@ -166,26 +171,32 @@ fn offset_millis(date: Zoned, zone: &TimeZone) -> Value<'static> {
     Value::Long(i64::from(date.in_zone(zone).offset()) * 1000)
 }
 
-fn clock<'a>(call: &Call<'_, 'a>, pattern: &str) -> Outcome<'a> {
+fn clock<'a>(call: &Call<'_, 'a>, pattern: &str) -> CallResult<'a> {
     Ok(DatePattern::for_printing(pattern)
         .map_err(Fault::expression)?
         .print(Zoned::from_utc(now(call)))
         .into())
 }
 
-/// A unit, how to make a span of it, and how to count it in one.
-type Measure = (Unit, fn(Span, i64) -> Result<Span, jiff::Error>, fn(&Span) -> i64);
+/// A unit of time, with the functions that make a span of so many units and count the units in a span.
+struct TimeUnit {
+    unit: Unit,
+    span_of: fn(Span, i64) -> Result<Span, jiff::Error>,
+    count_in: fn(&Span) -> i64,
+}
 
-fn unit(call: &Call<'_, '_>) -> Result<Measure, Fault> {
+/// The unit that the call's third argument names.
+fn time_unit(call: &Call<'_, '_>) -> Result<TimeUnit, Fault> {
+    let new = |unit, span_of, count_in| TimeUnit { unit, span_of, count_in };
     Ok(match call.text(2).to_ascii_lowercase().trim_end_matches('s') {
-        "year" => (Unit::Year, Span::try_years, |span| span.get_years().into()),
-        "month" => (Unit::Month, Span::try_months, |span| span.get_months().into()),
-        "week" => (Unit::Week, Span::try_weeks, |span| span.get_weeks().into()),
-        "day" => (Unit::Day, Span::try_days, |span| span.get_days().into()),
-        "hour" => (Unit::Hour, Span::try_hours, |span| span.get_hours().into()),
-        "minute" => (Unit::Minute, Span::try_minutes, Span::get_minutes),
-        "second" => (Unit::Second, Span::try_seconds, Span::get_seconds),
-        "millisecond" => (Unit::Millisecond, Span::try_milliseconds, Span::get_milliseconds),
+        "year" => new(Unit::Year, Span::try_years, |span| span.get_years().into()),
+        "month" => new(Unit::Month, Span::try_months, |span| span.get_months().into()),
+        "week" => new(Unit::Week, Span::try_weeks, |span| span.get_weeks().into()),
+        "day" => new(Unit::Day, Span::try_days, |span| span.get_days().into()),
+        "hour" => new(Unit::Hour, Span::try_hours, |span| span.get_hours().into()),
+        "minute" => new(Unit::Minute, Span::try_minutes, Span::get_minutes),
+        "second" => new(Unit::Second, Span::try_seconds, Span::get_seconds),
+        "millisecond" => new(Unit::Millisecond, Span::try_milliseconds, Span::get_milliseconds),
         _ => {
             return Err(Fault::expression(
                 "the unit is years, months, weeks, days, hours, minutes, seconds or milliseconds",
@@ -195,9 +206,10 @@ fn unit(call: &Call<'_, '_>) -> Result<Measure, Fault> {
 }
 
 /// The result keeps the type, except that a date moved by hours or less becomes a datetime.
-fn add<'a>(call: &Call<'_, 'a>) -> Outcome<'a> {
-    let Some(date) = call.moment(0)? else { return Ok(Value::Null) };
-    let ((unit, span_of, _), amount) = (unit(call)?, call.long(1)?);
+fn add<'a>(call: &Call<'_, 'a>) -> CallResult<'a> {
+    let Some(date) = call.datetime(0)? else { return Ok(Value::Null) };
+    let TimeUnit { unit, span_of, .. } = time_unit(call)?;
+    let amount = call.long(1)?;
     let moved = span_of(Span::new(), amount)
         .and_then(|span| date.local().checked_add(span))
         .map_err(|_| out_of_range())?;

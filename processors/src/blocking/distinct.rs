@@ -1,4 +1,5 @@
-//! Drops every duplicate of a whole input: one sort brings them together, and another restores the order.
+//! Drops every duplicate in a whole input. One sort brings equal records together, and a second restores the input's
+//! order.
 
 use std::collections::HashMap;
 
@@ -10,13 +11,8 @@ use pipeline_data::folded;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{
-    ordering::encode,
-    records::Record,
-    rows::{Rows, Shape},
-    sorter::Sorter,
-};
-use crate::key::Key;
+use super::spill::{ExternalSorter, PackedRecord, PackedRows, RowLayout, sort_key::encode};
+use crate::key_columns::KeyColumns;
 
 /// Keeps one record of each kind, in the input's order. Unlike the `deduplicator` it compares the values themselves
 /// and forgets none, but it needs its whole input first and remembers nothing of earlier runs.
@@ -60,34 +56,40 @@ struct Distinct {
     keeps_last: bool,
 }
 
-/// The length of the serial number that a row starts with during the first sort.
-const SERIAL: usize = size_of::<u64>();
+/// During the first sort, each row starts with its serial number in the input, which has this many bytes.
+const SERIAL_BYTES: usize = size_of::<u64>();
 
 impl Distinct {
-    /// Returns the number of records.
-    fn read(&self, port: &mut dyn Port, shape: &mut Shape, by_value: &mut Sorter) -> Result<usize> {
+    /// Reads the whole input into the sorter, keyed by the compared values. Returns the number of records.
+    fn read(
+        &self,
+        port: &mut dyn Port,
+        layout: &mut RowLayout,
+        by_value: &mut ExternalSorter,
+    ) -> Result<usize> {
         let (mut key, mut row, mut count) = (Vec::new(), Vec::new(), 0);
-        // A number stands for a field's name in a key.
+        // Keys hold a number in place of each field's name, which is shorter.
         let mut names: HashMap<String, i32> = HashMap::new();
         while let Some(batch) = port.receive(0)? {
-            let fields = Key::of(&self.fields, &batch, port.output())?;
+            let fields = KeyColumns::of(&self.fields, &batch, port.output())?;
             let number = |name| {
                 let next = names.len() as i32;
                 *names.entry(folded(name)).or_insert(next)
             };
             let numbers: Vec<i32> = fields.names().map(number).collect();
-            let mut packer = shape.packer(&batch);
+            let mut packer = layout.packer(&batch);
             for index in 0..batch.len() {
                 key.clear();
                 for (field, name, value) in fields.present(index) {
                     encode(&name.map(|_| numbers[field]).into(), &mut key);
                     encode(&value, &mut key);
                 }
+                // The terminator keeps a key with fewer fields from being a prefix of one with more.
                 key.push(0);
                 row.clear();
                 row.extend((count as u64).to_be_bytes());
                 packer.pack(index, &mut row);
-                by_value.push(Record { key: &key, row: &row })?;
+                by_value.push(PackedRecord { key: &key, row: &row })?;
                 count += 1;
             }
         }
@@ -96,21 +98,22 @@ impl Distinct {
 }
 
 impl BlockingOperator for Distinct {
-    fn fault_if_incremental(&self, incremental: &[bool], feeds: Downstream) -> Option<&'static str> {
-        (incremental[0] && feeds.by_adding && !self.is_per_run)
+    fn fault_if_incremental(&self, incremental: &[bool], downstream: Downstream) -> Option<&'static str> {
+        (incremental[0] && downstream.by_adding && !self.is_per_run)
             .then_some("it finds only the duplicates within one run; a deduplicator remembers earlier runs")
     }
 
     fn distribution(&self) -> Distribution {
-        Key::distribution(&self.fields)
+        KeyColumns::distribution(&self.fields)
     }
 
     fn run(&self, port: &mut dyn Port) -> Result<()> {
-        let [mut by_value, mut by_serial] =
-            [(); 2].map(|()| Sorter::new(port.workspace(), port.workspace().memory / 2));
-        let mut shape = Shape::default();
-        let mut duplicates = self.read(port, &mut shape, &mut by_value)?;
-        let (mut sorted, mut key, mut kept) = (by_value.finish()?, Vec::new(), Vec::new());
+        let new_sorter = || ExternalSorter::new(port.workspace(), port.workspace().memory / 2);
+        let (mut by_value, mut by_serial) = (new_sorter(), new_sorter());
+        let mut layout = RowLayout::default();
+        let mut duplicates = self.read(port, &mut layout, &mut by_value)?;
+        let mut sorted = by_value.finish()?;
+        let (mut key, mut kept) = (Vec::new(), Vec::new());
         while let Some(first) = sorted.current() {
             first.key.clone_into(&mut key);
             first.row.clone_into(&mut kept);
@@ -121,14 +124,14 @@ impl BlockingOperator for Distinct {
                 }
                 sorted.advance()?;
             }
-            by_serial.push(Record { key: &kept[..SERIAL], row: &kept[SERIAL..] })?;
+            by_serial.push(PackedRecord { key: &kept[..SERIAL_BYTES], row: &kept[SERIAL_BYTES..] })?;
             duplicates -= 1;
         }
         drop(sorted);
         port.output().filtered(duplicates);
         port.output().note("duplicates", duplicates);
-        let mut rows = Rows::default();
-        by_serial.finish()?.for_each(|record| rows.emit(record.row, &shape, port))?;
-        port.emit(shape.unpack(&mut rows)?)
+        let mut rows = PackedRows::default();
+        by_serial.finish()?.for_each(|record| rows.emit(record.row, &layout, port))?;
+        port.emit(layout.unpack(&mut rows)?)
     }
 }

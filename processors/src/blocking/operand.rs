@@ -10,7 +10,7 @@ use pipeline_data::{Column, Conversion, Decimal, FieldPath, Type};
 pub(super) struct Operand {
     pub path: FieldPath,
     pub conversion: Option<Conversion>,
-    /// `None` once the field has had a text that is not a number.
+    /// The numbers seen as text so far. `None` once the field has had a text that is not a number.
     numbers: Arc<Mutex<Option<NumbersAsText>>>,
 }
 
@@ -32,8 +32,9 @@ impl Operand {
         Ok(rejects.convert(conversion, &column))
     }
 
-    /// For a field whose order matters. Numbers read from a CSV file are text, in which 10 comes before 9, so the run
-    /// stops if the field has held only numbers and their two orders differ.
+    /// Call this for a field whose order matters. Numbers read from a CSV file are text, in which 10 sorts before 9.
+    /// This fails if the field has held only numbers so far, and their order as text differs from their order as
+    /// numbers.
     pub(super) fn check_order(&self, column: &Column) -> Result<()> {
         let mut numbers = self.numbers.lock();
         let (Some(seen), Some(texts), None) = (&mut *numbers, column.cells().as_text(), &self.conversion)
@@ -41,7 +42,7 @@ impl Operand {
             return Ok(());
         };
         let are_all_numbers = texts.iter().flatten().all(|text| seen.add(text));
-        if !seen.have_one_order() {
+        if !seen.orders_agree() {
             let message = format!("`{}` holds numbers as text, in which 10 comes before 9", column.name);
             return Err(RunError::new(message)
                 .advise("add \"as\": \"decimal\" to order them as numbers, or \"as\": \"string\" to order them as text"));
@@ -52,8 +53,8 @@ impl Operand {
     }
 }
 
-/// For each sign and each count of whole digits, the first and the last text. Within such a group, text and numbers
-/// have the same order or the opposite one, so these few values decide for all.
+/// For each sign and each count of digits before the point, the lowest and the highest text. Within such a group, text
+/// order is either numeric order or its reverse, so checking these extremes checks every value.
 #[derive(Default)]
 struct NumbersAsText(BTreeMap<(bool, usize), [String; 2]>);
 
@@ -75,7 +76,7 @@ impl NumbersAsText {
         true
     }
 
-    fn have_one_order(&self) -> bool {
+    fn orders_agree(&self) -> bool {
         let mut texts: Vec<&String> = self.0.values().flatten().collect();
         texts.sort();
         let numbers = texts.into_iter().filter_map(|text| Decimal::parse(text));

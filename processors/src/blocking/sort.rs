@@ -9,10 +9,7 @@ use serde::Deserialize;
 
 use super::{
     operand::Operand,
-    ordering::Direction,
-    records::Record,
-    rows::{Rows, Shape},
-    sorter::Sorter,
+    spill::{ExternalSorter, PackedRecord, PackedRows, RowLayout, sort_key::SortOrder},
 };
 
 /// Sorts its whole input, on disk if it is larger than `--memory`. Records that tie keep their order.
@@ -67,14 +64,14 @@ impl StageSettings for SortSettings {
                     (field, read_as.as_deref(), *descending, *nulls == Some(Nulls::Last))
                 }
             };
-            Some((Operand::build(&["by"], field, read_as, builder)?, Direction { descending, nulls_last }))
+            Some((Operand::build(&["by"], field, read_as, builder)?, SortOrder { descending, nulls_last }))
         });
-        Some(Stage::BlockingOperator(Box::new(Sort { keys: crate::all(keys)? })))
+        Some(Stage::BlockingOperator(Box::new(Sort { keys: crate::collect_all(keys)? })))
     }
 }
 
 struct Sort {
-    keys: Vec<(Operand, Direction)>,
+    keys: Vec<(Operand, SortOrder)>,
 }
 
 impl BlockingOperator for Sort {
@@ -83,8 +80,8 @@ impl BlockingOperator for Sort {
     }
 
     fn run(&self, port: &mut dyn Port) -> Result<()> {
-        let (mut sorter, mut shape) =
-            (Sorter::new(port.workspace(), port.workspace().memory), Shape::default());
+        let mut sorter = ExternalSorter::new(port.workspace(), port.workspace().memory);
+        let mut layout = RowLayout::default();
         let (mut key, mut row) = (Vec::new(), Vec::new());
         while let Some(batch) = port.receive(0)? {
             let mut rejects = Rejects::default();
@@ -95,20 +92,20 @@ impl BlockingOperator for Sort {
             };
             let columns: Vec<Column> = self.keys.iter().map(read).collect::<Result<_>>()?;
             let cells: Vec<Cells<'_>> = columns.iter().map(Column::cells).collect();
-            let mut packer = shape.packer(&batch);
+            let mut packer = layout.packer(&batch);
             for index in rejects.survivors(batch.len()).set_indices() {
                 key.clear();
                 row.clear();
-                for (cells, (_, direction)) in cells.iter().zip(&self.keys) {
-                    direction.encode(&cells.get(index), &mut key);
+                for (cells, (_, order)) in cells.iter().zip(&self.keys) {
+                    order.encode(&cells.get(index), &mut key);
                 }
                 packer.pack(index, &mut row);
-                sorter.push(Record { key: &key, row: &row })?;
+                sorter.push(PackedRecord { key: &key, row: &row })?;
             }
             port.output().reject(&batch, rejects);
         }
-        let mut rows = Rows::default();
-        sorter.finish()?.for_each(|record| rows.emit(record.row, &shape, port))?;
-        port.emit(shape.unpack(&mut rows)?)
+        let mut rows = PackedRows::default();
+        sorter.finish()?.for_each(|record| rows.emit(record.row, &layout, port))?;
+        port.emit(layout.unpack(&mut rows)?)
     }
 }

@@ -13,10 +13,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    clearing::{self, Applied},
-    guard::{Guard, SeenParts},
-    method::{Method, Reach},
+    method::{MaskCounts, MaskMethod},
+    seen_paths::SeenPaths,
     settings::MethodSettings,
+    setup::MaskerSetup,
+    untagging::{self, AppliedRule},
 };
 
 /// Masks fields, and so lets them be written outside PROD. Null stays null.
@@ -57,38 +58,40 @@ impl StageSettings for FieldMaskerSettings {
     const ROLE: Role = Role::Processor;
 
     fn build(self, builder: &mut Builder<'_>) -> Option<Stage> {
-        let mut guard = Guard::new(&self.skip_in, builder);
-        let rules = crate::all(
-            self.rules.iter().enumerate().map(|(index, rule)| rule.build(index, &mut guard, builder)),
+        let mut setup = MaskerSetup::new(&self.skip_in, builder);
+        let rules = crate::collect_all(
+            self.rules.iter().enumerate().map(|(index, rule)| rule.build(index, &mut setup, builder)),
         );
-        guard.finish(builder);
+        setup.finish(builder);
         Some(Stage::Processor(Box::new(FieldMasker {
-            guard,
+            setup,
             rules: rules?,
-            proven_in: String::new(),
-            parts: SeenParts::default(),
+            checked_source: String::new(),
+            seen_paths: SeenPaths::default(),
         })))
     }
 }
 
 impl RuleSettings {
-    fn build(&self, index: usize, guard: &mut Guard, builder: &mut Builder<'_>) -> Option<Rule> {
+    fn build(&self, index: usize, setup: &mut MaskerSetup, builder: &mut Builder<'_>) -> Option<FieldRule> {
         let position = index.to_string();
         let at = |key| ["rules", &position, key];
         let fields = builder.fields(&at("fields"), self.fields.items());
         if self.otherwise.is_some() && self.when.is_none() && !fields.paths().any(FieldPath::is_nested) {
-            builder.complain(&at("otherwise"), "`otherwise` needs a `when`, or a nested field");
+            builder.report_error(&at("otherwise"), "`otherwise` needs a `when`, or a nested field");
         }
         let when = builder.optional_condition(&at("when"), self.when.as_ref());
         let mut method =
-            self.method.build(guard).map_err(|(key, cause)| builder.complain(&at(key), cause)).ok()?;
-        method.settings.extend(self.when.iter().map(|when| format!(" when {}", serde_json::json!(when))));
-        // A condition means something else when a parameter in it has another value.
+            self.method.build(setup).map_err(|(key, cause)| builder.report_error(&at(key), cause)).ok()?;
+        if let Some(when) = &self.when {
+            method.settings += &format!(" when {}", serde_json::json!(when));
+        }
+        // A condition's meaning depends on the values of its parameters, so they go into the rule's fingerprint too.
         for name in when.iter().flatten().flat_map(Template::names) {
             let value = builder.scope().names.get(name).map(|value| value.borrowed().into_text());
             method.settings += &format!(" with {}", serde_json::json!([name, value]));
         }
-        Some(Rule {
+        Some(FieldRule {
             label: format!(
                 "rule {} ({})",
                 index + 1,
@@ -103,21 +106,52 @@ impl RuleSettings {
 }
 
 #[derive(Clone)]
-struct Rule {
+struct FieldRule {
     label: String,
     fields: FieldList,
     when: Option<Template>,
     keeps_the_rest: bool,
-    method: Method,
+    method: MaskMethod,
 }
 
 #[derive(Clone)]
 struct FieldMasker {
-    guard: Guard,
-    parts: SeenParts,
-    /// The source whose records last had every field that the rules name.
-    proven_in: String,
-    rules: Vec<Rule>,
+    setup: MaskerSetup,
+    seen_paths: SeenPaths,
+    /// The name of the last source whose records were checked to have every field that the rules name.
+    checked_source: String,
+    rules: Vec<FieldRule>,
+}
+
+impl FieldMasker {
+    /// The paths that each rule matches in this batch. Fails if a rule or its condition names a field that the batch
+    /// lacks.
+    fn resolve_rules(&mut self, input: &Batch) -> Result<Vec<Vec<FieldPath>>> {
+        // A sparse source has to show each field only once, and not in every batch.
+        if input.is_sparse && (input.is_empty() || self.checked_source == input.source.name) {
+            return self
+                .rules
+                .iter()
+                .map(|rule| rule.fields.resolve(input, &mut Output::default()))
+                .collect();
+        }
+        let paths: Vec<Vec<FieldPath>> =
+            self.rules.iter().map(|rule| rule.fields.resolve_strictly(input)).collect::<Result<_>>()?;
+        let has_many_tables = !input.source.all_fields.is_empty();
+        for (rule, paths) in self.rules.iter().zip(&paths) {
+            if has_many_tables && paths.is_empty() {
+                // The rule is meant for another table.
+                continue;
+            }
+            for field in rule.when.iter().flat_map(Template::fields) {
+                if !(input.is_sparse && field.optional) {
+                    input.require(&field.path)?;
+                }
+            }
+        }
+        self.checked_source.clone_from(&input.source.name);
+        Ok(paths)
+    }
 }
 
 impl Processor for FieldMasker {
@@ -126,87 +160,75 @@ impl Processor for FieldMasker {
     }
 
     fn open(&mut self, context: &OpenContext<'_>) -> Result<()> {
-        self.guard.open(context)
+        self.setup.open(context)
     }
 
     fn checkpoint(&mut self) -> Vec<StateEntry> {
-        self.guard.checkpoint()
+        self.setup.checkpoint()
     }
 
     fn process(&mut self, input: Batch, output: &mut Output) -> Result<()> {
-        // Sparse records prove a name right by having it once, not in every batch.
-        let is_proven = input.is_sparse && (input.is_empty() || self.proven_in == input.source.name);
-        let resolve = |rule: &Rule| {
-            if is_proven {
-                rule.fields.resolve(&input, &mut Output::default())
-            } else {
-                rule.fields.resolve_strictly(&input)
-            }
-        };
-        let fields: Vec<Vec<FieldPath>> = self.rules.iter().map(resolve).collect::<Result<_>>()?;
-        if !is_proven {
-            // Among several tables, a rule may be meant for another.
-            let applies = |(_, fields): &(&Rule, &Vec<FieldPath>)| {
-                input.source.all_fields.is_empty() || !fields.is_empty()
-            };
-            let rules = self.rules.iter().zip(&fields).filter(applies);
-            let conditions = rules.flat_map(|(rule, _)| &rule.when).flat_map(Template::fields);
-            conditions
-                .filter(|field| !(input.is_sparse && field.optional))
-                .try_for_each(|field| input.require(&field.path).map(drop))?;
-            self.proven_in.clone_from(&input.source.name);
-        }
-        if self.guard.skips {
+        let fields = self.resolve_rules(&input)?;
+        if self.setup.is_skipped {
             output.emit(input);
             return Ok(());
         }
         let (mut batch, mut rejects) = (input.clone(), Rejects::default());
-        // By column, the rows that some rule has masked.
+        // By column index, the rows that any rule has masked.
         let mut covered: BTreeMap<usize, BooleanBuffer> = BTreeMap::new();
-        // By column, the rules that may account for some of its tag.
-        let mut applied: BTreeMap<usize, Vec<Applied>> = BTreeMap::new();
+        // By column index, the rules that may make some of the column's sources safe.
+        let mut applied: BTreeMap<usize, Vec<AppliedRule>> = BTreeMap::new();
         for (rule, fields) in self.rules.iter().zip(&fields).filter(|(_, fields)| !fields.is_empty()) {
             let selected = rule.when.as_ref().map_or_else(
                 || BooleanBuffer::new_set(input.len()),
                 |when| rejects.allow(when, &input, output),
             );
             // A condition on a misspelt path would hold for no record, and `keep` would then let every value through.
-            let tested = rule.when.iter().filter(|_| rule.keeps_the_rest).flat_map(Template::fields);
-            for field in tested.filter(|field| field.path.is_nested() && !field.optional) {
-                self.parts.require_in_condition(&field.path, &input)?;
+            if rule.keeps_the_rest
+                && let Some(when) = &rule.when
+            {
+                for field in when.fields().iter().filter(|field| field.path.is_nested() && !field.optional) {
+                    self.seen_paths.require_in_condition(&field.path, &input)?;
+                }
             }
             for path in fields {
                 let index = input.require(path)?;
-                let (column, filled) = (&mut batch.columns[index], input.columns[index].filled());
-                let Reach { masked, kept, parts, .. } =
+                let column = &mut batch.columns[index];
+                let filled = input.columns[index].filled();
+                let MaskCounts { masked, kept, parts, .. } =
                     rule.method.apply(column, path, &selected, &input, &mut rejects)?;
                 let is_required = |named: &FieldPath| named.under(path.name()) == *path;
                 if path.is_nested()
                     && rule.fields.required().any(is_required)
                     && selected.count_set_bits() > 0
                 {
-                    self.parts.require(path, parts, &input.columns[index], &input)?;
+                    self.seen_paths.require(path, parts, &input.columns[index], &input)?;
                 }
-                // A masked value may meet one that was left alone.
-                column.masking.iter_mut().for_each(|masking| masking.can_merge |= rule.when.is_some());
+                // Under a condition, a masked value may collide with a value that was left unmasked.
+                if let Some(masking) = &mut column.masking {
+                    masking.may_collide |= rule.when.is_some();
+                }
 
+                // Several conditional rules for a field clear its tag if together they have masked every value.
                 let mut completes_earlier = false;
                 if !path.is_nested() {
-                    let (earlier, open) = (covered.remove(&index), &filled & &rejects.survivors(input.len()));
+                    let earlier = covered.remove(&index);
+                    let to_mask = &filled & &rejects.survivors(input.len());
                     let so_far =
                         earlier.as_ref().map_or_else(|| selected.clone(), |earlier| earlier | &selected);
-                    completes_earlier = earlier.is_some() && (&open & &!&so_far).count_set_bits() == 0;
+                    completes_earlier = earlier.is_some() && (&to_mask & &!&so_far).count_set_bits() == 0;
                     covered.insert(index, so_far);
                 }
                 if rule.method.reverses {
-                    (column.tag, column.declared) =
-                        (Tag::union(column.tag.iter().chain([&column.name.as_ref().into()])), None);
+                    column.tag = Tag::union(column.tag.iter().chain([&column.name.as_ref().into()]));
+                    column.declared = None;
                     covered.remove(&index);
                     applied.remove(&index);
                 } else if completes_earlier || (rule.when.is_none() && !path.is_nested()) {
-                    (column.tag, column.declared) = (None, None);
+                    column.tag = None;
+                    column.declared = None;
                 } else if rule.keeps_the_rest || rule.when.is_none() {
-                    let rule = Applied { path: path.clone(), keeps_the_rest: rule.keeps_the_rest };
+                    let rule = AppliedRule { path: path.clone(), keeps_the_rest: rule.keeps_the_rest };
                     applied.entry(index).or_default().push(rule);
                 }
                 output.note(&format!("{} masked", rule.label), masked);
@@ -221,7 +243,7 @@ impl Processor for FieldMasker {
                 ));
             }
         }
-        applied.iter().for_each(|(index, rules)| clearing::clear(&mut batch.columns[*index], rules));
+        applied.iter().for_each(|(index, rules)| untagging::untag(&mut batch.columns[*index], rules));
         output.emit_survivors(&input, &batch, rejects)
     }
 }

@@ -1,20 +1,22 @@
 //! The two stages that mask. Only masking a value, or dropping it, clears its sensitive tag.
 
-mod clearing;
 mod field_masker;
-mod guard;
-mod hiding;
 mod method;
 mod policy_masker;
+mod redaction;
+mod seen_paths;
 mod settings;
-mod unlisted;
+mod setup;
+mod unclassified;
+mod untagging;
 
 use pipeline_api::{Batch, Coverage};
 use pipeline_data::FieldPath;
 
-pub(crate) use self::clearing::clear_removed;
+pub(crate) use self::untagging::untag_removed;
 pub use self::{field_masker::FieldMaskerSettings, policy_masker::PolicyMaskerSettings};
 
+/// One line of the report on which fields were masked, and how.
 fn coverage(
     batch: &Batch,
     path: &FieldPath,

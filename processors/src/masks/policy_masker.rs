@@ -1,4 +1,4 @@
-//! Masks each field by the policy's entry that its origin found for it.
+//! Masks each field by the policy entry that the origin assigned to the field.
 
 use std::sync::Arc;
 
@@ -8,16 +8,17 @@ use pipeline_api::{
     Batch, Builder, OneOrMany, OpenContext, Output, Policy, PolicyEntry, Processor, Rejects, Result, Role,
     RunError, Stage, StageSettings, StateEntry,
 };
-use pipeline_data::{Column, Declared, FieldPath, Masking, Tag};
+use pipeline_data::{Classification, Column, FieldPath, Masking, Tag};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
     coverage,
-    guard::{Guard, SeenParts},
-    method::{Method, Reach},
+    method::{MaskCounts, MaskMethod},
+    seen_paths::SeenPaths,
     settings::MethodSettings,
-    unlisted::{Listed, first_unlisted},
+    setup::MaskerSetup,
+    unclassified::{ClassifiedPath, first_unclassified},
 };
 
 /// Masks the fields that the pipeline's `policy` has rules for. They may have been renamed or converted since they
@@ -38,21 +39,21 @@ struct RuleSettings {
     method: MethodSettings,
 }
 
-struct Rule {
-    /// Its top-level name is a stand-in.
+struct PolicyRule {
+    /// The top-level name is a placeholder, which is replaced with each column's name.
     path: FieldPath,
     is_optional: bool,
-    method: Method,
+    method: MaskMethod,
 }
 
 impl RuleSettings {
-    fn build(self, guard: &mut Guard) -> Result<Rule, String> {
-        let (given, method) =
-            (self.path.unwrap_or_default(), self.method.build(guard).map_err(|(_, cause)| cause)?);
+    fn build(self, setup: &mut MaskerSetup) -> Result<PolicyRule, String> {
+        let method = self.method.build(setup).map_err(|(_, cause)| cause)?;
+        let given = self.path.unwrap_or_default();
         if method.reverses {
             return Err("a policy cannot `reverse`; use a field_masker".into());
         }
-        Ok(Rule { path: PolicyEntry::parse_path(&given)?, is_optional: given.ends_with('?'), method })
+        Ok(PolicyRule { path: PolicyEntry::parse_path(&given)?, is_optional: given.ends_with('?'), method })
     }
 }
 
@@ -61,46 +62,47 @@ impl StageSettings for PolicyMaskerSettings {
     const ROLE: Role = Role::Processor;
 
     fn build(self, builder: &mut Builder<'_>) -> Option<Stage> {
-        let mut guard = Guard::new(&self.skip_in, builder);
-        let rules = builder.policy_rules(|rule: RuleSettings| rule.build(&mut guard))?;
-        guard.finish(builder);
+        let mut setup = MaskerSetup::new(&self.skip_in, builder);
+        let rules = builder.policy_rules(|rule: RuleSettings| rule.build(&mut setup))?;
+        setup.finish(builder);
         Some(Stage::Processor(Box::new(PolicyMasker {
-            guard,
+            setup,
             policy: builder.policy()?,
             is_production: builder.environment().is_production(),
             rules: Arc::new(rules),
-            parts: SeenParts::default(),
+            seen_paths: SeenPaths::default(),
         })))
     }
 }
 
 #[derive(Clone)]
 struct PolicyMasker {
-    guard: Guard,
+    setup: MaskerSetup,
     policy: Arc<Policy>,
     is_production: bool,
-    /// By entry, in the policy's order. One that is safe has none.
-    rules: Arc<IndexMap<String, Vec<Rule>>>,
-    parts: SeenParts,
+    /// The rules of each entry, by its name, in the policy's order. An entry that is declared safe has no rules.
+    rules: Arc<IndexMap<String, Vec<PolicyRule>>>,
+    seen_paths: SeenPaths,
 }
 
 impl PolicyMasker {
     /// The tag that a column keeps after its entry's rules. Under a strict policy, a part that the entry neither masks
-    /// nor calls safe is treated as a column without an entry is: it stops the run, or in PROD stays sensitive.
-    fn tag_left(
+    /// nor declares safe is treated like a column with no entry: it stops the run, or in PROD it stays sensitive.
+    fn remaining_tag(
         &self,
         entry: &PolicyEntry,
-        rules: &[Rule],
+        rules: &[PolicyRule],
         column: &Column,
         rejects: &Rejects,
     ) -> Result<Option<Tag>> {
-        let masked = rules.iter().map(|rule| Listed::masked(&rule.path));
-        let listed: Vec<Listed<'_>> = masked.chain(entry.safe_paths.iter().map(Listed::safe)).collect();
-        if !self.policy.is_strict || listed.iter().any(Listed::covers_all) {
+        let masked = rules.iter().map(|rule| ClassifiedPath::masked(&rule.path));
+        let classified: Vec<ClassifiedPath<'_>> =
+            masked.chain(entry.safe_paths.iter().map(ClassifiedPath::safe)).collect();
+        if !self.policy.is_strict || classified.iter().any(ClassifiedPath::covers_all) {
             return Ok(None);
         }
         let mut rows = (0..column.values.len()).filter(|row| !rejects.contains(*row));
-        match rows.find_map(|row| first_unlisted(&column.cells().get(row), &listed)) {
+        match rows.find_map(|row| first_unclassified(&column.cells().get(row), &classified)) {
             None => Ok(None),
             Some(path) if self.is_production => Ok(Some(Tag::from(&*format!("/{}{path}", column.name)))),
             Some(path) => {
@@ -137,16 +139,16 @@ impl Processor for PolicyMasker {
     }
 
     fn open(&mut self, context: &OpenContext<'_>) -> Result<()> {
-        self.guard.open(context)
+        self.setup.open(context)
     }
 
     fn checkpoint(&mut self) -> Vec<StateEntry> {
-        self.guard.checkpoint()
+        self.setup.checkpoint()
     }
 
     fn process(&mut self, input: Batch, output: &mut Output) -> Result<()> {
-        let (mut batch, mut rejects, all) =
-            (input.clone(), Rejects::default(), BooleanBuffer::new_set(input.len()));
+        let (mut batch, mut rejects) = (input.clone(), Rejects::default());
+        let all = BooleanBuffer::new_set(input.len());
         let is_unknown =
             input.columns.iter().all(|column| column.declared.is_none() && column.masking.is_none());
         if is_unknown && !input.is_empty() {
@@ -157,10 +159,13 @@ impl Processor for PolicyMasker {
                 format!("the policy covers no field of {source}, so it masks none"),
             );
         }
-        for (column, original) in batch.columns.iter_mut().zip(&input.columns).filter(|_| !self.guard.skips) {
+        if self.setup.is_skipped {
+            return output.emit_survivors(&input, &batch, rejects);
+        }
+        for (column, original) in batch.columns.iter_mut().zip(&input.columns) {
             let entry = match original.declared.as_deref() {
-                Some(Declared::Entry(name)) => Some(name.as_str()),
-                Some(Declared::Mixed) if original.tag.is_some() => {
+                Some(Classification::Entry(name)) => Some(name.as_str()),
+                Some(Classification::Mixed) if original.tag.is_some() => {
                     return Err(RunError::new(format!(
                         "no one entry of the policy covers `{}`, since it has values from several places",
                         original.name
@@ -173,21 +178,23 @@ impl Processor for PolicyMasker {
             let rules = known.map_or(&[][..], |(.., rules)| rules);
             for rule in rules {
                 let path = rule.path.under(&original.name);
-                let Reach { masked, kept, parts, .. } =
+                let MaskCounts { masked, kept, parts, .. } =
                     rule.method.apply(column, &path, &all, &input, &mut rejects)?;
                 if path.is_nested() && !rule.is_optional {
-                    self.parts.require(&path, parts, original, &input)?;
+                    self.seen_paths.require(&path, parts, original, &input)?;
                 }
                 output.note("values masked", masked);
                 output.cover(coverage(&input, &path, entry, &rule.method.name, masked, kept));
             }
             let own = known.map(|(index, ..)| &self.policy.entries()[index]);
             if let Some(own) = own.filter(|own| own.rules.is_some()) {
-                (column.tag, column.declared) = (self.tag_left(own, rules, original, &rejects)?, None);
-                // A column whose parts are all safe was tagged until now, and still fits its declared type.
+                column.tag = self.remaining_tag(own, rules, original, &rejects)?;
+                column.declared = None;
+                // An entry with only safe paths applies no mask. Its column is marked all the same, to say that the
+                // values still fit their declared type.
                 column.masking.get_or_insert_with(Masking::unchanged);
             }
-            // The names of sparse fields may be values.
+            // A sparse field is reported only if an entry covers it, since its name may be a value.
             if rules.is_empty() && original.masking.is_none() && (entry.is_some() || !input.is_sparse) {
                 let (path, method) =
                     (FieldPath::named(&original.name), if entry.is_some() { "safe" } else { "none" });

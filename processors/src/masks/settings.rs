@@ -6,17 +6,17 @@ use pipeline_api::OneOrMany;
 use pipeline_data::{DatePattern, Decimal, FieldPath, Value};
 use pipeline_expression::Pattern;
 use pipeline_masking::{
-    Bucket, DateShift, DateText, FakeKind, FakeLocale, Fakes, Format, FormatPreserving, Hash, Mask, MaskKey,
-    Noise, Period, Scrub, Shape, Spread, Truncation,
+    Bucket, DateShift, DateText, DateTruncation, FakeKind, FakeLocale, FakeValues, FormatPreserving,
+    FpeOptions, KeyedHash, Mask, MaskKey, Noise, NoiseRange, Period, PersonalDataKind, Scrub,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value as Json};
 
 use super::{
-    guard::Guard,
-    hiding::{Cover, Hiding},
-    method::{Action, Method},
+    method::{MaskAction, MaskMethod},
+    redaction::{Redaction, RedactionStyle},
+    setup::MaskerSetup,
 };
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -76,7 +76,7 @@ pub(super) struct MethodSettings {
     /// For `generalize`: a number is rounded down to a multiple of this.
     bucket: Option<Number>,
     /// For `scrub`: what to look for. The default is all.
-    find: Option<OneOrMany<Shape>>,
+    find: Option<OneOrMany<PersonalDataKind>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -111,29 +111,32 @@ enum MethodName {
     Scrub,
 }
 
-/// The setting at fault, and how.
-pub(super) type Complaint = (&'static str, String);
+/// The name of the setting at fault, and the message.
+pub(super) type SettingError = (&'static str, String);
 
-fn refuse<T>(setting: &'static str, cause: &str) -> Result<T, Complaint> {
+fn refuse<T>(setting: &'static str, cause: &str) -> Result<T, SettingError> {
     Err((setting, cause.into()))
 }
 
-fn decimal(setting: &'static str, number: Option<&Number>) -> Result<Option<Decimal>, Complaint> {
-    match number.map(|number| Decimal::parse(number.as_str())) {
-        Some(None) => refuse(setting, "the number has too many digits"),
-        Some(Some(number)) if number.units() <= 0 && matches!(setting, "amount" | "bucket") => {
-            Err((setting, format!("`{setting}` must be above 0")))
-        }
-        parsed => Ok(parsed.flatten()),
+fn decimal(setting: &'static str, number: Option<&Number>) -> Result<Option<Decimal>, SettingError> {
+    let Some(number) = number else { return Ok(None) };
+    let Some(number) = Decimal::parse(number.as_str()) else {
+        return refuse(setting, "the number has too many digits");
+    };
+    if number.units() <= 0 && matches!(setting, "amount" | "bucket") {
+        return Err((setting, format!("`{setting}` must be above 0")));
     }
+    Ok(Some(number))
 }
 
-fn keyed<M: Mask + 'static>(guard: &mut Guard, make: impl FnOnce(MaskKey) -> M) -> Action {
-    guard.key().map_or_else(Action::Unavailable, |key| Action::Replace(Arc::new(make(key))))
+/// A mask that needs the key. Without a key, it fails when the stage runs.
+fn keyed<M: Mask + 'static>(setup: &mut MaskerSetup, make: impl FnOnce(MaskKey) -> M) -> MaskAction {
+    setup.key().map_or_else(MaskAction::Unavailable, |key| MaskAction::Replace(Arc::new(make(key))))
 }
 
 impl MethodSettings {
-    fn check_combination(&self) -> Result<(), Complaint> {
+    /// Fails if a setting is given that the method does not use.
+    fn check_combination(&self) -> Result<(), SettingError> {
         use MethodName::{Custom, Fixed, Fpe, Generalize, KeepLast, Regex, Variable};
         let (fake, shift, noise) = (MethodName::Fake, MethodName::DateShift, MethodName::Noise);
         let uses: [(&str, bool, &[MethodName]); 24] = [
@@ -168,7 +171,7 @@ impl MethodSettings {
         })
     }
 
-    fn regex(&self) -> Result<Cover, Complaint> {
+    fn regex(&self) -> Result<RedactionStyle, SettingError> {
         let (Some(regex), Some(groups)) = (&self.regex, &self.groups) else {
             return refuse("method", "`regex` needs `regex` and `groups`");
         };
@@ -179,25 +182,26 @@ impl MethodSettings {
                 format!("`groups` must list groups of `regex` from 1 up, and it has {}", regex.group_count()),
             ));
         }
-        Ok(Cover::Regex(regex, groups.clone()))
+        Ok(RedactionStyle::Regex(regex, groups.clone()))
     }
 
-    fn fpe(&self, except: &[String], guard: &mut Guard) -> Action {
-        let format = Format {
+    fn fpe(&self, except: &[String], setup: &mut MaskerSetup) -> MaskAction {
+        let format = FpeOptions {
             keep_prefix: self.keep_prefix.unwrap_or(0),
             keep_suffix: self.keep_suffix.unwrap_or(0),
             luhn: self.luhn == Some(true),
             reverse: self.reverse == Some(true),
             except: except.to_vec(),
         };
-        keyed(guard, |key| FormatPreserving::new(&key, format))
+        keyed(setup, |key| FormatPreserving::new(&key, format))
     }
 
-    fn fake(&self, except: &[String], guard: &mut Guard) -> Result<Action, Complaint> {
-        let (is_unique, max_length) = (self.unique == Some(true), self.max_length.unwrap_or(usize::MAX));
+    fn fake(&self, except: &[String], setup: &mut MaskerSetup) -> Result<MaskAction, SettingError> {
+        let is_unique = self.unique == Some(true);
+        let max_length = self.max_length.unwrap_or(usize::MAX);
         match self.kind {
             None => refuse("method", "`fake` needs a `kind`, such as name or email"),
-            Some(FakeKind::Phone | FakeKind::Postcode) if is_unique => Ok(self.fpe(except, guard)),
+            Some(FakeKind::Phone | FakeKind::Postcode) if is_unique => Ok(self.fpe(except, setup)),
             Some(kind) if max_length < kind.shortest(is_unique) => Err((
                 "max_length",
                 format!(
@@ -205,7 +209,7 @@ impl MethodSettings {
                     kind.shortest(is_unique)
                 ),
             )),
-            Some(kind) => Ok(keyed(guard, |key| Fakes {
+            Some(kind) => Ok(keyed(setup, |key| FakeValues {
                 key,
                 kind,
                 locale: self.locale.unwrap_or_default(),
@@ -215,20 +219,20 @@ impl MethodSettings {
         }
     }
 
-    fn noise(&self, guard: &mut Guard) -> Result<Action, Complaint> {
-        let spread = match (&self.percent, decimal("amount", self.amount.as_ref())?) {
+    fn noise(&self, setup: &mut MaskerSetup) -> Result<MaskAction, SettingError> {
+        let range = match (&self.percent, decimal("amount", self.amount.as_ref())?) {
             (Some(_), Some(_)) => return refuse("amount", "give either `percent` or `amount`"),
-            (None, Some(amount)) => Spread::Amount(amount),
-            (percent, None) => Spread::Percent(percent.as_ref().and_then(Number::as_f64).unwrap_or(10.0)),
+            (None, Some(amount)) => NoiseRange::Amount(amount),
+            (percent, None) => NoiseRange::Percent(percent.as_ref().and_then(Number::as_f64).unwrap_or(10.0)),
         };
         let (min, max) = (decimal("min", self.min.as_ref())?, decimal("max", self.max.as_ref())?);
         if min.zip(max).is_some_and(|(min, max)| min.compare(max).is_gt()) {
             return refuse("min", "`min` is above `max`");
         }
-        Ok(keyed(guard, |key| Noise { key, spread, min, max }))
+        Ok(keyed(setup, |key| Noise { key, range, min, max }))
     }
 
-    fn action(&self, except: &[String], guard: &mut Guard) -> Result<Action, Complaint> {
+    fn action(&self, except: &[String], setup: &mut MaskerSetup) -> Result<MaskAction, SettingError> {
         let symbol = self
             .symbol
             .as_deref()
@@ -237,27 +241,30 @@ impl MethodSettings {
             .or_else(|_| refuse("symbol", "`symbol` is one character"))?;
         let pattern = self.format.as_deref().map(DatePattern::for_reading).transpose();
         let text = DateText(pattern.map_err(|cause| ("format", cause))?);
-        let hide = |cover| Action::Hide(Hiding { cover, symbol });
+        let redact = |style| MaskAction::Redact(Redaction { style, symbol });
         Ok(match self.method {
-            MethodName::Fixed => hide(Cover::Fixed),
-            MethodName::Variable => hide(Cover::Variable),
-            MethodName::KeepLast => hide(Cover::KeepLast(self.count.unwrap_or(4))),
-            MethodName::Custom if let Some(pattern) = &self.pattern => hide(Cover::Custom(pattern.clone())),
+            MethodName::Fixed => redact(RedactionStyle::Fixed),
+            MethodName::Variable => redact(RedactionStyle::Variable),
+            MethodName::KeepLast => redact(RedactionStyle::KeepLast(self.count.unwrap_or(4))),
+            MethodName::Custom if let Some(pattern) = &self.pattern => {
+                redact(RedactionStyle::Custom(pattern.clone()))
+            }
             MethodName::Custom => return refuse("method", "`custom` needs a `pattern`, such as xxx-xx-####"),
-            MethodName::Regex => hide(self.regex()?),
-            MethodName::Null => Action::Null,
-            MethodName::Fpe => self.fpe(except, guard),
-            MethodName::Hash => {
-                keyed(guard, |key| Hash { key, length: self.length.unwrap_or(Hash::DISTINCT_LENGTH) })
-            }
-            MethodName::Fake => self.fake(except, guard)?,
+            MethodName::Regex => redact(self.regex()?),
+            MethodName::Null => MaskAction::Null,
+            MethodName::Fpe => self.fpe(except, setup),
+            MethodName::Hash => keyed(setup, |key| KeyedHash {
+                key,
+                length: self.length.unwrap_or(KeyedHash::DISTINCT_LENGTH),
+            }),
+            MethodName::Fake => self.fake(except, setup)?,
             MethodName::DateShift => {
-                keyed(guard, |key| DateShift { key, days: self.days.unwrap_or(365), text })
+                keyed(setup, |key| DateShift { key, days: self.days.unwrap_or(365), text })
             }
-            MethodName::Noise => self.noise(guard)?,
+            MethodName::Noise => self.noise(setup)?,
             MethodName::Generalize => match (self.to, decimal("bucket", self.bucket.as_ref())?) {
-                (Some(period), None) => Action::Replace(Arc::new(Truncation { period, text })),
-                (None, Some(size)) => Action::Replace(Arc::new(Bucket(size))),
+                (Some(period), None) => MaskAction::Replace(Arc::new(DateTruncation { period, text })),
+                (None, Some(size)) => MaskAction::Replace(Arc::new(Bucket(size))),
                 _ => {
                     return refuse(
                         "method",
@@ -265,26 +272,28 @@ impl MethodSettings {
                     );
                 }
             },
-            MethodName::Scrub => match self.find.as_ref().map_or(&Shape::ALL[..], OneOrMany::items) {
-                [] => return refuse("find", "`find` names nothing"),
-                shapes => Action::Scrub(Arc::new(Scrub { shapes: shapes.to_vec(), symbol })),
-            },
+            MethodName::Scrub => {
+                match self.find.as_ref().map_or(&PersonalDataKind::ALL[..], OneOrMany::items) {
+                    [] => return refuse("find", "`find` names nothing"),
+                    kinds => MaskAction::Scrub(Arc::new(Scrub { kinds: kinds.to_vec(), symbol })),
+                }
+            }
         })
     }
 
-    /// The settings that were given, in order of name, so that a setting which a later release adds changes nothing.
-    /// Neither does spelling out a default, or putting a list in another order.
-    fn as_given(&self) -> String {
+    /// The text that goes into the rule's fingerprint: the settings that were given, in order of name. It stays the
+    /// same when a later release adds a setting, when a default is written out, and when a list is put in another
+    /// order.
+    fn fingerprint_text(&self) -> String {
         let defaults = serde_json::json!({
             "except": [], "count": 4, "symbol": "x", "keep_prefix": 0, "keep_suffix": 0, "luhn": false, "reverse": false,
-            "length": Hash::DISTINCT_LENGTH, "locale": FakeLocale::default(), "unique": false, "days": 365, "percent": 10,
+            "length": KeyedHash::DISTINCT_LENGTH, "locale": FakeLocale::default(), "unique": false, "days": 365, "percent": 10,
         });
         let mut settings = serde_json::json!(self);
         for list in ["except", "find"] {
-            settings[list]
-                .as_array_mut()
-                .into_iter()
-                .for_each(|items| items.sort_by_cached_key(Json::to_string));
+            if let Some(items) = settings[list].as_array_mut() {
+                items.sort_by_cached_key(Json::to_string);
+            }
         }
         let given = settings
             .as_object()
@@ -294,7 +303,7 @@ impl MethodSettings {
         serde_json::json!(given.collect::<BTreeMap<_, _>>()).to_string()
     }
 
-    pub(super) fn build(&self, guard: &mut Guard) -> Result<Method, Complaint> {
+    pub(super) fn build(&self, setup: &mut MaskerSetup) -> Result<MaskMethod, SettingError> {
         self.check_combination()?;
         let except: Vec<String> = self
             .except
@@ -304,12 +313,12 @@ impl MethodSettings {
             .collect();
         let is_one_to_one = match self.method {
             MethodName::Fpe => true,
-            MethodName::Hash => self.length.is_none_or(|length| length >= Hash::DISTINCT_LENGTH),
+            MethodName::Hash => self.length.is_none_or(|length| length >= KeyedHash::DISTINCT_LENGTH),
             MethodName::Fake => self.unique == Some(true),
             MethodName::DateShift => self.subject.is_none() && except.is_empty(),
             _ => false,
         };
-        let keeps_shape = matches!(
+        let fits_source_type = matches!(
             self.method,
             MethodName::Fpe | MethodName::DateShift | MethodName::Generalize | MethodName::Scrub
         );
@@ -317,13 +326,13 @@ impl MethodSettings {
             self.method,
             MethodName::Fpe | MethodName::Hash | MethodName::Fake | MethodName::DateShift | MethodName::Noise
         );
-        Ok(Method {
-            settings: self.as_given(),
-            key_fingerprint: is_keyed.then(|| guard.key().ok()).flatten().map(|key| key.fingerprint()),
+        Ok(MaskMethod {
+            settings: self.fingerprint_text(),
+            key_fingerprint: if is_keyed { setup.key().ok().map(|key| key.fingerprint()) } else { None },
             name: serde_json::json!(self.method).as_str().unwrap_or_default().to_owned(),
-            action: self.action(&except, guard)?,
-            can_merge: !is_one_to_one,
-            keeps_shape,
+            action: self.action(&except, setup)?,
+            may_collide: !is_one_to_one,
+            fits_source_type,
             merges_numbers: self.method == MethodName::Hash,
             reverses: self.reverse == Some(true),
             subject: self

@@ -1,4 +1,4 @@
-//! What can be told from a script without running it.
+//! Static analysis of a script: what is known about it without running it.
 
 use std::collections::HashSet;
 
@@ -6,21 +6,23 @@ use rhai::{AST, ASTNode, Expr, Position, Stmt};
 
 #[derive(Default)]
 pub(super) struct Analysis {
-    /// Every batch gets these fields, so that later stages find them whichever records the script touched.
+    /// The fields that the script assigns by name. Every batch gets them, so that later stages find them even if the
+    /// script set them in none of the batch's records.
     pub assigned_fields: Vec<String>,
-    /// Removed by a top-level `record.remove("name")`.
+    /// The fields that a top-level `record.remove("name")` removes.
     pub removed_fields: Vec<String>,
-    /// It may replace a record's fields by a map's, or set a field whose name it computes.
+    /// The script may replace a record's fields with a map's.
     pub builds_maps: bool,
+    /// The script may set a field whose name it computes.
     pub computes_names: bool,
     pub uses_state: bool,
-    /// Each name that follows a dot, and is no call.
+    /// Each name that follows a dot and is not a call.
     pub properties: HashSet<String>,
     /// The method calls whose result is not used.
     pub calls_as_statements: HashSet<Position>,
 }
 
-/// `x` in `record.x`, `record["x"]` or `record.x(..)`.
+/// Returns `x` from `record.x`, `record["x"]` or `record.x(..)`.
 fn on_record(expression: &Expr) -> Option<&Expr> {
     let (Expr::Dot(pair, ..) | Expr::Index(pair, ..)) = expression else { return None };
     is_variable(&pair.lhs, "record").then_some(&pair.rhs)
@@ -45,7 +47,7 @@ fn last_link(expression: &Expr) -> &Expr {
     }
 }
 
-/// Methods of rhai's that change their text in place and return nothing.
+/// The rhai methods that change their text in place and return nothing.
 const IN_PLACE: [&str; 4] = ["make_upper", "make_lower", "crop", "pad"];
 
 fn call_position(statement: &Stmt) -> Option<Position> {
@@ -56,16 +58,18 @@ fn call_position(statement: &Stmt) -> Option<Position> {
     }
 }
 
-/// The calls that give a block its value.
-fn tails(block: &[Stmt]) -> Vec<Position> {
+/// The positions of the calls whose result becomes the block's value.
+fn tail_calls(block: &[Stmt]) -> Vec<Position> {
     match block.last() {
-        Some(Stmt::If(flow, _)) => [tails(flow.body.statements()), tails(flow.branch.statements())].concat(),
-        Some(Stmt::Block(inner)) => tails(inner.statements()),
+        Some(Stmt::If(flow, _)) => {
+            [tail_calls(flow.body.statements()), tail_calls(flow.branch.statements())].concat()
+        }
+        Some(Stmt::Block(inner)) => tail_calls(inner.statements()),
         last => Vec::from_iter(last.and_then(call_position)),
     }
 }
 
-/// Whether the node uses the values of what is inside it.
+/// Whether the node uses the values of its children.
 fn takes_values(node: &ASTNode<'_>) -> bool {
     match node {
         ASTNode::Stmt(statement) => {
@@ -83,7 +87,7 @@ fn takes_values(node: &ASTNode<'_>) -> bool {
     }
 }
 
-/// Visits a node, and the value of a `break`, which rhai's own walk passes over.
+/// Visits a node, and also the value of a `break`, which rhai's own walk skips.
 fn visit(path: &[ASTNode<'_>], on_node: &mut dyn FnMut(&[ASTNode<'_>])) -> bool {
     on_node(path);
     match path.last() {
@@ -95,25 +99,28 @@ fn visit(path: &[ASTNode<'_>], on_node: &mut dyn FnMut(&[ASTNode<'_>])) -> bool 
 }
 
 impl Analysis {
-    /// Fails for a script that would store the nothing that an in-place method returns.
+    /// Fails if the script uses the result of an in-place method, since that result is always null.
     pub(super) fn of(ast: &AST) -> Result<Self, String> {
         let (mut analysis, mut in_place) = (Self::default(), Vec::new());
         let bodies: Vec<_> = ast
             .iter_fn_def()
             .map(|function| function.body.start_position()..=function.body.end_position())
             .collect();
-        let (mut used, mut returned) = (Vec::new(), vec![Vec::new(); bodies.len()]);
+        // The calls whose result is the value of a block that is used, and for each function, those whose result it
+        // returns.
+        let mut used = Vec::new();
+        let mut returned = vec![Vec::new(); bodies.len()];
         let mut on_node = |path: &[ASTNode<'_>]| {
-            // Of a function's outermost statements, the one visited last gives it its value.
+            // A function returns the value of its last top-level statement, which is the one visited last.
             if let [ASTNode::Stmt(statement)] = path
                 && let Some(function) = bodies.iter().position(|body| body.contains(&statement.position()))
             {
-                returned[function] = tails(std::slice::from_ref(statement));
+                returned[function] = tail_calls(std::slice::from_ref(statement));
             }
             match path.last() {
                 Some(ASTNode::Stmt(statement)) => analysis.note(statement),
                 Some(ASTNode::Expr(Expr::Stmt(block))) if path.iter().any(takes_values) => {
-                    used.extend(tails(block.statements()))
+                    used.extend(tail_calls(block.statements()))
                 }
                 Some(ASTNode::Expr(Expr::MethodCall(call, position)))
                     if IN_PLACE.contains(&call.name.as_str()) =>
@@ -135,9 +142,9 @@ impl Analysis {
                 "`{name}` changes text in place and returns nothing ({position}); call it as a statement, or use to_upper, to_lower, sub_string or pad_end"
             ));
         }
-        used.iter()
-            .chain(returned.iter().flatten())
-            .for_each(|position| _ = analysis.calls_as_statements.remove(position));
+        for position in used.iter().chain(returned.iter().flatten()) {
+            analysis.calls_as_statements.remove(position);
+        }
         for statement in ast.statements() {
             if let Stmt::Expr(expression) = statement
                 && let Some(Expr::MethodCall(call, _)) = on_record(expression)

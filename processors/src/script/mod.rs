@@ -1,31 +1,33 @@
 //! Runs a rhai script on each record.
 
 mod analysis;
-mod changes;
+mod error;
 mod program;
 mod record;
+mod result;
 mod sandbox;
 mod state;
+mod text_functions;
 mod values;
 
 use std::sync::Arc;
 
 use arrow_buffer::BooleanBuffer;
 use pipeline_api::{
-    Batch, Builder, Formula, OpenContext, Output, Processor, ProcessorProperties, Reason, Rejects, Result,
-    Role, RunError, Stage, StageSettings, StateEntry, Verbatim, Withheld,
+    Batch, Builder, Formula, OpenContext, Output, Processor, ProcessorProperties, Rejects, Result, Role,
+    RunError, Stage, StageSettings, StateEntry, Verbatim,
 };
-use pipeline_data::{Column, Fault, FieldPath, Masking, same_name};
+use pipeline_data::{Column, FieldPath, Masking, same_name};
 use pipeline_expression::Template;
-use rhai::EvalAltResult;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::{
     analysis::Analysis,
-    changes::{Changes, Difference, spells},
-    program::{Program, Recipe},
-    record::{Record, Shared},
+    error::explain,
+    program::{Program, ProgramSpec},
+    record::{ScriptBatch, ScriptRecord},
+    result::{RecordDiff, ResultBuilder, mentions},
 };
 
 /// Runs a [rhai](https://rhai.rs/book/) script on each record. The script changes `record`; a null is `()`;
@@ -68,23 +70,17 @@ impl StageSettings for ScriptSettings {
             .keys()
             .filter(|name| source.contains(*name))
             .for_each(|name| builder.depends_on_parameter(name));
-        let (max_operations, environment) =
-            (self.max_operations.unwrap_or(1_000_000), builder.environment().name());
-        let recipe = Arc::new(Recipe { source, max_operations, environment, parameters });
-        let program = builder.check(&[key], Program::compile(&recipe))?;
+        let max_operations = self.max_operations.unwrap_or(1_000_000);
+        let environment = builder.environment().name();
+        let spec = Arc::new(ProgramSpec { source, max_operations, environment, parameters });
+        let program = builder.check(&[key], Program::compile(&spec))?;
         let stage = builder.stage_name().to_owned();
-        Some(Stage::Processor(Box::new(Script {
-            recipe,
-            program,
-            when: when?,
-            stage,
-            is_incremental: false,
-        })))
+        Some(Stage::Processor(Box::new(Script { spec, program, when: when?, stage, is_incremental: false })))
     }
 }
 
 struct Script {
-    recipe: Arc<Recipe>,
+    spec: Arc<ProgramSpec>,
     program: Program,
     when: Option<Template>,
     stage: String,
@@ -93,9 +89,12 @@ struct Script {
 
 impl Processor for Script {
     fn fork(&self) -> Option<Box<dyn Processor>> {
-        (!self.program.analysis.uses_state).then_some(())?;
-        let (recipe, program) = (self.recipe.clone(), Program::compile(&self.recipe).ok()?);
-        Some(Box::new(Self { recipe, program, when: self.when.clone(), stage: self.stage.clone(), ..*self }))
+        if self.program.analysis.uses_state {
+            return None;
+        }
+        let spec = self.spec.clone();
+        let program = Program::compile(&spec).ok()?;
+        Some(Box::new(Self { spec, program, when: self.when.clone(), stage: self.stage.clone(), ..*self }))
     }
 
     fn properties(&self) -> ProcessorProperties {
@@ -109,31 +108,36 @@ impl Processor for Script {
     }
 
     fn process(&mut self, input: Batch, output: &mut Output) -> Result<()> {
-        let (Self { recipe, program, when, stage, is_incremental }, mut rejects) = (self, Rejects::default());
+        let Self { spec, program, when, stage, is_incremental } = self;
+        let mut rejects = Rejects::default();
         let selected = when
             .as_ref()
             .map_or_else(|| BooleanBuffer::new_set(input.len()), |when| rejects.test(when, &input, output));
         output.note("scripted", selected.count_set_bits());
-        let shared = Arc::new(Shared::new(input.clone()));
-        shared.inherit(program.state.inherit(None).as_ref());
-        let (mut changes, mut next) = (Changes::new(&input, &program.analysis), 0);
-        let (mut left, mut differences) = (Vec::new(), Vec::new());
+        let script_batch = Arc::new(ScriptBatch::new(input.clone()));
+        script_batch.inherit(program.state.tag().as_ref());
+        let mut builder = ResultBuilder::new(&input, &program.analysis);
+        let mut next = 0;
+        let (mut produced, mut diffs) = (Vec::new(), Vec::new());
+        // The loop visits the rows to run the script on, and those that `when` has rejected. The rows between are kept
+        // as they are.
         for row in (&selected | &!&rejects.survivors(input.len())).set_indices() {
-            changes.keep(std::mem::replace(&mut next, row + 1)..row);
+            builder.keep(next..row);
+            next = row + 1;
             if !selected.value(row) {
                 continue;
             }
-            differences.clear();
-            let ran = program.run(Record::new(&shared, row), &mut left).and_then(|()| {
-                let guard = shared.tag_read().map(|_| &*recipe.source);
-                left.drain(..).try_for_each(|record| {
-                    Difference::of(record, &input, row, guard).map(|difference| differences.push(difference))
+            diffs.clear();
+            let ran = program.run(ScriptRecord::new(&script_batch, row), &mut produced).and_then(|()| {
+                let sensitive_source = script_batch.tag_read().map(|_| &*spec.source);
+                produced.drain(..).try_for_each(|record| {
+                    RecordDiff::of(record, &input, row, sensitive_source).map(|diff| diffs.push(diff))
                 })
             });
             if program.analysis.uses_state {
-                program.state.settle(ran.is_ok());
+                if ran.is_ok() { program.state.keep_changes() } else { program.state.roll_back() }
             }
-            let sensitive = shared.tag_read().is_some();
+            let sensitive = script_batch.tag_read().is_some();
             for line in sandbox::take_printed() {
                 tracing::info!(
                     "stage `{stage}`: {}",
@@ -141,27 +145,31 @@ impl Processor for Script {
                 );
             }
             match ran {
-                Err(_) if is_bare_removal(&input, row) => changes.keep(row..row + 1),
-                Err(error) => rejects.add(row, explain(&error, &recipe.source, sensitive)),
+                Err(_) if is_partial_removal(&input, row) => builder.keep(row..row + 1),
+                Err(error) => rejects.add(row, explain(&error, &spec.source, sensitive)),
                 Ok(()) => {
-                    output.filtered(usize::from(differences.is_empty()));
-                    output.created(differences.len().saturating_sub(1));
-                    differences.drain(..).for_each(|difference| changes.add(row, difference));
+                    output.filtered(usize::from(diffs.is_empty()));
+                    output.created(diffs.len().saturating_sub(1));
+                    diffs.drain(..).for_each(|diff| builder.add(row, diff));
                 }
             }
         }
-        changes.keep(next..input.len());
-        // A computed name could be a value, so only those that the script spells out are mentioned.
-        let is_slip = |name: &&String| {
-            recipe.source.contains(*name) && !program.analysis.assigned_fields.contains(name)
-        };
-        shared
+        builder.keep(next..input.len());
+        // A computed name could be a value, so the warning mentions only names that appear in the script's source.
+        let is_likely_typo =
+            |name: &&String| spec.source.contains(*name) && !program.analysis.assigned_fields.contains(name);
+        script_batch
             .missing()
             .iter()
-            .filter(is_slip)
+            .filter(is_likely_typo)
             .for_each(|name| output.warn_if_missing(&FieldPath::named(name), &input));
-        let tag = shared.tag_read();
-        if let Some(tag) = program.state.inherit(tag.as_ref().filter(|_| program.analysis.uses_state))
+        let tag = script_batch.tag_read();
+        if program.analysis.uses_state
+            && let Some(tag) = &tag
+        {
+            program.state.inherit(tag);
+        }
+        if let Some(tag) = program.state.tag()
             && *is_incremental
         {
             let message = format!(
@@ -171,8 +179,8 @@ impl Processor for Script {
                 "read a copy of the field that a field_masker has masked, by `hash` or `fpe` if values must stay apart",
             ));
         }
-        let mut result = changes.apply(tag, &program.analysis, when.is_none())?;
-        pass_masking_on(&input, &mut result, &recipe.source, &program.analysis);
+        let mut result = builder.apply(tag, &program.analysis, when.is_none())?;
+        inherit_masking(&input, &mut result, &spec.source, &program.analysis);
         output.emit(result);
         output.reject(&input, rejects);
         Ok(())
@@ -183,17 +191,18 @@ impl Processor for Script {
     }
 }
 
-/// Gives the fields that a script writes what they inherit from masked ones. It goes by the names that the script spells
-/// out and not by those that it happened to read, so that the result is the same for all records.
-fn pass_masking_on(input: &Batch, result: &mut Batch, source: &str, analysis: &Analysis) {
+/// Gives the fields that a script writes the masking that they inherit from masked fields. The inputs are taken to be
+/// the fields named in the source, and not the fields that the script happened to read, so that the result is the same
+/// for every batch.
+fn inherit_masking(input: &Batch, result: &mut Batch, source: &str, analysis: &Analysis) {
     if input.columns.iter().all(|column| column.masking.is_none()) {
         return;
     }
     let source = source.to_lowercase();
     let named: Vec<&Column> =
-        input.columns.iter().filter(|column| spells(&source, &column.name.to_lowercase())).collect();
-    let has_other_input = ["state", "attribute", "keys", "to_map"].iter().any(|word| spells(&source, word));
-    let masking = Masking::of_result(&named, has_other_input);
+        input.columns.iter().filter(|column| mentions(&source, &column.name.to_lowercase())).collect();
+    let has_other_input = ["state", "attribute", "keys", "to_map"].iter().any(|word| mentions(&source, word));
+    let masking = Masking::inherited(&named, has_other_input);
     for column in &mut result.columns {
         if input.field_names().all(|name| *name != *column.name) {
             column.masking.clone_from(&masking);
@@ -203,48 +212,13 @@ fn pass_masking_on(input: &Batch, result: &mut Batch, source: &str, analysis: &A
     }
 }
 
-/// A delete or a truncate that lacks fields, on which a script that was written for whole records will fail.
-fn is_bare_removal(batch: &Batch, row: usize) -> bool {
+/// Whether the row is a change log's delete or truncate that lacks some fields. A script written for whole records may
+/// fail on such a row, which is then passed on unchanged and not rejected.
+fn is_partial_removal(batch: &Batch, row: usize) -> bool {
     batch.source.is_changes
         && matches!(
             pipeline_expression::Records::attribute(batch, "operation", row).0.as_str(),
             Some("delete" | "truncate")
         )
         && batch.columns.iter().any(|column| column.is_absent(row))
-}
-
-/// rhai's messages may quote values, so the cause says only what is known to hold none.
-fn explain(error: &EvalAltResult, source: &str, sensitive: bool) -> Reason {
-    let error = error.unwrap_inner();
-    let mut text = error.to_string();
-    let what = match error {
-        EvalAltResult::ErrorRuntime(thrown, _) => {
-            text = thrown.to_string();
-            let is_literal = !text.is_empty() && source.contains(&format!("\"{text}\""));
-            if is_literal { text.clone() } else { "the script threw an error".to_owned() }
-        }
-        EvalAltResult::ErrorSystem(cause, _) => cause.clone(),
-        // A function pointer can be made from a value, so the name must be one that the script spells out.
-        EvalAltResult::ErrorFunctionNotFound(call, _)
-            if source.contains(call.split(' ').next().unwrap_or(call)) =>
-        {
-            format!("there is no function {call}")
-        }
-        EvalAltResult::ErrorMismatchDataType(wanted, found, _) => {
-            format!("the script expected {wanted} and found {found}")
-        }
-        EvalAltResult::ErrorTooManyOperations(_) => "the script ran past `max_operations`".to_owned(),
-        EvalAltResult::ErrorDataTooLarge(..) => "the script built too large a value".to_owned(),
-        EvalAltResult::ErrorStackOverflow(_) => "the script's calls nest too deeply".to_owned(),
-        EvalAltResult::ErrorArithmetic(..) => "the script failed to calculate or parse a number".to_owned(),
-        _ => "the script failed".to_owned(),
-    };
-    let detail = (what != text).then_some(Withheld { text, sensitive });
-    let line = error.position().line().map(|line| format!(" (script line {line})")).unwrap_or_default();
-    Reason { fault: Fault::new("script", format!("{what}{line}")), field: None, detail }
-}
-
-/// An error of ours, whose cause is safe to log.
-fn failure(cause: impl Into<String>) -> Box<EvalAltResult> {
-    EvalAltResult::ErrorSystem(cause.into(), "raised by the script stage".into()).into()
 }

@@ -7,47 +7,48 @@ use rhai::{AST, Caches, Dynamic, Engine, EvalAltResult, EvalContext, Expr, Posit
 
 use super::{
     analysis::Analysis,
-    failure,
-    record::{self, Record},
+    error::script_error,
+    record::{self, ScriptRecord},
     sandbox,
-    state::{self, State},
-    values,
+    state::{self, ScriptState},
+    text_functions, values,
 };
 
-/// All that a [`Program`] is made from.
-pub(super) struct Recipe {
+/// Everything that a [`Program`] is compiled from.
+pub(super) struct ProgramSpec {
     pub source: String,
     pub max_operations: u64,
     pub environment: &'static str,
     pub parameters: Arc<Parameters>,
 }
 
-/// Each worker has its own, since threads that share rhai's reference counts slow each other down.
+/// Each worker compiles its own program, since threads that share rhai's reference counts slow each other down.
 pub(super) struct Program {
     engine: Engine,
     functions: AST,
     body: Expr,
     scope: Scope<'static>,
-    /// `Engine::run_ast` would look every function up anew for each record.
+    /// Kept between records, because `Engine::run_ast` would look every function up again for each record.
     caches: Caches,
     pub analysis: Analysis,
-    pub state: State,
+    pub state: ScriptState,
 }
 
 impl Program {
-    pub(super) fn compile(recipe: &Recipe) -> Result<Self, String> {
-        let parameters: rhai::Map = (recipe.parameters.names.iter())
+    pub(super) fn compile(spec: &ProgramSpec) -> Result<Self, String> {
+        let parameters: rhai::Map = (spec.parameters.names.iter())
             .map(|(name, value)| (name.into(), values::to_dynamic(value.clone()).unwrap_or_default()))
             .collect();
-        let (mut scope, state) = (Scope::new(), State::default());
-        scope.push_constant("ENV", recipe.environment).push_constant("params", parameters);
+        let mut scope = Scope::new();
+        let state = ScriptState::default();
+        scope.push_constant("ENV", spec.environment).push_constant("params", parameters);
         scope.push("state", state.clone());
-        let mut engine = sandbox::engine(recipe.max_operations);
+        let mut engine = sandbox::engine(spec.max_operations);
         let ast = engine
-            .compile_with_scope(scope.clone().push("record", ()), &recipe.source)
+            .compile_with_scope(scope.clone().push("record", ()), &spec.source)
             .map_err(|error| format!("the script does not compile: {error}"))?;
         let analysis = Analysis::of(&ast)?;
-        sandbox::add_text_helpers(&mut engine, analysis.calls_as_statements.clone());
+        text_functions::register(&mut engine, analysis.calls_as_statements.clone());
         record::register(&mut engine, &analysis);
         values::register(&mut engine);
         state::register(&mut engine);
@@ -56,25 +57,30 @@ impl Program {
         Ok(Self { engine, functions: ast, body, scope, caches: Caches::new(), analysis, state })
     }
 
-    /// Adds the records that go on to `left`: those that the script emitted, or else what it left in `record`.
-    pub(super) fn run(&mut self, record: Record, left: &mut Vec<Dynamic>) -> Result<(), Box<EvalAltResult>> {
+    /// Runs the script on one record. Adds to `produced` the records that the script emitted, or else the final value
+    /// of `record`.
+    pub(super) fn run(
+        &mut self,
+        record: ScriptRecord,
+        produced: &mut Vec<Dynamic>,
+    ) -> Result<(), Box<EvalAltResult>> {
         self.scope.push("record", record);
         let mut global = self.engine.new_global_runtime_state();
         global.lib.push(self.functions.shared_lib().clone());
         let ran = EvalContext::new(&self.engine, &mut global, &mut self.caches, &mut self.scope, None)
             .eval_expression_tree(&(&self.body).into());
-        let (record, emitted) =
-            (self.scope.remove::<Dynamic>("record").unwrap_or_default(), record::take_emitted());
-        if self.analysis.uses_state && !self.scope.get("state").is_some_and(Dynamic::is::<State>) {
+        let record = self.scope.remove::<Dynamic>("record").unwrap_or_default();
+        let emitted = record::take_emitted();
+        if self.analysis.uses_state && !self.scope.get("state").is_some_and(Dynamic::is::<ScriptState>) {
             self.scope.set_value("state", self.state.clone());
-            return Err(failure("`state` cannot be replaced; set its keys instead"));
+            return Err(script_error("`state` cannot be replaced; set its keys instead"));
         }
         match (ran, emitted) {
             (Err(error), _) if !matches!(*error, EvalAltResult::Return(..) | EvalAltResult::Exit(..)) => {
                 return Err(error);
             }
-            (_, Some(emitted)) => left.extend(emitted),
-            (_, None) => left.push(record.flatten()),
+            (_, Some(emitted)) => produced.extend(emitted),
+            (_, None) => produced.push(record.flatten()),
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! `record` as a script sees it: like a map, but a field is converted only when it is touched.
+//! `record` as a script sees it. It behaves like a map, but a field is converted to a rhai value only when it is read.
 
 use std::{cell::RefCell, collections::BTreeSet, sync::Arc};
 
@@ -8,7 +8,10 @@ use pipeline_data::{Tag, resolve};
 use pipeline_expression::Records;
 use rhai::{Array, Dynamic, Engine, EvalAltResult, ImmutableString};
 
-use super::{analysis::Analysis, values::to_dynamic};
+use super::{
+    analysis::Analysis,
+    values::{to_dynamic, to_text},
+};
 
 thread_local! {
     /// Set once the running script has called `emit` or `drop`.
@@ -19,15 +22,15 @@ pub(super) fn take_emitted() -> Option<Vec<Dynamic>> {
     EMITTED.take()
 }
 
-/// What the records of one batch share.
-pub(super) struct Shared {
+/// The batch that a script is running on, and what the script has read from it so far.
+pub(super) struct ScriptBatch {
     batch: Batch,
     tag_read: Mutex<Option<Tag>>,
-    /// Names that were read and that the batch lacks.
+    /// The names that the script read and that the batch lacks.
     missing: Mutex<BTreeSet<String>>,
 }
 
-impl Shared {
+impl ScriptBatch {
     pub(super) fn new(batch: Batch) -> Self {
         Self { batch, tag_read: Mutex::default(), missing: Mutex::default() }
     }
@@ -49,30 +52,30 @@ impl Shared {
 }
 
 #[derive(Clone)]
-pub(super) struct Record {
-    shared: Arc<Shared>,
+pub(super) struct ScriptRecord {
+    script_batch: Arc<ScriptBatch>,
     row: usize,
-    /// The script has read a field that this change doesn't give.
-    has_read_unknown: bool,
-    /// `None` removes the field.
+    /// The record is a change, and the script has read a field that the change does not include.
+    has_read_omitted_field: bool,
+    /// The fields that the script has set. `None` removes the field.
     pub edits: Vec<(ImmutableString, Option<Dynamic>)>,
     pub attributes: Vec<(ImmutableString, String)>,
 }
 
-impl Record {
-    pub(super) fn new(shared: &Arc<Shared>, row: usize) -> Self {
+impl ScriptRecord {
+    pub(super) fn new(script_batch: &Arc<ScriptBatch>, row: usize) -> Self {
         Self {
-            shared: shared.clone(),
+            script_batch: script_batch.clone(),
             row,
-            has_read_unknown: false,
+            has_read_omitted_field: false,
             edits: Vec::new(),
             attributes: Vec::new(),
         }
     }
 
-    /// The field's own spelling, and its column if it has one.
+    /// The field's name as the batch spells it, and the index of its column if the batch has the field.
     fn find<'a>(&'a self, name: &'a str) -> (&'a str, Option<usize>) {
-        let batch = &self.shared.batch;
+        let batch = &self.script_batch.batch;
         resolve(name, batch.field_names())
             .map_or((name, None), |index| (&batch.columns[index].name, Some(index)))
     }
@@ -86,21 +89,23 @@ impl Record {
         match (self.edit(name), index) {
             (Some(edited), _) => Ok(edited.clone().unwrap_or_default()),
             (None, None) => {
-                self.shared.missing().insert(name.to_owned());
+                self.script_batch.missing().insert(name.to_owned());
                 Ok(Dynamic::UNIT)
             }
             (None, Some(index)) => {
-                let column = &self.shared.batch.columns[index];
-                self.shared.inherit(column.tag.as_ref());
-                self.has_read_unknown |= self.shared.batch.source.is_changes && column.is_absent(self.row);
+                let column = &self.script_batch.batch.columns[index];
+                self.script_batch.inherit(column.tag.as_ref());
+                self.has_read_omitted_field |=
+                    self.script_batch.batch.source.is_changes && column.is_absent(self.row);
                 to_dynamic(column.cells().get(self.row))
             }
         }
     }
 
     fn put(&mut self, name: ImmutableString, value: Option<Dynamic>) {
-        // Such a null would erase the value that the table has.
-        let value = value.filter(|value| !(self.has_read_unknown && value.is_unit()));
+        // A null may have been computed from a field that the change lacks, and would erase the table's value.
+        // So the field is left out in its place.
+        let value = value.filter(|value| !(self.has_read_omitted_field && value.is_unit()));
         let name = match self.find(&name) {
             (own, _) if own == name => name,
             (own, _) => own.into(),
@@ -115,30 +120,36 @@ impl Record {
         if let Some((_, text)) = self.attributes.iter().find(|(set, _)| set == name) {
             return Ok(text.into());
         }
-        let (value, tag) = self.shared.batch.attribute(name, self.row);
-        self.shared.inherit(tag);
+        let (value, tag) = self.script_batch.batch.attribute(name, self.row);
+        self.script_batch.inherit(tag);
         to_dynamic(value)
     }
 
     fn set_attribute(&mut self, name: ImmutableString, value: Dynamic) {
         self.attributes.retain(|(set, _)| *set != name);
-        self.attributes.push((name, value.to_string()));
+        self.attributes.push((name, to_text(&value)));
     }
 
     fn has(&self, name: &str) -> bool {
         let (name, index) = self.find(name);
-        let in_batch = index.is_some_and(|index| !self.shared.batch.columns[index].is_absent(self.row));
+        let in_batch = index.is_some_and(|index| !self.script_batch.batch.columns[index].is_absent(self.row));
         self.edit(name).map_or(in_batch, Option::is_some)
     }
 
     fn keys(&self) -> Vec<ImmutableString> {
         let added =
             self.edits.iter().map(|(name, _)| name.as_str()).filter(|name| self.find(name).1.is_none());
-        self.shared.batch.field_names().chain(added).filter(|name| self.has(name)).map(Into::into).collect()
+        self.script_batch
+            .batch
+            .field_names()
+            .chain(added)
+            .filter(|name| self.has(name))
+            .map(Into::into)
+            .collect()
     }
 
     fn remove(&mut self, name: ImmutableString, result_is_used: bool) -> Result<Dynamic, Box<EvalAltResult>> {
-        // Dropping a sensitive field is not reading it.
+        // Removing a sensitive field does not count as reading it, unless the script uses the removed value.
         let removed = if result_is_used { self.get(&name)? } else { Dynamic::UNIT };
         self.put(name, None);
         Ok(removed)
@@ -150,35 +161,35 @@ impl Record {
 }
 
 pub(super) fn register(engine: &mut Engine, analysis: &Analysis) {
-    // rhai would fall back on the indexers, but slowly, and not for `tag`, which is a property of its own.
+    // Without these, rhai would fall back on the indexers, which is slow, and fails for `tag`, a built-in property.
     for property in &analysis.properties {
         let (read, written) = (property.clone(), ImmutableString::from(property));
-        engine.register_get(property, move |record: &mut Record| record.get(&read));
-        engine.register_set(property, move |record: &mut Record, value: Dynamic| {
+        engine.register_get(property, move |record: &mut ScriptRecord| record.get(&read));
+        engine.register_set(property, move |record: &mut ScriptRecord, value: Dynamic| {
             record.put(written.clone(), Some(value))
         });
     }
     let statements = analysis.calls_as_statements.clone();
     engine
-        .register_type_with_name::<Record>("record")
-        .register_indexer_get(|record: &mut Record, name: ImmutableString| record.get(&name))
-        .register_indexer_set(|record: &mut Record, name: ImmutableString, value: Dynamic| {
+        .register_type_with_name::<ScriptRecord>("record")
+        .register_indexer_get(|record: &mut ScriptRecord, name: ImmutableString| record.get(&name))
+        .register_indexer_set(|record: &mut ScriptRecord, name: ImmutableString, value: Dynamic| {
             record.put(name, Some(value))
         })
-        .register_fn("contains", |record: &mut Record, name: &str| record.has(name))
-        .register_fn("keys", |record: &mut Record| {
+        .register_fn("contains", |record: &mut ScriptRecord, name: &str| record.has(name))
+        .register_fn("keys", |record: &mut ScriptRecord| {
             record.keys().into_iter().map(Dynamic::from).collect::<Array>()
         })
-        .register_fn("to_map", Record::as_map)
-        .register_fn("attribute", Record::attribute)
-        .register_fn("set_attribute", Record::set_attribute)
+        .register_fn("to_map", ScriptRecord::as_map)
+        .register_fn("attribute", ScriptRecord::attribute)
+        .register_fn("set_attribute", ScriptRecord::set_attribute)
         .register_fn("drop", || EMITTED.with_borrow_mut(|emitted| _ = emitted.get_or_insert_default()))
         .register_fn("emit", |record: Dynamic| {
             EMITTED.with_borrow_mut(|emitted| emitted.get_or_insert_default().push(record.flatten()))
         })
         .register_fn(
             "remove",
-            move |call: rhai::NativeCallContext<'_>, record: &mut Record, name: ImmutableString| {
+            move |call: rhai::NativeCallContext<'_>, record: &mut ScriptRecord, name: ImmutableString| {
                 record.remove(name, !statements.contains(&call.call_position()))
             },
         );

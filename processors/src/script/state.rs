@@ -9,29 +9,31 @@ use pipeline_data::{Tag, Value};
 use rhai::{Array, Dynamic, Engine, EvalAltResult};
 
 use super::{
-    failure,
+    error::script_error,
     values::{from_dynamic, to_dynamic},
 };
 
-const MOST_KEYS: usize = 1_000_000;
-const MARK: &str = "state";
+const MAX_KEYS: usize = 1_000_000;
+const STATE_ENTRY: &str = "state";
+/// Saved in place of a state that may hold sensitive values.
 const WITHHELD: &str = "withheld";
 
-/// Unlike a rhai map, it can undo what a failed script did without being copied for each record.
+/// A map with an undo log, so that a failed script's changes can be rolled back without copying the map for each
+/// record.
 #[derive(Clone, Default)]
-pub(super) struct State(Arc<Mutex<Inner>>);
+pub(super) struct ScriptState(Arc<Mutex<StateData>>);
 
 #[derive(Default)]
-struct Inner {
+struct StateData {
     values: BTreeMap<String, Value<'static>>,
-    /// What the current record's run has overwritten.
+    /// The values that the script has overwritten while running on the current record.
     undo: Vec<(String, Option<Value<'static>>)>,
     is_unsaved: bool,
     tag: Option<Tag>,
 }
 
-impl State {
-    fn lock(&self) -> MutexGuard<'_, Inner> {
+impl ScriptState {
+    fn lock(&self) -> MutexGuard<'_, StateData> {
         self.0.lock()
     }
 
@@ -42,18 +44,24 @@ impl State {
             None => inner.values.remove(&key),
         };
         inner.undo.push((key, old));
-        if inner.values.len() > MOST_KEYS {
-            Err(failure(format!("`state` has more than {MOST_KEYS} keys")))
+        if inner.values.len() > MAX_KEYS {
+            Err(script_error(format!("`state` has more than {MAX_KEYS} keys")))
         } else {
             Ok(())
         }
     }
 
-    /// Ends one record's run, keeping or undoing its changes.
-    pub(super) fn settle(&self, keep: bool) {
+    /// Keeps the changes that the script made for the current record.
+    pub(super) fn keep_changes(&self) {
         let mut inner = self.lock();
-        inner.is_unsaved |= keep && !inner.undo.is_empty();
-        for (key, old) in std::mem::take(&mut inner.undo).into_iter().rev().filter(|_| !keep) {
+        inner.is_unsaved |= !inner.undo.is_empty();
+        inner.undo.clear();
+    }
+
+    /// Undoes the changes that the script made for the current record.
+    pub(super) fn roll_back(&self) {
+        let mut inner = self.lock();
+        while let Some((key, old)) = inner.undo.pop() {
             match old {
                 Some(old) => inner.values.insert(key, old),
                 None => inner.values.remove(&key),
@@ -61,16 +69,19 @@ impl State {
         }
     }
 
-    /// The state may hold whatever the script has read, so a tag stays on it.
-    pub(super) fn inherit(&self, tag: Option<&Tag>) -> Option<Tag> {
-        let mut inner = self.lock();
-        tag.iter().for_each(|tag| tag.add_to(&mut inner.tag));
-        inner.tag.clone()
+    /// The state may hold anything that the script has read, so it keeps the tags of those fields for the rest of the
+    /// run.
+    pub(super) fn inherit(&self, tag: &Tag) {
+        tag.add_to(&mut self.lock().tag);
+    }
+
+    pub(super) fn tag(&self) -> Option<Tag> {
+        self.lock().tag.clone()
     }
 
     pub(super) fn restore(&self, context: &OpenContext<'_>) -> Result<()> {
-        let Some(saved) = context.restored_state().get(MARK).copied() else { return Ok(()) };
-        if saved == WITHHELD && context.state.this_run.contains_key(MARK) {
+        let Some(saved) = context.restored_state().get(STATE_ENTRY).copied() else { return Ok(()) };
+        if saved == WITHHELD && context.state.this_run.contains_key(STATE_ENTRY) {
             return Err(RunError::new("the script reads sensitive fields, so its `state` was not saved, and the interrupted run cannot resume")
                 .advise("give that run up with --restart"));
         }
@@ -93,7 +104,7 @@ impl State {
             Value::Map(inner.values.iter().map(|(key, value)| (key.clone(), value.borrowed())).collect())
                 .encode(&mut bytes);
             StateEntry {
-                key: MARK.into(),
+                key: STATE_ENTRY.into(),
                 value: if inner.tag.is_some() { WITHHELD.into() } else { STANDARD.encode(bytes) },
             }
         })
@@ -101,26 +112,27 @@ impl State {
 }
 
 pub(super) fn register(engine: &mut Engine) {
-    let get = |state: &mut State, key: String| {
+    let get = |state: &mut ScriptState, key: String| {
         state.lock().values.get(&key).map_or(Ok(Dynamic::UNIT), |value| to_dynamic(value.borrowed()))
     };
-    let set = |state: &mut State, key: String, value: Dynamic| state.put(key, Some(from_dynamic(value)?));
+    let set =
+        |state: &mut ScriptState, key: String, value: Dynamic| state.put(key, Some(from_dynamic(value)?));
     engine
-        .register_type_with_name::<State>("state")
-        // Every value has a `tag` of rhai's own, which would hide this key.
-        .register_get("tag", move |state: &mut State| get(state, "tag".into()))
-        .register_set("tag", move |state: &mut State, value: Dynamic| set(state, "tag".into(), value))
+        .register_type_with_name::<ScriptState>("state")
+        // rhai gives every value a built-in `tag` property, which would hide a key of that name.
+        .register_get("tag", move |state: &mut ScriptState| get(state, "tag".into()))
+        .register_set("tag", move |state: &mut ScriptState, value: Dynamic| set(state, "tag".into(), value))
         .register_indexer_get(get)
         .register_indexer_set(set)
-        .register_indexer_get(move |state: &mut State, key: i64| get(state, key.to_string()))
-        .register_indexer_set(move |state: &mut State, key: i64, value: Dynamic| {
+        .register_indexer_get(move |state: &mut ScriptState, key: i64| get(state, key.to_string()))
+        .register_indexer_set(move |state: &mut ScriptState, key: i64, value: Dynamic| {
             set(state, key.to_string(), value)
         })
-        .register_fn("contains", |state: &mut State, key: Dynamic| {
+        .register_fn("contains", |state: &mut ScriptState, key: Dynamic| {
             state.lock().values.contains_key(&key.to_string())
         })
-        .register_fn("remove", |state: &mut State, key: Dynamic| state.put(key.to_string(), None))
-        .register_fn("keys", |state: &mut State| {
+        .register_fn("remove", |state: &mut ScriptState, key: Dynamic| state.put(key.to_string(), None))
+        .register_fn("keys", |state: &mut ScriptState| {
             state.lock().values.keys().cloned().map(Dynamic::from).collect::<Array>()
         });
 }

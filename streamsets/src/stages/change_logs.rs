@@ -4,14 +4,14 @@ use serde_json::{Value as Json, json};
 
 use super::{
     Chain,
-    tables::{Selection, from_like},
+    tables::{TableSelection, from_like},
 };
-use crate::{connection, context::Context, settings::Settings};
+use crate::{connection, context::StageContext, settings::Settings};
 
 const OPERATIONS: [&str; 3] = ["INSERT", "UPDATE", "DELETE"];
 
-pub(super) fn postgres(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
-    let mut selection = Selection::default();
+pub(super) fn postgres(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
+    let mut selection = TableSelection::default();
     for row in settings.rows("schemaTableConfigs", "table")? {
         selection.add(&row, &row.list("table"), "excludePattern")?;
     }
@@ -29,7 +29,7 @@ pub(super) fn postgres(settings: &Settings<'_>, context: &mut Context<'_>) -> Ch
     }
     context
         .note("it makes a slot of its own, with pgoutput; drop Data Collector's, which holds back the log");
-    settings.dismiss(&[
+    settings.ignore(&[
         "slot",
         "removeSlotOnClose",
         "decoderValue",
@@ -40,13 +40,13 @@ pub(super) fn postgres(settings: &Settings<'_>, context: &mut Context<'_>) -> Ch
     with_new_layout(chain, &["/change", "/xid", "/nextlsn"], context)
 }
 
-pub(super) fn mysql(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn mysql(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     let names = |key| {
         let list = settings.fixed(key)?.unwrap_or_default();
         let names = list.split(',').map(str::trim).filter(|name| !name.is_empty());
         Ok::<Vec<String>, String>(names.map(from_like).collect())
     };
-    let mut selection = Selection { tables: names("includeTables")?, exclude: names("ignoreTables")? };
+    let mut selection = TableSelection { tables: names("includeTables")?, exclude: names("ignoreTables")? };
     let databases = || selection.tables.iter().filter_map(|table| Some(table.split_once('.')?.0));
     if databases().any(|database| database.contains('*')) {
         return Err("`includeTables` has a pattern for the database, which must be one name here".into());
@@ -67,13 +67,14 @@ pub(super) fn mysql(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain
         selection.tables.push("*".into());
         context.note("it reads the tables of one database, not of the whole server");
     }
-    settings.dismiss(&["serverId"]);
+    settings.ignore(&["serverId"]);
     let layout = ["/Data", "/OldData", "/Type", "/Table", "/Database", "/Timestamp", "/Offset"];
     with_new_layout(vec![selection.stage("cdc_origin", &connection)?], &layout, context)
 }
 
-/// A stage that reads a field of the old layout would find it missing, and carry on with a null.
-fn with_new_layout(mut chain: Vec<Json>, old_fields: &[&str], context: &mut Context<'_>) -> Chain {
+/// Notes that the records have another layout, and checks the later stages for `old_fields`. A stage that reads such a
+/// field would find it missing, and carry on with a null.
+fn with_new_layout(mut chain: Vec<Json>, old_fields: &[&str], context: &mut StageContext<'_>) -> Chain {
     context.note("the first run reads a snapshot of the tables, and then the changes that follow it");
     context.note("a record is the row itself; its `schema`, `table` and `operation` are attributes, which no file shows");
     let readers = context.all.iter().filter(|stage| old_fields.iter().any(|field| stage.names_field(field)));

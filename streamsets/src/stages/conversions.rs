@@ -5,7 +5,7 @@ use serde_json::{Value as Json, json};
 use super::{Chain, in_layers, shapes, without_nulls};
 use crate::{
     Obstacle,
-    context::Context,
+    context::StageContext,
     dates,
     expressions::value_of,
     fields::optional,
@@ -13,7 +13,7 @@ use crate::{
     settings::{Settings, no_counterpart},
 };
 
-/// Ours for one of Data Collector's.
+/// The name of the type that corresponds to one of Data Collector's.
 pub(super) fn type_named(key: &str, name: &str) -> Result<&'static str, Obstacle> {
     Ok(match name {
         "BOOLEAN" => "boolean",
@@ -31,7 +31,7 @@ pub(super) fn type_named(key: &str, name: &str) -> Result<&'static str, Obstacle
     })
 }
 
-/// The pattern, and whether it is one of the stock ones.
+/// The date pattern, and whether it is one of Data Collector's stock patterns.
 fn date_format(row: &Settings<'_>) -> Result<(String, bool), Obstacle> {
     let stock = match row.choice("dateFormat", "YYYY_MM_DD")?.as_str() {
         "OTHER" => return Ok((row.needed("otherDateFormat")?, false)),
@@ -48,7 +48,7 @@ fn date_format(row: &Settings<'_>) -> Result<(String, bool), Obstacle> {
 }
 
 /// Data Collector's DATE and TIME are datetimes under another name, and hold whatever their pattern reads.
-fn moment(wanted: &str, row: &Settings<'_>, context: &mut Context<'_>) -> Result<Json, Obstacle> {
+fn moment(wanted: &str, row: &Settings<'_>, context: &mut StageContext<'_>) -> Result<Json, Obstacle> {
     let (format, is_stock) = date_format(row)?;
     dates::check_for_reading(&format)?;
     let to = if dates::has_date_and_time(&format) { "datetime" } else { wanted };
@@ -69,7 +69,7 @@ fn moment(wanted: &str, row: &Settings<'_>, context: &mut Context<'_>) -> Result
     )
 }
 
-fn conversion(row: &Settings<'_>, context: &mut Context<'_>) -> Result<Json, Obstacle> {
+fn conversion(row: &Settings<'_>, context: &mut StageContext<'_>) -> Result<Json, Obstacle> {
     let target = row.choice("targetType", "INTEGER")?;
     let to = type_named("targetType", &target)?;
     if ["BYTE", "SHORT", "FLOAT"].contains(&target.as_str()) {
@@ -100,8 +100,8 @@ fn conversion(row: &Settings<'_>, context: &mut Context<'_>) -> Result<Json, Obs
             details["zone"] = zone.as_deref().map(|zone| dates::full_zone(zone).unwrap_or(zone)).into();
         }
         "string" => {
-            row.insist("treatInputFieldAsDate", "false")?;
-            row.insist("encoding", "UTF-8")?;
+            row.require_default("treatInputFieldAsDate", "false")?;
+            row.require_default("encoding", "UTF-8")?;
             context.note("`format` applies to every date or time that becomes text, with a zone or without");
             details["format"] = date_format(row)?.0.into();
         }
@@ -109,21 +109,16 @@ fn conversion(row: &Settings<'_>, context: &mut Context<'_>) -> Result<Json, Obs
             .note("`yes`, `on` and `1` are true, and an unknown word or another number is a bad record"),
         _ => {}
     }
-    row.dismiss(&[
-        "dataLocale",
-        "scale",
-        "decimalScaleRoundingStrategy",
-        "treatInputFieldAsDate",
-        "encoding",
-    ]);
-    row.dismiss_where(|name| name.contains("ateFormat") || name.contains("DateTime"));
+    row.ignore(&["dataLocale", "scale", "decimalScaleRoundingStrategy", "treatInputFieldAsDate", "encoding"]);
+    row.ignore_where(|name| name.contains("ateFormat") || name.contains("DateTime"));
     let details = without_nulls(details);
     let is_plain = details.as_object().is_some_and(|settings| settings.len() == 1);
     Ok(if is_plain { details["to"].clone() } else { details })
 }
 
-/// A rule that cannot be converted becomes a placeholder by itself, in its turn, so that the others are kept.
-fn by_field(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+/// A rule that cannot be converted becomes a placeholder at its own place in the chain, so that the other rules are
+/// kept.
+fn by_field(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     let (mut chain, mut fields) = (Vec::new(), Vec::new());
     let rows = settings.rows("fieldTypeConverterConfigs", "fields")?;
     for row in &rows {
@@ -146,10 +141,10 @@ fn by_field(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
     Ok(chain)
 }
 
-pub(super) fn type_converter(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn type_converter(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     let mut chain = Vec::new();
     if settings.choice("convertBy", "BY_FIELD")? == "BY_TYPE" {
-        // A stage for each rule, since one may convert what the one before it has made.
+        // Each rule gets its own stage, since a rule may convert what the previous rule made.
         for row in settings.rows("wholeTypeConverterConfigs", "sourceType")? {
             let source = type_named("sourceType", &row.choice("sourceType", "")?)?;
             context.note("a value's type is the one that it has here: JSON gives longs and decimals");
@@ -158,7 +153,7 @@ pub(super) fn type_converter(settings: &Settings<'_>, context: &mut Context<'_>)
     } else {
         chain = by_field(settings, context)?;
     }
-    settings.dismiss(&["fieldTypeConverterConfigs", "wholeTypeConverterConfigs"]);
+    settings.ignore(&["fieldTypeConverterConfigs", "wholeTypeConverterConfigs"]);
     if !chain.is_empty() {
         context.note(
             "conversion is exact: `12abc`, 30 February or a lost fraction is a bad record, and blank is null",
@@ -167,7 +162,7 @@ pub(super) fn type_converter(settings: &Settings<'_>, context: &mut Context<'_>)
     Ok(chain)
 }
 
-pub(super) fn json_parser(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn json_parser(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     context.note("a number with a fraction is an exact decimal, and blank text is null");
     let field = settings.field("fieldPathToParse")?;
     let parser = json!({"type": "json_parser", "field": field, "required_fields": [field]});
@@ -178,7 +173,7 @@ pub(super) fn json_parser(settings: &Settings<'_>, context: &mut Context<'_>) ->
     Ok(vec![super::merged(parser, json!({"into": into}))])
 }
 
-pub(super) fn base64_encoder(settings: &Settings<'_>, _: &mut Context<'_>) -> Chain {
+pub(super) fn base64_encoder(settings: &Settings<'_>, _: &mut StageContext<'_>) -> Chain {
     let (field, result) = (settings.field("originFieldPath")?, settings.field("resultFieldPath")?);
     let encoded =
         format!("${{base64:encodeBytes({}, {})}}", value_of(&field), settings.flag("urlSafe", false)?);
@@ -188,7 +183,7 @@ pub(super) fn base64_encoder(settings: &Settings<'_>, _: &mut Context<'_>) -> Ch
     ])
 }
 
-pub(super) fn base64_decoder(settings: &Settings<'_>, _: &mut Context<'_>) -> Chain {
+pub(super) fn base64_decoder(settings: &Settings<'_>, _: &mut StageContext<'_>) -> Chain {
     let (field, result) = (settings.field("originFieldPath")?, settings.field("resultFieldPath")?);
     let [copied, decoded] = [value_of(&field), format!("base64:decodeBytes({})", value_of(&result))];
     let set = |operand| json!({&result: format!("${{{operand}}}")});

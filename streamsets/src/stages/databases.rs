@@ -8,22 +8,22 @@ use super::{Chain, merged};
 use crate::{
     Obstacle,
     connection::{self, Database},
-    context::Context,
+    context::StageContext,
     expressions::{quoted, value_of},
     settings::{Settings, no_counterpart},
 };
 
 const OPERATION: &str = "sdc.operation.type";
 
-pub(super) fn query_consumer(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn query_consumer(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     let offset = regex!(r"\$\{\s*(?:OFFSET|offset)\s*\}");
     let limits_rows = regex!(r"(?i)\b(?:limit\s+[\d$]|top\s*[\d($]|fetch\s+(?:first|next)\b|rownum\b)");
     let final_order = regex!(r#"(?i)\s+order\s+by\s+[\w.\[\]"`]+(?:\s+asc)?\s*;?\s*$"#);
-    settings.insist("jdbcRecordType", "LIST_MAP")?;
+    settings.require_default("jdbcRecordType", "LIST_MAP")?;
     let (connection, database) = connection::jdbc(settings, context)?;
     let (mut query, column) = (settings.needed("query")?, settings.text("offsetColumn"));
     let is_incremental = settings.flag("isIncrementalMode", true)? && !context.shared.resets_offset;
-    let column = column.filter(|_| is_incremental && offset.is_match(&query));
+    let column = if is_incremental && offset.is_match(&query) { column } else { None };
     let start = settings.text("initialOffset");
     if offset.is_match(&query) {
         // The first run's condition stays; the watermark narrows it from then on.
@@ -37,7 +37,7 @@ pub(super) fn query_consumer(settings: &Settings<'_>, context: &mut Context<'_>)
     } else {
         context
             .note("the offset column must be a time or a number; the first run starts at the initial offset");
-        // The query becomes a subquery, which SQL Server doesn't allow an order.
+        // The query becomes a subquery, in which SQL Server allows no ORDER BY.
         if matches!(database, Database::SqlServer | Database::Unknown) && final_order.is_match(&query) {
             query = final_order.replace(&query, "").into_owned();
             context.note(
@@ -58,20 +58,20 @@ fn action(operation: &str) -> Result<String, Obstacle> {
     }
 }
 
-fn strategy(settings: &Settings<'_>, context: &mut Context<'_>) -> Result<Json, Obstacle> {
+fn strategy(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Result<Json, Obstacle> {
     let usual = action(&settings.choice("defaultOperation", "INSERT")?)?;
     let origin = context.origin_class();
     if origin.contains("CDC") || ["MysqlDSource", "SQLServerCTDSource"].contains(&origin) {
-        settings.dismiss(&["changeLogFormat"]);
+        settings.ignore(&["changeLogFormat"]);
         context.note("each change is applied by its key, so an insert updates a row that is there already");
         return Ok(json!({"strategy": "changes"}));
     }
-    settings.insist("changeLogFormat", "NONE")?;
+    settings.require_default("changeLogFormat", "NONE")?;
     if usual != "insert" {
         context.note("the table needs a primary key, or the stage a `key`");
     }
     if !context.upstream.iter().any(|stage| stage.mentions(OPERATION)) {
-        settings.dismiss(&["unsupportedAction"]);
+        settings.ignore(&["unsupportedAction"]);
         return Ok(json!({"strategy": Some(usual).filter(|action| action != "insert")}));
     }
     let otherwise = match settings.choice("unsupportedAction", "DISCARD")?.as_str() {
@@ -87,7 +87,7 @@ fn strategy(settings: &Settings<'_>, context: &mut Context<'_>) -> Result<Json, 
     Ok(json!({"strategy": "data_driven", "rules": rules, "otherwise": otherwise}))
 }
 
-/// Column → the expression for its value, where that is not the field of its name.
+/// The expression for each column whose value is not the field of the same name.
 fn columns(settings: &Settings<'_>) -> Result<Map<String, Json>, Obstacle> {
     let mut columns = Map::new();
     for row in settings.rows("columnNames", "columnName")? {
@@ -105,11 +105,12 @@ fn columns(settings: &Settings<'_>) -> Result<Map<String, Json>, Obstacle> {
     Ok(columns)
 }
 
-pub(super) fn producer(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn producer(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     let table = settings.text("tableName").map_or_else(|| settings.needed("tableNameTemplate"), Ok)?;
     let table = settings.text("schema").map_or(table.clone(), |schema| format!("{schema}.{table}"));
-    // Names are always quoted, rows always loaded in bulk, and a refused row never costs another.
-    settings.dismiss(&["encloseTableName"]);
+    // These settings have no effect: names are always quoted, rows are always loaded in bulk, and a refused row never
+    // takes another with it.
+    settings.ignore(&["encloseTableName"]);
     let (connection, _) = connection::jdbc(settings, context)?;
     let destination = json!({"type": "sql_destination", "connection": connection, "table": table});
     let destination =

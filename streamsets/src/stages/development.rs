@@ -3,12 +3,12 @@
 use serde_json::{Map, Value as Json, json};
 
 use super::{Chain, merged};
-use crate::{Obstacle, context::Context, formats, settings::Settings};
+use crate::{Obstacle, context::StageContext, formats, settings::Settings};
 
-/// For an origin that never ended.
+/// How many records to generate for an origin that had no end.
 const BATCH: i64 = 1000;
 
-pub(super) fn raw_data(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn raw_data(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     let format = formats::reading(settings, context)?;
     let data = settings.needed("rawData")?;
     if data.contains("${") {
@@ -25,7 +25,7 @@ pub(super) fn raw_data(settings: &Settings<'_>, context: &mut Context<'_>) -> Ch
 fn generator(
     fields: Map<String, Json>,
     count: Result<Option<i64>, Obstacle>,
-    context: &mut Context<'_>,
+    context: &mut StageContext<'_>,
 ) -> Chain {
     let count = count?.filter(|count| *count < i64::MAX);
     if count.is_none() {
@@ -35,7 +35,7 @@ fn generator(
     Ok(vec![json!({"type": "generator", "count": count.unwrap_or(BATCH), "fields": fields})])
 }
 
-pub(super) fn data_generator(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn data_generator(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     let mut fields = Map::new();
     for row in settings.rows("dataGenConfigs", "field")? {
         let (field, kind) = (row.choice("field", "")?, row.choice("type", "STRING")?);
@@ -61,17 +61,17 @@ pub(super) fn data_generator(settings: &Settings<'_>, context: &mut Context<'_>)
         if ours == "text" || ["FLOAT", "DOUBLE", "ZONED_DATETIME", "TIME"].contains(&kind.as_str()) {
             context.note(format!("`{field}` is of the kind `{ours}`, since there is no {kind}"));
         }
-        row.dismiss(&["precision", "scale"]);
+        row.ignore(&["precision", "scale"]);
         fields.insert(field, ours.into());
     }
-    settings.dismiss(&["rootFieldType", "eventName"]);
+    settings.ignore(&["rootFieldType", "eventName"]);
     generator(fields, settings.limit("numberOfRecords"), context)
 }
 
-pub(super) fn random_source(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn random_source(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     let names = settings.choice("fields", "a,b,c")?;
     let fields = names.split(',').map(|name| (name.trim().to_owned(), "integer".into())).collect();
-    // Having been through JavaScript, its default no longer fits in a long.
+    // The default is the largest long, which JavaScript has rounded so that it does not fit in one.
     let count = settings.fixed("maxRecordsToGenerate")?.and_then(|count| count.parse().ok());
     generator(fields, Ok(count.filter(|count| (1..1 << 53).contains(count))), context)
 }

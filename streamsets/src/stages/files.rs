@@ -6,7 +6,7 @@ use serde_json::{Value as Json, json};
 use super::{Chain, as_folder, merged, one_or_many};
 use crate::{
     Obstacle,
-    context::Context,
+    context::StageContext,
     expressions::only_field,
     fields, formats,
     settings::{Settings, no_counterpart},
@@ -16,7 +16,7 @@ fn clock_call() -> &'static Regex {
     regex!(r"\b(?:YYYY|YY|MM|DD|hh|mm|ss|every)\(")
 }
 
-/// The pattern with `*` and `?` that matches the same, if the regular expression is simple enough to have one.
+/// The glob that matches the same names, if the regular expression is simple enough to have one.
 pub(super) fn as_glob(regex: &str) -> Option<String> {
     let regex = regex.strip_prefix('^').unwrap_or(regex);
     let regex = regex.strip_suffix('$').unwrap_or(regex);
@@ -30,7 +30,7 @@ pub(super) fn as_glob(regex: &str) -> Option<String> {
         .then(|| regex!(r"\\.|\.\*?").replace_all(regex, part).into_owned())
 }
 
-pub(super) fn directory(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn directory(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     let pattern = match settings.choice("pathMatcherMode", "GLOB")?.as_str() {
         "GLOB" => {
             Some(settings.needed("filePattern")?).filter(|glob| !regex!(r"\[|(?:^|[^$])\{").is_match(glob))
@@ -47,14 +47,14 @@ pub(super) fn directory(settings: &Settings<'_>, context: &mut Context<'_>) -> C
         "ARCHIVE" => json!({"archive": as_folder(&settings.needed("archiveDir")?)}),
         other => return Err(no_counterpart("postProcessing", other)),
     };
-    settings.dismiss(&["archiveDir"]);
+    settings.ignore(&["archiveDir"]);
     origin(path, afterwards, settings, context)
 }
 
 pub(super) fn is_by_time(
     key: &str,
     settings: &Settings<'_>,
-    context: &mut Context<'_>,
+    context: &mut StageContext<'_>,
 ) -> Result<bool, Obstacle> {
     let is_by_time = settings.choice(key, "LEXICOGRAPHICAL")? == "TIMESTAMP";
     if is_by_time {
@@ -67,13 +67,12 @@ pub(super) fn origin(
     path: String,
     afterwards: Json,
     settings: &Settings<'_>,
-    context: &mut Context<'_>,
+    context: &mut StageContext<'_>,
 ) -> Chain {
-    context.note(match context.shared.resets_offset {
-        true => "each run reads every file, since the Pipeline Finisher reset the origin",
-        false => {
-            "each file is remembered, so one that arrives late is read too; the first run reads them all"
-        }
+    context.note(if context.shared.resets_offset {
+        "each run reads every file, since the Pipeline Finisher reset the origin"
+    } else {
+        "each file is remembered, so one that arrives late is read too; the first run reads them all"
     });
     if afterwards != json!({}) {
         context.note("files are archived or deleted when the whole run has been delivered, not one by one");
@@ -83,9 +82,9 @@ pub(super) fn origin(
     Ok(vec![merged(merged(origin, json!({"incremental": incremental})), afterwards)])
 }
 
-pub(super) fn local_fs(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
-    settings.insist("dirPathTemplateInHeader", "false")?;
-    settings.insist("fileType", "TEXT")?;
+pub(super) fn local_fs(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
+    settings.require_default("dirPathTemplateInHeader", "false")?;
+    settings.require_default("fileType", "TEXT")?;
     let compression = match settings.choice("configs.compression", "NONE")?.as_str() {
         "NONE" => None,
         "GZIP" => Some("gzip"),
@@ -102,7 +101,7 @@ pub(super) fn destination(
     time_key: &str,
     more: Json,
     settings: &Settings<'_>,
-    context: &mut Context<'_>,
+    context: &mut StageContext<'_>,
 ) -> Chain {
     let last_folder = regex!(r"^(.*)/(?:\w+=)?(\$\{[^{}]*\})$");
     let (mut path, mut partitions) = (template.trim_end_matches('/'), Vec::new());

@@ -7,13 +7,13 @@ use serde_json::{Map, Value as Json, json};
 use super::{Chain, conversions::type_named, without_nulls};
 use crate::{
     Obstacle, connection,
-    context::Context,
+    context::StageContext,
     expressions::{as_operand, only_field, value_of},
     fields::{self, optional, top_level},
     settings::{Settings, no_counterpart},
 };
 
-/// A field that lasts for a few stages.
+/// A temporary field, which a later stage of the chain removes.
 const SCRATCH: &str = "_lookup";
 
 /// The names of a query's columns, if it lists them plainly.
@@ -28,9 +28,9 @@ fn selected_columns(query: &str) -> Option<Vec<&str>> {
         .collect()
 }
 
-fn cache(settings: &Settings<'_>, context: &mut Context<'_>) -> Result<Option<Json>, Obstacle> {
+fn cache(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Result<Option<Json>, Obstacle> {
     if !settings.flag("cacheConfig.enabled", false)? {
-        settings.dismiss_where(|name| name.contains("cacheConfig."));
+        settings.ignore_where(|name| name.contains("cacheConfig."));
         return Ok(None);
     }
     let unit = match settings.choice("timeUnit", "SECONDS")?.as_str() {
@@ -52,7 +52,7 @@ fn cache(settings: &Settings<'_>, context: &mut Context<'_>) -> Result<Option<Js
     Ok(Some(without_nulls(json!({"size": size, "ttl": ttl}))))
 }
 
-pub(super) fn jdbc(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn jdbc(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     let query = settings.needed("query")?;
     let (mut fetch, mut types, mut defaults) = (Map::new(), Map::new(), Map::new());
     for row in settings.rows("columnMappings", "columnName")? {
@@ -83,7 +83,7 @@ pub(super) fn jdbc(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain 
         other => return Err(no_counterpart("multipleValuesBehavior", other)),
     };
     let needs_a_row = settings.choice("missingValuesBehavior", "PASS_RECORD_ON")? == "SEND_TO_ERROR";
-    settings.dismiss(&["validateColumnMappings"]);
+    settings.ignore(&["validateColumnMappings"]);
     context.note(
         "values are bound to the query, never pasted into it, so they cannot supply SQL or a table's name",
     );
@@ -101,9 +101,9 @@ pub(super) fn jdbc(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain 
     Ok(chain)
 }
 
-pub(super) fn fixed(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn fixed(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     let (lookups, values) = (settings.rows("lookups", "keyExpr")?, settings.rows("values", "key")?);
-    settings.dismiss(&["mode"]);
+    settings.ignore(&["mode"]);
     if lookups.is_empty() || values.is_empty() {
         return Ok(Vec::new());
     }

@@ -5,12 +5,12 @@ use serde_json::{Value as Json, json};
 use super::{Chain, continues, merged, one_or_many};
 use crate::{
     Obstacle,
-    context::Context,
+    context::StageContext,
     fields::{optional, top_level},
     settings::{Settings, no_counterpart},
 };
 
-pub(super) fn masker(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn masker(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     let mut rules = Vec::new();
     for row in settings.rows("fieldMaskConfigs", "fields")? {
         let method = match row.choice("maskType", "VARIABLE_LENGTH")?.as_str() {
@@ -28,7 +28,7 @@ pub(super) fn masker(settings: &Settings<'_>, context: &mut Context<'_>) -> Chai
             }
             other => return Err(no_counterpart("maskType", other)),
         };
-        row.dismiss(&["mask", "regex", "groupsToShow"]);
+        row.ignore(&["mask", "regex", "groupsToShow"]);
         context.note("a field that is missing stops the run; end its name in `?` if it may be");
         rules.push(merged(json!({"fields": one_or_many(row.fields("fields")?)}), method));
     }
@@ -60,7 +60,7 @@ fn hashing(
     )
 }
 
-pub(super) fn hasher(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn hasher(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     let (may_lack, mut chain) = (continues(settings, "onStagePreConditionFailure", "TO_ERROR")?, Vec::new());
     let mut keeps_digests = !settings.flag("useSeparator", false)?;
     for (key, is_in_place) in [("inPlaceFieldHasherConfigs", true), ("targetFieldHasherConfigs", false)] {
@@ -78,14 +78,15 @@ pub(super) fn hasher(settings: &Settings<'_>, context: &mut Context<'_>) -> Chai
         chain.push(hashing(&["*".into()], "recordHasherConfig.", true, settings)?);
         keeps_digests = false;
     } else {
-        settings.dismiss_where(|name| name.contains("recordHasherConfig."));
+        settings.ignore_where(|name| name.contains("recordHasherConfig."));
     }
-    settings.dismiss(&["separatorCharacter"]);
+    settings.ignore(&["separatorCharacter"]);
     if !chain.is_empty() {
         context.note("a null stays null, and is no bad record");
-        context.note(match keeps_digests {
-            true => "text gets the same hash as before; a number, a date or a boolean gets another",
-            false => "hashes differ from Data Collector's, so they won't match those that it has stored",
+        context.note(if keeps_digests {
+            "text gets the same hash as before; a number, a date or a boolean gets another"
+        } else {
+            "hashes differ from Data Collector's, so they won't match those that it has stored"
         });
     }
     Ok(chain)

@@ -1,8 +1,8 @@
 //! The stages of Data Collector that have a counterpart, and how each is converted.
 //!
-//! A converter reads the settings that it carries over, and returns one stage or a chain of them. It notes each
-//! difference that remains, and gives up where the result would do something else. In what it returns, a null
-//! setting is left out, and a `name` marks a helper stage.
+//! A converter reads the settings that it carries over, and returns one stage or a chain of stages. It notes each
+//! difference that remains, and returns an obstacle if the result would behave differently. In the stages that it
+//! returns, a null setting is left out, and a `name` marks a helper stage.
 
 mod change_logs;
 mod conversions;
@@ -19,10 +19,10 @@ mod values;
 
 use serde_json::{Value as Json, json};
 
-use crate::{Obstacle, context::Context, settings::Settings};
+use crate::{Obstacle, context::StageContext, settings::Settings};
 
 type Chain = Result<Vec<Json>, Obstacle>;
-type Converter = fn(&Settings<'_>, &mut Context<'_>) -> Chain;
+type Converter = fn(&Settings<'_>, &mut StageContext<'_>) -> Chain;
 
 pub(crate) fn converter(class: &str) -> Option<Converter> {
     Some(match class {
@@ -65,12 +65,16 @@ pub(crate) fn converter(class: &str) -> Option<Converter> {
     })
 }
 
-/// A processor with nothing to do still holds its place.
-pub(crate) fn never_empty(chain: Vec<Json>, settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+/// Replaces an empty chain by a stage that does nothing, so that the graph keeps its shape.
+pub(crate) fn never_empty(
+    chain: Vec<Json>,
+    settings: &Settings<'_>,
+    context: &mut StageContext<'_>,
+) -> Chain {
     if !chain.is_empty() {
         return Ok(chain);
     }
-    // Rules under a name that we don't know, as in another version, may be all that kept a field secret.
+    // An unread list of rules, as from another version of Data Collector, may be all that kept a field secret.
     let is_rules = |value: &Json| value.get(0).is_some_and(Json::is_object);
     if let Some((name, _)) = settings.unread().into_iter().find(|(_, value)| is_rules(value)) {
         return Err(format!("the rules under `{name}` are of an unknown form"));
@@ -79,7 +83,7 @@ pub(crate) fn never_empty(chain: Vec<Json>, settings: &Settings<'_>, context: &m
     Ok(vec![json!({"type": "expression_evaluator"})])
 }
 
-/// The settings of both, in order.
+/// The settings of both objects, in order.
 pub(crate) fn merged(mut settings: Json, more: Json) -> Json {
     if let (Some(settings), Json::Object(more)) = (settings.as_object_mut(), more) {
         settings.extend(more);
@@ -87,9 +91,11 @@ pub(crate) fn merged(mut settings: Json, more: Json) -> Json {
     settings
 }
 
-/// For a group of settings within a stage.
+/// Drops the nulls of a nested group of settings. Only a stage's top-level nulls are dropped automatically.
 fn without_nulls(mut settings: Json) -> Json {
-    settings.as_object_mut().into_iter().for_each(|entries| entries.retain(|_, value| !value.is_null()));
+    if let Some(entries) = settings.as_object_mut() {
+        entries.retain(|_, value| !value.is_null());
+    }
     settings
 }
 
@@ -106,7 +112,8 @@ fn continues(settings: &Settings<'_>, key: &str, default: &str) -> Result<bool, 
     Ok(settings.choice(key, default)? == "CONTINUE")
 }
 
-/// A stage for each run of entries in which no field comes twice, since they are the keys of an object.
+/// Spreads the entries over as many stages as it takes for no field to come twice in one stage, since the fields are
+/// the keys of an object.
 fn in_layers(kind: &str, key: &str, entries: Vec<(String, Json)>) -> Vec<Json> {
     let mut layers = Vec::<Json>::new();
     for (field, value) in entries {

@@ -4,9 +4,9 @@ use regex::regex;
 use serde_json::{Map, json};
 
 use super::Chain;
-use crate::{context::Context, names, settings::Settings};
+use crate::{context::StageContext, names, settings::Settings};
 
-pub(super) fn selector(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn selector(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     let compared_with = regex!(r#"^[^=]*==\s*["']([^"']+)["']\s*\}\s*$"#);
     let (mut lanes, mut by_output) = (Map::new(), Vec::new());
     for (number, row) in (1..).zip(settings.rows("lanePredicates", "predicate")?) {
@@ -29,9 +29,9 @@ pub(super) fn selector(settings: &Settings<'_>, context: &mut Context<'_>) -> Ch
     Ok(vec![json!({"type": "stream_selector", "lanes": lanes})])
 }
 
-pub(super) fn deduplicator(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn deduplicator(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     let is_by_all = settings.choice("compareFields", "ALL_FIELDS")? == "ALL_FIELDS";
-    settings.dismiss(&["fieldsToCompare"]);
+    settings.ignore(&["fieldsToCompare"]);
     let fields = if is_by_all { None } else { Some(settings.fields("fieldsToCompare")?) };
     let size = settings.limit("recordCountWindow")?.filter(|size| *size != 1_000_000);
     context
@@ -42,7 +42,7 @@ pub(super) fn deduplicator(settings: &Settings<'_>, context: &mut Context<'_>) -
     })])
 }
 
-pub(super) fn to_error(_: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn to_error(_: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     context.note("it is a `trash` whose precondition no record meets, which makes each a bad record");
     Ok(vec![json!({"type": "trash", "preconditions": ["${false}"]})])
 }

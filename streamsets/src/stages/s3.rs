@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{Chain, as_folder, files};
 use crate::{
     Obstacle,
-    context::Context,
+    context::StageContext,
     settings::{Settings, no_counterpart},
 };
 
@@ -15,13 +15,13 @@ fn folder(bucket: &str, prefix: Option<String>) -> String {
     as_folder(&format!("s3://{bucket}/{prefix}"))
 }
 
-/// The bucket. How to reach it is not in the pipeline file here, so the report tells that.
-fn bucket(settings: &Settings<'_>, context: &mut Context<'_>) -> Result<String, Obstacle> {
-    settings.insist("s3Config.delimiter", "/")?;
-    // Without these, objects would be unreadable, or less well protected than they were.
-    settings.insist("useCustomerSSEKey", "false")?;
+/// The bucket's name. Its endpoint and keys are not settings of a pipeline file, so the report says where they go.
+fn bucket(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Result<String, Obstacle> {
+    settings.require_default("s3Config.delimiter", "/")?;
+    // Dropping the encryption settings would leave objects unreadable, or less well protected than they were.
+    settings.require_default("useCustomerSSEKey", "false")?;
     if settings.flag("useSSE", false)? {
-        settings.insist("encryption", "S3")?;
+        settings.require_default("encryption", "S3")?;
         context.note("it doesn't ask for encryption; the bucket's own default applies");
     }
     let (region, endpoint) = (settings.text("region"), settings.text("endpoint"));
@@ -34,21 +34,21 @@ fn bucket(settings: &Settings<'_>, context: &mut Context<'_>) -> Result<String, 
     context.note(format!(
         "credentials come from AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or a profile{place}"
     ));
-    settings.dismiss(&["credentialMode", "awsAccessKeyId", "awsSecretAccessKey", "usePathAddressModel"]);
-    settings.dismiss_where(|name| name.contains("sseConfig."));
+    settings.ignore(&["credentialMode", "awsAccessKeyId", "awsSecretAccessKey", "usePathAddressModel"]);
+    settings.ignore_where(|name| name.contains("sseConfig."));
     if settings.peek("isAssumeRole").is_none_or(|flag| flag == "false") {
-        settings.dismiss(&["roleARN", "roleSessionName", "sessionDuration", "setSessionTags"]);
+        settings.ignore(&["roleARN", "roleSessionName", "sessionDuration", "setSessionTags"]);
     }
     settings.text("bucketTemplate").map_or_else(|| settings.needed("bucket"), Ok)
 }
 
-pub(super) fn origin(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn origin(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     let bucket = bucket(settings, context)?;
     let prefix = settings.text("commonPrefix").or_else(|| settings.text("folder"));
     let pattern = settings.text("filePattern").map_or_else(|| settings.needed("prefixPattern"), Ok)?;
     files::is_by_time("objectOrdering", settings, context)?;
-    // The attributes that it adds are reported where an expression reads one.
-    settings.dismiss(&["enableMetaData"]);
+    // The attributes that this setting adds are reported where an expression reads one.
+    settings.ignore(&["enableMetaData"]);
     let option = "postProcessingConfig.archivingOption";
     let (other_bucket, archive) = (settings.text("postProcessBucket"), settings.text("postProcessPrefix"));
     let how = settings.choice(option, "MOVE_TO_PREFIX")?;
@@ -66,13 +66,13 @@ pub(super) fn origin(settings: &Settings<'_>, context: &mut Context<'_>) -> Chai
 
 pub(crate) fn destination_folder(
     settings: &Settings<'_>,
-    context: &mut Context<'_>,
+    context: &mut StageContext<'_>,
 ) -> Result<String, Obstacle> {
     let common = folder(&bucket(settings, context)?, settings.text("commonPrefix"));
     Ok(as_folder(&(common + settings.text("partitionTemplate").unwrap_or_default().trim_start_matches('/'))))
 }
 
-pub(super) fn destination(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn destination(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     let more = json!({"compression": settings.flag("compress", false)?.then_some("gzip")});
     files::destination(&destination_folder(settings, context)?, "timeDriverTemplate", more, settings, context)
 }

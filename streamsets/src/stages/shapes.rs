@@ -7,7 +7,7 @@ use serde_json::{Map, Value as Json, json};
 use super::{Chain, continues, conversions::type_named, one_or_many};
 use crate::{
     Obstacle,
-    context::Context,
+    context::StageContext,
     expressions::{as_operand, quoted, value_of},
     fields::{self, is_nested, optional, path_of, split_filter, top_level},
     settings::{Settings, no_counterpart},
@@ -27,7 +27,7 @@ pub(super) fn as_record(field: &str) -> Result<Json, Obstacle> {
     Ok(json!({"name": "root", "type": "script", "source": format!("record = record{steps};")}))
 }
 
-pub(super) fn remover(settings: &Settings<'_>, _: &mut Context<'_>) -> Chain {
+pub(super) fn remover(settings: &Settings<'_>, _: &mut StageContext<'_>) -> Chain {
     let is_text = |text: &str| format!("f:type() == STRING && f:value() == {text}");
     let constant = as_operand(&settings.text("constant").unwrap_or_default());
     let test = match settings.choice("filterOperation", "REMOVE")?.as_str() {
@@ -63,7 +63,7 @@ fn bare(path: &str) -> Option<&str> {
     Some(name).filter(|name| !name.replace("[^/]", "").contains('/'))
 }
 
-pub(super) fn renamer(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn renamer(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     let may_lack = continues(settings, "nonExistingFromFieldHandling", "TO_ERROR")?;
     let (mut names, mut patterns, mut moves) = (Map::new(), Map::new(), Map::new());
     let (mut required, mut moved) = (Vec::new(), Vec::new());
@@ -85,7 +85,7 @@ pub(super) fn renamer(settings: &Settings<'_>, context: &mut Context<'_>) -> Cha
             moves.insert(to, format!("${{{}}}", value_of(&from)).into());
             moved.push(optional(&from));
         } else if may_lack {
-            // Only a pattern may find nothing.
+            // A field that may be missing is written as a pattern, since only a pattern may match nothing.
             patterns.insert(regex::escape(&from), to.replace('\\', "\\\\").replace('$', "\\$").into());
         } else {
             names.insert(from, to.into());
@@ -101,17 +101,19 @@ pub(super) fn renamer(settings: &Settings<'_>, context: &mut Context<'_>) -> Cha
         let [names, patterns] = [names, patterns].map(|entries| Some(entries).filter(|it| !it.is_empty()));
         chain.push(json!({"type": "field_renamer", "fields": names, "regex": patterns}));
     }
-    chain.iter_mut().take(1).for_each(|first| first["required_fields"] = required.clone().into());
+    if let Some(first) = chain.first_mut() {
+        first["required_fields"] = required.into();
+    }
     Ok(chain)
 }
 
-pub(super) fn order(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
-    settings.insist("outputType", "LIST_MAP")?;
+pub(super) fn order(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
+    settings.require_default("outputType", "LIST_MAP")?;
     let fields = settings.fields("fields")?;
     if settings.choice("extraFieldAction", "TO_ERROR")? == "TO_ERROR" {
         context.note("a field that is not listed is dropped, and makes no bad record");
     }
-    settings.dismiss(&["discardFields", "defaultValue", "dataType"]);
+    settings.ignore(&["discardFields", "defaultValue", "dataType"]);
     let name = |field: &String| match FieldPath::parse(field) {
         Ok(path) if path.is_nested() => {
             regex!(r"[/\[]").replace_all(&path.to_string()[1..], ".").replace(']', "")
@@ -141,16 +143,17 @@ pub(super) fn order(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain
     ])
 }
 
-pub(super) fn splitter(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
-    settings.insist("tooManySplitsAction", "TO_LAST_FIELD")?;
-    settings.dismiss(&["remainingSplitsPath"]);
+pub(super) fn splitter(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
+    settings.require_default("tooManySplitsAction", "TO_LAST_FIELD")?;
+    settings.ignore(&["remainingSplitsPath"]);
     let (field, separator) = (settings.field("fieldPath")?, settings.needed("separator")?);
     let into: Result<Vec<_>, _> =
         settings.fields("fieldPathsForSplits")?.into_iter().map(top_level).collect();
     let may_lack = continues(settings, "onStagePreConditionFailure", "TO_ERROR")?;
-    context.note(match may_lack {
-        true => "where every record lacks the field, as in a CSV file without it, the run stops",
-        false => "a null gives nulls, and is no bad record",
+    context.note(if may_lack {
+        "where every record lacks the field, as in a CSV file without it, the run stops"
+    } else {
+        "a null gives nulls, and is no bad record"
     });
     let is_kept = settings.choice("originalFieldAction", "REMOVE")? == "KEEP";
     let mut chain = vec![json!({
@@ -164,12 +167,12 @@ pub(super) fn splitter(settings: &Settings<'_>, context: &mut Context<'_>) -> Ch
     Ok(chain)
 }
 
-pub(super) fn flattener(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn flattener(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     let separator = settings.choice("nameSeparator", ".")?;
     let mut stage = json!({"type": "field_flattener", "separator": Some(&separator).filter(|it| *it != ".")});
     if settings.choice("flattenType", "ENTIRE_RECORD")? == "ENTIRE_RECORD" {
         context.note("two values that would get one name make a bad record");
-        settings.dismiss(&[
+        settings.ignore(&[
             "fields",
             "flattenInPlace",
             "flattenTargetField",
@@ -181,8 +184,8 @@ pub(super) fn flattener(settings: &Settings<'_>, context: &mut Context<'_>) -> C
     if settings.flag("flattenInPlace", true)? || settings.text("flattenTargetField").as_deref() != Some("/") {
         return Err("the result stays inside a map, and here it becomes top-level fields".into());
     }
-    settings.insist("removeFlattenedField", "true")?;
-    settings.insist("collisionFieldAction", "TO_ERROR")?;
+    settings.require_default("removeFlattenedField", "true")?;
+    settings.require_default("collisionFieldAction", "TO_ERROR")?;
     context.note("a flattened name that the record has already stops the run");
     let fields = settings.fields("fields")?.into_iter().map(top_level).collect::<Result<Vec<_>, _>>()?;
     let unprefixed = |field| (format!("{}(.*)", regex::escape(&format!("{field}{separator}"))), "$1".into());
@@ -191,11 +194,11 @@ pub(super) fn flattener(settings: &Settings<'_>, context: &mut Context<'_>) -> C
     Ok(vec![stage, json!({"name": "names", "type": "field_renamer", "regex": names})])
 }
 
-pub(super) fn pivoter(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn pivoter(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     let field = settings.field("listPath")?;
     let required = (!continues(settings, "onStagePreConditionFailure", "TO_ERROR")?).then_some([&field]);
     let mut stage = json!({"type": "field_pivoter", "field": field, "into": null, "key_into": null, "required_fields": required});
-    settings.dismiss(&["newPath", "replaceListField", "originalFieldNamePath"]);
+    settings.ignore(&["newPath", "replaceListField", "originalFieldNamePath"]);
     if !settings.flag("copyFields", true)? {
         context.note("each element must be a map, since it becomes a record");
         return Ok(vec![stage, as_record(&field)?]);

@@ -4,9 +4,9 @@ use pipeline_expression::{Piece, pieces};
 use serde_json::{Value as Json, json};
 
 use super::{Chain, files::as_glob, without_nulls};
-use crate::{Obstacle, connection, context::Context, expressions::as_operand, settings::Settings};
+use crate::{Obstacle, connection, context::StageContext, expressions::as_operand, settings::Settings};
 
-/// From a pattern of SQL's LIKE. Its `_` is nearly always meant as itself, and is taken so.
+/// Converts a pattern of SQL's LIKE. A `_` is kept as a plain character, which is nearly always what was meant.
 pub(super) fn from_like(pattern: &str) -> String {
     let convert = |piece| match piece {
         Piece::Text(text) => text.replace('%', "*").replace("\\_", "_"),
@@ -16,12 +16,12 @@ pub(super) fn from_like(pattern: &str) -> String {
 }
 
 #[derive(Default)]
-pub(super) struct Selection {
+pub(super) struct TableSelection {
     pub tables: Vec<String>,
     pub exclude: Vec<String>,
 }
 
-impl Selection {
+impl TableSelection {
     /// `exclusion` names the row's regular expression for the tables to leave out.
     pub(super) fn add(
         &mut self,
@@ -51,7 +51,8 @@ impl Selection {
     }
 }
 
-/// The one offset column and its first value, if the row names them. Otherwise the key is, which no export shows.
+/// The offset column and its first value, if the row names exactly one. Otherwise Data Collector uses the primary key,
+/// which the export does not show.
 fn watermark(row: &Settings<'_>) -> Result<Option<Json>, Obstacle> {
     let columns = row.list("offsetColumns");
     let (true, [column]) = (row.flag("overrideDefaultOffsetColumns", false)?, &columns[..]) else {
@@ -59,14 +60,14 @@ fn watermark(row: &Settings<'_>) -> Result<Option<Json>, Obstacle> {
     };
     let mut start = None;
     for offset in row.rows("offsetColumnToInitialOffsetValue", "key")? {
-        offset.dismiss(&["key"]);
+        offset.ignore(&["key"]);
         start = offset.number("value")?;
     }
     Ok(Some(without_nulls(json!({"columns": [column], "start": start.map(|last| last.saturating_add(1))}))))
 }
 
-pub(super) fn multitable_consumer(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
-    let (mut selection, mut watermarks) = (Selection::default(), Vec::new());
+pub(super) fn multitable_consumer(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
+    let (mut selection, mut watermarks) = (TableSelection::default(), Vec::new());
     let mut rows = settings.rows("tableConfigs", "tablePatternList")?;
     rows.retain(|row| row.peek("tablePattern").is_none());
     for row in settings.rows("tableConfigs", "tablePattern")?.iter().chain(&rows) {
@@ -76,7 +77,7 @@ pub(super) fn multitable_consumer(settings: &Settings<'_>, context: &mut Context
         let (pattern, list) = (row.list("tablePattern"), row.list("tablePatternList"));
         let patterns = if row.flag("isTablePatternListProvided", false)? { list } else { pattern };
         selection.add(row, &patterns, "tableExclusionPattern")?;
-        row.dismiss(&["enableNonIncremental"]);
+        row.ignore(&["enableNonIncremental"]);
         watermarks.push(watermark(row)?);
     }
     watermarks.dedup();
@@ -92,6 +93,6 @@ pub(super) fn multitable_consumer(settings: &Settings<'_>, context: &mut Context
              column for all; to read only new rows, set `incremental.columns`",
         ),
     }
-    settings.dismiss(&["quoteChar"]);
+    settings.ignore(&["quoteChar"]);
     Ok(vec![origin])
 }

@@ -5,13 +5,13 @@ use serde_json::{Map, Value as Json, json};
 
 use super::{Chain, continues, in_layers, one_or_many, without_nulls};
 use crate::{
-    context::Context,
+    context::StageContext,
     expressions::{as_operand, only_field},
     fields::{optional, split_filter},
     settings::{Settings, no_counterpart},
 };
 
-pub(super) fn expression_evaluator(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn expression_evaluator(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     let mut set = Vec::new();
     for row in settings.rows("expressionProcessorConfigs", "fieldToSet")? {
         let expression = row.text("expression").unwrap_or_default();
@@ -39,23 +39,26 @@ pub(super) fn expression_evaluator(settings: &Settings<'_>, context: &mut Contex
             return Err("an attribute is set twice".into());
         }
     }
-    match chain.last_mut().filter(|last| last["type"] == "expression_evaluator") {
-        _ if attributes.is_empty() => {}
-        Some(last) => last["attributes"] = attributes.into(),
-        None => chain.push(json!({"type": "expression_evaluator", "attributes": attributes})),
+    if !attributes.is_empty() {
+        match chain.last_mut().filter(|last| last["type"] == "expression_evaluator") {
+            Some(last) => last["attributes"] = attributes.into(),
+            None => chain.push(json!({"type": "expression_evaluator", "attributes": attributes})),
+        }
     }
     for row in settings.rows("fieldAttributeConfigs", "attributeToSet")? {
         let [attribute, field] =
             ["attributeToSet", "fieldToSet"].map(|key| row.text(key).unwrap_or_default());
         context.note(format!("fields have no attributes here, so `{attribute}` is not set on `{field}`"));
-        row.dismiss(&["fieldAttributeExpression"]);
+        row.ignore(&["fieldAttributeExpression"]);
     }
     Ok(chain)
 }
 
-/// Each rule has its `fields` as they are, which become optional or required.
+/// A `field_replacer` for the rules, each of which is its fields, their new value and a condition. The fields are
+/// optional if `may_lack` is set, and otherwise required.
 fn replacing(rules: Vec<(Vec<String>, Json, Option<String>)>, may_lack: bool) -> Vec<Json> {
-    let required: Vec<&String> = rules.iter().flat_map(|(fields, ..)| fields).filter(|_| !may_lack).collect();
+    let required: Vec<&String> =
+        if may_lack { Vec::new() } else { rules.iter().flat_map(|(fields, ..)| fields).collect() };
     let rule = |(fields, value, when): &(Vec<String>, Json, Option<String>)| {
         let fields = fields.iter().map(|field| if may_lack { optional(field) } else { field.clone() });
         let mut rule = without_nulls(json!({"fields": one_or_many(fields), "when": when}));
@@ -66,7 +69,7 @@ fn replacing(rules: Vec<(Vec<String>, Json, Option<String>)>, may_lack: bool) ->
     if rules.is_empty() { Vec::new() } else { vec![stage] }
 }
 
-pub(super) fn replacer(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn replacer(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     let mut rules = Vec::new();
     for row in settings.rows("rules", "fields")? {
         let (path, replacement) = (row.needed("fields")?, row.text("replacement").unwrap_or_default());
@@ -81,7 +84,7 @@ pub(super) fn replacer(settings: &Settings<'_>, context: &mut Context<'_>) -> Ch
     Ok(replacing(rules, may_lack))
 }
 
-pub(super) fn value_replacer(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn value_replacer(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     if !settings.rows("fieldsToConditionallyReplace", "fieldNames")?.is_empty() {
         return Err(
             "`fieldsToConditionallyReplace` compares by each field's type, which the export lacks".into()
@@ -100,9 +103,9 @@ pub(super) fn value_replacer(settings: &Settings<'_>, context: &mut Context<'_>)
     Ok(replacing(rules, continues(settings, "onStagePreConditionFailure", "TO_ERROR")?))
 }
 
-pub(super) fn mapper(settings: &Settings<'_>, context: &mut Context<'_>) -> Chain {
+pub(super) fn mapper(settings: &Settings<'_>, context: &mut StageContext<'_>) -> Chain {
     let beyond_the_name = regex!(r"record:|\bf:(?:value|type|parent\(|attribute|\w+Sibling)");
-    settings.insist("maintainOriginalPaths", "false")?;
+    settings.require_default("maintainOriginalPaths", "false")?;
     let (mapping, condition) =
         (settings.needed("mappingExpression")?, settings.text("conditionalExpression"));
     let condition = condition.map(|condition| as_operand(condition.trim()));

@@ -6,7 +6,7 @@ use arrow_array::{Array, ArrayRef, new_null_array};
 use arrow_schema::DataType;
 use arrow_select::concat::concat;
 use indexmap::IndexMap;
-use pipeline_data::{Cells, Column, ColumnBuilder, Declared, Masking, Notation, Tag};
+use pipeline_data::{Cells, Classification, Column, ColumnBuilder, Masking, Notation, Tag};
 
 use super::{Batch, ties::RowOrder};
 use crate::Result;
@@ -44,7 +44,7 @@ impl Batch {
     }
 }
 
-/// The rows of the stacked parts, each time taking the earliest of the parts' next rows.
+/// The merged order of the stacked parts' rows. Each step takes the earliest of the parts' next rows.
 fn interleave(parts: &[Batch], order: &RowOrder<'_>) -> Vec<usize> {
     let mut end = 0;
     let mut rows_left = Vec::new();
@@ -77,7 +77,8 @@ fn stack(parts: &[Batch], columns_of: fn(&Batch) -> &Vec<Column>) -> Result<Vec<
             || pieces.iter().filter(|piece| piece.declared.is_some() || !piece.values.data_type().is_null());
         let column = Column::new(name.clone(), stack_values(&pieces)?)
             .with_tag(Tag::union(pieces.iter().flat_map(|piece| &piece.tag)));
-        let declared = present().map(|piece| piece.declared.clone()).reduce(Declared::in_common).flatten();
+        let declared =
+            present().map(|piece| piece.declared.clone()).reduce(Classification::in_common).flatten();
         let masking = pieces.iter().filter_map(|piece| piece.masking.clone()).reduce(Masking::and);
         let notation = present().map(|piece| piece.notation).reduce(Notation::in_common);
         let column = column.with_notation(notation.unwrap_or(pieces[0].notation));

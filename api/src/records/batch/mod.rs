@@ -12,7 +12,7 @@ use arrow_buffer::{BooleanBuffer, ScalarBuffer};
 use arrow_schema::ArrowError;
 use arrow_select::{filter::FilterBuilder, take::take};
 use pipeline_data::{
-    Column, ColumnBuilder, Failure, Fault, FieldPath, Notation, Tag, Value, did_you_mean, misspelling,
+    Column, ColumnBuilder, Failure, Fault, FieldPath, Notation, Tag, Value, did_you_mean, nearest_typo,
 };
 use pipeline_expression::{Records, Template};
 
@@ -30,9 +30,9 @@ pub struct Batch {
     /// Which fields there are depends on the records, as in JSON. A field that no record of this batch has
     /// is then merely absent, where otherwise it is a mistake in the pipeline.
     pub is_sparse: bool,
-    /// Never decreasing, so they also give the order in which branches are merged. [`ties`] orders equal ones.
+    /// Each record's line or row number. These never decrease, so branches are merged by them; see [`ties`] for equal ones.
     positions: ScalarBuffer<u64>,
-    /// The fields by which the origin could find its records again, as it read them.
+    /// The key fields as the origin read them, by which it could find the records again.
     key: Option<Arc<Batch>>,
 }
 
@@ -40,7 +40,7 @@ pub struct Batch {
 const POSITION_BITS: u32 = 40;
 
 impl Batch {
-    /// An attribute that no pipeline can name. It says where a record was read, once its position no longer does.
+    /// An attribute that no pipeline can name. It holds a record's source and position once a sort or a join has renumbered it.
     pub const ORIGIN: &str = "\0origin";
 
     /// Every column must have a value for each position.
@@ -107,7 +107,7 @@ impl Batch {
         Self { positions: (first..first + self.len() as u64).collect(), key: None, ..self }
     }
 
-    /// For an origin whose positions don't last: the columns that tell its records apart.
+    /// Declares the columns that identify the records, for an origin whose row numbers differ from one read to the next.
     pub fn keyed_by(self, columns: &[usize]) -> Self {
         let key = self.with_columns(columns.iter().map(|index| self.columns[*index].clone()).collect());
         Self { key: (!columns.is_empty()).then(|| Arc::new(key)), ..self }
@@ -139,12 +139,13 @@ impl Batch {
         if !is_from_file && !self.is_sparse {
             return did_you_mean(name, self.field_names());
         }
-        misspelling(name, self.field_names()).map_or("; `pipeline preview` shows the fields".into(), |near| {
-            format!("; did you mean `{near}`?")
-        })
+        nearest_typo(name, self.field_names())
+            .map_or("; `pipeline preview` shows the fields".into(), |near| {
+                format!("; did you mean `{near}`?")
+            })
     }
 
-    /// The position of a field that a setting names, which is an error to lack.
+    /// The index of a field that a setting names. It is an error if the records lack the field.
     pub fn require(&self, path: &FieldPath) -> Result<usize> {
         path.position(&self.columns).ok_or_else(|| {
             let hint = self.hint_for(path.name());
@@ -176,7 +177,7 @@ impl Batch {
             .with_absent(absent))
     }
 
-    /// The changes that don't say what is in a field that the expression reads, if there are any.
+    /// The change records that lack a field which the expression reads, so that its result is unknown. `None` if there are none.
     pub fn undecided(&self, expression: &Template) -> Option<BooleanBuffer> {
         let needed = expression.fields().iter().filter(|field| self.source.is_changes && !field.optional);
         needed
@@ -184,7 +185,7 @@ impl Batch {
             .reduce(|some, more| &some | &more)
     }
 
-    /// Stores a column at a path. A nested one fails in the rows that lack its parent.
+    /// Stores a column at a path. A nested path fails in the rows that lack its parent.
     pub fn put(&mut self, path: &FieldPath, column: Column) -> Result<Vec<Failure>> {
         let mut failures = Vec::new();
         if !path.is_nested() {
@@ -209,8 +210,8 @@ impl Batch {
         Ok(failures)
     }
 
-    /// [`Self::put`] for a column that was computed from other places than `path`. If those were sensitive parts of the
-    /// same field, the path becomes a source of its tag, so that the rules for those parts don't pass for its rule.
+    /// Like [`Self::put`], for a column that was computed from other paths. If those were sensitive parts of the same field,
+    /// `path` is added to the tag, so that masking those parts does not count as masking the derived value.
     pub fn put_derived(&mut self, path: &FieldPath, mut column: Column) -> Result<Vec<Failure>> {
         let own = path.column(&self.columns).and_then(|top| top.tag.as_ref()).filter(|_| path.is_nested());
         if own.zip(column.tag.as_ref()).is_some_and(|(own, tag)| own.overlaps(tag)) {

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use pipeline_data::{FieldPath, wildcard_match};
 use serde::{Deserialize, Serialize};
 
+use crate::schema::SourceLayout;
+
 /// Where a batch's records were read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Source {
     pub name: String,
-    /// Differs if the same name and position may be another record.
+    /// Changes whenever the same name and position may mean another record, as when a file is rewritten.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub version: String,
     /// Positions are line numbers in a file, and row numbers in anything else.
@@ -18,13 +20,14 @@ pub struct Source {
     pub attributes: Vec<(String, String)>,
     /// Its records come from a change log, so a field that one lacks is not null, but unknown.
     pub is_changes: bool,
-    /// How the table that it read is declared, in the connectors' own terms.
-    pub layout: Option<String>,
+    /// How the table is declared, if the source is a table.
+    #[serde(default, with = "crate::schema::json_string")]
+    pub layout: Option<Arc<SourceLayout>>,
     /// Where the origin reads several tables, the columns of them all, as `column` and as `table.column`.
     /// A setting may name one that this table lacks.
     #[serde(skip)]
     pub all_fields: Arc<[String]>,
-    /// It is a table or a file that was read whole, and gave no record.
+    /// The table or the file was read whole, and gave no record.
     #[serde(skip)]
     pub has_no_records: bool,
     /// Its records are being replayed from the error output, with the masks that they had when they were rejected.
@@ -42,6 +45,7 @@ impl Source {
         Self { name: location.into(), is_file: true, attributes, ..Self::default() }
     }
 
+    /// A source that is not a file, so that its positions are row numbers.
     pub fn rows(name: &str) -> Self {
         Self { name: name.into(), ..Self::default() }
     }
@@ -50,7 +54,7 @@ impl Source {
         self.attributes.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
     }
 
-    /// All that is true of the records of both.
+    /// The source of a batch that mixes the records of two sources. It keeps only what is true of both.
     pub fn in_common(self: Arc<Self>, other: &Arc<Self>) -> Arc<Self> {
         if Arc::ptr_eq(&self, other) {
             return self;
@@ -65,7 +69,7 @@ impl Source {
                 .filter(|own| other.attributes.contains(own))
                 .cloned()
                 .collect(),
-            layout: self.layout.clone().filter(|_| self.layout == other.layout),
+            layout: if self.layout == other.layout { self.layout.clone() } else { None },
             // Without its `table`, a `table.column` must be an error, not a rule that matches nothing.
             all_fields: if is_one { self.all_fields.clone() } else { Arc::default() },
             ..Self::default()
@@ -77,6 +81,7 @@ impl Source {
         self.all_fields.iter().any(|field| wildcard_match(path.name(), field))
     }
 
+    /// Says where a record was read, for a message.
     pub fn place(&self, position: u64) -> String {
         format!("{}, {} {position}", self.name, if self.is_file { "line" } else { "row" })
     }

@@ -49,8 +49,8 @@ impl<'a> RowOrder<'a> {
 }
 
 impl Batch {
-    /// The same batch, with a new rank if some of its rows could not otherwise be put back in this order.
-    /// The engine calls it wherever a batch is about to be shared out among lanes or readers.
+    /// Adds a new rank if a merge could not otherwise put the rows back in this order.
+    /// The engine calls this before a batch is divided between lanes or readers.
     pub fn ranked(mut self) -> Self {
         static RANKS_MADE: AtomicU64 = AtomicU64::new(0);
         if self.positions.is_sorted_by(|one, next| one < next) {
@@ -66,7 +66,7 @@ impl Batch {
         self
     }
 
-    /// For a destination or a gatherer, which takes the records in the order in which they come.
+    /// Removes the ranks, for a destination or a blocking operator, which takes records in the order in which they come.
     pub fn unranked(mut self) -> Self {
         self.attributes.retain(|column| !column.name.starts_with(RANK));
         self

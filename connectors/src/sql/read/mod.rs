@@ -1,34 +1,45 @@
 //! `sql_origin`: tables or a query, whole or from a watermark on.
 
-mod bookmark;
+mod batch_builder;
+mod cursor;
+mod cursor_value;
 mod origin;
 mod plan;
-mod point;
+mod projection;
 mod scan;
-pub(super) mod selection;
-pub(super) mod shape;
-mod shares;
+mod seen_filter;
+mod selection;
+mod source_tables;
+mod splits;
+mod state;
 mod subset;
-pub(super) mod visibility;
 mod watermark;
 
 use indexmap::IndexMap;
-use pipeline_api::{Builder, ConnectionRef, OneOrMany, Role, Stage, StageSettings, Verbatim, selects_input};
+use pipeline_api::{
+    Builder, ConnectionRef, Content, OneOrMany, Role, Stage, StageSettings, Verbatim, selects_input,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::{
     origin::SqlOrigin,
-    plan::{Subject, Task},
-    selection::Selection,
+    plan::{ReadInput, ReadPlanner},
     subset::Subset,
     watermark::IncrementalSettings,
 };
-use super::{link::Link, relation::Relation};
-use crate::{sensitive::Sensitive, simulators::RowSimulator};
+use super::{connection::LazyConnection, core::Relation};
+use crate::tagging::{sensitive::Sensitive, simulators::RowSimulator};
 
 #[cfg(test)]
+#[cfg(feature = "sqlserver")]
 pub(super) use self::plan::example;
+pub(super) use self::{
+    batch_builder::BatchBuilder,
+    projection::{Projection, fields_of},
+    selection::TableSelection,
+    source_tables::SourceTables,
+};
 
 /// Reads tables or a query, streamed. A table with a primary key is read in its order, and an interrupted read goes
 /// on from the last commit. A table's records have the attributes `table` and `schema`.
@@ -79,36 +90,37 @@ impl StageSettings for SqlOriginSettings {
         if self.subset.is_some()
             && (self.query.is_some() || self.incremental.is_some() || self.readers.is_some())
         {
-            builder.complain(&["subset"], "`subset` goes with neither `query`, `incremental` nor `readers`");
+            builder
+                .report_error(&["subset"], "`subset` goes with neither `query`, `incremental` nor `readers`");
         }
         let subset = self.subset.map_or(Some(None), |roots| Subset::build(&roots, builder).map(Some));
         let subject = match (self.tables, self.exclude, self.table.is_some() || self.query.is_some()) {
             (Some(tables), exclude, false) => {
-                Selection::build(tables.items(), exclude.unwrap_or_default().items(), builder)
-                    .map(Subject::Tables)
+                TableSelection::build(tables.items(), exclude.unwrap_or_default().items(), builder)
+                    .map(ReadInput::Tables)
             }
             (None, Some(_), _) => builder.error(&["exclude"], "`exclude` goes with `tables`"),
             (None, None, true) => {
                 Relation::build(self.table, self.query, false, builder).map(|relation| match relation {
-                    Relation::Table(name) => Subject::Tables(Selection::one(name)),
-                    Relation::Query(query) => Subject::Query(query),
+                    Relation::Table(name) => ReadInput::Tables(TableSelection::one(name)),
+                    Relation::Query(query) => ReadInput::Query(query),
                 })
             }
             _ => builder.error(&[], "give either `table`, `tables` or `query`"),
         };
         let incremental = self.incremental.map_or(Some(None), |settings| settings.build(builder).map(Some));
-        let link = Link::build(&self.connection, builder)?;
-        if let Some(Subject::Tables(selection)) = &subject {
-            super::source_tables::SourceTables::announce(&link, selection, false, builder);
+        let connection = LazyConnection::build(&self.connection, builder)?;
+        if let Some(ReadInput::Tables(selection)) = &subject {
+            SourceTables::announce(&connection, selection, Content::Rows, builder);
         }
-        let task = Task {
-            server: link.address.identity(),
+        let planner = ReadPlanner {
+            address: connection.address.clone(),
             subject: subject?,
             subset: subset?,
             incremental: incremental?,
             readers: self.readers.unwrap_or(1),
             sensitive,
         };
-        Some(Stage::Origin(Box::new(SqlOrigin::new(link, task))))
+        Some(Stage::Origin(Box::new(SqlOrigin::new(connection, planner))))
     }
 }

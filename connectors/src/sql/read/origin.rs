@@ -1,4 +1,4 @@
-//! Takes the planned tables in turn, and keeps the marks of what has been passed on.
+//! The origin itself: it takes the planned scans in turn, and records how far each has come.
 
 use std::{
     collections::VecDeque,
@@ -15,45 +15,46 @@ use pipeline_api::{
 };
 
 use super::{
-    bookmark::{Bookmark, Window},
-    plan::{Planned, Subject, Task},
-    point::Overlap,
-    scan::Piece,
-    shares,
+    cursor_value::Overlap,
+    plan::{PlannedScan, ReadInput, ReadPlanner},
+    scan::ScanBatch,
+    splits::{divide, merge_states},
+    state::{TableState, Watermark},
 };
-use crate::sql::{
-    address::Address,
-    link::{Link, Purpose},
-};
+use crate::sql::{connection::LazyConnection, core::Purpose};
 
 /// How soon a signal is noticed while the database is silent.
-const WAKE: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 pub(super) struct SqlOrigin {
-    task: Task,
-    /// The first has no connection, and is only cloned. The others are idle.
-    links: Vec<Link>,
-    waiting: VecDeque<Planned>,
-    current: Option<Current>,
-    /// Those of the tables that were finished since the last checkpoint.
+    planner: ReadPlanner,
+    /// It is never opened, only cloned.
+    template: LazyConnection,
+    /// The connections that no range is using. One may be in a snapshot's transaction, which is why they are reused.
+    idle: Vec<LazyConnection>,
+    waiting: VecDeque<PlannedScan>,
+    current: Option<RunningScan>,
+    /// The state entries of the tables that were finished since the last checkpoint.
     unsaved: Vec<StateEntry>,
     is_repeat: bool,
     idempotent: bool,
 }
 
-struct Current {
-    table: Planned,
-    /// Drivers push rows, so each range has a thread.
-    pieces: Receiver<Result<Piece>>,
+struct RunningScan {
+    table: PlannedScan,
+    /// Drivers push rows, so each range has a thread that sends here.
+    batches: Receiver<Result<ScanBatch>>,
     unsaved_hashes: Vec<u64>,
+    /// How many rows had no cursor value.
     undated: usize,
 }
 
 impl SqlOrigin {
-    pub(super) fn new(link: Link, task: Task) -> Self {
+    pub(super) fn new(template: LazyConnection, planner: ReadPlanner) -> Self {
         Self {
-            task,
-            links: vec![link],
+            planner,
+            template,
+            idle: Vec::new(),
             waiting: VecDeque::new(),
             current: None,
             unsaved: Vec::new(),
@@ -63,8 +64,8 @@ impl SqlOrigin {
     }
 
     fn distribution(&self) -> Distribution {
-        match &self.task.subject {
-            Subject::Tables(selection) if !selection.is_one() || self.task.subset.is_some() => {
+        match &self.planner.subject {
+            ReadInput::Tables(selection) if !selection.is_one() || self.planner.subset.is_some() => {
                 Distribution::Never(
                     "its tables are read in the order in which they refer to each other; name one, with `table`",
                 )
@@ -74,15 +75,14 @@ impl SqlOrigin {
     }
 
     fn guarantee(&self) -> Option<String> {
-        let late = match (&self.links[0].address, self.task.incremental.as_ref()?.overlap) {
-            (Address::Sqlite(_), _) => "late commits cannot happen".into(),
-            (Address::Postgres(_), _) => "late commits are waited for, unless the server is a standby".into(),
-            (Address::MySql(_), _) => "late commits are waited for, given the PROCESS privilege".into(),
-            (_, None) => "a transaction that commits late can be missed: set `overlap`".into(),
-            (_, Some(Overlap::Time(length))) => {
+        let late_commits = self.planner.address.properties().late_commits;
+        let late = match (late_commits, self.planner.incremental.as_ref()?.overlap) {
+            (Some(handled), _) => handled.into(),
+            (None, None) => "a transaction that commits late can be missed: set `overlap`".into(),
+            (None, Some(Overlap::Time(length))) => {
                 format!("a transaction that commits over {length:?} late can be missed")
             }
-            (_, Some(Overlap::Number(count))) => {
+            (None, Some(Overlap::Number(count))) => {
                 format!("a row that commits over {count} numbers late can be missed")
             }
         };
@@ -91,60 +91,93 @@ impl SqlOrigin {
         ))
     }
 
-    fn take_link(&mut self) -> Link {
-        if self.links.len() > 1 { self.links.swap_remove(1) } else { self.links[0].clone() }
+    fn take_connection(&mut self) -> LazyConnection {
+        self.idle.pop().unwrap_or_else(|| self.template.clone())
     }
 
-    fn begin(&mut self, mut table: Planned) -> Result<Current> {
-        if table.pass.ranges.is_empty() {
-            let mut link = self.take_link();
-            let ranges =
-                link.with(Purpose::Read, |database| table.scan.split(database, self.task.readers))?;
-            table.pass.ranges = ranges.into_iter().map(Some).collect();
-            self.links.push(link);
+    fn start_scan(&mut self, mut table: PlannedScan) -> Result<RunningScan> {
+        if table.progress.ranges.is_empty() {
+            let mut connection = self.take_connection();
+            let ranges = connection
+                .with(Purpose::Read, |database| table.scanner.ranges(database, self.planner.readers))?;
+            table.progress.ranges = ranges.into_iter().map(Some).collect();
+            self.idle.push(connection);
         }
-        let (sender, pieces) = sync_channel(1);
-        for (number, range) in
-            table.pass.ranges.iter().enumerate().filter_map(|(number, range)| Some((number, range.clone()?)))
-        {
-            let (scan, link, sender) = (table.scan.clone(), self.take_link(), sender.clone());
+        let (sender, batches) = sync_channel(1);
+        for (index, range) in table.progress.ranges.iter().enumerate() {
+            let Some(range) = range.clone() else { continue };
+            let (scanner, connection, sender) =
+                (table.scanner.clone(), self.take_connection(), sender.clone());
             std::thread::Builder::new()
-                .spawn(move || scan.run(link, number, range, &sender))
+                .spawn(move || scanner.run(connection, index, range, &sender))
                 .map_err(RunError::internal)?;
         }
-        Ok(Current { table, pieces, unsaved_hashes: Vec::new(), undated: 0 })
+        Ok(RunningScan { table, batches, unsaved_hashes: Vec::new(), undated: 0 })
     }
 
-    fn finish(&mut self, mut current: Current) {
-        let Planned { scan, essence, last, pass } = &mut current.table;
-        let name = scan.shape.name();
-        if let Some(sieve) = &scan.sieve {
+    fn emit(&mut self, current: &mut RunningScan, read: ScanBatch, output: &mut Output) {
+        let ScanBatch { range_index, mut batch, after, hashes, undated, connection } = read;
+        let PlannedScan { scanner, last, progress, .. } = &mut current.table;
+        if let Some(connection) = connection {
+            progress.ranges[range_index] = None;
+            self.idle.push(connection);
+        } else if let Some(range) = &mut progress.ranges[range_index] {
+            range.after = after;
+        }
+        current.unsaved_hashes.extend(hashes);
+        current.undated += undated;
+        if batch.is_empty() {
+            // A scan with no rows emits one empty batch, which lets the stages check their fields and create an empty
+            // table.
+            let found_nothing = progress.rows == 0 && progress.is_finished();
+            if !found_nothing || (self.is_repeat && *last != Watermark::default()) {
+                return;
+            }
+            if scanner.reads_whole_table() {
+                Arc::make_mut(&mut batch.source).has_no_records = true;
+            }
+        }
+        let mut key = scanner.key.clone();
+        // To a destination that takes every version of a row, a row whose cursor has changed is a new record.
+        if let Some(filter) = &scanner.seen_filter
+            && !self.idempotent
+            && !key.is_empty()
+        {
+            key.extend(&filter.cursor.columns);
+        }
+        output.bytes(batch.byte_size());
+        let first = progress.rows + 1;
+        progress.rows += batch.len() as u64;
+        output.emit(batch.renumbered(first).keyed_by(&key));
+    }
+
+    fn finish_scan(&mut self, current: RunningScan) {
+        let PlannedScan { scanner, fingerprint, last, progress } = current.table;
+        let name = scanner.projection.name();
+        let mut watermark = progress.watermark;
+        if let Some(filter) = &scanner.seen_filter {
             if current.undated > 0 && !self.is_repeat {
                 tracing::warn!(
                     "{} rows of {name} have no value in `incremental.columns`, so each run reads them again to see if they have changed",
                     current.undated
                 );
             }
-            let all_met_again = sieve.known.lock().is_empty();
-            if pass.rows == 0 && all_met_again && pass.window.floor == last.floor {
-                pass.window = Window { is_second: last.is_second, parts: last.parts, ..pass.window.clone() };
+            // If the same rows are above the same floor, their hashes need not be saved again.
+            if progress.rows == 0 && filter.unmatched.lock().is_empty() && watermark.floor == last.floor {
+                watermark = Watermark { is_second: last.is_second, parts: last.parts, ..watermark };
             } else {
                 self.unsaved.extend(last.emptied(&name));
-                self.unsaved.extend(
-                    (!current.unsaved_hashes.is_empty())
-                        .then(|| pass.window.add_part(&name, &current.unsaved_hashes)),
-                );
+                self.unsaved.extend(watermark.add_part(&name, &current.unsaved_hashes));
             }
         }
-        self.unsaved
-            .push(Bookmark { essence: essence.clone(), window: pass.window.clone(), pass: None }.mark(&name));
+        self.unsaved.push(TableState { fingerprint, watermark, progress: None }.to_entry(&name));
     }
 }
 
 impl Origin for SqlOrigin {
     fn properties(&self) -> OriginProperties {
         OriginProperties {
-            is_incremental: self.task.incremental.is_some(),
+            is_incremental: self.planner.incremental.is_some(),
             guarantee: self.guarantee(),
             distribution: self.distribution(),
             ..OriginProperties::default()
@@ -152,10 +185,12 @@ impl Origin for SqlOrigin {
     }
 
     fn open(&mut self, context: &OpenContext<'_>) -> Result<()> {
-        let mut link = self.take_link();
-        self.waiting = link.with(Purpose::Read, |database| self.task.plan(database, context))?.into();
-        (self.is_repeat, self.idempotent) = (context.run.is_repeat, context.idempotent);
-        self.links.push(link);
+        let mut connection = self.take_connection();
+        self.waiting =
+            connection.with(Purpose::Read, |database| self.planner.plan(database, context))?.into();
+        self.is_repeat = context.run.is_repeat;
+        self.idempotent = context.idempotent;
+        self.idle.push(connection);
         Ok(())
     }
 
@@ -163,53 +198,19 @@ impl Origin for SqlOrigin {
         let mut current = match self.current.take() {
             Some(current) => current,
             None => match self.waiting.pop_front() {
-                Some(table) => self.begin(table)?,
+                Some(table) => self.start_scan(table)?,
                 None => return Ok(Flow::End),
             },
         };
-        match current.pieces.recv_timeout(WAKE) {
+        match current.batches.recv_timeout(POLL_INTERVAL) {
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => {
                 return Err(RunError::internal("the query's thread ended early"));
             }
-            Ok(piece) => {
-                let (Piece { range, mut batch, after, hashes, undated, link }, pass) =
-                    (piece?, &mut current.table.pass);
-                pass.ranges[range].iter_mut().for_each(|range| range.after.clone_from(&after));
-                if let Some(link) = link {
-                    pass.ranges[range] = None;
-                    self.links.push(link);
-                }
-                current.unsaved_hashes.extend(hashes);
-                current.undated += undated;
-                // An empty batch lets the stages check their fields, and an empty table be made.
-                let is_only = pass.rows == 0 && pass.ranges.iter().all(Option::is_none);
-                if !batch.is_empty()
-                    || (is_only && (!self.is_repeat || current.table.last == Window::default()))
-                {
-                    output.bytes(batch.byte_size());
-                    let first = pass.rows + 1;
-                    pass.rows += batch.len() as u64;
-                    // A row that has changed since is a new record to a destination that takes each version.
-                    let scan = &current.table.scan;
-                    let cursors = scan.sieve.iter().filter(|_| !self.idempotent && !scan.key.is_empty());
-                    let key: Vec<usize> = scan
-                        .key
-                        .iter()
-                        .chain(cursors.flat_map(|sieve| &sieve.cursor.columns))
-                        .copied()
-                        .collect();
-                    let is_whole_table =
-                        scan.shape.table.is_some() && scan.sieve.is_none() && scan.chosen.is_none();
-                    if batch.is_empty() && is_whole_table {
-                        Arc::make_mut(&mut batch.source).has_no_records = true;
-                    }
-                    output.emit(batch.renumbered(first).keyed_by(&key));
-                }
-            }
+            Ok(read) => self.emit(&mut current, read?, output),
         }
-        if current.table.pass.ranges.iter().all(Option::is_none) {
-            self.finish(current);
+        if current.table.progress.is_finished() {
+            self.finish_scan(current);
         } else {
             self.current = Some(current);
         }
@@ -217,20 +218,15 @@ impl Origin for SqlOrigin {
     }
 
     fn checkpoint(&mut self) -> Option<Vec<StateEntry>> {
-        if let Some(Current { table, unsaved_hashes, .. }) =
-            self.current.as_mut().filter(|current| current.table.pass.rows > 0)
+        if let Some(RunningScan { table, unsaved_hashes, .. }) = &mut self.current
+            && table.progress.rows > 0
         {
-            let (Planned { scan, essence, last, pass }, hashes) = (table, unsaved_hashes);
-            if scan.key.is_empty() {
+            if table.scanner.key.is_empty() {
                 return None;
             }
-            let name = scan.shape.name();
-            self.unsaved
-                .extend((!hashes.is_empty()).then(|| pass.window.add_part(&name, &std::mem::take(hashes))));
-            self.unsaved.push(
-                Bookmark { essence: essence.clone(), window: last.clone(), pass: Some(pass.clone()) }
-                    .mark(&name),
-            );
+            let name = table.scanner.projection.name();
+            self.unsaved.extend(table.progress.watermark.add_part(&name, &std::mem::take(unsaved_hashes)));
+            self.unsaved.push(table.unfinished_state(table.progress.clone()).to_entry(&name));
         }
         Some(std::mem::take(&mut self.unsaved))
     }
@@ -249,15 +245,15 @@ impl Origin for SqlOrigin {
 }
 
 impl Resumable for SqlOrigin {
-    fn describe(&self, mark: &StateEntry) -> Option<String> {
-        Some(match serde_json::from_str(&mark.value) {
-            Ok(Bookmark { pass: Some(pass), .. }) => {
-                format!("{}: interrupted after {} rows", mark.key, pass.rows)
+    fn describe(&self, entry: &StateEntry) -> Option<String> {
+        Some(match serde_json::from_str(&entry.value) {
+            Ok(TableState { progress: Some(progress), .. }) => {
+                format!("{}: interrupted after {} rows", entry.key, progress.rows)
             }
-            Ok(Bookmark { window: Window { position: Some(position), .. }, .. }) => {
-                format!("{}: complete below {position}", mark.key)
+            Ok(TableState { watermark: Watermark { position: Some(position), .. }, .. }) => {
+                format!("{}: complete below {position}", entry.key)
             }
-            Ok(_) => format!("{}: read", mark.key),
+            Ok(_) => format!("{}: read", entry.key),
             Err(_) => return None,
         })
     }
@@ -268,7 +264,7 @@ impl Splittable for SqlOrigin {
         self.open(context)?;
         let table =
             self.waiting.pop_front().ok_or_else(|| RunError::internal("there is no table to divide"))?;
-        self.take_link().with(Purpose::Read, |database| shares::deal(database, &table, count))
+        self.take_connection().with(Purpose::Read, |database| divide(database, &table, count))
     }
 
     fn merge_state(
@@ -276,7 +272,7 @@ impl Splittable for SqlOrigin {
         earlier: &StateEntries,
         shards: &[(Split, StateEntries)],
     ) -> Result<Vec<StateEntry>> {
-        shares::unite(earlier, shards)
+        merge_states(earlier, shards)
     }
 }
 
@@ -284,7 +280,7 @@ impl Rereadable for SqlOrigin {
     fn reopen(&mut self, context: &OpenContext<'_>, sources: &[&Source]) -> Result<()> {
         self.open(context)?;
         self.waiting.retain(|table| {
-            let own = &table.scan.shape.source;
+            let own = &table.scanner.projection.source;
             sources.iter().any(|source| source.name == own.name && source.version == own.version)
         });
         Ok(())

@@ -1,35 +1,36 @@
-//! Decides, as a run starts, which pass each table gets.
+//! Decides, as a run starts, what to read of each table.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
+use jiff::civil::DateTime;
 use parking_lot::Mutex;
-use pipeline_api::{OpenContext, Result, RunError, Source};
+use pipeline_api::{Limits, OpenContext, Result, RunError, Source};
 use twox_hash::XxHash3_64;
 
 use super::{
-    bookmark::{Bookmark, Pass, Window},
-    scan::{Scan, Sieve, can_resume_by},
-    selection::Selection,
-    shape::Shape,
-    subset::Subset,
-    watermark::{Cursor, Incremental, Sighting, lacking, position_of},
+    cursor::Cursor,
+    cursor_value::CursorValue,
+    projection::Projection,
+    scan::{Scanner, can_resume_by},
+    seen_filter::SeenRowFilter,
+    selection::TableSelection,
+    state::{ScanProgress, TableState, Watermark},
+    subset::{Subset, SubsetRows},
+    watermark::{Incremental, OpenTransactions, no_such_column},
 };
 use crate::{
-    sensitive::Sensitive,
-    sql::{
-        database::{Database, SqlResult},
-        query::Query,
-    },
+    sql::core::{Address, Database, Query, SqlResult},
+    tagging::sensitive::Sensitive,
 };
 
-pub(super) enum Subject {
-    Tables(Selection),
+pub(super) enum ReadInput {
+    Tables(TableSelection),
     Query(Query),
 }
 
-pub(super) struct Task {
-    pub server: String,
-    pub subject: Subject,
+pub(super) struct ReadPlanner {
+    pub address: Arc<dyn Address>,
+    pub subject: ReadInput,
     pub sensitive: Sensitive,
     pub subset: Option<Subset>,
     pub incremental: Option<Incremental>,
@@ -37,72 +38,98 @@ pub(super) struct Task {
 }
 
 /// A table that is to be read.
-pub(super) struct Planned {
-    pub scan: Arc<Scan>,
-    pub essence: String,
-    pub last: Window,
-    /// It has no ranges until it has begun.
-    pub pass: Pass,
+pub(super) struct PlannedScan {
+    pub scanner: Arc<Scanner>,
+    pub fingerprint: String,
+    /// The watermark that the last finished scan left.
+    pub last: Watermark,
+    /// It has no ranges until the scan has begun.
+    pub progress: ScanProgress,
 }
 
-impl Task {
-    fn shapes(&self, database: &mut dyn Database) -> SqlResult<Vec<Shape>> {
-        let shapes = match &self.subject {
-            Subject::Query(query) => vec![Shape::of_query(database, query, &self.sensitive)?],
-            Subject::Tables(selection) => {
+impl PlannedScan {
+    pub(super) fn unfinished_state(&self, progress: ScanProgress) -> TableState {
+        TableState {
+            fingerprint: self.fingerprint.clone(),
+            watermark: self.last.clone(),
+            progress: Some(progress),
+        }
+    }
+}
+
+/// What is learnt of a table before the open transactions are looked at.
+struct SurveyedTable {
+    projection: Projection,
+    cursor: Option<Cursor>,
+    state: TableState,
+    /// The cursor's highest value.
+    highest: Option<CursorValue>,
+    subset_rows: Option<SubsetRows>,
+}
+
+impl ReadPlanner {
+    fn projections(&self, database: &mut dyn Database) -> SqlResult<Vec<Projection>> {
+        let projections = match &self.subject {
+            ReadInput::Query(query) => vec![Projection::of_query(database, query, &self.sensitive)?],
+            ReadInput::Tables(selection) => {
                 let tables =
                     selection.resolve(database)?.into_iter().map(|selected| selected.table).collect();
-                Shape::of_tables(database, tables, &self.sensitive, &Source::default())?
+                Projection::of_tables(database, tables, &self.sensitive, &Source::default())?
             }
         };
         for (setting, names) in
             self.incremental.iter().flat_map(|own| [("columns", &own.columns), ("key", &own.key)])
         {
-            if let Some(name) =
-                names.iter().find(|name| shapes.iter().all(|shape| position_of(name, shape).is_none()))
+            if let Some(name) = names
+                .iter()
+                .find(|name| projections.iter().all(|projection| projection.column_index(name).is_none()))
             {
-                return Err(lacking(setting, name, &shapes).into());
+                return Err(no_such_column(setting, name, &projections).into());
             }
         }
-        Ok(shapes)
+        Ok(projections)
     }
 
-    /// The columns to order by, and whether only the user vouches for them.
-    fn key(&self, database: &dyn Database, shape: &Shape) -> (Vec<usize>, bool) {
+    /// The columns to order by, and whether they come from `incremental.key` instead of a primary key. There are none
+    /// if the read cannot be resumed.
+    fn key(&self, database: &dyn Database, projection: &Projection) -> (Vec<usize>, bool) {
         let find = |names: &[String]| {
             names
                 .iter()
-                .map(|name| position_of(name, shape))
+                .map(|name| projection.column_index(name))
                 .collect::<Option<Vec<_>>>()
                 .filter(|key| !key.is_empty())
         };
-        let primary = shape.table.as_ref().and_then(|table| find(&table.primary_key));
-        let given = self
-            .incremental
-            .as_ref()
-            .and_then(|own| find(&own.key))
-            .filter(|given| Some(given) != primary.as_ref());
-        // Without an index, each of SQLite's pages would sort the whole table.
-        let given = given.filter(|_| !database.limits().readers_block_writers);
-        let declared = shape.table.as_ref().map_or(&shape.columns, |table| &table.columns);
-        // A key is saved with the progress, where no sensitive value may be.
-        let serves = |index: &usize| can_resume_by(&declared[*index]) && shape.fields[*index].tag.is_none();
+        let primary = projection.table.as_ref().and_then(|table| find(&table.primary_key));
+        // A database whose readers block writers is read in pages, and without an index each page would sort the whole
+        // table.
+        let given = match &self.incremental {
+            Some(incremental) if !database.properties().readers_block_writers => {
+                find(&incremental.key).filter(|given| Some(given) != primary.as_ref())
+            }
+            _ => None,
+        };
+        let declared = projection.table.as_ref().map_or(&projection.columns, |table| &table.columns);
+        // A key's values are saved in the state, which must hold no sensitive value.
+        let serves =
+            |index: &usize| can_resume_by(&declared[*index]) && projection.fields[*index].tag.is_none();
         match given.clone().or(primary).filter(|key| key.iter().all(serves)) {
             Some(key) => (key, given.is_some()),
             None => (Vec::new(), false),
         }
     }
 
-    fn essence(&self, shape: &Shape, cursor: Option<&Cursor>) -> String {
+    /// States store this digest, so what goes into it must never change.
+    fn fingerprint(&self, projection: &Projection, cursor: Option<&Cursor>) -> String {
         let columns: Vec<_> = cursor
             .iter()
             .flat_map(|cursor| &cursor.columns)
-            .map(|index| &shape.columns[*index].name)
+            .map(|index| &projection.columns[*index].name)
             .collect();
-        let values: Vec<_> = shape.parameters.iter().map(|value| value.borrowed().into_text()).collect();
+        let values: Vec<_> = projection.parameters.iter().map(|value| value.borrowed().into_text()).collect();
         let text = serde_json::json!([
-            self.server,
-            shape.from,
+            self.address.identity(),
+            projection.from,
             values,
             columns,
             cursor.map(|cursor| cursor.is_time)
@@ -112,124 +139,153 @@ impl Task {
     }
 
     /// `None` if the table starts from nothing.
-    fn bookmark(&self, shape: &Shape, essence: &str, context: &OpenContext<'_>) -> Result<Option<Bookmark>> {
-        let dealt = context.split().filter(|_| !context.state.this_run.contains_key(&shape.name()));
-        let saved = match dealt {
-            Some(share) => Some(super::shares::terms_of(share)?.1),
-            None => Bookmark::find(&context.restored_state(), &shape.name())?,
+    fn saved_state(
+        &self,
+        name: &str,
+        fingerprint: &str,
+        context: &OpenContext<'_>,
+    ) -> Result<Option<TableState>> {
+        let saved = match context.split() {
+            Some(split) if !context.state.this_run.contains_key(name) => Some(TableState::of_split(split)?.1),
+            _ => TableState::find(&context.restored_state(), name)?,
         };
-        match saved {
-            // An empty table cannot show whether an untyped column holds times or numbers.
-            Some(saved)
-                if saved.essence != essence
-                    && (saved.window.floor.is_some() || saved.window.parts > 0 || saved.pass.is_some()) =>
-            {
-                let change = format!(
-                    "the position in {} was saved for another server, query or `incremental.columns`",
-                    shape.name()
-                );
-                if !context.idempotent || context.split().is_some() {
-                    return Err(RunError::new(change)
-                        .advise("undo the change, or read everything again with --restart --full"));
-                }
-                tracing::warn!("{change}, so it is read from the start");
-                Ok(None)
-            }
-            saved => Ok(saved),
+        let Some(saved) = saved else { return Ok(None) };
+        // An empty table cannot show whether an untyped column holds times or numbers, so its fingerprint may change.
+        let has_position =
+            saved.watermark.floor.is_some() || saved.watermark.parts > 0 || saved.progress.is_some();
+        if saved.fingerprint == fingerprint || !has_position {
+            return Ok(Some(saved));
         }
+        let change =
+            format!("the position in {name} was saved for another server, query or `incremental.columns`");
+        if !context.idempotent || context.split().is_some() {
+            return Err(RunError::new(change)
+                .advise("undo the change, or read everything again with --restart --full"));
+        }
+        tracing::warn!("{change}, so it is read from the start");
+        Ok(None)
     }
 
+    /// The order of the questions matters: see [`Watermarks`].
     pub(super) fn plan(
         &self,
         database: &mut dyn Database,
         context: &OpenContext<'_>,
-    ) -> SqlResult<Vec<Planned>> {
-        let (marks, mut tables) = (context.restored_state(), Vec::new());
-        let clock = self.incremental.as_ref().map(|_| Sighting::clock(database)).transpose()?;
-        let (shapes, mut chosen) = (self.shapes(database)?, Vec::new().into_iter());
+    ) -> SqlResult<Vec<PlannedScan>> {
+        let clock = self.incremental.is_some().then(|| OpenTransactions::clock(database)).transpose()?;
+        let projections = self.projections(database)?;
+        let mut subsets = Vec::new().into_iter();
         if let Some(subset) = &self.subset {
-            database.execute_all(database.dialect().snapshot())?;
-            chosen = subset.choose(database, &shapes)?.into_iter();
+            database.begin_snapshot()?;
+            subsets = subset.choose(database, &projections)?.into_iter();
         }
-        for mut shape in shapes {
-            Arc::make_mut(&mut shape.source).version = self.essence(&shape, None);
-            let chosen = chosen.next().flatten();
-            let cursor = self.incremental.as_ref().map(|own| own.cursor(database, &shape)).transpose()?;
-            let essence = self.essence(&shape, cursor.as_ref());
-            let bookmark = match (
-                self.bookmark(&shape, &essence, context)?,
-                self.incremental.as_ref().zip(cursor.as_ref()),
-            ) {
-                (Some(saved), _)
-                    if saved.pass.is_none() && context.state.this_run.contains_key(&shape.name()) =>
-                {
-                    continue;
-                }
-                (Some(saved), _) => saved,
-                (None, Some((incremental, cursor))) => {
-                    Bookmark { window: incremental.first_window(cursor)?, ..Bookmark::default() }
-                }
-                (None, None) => Bookmark::default(),
-            };
-            let highest = cursor
-                .as_ref()
-                .zip(clock)
-                .map(|(cursor, clock)| cursor.highest(database, &shape, clock))
-                .transpose()?;
-            tables.push((shape, cursor, bookmark, essence, highest.flatten(), chosen));
+        let mut tables = Vec::new();
+        for projection in projections {
+            tables.extend(self.survey_table(
+                database,
+                projection,
+                subsets.next().flatten(),
+                clock,
+                context,
+            )?);
         }
-        let sighting = clock.map(|clock| Sighting::take(database, clock)).transpose()?;
-        if let Some((incremental, sighting)) = self
-            .incremental
-            .as_ref()
-            .zip(sighting.as_ref())
-            .filter(|_| !context.run.is_repeat && context.split().is_none())
+        let transactions = clock.map(|clock| OpenTransactions::observe(database, clock)).transpose()?;
+        if let Some(transactions) = &transactions
+            && !context.run.is_repeat
+            && context.split().is_none()
         {
-            self.warn_of_risks(incremental, sighting, context.stage);
+            self.warn_of_risks(transactions, context.stage);
         }
-        // So that no row arrives without the row that it refers to.
+        // In one snapshot, no row arrives without the row that it refers to.
         if tables.len() > 1 && self.readers == 1 && self.subset.is_none() {
-            database.execute_all(database.dialect().snapshot())?;
+            database.begin_snapshot()?;
         }
-        let mut planned = Vec::new();
-        for (shape, cursor, Bookmark { window: last, pass, .. }, essence, highest, chosen) in tables {
-            let next = self
-                .incremental
-                .as_ref()
-                .zip(sighting.as_ref())
-                .map(|(own, seen)| own.next_window(&last, highest, seen));
-            let (key, is_key_given) =
-                if chosen.is_some() { Default::default() } else { self.key(database, &shape) };
-            let key_names = key.iter().map(|index| shape.columns[*index].name.clone()).collect();
-            let pass = match pass {
-                Some(begun) if begun.key == key_names => begun,
-                Some(_) => {
-                    let error = RunError::new(format!(
-                        "the key of {} has changed in the middle of a read",
-                        shape.name()
-                    ));
-                    return Err(error.advise("read everything again with --restart --full").into());
-                }
-                None => {
-                    Pass { window: next.unwrap_or_default(), key: key_names, ranges: Vec::new(), rows: 0 }
-                }
-            };
-            let known = Mutex::new(last.hashes(&marks, &shape.name())?);
-            let sieve = cursor.map(|cursor| Sieve { cursor, floors: [last.floor, pass.window.floor], known });
-            let scan =
-                Scan { shape: Arc::new(shape), key, is_key_given, sieve, chosen, limits: context.limits };
-            planned.push(Planned { scan: Arc::new(scan), essence, last, pass });
-        }
-        Ok(planned)
+        let entries = context.restored_state();
+        let plan_scan =
+            |table| self.plan_scan(database, table, transactions.as_ref(), &entries, context.limits);
+        Ok(tables.into_iter().map(plan_scan).collect::<Result<_>>()?)
     }
 
-    fn warn_of_risks(&self, incremental: &Incremental, sighting: &Sighting, stage: &str) {
-        match &sighting.open {
-            None if incremental.overlap.is_none() => tracing::warn!(
+    /// `None` if this run has finished the table already.
+    fn survey_table(
+        &self,
+        database: &mut dyn Database,
+        mut projection: Projection,
+        subset_rows: Option<SubsetRows>,
+        clock: Option<DateTime>,
+        context: &OpenContext<'_>,
+    ) -> SqlResult<Option<SurveyedTable>> {
+        let name = projection.name();
+        Arc::make_mut(&mut projection.source).version = self.fingerprint(&projection, None);
+        let cursor = self.incremental.as_ref().map(|own| own.cursor(database, &projection)).transpose()?;
+        let fingerprint = self.fingerprint(&projection, cursor.as_ref());
+        let state = match (self.saved_state(&name, &fingerprint, context)?, &self.incremental, &cursor) {
+            (Some(saved), ..) if saved.progress.is_none() && context.state.this_run.contains_key(&name) => {
+                return Ok(None);
+            }
+            (Some(saved), ..) => TableState { fingerprint, ..saved },
+            (None, Some(incremental), Some(cursor)) => {
+                TableState { fingerprint, watermark: incremental.first_watermark(cursor)?, progress: None }
+            }
+            (None, ..) => TableState { fingerprint, ..TableState::default() },
+        };
+        let highest = match (&cursor, clock) {
+            (Some(cursor), Some(clock)) => cursor.highest(database, &projection, clock)?,
+            _ => None,
+        };
+        Ok(Some(SurveyedTable { projection, cursor, state, highest, subset_rows }))
+    }
+
+    fn plan_scan(
+        &self,
+        database: &dyn Database,
+        table: SurveyedTable,
+        transactions: Option<&OpenTransactions>,
+        entries: &BTreeMap<&str, &str>,
+        limits: Limits,
+    ) -> Result<PlannedScan> {
+        let SurveyedTable { projection, cursor, state, highest, subset_rows } = table;
+        let TableState { fingerprint, watermark: last, progress } = state;
+        let (key, is_key_given) =
+            if subset_rows.is_some() { (Vec::new(), false) } else { self.key(database, &projection) };
+        let key_names = key.iter().map(|index| projection.columns[*index].name.clone()).collect();
+        let progress = match progress {
+            Some(begun) if begun.key == key_names => begun,
+            Some(_) => {
+                let message = format!("the key of {} has changed in the middle of a read", projection.name());
+                return Err(RunError::new(message).advise("read everything again with --restart --full"));
+            }
+            None => {
+                let watermark = match (&self.incremental, transactions) {
+                    (Some(incremental), Some(transactions)) => {
+                        incremental.next_watermark(&last, highest, transactions)
+                    }
+                    _ => Watermark::default(),
+                };
+                ScanProgress { watermark, key: key_names, ranges: Vec::new(), rows: 0 }
+            }
+        };
+        let unmatched = Mutex::new(last.hashes(entries, &projection.name())?);
+        let seen_filter = cursor.map(|cursor| SeenRowFilter {
+            cursor,
+            last_floor: last.floor,
+            next_floor: progress.watermark.floor,
+            unmatched,
+        });
+        let scanner =
+            Scanner { projection: Arc::new(projection), key, is_key_given, seen_filter, subset_rows, limits };
+        Ok(PlannedScan { scanner: Arc::new(scanner), fingerprint, last, progress })
+    }
+
+    fn warn_of_risks(&self, transactions: &OpenTransactions, stage: &str) {
+        let has_overlap = self.incremental.as_ref().is_some_and(|incremental| incremental.overlap.is_some());
+        let privilege = self.address.properties().open_transactions_privilege;
+        match &transactions.open {
+            None if !has_overlap => tracing::warn!(
                 "stage `{stage}`: {} doesn't show us its open transactions, so the rows of one that commits late can be missed; \
                  set `incremental.overlap` to more than the longest takes{}",
-                self.server,
-                if self.server.starts_with("mysql") { ", or grant PROCESS" } else { "" }
+                self.address.identity(),
+                privilege.map(|privilege| format!(", or grant {privilege}")).unwrap_or_default()
             ),
             Some(open) if open.iter().any(|one| one.id.is_some() && one.age.is_none()) => tracing::warn!(
                 "stage `{stage}`: another role's transaction is open, and without pg_read_all_stats its age is hidden; \
@@ -240,32 +296,36 @@ impl Task {
     }
 }
 
-/// For the golden files: a pass over a table whose first two columns are its key, and whose ninth is a time.
+/// For the golden files: a scan of a table whose first two columns are its key, and whose ninth and tenth are times.
 #[cfg(test)]
+#[cfg(feature = "sqlserver")]
 pub(in crate::sql) fn example(
     database: &mut dyn Database,
     table: &pipeline_table::schema::TableSchema,
 ) -> SqlResult<()> {
-    use super::{
-        bookmark::{Key, Range},
-        point::Point,
-    };
-    let mut shape =
-        Shape::of_tables(database, vec![table.clone()], &Sensitive::default(), &Source::default())?.remove(0);
-    shape.columns.clone_from(&table.columns);
+    use super::state::{KeyBound, KeyRange};
+    let mut projection =
+        Projection::of_tables(database, vec![table.clone()], &Sensitive::default(), &Source::default())?
+            .remove(0);
+    projection.columns.clone_from(&table.columns);
     let (cursor, now) = (Cursor { columns: vec![8, 9], is_time: true }, jiff::civil::DateTime::default());
-    cursor.highest(database, &shape, now)?;
-    let sieve = Sieve { cursor, floors: [Some(Point::Time(now)); 2], known: Mutex::default() };
-    let scan = Scan {
-        shape: Arc::new(shape),
+    cursor.highest(database, &projection, now)?;
+    let floor = Some(CursorValue::Time(now));
+    let seen_filter =
+        SeenRowFilter { cursor, last_floor: floor, next_floor: floor, unmatched: Mutex::default() };
+    let scanner = Scanner {
+        projection: Arc::new(projection),
         key: vec![0, 1],
         is_key_given: false,
-        sieve: Some(sieve),
-        chosen: None,
+        seen_filter: Some(seen_filter),
+        subset_rows: None,
         limits: Default::default(),
     };
-    scan.split(database, 2)?;
-    let range = Range { after: Some(Key(vec![1.into(), "EU".into()])), until: Some(Key(vec![9.into()])) };
-    let (sql, parameters) = scan.statement(database, &range);
+    scanner.ranges(database, 2)?;
+    let range = KeyRange {
+        after: Some(KeyBound(vec![1.into(), "EU".into()])),
+        until: Some(KeyBound(vec![9.into()])),
+    };
+    let (sql, parameters) = scanner.statement(database, &range);
     database.rows(&sql, &parameters).map(drop)
 }

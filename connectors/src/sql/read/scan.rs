@@ -1,65 +1,50 @@
 //! Reads one range of one table's keys, on a connection of its own.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, mpsc::SyncSender},
-};
+use std::sync::{Arc, mpsc::SyncSender};
 
-use parking_lot::Mutex;
 use pipeline_api::{Batch, Limits, Result, RunError};
 use pipeline_data::{Type, Value};
 use pipeline_table::schema::ColumnSchema;
-use twox_hash::XxHash3_64;
 
 use super::{
-    bookmark::{Key, Range},
-    point::Point,
-    shape::{Rows, Shape},
-    subset::Chosen,
-    watermark::Cursor,
+    batch_builder::BatchBuilder,
+    projection::Projection,
+    seen_filter::{FilterNotes, SeenRowFilter},
+    state::{KeyBound, KeyRange},
+    subset::SubsetRows,
 };
 use crate::sql::{
-    database::{Database, SqlError, SqlResult, list},
-    link::{Link, Purpose},
+    connection::LazyConnection,
+    core::{Database, Purpose, SqlError, SqlResult, list},
 };
 
-/// What the ranges of one pass share.
-pub(super) struct Scan {
-    pub shape: Arc<Shape>,
-    /// Empty if the read cannot be ordered, and so cannot be resumed.
+/// How to read one table in this run. The threads of all its ranges share it.
+pub(super) struct Scanner {
+    pub projection: Arc<Projection>,
+    /// The indexes of the columns to order by. It is empty if the read cannot be ordered, and so cannot be resumed.
     pub key: Vec<usize>,
-    /// The user's word is all that says the key has no nulls.
+    /// Set if the key comes from `incremental.key`, so that no constraint keeps nulls out of it.
     pub is_key_given: bool,
-    pub sieve: Option<Sieve>,
-    /// The only rows to read, in a subset.
-    pub chosen: Option<Chosen>,
+    pub seen_filter: Option<SeenRowFilter>,
+    /// Set if only these rows are to be read.
+    pub subset_rows: Option<SubsetRows>,
     pub limits: Limits,
 }
 
-/// Picks out the rows that are new.
-pub(super) struct Sieve {
-    pub cursor: Cursor,
-    /// The last pass's floor and this one's.
-    pub floors: [Option<Point>; 2],
-    /// The last pass's hashes that no row has matched yet.
-    pub known: Mutex<HashMap<u64, u32>>,
-}
-
-/// What a range hands over at a time.
-pub(super) struct Piece {
-    pub range: usize,
+/// What a range's thread sends to the origin.
+pub(super) struct ScanBatch {
+    pub range_index: usize,
     pub batch: Batch,
-    /// The last key that it covers.
-    pub after: Option<Key>,
-    /// Of the rows that the next pass will read again.
+    /// The last key that the batch covers.
+    pub after: Option<KeyBound>,
+    /// See [`FilterNotes`].
     pub hashes: Vec<u64>,
-    /// How many rows had no cursor value.
     pub undated: usize,
-    /// Given back with the range's last piece.
-    pub link: Option<Link>,
+    /// The range's last batch gives its connection back.
+    pub connection: Option<LazyConnection>,
 }
 
-/// Whether a value that was read, when it is bound again, finds its own place in the column's order.
+/// Whether a value that was read from the column, when it is bound again, compares as it sorted.
 pub(super) fn can_resume_by(column: &ColumnSchema) -> bool {
     let bounds = &column.bounds;
     let is_inexact = matches!(column.kind, None | Some(Type::Double | Type::Boolean))
@@ -71,224 +56,221 @@ pub(super) fn can_resume_by(column: &ColumnSchema) -> bool {
         || bounds.code_page.is_some())
 }
 
-impl Scan {
-    /// `operator` is `>` or `<=`.
-    fn beside(
+impl Scanner {
+    pub(super) fn reads_whole_table(&self) -> bool {
+        self.projection.table.is_some() && self.seen_filter.is_none() && self.subset_rows.is_none()
+    }
+
+    /// Compares the key with a bound. `operator` is `>`, or `<=` for a bound of one column.
+    fn key_condition(
         &self,
         database: &dyn Database,
         operator: &str,
-        bound: &Key,
+        bound: &KeyBound,
         parameters: &mut Vec<Value<'static>>,
     ) -> String {
-        let mut compare = |place: usize, operator: &str| {
-            let column = &self.shape.columns[self.key[place]];
-            parameters.push(bound.0[place].clone());
+        let mut compare = |part: usize, operator: &str| {
+            let column = &self.projection.columns[self.key[part]];
+            parameters.push(bound.0[part].clone());
             let value = database.dialect().comparand_for(database.placeholder(parameters.len()), column);
             format!("{} {operator} {value}", database.quote(&column.name))
         };
         if bound.0.len() == 1 {
             return compare(0, operator);
         }
-        // The first term alone lets an index be used.
+        // The first term is redundant, but lets the database use an index.
         let first = compare(0, ">=");
         let branch = |last: usize| {
             (0..=last)
-                .map(|place| compare(place, if place == last { ">" } else { "=" }))
+                .map(|part| compare(part, if part == last { ">" } else { "=" }))
                 .collect::<Vec<_>>()
                 .join(" AND ")
         };
         format!("{first} AND (({}))", (0..bound.0.len()).map(branch).collect::<Vec<_>>().join(") OR ("))
     }
 
-    /// All that follows `FROM` but for the order, and its parameters.
-    fn rows_in(&self, database: &dyn Database, range: &Range) -> (String, Vec<Value<'static>>) {
-        let (shape, mut parameters, mut conditions) =
-            (&*self.shape, self.shape.parameters.clone(), Vec::new());
-        if let Some(Sieve { cursor, floors: [Some(floor), _], .. }) = &self.sieve {
-            conditions.push(cursor.reaches(database, shape, *floor, &mut parameters));
+    /// All that follows `FROM` for a range, without `ORDER BY`, and its parameters.
+    fn rows_in(&self, database: &dyn Database, range: &KeyRange) -> (String, Vec<Value<'static>>) {
+        let projection = &*self.projection;
+        let mut parameters = projection.parameters.clone();
+        let mut conditions = Vec::new();
+        if let Some(SeenRowFilter { cursor, last_floor: Some(floor), .. }) = &self.seen_filter {
+            conditions.push(cursor.reaches(database, projection, *floor, &mut parameters));
         }
         for (operator, bound) in [(">", &range.after), ("<=", &range.until)] {
             let Some(bound) = bound else { continue };
-            // A null is met, and refused, wherever the database sorts it. SQLite allows one in a primary key.
-            let nullable = self.key.iter().filter(|_| {
-                self.is_key_given || (operator == "<=" && database.limits().readers_block_writers)
-            });
+            // A row with a null in its key must not fall between the ranges, wherever the database sorts it. SQLite
+            // allows a null even in a primary key.
+            let may_be_null =
+                self.is_key_given || (operator == "<=" && database.properties().readers_block_writers);
+            let nullable = if may_be_null { &self.key[..] } else { &[] };
             let nulls: String = nullable
-                .map(|index| format!(" OR {} IS NULL", database.quote(&shape.columns[*index].name)))
+                .iter()
+                .map(|index| format!(" OR {} IS NULL", database.quote(&projection.columns[*index].name)))
                 .collect();
-            conditions.push(format!("({}{nulls})", self.beside(database, operator, bound, &mut parameters)));
+            conditions
+                .push(format!("({}{nulls})", self.key_condition(database, operator, bound, &mut parameters)));
         }
         let filter = if conditions.is_empty() {
             String::new()
         } else {
             format!(" WHERE {}", conditions.join(" AND "))
         };
-        (format!("{}{filter}", shape.from), parameters)
+        (format!("{}{filter}", projection.from), parameters)
     }
 
-    pub(super) fn statement(&self, database: &dyn Database, range: &Range) -> (String, Vec<Value<'static>>) {
+    pub(super) fn statement(
+        &self,
+        database: &dyn Database,
+        range: &KeyRange,
+    ) -> (String, Vec<Value<'static>>) {
         let (from, parameters) = self.rows_in(database, range);
         // A bare name would mean the column of the result, which may have been cast to text and so sort otherwise.
         let relation =
-            self.shape.table.as_ref().map_or("q".into(), |table| database.quote(&table.name.table));
+            self.projection.table.as_ref().map_or("q".into(), |table| database.quote(&table.name.table));
         let order = list(&self.key, |index| {
-            format!("{relation}.{}", database.quote(&self.shape.columns[*index].name))
+            format!("{relation}.{}", database.quote(&self.projection.columns[*index].name))
         });
         let sql = match &self.key[..] {
-            [] if from == self.shape.from => self.shape.select.clone(),
-            [] => format!("SELECT {} FROM {from}", self.shape.list),
-            _ => format!("SELECT {} FROM {from} ORDER BY {order}", self.shape.list),
+            [] if from == self.projection.from => self.projection.select.clone(),
+            [] => format!("SELECT {} FROM {from}", self.projection.list),
+            _ => format!("SELECT {} FROM {from} ORDER BY {order}", self.projection.list),
         };
         (sql, parameters)
     }
 
-    /// At most so many ranges, with about as many rows each.
-    pub(super) fn split(&self, database: &mut dyn Database, count: usize) -> SqlResult<Vec<Range>> {
+    /// Divides the keys into at most `count` ranges, with about as many rows each.
+    pub(super) fn ranges(&self, database: &mut dyn Database, count: usize) -> SqlResult<Vec<KeyRange>> {
         let mut bounds = vec![None];
-        if let Some(first) = self.key.first().filter(|_| count > 1) {
-            let (name, (from, parameters)) =
-                (database.quote(&self.shape.columns[*first].name), self.rows_in(database, &Range::default()));
+        if let Some(first) = self.key.first()
+            && count > 1
+        {
+            let name = database.quote(&self.projection.columns[*first].name);
+            let (from, parameters) = self.rows_in(database, &KeyRange::default());
             let rows = database.number(&format!("SELECT count(*) FROM {from}"), &parameters)?;
-            let places = list(1..count as i64, |part| (rows * part / count as i64).to_string());
+            let row_numbers = list(1..count as i64, |part| (rows * part / count as i64).to_string());
             let sql = format!(
-                "SELECT k FROM (SELECT {name} AS k, row_number() OVER (ORDER BY {name}) AS n FROM {from}) r WHERE n IN ({places}) ORDER BY n"
+                "SELECT k FROM (SELECT {name} AS k, row_number() OVER (ORDER BY {name}) AS n FROM {from}) r WHERE n IN ({row_numbers}) ORDER BY n"
             );
             bounds.extend(
                 database
                     .rows(&sql, &parameters)?
                     .into_iter()
                     .filter(|key| !key[0].is_null())
-                    .map(|key| Some(Key(key))),
+                    .map(|key| Some(KeyBound(key))),
             );
         }
         bounds.push(None);
-        Ok(bounds.windows(2).map(|pair| Range { after: pair[0].clone(), until: pair[1].clone() }).collect())
+        Ok(bounds
+            .windows(2)
+            .map(|pair| KeyRange { after: pair[0].clone(), until: pair[1].clone() })
+            .collect())
     }
 
+    /// The body of a range's thread. Its last message is an error, or a batch with the connection.
     pub(super) fn run(
         &self,
-        mut link: Link,
-        number: usize,
-        range: Range,
-        sender: &SyncSender<Result<Piece>>,
+        mut connection: LazyConnection,
+        range_index: usize,
+        range: KeyRange,
+        sender: &SyncSender<Result<ScanBatch>>,
     ) {
-        let mut reading = Reading {
-            scan: self,
-            rows: Rows::new(self.shape.clone(), self.limits),
-            boundary: None,
-            hashes: Vec::new(),
-            undated: 0,
-            taken: 0,
-            scratch: Vec::new(),
-            number,
+        let mut reader = RangeReader {
+            scanner: self,
+            range_index,
             range,
+            rows: BatchBuilder::new(self.projection.clone(), self.limits),
+            boundary: None,
+            notes: FilterNotes::default(),
+            taken: 0,
         };
-        let server = link.address.identity();
-        let read = link.with(Purpose::Read, |database| match reading.read(database, sender) {
-            // Reading again would repeat the rows already taken.
-            Err(SqlError::Transient(cause)) if reading.taken > 0 => {
-                let message = format!("{server}: the read broke off after {} rows: {cause}", reading.taken);
+        let server = connection.address.identity();
+        let read = connection.with(Purpose::Read, |database| match reader.read(database, sender) {
+            // A retry would repeat the rows already taken, so this error is hidden from `with`.
+            Err(SqlError::Transient(cause)) if reader.taken > 0 => {
+                let message = format!("{server}: the read broke off after {} rows: {cause}", reader.taken);
                 Ok(Err(RunError::transient(message).advise("nothing is lost: run the pipeline again")))
             }
             other => other.map(Ok),
         });
-        _ = sender.send(read.flatten().map(|()| Piece { link: Some(link), ..reading.piece() }));
+        _ = sender
+            .send(read.flatten().map(|()| ScanBatch { connection: Some(connection), ..reader.take_batch() }));
     }
 }
 
-struct Reading<'a> {
-    scan: &'a Scan,
-    number: usize,
-    range: Range,
-    rows: Rows,
-    /// The last key, once the batch is full. The batch ends before the next other key, where it can be resumed.
-    boundary: Option<Key>,
-    hashes: Vec<u64>,
-    undated: usize,
+struct RangeReader<'a> {
+    scanner: &'a Scanner,
+    range_index: usize,
+    range: KeyRange,
+    rows: BatchBuilder,
+    /// The last row's key, once the batch is full. The batch ends before the next different key, where a read can
+    /// resume.
+    boundary: Option<KeyBound>,
+    notes: FilterNotes,
+    /// How many rows the database has sent, whether they were new or not.
     taken: u64,
-    scratch: Vec<u8>,
 }
 
-impl Reading<'_> {
-    fn piece(&mut self) -> Piece {
-        let (hashes, undated) = (std::mem::take(&mut self.hashes), std::mem::take(&mut self.undated));
-        Piece {
-            range: self.number,
+impl RangeReader<'_> {
+    fn take_batch(&mut self) -> ScanBatch {
+        ScanBatch {
+            range_index: self.range_index,
             batch: self.rows.take(),
             after: self.boundary.take(),
-            hashes,
-            undated,
-            link: None,
+            hashes: std::mem::take(&mut self.notes.hashes),
+            undated: std::mem::take(&mut self.notes.undated),
+            connection: None,
         }
     }
 
-    fn read(&mut self, database: &mut dyn Database, sender: &SyncSender<Result<Piece>>) -> SqlResult<()> {
-        // Such a query must end before a batch is handed over, since that may wait for a write to the same file.
-        let is_paged = database.limits().readers_block_writers && !self.scan.key.is_empty();
-        let (scan, mut fault) = (self.scan, None);
-        let key = &scan.key;
+    fn read(&mut self, database: &mut dyn Database, sender: &SyncSender<Result<ScanBatch>>) -> SqlResult<()> {
+        let scanner = self.scanner;
+        let key = &scanner.key;
+        // Sending a batch may wait for a write to the same file, so a query that blocks writers must end first.
+        let is_paged = database.properties().readers_block_writers && !key.is_empty();
         loop {
-            let ((sql, parameters), mut is_cut) = (scan.statement(database, &self.range), false);
+            let (sql, parameters) = scanner.statement(database, &self.range);
+            let (mut has_more_pages, mut has_null_key) = (false, false);
             let take = &mut |row: &[Value<'_>]| {
-                let own = || key.iter().map(|index| &row[*index]);
-                if self.scan.is_key_given && own().any(Value::is_null) {
-                    let message =
-                        format!("a row of {} has a null in `incremental.key`", self.scan.shape.name());
-                    fault = Some(
-                        RunError::new(message).advise("name columns that are never null, or leave `key` out"),
-                    );
+                let row_key = || key.iter().map(|index| &row[*index]);
+                if scanner.is_key_given && row_key().any(Value::is_null) {
+                    has_null_key = true;
                     return false;
                 }
-                let is_at_end =
-                    |last: &Key| !last.0.iter().any(Value::is_null) && (key.is_empty() || !own().eq(&last.0));
-                if self.boundary.as_ref().is_some_and(is_at_end) {
-                    is_cut = is_paged;
-                    if is_paged || sender.send(Ok(self.piece())).is_err() {
+                let ends_batch = |last: &KeyBound| {
+                    !last.0.iter().any(Value::is_null) && (key.is_empty() || !row_key().eq(&last.0))
+                };
+                if self.boundary.as_ref().is_some_and(ends_batch) {
+                    has_more_pages = is_paged;
+                    if is_paged || sender.send(Ok(self.take_batch())).is_err() {
                         return false;
                     }
                 }
                 self.taken += 1;
-                if self.is_new(row) {
+                if scanner.seen_filter.as_ref().is_none_or(|filter| filter.is_new(row, &mut self.notes)) {
                     self.rows.push(row.iter().map(Some));
                 }
                 if self.rows.is_full() {
-                    self.boundary = Some(Key(own().map(|value| value.clone().into_owned()).collect()));
+                    self.boundary =
+                        Some(KeyBound(row_key().map(|value| value.clone().into_owned()).collect()));
                 }
                 true
             };
-            match &scan.chosen {
-                Some(chosen) => chosen.read(database, &scan.shape, take)?,
+            match &scanner.subset_rows {
+                Some(subset_rows) => subset_rows.read(database, &scanner.projection, take)?,
                 None => database.query(&sql, &parameters, take)?,
             }
+            if has_null_key {
+                let message =
+                    format!("a row of {} has a null in `incremental.key`", scanner.projection.name());
+                return Err(RunError::new(message)
+                    .advise("name columns that are never null, or leave `key` out")
+                    .into());
+            }
             self.range.after.clone_from(&self.boundary);
-            if !is_cut || sender.send(Ok(self.piece())).is_err() {
-                return fault.map_or(Ok(()), |fault| Err(fault.into()));
+            if !has_more_pages || sender.send(Ok(self.take_batch())).is_err() {
+                return Ok(());
             }
         }
-    }
-
-    fn is_new(&mut self, row: &[Value<'_>]) -> bool {
-        let Some(Sieve { cursor, floors: [last, next], known }) = &self.scan.sieve else { return true };
-        let latest = cursor.latest(row);
-        self.undated += usize::from(latest.is_none());
-        // The database was asked for a little more, in whole seconds.
-        let reaches = |floor: &Option<Point>| latest.is_none() || latest >= *floor;
-        if !reaches(last) {
-            return false;
-        }
-        let mut known = known.lock();
-        if known.is_empty() && !reaches(next) {
-            return true;
-        }
-        self.scratch.clear();
-        row.iter().for_each(|value| value.encode(&mut self.scratch));
-        let hash = XxHash3_64::oneshot(&self.scratch);
-        self.hashes.extend(reaches(next).then_some(hash));
-        match known.get_mut(&hash) {
-            None => return true,
-            Some(1) => _ = known.remove(&hash),
-            Some(count) => *count -= 1,
-        }
-        false
     }
 }

@@ -4,28 +4,24 @@ use pipeline_api::{Builder, RunError};
 use pipeline_data::wildcard_match;
 use pipeline_table::schema::{TableName, TableSchema};
 
-use super::visibility;
-use crate::sql::{
-    database::{Database, SqlError, SqlResult},
-    foreign_key::{ForeignKey, ForeignKeys},
-};
+use crate::sql::core::{Database, ForeignKey, ForeignKeys, SqlError, SqlResult};
 
-/// Ledgers, hashes and staging tables.
-const OURS: &str = "_pipeline_";
+/// Our ledgers, tables of hashes and staging tables, which no pattern matches.
+const OWN_TABLE_PREFIX: &str = "_pipeline_";
 
 #[derive(Clone)]
-pub(in crate::sql) struct Selection {
+pub(in crate::sql) struct TableSelection {
     pub wanted: Vec<TableName>,
     pub excluded: Vec<TableName>,
 }
 
-pub(in crate::sql) struct Selected {
+pub(in crate::sql) struct SelectedTable {
     pub table: TableSchema,
-    /// A foreign key ties it to another of the tables.
+    /// Set if a foreign key ties the table to another selected table.
     pub is_linked: bool,
 }
 
-impl Selection {
+impl TableSelection {
     pub(in crate::sql) fn build(
         wanted: &[String],
         excluded: &[String],
@@ -52,7 +48,7 @@ impl Selection {
         matches!(&self.wanted[..], [only] if !only.table.contains('*'))
     }
 
-    /// As the setting or the catalogue spells them.
+    /// The selected names. A pattern's matches are spelt as in the catalogue, and other names as in the setting.
     pub(in crate::sql) fn names(&self, database: &mut dyn Database) -> SqlResult<Vec<TableName>> {
         let mut names = Vec::new();
         for wanted in &self.wanted {
@@ -65,7 +61,9 @@ impl Selection {
                 SqlError::Failed("this database cannot list its tables; name each one".into())
             })?;
             let mut found = database.catalog::<2>(query, &[wanted.schema.as_deref().into()])?;
-            found.retain(|[_, table]| wildcard_match(&wanted.table, table) && !table.starts_with(OURS));
+            found.retain(|[_, table]| {
+                wildcard_match(&wanted.table, table) && !table.starts_with(OWN_TABLE_PREFIX)
+            });
             if found.is_empty() {
                 return Err(SqlError::MissingTable(format!("no table matches {wanted}")));
             }
@@ -84,8 +82,8 @@ impl Selection {
         Ok(names)
     }
 
-    /// Each after those that it refers to, but for a cycle.
-    pub(in crate::sql) fn resolve(&self, database: &mut dyn Database) -> SqlResult<Vec<Selected>> {
+    /// Describes the tables, and puts each after the tables that it refers to, as far as cycles allow.
+    pub(in crate::sql) fn resolve(&self, database: &mut dyn Database) -> SqlResult<Vec<SelectedTable>> {
         let mut tables: Vec<TableSchema> = Vec::new();
         for name in self.names(database)? {
             let table = database.existing_table(&name)?;
@@ -93,20 +91,22 @@ impl Selection {
                 tables.push(table);
             }
         }
-        for pattern in self.wanted.iter().filter(|wanted| wanted.table.contains('*')) {
-            visibility::check_pattern(database, pattern)?;
+        if let Some(guard) = database.as_guarded().map(|guarded| guarded.guard()) {
+            for pattern in self.wanted.iter().filter(|wanted| wanted.table.contains('*')) {
+                guard.check_pattern(database, pattern)?;
+            }
         }
-        let mut keys = ForeignKeys::around(
-            database,
-            tables.iter().map(|table| &table.name).filter(|_| tables.len() > 1),
-        )?;
+        let mut keys = match tables.len() {
+            0 | 1 => ForeignKeys::default(),
+            _ => ForeignKeys::around(database, tables.iter().map(|table| &table.name))?,
+        };
         let is_selected = |name: &TableName| tables.iter().any(|table| table.name == *name);
         keys.0.retain(|key| key.child != key.parent && is_selected(&key.child) && is_selected(&key.parent));
         let mut ordered = Vec::new();
         while !tables.is_empty() {
             let is_met = |key: &ForeignKey| tables.iter().all(|left| left.name != key.parent);
             let is_ready = |table: &TableSchema| keys.of(&table.name).all(is_met);
-            // A cycle is entered where a writer can leave the reference empty at first.
+            // A cycle is broken at a table whose references a destination can leave null at first.
             let can_wait = |table: &TableSchema| {
                 keys.of(&table.name).all(|key| is_met(key) || key.nullable(table).next().is_some())
                     && keys.is_on_cycle(&table.name)
@@ -115,7 +115,7 @@ impl Selection {
                 tables.iter().position(is_ready).or_else(|| tables.iter().position(can_wait)).unwrap_or(0),
             );
             let is_linked = keys.0.iter().any(|key| key.child == table.name || key.parent == table.name);
-            ordered.push(Selected { is_linked, table });
+            ordered.push(SelectedTable { is_linked, table });
         }
         Ok(ordered)
     }

@@ -9,26 +9,25 @@ use pipeline_api::{Builder, RunError, Verbatim};
 use pipeline_data::{Value, did_you_mean, same_name};
 use pipeline_table::schema::{ColumnSchema, TableName, TableSchema};
 
-use super::shape::Shape;
-use crate::sql::{
-    database::{Database, RowSink, SqlResult, list, owned},
-    foreign_key::{ForeignKey, ForeignKeys, reachable},
-    query::Query,
+use super::projection::Projection;
+use crate::sql::core::{
+    Database, ForeignKey, ForeignKeys, Query, RowSink, SqlResult, list, owned, reachable,
 };
 
-/// In one statement. SQLite nests an expression only 1,000 deep.
-const MOST_KEYS: usize = 500;
+/// The most keys in one statement. SQLite nests an expression only 1,000 deep.
+const MAX_KEYS: usize = 500;
 
 /// Each root table with its condition.
 pub(super) struct Subset(Vec<(TableName, Query)>);
 
 /// The rows of one table that are in the subset.
 #[derive(Default)]
-pub(super) struct Chosen {
-    /// The primary key. Without one, rows that agree in every foreign key are in or out together.
+pub(super) struct SubsetRows {
+    /// The columns that identify a row: the primary key, or else the columns of all foreign keys, in which case rows
+    /// that agree in those are chosen together.
     columns: Vec<ColumnSchema>,
-    /// Theirs among the table's.
-    places: Vec<usize>,
+    /// The indexes of those columns in the table.
+    indexes: Vec<usize>,
     keys: Vec<Vec<Value<'static>>>,
 }
 
@@ -40,32 +39,34 @@ fn encoded<'a>(key: impl IntoIterator<Item = &'a Value<'a>>) -> Vec<u8> {
     bytes
 }
 
-impl Chosen {
-    /// Passes each chosen row once. A collation may match others, and some values don't match themselves.
+impl SubsetRows {
+    /// Passes each chosen row to `sink` once. The keys that come back are checked, since a collation may match other
+    /// rows, and an inexact value may not match itself.
     pub(super) fn read(
         &self,
         database: &mut dyn Database,
-        shape: &Shape,
+        projection: &Projection,
         sink: &mut RowSink<'_>,
     ) -> SqlResult<()> {
         let mut next = Some(0);
         while let Some(first) = next {
-            let ((sql, parameters), more) = self.statement(database, &shape.select, "", first);
+            let ((sql, parameters), more) = self.statement(database, &projection.select, "", first);
             let asked = &self.keys[first..more.unwrap_or(self.keys.len())];
-            let (mut is_found, mut goes_on): (HashMap<_, _>, _) =
-                (asked.iter().map(|key| (encoded(key), false)).collect(), true);
+            let mut is_found: HashMap<_, _> = asked.iter().map(|key| (encoded(key), false)).collect();
+            let mut goes_on = true;
             database.query(&sql, &parameters, &mut |row| {
                 if let Some(is_found) =
-                    is_found.get_mut(&encoded(self.places.iter().map(|place| &row[*place])))
+                    is_found.get_mut(&encoded(self.indexes.iter().map(|index| &row[*index])))
                 {
-                    (*is_found, goes_on) = (true, sink(row));
+                    *is_found = true;
+                    goes_on = sink(row);
                 }
                 goes_on
             })?;
             if goes_on && is_found.values().any(|is_found| !is_found) {
                 let error = RunError::new(format!(
                     "some rows of {} in the subset cannot be found again by their keys",
-                    shape.name()
+                    projection.name()
                 ));
                 return Err(error
                     .advise(
@@ -73,7 +74,7 @@ impl Chosen {
                     )
                     .into());
             }
-            next = more.filter(|_| goes_on);
+            next = if goes_on { more } else { None };
         }
         Ok(())
     }
@@ -84,7 +85,8 @@ impl Chosen {
         })
     }
 
-    /// `select` for some keys from the one at `first` on, and where the next statement begins.
+    /// Restricts `select` to as many keys as fit in a statement, from the index `first` on. Also returns the index of
+    /// the next key, if any is left.
     fn statement(
         &self,
         database: &dyn Database,
@@ -95,19 +97,19 @@ impl Chosen {
         let end = self
             .keys
             .len()
-            .min(first + (database.limits().parameters / self.columns.len()).clamp(1, MOST_KEYS));
+            .min(first + (database.properties().parameters / self.columns.len()).clamp(1, MAX_KEYS));
         let (keys, mut values) = (&self.keys[first..end], Vec::new());
         let name = |column: &ColumnSchema| format!("{alias}{}", database.quote(&column.name));
         let mut bind = |column: &ColumnSchema, value: &Value<'static>| {
             values.push(column.to_bind(value.clone()));
             database.dialect().comparand_for(database.placeholder(values.len()), column)
         };
-        let condition = match &self.columns[..] {
-            _ if keys.is_empty() => "1 = 0".into(),
-            [only] if keys.iter().all(|key| !key[0].is_null()) => {
+        let condition = match (keys, &self.columns[..]) {
+            ([], _) => "1 = 0".into(),
+            (_, [only]) if keys.iter().all(|key| !key[0].is_null()) => {
                 format!("{} IN ({})", name(only), list(keys, |key| bind(only, &key[0])))
             }
-            columns => {
+            (_, columns) => {
                 let mut equal = |(column, value): (&ColumnSchema, &Value<'static>)| match value {
                     Value::Null => format!("{} IS NULL", name(column)),
                     value => format!("{} = {}", name(column), bind(column, value)),
@@ -122,14 +124,15 @@ impl Chosen {
     }
 }
 
-struct Walk<'a> {
+/// Follows foreign keys from the roots. Each vector has an item for each table.
+struct SubsetWalk<'a> {
     database: &'a mut dyn Database,
-    shapes: &'a [Shape],
-    chosen: Vec<Chosen>,
+    projections: &'a [Projection],
+    chosen: Vec<SubsetRows>,
     seen: Vec<HashSet<Vec<u8>>>,
 }
 
-impl Walk<'_> {
+impl SubsetWalk<'_> {
     fn add(&mut self, table: usize, (sql, parameters): &Statement) -> SqlResult<()> {
         self.database.query(sql, parameters, &mut |key| {
             if self.seen[table].insert(encoded(key)) {
@@ -139,13 +142,16 @@ impl Walk<'_> {
         })
     }
 
-    /// Adds what the links lead to, until they lead to nothing new. Each has its child's place and its parent's.
-    fn follow(&mut self, links: &[([usize; 2], &ForeignKey)], to_children: bool) -> SqlResult<()> {
-        let (mut followed, [near, far]) = (vec![0; links.len()], if to_children { [1, 0] } else { [0, 1] });
-        while let Some(index) =
-            (0..links.len()).find(|index| followed[*index] < self.chosen[links[*index].0[near]].keys.len())
+    /// Adds the rows that the foreign keys lead to in one direction, until they lead to nothing new. Each key comes
+    /// with the indexes of its child and its parent.
+    fn follow(&mut self, references: &[([usize; 2], &ForeignKey)], to_children: bool) -> SqlResult<()> {
+        let [near, far] = if to_children { [1, 0] } else { [0, 1] };
+        // For each foreign key, how many of the near table's keys it has been followed from.
+        let mut followed = vec![0; references.len()];
+        while let Some(index) = (0..references.len())
+            .find(|index| followed[*index] < self.chosen[references[*index].0[near]].keys.len())
         {
-            let ((ends, key), database) = (links[index], &*self.database);
+            let ((ends, key), database) = (references[index], &*self.database);
             let (from, to) = (&self.chosen[ends[near]], ends[far]);
             let equal = key
                 .columns
@@ -154,8 +160,8 @@ impl Walk<'_> {
             let select = format!(
                 "SELECT {} FROM {} a JOIN {} b ON {}",
                 self.chosen[to].list(database, "b."),
-                self.shapes[ends[near]].from,
-                self.shapes[to].from,
+                self.projections[ends[near]].from,
+                self.projections[to].from,
                 equal.collect::<Vec<_>>().join(" AND ")
             );
             let (statement, next) = from.statement(database, &select, "a.", followed[index]);
@@ -180,23 +186,27 @@ impl Subset {
         }
     }
 
-    /// For each table its rows, or `None` if no chain of foreign keys ties it to a root, so that it is read whole.
+    /// The chosen rows of each table. `None` stands for a table that no chain of foreign keys ties to a root, which is
+    /// read whole.
     pub(super) fn choose(
         &self,
         database: &mut dyn Database,
-        shapes: &[Shape],
-    ) -> SqlResult<Vec<Option<Chosen>>> {
-        let tables: Vec<&TableSchema> = shapes.iter().flat_map(|shape| &shape.table).collect();
+        projections: &[Projection],
+    ) -> SqlResult<Vec<Option<SubsetRows>>> {
+        let tables: Vec<&TableSchema> = projections.iter().flat_map(|projection| &projection.table).collect();
         let keys = ForeignKeys::around(database, tables.iter().map(|table| &table.name))?;
-        let place = |name: &TableName| tables.iter().position(|table| table.name == *name);
-        let links: Vec<_> =
-            keys.0.iter().filter_map(|key| Some(([place(&key.child)?, place(&key.parent)?], key))).collect();
+        let index_of = |name: &TableName| tables.iter().position(|table| table.name == *name);
+        let references: Vec<_> = keys
+            .0
+            .iter()
+            .filter_map(|key| Some(([index_of(&key.child)?, index_of(&key.parent)?], key)))
+            .collect();
         let identified = |(index, table): (usize, &&TableSchema)| {
             let is_linked = |name: &str| {
                 let side_has = |(ends, key): &([usize; 2], &ForeignKey), side: usize| {
                     ends[side] == index && key.columns.iter().any(|pair| same_name(&pair[side], name))
                 };
-                links.iter().any(|link| side_has(link, 0) || side_has(link, 1))
+                references.iter().any(|reference| side_has(reference, 0) || side_has(reference, 1))
             };
             let identifies = |column: &&ColumnSchema| {
                 if table.primary_key.is_empty() {
@@ -205,20 +215,21 @@ impl Subset {
                     table.primary_key.contains(&column.name)
                 }
             };
-            let (places, columns) = shapes[index]
+            let (indexes, columns) = projections[index]
                 .columns
                 .iter()
                 .cloned()
                 .enumerate()
                 .filter(|(_, column)| identifies(&column))
                 .unzip();
-            Chosen { columns, places, keys: Vec::new() }
+            SubsetRows { columns, indexes, keys: Vec::new() }
         };
         let chosen = tables.iter().enumerate().map(identified).collect();
-        let (mut walk, mut tied) =
-            (Walk { database, shapes, chosen, seen: vec![HashSet::new(); tables.len()] }, Vec::new());
+        let mut walk = SubsetWalk { database, projections, chosen, seen: vec![HashSet::new(); tables.len()] };
+        let mut tied = Vec::new();
         for (name, condition) in &self.0 {
-            let Some(root) = walk.database.describe_table(name)?.and_then(|table| place(&table.name)) else {
+            let Some(root) = walk.database.describe_table(name)?.and_then(|table| index_of(&table.name))
+            else {
                 let hint = did_you_mean(&name.table, tables.iter().map(|table| table.name.table.as_str()));
                 return Err(RunError::new(format!(
                     "the subset starts from {name}, which is not among the tables{hint}"
@@ -234,17 +245,21 @@ impl Subset {
             walk.add(
                 root,
                 &(
-                    format!("SELECT {columns} FROM {} WHERE ({text})", shapes[root].from),
+                    format!("SELECT {columns} FROM {} WHERE ({text})", projections[root].from),
                     condition.constants().unwrap_or_default(),
                 ),
             )?;
             let neighbours = |table| {
-                links.iter().filter(|(ends, _)| ends.contains(&table)).flat_map(|(ends, _)| *ends).collect()
+                references
+                    .iter()
+                    .filter(|(ends, _)| ends.contains(&table))
+                    .flat_map(|(ends, _)| *ends)
+                    .collect()
             };
             tied.extend([root].into_iter().chain(reachable(root, neighbours)));
         }
-        walk.follow(&links, true)?;
-        walk.follow(&links, false)?;
+        walk.follow(&references, true)?;
+        walk.follow(&references, false)?;
         Ok(walk
             .chosen
             .into_iter()

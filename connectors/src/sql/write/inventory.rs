@@ -1,20 +1,27 @@
 //! For the golden files: each kind of statement that a load makes.
 
-use pipeline_api::{Batch, Chunk, Claim, Spool};
-use pipeline_table::schema::{TableName, TableSchema};
+use std::sync::Arc;
+
+use jiff::civil::DateTime;
+use pipeline_api::{Batch, Chunk, Claim, Mappings, Spool};
+use pipeline_table::{
+    load::{KeyCase, Load, NewFields, ResolvedTable},
+    routing::Routing,
+    rows::{select_columns, without_columns},
+    schema::{TableName, TableSchema},
+    store::{RowReader, RowWriter, TableProbe},
+    strategy::{DeleteMarker, Strategy},
+};
 
 use super::{
-    admit::{Admitted, Marker, has_rows},
-    create, hashes,
+    apply::MissingKeys,
+    ddl::{add_new_fields, create_hash_table, create_table},
     ledger::Ledger,
-    load::Load,
-    missing::Missing,
-    slices::{only, without},
     statements::Statements,
 };
-use crate::sql::database::{Database, SqlResult};
+use crate::sql::core::{Database, SqlResult};
 
-/// The table's first two columns are its key: a number and a text.
+/// Sends each kind of statement. The table's first two columns must be its key: a number and a text.
 pub(in crate::sql) fn run_every_statement(
     database: &mut dyn Database,
     table: &TableSchema,
@@ -24,9 +31,9 @@ pub(in crate::sql) fn run_every_statement(
     claim: &Claim,
 ) -> SqlResult<()> {
     let key: Vec<String> = table.columns[..2].iter().map(|column| column.name.clone()).collect();
-    let admit = |table: TableSchema| Admitted {
+    let resolve = |table: TableSchema| ResolvedTable {
         entries: Vec::new(),
-        marker: Some(Marker {
+        marker: Some(DeleteMarker {
             column: table.columns[3].name.clone(),
             deleted: true.into(),
             live: false.into(),
@@ -39,13 +46,27 @@ pub(in crate::sql) fn run_every_statement(
         dimension: None,
         table,
     };
-    let admitted = admit(table.clone());
-    let load =
-        Load { table: TableName { schema: None, table: "copy".into() }, key: key.clone(), ..Load::default() };
-    if database.limits().can_create {
-        create::create_table(database, &load, chunk)?;
+    let resolved = resolve(table.clone());
+    let load = Load {
+        stage: String::new(),
+        location: String::new(),
+        started: DateTime::default(),
+        table: TableName { schema: None, table: "copy".into() },
+        routing: Routing::Fixed,
+        create: true,
+        key: key.clone(),
+        key_case: KeyCase::Column,
+        strategy: Strategy::Insert,
+        new_fields: NewFields::Add,
+        mappings: Mappings::default(),
+        ledger: true,
+        is_copy: false,
+        mask_setup: Arc::default(),
+    };
+    if database.properties().can_create {
+        create_table(database, &load, chunk)?;
         let narrow = TableSchema { columns: table.columns[..10].to_vec(), ..table.clone() };
-        create::add_columns(database, &load, &admit(narrow), chunk)?;
+        add_new_fields(database, &load, &resolve(narrow), chunk)?;
         let dialect = database.dialect();
         database.execute(
             &dialect.create_index(
@@ -55,7 +76,7 @@ pub(in crate::sql) fn run_every_statement(
             ),
             &[],
         )?;
-        hashes::create(database, &table.name)?;
+        create_hash_table(database, &table.name)?;
         let ledger = Ledger::of(&table.name, claim);
         ledger.create(database)?;
         ledger.entries(database)?;
@@ -64,7 +85,7 @@ pub(in crate::sql) fn run_every_statement(
         ledger.advance(database, "load", 1)?;
         ledger.record(database, "load", &[])?;
         ledger.clear(database)?;
-        has_rows(database, table)?;
+        database.is_filled(table)?;
     }
     let mut sql = Statements { database, is_exact: false };
     sql.lock_for_many(table)?;
@@ -72,20 +93,20 @@ pub(in crate::sql) fn run_every_statement(
     sql.insert(table, rows)?;
     sql.as_stored(table, rows, &[])?;
     sql.scan(table, &[&key[1]], &mut |_| ())?;
-    sql.find(table, &only(rows, &key[..1]), &[], &mut |_, _| ())?;
+    sql.find(table, &select_columns(rows, &key[..1]), &[], &mut |_, _| ())?;
     sql.highest(table, &key[0])?;
     for is_exact in [false, true] {
         sql.is_exact = is_exact;
         for rows in [rows.slice(0, 1)?, rows.clone()] {
-            let (keys, values) = (only(&rows, &key), without(&rows, &key));
+            let (keys, values) = (select_columns(&rows, &key), without_columns(&rows, &key));
             sql.are_distinct(table, &keys)?;
             sql.find(table, &keys, &[&table.columns[2].name, &table.columns[9].name], &mut |_, _| ())?;
             sql.update(table, &keys, &values, is_exact.then_some(&table.columns[8].name))?;
             sql.delete(table, &keys)?;
         }
-        let mut missing = Missing::begin(&mut sql, &admitted)?;
-        missing.saw(&mut sql, &only(rows, &key))?;
-        missing.list(&mut sql, &load, &admitted, spool, 0)?;
+        let mut missing = MissingKeys::begin(&mut sql, &resolved)?;
+        missing.add_seen(&mut sql, &select_columns(rows, &key))?;
+        missing.list(&mut sql, &load, &resolved, spool, 0)?;
     }
     Ok(())
 }

@@ -1,48 +1,32 @@
-//! `sql_destination`. It spools records, and its target applies them inside the delivery transaction.
+//! `sql_destination`: the SQL under the table layer of `pipeline_table`, which maps the records and decides what each
+//! does to its row.
 //!
-//! A strategy reads what the table has for a window of keys, decides in Rust what each record does, and writes
-//! the result with a few set-based statements. The outcome is that of applying the records one at a time.
+//! Each module uses only those above it:
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `statements` | The reads and writes of rows, as the traits of `pipeline_table::store` |
+//! | `ledger` | The table that makes a repeated delivery write nothing |
+//! | `ddl` | New tables and columns |
+//! | `guards` | The checks that ask the database before a row changes |
+//! | `apply` | One table's part of a chunk, written window by window |
+//! | `transaction` | One delivery, for all the destinations on a connection |
+//! | `verify` | The comparison of `pipeline verify` |
+//! | `target` | The database as the engine's `Target` |
+//! | `destination`, `settings` | The stage, which spools records |
 
-mod admit;
-mod changed;
-mod conform;
-mod copy_of;
-mod create;
-mod dependents;
+mod apply;
+mod ddl;
 mod destination;
-mod expected;
-mod fitting;
-mod hashes;
-mod inspector;
+mod guards;
 #[cfg(test)]
 pub(super) mod inventory;
-mod keyed;
-mod keys;
 mod ledger;
-mod load;
-mod loss;
-mod manifest;
-mod missing;
-mod operation;
-mod overwrite;
-mod postponed;
-mod provenance;
-mod rekey;
-mod router;
-mod scd;
 mod settings;
-mod slicer;
-mod slices;
-mod spellings;
-mod spread;
 mod statements;
-mod summary;
 mod target;
 mod transaction;
-mod windows;
-mod writer;
+mod verify;
 
-#[cfg(test)]
-pub(super) use conform::fit_setting;
-pub(super) use destination::TablesToCreate;
-pub use settings::SqlDestinationSettings;
+pub(super) use self::destination::TablesToCreate;
+pub use self::settings::SqlDestinationSettings;

@@ -1,27 +1,23 @@
-//! The settings of `sql_destination`, and which of them go together.
+//! The settings of `sql_destination`.
 
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use pipeline_api::{
-    Action, Builder, ConnectionRef, Formula, Mappings, OneOrMany, Role, Stage, StageSettings, Verbatim,
-};
-use pipeline_data::{FieldPath, Value, same_name};
+use pipeline_api::{Builder, ConnectionRef, Formula, OneOrMany, Role, Stage, StageSettings, Verbatim};
 use pipeline_expression::Template;
-use pipeline_table::schema::TableName;
+use pipeline_table::{
+    load::{KeyCase, Load, NewFields},
+    mapping::MappingSettings,
+    operation::{RuleAction, RuleSettings},
+    routing::{Routing, TableRouter},
+    schema::TableName,
+    strategy::{RoleSettings, Scd1Scope, SoftDeleteSettings, StrategyName, StrategySettings},
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value as Json;
 
-use super::{
-    copy_of::CopyOf,
-    destination::SqlDestination,
-    load::{KeyCase, Load, NewFields, SoftDelete, Strategy},
-    operation::{Chooser, RuleAction, RuleSettings},
-    router::Router,
-    scd::{RoleSettings, Roles, Scope},
-};
-use crate::sql::link::Link;
+use super::{destination::build_destination, guards::CopyOf};
+use crate::sql::connection::LazyConnection;
 
 /// Writes records to a table. Each field goes to the column of its name, and each value is converted exactly
 /// to that column's type or makes its record an error. A column with no field is left alone.
@@ -46,7 +42,7 @@ pub struct SqlDestinationSettings {
     key_case: KeyCase,
     /// The default is `insert`.
     #[serde(default)]
-    strategy: Strategy,
+    strategy: StrategyName,
     /// What to do about a field that has no column. The default is `stop`.
     #[serde(default)]
     new_fields: NewFields,
@@ -89,143 +85,10 @@ pub struct SqlDestinationSettings {
     /// `effective` column, or else a change log's commit time, or else the run's start.
     effective_time: Option<String>,
     /// For `scd`: the rows that a type 1 change overwrites. The default is `current`.
-    scd1_scope: Option<Scope>,
+    scd1_scope: Option<Scd1Scope>,
     /// Set to false where no extra table is allowed, or there are no transactions.
     /// A crash may then write rows twice.
     ledger: Option<bool>,
-}
-
-type Fields = Option<IndexMap<String, String>>;
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct MappingSettings {
-    /// For records that become a new row.
-    insert: Fields,
-    /// For records that change a row.
-    update: Fields,
-    /// For records that delete a row.
-    delete: Fields,
-    /// For records that change nothing.
-    skip: Fields,
-    /// For records that are refused.
-    error: Fields,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(untagged)]
-enum SoftDeleteSettings {
-    Column(String),
-    Detailed(DetailedSoftDelete),
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct DetailedSoftDelete {
-    /// The column. Named alone, a date or time column gets a change log's commit time or else the run's start, and any other true.
-    column: String,
-    /// The value that marks a deleted row.
-    deleted: Json,
-    /// The value of the other rows. The default is null.
-    #[serde(default)]
-    live: Json,
-}
-
-impl MappingSettings {
-    fn build(self, builder: &mut Builder<'_>) -> Mappings {
-        let given =
-            Action::ALL.into_iter().zip([self.insert, self.update, self.delete, self.skip, self.error]);
-        let mapping = |(action, fields): (Action, Fields)| {
-            let field = |(target, source): (String, String)| {
-                let at = ["mappings", action.name(), &target];
-                builder.field_name(&at, &target).zip(builder.field(&at, &source))
-            };
-            Some((action, fields?.into_iter().filter_map(field).collect()))
-        };
-        Mappings(given.filter_map(mapping).collect())
-    }
-}
-
-impl SqlDestinationSettings {
-    fn check_combination(&self, builder: &mut Builder<'_>) {
-        use Strategy::*;
-        let uses: [(&str, bool, &[Strategy]); 11] = [
-            ("stream_if_empty", self.stream_if_empty, &[Replace]),
-            ("rules", self.rules.is_some(), &[DataDriven]),
-            ("otherwise", self.otherwise.is_some(), &[DataDriven]),
-            ("operation", self.operation.is_some(), &[Changes, Scd]),
-            ("ignore_changes", self.ignore_changes.is_some(), &[Diff, CdcHash]),
-            ("compare_with", self.compare_with.is_some(), &[Diff]),
-            ("delete_missing", self.delete_missing, &[Diff, Scd]),
-            ("soft_delete", self.soft_delete.is_some(), &[Diff, Delete, Changes, DataDriven]),
-            ("roles", self.roles.is_some(), &[Scd]),
-            ("effective_time", self.effective_time.is_some(), &[Scd]),
-            ("scd1_scope", self.scd1_scope.is_some(), &[Scd]),
-        ];
-        for (setting, _, strategies) in
-            uses.iter().filter(|(_, is_set, with)| *is_set && !with.contains(&self.strategy))
-        {
-            let names: Vec<String> = strategies.iter().map(|strategy| format!("`{strategy}`")).collect();
-            let message = format!(
-                "`{setting}` is for the strategy {}, and this is `{}`",
-                names.join(" or "),
-                self.strategy
-            );
-            builder.complain(&[setting], message);
-        }
-        let replaces = self.strategy == Replace || self.delete_missing;
-        let needs = [
-            (self.strategy == DataDriven && self.rules.is_none(), "strategy", "`data_driven` needs `rules`"),
-            (self.strategy == Scd && self.roles.is_none(), "strategy", "`scd` needs `roles`"),
-            (
-                self.strategy == Scd && self.key.items().is_empty(),
-                "strategy",
-                "`scd` needs the business key as `key`",
-            ),
-            (
-                self.max_delete.is_some() && !replaces,
-                "max_delete",
-                "`max_delete` limits `delete_missing`, which is off, or the strategy `replace`",
-            ),
-            (
-                self.allow_empty && !replaces,
-                "allow_empty",
-                "`allow_empty` is for `delete_missing` or the strategy `replace`",
-            ),
-            (
-                self.copy_of.is_some() && self.ledger == Some(false),
-                "ledger",
-                "`copy_of` keeps each table's source in the ledger; where none is allowed, take `copy_of` out",
-            ),
-            (
-                self.strategy == CdcHash && self.ledger == Some(false),
-                "ledger",
-                "`cdc_hash` keeps its hashes in a table of its own; where none is allowed, use `diff`",
-            ),
-        ];
-        needs
-            .into_iter()
-            .filter(|(is_broken, ..)| *is_broken)
-            .for_each(|(_, at, message)| builder.complain(&[at], message));
-    }
-}
-
-fn share(text: &str) -> Result<f64, &'static str> {
-    let number = text.strip_suffix('%').and_then(|number| number.trim().parse().ok());
-    number.filter(|share| (0.0..=100.0).contains(share)).ok_or("`max_delete` is a share, such as \"10%\"")
-}
-
-/// A record has one key, whatever its action turns out to be.
-fn check_key_sources(key: &[String], mappings: &Mappings, builder: &mut Builder<'_>) {
-    for name in key {
-        let entries = mappings.0.range(..=Action::Delete).flat_map(|(_, fields)| fields);
-        let sources: Vec<&FieldPath> =
-            entries.filter(|(target, _)| same_name(target, name)).map(|(_, from)| from).collect();
-        if sources.iter().any(|source| !same_name(&source.to_string(), &sources[0].to_string())) {
-            builder
-                .complain(&["mappings"], format!("the mappings take the key `{name}` from different fields"));
-        }
-    }
 }
 
 impl StageSettings for SqlDestinationSettings {
@@ -233,87 +96,66 @@ impl StageSettings for SqlDestinationSettings {
     const ROLE: Role = Role::Destination;
 
     fn build(self, builder: &mut Builder<'_>) -> Option<Stage> {
-        self.check_combination(builder);
-        let names = |setting, names: &[String], builder: &mut Builder<'_>| -> Vec<String> {
-            names.iter().filter_map(|name| builder.field_name(&[setting], name)).collect()
-        };
-        let key = names("key", self.key.items(), builder);
-        let mappings = self.mappings.build(builder);
-        check_key_sources(&key, &mappings, builder);
-        let chooser = match self.strategy {
-            Strategy::DataDriven => {
-                Some(Chooser::by_rules(self.rules.unwrap_or_default(), self.otherwise, builder))
-            }
-            Strategy::Changes | Strategy::Scd => {
-                Some(Chooser::as_stated(self.operation.as_ref(), self.strategy, builder))
-            }
-            _ => None,
-        };
-        let effective_time = self.effective_time.and_then(|field| builder.field(&["effective_time"], &field));
-        let roles = self.roles.map(|roles| {
-            Roles::build(
-                roles,
-                &key,
-                effective_time,
-                self.scd1_scope.unwrap_or_default(),
-                self.delete_missing,
-                builder,
-            )
-        });
-        let soft_delete = self.soft_delete.map(|settings| match settings {
-            SoftDeleteSettings::Column(column) => SoftDelete { column, values: None },
-            SoftDeleteSettings::Detailed(DetailedSoftDelete { column, deleted, live }) => {
-                if deleted.is_null() || deleted == live {
-                    builder.complain(
-                        &["soft_delete", "deleted"],
-                        "`deleted` must be a value, and differ from `live`",
-                    );
-                }
-                SoftDelete { column, values: Some([deleted, live].map(Value::from_json)) }
-            }
-        });
-        let ignore_changes =
-            names("ignore_changes", self.ignore_changes.unwrap_or_default().items(), builder);
-        let compare_with =
-            self.compare_with.and_then(|name| builder.check(&["compare_with"], TableName::parse(&name)));
-        let max_delete = self.max_delete.and_then(|text| builder.check(&["max_delete"], share(&text)));
+        if self.ledger == Some(false) && self.copy_of.is_some() {
+            builder.report_error(&["ledger"], "`copy_of` keeps each table's source in the ledger; where none is allowed, take `copy_of` out");
+        }
+        if self.ledger == Some(false) && self.strategy == StrategyName::CdcHash {
+            builder.report_error(
+                &["ledger"],
+                "`cdc_hash` keeps its hashes in a table of its own; where none is allowed, use `diff`",
+            );
+        }
+        let key: Vec<String> =
+            self.key.items().iter().filter_map(|name| builder.field_name(&["key"], name)).collect();
+        let mappings = self.mappings.build(&key, builder);
+        let strategy = StrategySettings {
+            name: self.strategy,
+            stream_if_empty: self.stream_if_empty,
+            rules: self.rules,
+            otherwise: self.otherwise,
+            operation: self.operation,
+            ignore_changes: self.ignore_changes,
+            compare_with: self.compare_with,
+            delete_missing: self.delete_missing,
+            max_delete: self.max_delete,
+            allow_empty: self.allow_empty,
+            soft_delete: self.soft_delete,
+            roles: self.roles,
+            effective_time: self.effective_time,
+            scd1_scope: self.scd1_scope,
+        }
+        .build(&key, builder);
         let template = builder.template(&["table"], &self.table.0)?;
         let constant = Template::evaluate_once(&self.table.0, builder.scope())
             .ok()
             .map(|name| name.into_text().into_owned());
         let table = match &constant {
             Some(name) => builder.check(&["table"], TableName::parse(name)),
-            None => Some(Router::stand_in(&self.table.0)),
+            None => Some(TableRouter::placeholder_name(&self.table.0)),
         };
-        table.iter().for_each(|table| builder.depends_on("table", &table.to_string()));
-        let (link, table) = Link::build(&self.connection, builder).zip(table)?;
+        if let Some(table) = &table {
+            builder.depends_on("table", &table.to_string());
+        }
+        let (connection, table) = LazyConnection::build(&self.connection, builder).zip(table)?;
+        let copy_of = self.copy_of.map(|origin| Arc::new(CopyOf::new(origin, builder)));
         let load = Load {
             stage: builder.stage_name().to_owned(),
-            location: link.location_of(&table),
+            location: connection.location_of(&table),
             started: builder.scope().started,
             table,
-            has_many_tables: constant.is_none(),
+            routing: if constant.is_some() { Routing::Fixed } else { Routing::ByRecord },
             create: self.create,
             key,
             key_case: self.key_case,
-            strategy: self.strategy,
-            stream_if_empty: self.stream_if_empty,
+            strategy,
             new_fields: self.new_fields,
-            ledger: self.ledger.unwrap_or(true),
-            delete_missing: self.delete_missing,
             mappings,
-            chooser,
-            takes_any_change: self.strategy == Strategy::Changes || self.operation.is_some(),
-            ignore_changes,
-            compare_with,
-            max_delete,
-            allow_empty: self.allow_empty,
-            copy_of: self.copy_of.map(|origin| Arc::new(CopyOf::new(origin, builder))),
+            ledger: self.ledger.unwrap_or(true),
+            is_copy: copy_of.is_some(),
             mask_setup: builder.mask_setup(),
-            soft_delete,
-            roles,
         };
-        // Changing these is how a chunk that cannot be delivered is let through.
+        // These settings may change while a run is interrupted, because that is how a user lets through a chunk that
+        // cannot be delivered.
         let free = [
             "key",
             "key_case",
@@ -329,13 +171,8 @@ impl StageSettings for SqlDestinationSettings {
         free.into_iter().for_each(|setting| builder.may_change(setting));
         builder.depends_on(
             "strategy",
-            &format!("{:?}", [false, true].map(|incremental| load.holds_back(incremental))),
+            &format!("{:?}", [false, true].map(|incremental| load.strategy.holds_back(incremental))),
         );
-        let destination = SqlDestination::new(Arc::new(load), link, builder);
-        Some(Stage::Destination(if constant.is_some() {
-            Box::new(destination)
-        } else {
-            Box::new(Router::new(destination, template))
-        }))
+        Some(Stage::Destination(build_destination(load, copy_of, template, connection, builder)))
     }
 }

@@ -4,25 +4,27 @@ use std::sync::Arc;
 
 use pipeline_api::{Batch, Claim, Comparison, Delivery, Difference, ErrorKind, Outcome, Result, Target};
 use pipeline_platform::crash_point;
-use pipeline_table::schema::{TableName, TableSchema};
+use pipeline_table::{
+    load::{Load, ResolvedTable},
+    routing::Routing,
+    schema::{TableName, TableSchema},
+    store::TableProbe,
+};
 
 use super::{
-    admit::{Admitted, has_rows},
-    create,
-    expected::Expectations,
-    hashes,
+    ddl::{check_names, clear_hash_table, find_hash_table},
+    guards::{check_key_spelling, check_nothing_is_lost, resolve_table},
     ledger::Ledger,
-    load::Load,
-    transaction::{Work, transact},
+    transaction::{DeliveryPlan, transact},
+    verify::Expectations,
 };
 use crate::sql::{
-    database::SqlError,
-    foreign_key::ForeignKeys,
-    link::{Link, Purpose},
+    connection::LazyConnection,
+    core::{ForeignKeys, Purpose, SqlError},
 };
 
 pub(super) struct DatabaseTarget {
-    pub link: Link,
+    pub connection: LazyConnection,
     pub loads: Vec<Arc<Load>>,
     pub claim: Claim,
     has_written: bool,
@@ -30,9 +32,9 @@ pub(super) struct DatabaseTarget {
 }
 
 impl DatabaseTarget {
-    pub(super) fn new(link: Link) -> Self {
+    pub(super) fn new(connection: LazyConnection) -> Self {
         Self {
-            link,
+            connection,
             loads: Vec::new(),
             claim: Claim::default(),
             has_written: false,
@@ -40,47 +42,50 @@ impl DatabaseTarget {
         }
     }
 
-    /// The table as it is now. If it is yet to be created, checks that `fields` could be its columns.
-    pub(super) fn admit(&mut self, load: &Load, fields: Option<&Batch>) -> Result<Option<Admitted>> {
-        self.link.with(Purpose::Inspect, |database| {
-            let admitted = load.admit(database, &self.claim)?;
-            admitted.iter().try_for_each(|admitted| load.check_key_spelling(database, admitted))?;
-            if let (None, Some(batch)) = (&admitted, fields) {
-                create::check_names(database, &load.table, batch.field_names())?;
+    /// Resolves the load against its table as that is now. If the table is yet to be created, checks that `fields`
+    /// could be its columns.
+    pub(super) fn resolve(&mut self, load: &Load, fields: Option<&Batch>) -> Result<Option<ResolvedTable>> {
+        self.connection.with(Purpose::Inspect, |database| {
+            let resolved = resolve_table(database, load, &self.claim)?;
+            match (&resolved, fields) {
+                (Some(resolved), _) => check_key_spelling(database, load, resolved)?,
+                (None, Some(fields)) => check_names(database, &load.table, fields.field_names())?,
+                (None, None) => {}
             }
-            Ok(admitted)
+            Ok(resolved)
         })
     }
 
-    /// It must be empty. And rows that may refer to later ones need the whole input in one transaction.
+    /// Whether `stream_if_empty` may fill the table commit by commit. The table must be empty, and not on a cycle of
+    /// foreign keys, since rows that refer to later rows need the whole input in one transaction.
     pub(super) fn can_stream_into(&mut self, table: &TableSchema) -> Result<bool> {
-        self.link.with(Purpose::Inspect, |database| {
+        self.connection.with(Purpose::Inspect, |database| {
             let keys = ForeignKeys::around(database, [&table.name])?;
-            Ok(!keys.is_on_cycle(&table.name) && !has_rows(database, table)?)
+            Ok(!keys.is_on_cycle(&table.name) && !database.is_filled(table)?)
         })
     }
 
     pub(super) fn expect(
         &mut self,
         load: &Arc<Load>,
-        admitted: Option<&Admitted>,
+        resolved: Option<&ResolvedTable>,
         records: &Batch,
         volatile: &[&str],
     ) -> Result<()> {
-        self.expected.add(&mut self.link, load, admitted, records, volatile)
+        self.expected.add(&mut self.connection, load, resolved, records, volatile)
     }
 
     pub(super) fn compare(&mut self, report: &mut dyn FnMut(Difference<'_>)) -> Result<Vec<Comparison>> {
-        std::mem::take(&mut self.expected).compare(&mut self.link, report)
+        std::mem::take(&mut self.expected).compare(&mut self.connection, report)
     }
 
     /// The tables that a load has written, as far as the ledger knows.
     fn tables_of(&mut self, load: &Load) -> Result<Vec<TableName>> {
-        match load.has_many_tables {
-            true => self
-                .link
+        match load.routing {
+            Routing::ByRecord => self
+                .connection
                 .with(Purpose::Inspect, |database| Ledger::of(&load.table, &self.claim).tables(database)),
-            false => Ok(vec![load.table.clone()]),
+            Routing::Fixed => Ok(vec![load.table.clone()]),
         }
     }
 }
@@ -89,18 +94,16 @@ impl Target for DatabaseTarget {
     fn claim(&mut self, claim: &Claim) -> Result<()> {
         self.claim = claim.clone();
         for load in self.loads.iter().filter(|load| load.ledger) {
+            let Some(&(delivered, ref location)) = claim.delivered.get(&load.stage) else { continue };
             // With a date in its path or name, this run's table may not be the one that took the rows.
-            if let Some(&(delivered, ref location)) = claim.delivered.get(&load.stage)
-                && let Some(table) = self
-                    .link
-                    .table_at(location)
-                    .filter(|_| load.has_many_tables)
-                    .or((*location == load.location).then(|| load.table.clone()))
+            let routed = if load.is_routed() { self.connection.table_at(location) } else { None };
+            let table = routed.or_else(|| (*location == load.location).then(|| load.table.clone()));
+            if let Some(table) = table
                 && (claim.incremental || delivered >= claim.first_sequence)
             {
-                let load = load.for_table(table, &self.link);
-                self.link.with(Purpose::Inspect, |database| {
-                    load.check_nothing_is_lost(database, claim, delivered)
+                let load = load.for_table(table.clone(), self.connection.location_of(&table));
+                self.connection.with(Purpose::Inspect, |database| {
+                    check_nothing_is_lost(database, &load, claim, delivered)
                 })?;
             }
         }
@@ -108,18 +111,19 @@ impl Target for DatabaseTarget {
     }
 
     fn deliver(&mut self, delivery: &Delivery<'_>) -> Result<Vec<Outcome>> {
-        let mut work = Work::new(&self.loads);
-        for parcel in &delivery.chunks {
+        let mut plan = DeliveryPlan::new(&self.loads);
+        for pending in &delivery.chunks {
             self.loads
                 .iter()
-                .filter(|load| load.stage == parcel.chunk.stage)
-                .try_for_each(|load| work.add(load, *parcel, &self.link))?;
+                .filter(|load| load.stage == pending.chunk.stage)
+                .try_for_each(|load| plan.add(load, *pending, &self.connection))?;
         }
         let mut in_doubt = false;
         self.has_written = true;
-        let delivered = self.link.with(Purpose::Write, |database| {
-            let outcomes = transact(database, &work, &self.claim, delivery, &mut in_doubt)?;
+        let delivered = self.connection.with(Purpose::Write, |database| {
+            let outcomes = transact(database, &plan, &self.claim, delivery, &mut in_doubt)?;
             crash_point("written");
+            // A commit whose answer is lost may have taken effect. One that the database refuses has not.
             let was_in_doubt = std::mem::replace(&mut in_doubt, true);
             database
                 .commit()
@@ -138,17 +142,17 @@ impl Target for DatabaseTarget {
         {
             return Ok(());
         }
-        self.link.with(Purpose::Inspect, |database| database.dialect().await_durable(database))
+        self.connection.with(Purpose::Inspect, |database| database.dialect().await_durable(database))
     }
 
     fn forget(&mut self) -> Result<()> {
         for load in self.loads.clone().iter().filter(|load| load.ledger) {
             for name in self.tables_of(load)? {
-                self.link.with(Purpose::Inspect, |database| {
+                self.connection.with(Purpose::Inspect, |database| {
                     let Some(table) = database.describe_table(&name)? else { return Ok(()) };
-                    hashes::find(database, &table.name)?
-                        .iter()
-                        .try_for_each(|hashes| hashes::forget(database, hashes))?;
+                    if let Some(hashes) = find_hash_table(database, &table.name)? {
+                        clear_hash_table(database, &hashes)?;
+                    }
                     Ledger::of(&table.name, &self.claim).forget(database)
                 })?;
             }

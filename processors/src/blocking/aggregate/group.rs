@@ -1,58 +1,63 @@
-//! The state of one group: each result so far.
+//! The running results of one group.
 
 use pipeline_data::Value;
 
 use super::{
-    Aggregate, Function, Measure,
-    sum::{Sum, Terms},
+    Aggregate, AggregateFunction, Measure,
+    sum::{Sum, TermTypes},
 };
-use crate::blocking::{ordering::encode, rows::values};
+use crate::blocking::spill::{sort_key::encode, values};
 
-enum State {
+enum Accumulator {
     Count(i64),
     Sum(Sum),
-    /// A value that was picked, encoded; and for the least or the greatest, its key.
+    /// The value that `first`, `last`, `min` or `max` has picked so far, encoded. For `min` and `max`, also its sort
+    /// key. Both are empty until a value has been picked.
     Picked {
         value: Vec<u8>,
         key: Vec<u8>,
     },
 }
 
-/// The rows that it folds hold a value for each measure.
+/// One accumulator for each measure.
 pub(super) struct Group {
-    states: Vec<State>,
+    accumulators: Vec<Accumulator>,
 }
 
 impl Group {
     pub(super) fn new(aggregate: &Aggregate) -> Self {
-        let state = |measure: &Measure| match measure.function {
-            Function::Count | Function::CountDistinct => State::Count(0),
-            Function::Sum | Function::Average => State::Sum(Sum::new()),
-            _ => State::Picked { value: Vec::new(), key: Vec::new() },
+        let accumulator = |measure: &Measure| match measure.function {
+            AggregateFunction::Count | AggregateFunction::CountDistinct => Accumulator::Count(0),
+            AggregateFunction::Sum | AggregateFunction::Average => Accumulator::Sum(Sum::new()),
+            _ => Accumulator::Picked { value: Vec::new(), key: Vec::new() },
         };
-        Self { states: aggregate.measures.iter().map(state).collect() }
+        Self { accumulators: aggregate.measures.iter().map(accumulator).collect() }
     }
 
     pub(super) fn memory(&self) -> usize {
-        let held = |state: &State| match state {
-            State::Picked { value, key } => value.capacity() + key.capacity(),
+        let heap_bytes = |accumulator: &Accumulator| match accumulator {
+            Accumulator::Picked { value, key } => value.capacity() + key.capacity(),
             _ => 0,
         };
-        self.states.iter().map(|state| size_of::<State>() + held(state)).sum()
+        self.accumulators.iter().map(|accumulator| size_of::<Accumulator>() + heap_bytes(accumulator)).sum()
     }
 
-    pub(super) fn fold(&mut self, aggregate: &Aggregate, row: &[u8], scratch: &mut Vec<u8>) {
-        for ((state, measure), new) in self.states.iter_mut().zip(&aggregate.measures).zip(values(row)) {
-            match (state, measure.function) {
-                (State::Count(count), Function::Count) => *count += i64::from(!new.is_null()),
-                (State::Count(_), _) => {}
-                (State::Sum(sum), _) => sum.add(&new),
-                (State::Picked { value, .. }, Function::First) if !value.is_empty() => {}
-                (State::Picked { value, key }, function) => {
-                    if matches!(function, Function::Min | Function::Max) {
+    /// `row` is a packed row that has one value for each measure.
+    pub(super) fn add_row(&mut self, aggregate: &Aggregate, row: &[u8], scratch: &mut Vec<u8>) {
+        for ((accumulator, measure), new) in
+            self.accumulators.iter_mut().zip(&aggregate.measures).zip(values(row))
+        {
+            match (accumulator, measure.function) {
+                (Accumulator::Count(count), AggregateFunction::Count) => *count += i64::from(!new.is_null()),
+                (Accumulator::Count(_), _) => {}
+                (Accumulator::Sum(sum), _) => sum.add(&new),
+                (Accumulator::Picked { value, .. }, AggregateFunction::First) if !value.is_empty() => {}
+                (Accumulator::Picked { value, key }, function) => {
+                    if matches!(function, AggregateFunction::Min | AggregateFunction::Max) {
                         scratch.clear();
                         encode(&new, scratch);
-                        let is_better = if function == Function::Min { scratch < key } else { scratch > key };
+                        let is_better =
+                            if function == AggregateFunction::Min { scratch < key } else { scratch > key };
                         if new.is_null() || !(is_better || key.is_empty()) {
                             continue;
                         }
@@ -66,18 +71,18 @@ impl Group {
     }
 
     pub(super) fn count_distinct_value(&mut self, measure: usize) {
-        if let State::Count(count) = &mut self.states[measure] {
+        if let Accumulator::Count(count) = &mut self.accumulators[measure] {
             *count += 1;
         }
     }
 
-    /// `None` if it has too many digits.
-    pub(super) fn result(&self, index: usize, measure: &Measure, terms: Terms) -> Option<Value<'_>> {
-        match (&self.states[index], measure.function) {
-            (State::Count(count), _) => Some(Value::Long(*count)),
-            (State::Sum(sum), Function::Sum) => sum.total(terms),
-            (State::Sum(sum), _) => sum.average(terms, measure.scale),
-            (State::Picked { value, .. }, _) => Some(Value::decode(value).unwrap_or_default()),
+    /// The result of the measure at `index`. `None` if the result has more than 38 digits.
+    pub(super) fn result(&self, index: usize, measure: &Measure, terms: TermTypes) -> Option<Value<'_>> {
+        match (&self.accumulators[index], measure.function) {
+            (Accumulator::Count(count), _) => Some(Value::Long(*count)),
+            (Accumulator::Sum(sum), AggregateFunction::Sum) => sum.total(terms),
+            (Accumulator::Sum(sum), _) => sum.average(terms, measure.scale),
+            (Accumulator::Picked { value, .. }, _) => Some(Value::decode(value).unwrap_or_default()),
         }
     }
 }

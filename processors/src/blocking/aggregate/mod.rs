@@ -1,6 +1,6 @@
 //! Makes one record of each group.
 
-mod folding;
+mod aggregator;
 mod group;
 mod sum;
 
@@ -12,7 +12,7 @@ use pipeline_data::same_name;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::folding::Folding;
+use self::aggregator::Aggregator;
 use super::operand::Operand;
 
 /// Gives one record for each group, in the order of the groups' keys, using the disk if they exceed `--memory`.
@@ -34,7 +34,7 @@ pub struct AggregateSettings {
 #[serde(deny_unknown_fields)]
 struct MeasureSettings {
     /// What to work out. All but `first` and `last` pass over nulls.
-    function: Function,
+    function: AggregateFunction,
     /// The field to read. Only `count` can do without.
     field: Option<String>,
     /// Reads the field as this type, such as `decimal` or `date`.
@@ -47,7 +47,7 @@ struct MeasureSettings {
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-enum Function {
+enum AggregateFunction {
     /// The records, or those in which the field has a value.
     Count,
     /// The values that differ, exactly.
@@ -74,39 +74,43 @@ impl StageSettings for AggregateSettings {
         builder.may_change("per_run");
         let key = |field: &String| {
             let operand = Operand::build(&["by"], field, None, builder)?;
-            Some(Measure { name: None, function: Function::First, operand: Some(operand), scale: None })
+            Some(Measure {
+                name: None,
+                function: AggregateFunction::First,
+                operand: Some(operand),
+                scale: None,
+            })
         };
-        let keys = crate::all(self.by.items().iter().map(key));
-        let results = crate::all(self.fields.iter().map(|(name, settings)| settings.build(name, builder)));
+        let keys = crate::collect_all(self.by.items().iter().map(key));
+        let results =
+            crate::collect_all(self.fields.iter().map(|(name, settings)| settings.build(name, builder)));
         let (keys, results) = (keys?, results?);
         let aggregate = Aggregate {
             is_per_run: self.per_run,
-            keys: keys.len(),
+            key_count: keys.len(),
             measures: keys.into_iter().chain(results).collect(),
         };
         let names: Vec<String> = aggregate.measures.iter().map(Measure::name).collect();
-        match (0..names.len()).find(|&index| names[..index].iter().any(|name| same_name(name, &names[index])))
-        {
-            _ if names.is_empty() => {
-                builder.error(&[], "there is nothing to do; give `by`, `fields` or both")
-            }
-            Some(twice) => {
-                builder.error(&["fields"], format!("two fields would be named `{}`", names[twice]))
-            }
-            None => Some(Stage::BlockingOperator(Box::new(aggregate))),
+        if names.is_empty() {
+            return builder.error(&[], "there is nothing to do; give `by`, `fields` or both");
         }
+        let is_repeated = |index: &usize| names[..*index].iter().any(|name| same_name(name, &names[*index]));
+        if let Some(index) = (0..names.len()).find(is_repeated) {
+            return builder.error(&["fields"], format!("two fields would be named `{}`", names[index]));
+        }
+        Some(Stage::BlockingOperator(Box::new(aggregate)))
     }
 }
 
 impl MeasureSettings {
     fn build(&self, name: &str, builder: &mut Builder<'_>) -> Option<Measure> {
         let at = ["fields", name];
-        if self.scale.is_some() && self.function != Function::Average {
-            builder.complain(&at, "`scale` is for an average");
+        if self.scale.is_some() && self.function != AggregateFunction::Average {
+            builder.report_error(&at, "`scale` is for an average");
         }
         let operand = match &self.field {
             Some(field) => Some(Operand::build(&at, field, self.read_as.as_deref(), builder)?),
-            None if self.function == Function::Count => None,
+            None if self.function == AggregateFunction::Count => None,
             None => return builder.error(&at, format!("`{name}` needs a `field` to read")),
         };
         let name = Some(builder.field_name(&at, name)?);
@@ -114,11 +118,11 @@ impl MeasureSettings {
     }
 }
 
-/// One field of the output. A key is the first value of its group.
+/// One field of the output. A field of `by` is a measure too: it takes the group's first value.
 struct Measure {
-    /// `None` for a key, which keeps its name.
+    /// `None` for a field of `by`, which keeps its own name.
     name: Option<String>,
-    function: Function,
+    function: AggregateFunction,
     operand: Option<Operand>,
     scale: Option<u8>,
 }
@@ -132,30 +136,31 @@ impl Measure {
 
 struct Aggregate {
     is_per_run: bool,
-    /// How many of the measures, from the first, are keys.
-    keys: usize,
+    /// The first `key_count` measures are the fields of `by`.
+    key_count: usize,
     measures: Vec<Measure>,
 }
 
 impl BlockingOperator for Aggregate {
-    fn fault_if_incremental(&self, incremental: &[bool], feeds: Downstream) -> Option<&'static str> {
-        (incremental[0] && feeds.by_key && !self.is_per_run)
+    fn fault_if_incremental(&self, incremental: &[bool], downstream: Downstream) -> Option<&'static str> {
+        (incremental[0] && downstream.by_key && !self.is_per_run)
             .then_some("each run's results would overwrite those of earlier runs, rather than include them; read the input in full")
     }
 
     fn distribution(&self) -> Distribution {
-        let keys = self.measures[..self.keys].iter().flat_map(|key| &key.operand).map(|key| key.path.clone());
-        match self.keys {
+        let keys =
+            self.measures[..self.key_count].iter().flat_map(|key| &key.operand).map(|key| key.path.clone());
+        match self.key_count {
             0 => Distribution::Never("with no `by`, all its records are one group"),
-            _ => crate::key::Key::distribution_by(vec![keys.collect()]),
+            _ => crate::key_columns::KeyColumns::distribution_by(vec![keys.collect()]),
         }
     }
 
     fn run(&self, port: &mut dyn Port) -> Result<()> {
-        let mut folding = Folding::new(self, port.workspace());
+        let mut aggregator = Aggregator::new(self, port.workspace());
         while let Some(batch) = port.receive(0)? {
-            folding.take(&batch, port.output())?;
+            aggregator.add_batch(&batch, port.output())?;
         }
-        folding.emit(port)
+        aggregator.emit(port)
     }
 }

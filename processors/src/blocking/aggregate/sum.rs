@@ -3,23 +3,24 @@
 use bigdecimal::{BigDecimal, RoundingMode};
 use pipeline_data::{Decimal, Value};
 
-/// An average has this many more decimal places than its terms, unless it is told otherwise.
+/// Without a `scale`, an average has this many more decimal places than its terms.
 const AVERAGE_PLACES: u8 = 6;
 
-/// What the terms of all the groups have been, which gives every group's result one type.
+/// The types of a measure's terms across all groups, so that every group's result gets the same type.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Terms {
+pub(super) struct TermTypes {
     has_doubles: bool,
     has_decimals: bool,
     scale: u8,
 }
 
-impl Terms {
-    pub(super) fn note(&mut self, term: &Value<'_>) {
+impl TermTypes {
+    pub(super) fn observe(&mut self, term: &Value<'_>) {
         match term {
             Value::Double(_) => self.has_doubles = true,
             Value::Decimal(number) => {
-                (self.has_decimals, self.scale) = (true, self.scale.max(number.scale()))
+                self.has_decimals = true;
+                self.scale = self.scale.max(number.scale());
             }
             _ => {}
         }
@@ -28,16 +29,17 @@ impl Terms {
 
 pub(super) struct Sum {
     count: i64,
-    usual: Decimal,
-    rare: Option<Box<Rare>>,
+    decimal: Decimal,
+    overflow: Option<Box<Overflow>>,
 }
 
+/// The part of a sum that a [`Decimal`] cannot hold. Few sums have one.
 #[derive(Default)]
-struct Rare {
+struct Overflow {
     /// The terms that would take the sum beyond 38 digits.
     wide: BigDecimal,
     /// The sum of the infinities and NaNs.
-    unbounded: f64,
+    non_finite: f64,
 }
 
 fn widen(number: Decimal) -> BigDecimal {
@@ -46,10 +48,10 @@ fn widen(number: Decimal) -> BigDecimal {
 
 impl Sum {
     pub(super) fn new() -> Self {
-        Self { count: 0, usual: 0.into(), rare: None }
+        Self { count: 0, decimal: 0.into(), overflow: None }
     }
 
-    /// A double counts as the shortest decimal that reads back as it, so 0.1 and 0.2 make 0.3.
+    /// A double counts as the shortest decimal that parses back to it, so 0.1 and 0.2 make 0.3.
     #[inline]
     pub(super) fn add(&mut self, term: &Value<'_>) {
         let exact = match *term {
@@ -61,19 +63,19 @@ impl Sum {
         };
         self.count += 1;
         match exact {
-            Ok(number) => match self.usual.plus(number) {
-                Some(sum) => self.usual = sum,
-                None => self.rare.get_or_insert_default().wide += widen(number),
+            Ok(number) => match self.decimal.plus(number) {
+                Some(sum) => self.decimal = sum,
+                None => self.overflow.get_or_insert_default().wide += widen(number),
             },
             Err(number) => match format!("{number:e}").parse::<BigDecimal>() {
-                Ok(wide) => self.rare.get_or_insert_default().wide += wide,
-                Err(_) => self.rare.get_or_insert_default().unbounded += number,
+                Ok(wide) => self.overflow.get_or_insert_default().wide += wide,
+                Err(_) => self.overflow.get_or_insert_default().non_finite += number,
             },
         }
     }
 
-    /// `None` if it has too many digits.
-    pub(super) fn total(&self, terms: Terms) -> Option<Value<'static>> {
+    /// `None` if the sum has more than 38 digits.
+    pub(super) fn total(&self, terms: TermTypes) -> Option<Value<'static>> {
         Some(match self.divided_by(1, terms, terms.scale)? {
             Value::Decimal(whole) if !terms.has_decimals => {
                 whole.units().try_into().map_or(whole.into(), Value::Long)
@@ -82,34 +84,43 @@ impl Sum {
         })
     }
 
-    pub(super) fn average(&self, terms: Terms, scale: Option<u8>) -> Option<Value<'static>> {
-        let usual = (terms.scale + AVERAGE_PLACES).min(Decimal::MAX_DIGITS);
+    pub(super) fn average(&self, terms: TermTypes, scale: Option<u8>) -> Option<Value<'static>> {
+        let default_scale = (terms.scale + AVERAGE_PLACES).min(Decimal::MAX_DIGITS);
         self.divided_by(
             self.count,
-            Terms { has_doubles: terms.has_doubles && scale.is_none(), ..terms },
-            scale.unwrap_or(usual),
+            TermTypes { has_doubles: terms.has_doubles && scale.is_none(), ..terms },
+            scale.unwrap_or(default_scale),
         )
     }
 
-    /// The nearest double if there were doubles, and else a decimal that is rounded half up.
-    fn divided_by(&self, divisor: i64, terms: Terms, scale: u8) -> Option<Value<'static>> {
-        let exact = || match &self.rare {
-            Some(rare) => (widen(self.usual) + &rare.wide) / BigDecimal::from(divisor),
-            None => widen(self.usual) / BigDecimal::from(divisor),
+    /// The quotient as the nearest double if any term was a double, and otherwise as a decimal, rounded half up.
+    fn divided_by(&self, divisor: i64, terms: TermTypes, scale: u8) -> Option<Value<'static>> {
+        let exact = || match &self.overflow {
+            Some(overflow) => (widen(self.decimal) + &overflow.wide) / BigDecimal::from(divisor),
+            None => widen(self.decimal) / BigDecimal::from(divisor),
         };
-        match &self.rare {
-            _ if self.count == 0 => Some(Value::Null),
-            Some(rare) if !rare.unbounded.is_finite() => Some(rare.unbounded.into()),
-            _ if terms.has_doubles => {
-                exact().to_string().parse().ok().filter(|n: &f64| n.is_finite()).map(Value::Double)
-            }
-            None if let Some(scaled) = self.usual.rescale(scale, None) => {
-                scaled.divided_by(divisor.into()).map(Value::Decimal)
-            }
-            _ => {
-                let rounded = exact().with_scale_round(scale.into(), RoundingMode::HalfUp);
-                Decimal::new(rounded.into_bigint_and_scale().0.try_into().ok()?, scale).map(Value::Decimal)
-            }
+        if self.count == 0 {
+            return Some(Value::Null);
         }
+        if let Some(overflow) = &self.overflow
+            && !overflow.non_finite.is_finite()
+        {
+            return Some(overflow.non_finite.into());
+        }
+        if terms.has_doubles {
+            return exact()
+                .to_string()
+                .parse()
+                .ok()
+                .filter(|number: &f64| number.is_finite())
+                .map(Value::Double);
+        }
+        if self.overflow.is_none()
+            && let Some(scaled) = self.decimal.rescale(scale, None)
+        {
+            return scaled.divided_by(divisor.into()).map(Value::Decimal);
+        }
+        let rounded = exact().with_scale_round(scale.into(), RoundingMode::HalfUp);
+        Decimal::new(rounded.into_bigint_and_scale().0.try_into().ok()?, scale).map(Value::Decimal)
     }
 }

@@ -7,21 +7,24 @@ use pipeline_data::{Column, Masking, Tag, folded, same_name};
 
 use super::Join;
 
-pub(super) struct Fields<'a> {
+pub(super) struct FieldCombiner<'a> {
     join: &'a Join,
+    /// For each side, the prefix of a field whose name the other side has too.
     qualifiers: [&'a str; 2],
-    /// By folded name, whether each field that has been passed on was qualified.
-    passed: HashMap<String, bool>,
+    /// For each field that has been emitted, by its folded name: whether it got a prefix. That must not change during a
+    /// run.
+    is_qualified: HashMap<String, bool>,
 }
 
-impl<'a> Fields<'a> {
+impl<'a> FieldCombiner<'a> {
     pub(super) fn new(join: &'a Join) -> Self {
         let lanes = join.inputs.each_ref().map(String::as_str);
         let stages = lanes.map(|input| input.split_once('.').map_or(input, |(stage, _)| stage));
         let qualifiers = [stages, lanes].into_iter().find(|[left, right]| left != right);
-        Self { join, qualifiers: qualifiers.unwrap_or(["left", "right"]), passed: HashMap::new() }
+        Self { join, qualifiers: qualifiers.unwrap_or(["left", "right"]), is_qualified: HashMap::new() }
     }
 
+    /// Joins two batches row by row. A key that has the same name on both sides becomes one field.
     pub(super) fn combine(&mut self, mut left: Batch, mut right: Batch) -> Result<Batch> {
         for [ours, theirs] in &self.join.keys {
             if ours.is_nested() || theirs.is_nested() || !same_name(ours.name(), theirs.name()) {
@@ -39,7 +42,7 @@ impl<'a> Fields<'a> {
             }
         }
         left.columns.append(&mut right.columns);
-        // No table's declaration describes these records.
+        // The joined records match no source table's declared schema.
         left.source = Default::default();
         left.is_sparse |= right.is_sparse;
         let mut names = std::collections::HashSet::new();
@@ -60,7 +63,7 @@ impl<'a> Fields<'a> {
             for column in columns {
                 let name = folded(&column.name);
                 let clashes = names[1 - side].contains(&name);
-                if *self.passed.entry(name).or_insert(clashes) != clashes {
+                if *self.is_qualified.entry(name).or_insert(clashes) != clashes {
                     return Err(RunError::new(format!(
                         "both sides have a field `{}`, which one of them lacked when the first records were joined",
                         column.name
@@ -78,17 +81,18 @@ impl<'a> Fields<'a> {
     }
 }
 
-/// The left side's value, or the right's where there is none. It is as sensitive as either.
+/// Merges a key's two columns: the left value, or the right value where the left is null. The result is as sensitive as
+/// either.
 fn shared_key(left: &Column, right: &Column) -> Column {
-    let lacking = !&left.filled();
-    let merged = match (&lacking & &right.filled()).count_set_bits() {
+    let left_nulls = !&left.filled();
+    let merged = match (&left_nulls & &right.filled()).count_set_bits() {
         0 => left.clone(),
-        _ => left.clone().with_absent(lacking).or(right),
+        _ => left.clone().with_absent(left_nulls).or(right),
     };
-    let ruling = if left.tag.is_none() && right.tag.is_some() { right } else { left };
+    let classified = if left.tag.is_none() && right.tag.is_some() { right } else { left };
     Column {
         tag: Tag::union(left.tag.iter().chain(&right.tag)),
-        declared: ruling.declared.clone(),
+        declared: classified.declared.clone(),
         masking: left.masking.iter().chain(&right.masking).cloned().reduce(Masking::and),
         ..merged
     }

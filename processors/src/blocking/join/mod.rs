@@ -1,10 +1,10 @@
 //! Joins two inputs: by a hash table if a side fits in memory, and otherwise by sorting and merging them.
 
+mod context;
 mod fields;
 mod hash;
-mod keys;
+mod key_type;
 mod merge;
-mod pairing;
 mod side;
 
 use indexmap::IndexMap;
@@ -15,8 +15,8 @@ use pipeline_data::FieldPath;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::{merge::Cursor, pairing::Pairing};
-use super::{records::records, sorter::Sorter};
+use self::{context::JoinContext, merge::MergeCursor};
+use super::spill::{ExternalSorter, records};
 
 const LEFT: usize = 0;
 const RIGHT: usize = 1;
@@ -28,7 +28,7 @@ pub struct JoinSettings {
     /// The keys: each field of the left side, with the field of the right that must equal it.
     on: IndexMap<String, String>,
     /// Which records come out. The default is `inner`.
-    kind: Option<Kind>,
+    kind: Option<JoinKind>,
     /// Both sides come sorted by the keys, ascending, so they are merged as they are read. The order is checked.
     #[serde(default)]
     sorted: bool,
@@ -39,7 +39,7 @@ pub struct JoinSettings {
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-enum Kind {
+enum JoinKind {
     /// Each pair of records that match.
     Inner,
     /// Those, and the left records that match none.
@@ -54,12 +54,12 @@ enum Kind {
     Anti,
 }
 
-impl Kind {
+impl JoinKind {
     fn makes_pairs(self) -> bool {
         !matches!(self, Self::Semi | Self::Anti)
     }
 
-    /// Whether a record of this side comes out alone.
+    /// Whether a record of this side is emitted on its own, without a partner.
     fn keeps(self, side: usize, is_matched: bool) -> bool {
         matches!(
             (self, side, is_matched),
@@ -78,24 +78,24 @@ impl StageSettings for JoinSettings {
     fn build(self, builder: &mut Builder<'_>) -> Option<Stage> {
         builder.may_change("per_run");
         if self.on.is_empty() {
-            builder.complain(&["on"], "no key is named; write \"on\": {\"left field\": \"right field\"}");
+            builder.report_error(&["on"], "no key is named; write \"on\": {\"left field\": \"right field\"}");
         }
         let pair = |(left, right): (&String, &String)| {
             let paths = [left, right].map(|field| builder.field(&["on", left], field));
             let [left, right] = paths;
             Some([left?, right?])
         };
-        let keys = crate::all(self.on.iter().map(pair));
+        let keys = crate::collect_all(self.on.iter().map(pair));
         let Ok(inputs) = <[String; 2]>::try_from(builder.inputs()) else {
             return builder.error(&["input"], "a join needs two inputs: \"input\": [\"left\", \"right\"]");
         };
-        let (kind, is_sorted) = (self.kind.unwrap_or(Kind::Inner), self.sorted);
+        let kind = self.kind.unwrap_or(JoinKind::Inner);
         Some(Stage::BlockingOperator(Box::new(Join {
             is_per_run: self.per_run,
             inputs,
             keys: keys?,
             kind,
-            is_sorted,
+            is_sorted: self.sorted,
         })))
     }
 }
@@ -104,7 +104,7 @@ struct Join {
     is_per_run: bool,
     inputs: [String; 2],
     keys: Vec<[FieldPath; 2]>,
-    kind: Kind,
+    kind: JoinKind,
     is_sorted: bool,
 }
 
@@ -117,12 +117,12 @@ impl BlockingOperator for Join {
         self.kind.keeps(side, false)
     }
 
-    fn fault_if_incremental(&self, incremental: &[bool], _feeds: Downstream) -> Option<&'static str> {
+    fn fault_if_incremental(&self, incremental: &[bool], _downstream: Downstream) -> Option<&'static str> {
         let is_incremental = |side: usize| !self.is_per_run && incremental.get(side) == Some(&true);
         let misses_matches = |side: usize| {
             is_incremental(side) && (is_incremental(1 - side) || self.kind.keeps(1 - side, false))
         };
-        if self.kind == Kind::Semi && is_incremental(RIGHT) && !is_incremental(LEFT) {
+        if self.kind == JoinKind::Semi && is_incremental(RIGHT) && !is_incremental(LEFT) {
             return Some(
                 "a left record comes out again in each run that brings it a new match; read the right side in full",
             );
@@ -133,43 +133,49 @@ impl BlockingOperator for Join {
     }
 
     fn distribution(&self) -> Distribution {
-        crate::key::Key::distribution_by(
+        crate::key_columns::KeyColumns::distribution_by(
             [LEFT, RIGHT].map(|side| self.keys.iter().map(|pair| pair[side].clone()).collect()).into(),
         )
     }
 
     fn run(&self, port: &mut dyn Port) -> Result<()> {
         let workspace = port.workspace().clone();
-        let mut pairing = Pairing::start(self, port)?;
+        let mut context = JoinContext::start(self, port)?;
         if self.is_sorted {
-            let cursors = [Cursor::live(LEFT, &mut pairing)?, Cursor::live(RIGHT, &mut pairing)?];
-            return merge::join(cursors, pairing, &workspace);
+            let cursors =
+                [MergeCursor::streaming(LEFT, &mut context)?, MergeCursor::streaming(RIGHT, &mut context)?];
+            return merge::join(cursors, context, &workspace);
         }
-        // The right side is tried first, since that leaves the left in its order.
-        let [mut left, mut right] = [(); 2].map(|()| Sorter::new(&workspace, workspace.memory));
-        if fits(RIGHT, &mut right, &mut pairing)? {
-            return hash::join(RIGHT, &right.into_arena(), None, pairing);
+        // The right side is tried first as the build side, since that keeps the output in the left side's order.
+        let new_sorter = || ExternalSorter::new(&workspace, workspace.memory);
+        let (mut left, mut right) = (new_sorter(), new_sorter());
+        if fits_in_memory(RIGHT, &mut right, &mut context)? {
+            return hash::join(RIGHT, &right.into_arena(), None, context);
         }
-        right.vacate()?;
-        if fits(LEFT, &mut left, &mut pairing)? {
-            return hash::join(LEFT, &left.into_arena(), Some(right.finish()?), pairing);
+        right.release_memory()?;
+        if fits_in_memory(LEFT, &mut left, &mut context)? {
+            return hash::join(LEFT, &left.into_arena(), Some(right.finish()?), context);
         }
         for (side, sorter) in [(LEFT, &mut left), (RIGHT, &mut right)] {
-            while read_into(sorter, side, &mut pairing)? {}
-            sorter.vacate()?;
+            while read_into(sorter, side, &mut context)? {}
+            sorter.release_memory()?;
         }
-        merge::join([Cursor::Sorted(left.finish()?), Cursor::Sorted(right.finish()?)], pairing, &workspace)
+        merge::join(
+            [MergeCursor::Sorted(left.finish()?), MergeCursor::Sorted(right.finish()?)],
+            context,
+            &workspace,
+        )
     }
 }
 
-/// Returns false once the side has ended.
-fn read_into(sorter: &mut Sorter, side: usize, pairing: &mut Pairing<'_>) -> Result<bool> {
-    let Some(block) = pairing.read(side)? else { return Ok(false) };
+/// Reads one batch of a side into the sorter. Returns false once the side has ended.
+fn read_into(sorter: &mut ExternalSorter, side: usize, context: &mut JoinContext<'_>) -> Result<bool> {
+    let Some(block) = context.read(side)? else { return Ok(false) };
     records(&block).try_for_each(|record| sorter.push(record)).map(|()| true)
 }
 
-/// Reads a side until it ends or overflows.
-fn fits(side: usize, sorter: &mut Sorter, pairing: &mut Pairing<'_>) -> Result<bool> {
-    while !sorter.has_spilled() && read_into(sorter, side, pairing)? {}
+/// Reads a side until it ends or the sorter spills. Returns whether the whole side is in memory.
+fn fits_in_memory(side: usize, sorter: &mut ExternalSorter, context: &mut JoinContext<'_>) -> Result<bool> {
+    while !sorter.has_spilled() && read_into(sorter, side, context)? {}
     Ok(!sorter.has_spilled())
 }

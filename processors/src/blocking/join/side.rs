@@ -1,45 +1,49 @@
-//! Reads one side of a join as packed records. A record with a null key gets an empty one, which matches nothing.
+//! Reads one side of a join as packed records. A record with a null in its key gets an empty key, which matches
+//! nothing.
 
 use pipeline_api::{Batch, Port, Reason, Rejects, Result, RunError};
 use pipeline_data::{Cells, Column, Fault};
 
-use super::{Join, RIGHT, keys::Family};
-use crate::blocking::{
-    ordering::encode,
-    records::{Record, records},
-    rows::Shape,
-    tape::{BUFFER, Tape},
-};
+use super::{Join, RIGHT, key_type::KeyType};
+use crate::blocking::spill::{MAX_IO_BYTES, PackedRecord, RowLayout, SpillBuffer, records, sort_key::encode};
 
-pub(super) struct Side<'a> {
+pub(super) struct SideReader<'a> {
     join: &'a Join,
+    /// `LEFT` or `RIGHT`.
     number: usize,
-    pub shape: Shape,
-    /// The batch that showed the types of the keys, and those keys.
-    held: Option<(Batch, Vec<Column>)>,
-    /// The records before that batch, none of which has a key.
-    pub keyless: Option<Tape>,
+    pub layout: RowLayout,
+    /// The batch that `open` read to learn the keys' types, with its key columns. The next `read` returns it.
+    peeked: Option<(Batch, Vec<Column>)>,
+    /// The records before that batch. None of them has a complete key.
+    pub keyless: Option<SpillBuffer>,
     last_key: Vec<u8>,
 }
 
-impl<'a> Side<'a> {
-    /// Reads as far as the first whole key, and returns the families of its fields.
-    pub(super) fn open(join: &'a Join, number: usize, port: &mut dyn Port) -> Result<(Self, Vec<Family>)> {
-        let mut side =
-            Self { join, number, shape: Shape::default(), held: None, keyless: None, last_key: Vec::new() };
-        let (mut keyless, mut families) =
-            (Tape::new(port.workspace(), BUFFER.min(port.workspace().memory)), Vec::new());
+impl<'a> SideReader<'a> {
+    /// Reads until a record has no null in its key, and returns the types of that key's fields. There are no types if
+    /// the side has no such record.
+    pub(super) fn open(join: &'a Join, number: usize, port: &mut dyn Port) -> Result<(Self, Vec<KeyType>)> {
+        let mut side = Self {
+            join,
+            number,
+            layout: RowLayout::default(),
+            peeked: None,
+            keyless: None,
+            last_key: Vec::new(),
+        };
+        let mut keyless = SpillBuffer::new(port.workspace(), MAX_IO_BYTES.min(port.workspace().memory));
+        let mut key_types = Vec::new();
         while let Some((batch, keys)) = side.receive(port)? {
-            let whole = keys.iter().map(Column::filled).reduce(|some, more| &some & &more);
-            if let Some(row) = whole.and_then(|whole| whole.set_indices().next()) {
-                families.extend(keys.iter().map(|key| Family::of(&key.cells().get(row))));
-                side.held = Some((batch, keys));
+            let complete = keys.iter().map(Column::filled).reduce(|some, more| &some & &more);
+            if let Some(row) = complete.and_then(|complete| complete.set_indices().next()) {
+                key_types.extend(keys.iter().map(|key| KeyType::of(&key.cells().get(row))));
+                side.peeked = Some((batch, keys));
                 break;
             }
             records(&side.pack(&batch, &keys, &[], port)?).try_for_each(|record| keyless.push(record))?;
         }
         side.keyless = Some(keyless);
-        Ok((side, families))
+        Ok((side, key_types))
     }
 
     fn receive(&mut self, port: &mut dyn Port) -> Result<Option<(Batch, Vec<Column>)>> {
@@ -49,32 +53,35 @@ impl<'a> Side<'a> {
         Ok(Some((batch, keys)))
     }
 
-    /// The records of the next batch.
-    pub(super) fn read(&mut self, families: &[Family], port: &mut dyn Port) -> Result<Option<Vec<u8>>> {
-        let next = self.held.take().map_or_else(|| self.receive(port), |held| Ok(Some(held)))?;
-        next.map(|(batch, keys)| self.pack(&batch, &keys, families, port)).transpose()
+    /// The next batch, as a block of packed records. `None` once the side has ended.
+    pub(super) fn read(&mut self, key_types: &[KeyType], port: &mut dyn Port) -> Result<Option<Vec<u8>>> {
+        let next = match self.peeked.take() {
+            None => self.receive(port)?,
+            peeked => peeked,
+        };
+        next.map(|(batch, keys)| self.pack(&batch, &keys, key_types, port)).transpose()
     }
 
     fn pack(
         &mut self,
         batch: &Batch,
         keys: &[Column],
-        families: &[Family],
+        key_types: &[KeyType],
         port: &mut dyn Port,
     ) -> Result<Vec<u8>> {
         let cells: Vec<Cells<'_>> = keys.iter().map(Column::cells).collect();
         let needs_row = self.number != RIGHT || self.join.kind.makes_pairs();
-        let mut packer = self.shape.packer(batch);
-        let (mut block, mut key, mut row, mut rejects) =
-            (Vec::new(), Vec::new(), Vec::new(), Rejects::default());
+        let mut packer = self.layout.packer(batch);
+        let (mut block, mut key, mut row) = (Vec::new(), Vec::new(), Vec::new());
+        let mut rejects = Rejects::default();
         for index in 0..batch.len() {
-            if let Err((field, fault)) = encode_key(&cells, families, index, &mut key) {
+            if let Err((field, fault)) = encode_key(&cells, key_types, index, &mut key) {
                 rejects.add(index, Reason::new(fault, Some(&keys[field].name)));
                 continue;
             }
             if self.join.is_sorted && !key.is_empty() {
                 if key < self.last_key {
-                    return Err(self.out_of_order(batch, index, families));
+                    return Err(self.out_of_order(batch, index, key_types));
                 }
                 self.last_key.clone_from(&key);
             }
@@ -82,16 +89,16 @@ impl<'a> Side<'a> {
             if needs_row {
                 packer.pack(index, &mut row);
             }
-            Record { key: &key, row: &row }.write(&mut block);
+            PackedRecord { key: &key, row: &row }.write(&mut block);
         }
         port.output().reject(batch, rejects);
         Ok(block)
     }
 
-    fn out_of_order(&self, batch: &Batch, row: usize, families: &[Family]) -> RunError {
-        let keys = self.join.keys.iter().zip(families);
+    fn out_of_order(&self, batch: &Batch, row: usize, key_types: &[KeyType]) -> RunError {
+        let keys = self.join.keys.iter().zip(key_types);
         let keys: Vec<String> =
-            keys.map(|(pair, family)| format!("`{}` as {}", pair[self.number], family.name())).collect();
+            keys.map(|(pair, key_type)| format!("`{}` as {}", pair[self.number], key_type.name())).collect();
         let (source, position) = batch.origin_of(row);
         RunError::new(format!(
             "`{}` is not sorted by {}: {} belongs before an earlier record",
@@ -105,11 +112,12 @@ impl<'a> Side<'a> {
     }
 }
 
-/// Fails with the field that is at fault.
+/// Replaces `key` with the row's key, which is empty if any field is null. An error comes with the index of the field
+/// at fault.
 #[inline]
 fn encode_key(
     cells: &[Cells<'_>],
-    families: &[Family],
+    key_types: &[KeyType],
     row: usize,
     key: &mut Vec<u8>,
 ) -> Result<(), (usize, Fault)> {
@@ -117,8 +125,8 @@ fn encode_key(
     if cells.iter().any(|cells| cells.is_null(row)) {
         return Ok(());
     }
-    for (field, (cells, family)) in cells.iter().zip(families).enumerate() {
-        let value = family.admit(cells.get(row)).map_err(|fault| (field, fault))?;
+    for (field, (cells, key_type)) in cells.iter().zip(key_types).enumerate() {
+        let value = key_type.coerce(cells.get(row)).map_err(|fault| (field, fault))?;
         if value.is_null() {
             key.clear();
             break;

@@ -9,11 +9,11 @@ use pipeline_data::{ColumnBuilder, Type, Value};
 use pipeline_table::schema::{ColumnSchema, TableSchema};
 
 use super::Statements;
-use crate::sql::database::SqlResult;
+use crate::sql::core::SqlResult;
 
 impl Statements<'_> {
     /// Runs a statement that changes the table. `columns` are those that it takes from a staging table.
-    pub(in crate::sql::write) fn change(
+    pub(crate) fn change(
         &mut self,
         table: &TableSchema,
         columns: &[&ColumnSchema],

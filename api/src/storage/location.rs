@@ -1,0 +1,101 @@
+//! The name of a file or a folder, in any storage.
+
+use std::fmt;
+
+const AFTER_SCHEME: &str = "://";
+
+/// A path, or `scheme://authority/path`, spelt exactly as it was given. Names are separated by `/`, and a folder's
+/// location ends in `/`. The empty location is the working directory.
+///
+/// No character is escaped or normalised, since `?`, `#` and `..` are ordinary in an object's key.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Location {
+    text: String,
+    scheme_length: Option<usize>,
+}
+
+impl Location {
+    pub fn parse(text: impl Into<String>) -> Self {
+        let text = text.into();
+        Self { scheme_length: text.find(AFTER_SCHEME), text }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    pub fn scheme(&self) -> Option<&str> {
+        self.scheme_length.map(|length| &self.text[..length])
+    }
+
+    /// The bucket or the host, and the path below it without a leading `/`. A location with no scheme is all path.
+    pub fn authority_and_path(&self) -> (&str, &str) {
+        let Some(length) = self.scheme_length else { return ("", &self.text) };
+        let rest = &self.text[length + AFTER_SCHEME.len()..];
+        rest.split_once('/').unwrap_or((rest, ""))
+    }
+
+    pub fn ends_in_slash(&self) -> bool {
+        self.text.ends_with('/')
+    }
+
+    /// This location with a `/` at its end.
+    pub fn as_folder(&self) -> Self {
+        if self.ends_in_slash() { self.clone() } else { self.join("/") }
+    }
+
+    /// What follows the last `/`.
+    pub fn name(&self) -> &str {
+        self.text.rsplit('/').next().unwrap_or(&self.text)
+    }
+
+    /// The folder that holds [`Self::name`].
+    pub fn folder(&self) -> Self {
+        Self::parse(&self.text[..self.text.len() - self.name().len()])
+    }
+
+    /// Every folder that this location spells out, outermost first.
+    pub fn folders(&self) -> impl Iterator<Item = Self> {
+        let start = self.scheme_length.map_or(0, |length| length + AFTER_SCHEME.len());
+        let slashes = self.text[start..].match_indices('/');
+        slashes.map(move |(slash, _)| Self::parse(&self.text[..=start + slash]))
+    }
+
+    /// Appends `rest` as it is, with no `/` before it.
+    pub fn join(&self, rest: &str) -> Self {
+        Self::parse(format!("{}{rest}", self.text))
+    }
+
+    /// The opposite of [`Self::join`]. It compares text, so pass identities to learn where a file really lies.
+    pub fn relative_to(&self, start: &Self) -> Option<&str> {
+        self.text.strip_prefix(&start.text)
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn splits_a_url_and_leaves_a_path_whole() {
+        let object = Location::parse("gs://bucket/in/a?b.csv");
+        assert_eq!((object.scheme(), object.authority_and_path()), (Some("gs"), ("bucket", "in/a?b.csv")));
+        assert_eq!((object.folder().as_str(), object.name()), ("gs://bucket/in/", "a?b.csv"));
+        let file = Location::parse("a.csv");
+        assert_eq!((file.scheme(), file.authority_and_path()), (None, ("", "a.csv")));
+        assert_eq!((file.folder().as_str(), file.name()), ("", "a.csv"));
+    }
+
+    #[test]
+    fn the_slashes_of_a_scheme_end_no_folder() {
+        let folders = |text| Location::parse(text).folders().map(|folder| folder.text).collect::<Vec<_>>();
+        assert_eq!(folders("gs://bucket/in/a.csv"), ["gs://bucket/", "gs://bucket/in/"]);
+        assert_eq!(folders("/in/a.csv"), ["/", "/in/"]);
+    }
+}

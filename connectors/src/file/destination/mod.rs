@@ -1,0 +1,89 @@
+//! `file_destination`: writes one file, or part files in a folder. Each is staged, and appears whole or not at all.
+
+mod stage;
+mod staged;
+mod target;
+
+use pipeline_api::{
+    Builder, Location, OneOrMany, Role, Stage, StageSettings,
+    format::{Compression, SettingFaults},
+};
+use pipeline_formats::{FormatId, WriteSettings, compression_of};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use self::{
+    stage::{FileDestination, FileMode, FileOutput},
+    target::FileTarget,
+};
+use super::{overlap, partitions::Partitioner};
+
+/// Writes records to a disk, to S3, or to standard output.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct FileDestinationSettings {
+    /// One file, which is replaced when the run succeeds; or a folder, ending in `/`, which gains part files
+    /// as the run goes. Local, or `s3://bucket/...`; or `-` for standard output.
+    path: String,
+    /// The default goes by the file's extension, and is otherwise `csv`.
+    format: Option<FormatId>,
+    /// The default goes by a file's `.gz` or `.zst`; it is otherwise `none`, or Snappy for Parquet.
+    compression: Option<Compression>,
+    /// For a folder: starts a new part rather than pass this size, counted before compression.
+    #[schemars(range(min = 1))]
+    max_file_bytes: Option<u64>,
+    /// For a folder: fields whose values name subfolders, as in `region=EU/`.
+    #[serde(default)]
+    partition_by: OneOrMany<String>,
+    #[serde(flatten)]
+    writing: WriteSettings,
+}
+
+impl StageSettings for FileDestinationSettings {
+    const TYPE: &'static str = "file_destination";
+    const ROLE: Role = Role::Destination;
+
+    fn build(self, builder: &mut Builder<'_>) -> Option<Stage> {
+        let storage =
+            builder.check(&["path"], pipeline_storage::for_location(&self.path, &builder.network()))?;
+        let location = Location::parse(&self.path);
+        let is_folder = location.ends_in_slash();
+        let is_stream = storage.properties().is_stream;
+        if !is_folder && storage.is_folder(&location) {
+            return builder.error(&["path"], "`path` is a folder; end it with `/` to write part files there");
+        }
+        let implied =
+            if is_folder || is_stream { Some(FormatId::default()) } else { FormatId::of_file(&self.path) };
+        let Some(format) = self.format.or(implied) else {
+            return builder.error(
+                &["path"],
+                "the extension doesn't tell the format; set `format`, or end `path` with `/` for a folder",
+            );
+        };
+        let mut faults = SettingFaults::default();
+        let format = self.writing.build(format, self.compression.or(compression_of(&self.path)), &mut faults);
+        faults.report(builder);
+        let format = builder.check(&["path"], format)?;
+        if !is_folder && (self.max_file_bytes.is_some() || !self.partition_by.items().is_empty()) {
+            builder.report_error(
+                &["path"],
+                "`max_file_bytes` and `partition_by` need a folder; end `path` with `/`",
+            );
+        }
+        let mode = if is_folder {
+            FileMode::Parts
+        } else if is_stream && format.is_streamable() {
+            FileMode::Stream
+        } else {
+            FileMode::Single
+        };
+        let stage = builder.stage_name().to_owned();
+        let target = FileTarget { location, storage, extension: format.extension() };
+        let partitioner = Partitioner::build(self.partition_by.items(), builder);
+        let example = target.location_of(&partitioner.example_subfolder(), overlap::EXAMPLE_LABEL, 0, &stage);
+        overlap::add_output(example, builder);
+        let max_file_bytes = self.max_file_bytes.unwrap_or(u64::MAX);
+        let output = FileOutput { stage, target, mode, format, partitioner, max_file_bytes };
+        Some(Stage::Destination(Box::new(FileDestination::new(output))))
+    }
+}

@@ -1,0 +1,84 @@
+//! Publishes the finished files of each commit.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use percent_encoding::utf8_percent_encode;
+use pipeline_api::{Chunk, Delivery, Location, Outcome, Result, RunError, Storage, Target};
+use pipeline_platform::crash_point;
+use serde::{Deserialize, Serialize};
+
+use crate::file::partitions::ESCAPED_IN_NAMES;
+
+/// A chunk's first file is a list of these. The list is kept out of the state store, since a subfolder's name holds a
+/// field's value.
+#[derive(Serialize, Deserialize)]
+pub(super) struct FinishedFile {
+    /// The local spool file.
+    pub path: PathBuf,
+    pub subfolder: String,
+    /// The spool file's version, by which it is recognised after it has been renamed into place.
+    pub version: String,
+}
+
+impl FinishedFile {
+    pub(super) fn write_list(files: &[Self], path: &Path) -> Result<()> {
+        std::fs::write(path, serde_json::to_vec(files).map_err(RunError::internal)?)
+            .map_err(RunError::io("write", path))
+    }
+
+    fn read_list(path: &Path) -> Result<Vec<Self>> {
+        serde_json::from_slice(&std::fs::read(path).map_err(RunError::io("read", path))?)
+            .map_err(RunError::internal)
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct FileTarget {
+    /// One file, or the folder of the part files.
+    pub location: Location,
+    pub storage: Arc<dyn Storage>,
+    /// The end of a part file's name.
+    pub extension: String,
+}
+
+impl FileTarget {
+    /// Where a stage's file goes, given its number among the files of the commit with this label.
+    pub(super) fn location_of(&self, subfolder: &str, label: &str, index: usize, stage: &str) -> Location {
+        if !self.location.ends_in_slash() {
+            return self.location.clone();
+        }
+        let stage = utf8_percent_encode(stage, ESCAPED_IN_NAMES);
+        self.location.join(&format!("{subfolder}part-{label}-{index:05}-{stage}.{}", self.extension))
+    }
+
+    fn publish(&self, chunk: &Chunk, Delivery { label, spool, .. }: &Delivery<'_>) -> Result<Outcome> {
+        let files = FinishedFile::read_list(&chunk.files.first().cloned().unwrap_or_default())?;
+        for (index, FinishedFile { path, subfolder, version }) in files.iter().enumerate() {
+            let staged = spool.locate(path);
+            let location = self.location_of(subfolder, label, index, &chunk.stage);
+            if staged.exists() {
+                // Once the first file is out, an error must not pass for one that wrote nothing.
+                let failed = |error: RunError| if index == 0 { error } else { error.in_doubt() };
+                self.storage.publish(&staged, &location).map_err(failed)?;
+                crash_point("file_published");
+            } else if !self
+                .storage
+                .staging()
+                .map_or(Ok(false), |staging| staging.confirm_published(&location, version))?
+            {
+                return Err(RunError::new(format!("the staged file for {} has been deleted", self.location))
+                    .advise("give the interrupted run up with --restart"));
+            }
+        }
+        Ok(Outcome { stage: chunk.stage.clone(), ..Outcome::default() })
+    }
+}
+
+impl Target for FileTarget {
+    fn deliver(&mut self, delivery: &Delivery<'_>) -> Result<Vec<Outcome>> {
+        delivery.chunks.iter().map(|pending| self.publish(pending.chunk, delivery)).collect()
+    }
+}

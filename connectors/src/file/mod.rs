@@ -1,0 +1,12 @@
+//! The stages that read and write files. They work through `Storage` and the list of formats, and know of no particular
+//! storage or format.
+
+mod destination;
+mod input;
+mod lake;
+mod origin;
+mod overlap;
+mod partitions;
+
+pub(crate) use self::input::{InputFiles, InputSettings};
+pub use self::{destination::FileDestinationSettings, origin::FileOriginSettings};

@@ -1,0 +1,232 @@
+//! Retires source files, which is to archive or delete them, once all their records have been delivered.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
+
+use pipeline_api::{
+    Builder, ErrorKind, FileInfo, InputReleaser, KEPT_FOLDER, Location, Result, Source, StageState,
+    StateEntry,
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use twox_hash::XxHash3_64;
+
+use super::state::{Bookmark, FileState};
+use crate::file::input::InputFiles;
+
+/// Where a file that would have been deleted waits for the replay of its rejects. The name holds a hash of the version,
+/// so that the files of a feed that always uses one name are kept apart.
+pub(super) fn kept_location(location: &Location, version: &str) -> Location {
+    let hash = XxHash3_64::oneshot(version.as_bytes());
+    location.folder().join(&format!("{KEPT_FOLDER}/{hash:016x}-{}", location.name()))
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum After {
+    Keep,
+    Delete,
+    Archive,
+}
+
+#[derive(Clone)]
+pub(super) struct Retirement {
+    input: Arc<InputFiles>,
+    /// The folder to move files to. `None` deletes them.
+    archive: Option<Location>,
+}
+
+/// What one call of `release` has done so far.
+#[derive(Default)]
+struct Released {
+    entries: Vec<StateEntry>,
+    /// The folders that have gained or lost a file.
+    folders: BTreeSet<Location>,
+}
+
+impl Retirement {
+    /// `None` if the files stay, or if the settings are at fault.
+    pub(super) fn build(
+        after: Option<After>,
+        archive: Option<String>,
+        input: &Arc<InputFiles>,
+        builder: &mut Builder<'_>,
+    ) -> Option<Self> {
+        let after = after.unwrap_or(if archive.is_some() { After::Archive } else { After::Keep });
+        if after == After::Keep && archive.is_none() {
+            return None;
+        }
+        if input.is_stream() {
+            return builder.error(&["after"], "standard input cannot be archived or deleted");
+        }
+        let archive = match (after, archive) {
+            (After::Archive, folder) => Some(check_archive(folder, input, builder)?),
+            (_, Some(_)) => return builder.error(&["archive"], "`archive` goes with \"after\": \"archive\""),
+            (_, None) => None,
+        };
+        if archive.is_none() && builder.error_path().is_some_and(|path| !path.ends_with('/')) {
+            builder.report_error(
+                &["after"],
+                "each run replaces the file of `errors`, which would lose the rejects of deleted files; \
+                 name a folder there, ending in `/`",
+            );
+        }
+        Some(Self { input: input.clone(), archive })
+    }
+
+    /// The files that `path` matches, but for those in the archive, which a pattern may reach too.
+    pub(super) fn list_unarchived(&self) -> Result<Vec<FileInfo>> {
+        let mut files = self.input.list()?;
+        if let Some(archive) = &self.archive {
+            let identity = self.input.storage.folder_identity(archive);
+            files.retain(|file| {
+                file.location.relative_to(archive).is_none() && file.identity.relative_to(&identity).is_none()
+            });
+        }
+        Ok(files)
+    }
+
+    /// Where a file goes in the archive if its name is free there. `None` if files are deleted.
+    pub(super) fn archive_location(&self, location: &Location) -> Option<Location> {
+        let relative = location.relative_to(&self.input.glob.folder).unwrap_or(location.as_str());
+        Some(self.archive.as_ref()?.join(relative))
+    }
+
+    /// `location`, or the same with a random prefix to its name, since an archived file is never overwritten.
+    fn free_location(&self, location: Location) -> Result<Location> {
+        if !self.input.storage.is_taken(&location)? {
+            return Ok(location);
+        }
+        Ok(location.folder().join(&format!("{}-{}", uuid::Uuid::new_v4().simple(), location.name())))
+    }
+
+    /// The input that is still in its place, by identity.
+    fn remaining_files(&self) -> Result<HashMap<Location, FileInfo>> {
+        let InputFiles { glob, storage, .. } = &*self.input;
+        // The one file of a plain path is gone if an earlier attempt has retired it.
+        if !glob.has_wildcards() && storage.is_missing(glob)? {
+            return Ok(HashMap::new());
+        }
+        Ok(self.list_unarchived()?.into_iter().map(|file| (file.identity.clone(), file)).collect())
+    }
+
+    /// Retires a file that has been read to its end, unless it has changed. `listed` is the file as it is at present,
+    /// and `kept` is where it goes in the place of being deleted.
+    fn retire_finished(
+        &self,
+        identity: &Location,
+        bookmark: Bookmark,
+        listed: Option<&FileInfo>,
+        kept: Option<Location>,
+        released: &mut Released,
+    ) -> Result<()> {
+        if let Some(file) = listed {
+            if file.version != bookmark.version || !self.take_away(file, kept.as_ref(), released)? {
+                if !bookmark.is_left {
+                    tracing::warn!("{} has changed since it was read, and is left", file.location);
+                }
+                released
+                    .entries
+                    .push(FileState::Read(Bookmark { is_left: true, ..bookmark }).entry_for(identity));
+                return Ok(());
+            }
+        } else if !matches!(self.input.storage.version(identity), Ok(None)) {
+            // No earlier attempt has retired the file. It is still there, but `path` has stopped matching it.
+            return Ok(());
+        }
+        let state = if self.archive.is_some() { FileState::Archived } else { FileState::Deleted };
+        released.entries.push(state.entry_for(identity));
+        released.entries.extend(kept.map(|kept| FileState::Kept.entry_for(&kept)));
+        Ok(())
+    }
+
+    /// Archives, keeps or deletes a file. Returns false if the file has changed since it was listed.
+    fn take_away(&self, file: &FileInfo, kept: Option<&Location>, released: &mut Released) -> Result<bool> {
+        let archived =
+            self.archive_location(&file.location).map(|location| self.free_location(location)).transpose()?;
+        let new_location = archived.as_ref().or(kept);
+        let is_gone = self.input.storage.retire(file, new_location).map_err(|error| match kept {
+            Some(kept) if error.kind == ErrorKind::Permanent => error.advise(format!(
+                "a replay needs {}, so it is moved instead of deleted; allow writing to {kept}, or use `archive`",
+                file.location
+            )),
+            _ => error,
+        })?;
+        if is_gone {
+            if let Some(kept) = kept {
+                tracing::info!("{} is kept as {kept} until its rejects are settled", file.location);
+            }
+            released.folders.extend(new_location.into_iter().chain([&file.identity]).map(Location::folder));
+        }
+        Ok(is_gone)
+    }
+
+    fn delete_kept(&self, location: &Location) -> Result<()> {
+        self.input.storage.remove(location)?;
+        if let Some(folders) = self.input.storage.folders() {
+            folders.remove_if_empty(&location.folder());
+        }
+        Ok(())
+    }
+}
+
+/// The setting `archive` as a folder, which must be in the input's storage and must not hold the input.
+fn check_archive(folder: Option<String>, input: &InputFiles, builder: &mut Builder<'_>) -> Option<Location> {
+    let storage = &input.storage;
+    let archive = folder.map(|folder| Location::parse(format!("{}/", folder.trim_end_matches('/'))));
+    let Some(archive) = archive.filter(|archive| storage.contains(archive)) else {
+        let rule = pipeline_storage::same_storage_as("path");
+        return builder.error(&["archive"], format!("`archive` must name a folder: {rule}"));
+    };
+    if storage.folder_identity(&input.glob.folder).relative_to(&storage.folder_identity(&archive)).is_some() {
+        builder.report_error(&["archive"], "`archive` holds the input itself; choose another folder");
+    }
+    Some(archive)
+}
+
+impl InputReleaser for Retirement {
+    fn input(&self) -> String {
+        self.input.storage.identity(&self.input.path).to_string()
+    }
+
+    /// Retires each finished file that is still as it was read. A `needed` file is moved aside in the place of being
+    /// deleted, and is deleted by the first call that does not need it.
+    ///
+    /// The entries of kept and left files are returned each time, since a run that is not incremental forgets older entries.
+    fn release(&self, state: &StageState, needed: &[Source]) -> Result<Vec<StateEntry>> {
+        let storage = &self.input.storage;
+        // Only the names are compared, since `path` may spell the folder in another way than it did.
+        let kept_name = |source: &Source| {
+            kept_location(&Location::parse(&source.name), &source.version).name().to_owned()
+        };
+        let needed: HashSet<String> = needed.iter().map(kept_name).collect();
+        let latest: BTreeMap<&String, &String> = state.earlier.iter().chain(&state.this_run).collect();
+        let entries = latest.into_iter().map(|(identity, value)| (Location::parse(identity), value));
+        let listed = self.remaining_files()?;
+        let mut released = Released::default();
+        for (identity, value) in entries.filter(|(identity, _)| storage.contains(identity)) {
+            match FileState::parse(value) {
+                Some(FileState::Kept) if needed.contains(identity.name()) => {
+                    released.entries.push(FileState::Kept.entry_for(&identity));
+                }
+                Some(FileState::Kept) => {
+                    self.delete_kept(&identity)?;
+                    released.entries.push(FileState::Deleted.entry_for(&identity));
+                }
+                Some(FileState::Read(bookmark @ Bookmark { next: None, .. })) => {
+                    let kept = kept_location(&identity, &bookmark.version);
+                    let kept = (self.archive.is_none() && needed.contains(kept.name())).then_some(kept);
+                    self.retire_finished(&identity, bookmark, listed.get(&identity), kept, &mut released)?;
+                }
+                _ => {}
+            }
+        }
+        // A file that came back after a power cut, although its entry says that it is gone, would be loaded again.
+        if let Some(folders) = storage.folders() {
+            released.folders.iter().try_for_each(|folder| folders.sync(folder))?;
+        }
+        Ok(released.entries)
+    }
+}

@@ -1,8 +1,0 @@
-//! Apache Parquet.
-
-mod raw;
-mod reader;
-mod shape;
-mod writer;
-
-pub(crate) use self::{reader::ParquetReader, writer::write};

@@ -1,0 +1,69 @@
+//! The settings of a session, and its transactions.
+
+use crate::sql::core::{Database, SqlResult};
+
+/// What can be done with the one savepoint that a transaction uses.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Savepoint {
+    Set,
+    /// The savepoint stays set afterwards.
+    RollBack,
+    Release,
+}
+
+/// Whatever these methods change ends with the connection, so a failure leaves nothing to undo.
+pub(crate) trait Session {
+    /// A driver runs these once, as it connects. If one fails, so does the connection.
+    fn session(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// A driver runs these in [`Database::begin`], as the transaction's first statements.
+    fn transaction(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// An origin runs these to start a transaction whose queries all see one moment. There are none if that would block
+    /// writers.
+    fn snapshot(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// The destination sets the savepoint before some rows, rolls back to it if a row is refused, and then releases it.
+    /// Returns false if the rollback could not be done, so that the transaction must be given up.
+    fn savepoint(&self, database: &mut dyn Database, step: Savepoint) -> SqlResult<bool> {
+        let statement = match step {
+            Savepoint::Set => "SAVEPOINT slice",
+            Savepoint::RollBack => "ROLLBACK TO SAVEPOINT slice",
+            Savepoint::Release => "RELEASE SAVEPOINT slice",
+        };
+        database.execute(statement, &[]).map(|_| true)
+    }
+
+    /// Puts the session in the time zone of the database's other sessions. The destination calls this in a transaction,
+    /// before it changes a table whose `has_local_zone` is set.
+    ///
+    /// `has_instants` says that the statements to come will read or write a column of instants. If an instant cannot be
+    /// bound with its offset, returns the offset in seconds at which it must be bound meanwhile.
+    fn enter_local_zone(&self, _database: &mut dyn Database, _has_instants: bool) -> SqlResult<Option<i64>> {
+        Ok(None)
+    }
+
+    /// Puts the session back in UTC. It follows each [`Self::enter_local_zone`], even if the change failed.
+    fn leave_local_zone(&self, _database: &mut dyn Database) -> SqlResult<()> {
+        Ok(())
+    }
+
+    /// Returns once all that has been committed is on disk, for a server that may answer a commit sooner. The
+    /// destination calls this after the last commit, before source files are archived or deleted. After an error those
+    /// files stay.
+    fn await_durable(&self, _database: &mut dyn Database) -> SqlResult<()> {
+        Ok(())
+    }
+
+    /// A statement with which a second connection can cancel whatever this one is running. It is asked for before a
+    /// user's statements, if the driver has no way of its own.
+    fn cancel_statement(&self, _database: &mut dyn Database) -> SqlResult<Option<String>> {
+        Ok(None)
+    }
+}

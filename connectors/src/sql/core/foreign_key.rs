@@ -1,0 +1,106 @@
+//! Foreign keys, and where they lead.
+
+use pipeline_table::schema::{TableName, TableSchema, find_column};
+
+use super::{database::Database, error::SqlResult};
+use crate::tagging::classify::PolicySubject;
+
+pub(crate) struct ForeignKey {
+    pub child: TableName,
+    pub parent: TableName,
+    /// Each column of the child, with the parent's column that it refers to.
+    pub columns: Vec<[String; 2]>,
+}
+
+impl ForeignKey {
+    /// The key's columns that may be null in the child. A null in any of them exempts the row from the constraint.
+    pub(crate) fn nullable<'a>(&'a self, child: &'a TableSchema) -> impl Iterator<Item = &'a str> {
+        let columns = self.columns.iter().filter_map(|[own, _]| find_column(&child.columns, own));
+        columns
+            .filter(|column| !column.is_required && !child.primary_key.contains(&column.name))
+            .map(|column| column.name.as_str())
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct ForeignKeys(pub Vec<ForeignKey>);
+
+impl ForeignKeys {
+    /// The foreign keys in the tables' schemas, and in every schema that those keys lead to.
+    pub(crate) fn around<'a>(
+        database: &mut dyn Database,
+        tables: impl IntoIterator<Item = &'a TableName>,
+    ) -> SqlResult<Self> {
+        let Some(query) = database.dialect().references_query() else { return Ok(Self::default()) };
+        let mut waiting: Vec<Option<String>> = tables.into_iter().map(|table| table.schema.clone()).collect();
+        let (mut keys, mut asked) = (Vec::new(), Vec::new());
+        while let Some(schema) = waiting.pop() {
+            if asked.contains(&schema) {
+                continue;
+            }
+            let rows = database.catalog::<7>(query, &[schema.as_deref().into()])?;
+            asked.push(schema);
+            for columns in rows.chunk_by(|left, right| left[..3] == right[..3]) {
+                let [schema, table, _, other_schema, other, ..] = columns[0].clone();
+                let key = keys.push_mut(ForeignKey {
+                    child: TableName::listed(schema, table),
+                    parent: TableName::listed(other_schema, other),
+                    columns: columns.iter().map(|[.., own, other]| [own.clone(), other.clone()]).collect(),
+                });
+                waiting.push(key.parent.schema.clone());
+            }
+        }
+        Ok(Self(keys))
+    }
+
+    /// The foreign keys by which `child` refers to other tables, or to itself.
+    pub(crate) fn of<'a>(&'a self, child: &'a TableName) -> impl Iterator<Item = &'a ForeignKey> {
+        self.0.iter().filter(move |key| key.child == *child)
+    }
+
+    /// The tables that `table` refers to, directly or not. They include `table` itself if it is on a cycle.
+    pub(crate) fn ancestors<'a>(&'a self, table: &'a TableName) -> Vec<&'a TableName> {
+        reachable(table, |child| self.of(child).map(|key| &key.parent).collect())
+    }
+
+    pub(crate) fn is_on_cycle(&self, table: &TableName) -> bool {
+        self.ancestors(table).contains(&table)
+    }
+
+    /// The columns that a column refers to, directly or not, the nearest first.
+    pub(crate) fn referred_to<'a>(
+        &'a self,
+        table: &'a TableName,
+        column: &'a str,
+    ) -> Vec<(&'a TableName, &'a str)> {
+        reachable((table, column), |(table, column)| {
+            let pairs = self.of(table).flat_map(|key| key.columns.iter().map(|pair| (&key.parent, pair)));
+            let pairs = pairs.filter(|(_, [own, _])| pipeline_data::same_name(own, column));
+            pairs.map(|(parent, [_, other])| (parent, other.as_str())).collect()
+        })
+    }
+
+    /// The table's names and its columns' ancestors, from which a policy works out the columns' tags.
+    pub(crate) fn policy_subject(&self, table: &TableName) -> PolicySubject {
+        let own = self.of(table).flat_map(|key| &key.columns).flat_map(|[own, _]| {
+            let ancestors = self.referred_to(table, own).into_iter();
+            ancestors.map(|(parent, column)| (own.clone(), parent.in_policy(), column.to_owned()))
+        });
+        PolicySubject { names: table.in_policy(), ancestors: own.collect() }
+    }
+}
+
+/// Everything that one or more steps lead to from `start`, the nearest first.
+pub(crate) fn reachable<T: Copy + PartialEq>(start: T, step: impl Fn(T) -> Vec<T>) -> Vec<T> {
+    let (mut found, mut visited, mut current) = (Vec::new(), 0, Some(start));
+    while let Some(from) = current {
+        for next in step(from) {
+            if !found.contains(&next) {
+                found.push(next);
+            }
+        }
+        current = found.get(visited).copied();
+        visited += 1;
+    }
+    found
+}

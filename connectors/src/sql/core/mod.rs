@@ -1,0 +1,45 @@
+//! What every database shares: the traits that a driver implements, and the code that is written once on top of them.
+//! Nothing here knows which drivers there are.
+
+mod address;
+mod change_log;
+mod database;
+pub(super) mod deadline;
+mod error;
+mod foreign_key;
+pub(super) mod keywords;
+mod password;
+mod query;
+mod relation;
+pub(super) mod script;
+mod server;
+pub(super) mod tab_text;
+
+pub(super) use self::{
+    address::{Address, ChangeLogSource, ConnectionText, DriverProperties, ParsedAddress, Purpose, Timeouts},
+    change_log::{
+        ChangeListener, ChangeLog, LogPosition, RowImage, Subscription, TransactionBoundary, garbled,
+        misconfigured, needs_snapshot, take_c_string,
+    },
+    database::{
+        Database, RowSink,
+        capabilities::{DriverCatalog, Guarded, Interrupt, ScriptRunner},
+        dialect::{
+            Dialect, DialectProperties,
+            ddl::{Ddl, StagingTable},
+            dml::{Dml, UpdateForm, assignments},
+            introspect::Introspect,
+            reading::{OpenTransaction, VisibilityGuard, Watermarks},
+            session::{Savepoint, Session},
+            syntax::{KeyRows, Syntax, double_quoted, numbered_values},
+        },
+        list, owned,
+    },
+    error::{SqlError, SqlResult, if_answered},
+    foreign_key::{ForeignKey, ForeignKeys, reachable},
+    password::{Password, PasswordSource},
+    query::Query,
+    relation::{Relation, select_all, select_list},
+    script::ScriptSyntax,
+    server::{Server, Tls},
+};

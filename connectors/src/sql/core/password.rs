@@ -1,0 +1,52 @@
+//! Where a connection's password comes from.
+
+use std::path::PathBuf;
+
+use pipeline_api::{Result, RunError, Secret};
+
+#[derive(Clone, Default)]
+pub(crate) struct Password {
+    /// The password in the connection's own text.
+    pub given: Option<Secret>,
+    /// It takes precedence over `given`.
+    pub source: Option<PasswordSource>,
+}
+
+#[derive(Clone)]
+pub(crate) enum PasswordSource {
+    Variable(String),
+    File(PathBuf),
+}
+
+impl PasswordSource {
+    /// `None` if the option is about something else.
+    pub(crate) fn named(option: &str, value: &str) -> Option<Self> {
+        match option {
+            "password_env" => Some(Self::Variable(value.into())),
+            "password_file" => Some(Self::File(value.into())),
+            _ => None,
+        }
+    }
+}
+
+impl Password {
+    /// A driver calls this each time that it connects, so that a password can be changed under a running pipeline.
+    pub(crate) fn read(&self) -> Result<Option<Secret>> {
+        let text = match &self.source {
+            None => return Ok(self.given.clone()),
+            Some(PasswordSource::Variable(name)) => std::env::var(name).map_err(|_| {
+                RunError::new(format!("`password_env` names the variable {name}, which is not set"))
+            })?,
+            Some(PasswordSource::File(path)) => std::fs::read_to_string(path)
+                .map_err(RunError::io("read the password in", path))?
+                .trim_end_matches(['\r', '\n'])
+                .to_owned(),
+        };
+        Ok(Some(text.into()))
+    }
+
+    /// [`Self::read`], or else the variable in which the database's own client looks for a password.
+    pub(crate) fn read_or_variable(&self, variable: &str) -> Result<Option<Secret>> {
+        Ok(self.read()?.or_else(|| std::env::var(variable).ok().map(Secret::from)))
+    }
+}

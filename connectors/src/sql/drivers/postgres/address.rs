@@ -1,0 +1,61 @@
+//! PostgreSQL's URLs.
+
+use std::sync::Arc;
+
+use pipeline_api::RunContext;
+use twox_hash::XxHash3_64;
+
+use super::{Postgres, change_log::Slot, environment};
+use crate::sql::core::{
+    Address, ChangeLog, ChangeLogSource, ConnectionText, Database, DriverProperties, ParsedAddress, Purpose,
+    ScriptSyntax, Server, SqlResult, Timeouts,
+};
+
+struct PostgresAddress(Server);
+
+pub(in crate::sql::drivers) fn parse(text: &ConnectionText<'_>) -> ParsedAddress {
+    let server = Server::parse(text.url, environment::defaults()?, &["options", "application_name"])?;
+    Ok(Arc::new(PostgresAddress(server)))
+}
+
+impl Address for PostgresAddress {
+    fn properties(&self) -> DriverProperties {
+        DriverProperties {
+            has_schemas: true,
+            can_hold_state: true,
+            script_syntax: ScriptSyntax { has_nested_comments: true, ..ScriptSyntax::PLAIN },
+            late_commits: Some("late commits are waited for, unless the server is a standby"),
+            ..DriverProperties::PLAIN
+        }
+    }
+
+    fn identity(&self) -> String {
+        self.0.identity("postgres")
+    }
+
+    fn connect(&self, _purpose: Purpose, timeouts: Timeouts) -> SqlResult<Box<dyn Database>> {
+        Ok(Box::new(Postgres::connect(&self.0, timeouts)?))
+    }
+
+    fn may_hold_password(&self) -> bool {
+        self.0.password.given.is_some()
+    }
+
+    fn is_visible_only(&self) -> bool {
+        self.0.visible_only
+    }
+
+    fn as_change_log_source(&self) -> Option<&dyn ChangeLogSource> {
+        Some(self)
+    }
+}
+
+impl ChangeLogSource for PostgresAddress {
+    /// The same pipeline, environment and targets always get the same slot, so a lost state folder leaves no slot
+    /// behind.
+    fn change_log(&self, run: &RunContext, timeouts: Timeouts) -> Box<dyn ChangeLog> {
+        let reader = format!("{} {}", run.identity, self.0.database.as_deref().unwrap_or_default());
+        let name = format!("pipeline_{:016x}", XxHash3_64::oneshot(reader.as_bytes()));
+        Box::new(Slot::new(self.0.clone(), timeouts, name))
+    }
+}

@@ -1,0 +1,238 @@
+//! PostgreSQL's change log: a publication and a replication slot of our own.
+
+mod pgoutput;
+mod publication;
+mod reader;
+mod replication;
+
+use std::time::{Duration, Instant};
+
+use pipeline_table::schema::{Filling, TableSchema};
+
+use self::{
+    pgoutput::MessageDecoder,
+    publication::Publication,
+    reader::{SlotReader, label, offset, position_at},
+    replication::Replication,
+};
+use crate::sql::core::{
+    ChangeListener, ChangeLog, Database, LogPosition, Server, SqlResult, Subscription, Timeouts,
+    TransactionBoundary, garbled, misconfigured, needs_snapshot,
+};
+
+/// How long the server may take to notice that a slot's last reader has gone.
+const MAX_RELEASE_WAIT: Duration = Duration::from_secs(5);
+/// A backlog up to this size is fetched by one query, which may take as much of the server's temporary space.
+const MAX_BACKLOG_BYTES: u64 = 2 << 30;
+
+pub(super) struct Slot {
+    server: Server,
+    timeouts: Timeouts,
+    /// The name of both the slot and the publication. It needs no quotes.
+    name: String,
+    /// The connection that exports a snapshot, and the name of its temporary slot, while the snapshot is being read.
+    exporter: Option<(Replication, String)>,
+    reader: Option<SlotReader>,
+}
+
+impl Slot {
+    pub(super) fn new(server: Server, timeouts: Timeouts, name: String) -> Self {
+        Self { server, timeouts, name, exporter: None, reader: None }
+    }
+
+    fn connect(&self, database: &mut dyn Database) -> SqlResult<Replication> {
+        let login =
+            database.texts("SELECT session_user, current_database()", &[])?.pop().ok_or_else(garbled)?;
+        Replication::connect(&self.server, &login, self.timeouts)
+    }
+
+    fn publication(&self) -> Publication<'_> {
+        Publication(&self.name)
+    }
+
+    /// Waits a while for the slot's last reader to let go of it.
+    fn wait_until_free(&self, database: &mut dyn Database) -> SqlResult<()> {
+        let is_active = "SELECT count(*) FROM pg_replication_slots WHERE slot_name = $1 AND active";
+        let start = Instant::now();
+        while database.number(is_active, &[self.name.as_str().into()])? > 0
+            && start.elapsed() < MAX_RELEASE_WAIT
+        {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Ok(())
+    }
+
+    fn drop_slot(&self, database: &mut dyn Database) -> SqlResult<()> {
+        self.wait_until_free(database)?;
+        let sql =
+            "SELECT pg_drop_replication_slot(slot_name)::text FROM pg_replication_slots WHERE slot_name = $1";
+        database.rows(sql, &[self.name.as_str().into()]).map(drop)
+    }
+}
+
+impl ChangeLog for Slot {
+    fn check(&mut self, database: &mut dyn Database, tables: &mut [TableSchema]) -> SqlResult<()> {
+        let [version, level, user, may_replicate, is_standby] = database
+            .texts(
+                "SELECT current_setting('server_version_num'), current_setting('wal_level'), quote_ident(session_user),
+                    rolsuper OR rolreplication OR EXISTS (SELECT FROM pg_roles r WHERE r.rolname = 'rds_replication' AND pg_has_role(r.oid, 'member')),
+                    pg_is_in_recovery()
+                 FROM pg_roles WHERE rolname = session_user",
+                &[],
+            )?
+            .pop()
+            .ok_or_else(garbled)?;
+        if version.parse().unwrap_or(0) < 130_000 || is_standby == "true" {
+            return Err(misconfigured(
+                "a change log is read from the primary, on PostgreSQL 13 or later",
+                "use a sql_origin with `incremental`",
+            ));
+        } else if level != "logical" {
+            return Err(misconfigured(
+                format!("the server's wal_level is {level}"),
+                "run ALTER SYSTEM SET wal_level = logical, and restart it",
+            ));
+        } else if may_replicate != "true" {
+            return Err(misconfigured(
+                format!("the role {user} may not read the log"),
+                format!("run ALTER ROLE {user} REPLICATION"),
+            ));
+        }
+        for table in tables {
+            publication::check_table(database, table)?;
+            table.columns.retain(|column| column.filling != Filling::Generated);
+        }
+        Ok(())
+    }
+
+    fn tokens(&mut self, database: &mut dyn Database, tables: &[TableSchema]) -> SqlResult<Vec<String>> {
+        self.publication().tokens(database, tables)
+    }
+
+    /// The slot is temporary, so a snapshot that fails leaves none behind to fill the server's disk.
+    fn snapshot(&mut self, database: &mut dyn Database, _tables: &[TableSchema]) -> SqlResult<LogPosition> {
+        let mut connection = self.connect(database)?;
+        let name = format!("pipeline_snapshot_{}", uuid::Uuid::new_v4().simple());
+        let made = connection
+            .command(&format!("CREATE_REPLICATION_SLOT {name} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT"))?;
+        let [_, start, snapshot, ..] = &made[..] else { return Err(garbled()) };
+        database.begin_snapshot()?;
+        database.execute(&format!("SET TRANSACTION SNAPSHOT '{}'", snapshot.replace('\'', "''")), &[])?;
+        self.exporter = Some((connection, name));
+        offset(start).map(position_at).ok_or_else(garbled)
+    }
+
+    /// A commit of our own makes the server flush all that came before it.
+    fn end(&mut self, database: &mut dyn Database) -> SqlResult<u64> {
+        let [end] = database
+            .texts("SELECT pg_logical_emit_message(true, 'pipeline', '')::text", &[])?
+            .pop()
+            .ok_or_else(garbled)?;
+        offset(&end).ok_or_else(garbled)
+    }
+
+    fn retained(&mut self, database: &mut dyn Database, position: &LogPosition) -> SqlResult<u64> {
+        let sql = "SELECT restart_lsn::text, confirmed_flush_lsn::text, pg_current_wal_insert_lsn()::text FROM pg_replication_slots
+                   WHERE slot_name = ? AND wal_status <> 'lost'";
+        let found = database.catalog::<3>(sql, &[self.name.as_str().into()])?.pop();
+        match found.map(|labels| labels.map(|label| offset(&label))) {
+            Some([Some(kept), Some(confirmed), Some(end)])
+                if (confirmed..=end).contains(&position.offset) =>
+            {
+                Ok(end.saturating_sub(kept))
+            }
+            Some(_) => Err(needs_snapshot(format!(
+                "the replication slot {} is no longer at the saved position {}",
+                self.name, position.label
+            ))),
+            None => Err(needs_snapshot(format!(
+                "the replication slot {} has been dropped, or has lost its log",
+                self.name
+            ))),
+        }
+    }
+
+    fn open(
+        &mut self,
+        database: &mut dyn Database,
+        tables: &[TableSchema],
+        from: &LogPosition,
+        end: u64,
+    ) -> SqlResult<()> {
+        let mut decoder = MessageDecoder::default();
+        decoder.start = from.offset;
+        self.reader = None;
+        for (index, table) in tables.iter().enumerate() {
+            decoder.tables.insert(publication::id_of(database, table)? as u32, index);
+        }
+        let partitioned = database.texts("SELECT partrelid::bigint FROM pg_partitioned_table", &[])?;
+        decoder.partitioned = partitioned.iter().filter_map(|[id]| id.parse().ok()).collect();
+        self.wait_until_free(database)?;
+        // The backlog is fetched by a query only if it is all on disk. Otherwise the query would silently stop short.
+        let flushed =
+            database.number("SELECT (pg_current_wal_flush_lsn() - '0/0')::bigint", &[])?.cast_unsigned();
+        let backlog =
+            Some(end).filter(|end| *end <= flushed && end.saturating_sub(from.offset) <= MAX_BACKLOG_BYTES);
+        self.reader = Some(SlotReader::open(self.connect(database)?, &self.name, decoder, backlog)?);
+        Ok(())
+    }
+
+    fn next(
+        &mut self,
+        database: &mut dyn Database,
+        listener: &mut dyn ChangeListener,
+        delivered: u64,
+    ) -> SqlResult<TransactionBoundary> {
+        self.reader.as_mut().ok_or_else(garbled)?.next(database, listener, delivered)
+    }
+
+    fn as_subscription(&mut self) -> Option<&mut dyn Subscription> {
+        Some(self)
+    }
+}
+
+impl Subscription for Slot {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn exists(&mut self, database: &mut dyn Database) -> SqlResult<bool> {
+        let sql = "SELECT count(*) FROM pg_replication_slots WHERE slot_name = $1";
+        Ok(database.number(sql, &[self.name.as_str().into()])? > 0)
+    }
+
+    fn publish(&mut self, database: &mut dyn Database, tables: &[TableSchema]) -> SqlResult<()> {
+        self.publication().set_tables(database, tables)
+    }
+
+    fn unblock_writes(&mut self, database: &mut dyn Database) -> SqlResult<()> {
+        self.publication().withdraw_blocked_tables(database)
+    }
+
+    fn finish_snapshot(&mut self, database: &mut dyn Database, is_first: bool) -> SqlResult<()> {
+        if let Some((_connection, temporary)) = self.exporter.take()
+            && is_first
+        {
+            self.drop_slot(database)?;
+            let copy = "SELECT slot_name FROM pg_copy_logical_replication_slot($1, $2, false)";
+            database.rows(copy, &[temporary.into(), self.name.as_str().into()])?;
+            tracing::info!(
+                "made the replication slot {}, and a publication of that name; the server keeps its log for the slot until `pipeline reset` drops both",
+                self.name
+            );
+        }
+        Ok(())
+    }
+
+    fn acknowledge(&mut self, database: &mut dyn Database, offset: u64) -> SqlResult<()> {
+        self.wait_until_free(database)?;
+        let sql = "SELECT pg_replication_slot_advance(slot_name, $2::pg_lsn)::text FROM pg_replication_slots
+                   WHERE slot_name = $1 AND confirmed_flush_lsn < $2::pg_lsn";
+        database.rows(sql, &[self.name.as_str().into(), label(offset).into()]).map(drop)
+    }
+
+    fn remove(&mut self, database: &mut dyn Database) -> SqlResult<()> {
+        self.drop_slot(database)?;
+        self.publication().remove(database)
+    }
+}

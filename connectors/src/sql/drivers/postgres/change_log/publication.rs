@@ -1,0 +1,193 @@
+//! The publication that names the tables whose changes PostgreSQL sends us.
+//!
+//! The server refuses every update and delete of a published table that has no usable replica identity. So no such
+//! table is ever added, and one that becomes so is taken out.
+
+use pipeline_table::schema::{Filling, TableSchema};
+
+use crate::sql::core::{Database, SqlError, SqlResult, garbled, list, misconfigured};
+
+/// A condition on the `pg_class` row `c`: the table's updates and deletes fail while it is published. From version 18
+/// on, that includes a table with a generated column in its replica identity.
+const BLOCKS_WRITES: &str = "c.relkind = 'r' AND NOT EXISTS (
+    SELECT FROM (
+        SELECT NULL::int2[] WHERE c.relreplident = 'f'
+        UNION ALL SELECT (indkey::int2[])[0:indnkeyatts - 1] FROM pg_index
+        WHERE indrelid = c.oid AND indisvalid AND indimmediate
+            AND CASE c.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END
+    ) AS usable (places)
+    WHERE current_setting('server_version_num')::int < 180000 OR NOT EXISTS (
+        SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '' AND NOT attisdropped
+            AND (places IS NULL OR attnum = ANY (places))))";
+
+pub(super) fn id_of(database: &mut dyn Database, table: &TableSchema) -> SqlResult<i64> {
+    database.number("SELECT to_regclass($1)::oid::bigint", &[database.table_sql(&table.name).into()])
+}
+
+/// Refuses a table whose changes would not all be logged, or whose application would suffer if it were published.
+pub(super) fn check_table(database: &mut dyn Database, table: &TableSchema) -> SqlResult<()> {
+    let refuse =
+        |cause: &str, remedy: &str| Err(misconfigured(format!("the table {} {cause}", table.name), remedy));
+    let is_generated_key = (table.columns.iter())
+        .any(|column| column.filling == Filling::Generated && table.primary_key.contains(&column.name));
+    if is_generated_key {
+        return refuse(
+            "has a generated column in its primary key, which PostgreSQL doesn't log",
+            "read it with a sql_origin, or name it under `exclude`",
+        );
+    }
+    let first_flaw = format!(
+        "SELECT CASE WHEN c.relkind NOT IN ('r', 'p') OR c.relpersistence <> 'p' THEN 'unlogged'
+            WHEN c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid) THEN 'inherited'
+            WHEN c.relrowsecurity AND row_security_active(c.oid) THEN 'hidden'
+            WHEN EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND NOT indimmediate) THEN 'deferrable'
+            WHEN c.relreplident <> 'f' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary
+                AND (c.relreplident = 'd' OR indisreplident)) THEN 'identity'
+            WHEN {BLOCKS_WRITES} THEN 'generated' END AS flaw,
+            format('%s.%I', c.relnamespace::regnamespace, c.relname)
+         FROM pg_class c WHERE c.oid = $1::bigint::oid OR c.oid IN (SELECT relid FROM pg_partition_tree($1::bigint::oid))
+         ORDER BY flaw LIMIT 1"
+    );
+    let id = id_of(database, table)?;
+    // The flaw may be in a single partition, since each partition has its own replica identity.
+    let [flaw, flawed] = database.texts(&first_flaw, &[id.into()])?.pop().unwrap_or_default();
+    let use_the_key = format!("run ALTER TABLE {flawed} REPLICA IDENTITY DEFAULT");
+    match flaw.as_str() {
+        "unlogged" => refuse("is not written to the log", "read it with a sql_origin"),
+        "inherited" => refuse("has tables that inherit from it", "read it with a sql_origin"),
+        "hidden" => {
+            refuse("hides rows from this role, which the log would show", "use a role with BYPASSRLS")
+        }
+        "deferrable" => refuse(
+            "has a deferrable primary key, so two rows can have one key in its log",
+            "make the key NOT DEFERRABLE, or read it with a sql_origin",
+        ),
+        "identity" => refuse("doesn't log its primary key", &use_the_key),
+        "generated" => refuse(
+            "has a generated column in its replica identity, so its updates and deletes would fail once it is published",
+            &use_the_key,
+        ),
+        _ => Ok(()),
+    }
+}
+
+/// A publication, by a name that needs no quotes.
+pub(super) struct Publication<'a>(pub &'a str);
+
+impl Publication<'_> {
+    /// Each table's id and the id of its entry. A publication without tables gives one row of empty texts.
+    fn entries(&self, database: &mut dyn Database) -> SqlResult<Vec<[String; 2]>> {
+        let name = self.0;
+        let sql = "SELECT r.prrelid::bigint, r.oid::bigint, pubinsert AND pubupdate AND pubdelete AND pubtruncate AND pubviaroot
+                   FROM pg_publication p LEFT JOIN pg_publication_rel r ON r.prpubid = p.oid WHERE pubname = ?";
+        let entries = database.catalog(sql, &[name.into()])?;
+        if entries.iter().any(|[_, _, is_complete]| is_complete != "true") {
+            return Err(misconfigured(
+                format!("the publication {name} has been set to leave some changes out"),
+                format!(
+                    "have its owner run DROP PUBLICATION {name}, and run the pipeline once with --restart --full"
+                ),
+            ));
+        }
+        Ok(entries.into_iter().map(|[table, entry, _]| [table, entry]).collect())
+    }
+
+    /// The id of each table's entry, which is new whenever the table is added. It is empty for a table that is not
+    /// published.
+    pub(super) fn tokens(
+        &self,
+        database: &mut dyn Database,
+        tables: &[TableSchema],
+    ) -> SqlResult<Vec<String>> {
+        let entries = self.entries(database)?;
+        let token = |table| {
+            let id = id_of(database, table)?.to_string();
+            Ok(entries
+                .iter()
+                .find(|[table, _]| *table == id)
+                .map(|[_, entry]| entry.clone())
+                .unwrap_or_default())
+        };
+        tables.iter().map(token).collect()
+    }
+
+    /// Makes the publication hold exactly these tables, which must have passed [`check_table`].
+    pub(super) fn set_tables(&self, database: &mut dyn Database, tables: &[TableSchema]) -> SqlResult<()> {
+        let (name, count) = (self.0, self.entries(database)?.len());
+        if count == tables.len() && !self.tokens(database, tables)?.contains(&String::new()) {
+            return Ok(());
+        }
+        let names = list(tables, |table| database.table_sql(&table.name));
+        let sql = match count {
+            0 => format!(
+                "CREATE PUBLICATION {name} FOR TABLE {names} WITH (publish_via_partition_root = true)"
+            ),
+            _ => format!("ALTER PUBLICATION {name} SET TABLE {names}"),
+        };
+        match database.execute(&sql, &[]) {
+            Err(SqlError::Failed(cause)) => Err(misconfigured(
+                format!("cannot publish the tables: {cause}"),
+                format!("have their owner run: {sql}"),
+            )),
+            done => done.map(drop),
+        }
+    }
+
+    /// The published tables whose updates and deletes fail, as SQL names them. It takes no lock on a table, so it
+    /// doesn't wait for a migration.
+    fn blocked_tables(&self, database: &mut dyn Database) -> SqlResult<String> {
+        let sql = format!(
+            "WITH RECURSIVE tree (root, member) AS (
+                SELECT prrelid, prrelid FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
+                WHERE pubname = $1 AND (pubupdate OR pubdelete)
+                UNION ALL SELECT root, inhrelid FROM tree JOIN pg_inherits ON inhparent = member
+                    JOIN pg_class part ON part.oid = inhrelid AND part.relispartition)
+             SELECT string_agg(DISTINCT format('%s.%I', r.relnamespace::regnamespace, r.relname), ', ')
+             FROM tree JOIN pg_class c ON c.oid = member JOIN pg_class r ON r.oid = root WHERE {BLOCKS_WRITES}"
+        );
+        let [names] = database.texts(&sql, &[self.0.into()])?.pop().ok_or_else(garbled)?;
+        Ok(names)
+    }
+
+    /// Takes out the tables that a migration has left unable to be updated while they are published.
+    pub(super) fn withdraw_blocked_tables(&self, database: &mut dyn Database) -> SqlResult<()> {
+        let (name, tables) = (self.0, self.blocked_tables(database)?);
+        if tables.is_empty() {
+            return Ok(());
+        }
+        let sql = format!("ALTER PUBLICATION {name} DROP TABLE {tables}");
+        match database.execute(&sql, &[]) {
+            Ok(_) => tracing::warn!(
+                "took {tables} out of the publication {name}: without a usable replica identity, the application's updates and deletes were failing"
+            ),
+            // Another thread of ours may have been quicker.
+            Err(_) if self.blocked_tables(database)?.is_empty() => {}
+            Err(SqlError::Failed(cause)) => {
+                return Err(misconfigured(
+                    format!(
+                        "the application's updates and deletes of {tables} fail while it is in the publication {name}, which we cannot change: {cause}"
+                    ),
+                    format!("have the publication's owner run at once: {sql}"),
+                ));
+            }
+            Err(other) => return Err(other),
+        }
+        Ok(())
+    }
+
+    /// Drops the publication. Only its owner can do that, so for any other role this only warns.
+    pub(super) fn remove(&self, database: &mut dyn Database) -> SqlResult<()> {
+        let name = self.0;
+        let sql = "SELECT pubowner::regrole::text, pg_has_role(pubowner, 'usage') FROM pg_publication WHERE pubname = ?";
+        match database.catalog(sql, &[name.into()])?.pop() {
+            Some([_, is_ours]) if is_ours == "true" => {
+                database.execute(&format!("DROP PUBLICATION {name}"), &[])?;
+            }
+            Some([owner, _]) => tracing::warn!(
+                "the publication {name} stays, since it belongs to {owner}; unless the pipeline is to run again, have that role run: DROP PUBLICATION {name}"
+            ),
+            None => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,47 @@
+//! Where a SQL Server is.
+
+use std::sync::Arc;
+
+use super::{SqlServer, connection_string};
+use crate::sql::core::{
+    Address, ConnectionText, Database, DriverProperties, ParsedAddress, Purpose, ScriptSyntax, Server,
+    SqlResult, Timeouts,
+};
+
+struct SqlServerAddress(Server);
+
+pub(in crate::sql::drivers) fn parse(text: &ConnectionText<'_>) -> ParsedAddress {
+    let server = connection_string::parse(text)?;
+    Ok(Arc::new(SqlServerAddress(server)))
+}
+
+impl Address for SqlServerAddress {
+    fn properties(&self) -> DriverProperties {
+        DriverProperties {
+            has_schemas: true,
+            script_syntax: ScriptSyntax {
+                has_nested_comments: true,
+                batch_lines: &["go"],
+                has_only_batches: true,
+                ..ScriptSyntax::PLAIN
+            },
+            ..DriverProperties::PLAIN
+        }
+    }
+
+    fn identity(&self) -> String {
+        self.0.identity("sqlserver")
+    }
+
+    fn connect(&self, _purpose: Purpose, timeouts: Timeouts) -> SqlResult<Box<dyn Database>> {
+        Ok(Box::new(SqlServer::connect(&self.0, timeouts)?))
+    }
+
+    fn may_hold_password(&self) -> bool {
+        self.0.password.given.is_some()
+    }
+
+    fn is_visible_only(&self) -> bool {
+        self.0.visible_only
+    }
+}

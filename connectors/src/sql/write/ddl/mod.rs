@@ -1,0 +1,9 @@
+//! Creates tables and adds columns. Where DDL cannot be rolled back, it runs before the delivery's transaction begins.
+
+mod hash_table;
+mod table;
+
+pub(super) use self::{
+    hash_table::{clear_hash_table, create_hash_table, find_hash_table},
+    table::{add_new_fields, check_names, create_table},
+};

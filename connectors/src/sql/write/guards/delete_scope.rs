@@ -1,0 +1,161 @@
+//! Keeps a delete from reaching, through `ON DELETE CASCADE`, `SET NULL` or inheritance, a table that the run
+//! doesn't load.
+
+use std::{
+    cell::RefCell,
+    collections::{HashMap, HashSet, hash_map},
+};
+
+use pipeline_api::RunError;
+use pipeline_data::same_name;
+use pipeline_table::{
+    schema::{TableName, TableSchema},
+    store::TableProbe,
+};
+
+use crate::sql::core::{Database, SqlResult};
+
+/// The tables that a delivery's deletes are allowed to change.
+pub(crate) struct DeleteScope {
+    /// The tables that the run writes, as the pipeline spells them.
+    loaded: Vec<TableName>,
+    /// The tables whose old rows this transaction deletes anyway, as the catalogue spells them.
+    pub emptied: Vec<TableName>,
+    /// A cache, by the schema of the parent tables. Each schema is queried once, since MySQL searches the whole server
+    /// to answer.
+    dependencies: RefCell<HashMap<Option<String>, Vec<Dependency>>>,
+    /// The tables of the run into which a delete may have cascaded.
+    pub reached: RefCell<HashSet<TableName>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum OnDelete {
+    Cascade,
+    /// `SET NULL` or `SET DEFAULT`.
+    Set,
+    Refuse,
+    /// The child's rows count as the parent's own.
+    Inherit,
+}
+
+/// A foreign key, or an inheritance.
+#[derive(Clone)]
+pub(super) struct Dependency {
+    pub parent: TableName,
+    pub child: TableName,
+    pub on_delete: OnDelete,
+    /// Pairs of a child's column and the parent's column that it refers to.
+    pub columns: Vec<[String; 2]>,
+}
+
+/// The dependencies on the tables of one schema.
+fn read_dependencies(database: &mut dyn Database, schema: Option<&str>) -> SqlResult<Vec<Dependency>> {
+    let Some(query) = database.dialect().dependents_query() else { return Ok(Vec::new()) };
+    let dependency = |columns: &[[String; 7]]| {
+        let [parent, child_schema, child, _, action, ..] = columns[0].clone();
+        let on_delete = match action.as_str() {
+            "refuse" => OnDelete::Refuse,
+            "set" => OnDelete::Set,
+            "inherit" => OnDelete::Inherit,
+            _ => OnDelete::Cascade,
+        };
+        let pairs = if on_delete == OnDelete::Inherit { &[] } else { columns };
+        Dependency {
+            parent: TableName { schema: schema.map(str::to_owned), table: parent },
+            child: TableName::listed(child_schema, child),
+            columns: pairs.iter().map(|[.., own, other]| [own.clone(), other.clone()]).collect(),
+            on_delete,
+        }
+    };
+    let rows = database.catalog::<7>(query, &[schema.into()])?;
+    Ok(rows.chunk_by(|left, right| left[..4] == right[..4]).map(dependency).collect())
+}
+
+impl DeleteScope {
+    pub(crate) fn new(loaded: Vec<TableName>) -> Self {
+        Self { loaded, emptied: Vec::new(), dependencies: RefCell::default(), reached: RefCell::default() }
+    }
+
+    fn dependencies_on(&self, database: &mut dyn Database, parent: &TableName) -> SqlResult<Vec<Dependency>> {
+        let mut known = self.dependencies.borrow_mut();
+        let in_schema = match known.entry(parent.schema.clone()) {
+            hash_map::Entry::Occupied(entry) => entry.into_mut(),
+            hash_map::Entry::Vacant(entry) => {
+                entry.insert(read_dependencies(database, parent.schema.as_deref())?)
+            }
+        };
+        Ok(in_schema.iter().filter(|dependency| dependency.parent == *parent).cloned().collect())
+    }
+
+    /// The dependencies that a delete from `table` meets, each with whether its child is in scope, as `may_change`
+    /// decides. A cascade into a child that is in scope is followed further.
+    pub(super) fn follow_cascades(
+        &self,
+        database: &mut dyn Database,
+        table: &TableName,
+        may_change: &dyn Fn(&mut dyn Database, &TableName) -> SqlResult<bool>,
+    ) -> SqlResult<Vec<(Dependency, bool)>> {
+        let (mut found, mut parents, mut done) = (Vec::new(), vec![table.clone()], 0);
+        while let Some(parent) = parents.get(done) {
+            for dependency in self.dependencies_on(database, parent)? {
+                let is_in_scope = dependency.child == *table || may_change(database, &dependency.child)?;
+                if is_in_scope
+                    && dependency.on_delete == OnDelete::Cascade
+                    && !parents.contains(&dependency.child)
+                {
+                    parents.push(dependency.child.clone());
+                    self.reached.borrow_mut().insert(dependency.child.clone());
+                }
+                found.push((dependency, is_in_scope));
+            }
+            done += 1;
+        }
+        Ok(found)
+    }
+
+    /// Refuses to delete all of a table's rows while rows that are to stay depend on them.
+    pub(crate) fn check_emptying(
+        &self,
+        database: &mut dyn Database,
+        table: &TableSchema,
+        other_remedy: &str,
+    ) -> SqlResult<()> {
+        if !database.is_filled(table)? {
+            return Ok(());
+        }
+        let found =
+            self.follow_cascades(database, &table.name, &|_, child| Ok(self.emptied.contains(child)))?;
+        for (Dependency { parent, child, on_delete, columns }, _) in
+            found.iter().filter(|(_, is_in_scope)| !is_in_scope)
+        {
+            let filled = columns.iter().map(|[own, _]| format!(" AND {} IS NOT NULL", database.quote(own)));
+            let rows = format!("{} WHERE 1 = 1{}", database.table_sql(child), filled.collect::<String>());
+            if database.has_rows(&rows)? {
+                let verb = if *on_delete == OnDelete::Inherit { "inherit from" } else { "refer to" };
+                let object = if *parent == table.name {
+                    "it".into()
+                } else {
+                    format!("{parent}, to which its deletes cascade")
+                };
+                return Err(RunError::new(format!(
+                    "{} cannot be replaced while rows of {child} {verb} {object}",
+                    table.name
+                ))
+                .advise(format!(
+                    "nothing was written; replace {child} in the same run, or empty it first{other_remedy}"
+                ))
+                .into());
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_loaded(&self, database: &mut dyn Database, table: &TableName) -> SqlResult<bool> {
+        for name in self.loaded.iter().filter(|name| same_name(&name.table, &table.table)) {
+            if name == table || database.describe_table(name)?.is_some_and(|found| found.name == *table) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}

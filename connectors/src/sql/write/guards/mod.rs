@@ -1,0 +1,13 @@
+//! The checks that ask the database whether a run may write to a table, or delete from it.
+
+mod cascades;
+mod copy_of;
+mod delete_scope;
+mod table;
+
+pub(super) use self::{
+    cascades::Cascades,
+    copy_of::CopyOf,
+    delete_scope::DeleteScope,
+    table::{check_key_spelling, check_nothing_is_lost, resolve_table},
+};

@@ -1,0 +1,103 @@
+//! A delivery's use of provenance. Before any row changes, each part is checked against what its table remembers.
+//! After the rows are written, the table's new provenance is saved in the same transaction.
+
+use pipeline_api::Claim;
+use pipeline_table::{
+    guards::{ExistingTable, IncomingRecords, OldRows, Provenance},
+    load::{Load, ResolvedTable},
+    schema::{TableName, TableSchema},
+    store::TableProbe,
+};
+
+use super::{plan::TablePart, set_up::ReadyPart};
+use crate::sql::{
+    core::{Database, SqlResult},
+    write::ledger::Ledger,
+};
+
+/// The provenance that each table is to have once the delivery's rows are written.
+#[derive(Default)]
+pub(super) struct ProvenanceUpdates<'a>(Vec<ProvenanceUpdate<'a>>);
+
+struct ProvenanceUpdate<'a> {
+    load: &'a Load,
+    table: &'a TableSchema,
+    stored: Option<Provenance>,
+    provenance: Provenance,
+}
+
+impl<'a> ProvenanceUpdates<'a> {
+    /// Refuses a part that conflicts with its table's provenance, or else says what becomes of the table's old rows.
+    pub(super) fn judge(
+        &mut self,
+        database: &mut dyn Database,
+        ready: &'a ReadyPart<'_>,
+        claim: &Claim,
+    ) -> SqlResult<OldRows> {
+        let TablePart { load, chunk, summary, .. } = ready.part;
+        let ResolvedTable { table, entries, .. } = &ready.resolved;
+        let empties_table = (load.strategy.is_replace() && chunk.is_whole)
+            || (summary.truncates && !load.strategy.keeps_deleted_rows());
+        if !load.ledger {
+            return Ok(if empties_table { OldRows::Removed } else { OldRows::Kept });
+        }
+        let ledger = Ledger::of(&table.name, claim);
+        let stored = ledger.provenance(database)?;
+        // The ledger outlasts a dropped table, and says nothing of a new table with the same name.
+        let existing =
+            ExistingTable { table, entries, provenance: if ready.is_new { None } else { stored.as_ref() } };
+        let records =
+            IncomingRecords { provenance: &summary.provenance, empties_table, is_whole: chunk.is_whole };
+        let old_rows = existing.judge(database, load, claim, records)?;
+        let has_other_progress =
+            entries.iter().any(|entry| !claim.has_same_state(&entry.state_id) && entry.sequence > 0);
+        if old_rows != OldRows::Kept && !claim.is_shard() && has_other_progress {
+            ledger.forget_other_progress(database)?;
+        }
+        // A chunk with no notes says nothing of where its rows came from.
+        if !chunk.notes.is_empty() {
+            let provenance = existing.provenance_after(&summary.provenance, old_rows);
+            // Two destinations may write one table.
+            match self.0.iter_mut().find(|first| first.table.name == table.name) {
+                Some(first) => first.provenance.add(provenance),
+                None => self.0.push(ProvenanceUpdate { load, table, stored, provenance }),
+            }
+        }
+        Ok(old_rows)
+    }
+
+    /// Called once all the delivery's rows are written.
+    pub(super) fn save(self, database: &mut dyn Database, claim: &Claim) -> SqlResult<()> {
+        for ProvenanceUpdate { load, table, stored, mut provenance } in self.0 {
+            if tracks_emptiness(load) {
+                provenance.is_filled = database.is_filled(table)?;
+            }
+            if stored.as_ref() != Some(&provenance) {
+                Ledger::of(&table.name, claim).save_provenance(database, &provenance)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether the load keeps [`Provenance::is_filled`] up to date. A copy that brings only what is new must notice if
+/// something else empties its table.
+pub(super) fn tracks_emptiness(load: &Load) -> bool {
+    load.is_copy && !load.strategy.removes_other_rows()
+}
+
+/// Records that a cascade of this run has emptied a table, so that its next copy doesn't blame something else.
+pub(super) fn note_if_emptied(
+    database: &mut dyn Database,
+    table: &TableName,
+    claim: &Claim,
+) -> SqlResult<()> {
+    if database.has_rows(&database.table_sql(table))? {
+        return Ok(());
+    }
+    let ledger = Ledger::of(table, claim);
+    let filled = ledger.read(database)?.1.filter(|provenance| provenance.is_filled);
+    filled.map_or(Ok(()), |provenance| {
+        ledger.save_provenance(database, &Provenance { is_filled: false, ..provenance })
+    })
+}

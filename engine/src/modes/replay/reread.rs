@@ -1,0 +1,238 @@
+//! Reads rejected records again from their source: a file's by line, a table's by key.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use indexmap::IndexSet;
+use pipeline_api::{
+    Batch, Flow, Limits, OpenContext, Output, Rejection, Result, RunContext, RunError, Source, StageState,
+};
+use pipeline_data::FieldPath;
+
+use crate::{
+    modes::replay::{
+        error_files::{ErrorFiles, key_text},
+        path::ReplayPath,
+    },
+    plan::definition::Definition,
+    state::records::reject::RejectGroup,
+};
+
+/// An origin's name, and a source's name and version.
+type SourceId = [String; 3];
+
+/// One record of a source, which several rejects may stand for.
+#[derive(Default)]
+struct WantedRecord {
+    /// For each reject: the index of its group, its position, and the index of its path.
+    rejects: Vec<(usize, u64, usize)>,
+    /// How many records of the source have matched.
+    matches: usize,
+    /// The reject is unparsed text of several lines, which may since have become several records.
+    is_span: bool,
+}
+
+impl WantedRecord {
+    /// Several matches count as none, since records that share a line or a key cannot be told apart.
+    fn is_found(&self) -> bool {
+        self.matches == 1 || (self.matches > 1 && self.is_span)
+    }
+}
+
+/// Finds the wanted records of one source. The values are indices into [`SourceSearch::records`].
+#[derive(Default)]
+struct SourceIndex {
+    by_position: HashMap<u64, usize>,
+    /// By the key's fields, then its values.
+    by_key: HashMap<Vec<String>, HashMap<Vec<Option<String>>, usize>>,
+}
+
+impl SourceIndex {
+    /// The batch's wanted rows in order, each with the index of its [`WantedRecord`].
+    fn find_in(&self, batch: &Batch) -> Vec<(usize, usize)> {
+        let by_position = batch.positions().iter().enumerate();
+        let mut found: Vec<(usize, usize)> =
+            by_position.filter_map(|(row, position)| Some((row, *self.by_position.get(position)?))).collect();
+        for (names, records) in &self.by_key {
+            let cells = names.iter().map(|name| Some(FieldPath::named(name).column(&batch.columns)?.cells()));
+            let Some(cells) = cells.collect::<Option<Vec<_>>>() else { continue };
+            let key = |row| cells.iter().map(|cells| key_text(cells.get(row))).collect::<Vec<_>>();
+            found.extend((0..batch.len()).filter_map(|row| Some((row, *records.get(&key(row))?))));
+        }
+        found.sort_unstable();
+        found
+    }
+}
+
+#[derive(Default)]
+pub(super) struct SourceSearch {
+    paths: IndexSet<ReplayPath>,
+    records: Vec<WantedRecord>,
+    sources: HashMap<SourceId, SourceIndex>,
+}
+
+/// The wanted part of what one read gave. Each row and each rejection has the index of its [`WantedRecord`].
+struct FoundBatch {
+    batch: Batch,
+    records: Vec<usize>,
+    rejections: Vec<(usize, Rejection)>,
+}
+
+pub(super) struct SearchResult {
+    pub outputs: Vec<(ReplayPath, VecDeque<Output>)>,
+    /// The rejects that `outputs` stand for, each as the index of its group and its position.
+    pub rejects: HashSet<(usize, u64)>,
+    sources_read: HashSet<SourceId>,
+}
+
+fn source_id(origin: &str, source: &Source) -> SourceId {
+    [origin, &source.name, &source.version].map(str::to_owned)
+}
+
+fn source_id_of_group(group: &RejectGroup) -> SourceId {
+    source_id(group.origin.as_deref().unwrap_or_default(), &group.source)
+}
+
+impl SearchResult {
+    /// Why some of the group's records were not found.
+    pub(super) fn why_not_found(&self, group: &RejectGroup) -> String {
+        let name = &group.source.name;
+        match (self.sources_read.contains(&source_id_of_group(group)), group.source.is_file) {
+            (false, true) => format!("{name} has gone or changed since it was read"),
+            (false, false) => format!("{name} cannot be read again as it was"),
+            (true, true) => format!("their lines of {name} don't hold one record each"),
+            (true, false) => format!("no one row of {name} is as they were"),
+        }
+    }
+}
+
+impl SourceSearch {
+    /// Adds the records of the group that has this index to the search. An error says why none can be looked for.
+    pub(super) fn add(
+        &mut self,
+        index: usize,
+        group: &RejectGroup,
+        path: ReplayPath,
+        files: &mut ErrorFiles<'_>,
+    ) -> Result<(), String> {
+        let (path, _) = self.paths.insert_full(path);
+        let wanted = self.sources.entry(source_id_of_group(group)).or_default();
+        let records = &mut self.records;
+        let mut has_any = false;
+        for &position in &group.positions {
+            let record = if group.source.is_file {
+                let record = *wanted.by_position.entry(position).or_insert(records.len());
+                let lines = group.spans.get(&position).copied().unwrap_or(1);
+                wanted.by_position.extend((position + 1..position + lines).map(|line| (line, record)));
+                record
+            } else {
+                let Some([line]) = files.lines(group).ok().and_then(|lines| Some(&lines.get(&position)?[..]))
+                else {
+                    continue;
+                };
+                let Some((names, values)) = line.key() else { continue };
+                *wanted.by_key.entry(names).or_default().entry(values).or_insert(records.len())
+            };
+            records.resize_with(records.len().max(record + 1), WantedRecord::default);
+            records[record].rejects.push((index, position, path));
+            records[record].is_span = group.spans.contains_key(&position);
+            has_any = true;
+        }
+        if has_any { Ok(()) } else { Err(format!("{} has no key by which to find them", group.source.name)) }
+    }
+
+    /// Reads the sources that have wanted records.
+    pub(super) fn run(mut self, definition: &Definition, groups: &[RejectGroup]) -> Result<SearchResult> {
+        self.sources.retain(|_, wanted| !(wanted.by_position.is_empty() && wanted.by_key.is_empty()));
+        let mut found_batches = Vec::new();
+        let mut sources_read = HashSet::new();
+        let run_context = RunContext { is_dry_run: true, is_repeat: true, ..definition.run_context() };
+        for (stage, origin) in definition.plan_for_now()?.origins() {
+            let is_wanted = |group: &&RejectGroup| {
+                group.origin.as_deref() == Some(stage)
+                    && self.sources.contains_key(&source_id_of_group(group))
+            };
+            let sources: Vec<&Source> = groups.iter().filter(is_wanted).map(|group| &group.source).collect();
+            if sources.is_empty() {
+                continue;
+            }
+            let context = OpenContext {
+                stage,
+                run: &run_context,
+                state: &StageState::default(),
+                limits: Limits::default(),
+                idempotent: false,
+                incremental: false,
+                has_lane_readers: false,
+            };
+            let Some(rereadable) = origin.as_rereadable() else { continue };
+            rereadable.reopen(&context, &sources).map_err(|error| error.in_stage(stage))?;
+            let mut has_more = true;
+            while has_more {
+                if definition.stop().is_requested() {
+                    return Err(RunError::stopped());
+                }
+                let mut output = Output::default();
+                has_more = origin.read(&mut output).map_err(|error| error.in_stage(stage))? != Flow::End;
+                sources_read.extend(output.sources().map(|source| source_id(stage, source)));
+                found_batches.extend(self.pick_wanted(stage, output)?);
+            }
+        }
+        let found = self.records.iter().filter(|record| record.is_found());
+        let rejects = found
+            .flat_map(|record| &record.rejects)
+            .map(|(group, position, _)| (*group, *position))
+            .collect();
+        let mut outputs = Vec::new();
+        for (index, path) in self.paths.iter().enumerate() {
+            let is_on_path = |record: usize| {
+                self.records[record].is_found()
+                    && self.records[record].rejects.iter().any(|(.., path)| *path == index)
+            };
+            let on_path: VecDeque<Output> = found_batches
+                .iter()
+                .filter_map(|found| found.output(is_on_path).transpose())
+                .collect::<Result<_>>()?;
+            if !on_path.is_empty() {
+                outputs.push((path.clone(), on_path));
+            }
+        }
+        Ok(SearchResult { outputs, rejects, sources_read })
+    }
+
+    fn pick_wanted(&mut self, origin: &str, mut output: Output) -> Result<Option<FoundBatch>> {
+        let wanted = |source: &Source| self.sources.get(&source_id(origin, source));
+        let batch = output.lanes.pop().map(|(_, batch)| batch).unwrap_or_default();
+        let rows = wanted(&batch.source).map(|wanted| wanted.find_in(&batch)).unwrap_or_default();
+        let record_of = |rejection: Rejection| {
+            Some((*wanted(&rejection.source)?.by_position.get(&rejection.position)?, rejection))
+        };
+        let rejections: Vec<(usize, Rejection)> =
+            output.rejections.into_iter().filter_map(record_of).collect();
+        let (rows, records): (Vec<usize>, Vec<usize>) = rows.into_iter().unzip();
+        records
+            .iter()
+            .chain(rejections.iter().map(|(record, _)| record))
+            .for_each(|record| self.records[*record].matches += 1);
+        if records.is_empty() && rejections.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(FoundBatch { batch: batch.take(rows)?, records, rejections }))
+    }
+}
+
+impl FoundBatch {
+    fn output(&self, is_on_path: impl Fn(usize) -> bool) -> Result<Option<Output>> {
+        let mut output = Output::default();
+        let batch = self.batch.take((0..self.records.len()).filter(|row| is_on_path(self.records[*row])))?;
+        output.rejections.extend(
+            self.rejections
+                .iter()
+                .filter(|(record, _)| is_on_path(*record))
+                .map(|(_, rejection)| rejection.clone()),
+        );
+        if !batch.is_empty() {
+            output.emit(batch);
+        }
+        Ok((!output.lanes.is_empty() || !output.rejections.is_empty()).then_some(output))
+    }
+}

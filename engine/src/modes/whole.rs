@@ -1,0 +1,224 @@
+//! `pipeline run`: the whole pipeline in one process, once or under `--follow`.
+
+use std::time::Duration;
+
+use pipeline_api::{ErrorKind, Result, RunError, pause_after};
+use pipeline_platform::crash_point;
+
+use crate::{
+    attempt::{
+        context::ClaimedPipeline,
+        mode::{ModeProperties, RunMode},
+        options::RunOptions,
+    },
+    metrics::monitor::Monitor,
+    modes::{replay::mode::recover_replay, shard::finish::displace_run},
+    plan::definition::Definition,
+    runtime::{
+        lifecycle::resume_or_start,
+        renaming::adopt_renamed_state,
+        report::{Ending, Report},
+        server_resources::Watchdogs,
+    },
+    state::{records::run::RunKind, store::Store},
+};
+
+struct WholeMode;
+
+impl RunMode for WholeMode {
+    fn properties(&self) -> ModeProperties {
+        ModeProperties::WHOLE
+    }
+}
+
+pub fn run(definition: &Definition, options: &RunOptions, monitor: &Monitor) -> Report {
+    let store = match Store::claim(&options.state, &definition.store_name(), options.take_over, "pipeline") {
+        Ok(store) => store,
+        Err(error) => return Report { ending: Ending::Failed(error), run_id: None, resumable: false },
+    };
+    crash_point("claimed");
+    let pipeline = ClaimedPipeline { definition, options, monitor, store: &store };
+    note_last_success(pipeline);
+    let Some(poll) = options.follow else { return Report::of_latest_run(&store, run_once(pipeline, false)) };
+    match Watchdogs::start(definition) {
+        Ok(_watchdogs) => Report::of_latest_run(&store, follow(pipeline, poll)),
+        Err(error) => Report::not_begun(error),
+    }
+}
+
+/// Runs the pipeline again and again, until a signal or a permanent error.
+fn follow(pipeline: ClaimedPipeline<'_>, poll: Duration) -> Result<()> {
+    let mut options = pipeline.options.clone();
+    let mut has_completed_a_run = false;
+    let mut failures = 0;
+    let mut tally_of_completed_runs = pipeline.monitor.tally();
+    loop {
+        let result = run_once(ClaimedPipeline { options: &options, ..pipeline }, has_completed_a_run);
+        let pause = match &result {
+            Ok(()) => {
+                options.full = false;
+                has_completed_a_run = true;
+                failures = 0;
+                tally_of_completed_runs = pipeline.monitor.tally();
+                poll
+            }
+            Err(error) if error.kind == ErrorKind::Transient => {
+                tracing::warn!("{}; still following", error.message);
+                failures += 1;
+                pause_after(failures)
+            }
+            Err(_) => return result,
+        };
+        if pipeline.definition.stop().comes_within(pause) {
+            return result.map_err(|_| RunError::stopped());
+        }
+        options.restart = false;
+        pipeline.monitor.restore(tally_of_completed_runs.clone());
+    }
+}
+
+fn run_once(pipeline: ClaimedPipeline<'_>, is_repeat: bool) -> Result<()> {
+    let result = make_way(pipeline).and_then(|()| resume_or_start(pipeline, &WholeMode, is_repeat));
+    note_last_success(pipeline);
+    result
+}
+
+/// Settles an unfinished run of another mode, and follows the renaming of an origin.
+fn make_way(pipeline: ClaimedPipeline<'_>) -> Result<()> {
+    let ClaimedPipeline { definition, options, store, .. } = pipeline;
+    let unfinished = store.unfinished_run()?;
+    if let Some(run) = &unfinished
+        && let RunKind::Sharded(_) = run.kind()
+    {
+        displace_run(definition, options, store, run)?;
+    }
+    adopt_renamed_state(definition, options, store)?;
+    if let Some(run) = &unfinished
+        && let RunKind::Replay(route) = run.kind()
+    {
+        recover_replay(pipeline, run, route)?;
+    }
+    Ok(())
+}
+
+fn note_last_success(pipeline: ClaimedPipeline<'_>) {
+    pipeline.monitor.note_last_success(&pipeline.store.runs().unwrap_or_default());
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{path::Path, sync::Arc};
+
+    use parking_lot::Mutex;
+    use pipeline_api::{
+        Batch, Builder, CommitListener, Destination, DestinationProperties, Flow, OpenContext, Origin,
+        OriginProperties, Output, Prepared, Role, RunContext, Spool, Stage, StageSettings, StageState,
+        StageType, StateEntry, Target,
+    };
+    use schemars::JsonSchema;
+    use serde::Deserialize;
+
+    use super::*;
+    use crate::{
+        config::{catalog::Catalog, invocation::Invocation},
+        metrics::registry::MetricsRegistry,
+        state::location::State,
+    };
+
+    static TOLD: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+    /// An origin with no records, whose only state is its own name.
+    #[derive(Clone, Deserialize, JsonSchema)]
+    struct Log {
+        #[serde(skip)]
+        stage: String,
+    }
+
+    impl StageSettings for Log {
+        const TYPE: &'static str = "log";
+        const ROLE: Role = Role::Origin;
+
+        fn build(self, builder: &mut Builder<'_>) -> Option<Stage> {
+            Some(Stage::Origin(Box::new(Self { stage: builder.stage_name().into() })))
+        }
+    }
+
+    impl Origin for Log {
+        fn properties(&self) -> OriginProperties {
+            OriginProperties::default()
+        }
+
+        fn open(&mut self, _context: &OpenContext<'_>) -> Result<()> {
+            Ok(())
+        }
+
+        fn read(&mut self, _output: &mut Output) -> Result<Flow> {
+            Ok(Flow::End)
+        }
+
+        fn checkpoint(&mut self) -> Option<Vec<StateEntry>> {
+            Some(vec![StateEntry { key: "position".into(), value: self.stage.clone() }])
+        }
+
+        fn commit_listener(&self) -> Option<Box<dyn CommitListener>> {
+            Some(Box::new(self.clone()))
+        }
+    }
+
+    impl CommitListener for Log {
+        fn committed(&self, _run: &RunContext, state: &StageState, _is_last: bool) -> Result<()> {
+            TOLD.lock().push(format!("{} at {}", self.stage, state.this_run["position"]));
+            Ok(())
+        }
+    }
+
+    #[derive(Deserialize, JsonSchema)]
+    struct Sink {}
+
+    impl StageSettings for Sink {
+        const TYPE: &'static str = "sink";
+        const ROLE: Role = Role::Destination;
+
+        fn build(self, _builder: &mut Builder<'_>) -> Option<Stage> {
+            Some(Stage::Destination(Box::new(self)))
+        }
+    }
+
+    impl Destination for Sink {
+        fn properties(&self) -> DestinationProperties {
+            DestinationProperties::keeping_nothing()
+        }
+
+        fn target(&self) -> Option<Arc<Mutex<dyn Target>>> {
+            None
+        }
+
+        fn write(&mut self, _batch: &Batch, _spool: &dyn Spool) -> Result<usize> {
+            Ok(0)
+        }
+
+        fn prepare(&mut self, _last: bool, _spool: &dyn Spool) -> Result<Prepared> {
+            Ok(Prepared::default())
+        }
+    }
+
+    #[test]
+    fn every_origin_with_a_listener_is_told_of_a_commit() {
+        static CATALOG: Catalog = Catalog {
+            stage_lists: &[&[StageType::of::<Log>(), StageType::of::<Sink>()]],
+            open_storage: |_, _| Err("there is no storage".into()),
+        };
+        let file = r#"{"stages": [
+            {"name": "a", "type": "log"}, {"name": "b", "type": "log"}, {"name": "out", "type": "sink", "input": ["a", "b"]}
+        ]}"#;
+        let definition =
+            Definition::parse(Path::new("p.json"), file, Invocation::default(), &CATALOG).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let options = RunOptions { state: State::in_folder(folder.path()), ..RunOptions::default() };
+        let monitor =
+            MetricsRegistry::new("p", definition.environment()).unwrap().monitor(&definition).unwrap();
+        let ending = run(&definition, &options, &monitor).ending;
+        assert!(matches!(ending, Ending::Succeeded), "{ending:?}");
+        assert_eq!(*TOLD.lock(), ["a at a", "b at b"]);
+    }
+}

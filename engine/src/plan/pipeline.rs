@@ -1,0 +1,87 @@
+//! The stages of one run, built and wired.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use pipeline_api::{Boundedness, Origin, Stage};
+
+use crate::plan::{error_output::ErrorOutput, planned_stage::PlannedStage, streams::upstream};
+
+pub(crate) struct Plan {
+    /// Each stage comes after those that it reads, and the lane readers come last.
+    pub stages: Vec<PlannedStage>,
+    pub errors: Option<ErrorOutput>,
+    /// By setting, a digest of what must not change before an interrupted run resumes.
+    pub fingerprint: BTreeMap<String, String>,
+}
+
+impl Plan {
+    /// Whether every destination declares that the same input may come again.
+    pub(crate) fn is_idempotent(&self) -> bool {
+        self.stages
+            .iter()
+            .filter_map(PlannedStage::destination_properties)
+            .all(|properties| properties.is_idempotent())
+    }
+
+    pub(crate) fn is_bounded(&self) -> bool {
+        let mut origins = self.stages.iter().filter_map(PlannedStage::origin_properties);
+        origins.all(|properties| properties.boundedness == Boundedness::Bounded)
+    }
+
+    pub(crate) fn is_incremental(&self) -> bool {
+        self.stages.iter().any(|planned| planned.is_incremental)
+    }
+
+    /// A plan with several streams checkpoints only at the end of its input: no earlier barrier passes every stage.
+    pub(crate) fn checkpoints_once(&self) -> bool {
+        self.stages.iter().any(|planned| !planned.is_lane_reader && planned.stream > 0)
+    }
+
+    /// Whether an origin archives or deletes its input once that is loaded.
+    pub(crate) fn releases_input(&self) -> bool {
+        let releases = |planned: &PlannedStage| matches!(&planned.stage, Stage::Origin(origin) if origin.input_releaser().is_some());
+        self.stages.iter().any(releases)
+    }
+
+    pub(crate) fn has_single_error_file(&self) -> bool {
+        self.errors.as_ref().is_some_and(|errors| !errors.is_folder())
+    }
+
+    /// The folders other than the store's in which destinations put spool files.
+    pub(crate) fn staging_folders(&self) -> Vec<PathBuf> {
+        self.stages.iter().filter_map(|planned| planned.destination_properties()?.staging_folder).collect()
+    }
+
+    /// The first destination that would get the same records again in each run of `--follow`, although nothing is new.
+    pub(crate) fn destination_with_repeats(&self) -> Option<&str> {
+        let mut repeats: Vec<bool> = Vec::new();
+        for planned in &self.stages {
+            let inputs: Vec<bool> = planned.inputs.iter().map(|edge| repeats[edge.stage]).collect();
+            repeats.push(match &planned.stage {
+                Stage::Origin(_) => !planned.is_incremental,
+                Stage::BlockingOperator(operator) if operator.has_sides() => {
+                    !inputs.contains(&false)
+                        || (0..inputs.len()).any(|side| inputs[side] && operator.passes_alone(side))
+                }
+                _ => inputs.contains(&true),
+            });
+        }
+        let mut stages = self.stages.iter().zip(repeats);
+        stages
+            .find(|(planned, repeats)| *repeats && planned.keeps_records())
+            .map(|(planned, _)| planned.name.as_str())
+    }
+
+    /// Each origin with its name.
+    pub(crate) fn origins(&mut self) -> impl Iterator<Item = (&str, &mut dyn Origin)> {
+        self.stages.iter_mut().filter_map(|planned| match &mut planned.stage {
+            Stage::Origin(origin) => Some((planned.name.as_str(), &mut **origin as &mut dyn Origin)),
+            _ => None,
+        })
+    }
+
+    /// The names of a stage and of all the stages that lead to it.
+    pub(crate) fn upstream_of(&self, stage: usize) -> Vec<String> {
+        upstream(&self.stages, [stage]).into_iter().map(|index| self.stages[index].name.clone()).collect()
+    }
+}

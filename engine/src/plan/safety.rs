@@ -1,0 +1,142 @@
+//! Finds combinations of sound stages that together would lose or double rows.
+
+use pipeline_api::{Boundedness, Content, Downstream, Stage, WriteMode};
+use pipeline_config::{Findings, Pointer};
+
+use crate::plan::{
+    error_output::ErrorOutput,
+    graph::{Edge, Graph, Vertex},
+    planned_stage::PlannedStage,
+};
+
+/// The stages that have no fault, each with its index.
+fn built(stages: &[Option<PlannedStage>]) -> impl Iterator<Item = (usize, &PlannedStage)> {
+    stages.iter().enumerate().filter_map(|(index, planned)| Some((index, planned.as_ref()?)))
+}
+
+pub(crate) fn check(
+    vertices: &[Vertex],
+    stages: &[Option<PlannedStage>],
+    graph: &Graph,
+    errors: Option<&ErrorOutput>,
+    findings: &mut Findings,
+) {
+    let incremental = built(stages).any(|(_, planned)| planned.is_incremental);
+    check_streams(vertices, stages, graph, findings);
+    let loses = "an incremental run reads only what is new, so replacing this would lose the rest";
+    if incremental && errors.is_some_and(|errors| !errors.is_folder()) {
+        findings.error(
+            &Pointer::default().join("errors").join("path"),
+            format!("{loses}; name a folder, ending in `/`"),
+        );
+    }
+    for (index, planned) in built(stages) {
+        let Some(properties) = planned.destination_properties() else { continue };
+        let Some(location) = &properties.location else { continue };
+        let (name, at) = (&planned.name, &vertices[index].pointer);
+        if let WriteMode::Replace { incremental_advice } = properties.write_mode
+            && planned.is_incremental
+        {
+            findings.error(at, format!("stage `{name}`: {loses}; {incremental_advice}"));
+        }
+        let is_error_output = |errors: &ErrorOutput| {
+            errors.path == *location
+                || std::path::absolute(&errors.path).is_ok_and(|path| path == std::path::Path::new(location))
+        };
+        if properties.replaces() && errors.is_some_and(is_error_output) {
+            findings.error(at, format!("stage `{name}` and `errors` would each replace {location}"));
+        }
+        for (other_index, other) in built(stages).filter(|(other, _)| *other != index) {
+            // Each pair of destinations is reported once, at the later of the two.
+            let collides = other_index < index
+                && other.destination_properties().is_some_and(|other| other.location == properties.location);
+            if collides && (properties.replaces() || other.replaces()) {
+                let message = format!(
+                    "stages `{}` and `{name}` would each replace what the other writes to {location}; use one stage with both inputs",
+                    other.name
+                );
+                findings.error(at, message);
+            } else if collides && properties.is_idempotent() {
+                let message = format!(
+                    "stages `{}` and `{name}` write {location} one after the other, so the last record of a key may not win; use one stage with both inputs",
+                    other.name
+                );
+                findings.warning(at, message);
+            }
+            if let Stage::Processor(lookup) = &other.stage
+                && lookup.properties().reads.is_some_and(|table| table.eq_ignore_ascii_case(location))
+                && !properties.is_idempotent()
+                && graph.leads(other_index, index)
+            {
+                let message = format!(
+                    "stage `{name}` inserts into the table that the lookup `{}` reads. A lookup cannot see rows in flight, \
+                     so a key that comes twice looks new both times; use \"strategy\": \"upsert\"",
+                    other.name
+                );
+                findings.warning(at, message);
+            }
+        }
+    }
+}
+
+/// A run with several origins or a blocking operator checkpoints only at the end of its input. Refuses what cannot
+/// work that way: a log, a destination's lanes, and incremental input for an operator that needs all the records.
+fn check_streams(
+    vertices: &[Vertex],
+    stages: &[Option<PlannedStage>],
+    graph: &Graph,
+    findings: &mut Findings,
+) {
+    let log = built(stages).find_map(|(index, planned)| {
+        let properties = planned.origin_properties()?;
+        let what = match (properties.content, properties.boundedness) {
+            (Content::Changes, _) => "changes",
+            (Content::Rows, Boundedness::Unbounded) => "records",
+            (Content::Rows, Boundedness::Bounded) => return None,
+        };
+        Some((index, planned, what))
+    });
+    for (index, PlannedStage { name, stage, .. }) in built(stages) {
+        let at = &vertices[index].pointer;
+        if let Some((_, log, what)) = log.filter(|(log, ..)| *log != index)
+            && matches!(stage, Stage::Origin(_) | Stage::BlockingOperator(_))
+        {
+            let message = format!(
+                "stage `{name}` needs the run's input to end, and the {what} of `{}` must flow in order as they come; \
+                 replicate them in a pipeline of their own, or use a lookup",
+                log.name
+            );
+            findings.error(at, message);
+            continue;
+        }
+        let Stage::BlockingOperator(operator) = stage else { continue };
+        if graph.is_lane_reader[index] {
+            let message = format!(
+                "stage `{name}` needs its whole input, and a destination's lanes flow a commit at a time; \
+                 write them to a file, and read that in the next step of a job"
+            );
+            findings.error(&at.join("input"), message);
+        }
+        let is_incremental =
+            |edge: &Edge| stages[edge.stage].as_ref().is_some_and(|input| input.is_incremental);
+        let mut sides: Vec<bool> = graph.inputs[index].iter().map(is_incremental).collect();
+        if !operator.has_sides() {
+            sides = vec![sides.contains(&true)];
+        }
+        let mut downstream = Downstream::default();
+        for (_, later) in built(stages).filter(|(later, _)| graph.leads(index, *later)) {
+            if let Some(properties) =
+                later.destination_properties().filter(|properties| properties.location.is_some())
+            {
+                downstream.by_key |= properties.is_idempotent();
+                downstream.by_adding |= !properties.is_idempotent();
+            }
+        }
+        if let Some(fault) = operator.fault_if_incremental(&sides, downstream) {
+            let message = format!(
+                "stage `{name}` reads from an incremental origin, so {fault}. If each run's records do stand alone, set \"per_run\": true"
+            );
+            findings.error(at, message);
+        }
+    }
+}

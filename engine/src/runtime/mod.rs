@@ -1,0 +1,15 @@
+//! Runs a plan. `resume` decides what becomes of an interrupted run, `lifecycle` acts on that, and `dataflow` starts
+//! the threads. What differs between a whole run, a shard and a replay comes from the attempt's mode.
+
+pub(crate) mod dataflow;
+pub(crate) mod inlet;
+pub(crate) mod input_guard;
+pub(crate) mod lifecycle;
+pub(crate) mod message;
+pub(crate) mod outlet;
+pub(crate) mod renaming;
+pub(crate) mod report;
+pub(crate) mod resume;
+pub(crate) mod server_resources;
+pub(crate) mod stage_threads;
+pub(crate) mod workers;

@@ -1,0 +1,67 @@
+//! Whose state an entry is.
+
+use pipeline_api::StateEntry;
+
+const SPLITS: &str = "shard.shares";
+const READ_ANEW: &str = "shard.read anew";
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum StateOwner {
+    /// Origins are told from other stages, so that the state of a renamed origin can be found.
+    Origin(String),
+    /// Any other stage, an end of a shuffle, or a job's journal.
+    Stage(String),
+    /// In a pipeline's store: the splits of the sharded run that is under way, by shard.
+    ShardSplits,
+    /// In a task's store: the keys of the sources that the task has read from the start.
+    SourcesReadAnew,
+}
+
+/// A state entry with its owner.
+pub(crate) type OwnedEntry = (StateOwner, StateEntry);
+
+impl StateOwner {
+    /// The text of the column `stage`. No name in a pipeline file holds a `.`, so the variants cannot collide.
+    pub(crate) fn stored_name(&self) -> String {
+        match self {
+            Self::Origin(name) => format!(".{name}"),
+            Self::Stage(name) => name.clone(),
+            Self::ShardSplits => SPLITS.into(),
+            Self::SourcesReadAnew => READ_ANEW.into(),
+        }
+    }
+
+    pub(crate) fn from_stored_name(name: &str) -> Self {
+        match (name, name.strip_prefix('.')) {
+            (SPLITS, _) => Self::ShardSplits,
+            (READ_ANEW, _) => Self::SourcesReadAnew,
+            (_, Some(origin)) => Self::Origin(origin.into()),
+            (_, None) => Self::Stage(name.into()),
+        }
+    }
+
+    pub(crate) fn own(
+        self,
+        entries: impl IntoIterator<Item = StateEntry>,
+    ) -> impl Iterator<Item = OwnedEntry> {
+        entries.into_iter().map(move |entry| (self.clone(), entry))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_owner_keeps_its_stored_name() {
+        for (owner, name) in [
+            (StateOwner::Origin("read".into()), ".read"),
+            (StateOwner::Stage("shuffle to load.0".into()), "shuffle to load.0"),
+            (StateOwner::ShardSplits, "shard.shares"),
+            (StateOwner::SourcesReadAnew, "shard.read anew"),
+        ] {
+            assert_eq!(owner.stored_name(), name);
+            assert_eq!(StateOwner::from_stored_name(name), owner);
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Reading in any format: the settings that a stage flattens into its own, and the decoders that they make.
+
+use std::borrow::Cow;
+
+use encoding_rs::Encoding;
+use pipeline_api::{
+    Result, RunError, Source,
+    format::{BatchReader, Decoder, Input, Payload, SettingFaults},
+};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::Deserialize;
+use serde_json::{Map, Value as Json};
+
+use crate::{
+    FORMATS,
+    registry::{FormatId, merged_schema},
+};
+
+const DEFAULT_MAX_RECORD_BYTES: usize = 16 << 20;
+
+// A doc comment here would be added to the manual of each stage that flattens these settings.
+#[derive(Default, Deserialize, JsonSchema)]
+pub struct ReadSettings {
+    /// The text encoding, such as `windows-1252`. The default is UTF-8, or what a byte-order mark says.
+    encoding: Option<String>,
+    /// A larger record of CSV or JSON is an error. The default is 16 MiB.
+    #[schemars(range(min = 1, max = 536_870_912))]
+    max_record_bytes: Option<usize>,
+    #[serde(flatten)]
+    by_format: FormatKeys,
+}
+
+/// The read settings of every format, from which each format takes its own.
+#[derive(Default, Deserialize)]
+#[serde(transparent)]
+struct FormatKeys(Map<String, Json>);
+
+impl JsonSchema for FormatKeys {
+    fn schema_name() -> Cow<'static, str> {
+        "FormatKeys".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        merged_schema(|format| (format.read_schema)())
+    }
+}
+
+impl ReadSettings {
+    /// The keys that may change while a run is interrupted.
+    pub fn may_change() -> impl Iterator<Item = &'static str> {
+        FORMATS.iter().flat_map(|format| format.may_change).copied().chain(["max_record_bytes"])
+    }
+
+    pub fn build(self, faults: &mut SettingFaults) -> Decoders {
+        let keys = Json::Object(self.by_format.0);
+        let by_format = FORMATS.iter().map(|format| (format.decoder)(&keys, faults)).collect();
+        let encoding = self.encoding.and_then(|label| {
+            let found = Encoding::for_label_no_replacement(label.as_bytes());
+            if found.is_none() {
+                let known = "some are utf-8, utf-16le, windows-1252 and shift_jis";
+                faults.add("encoding", format!("unknown encoding `{label}`; {known}"));
+            }
+            found.map(Encoding::name)
+        });
+        Decoders {
+            by_format,
+            encoding,
+            max_record_bytes: self.max_record_bytes.unwrap_or(DEFAULT_MAX_RECORD_BYTES),
+        }
+    }
+}
+
+/// A decoder for each format, with one stage's settings.
+pub struct Decoders {
+    /// In the order of the list of formats. An error says why that format cannot be read.
+    by_format: Vec<Result<Box<dyn Decoder>, String>>,
+    encoding: Option<&'static str>,
+    max_record_bytes: usize,
+}
+
+impl Decoders {
+    fn decoder(&self, format: FormatId) -> Result<&dyn Decoder> {
+        self.by_format[format.0].as_deref().map_err(RunError::new)
+    }
+
+    /// Fails if the format cannot be read at all, as when the build has left it out.
+    pub fn check(&self, format: FormatId) -> Result<()> {
+        self.decoder(format).map(drop)
+    }
+
+    /// Whether an input's first line will be taken for a header although no setting says that it is one.
+    pub fn assumes_header(&self, format: FormatId) -> bool {
+        format.properties().may_have_header && !self.decoder(format).is_ok_and(Decoder::is_header_settled)
+    }
+
+    /// `is_sensitive` says that the text of a bad record may hold a sensitive value.
+    pub fn open(
+        &self,
+        format: FormatId,
+        payload: Payload,
+        source: Source,
+        is_sensitive: bool,
+    ) -> Result<Box<dyn BatchReader>> {
+        let Self { encoding, max_record_bytes, .. } = *self;
+        self.decoder(format)?.open(Input { payload, source, encoding, max_record_bytes, is_sensitive })
+    }
+}

@@ -1,0 +1,203 @@
+//! The unread part of a stream of text, with its position.
+
+use std::{io::Read, sync::Arc};
+
+use pipeline_api::{
+    Output, Reason, Result, RunError, Source, Withheld,
+    format::{Input, InputPosition},
+    read_error,
+};
+use pipeline_data::Fault;
+
+use super::utf8::{Utf8Stream, to_utf8};
+
+/// How much text is read at a time where only its start matters.
+pub(crate) const SAMPLE_BYTES: usize = 64 << 10;
+/// A record up to this size is read to its end even if it is over the limit, so that only that record is rejected.
+const LOOK_AHEAD: usize = 16 << 20;
+/// Of a bad record's text, this much goes into its error record.
+const MAX_QUOTED_BYTES: usize = 64 << 10;
+
+pub(crate) struct TextBuffer {
+    input: Utf8Stream,
+    pub source: Arc<Source>,
+    pub max_record_bytes: usize,
+    /// Whether the text of a bad record may hold a sensitive value.
+    is_sensitive: bool,
+    /// The bytes from `start` on are unread.
+    held: Vec<u8>,
+    start: usize,
+    /// The offset and the line at which the unread text starts, and the checksum of all that is before it.
+    offset: u64,
+    pub line: u64,
+    checksum: crc32fast::Hasher,
+    /// The stream has ended, so the buffer holds all that is left.
+    pub is_last: bool,
+}
+
+impl TextBuffer {
+    pub(crate) fn open(input: Input) -> Result<Self> {
+        let Input { payload, source, encoding, max_record_bytes, is_sensitive } = input;
+        Ok(Self {
+            input: to_utf8(payload.into_stream(), encoding)
+                .map_err(|error| read_error(&source.name, error))?,
+            source: Arc::new(source),
+            max_record_bytes,
+            is_sensitive,
+            held: Vec::new(),
+            start: 0,
+            offset: 0,
+            line: 1,
+            checksum: crc32fast::Hasher::new(),
+            is_last: false,
+        })
+    }
+
+    /// The unread text that the buffer holds. It has not been checked to be UTF-8.
+    pub(crate) fn text(&self) -> &[u8] {
+        &self.held[self.start..]
+    }
+
+    pub(crate) fn position(&self) -> InputPosition {
+        InputPosition { offset: self.offset, line: self.line, checksum: self.checksum.clone().finalize() }
+    }
+
+    /// The most bytes that the buffer will hold in search of one record's end.
+    pub(crate) fn max_held(&self) -> usize {
+        self.max_record_bytes.max(LOOK_AHEAD)
+    }
+
+    /// Reads until the buffer holds `bytes`, or all that is left.
+    pub(crate) fn fill(&mut self, bytes: usize) -> Result<()> {
+        let missing = bytes.saturating_sub(self.text().len());
+        if missing > 0 && !self.is_last {
+            self.held.drain(..std::mem::take(&mut self.start));
+            let read = self.input.bytes.by_ref().take(missing as u64).read_to_end(&mut self.held);
+            self.is_last = read.map_err(|error| read_error(&self.source.name, error))? < missing;
+            // DOS programs, and `copy` on Windows, end a text file with Ctrl-Z.
+            self.held.pop_if(|last| self.is_last && *last == 0x1a);
+        }
+        Ok(())
+    }
+
+    /// For when no record ends in the buffer: reads more, at least `bytes` in all. Returns false if the buffer is full.
+    pub(crate) fn grow(&mut self, bytes: usize) -> Result<bool> {
+        let held = self.text().len();
+        if held > self.max_held() {
+            return Ok(false);
+        }
+        self.fill(bytes.max(held * 2).min(self.max_held() + 2)).map(|()| true)
+    }
+
+    /// Passes over `bytes` of the text, in which the caller has counted `lines` line breaks.
+    pub(crate) fn advance(&mut self, bytes: usize, lines: u64) {
+        self.checksum.update(&self.held[self.start..][..bytes]);
+        self.start += bytes;
+        self.offset += bytes as u64;
+        self.line += lines;
+    }
+
+    /// Like [`Self::advance`], and counts the line feeds itself.
+    pub(crate) fn consume(&mut self, bytes: usize) {
+        self.advance(bytes, memchr::memchr_iter(b'\n', &self.text()[..bytes]).count() as u64);
+    }
+
+    /// Passes over what lies between records, and returns the first byte after that. `None` at the end.
+    pub(crate) fn skip_while(&mut self, is_gap: impl Fn(u8) -> bool) -> Result<Option<u8>> {
+        loop {
+            self.consume(self.text().iter().take_while(|byte| is_gap(**byte)).count());
+            if !self.text().is_empty() || self.is_last {
+                return Ok(self.text().first().copied());
+            }
+            self.fill(SAMPLE_BYTES)?;
+        }
+    }
+
+    /// Reads in the whole line that the text starts with, and returns its length without the line break.
+    /// A line that does not fit in the buffer is rejected and passed over, and gives `None`.
+    pub(crate) fn measure_line(&mut self, output: &mut Output) -> Result<Option<usize>> {
+        loop {
+            let end = memchr::memchr2(b'\n', b'\r', self.text());
+            if end.is_some() || self.is_last {
+                return Ok(Some(end.unwrap_or(self.text().len())));
+            }
+            if !self.grow(1 << 20)? {
+                self.reject(self.line, self.too_large(), b"", output);
+                return self.skip_line(None).map(|_| None);
+            }
+        }
+    }
+
+    /// Passes over the rest of a line of any length, and returns how many `quote`s it had.
+    pub(crate) fn skip_line(&mut self, quote: Option<u8>) -> Result<usize> {
+        let mut quotes = 0;
+        loop {
+            self.fill(SAMPLE_BYTES)?;
+            let end = memchr::memchr2(b'\n', b'\r', self.text());
+            let length = end.unwrap_or(self.text().len());
+            quotes += quote.map_or(0, |quote| memchr::memchr_iter(quote, &self.text()[..length]).count());
+            self.advance(length, 0);
+            if end.is_some() || self.is_last {
+                self.fill(2)?;
+                self.advance(if self.text().starts_with(b"\r\n") { 2 } else { self.text().len().min(1) }, 1);
+                return Ok(quotes);
+            }
+        }
+    }
+
+    /// Passes over the text up to `offset`, or to its end if that comes first, without counting lines.
+    fn skip_to(&mut self, offset: u64) -> Result<()> {
+        while self.offset < offset && !self.is_exhausted() {
+            self.fill(1 << 20)?;
+            self.advance((offset - self.offset).min(self.text().len() as u64) as usize, 0);
+        }
+        Ok(())
+    }
+
+    /// Passes over the rest of the text, and returns the checksum of all of it.
+    pub(crate) fn checksum_to_end(&mut self) -> Result<u32> {
+        self.skip_to(u64::MAX).map(|()| self.position().checksum)
+    }
+
+    /// Moves to a saved position. Returns false if the text before that position has changed.
+    pub(crate) fn resume(&mut self, position: InputPosition) -> Result<bool> {
+        self.skip_to(position.offset)?;
+        self.line = position.line;
+        Ok(self.position() == position)
+    }
+
+    pub(crate) fn is_exhausted(&self) -> bool {
+        self.is_last && self.text().is_empty()
+    }
+
+    pub(crate) fn error(&self, cause: impl std::fmt::Display) -> RunError {
+        RunError::new(format!("{}: {cause}", self.source.name))
+    }
+
+    /// `None` if some of the bytes were not valid in the input's encoding.
+    pub(crate) fn as_text<'a>(&self, bytes: &'a [u8]) -> Option<&'a str> {
+        simdutf8::basic::from_utf8(bytes)
+            .ok()
+            .filter(|text| !(self.input.is_transcoded && text.contains('\u{fffd}')))
+    }
+
+    pub(crate) fn not_text() -> Fault {
+        Fault::new(
+            "encoding",
+            "the line has bytes that its encoding lacks; set `encoding`, such as windows-1252",
+        )
+    }
+
+    pub(crate) fn too_large(&self) -> Fault {
+        Fault::new(
+            "too_large",
+            format!("the record is larger than `max_record_bytes` ({})", self.max_record_bytes),
+        )
+    }
+
+    pub(crate) fn reject(&self, line: u64, fault: Fault, raw: &[u8], output: &mut Output) {
+        let text = String::from_utf8_lossy(&raw[..raw.len().min(MAX_QUOTED_BYTES)]).into_owned();
+        let detail = (!text.is_empty()).then_some(Withheld { text, sensitive: self.is_sensitive });
+        output.reject_unparsed(&self.source, line, Reason { fault, field: None, detail });
+    }
+}

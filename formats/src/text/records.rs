@@ -1,0 +1,106 @@
+//! Reads text one record at a time, into sparse batches.
+
+use pipeline_api::{
+    Batch, Limits, MAX_FIELDS, Output, Result, RowsBuilder,
+    format::{BatchReader, InputPosition},
+};
+use pipeline_data::{Fault, Notation, Value};
+
+use super::buffer::TextBuffer;
+
+/// Bounds the memory of a batch whose records share few fields.
+const MAX_CELLS: usize = 1 << 20;
+
+/// A record's values, under distinct names.
+pub(crate) type Fields = Vec<(String, Value<'static>)>;
+
+/// How a format marks off and spells its records. After a crash the buffer is moved to the end of some record, so the
+/// syntax must keep no state that depends on the records before that.
+pub(crate) trait RecordSyntax: Send + 'static {
+    /// The notation that the format declares for its sparse fields.
+    const NOTATION: Notation = Notation::Unknown;
+
+    /// Parses one record. A fault makes it a bad record, and must quote no value.
+    fn parse(&self, record: &str) -> Result<Fields, Fault>;
+
+    /// Moves the buffer to the start of the next record, and returns that record's length, or `None` at the end.
+    /// It may be called again for the same record. The default takes each line that is not empty.
+    fn find_record(&mut self, buffer: &mut TextBuffer, output: &mut Output) -> Result<Option<usize>> {
+        while buffer.skip_while(|byte| matches!(byte, b'\n' | b'\r'))?.is_some() {
+            if let Some(length) = buffer.measure_line(output)? {
+                return Ok(Some(length));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether it would be an error for the text to end here. `find_record` is then called once more, to report that.
+    fn expects_more(&self) -> bool {
+        false
+    }
+}
+
+pub(crate) struct RecordReader<S> {
+    buffer: TextBuffer,
+    syntax: S,
+}
+
+impl<S: RecordSyntax> RecordReader<S> {
+    pub(crate) fn boxed(buffer: TextBuffer, syntax: S) -> Box<dyn BatchReader> {
+        Box::new(Self { buffer, syntax })
+    }
+
+    fn parse(&self, record: &[u8]) -> Result<Fields, Fault> {
+        if record.len() > self.buffer.max_record_bytes {
+            return Err(self.buffer.too_large());
+        }
+        self.syntax.parse(self.buffer.as_text(record).ok_or_else(TextBuffer::not_text)?)
+    }
+}
+
+impl<S: RecordSyntax> BatchReader for RecordReader<S> {
+    fn read(&mut self, limits: Limits, output: &mut Output) -> Result<Option<Batch>> {
+        let mut rows = RowsBuilder::default();
+        let mut lines = Vec::new();
+        // Both counts include bad records.
+        let (mut records, mut bytes) = (0, 0);
+        while records < limits.batch_rows
+            && bytes < limits.batch_bytes
+            && rows.width() * lines.len() < MAX_CELLS
+            && let Some(length) = self.syntax.find_record(&mut self.buffer, output)?
+        {
+            let record = &self.buffer.text()[..length];
+            let fields = self.parse(record);
+            let needs_new_batch =
+                |fields: &Fields| !rows.suits(fields) || rows.width() + fields.len() > MAX_FIELDS;
+            if !lines.is_empty() && fields.as_ref().is_ok_and(needs_new_batch) {
+                break;
+            }
+            match fields.and_then(|fields| rows.push(&fields)) {
+                Ok(()) => lines.push(self.buffer.line),
+                Err(fault) => self.buffer.reject(self.buffer.line, fault, record, output),
+            }
+            self.buffer.consume(length);
+            records += 1;
+            bytes += length;
+        }
+        let columns = rows.finish().into_iter().map(|column| column.with_notation(S::NOTATION));
+        Ok((records > 0).then(|| Batch::new(columns.collect(), self.buffer.source.clone(), lines).sparse()))
+    }
+
+    fn is_exhausted(&self) -> bool {
+        self.buffer.is_exhausted() && !self.syntax.expects_more()
+    }
+
+    fn position(&self) -> InputPosition {
+        self.buffer.position()
+    }
+
+    fn resume(&mut self, position: InputPosition) -> Result<bool> {
+        self.buffer.resume(position)
+    }
+
+    fn checksum(&mut self) -> Result<u32> {
+        self.buffer.checksum_to_end()
+    }
+}

@@ -1,0 +1,28 @@
+//! What the commands that generate a pipeline share: `copy`, `init` and `scan`.
+
+use std::path::Path;
+
+use pipeline_api::{Batch, Environment, Stop};
+use pipeline_config::escape_template;
+use pipeline_connectors::Endpoint;
+use pipeline_engine::Definition;
+use serde_json::{Value as Json, json};
+
+use crate::{args::invocation, catalog::CATALOG, failure::Failure};
+
+/// The default of a parameter that holds a connection. If the connection may have a password in it, the default is
+/// null, which makes the parameter required.
+pub fn connection_default(connection: &str, endpoint: &Endpoint) -> Json {
+    if endpoint.may_hold_password { Json::Null } else { escape_template(connection).into() }
+}
+
+/// About the first `rows` records of an origin whose settings refer to `source` as `${SOURCE}`.
+pub fn sample(origin: &Json, source: &str, rows: usize) -> Result<Vec<Batch>, Failure> {
+    let pipeline =
+        json!({"parameters": {"SOURCE": null}, "stages": [origin, {"name": "end", "type": "trash"}]});
+    let invocation =
+        invocation(Environment::default(), vec![("SOURCE".into(), source.into())], Stop::default());
+    let definition = Definition::parse(Path::new("the input"), &pipeline.to_string(), invocation, &CATALOG)
+        .map_err(Failure::Diagnostics)?;
+    Ok(pipeline_engine::sample(&definition, rows)?)
+}

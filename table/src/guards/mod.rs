@@ -1,0 +1,16 @@
+//! The checks that keep a run from destroying rows, doubling them, or mixing masks in a table.
+
+mod earlier_loads;
+mod identity;
+mod loss;
+mod overwrite;
+mod provenance;
+mod summary;
+
+pub use self::{
+    identity::DatabaseIdentity,
+    loss::{InputTotals, check_overwriting, foreign_fields},
+    overwrite::{ExistingTable, IncomingRecords, OldRows},
+    provenance::{Provenance, SourceDatabase, SourceTable},
+    summary::ChunkSummary,
+};

@@ -1,0 +1,104 @@
+//! What each record asks of its table. The operation is chosen when the record is spooled, and travels in its
+//! attributes, as does the time of a change that comes from a log.
+
+mod chooser;
+mod rules;
+
+use std::borrow::Cow;
+
+pub use self::rules::{RuleAction, RuleSettings};
+pub(crate) use self::{chooser::OperationChooser, rules::Rule};
+use jiff::civil::DateTime;
+use pipeline_api::{Batch, Reason, Result};
+use pipeline_data::{Conversion, Fault, Type, Value};
+use pipeline_expression::Records;
+
+/// The attribute in which a change log gives the time at which a change was committed.
+pub const COMMIT_TIME: &str = "commit_time";
+/// The attribute in which a change log gives one number to the delete and the update that together change a key.
+pub const KEY_CHANGE: &str = "key_change";
+/// The attributes that hold the chosen operation and, for an error, its code and cause.
+const CHOICE: &str = "sql.operation";
+const FAULT: [&str; 2] = ["sql.error_code", "sql.error_cause"];
+/// The attribute that holds [`COMMIT_TIME`] in a chunk. A record without it counts as changed at the run's start.
+const CHANGED_AT: &str = "sql.changed_at";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Operation {
+    Insert,
+    Update,
+    Upsert,
+    InsertMissing,
+    /// An update from a change log. If there is no row to change it is an insert, unless the record lacks some fields.
+    Change,
+    Delete,
+    Skip,
+    Error,
+    /// The first half of a change of key: a delete of the old key, where the next record has the row's new key.
+    Rekey,
+    Truncate,
+}
+
+impl Operation {
+    const NAMED: [(Self, &str); 10] = [
+        (Self::Insert, "insert"),
+        (Self::Update, "update"),
+        (Self::Upsert, "upsert"),
+        (Self::InsertMissing, "insert_missing"),
+        (Self::Change, "change"),
+        (Self::Delete, "delete"),
+        (Self::Skip, "skip"),
+        (Self::Error, "error"),
+        (Self::Rekey, "rekey"),
+        (Self::Truncate, "truncate"),
+    ];
+
+    /// The operation that a record's word stands for. An insert is taken as an upsert, because a change log may be read
+    /// again and meet its own rows. The numbers are StreamSets' codes.
+    fn parse(text: &str) -> Option<Self> {
+        let is_plain = text.bytes().all(|byte| byte.is_ascii_lowercase());
+        let word = if is_plain { Cow::from(text) } else { Cow::from(text.trim().to_ascii_lowercase()) };
+        match &*word {
+            "insert" | "i" | "c" | "r" | "1" | "upsert" | "4" => Some(Self::Upsert),
+            "update" | "u" | "3" => Some(Self::Change),
+            "delete" | "d" | "2" => Some(Self::Delete),
+            "truncate" => Some(Self::Truncate),
+            _ => None,
+        }
+    }
+
+    /// The operation that [`OperationChooser::choose`] left with each record, or else `usual`.
+    pub fn chosen(batch: &Batch, usual: Self) -> Vec<Self> {
+        let named = |name: Value<'_>| Self::NAMED.iter().find(|(_, known)| name.as_str() == Some(known));
+        (0..batch.len())
+            .map(|row| named(batch.attribute(CHOICE, row).0).map_or(usual, |(found, _)| *found))
+            .collect()
+    }
+
+    /// Why [`Self::Error`] was chosen for a record.
+    pub fn reason(batch: &Batch, row: usize) -> Reason {
+        let [code, cause] = FAULT.map(|name| batch.attribute(name, row).0.into_text());
+        Reason::new(Fault::new(&code, cause), None)
+    }
+}
+
+/// When the source committed the change that a record or a row stands for, in UTC.
+pub(crate) fn changed_at(batch: &Batch, row: usize) -> Option<DateTime> {
+    let times = batch.attributes.iter().find(|column| &*column.name == CHANGED_AT)?;
+    match Conversion::to(Type::DateTime).value(times.cells().get(row)) {
+        Ok(Value::DateTime(time)) => Some(time),
+        _ => None,
+    }
+}
+
+/// Copies the times of the changes from records to the rows that were made from them, matching the two by position.
+pub(crate) fn copy_change_times(records: &Batch, rows: &mut Batch) -> Result<()> {
+    if let Some(times) = records.attributes.iter().find(|column| &*column.name == CHANGED_AT) {
+        let places =
+            rows.positions().iter().filter_map(|position| records.positions().binary_search(position).ok());
+        let times = Batch::new(vec![times.clone()], records.source.clone(), records.positions().clone());
+        let mut times = times.take(places)?;
+        rows.attributes.append(&mut times.columns);
+    }
+    Ok(())
+}

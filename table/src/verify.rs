@@ -1,0 +1,274 @@
+//! For `pipeline verify`: a hash of each row that a table should have, to compare with the rows that it has.
+
+use std::collections::HashMap;
+
+use indexmap::IndexSet;
+use pipeline_api::{Action, Batch, Comparison, Difference, Discrepancy, Result};
+use pipeline_data::{Value, same_name};
+use twox_hash::XxHash3_64;
+
+use crate::{
+    load::{Load, ResolvedTable},
+    operation::Operation,
+    rows::{canonical, encode_value, same_value},
+    schema::TableSchema,
+};
+
+/// The rows that one table should have. `add` takes all the records, `check` each stored row, and then comes `finish`.
+pub struct ExpectedRows {
+    table: TableSchema,
+    /// The indexes of the key's columns. Empty if the table has no key, and rows are then known by their hashes.
+    key: Vec<usize>,
+    is_key_sensitive: bool,
+    /// Where old versions or deleted rows are kept: a column, a value, and whether that value means that the row is
+    /// live or that it is not.
+    live_indicator: Option<(usize, Value<'static>, bool)>,
+    /// Whether a stored row that matches no record is a discrepancy. It is not if the strategy only updates or deletes.
+    reports_extra_rows: bool,
+    /// The sets of columns that the hashes cover. Records may differ in the fields that they have.
+    column_sets: IndexSet<Vec<usize>>,
+    rows: HashMap<Box<[u8]>, ExpectedRow>,
+    comparison: Comparison,
+    scratch: Vec<u8>,
+}
+
+struct ExpectedRow {
+    column_set: u32,
+    hash: u64,
+    /// How many such rows should exist: 0 for a deleted key, and more than 1 only in a table with no key.
+    count: u32,
+    /// The row may be absent, since only updates were made to its key.
+    is_optional: bool,
+}
+
+fn hash<'a>(values: impl Iterator<Item = Value<'a>>, scratch: &mut Vec<u8>) -> u64 {
+    scratch.clear();
+    values.for_each(|value| encode_value(&value, scratch));
+    XxHash3_64::oneshot(scratch)
+}
+
+fn key_bytes(values: &[Value<'_>]) -> Box<[u8]> {
+    let mut bytes = Vec::new();
+    Value::List(values.iter().map(canonical).collect()).encode(&mut bytes);
+    bytes.into()
+}
+
+impl ExpectedRows {
+    pub fn new(load: &Load, resolved: &ResolvedTable) -> Self {
+        let table = resolved.table.clone();
+        let place = |name: &str| table.columns.iter().position(|column| column.name == name);
+        let key = if resolved.key.is_empty() { &table.primary_key } else { &resolved.key };
+        let current = resolved
+            .dimension
+            .as_ref()
+            .and_then(|dimension| dimension.current_indicator())
+            .map(|(name, value)| (name, value, true));
+        let live = resolved.marker.as_ref().map(|marker| {
+            if marker.is_time {
+                (marker.column.as_str(), Value::Null, true)
+            } else {
+                (marker.column.as_str(), marker.deleted.clone(), false)
+            }
+        });
+        Self {
+            key: key.iter().filter_map(|name| place(name)).collect(),
+            live_indicator: current
+                .or(live)
+                .and_then(|(name, value, counts)| Some((place(name)?, value, counts))),
+            comparison: Comparison { table: load.location.clone(), ..Comparison::default() },
+
+            is_key_sensitive: false,
+            reports_extra_rows: false,
+            column_sets: IndexSet::new(),
+            rows: HashMap::new(),
+            scratch: Vec::new(),
+            table,
+        }
+    }
+
+    /// Takes in a destination's records. The `volatile` fields differ from run to run, and are not compared.
+    /// `as_stored` gives rows as they would be read back from the table.
+    pub fn add(
+        &mut self,
+        load: &Load,
+        resolved: &ResolvedTable,
+        records: &Batch,
+        volatile: &[&str],
+        as_stored: impl FnOnce(&Batch) -> Result<Batch>,
+    ) -> Result<()> {
+        let table = &resolved.table;
+
+        self.reports_extra_rows |= load.strategy.adds_rows();
+        if records.is_empty() {
+            let source = |index: &usize| records.field(&load.key_source(&table.columns[*index].name)).ok();
+            self.is_key_sensitive |= self.key.iter().filter_map(source).any(|field| field.tag.is_some());
+            return Ok(());
+        }
+        let (row_batch, _) = load.to_row_batch(records, resolved)?;
+        let mut rows = row_batch.inserts;
+        if table.columns.iter().any(|column| column.respells) && !rows.is_empty() {
+            rows = as_stored(&rows)?;
+        }
+        // A column cannot be predicted if an insert and an update fill it from different fields.
+        let source = |action, name: &str| match load.mappings.0.get(&action) {
+            Some(fields) => fields
+                .iter()
+                .find(|(target, _)| same_name(target, name))
+                .map(|(_, from)| from.name().to_owned()),
+            None => Some(name.to_owned()),
+        };
+        let is_predictable = |index: usize, name: &str| {
+            let from = source(Action::Insert, name).filter(|from| {
+                !load.strategy.is_keyed() || source(Action::Update, name).as_ref() == Some(from)
+            });
+            from.is_some_and(|from| !volatile.iter().any(|field| same_name(field, &from)))
+                && !resolved.ignore_changes.iter().any(|ignored| ignored == name)
+                && resolved.dimension.as_ref().is_none_or(|dimension| dimension.tracks_records(index))
+        };
+        let mut fields = Vec::new();
+        for (index, column) in table.columns.iter().enumerate() {
+            let Some(field) = rows.columns.iter().find(|field| *field.name == column.name) else { continue };
+            let is_key = self.key.contains(&index);
+            self.is_key_sensitive |= is_key && field.tag.is_some();
+            if is_predictable(index, &column.name) || (is_key && load.strategy.is_keyed()) {
+                fields.push((index, field));
+            } else {
+                self.comparison.left_out.insert(column.name.clone());
+            }
+        }
+        // The database may number the rows itself.
+        if self.rows.is_empty()
+            && !self.key.iter().all(|index| fields.iter().any(|(known, _)| known == index))
+        {
+            self.key.clear();
+        }
+        let (mut scratch, mut column_set) = (Vec::new(), Vec::new());
+        for (row, operation) in row_batch.operations.into_iter().enumerate() {
+            let given = || fields.iter().filter(|(_, field)| !field.is_absent(row));
+            column_set.clear();
+            column_set.extend(given().map(|(index, _)| *index));
+            let number = self
+                .column_sets
+                .get_index_of(&column_set)
+                .unwrap_or_else(|| self.column_sets.insert_full(column_set.clone()).0);
+            let hash = hash(given().map(|(_, field)| field.cells().get(row)), &mut scratch);
+            let part = |index: &usize| {
+                fields
+                    .iter()
+                    .find(|(known, _)| known == index)
+                    .map_or(Value::Null, |(_, field)| field.cells().get(row))
+            };
+            let key = if self.key.is_empty() {
+                hash.to_le_bytes().into()
+            } else {
+                key_bytes(&self.key.iter().map(part).collect::<Vec<_>>())
+            };
+            self.apply(
+                operation,
+                key,
+                ExpectedRow {
+                    column_set: number as u32,
+                    hash,
+                    count: 1,
+                    is_optional: operation == Operation::Update,
+                },
+            );
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, operation: Operation, key: Box<[u8]>, row: ExpectedRow) {
+        match (operation, self.rows.get_mut(&key)) {
+            (Operation::Truncate, _) => self.rows.clear(),
+            (_, Some(known)) if self.key.is_empty() => known.count += 1,
+            (Operation::Insert | Operation::InsertMissing, Some(_)) => {}
+            // The row must be gone, even where extra rows are not reported.
+            (Operation::Delete | Operation::Rekey, _) => {
+                _ = self.rows.insert(key, ExpectedRow { count: 0, ..row })
+            }
+            (_, known) => {
+                let is_optional =
+                    row.is_optional && known.is_none_or(|known| known.is_optional || known.count == 0);
+                self.rows.insert(key, ExpectedRow { is_optional, ..row });
+            }
+        }
+    }
+
+    fn describe(&self, key: &[u8]) -> String {
+        if self.key.is_empty() {
+            return "(a row; the table has no key)".into();
+        }
+        match Value::decode(key) {
+            Some(Value::List(values)) if !self.is_key_sensitive => {
+                let part = |(index, value): (&usize, Value<'_>)| {
+                    format!("{}={}", self.table.columns[*index].name, value.into_text().escape_debug())
+                };
+                self.key.iter().zip(values).map(part).collect::<Vec<_>>().join(", ")
+            }
+            _ => "(the key is sensitive)".into(),
+        }
+    }
+
+    /// What is wrong with a stored row, if anything, and its key.
+    fn discrepancy(&mut self, row: &[Value<'_>]) -> Option<(Discrepancy, Box<[u8]>)> {
+        let mut hash_by = |column_set: &[usize]| {
+            hash(column_set.iter().map(|index| row[*index].borrowed()), &mut self.scratch)
+        };
+        let key = if self.key.is_empty() {
+            let mut keys =
+                self.column_sets.iter().map(|column_set| Box::from(hash_by(column_set).to_le_bytes()));
+            keys.find(|key| self.rows.get(key).is_some_and(|known| known.count > 0)).unwrap_or_default()
+        } else {
+            key_bytes(&self.key.iter().map(|index| row[*index].borrowed()).collect::<Vec<_>>())
+        };
+        match self.rows.get_mut(&key) {
+            None => self.reports_extra_rows.then_some((Discrepancy::Extra, key)),
+            Some(ExpectedRow { count: 0, .. }) => Some((Discrepancy::Extra, key)),
+            Some(known) => {
+                known.count -= 1;
+                let is_equal = known.hash == hash_by(&self.column_sets[known.column_set as usize]);
+                self.comparison.equal += u64::from(is_equal);
+                (!is_equal).then_some((Discrepancy::Different, key))
+            }
+        }
+    }
+
+    pub fn table(&self) -> &TableSchema {
+        &self.table
+    }
+
+    /// Compares one stored row, which has all the table's columns.
+    pub fn check(&mut self, row: &[Value<'_>], report: &mut dyn FnMut(Difference<'_>)) {
+        let is_live = self
+            .live_indicator
+            .as_ref()
+            .is_none_or(|(index, value, means_live)| same_value(&row[*index], value) == *means_live);
+        if is_live && let Some((kind, key)) = self.discrepancy(row) {
+            self.report(kind, &key, report);
+        }
+    }
+
+    /// Reports the expected rows that the table lacks.
+    pub fn finish(mut self, report: &mut dyn FnMut(Difference<'_>)) -> Comparison {
+        let mut missing: Vec<_> = std::mem::take(&mut self.rows)
+            .into_iter()
+            .filter(|(_, row)| row.count > 0 && !row.is_optional)
+            .collect();
+        // Shorter keys come first, so that numbers are listed in their order.
+        missing.sort_by_cached_key(|(key, _)| {
+            let text = self.describe(key);
+            (text.len(), text)
+        });
+        for (key, row) in missing {
+            for _ in 0..row.count {
+                self.report(Discrepancy::Missing, &key, report);
+            }
+        }
+        self.comparison
+    }
+
+    fn report(&mut self, kind: Discrepancy, key: &[u8], report: &mut dyn FnMut(Difference<'_>)) {
+        self.comparison.unequal[kind as usize] += 1;
+        report(Difference { table: &self.table.name.to_string(), kind, key: self.describe(key) });
+    }
+}

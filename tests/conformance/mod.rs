@@ -1,0 +1,77 @@
+//! The conformance kit. Each line of the list below gives an origin, a destination, a storage or a format the four
+//! tests of [`checks`]: crashes, batch sizes, accounting and leaks. [`Subject`] has a constructor for each kind.
+
+mod checks;
+mod subject;
+mod workbook;
+
+use self::subject::Subject;
+use crate::harness::{Sandbox, bucket::Bucket, database::Database, json};
+
+/// The expression is evaluated afresh for every run that must start from nothing.
+macro_rules! conformance {
+    ($($(#[$attribute:meta])* $name:ident => $subject:expr,)*) => {$(
+        mod $name {
+            use super::*;
+
+            conformance!(@tests [$(#[$attribute])*] $subject;
+                a_kill_at_each_crash_point_changes_nothing
+                the_batch_size_changes_nothing
+                every_record_is_accounted_for
+                no_sensitive_value_leaks_outside_prod
+            );
+        }
+    )*};
+    (@tests [$($attributes:tt)*] $subject:expr;) => {};
+    (@tests [$($attributes:tt)*] $subject:expr; $check:ident $($others:ident)*) => {
+        #[test]
+        $($attributes)*
+        fn $check() {
+            checks::$check(&|| $subject);
+        }
+        conformance!(@tests [$($attributes)*] $subject; $($others)*);
+    };
+}
+
+conformance! {
+    generator => Subject::origin(json!({"type": "generator", "count": 60, "fields": {"id": "sequence", "key": "uuid"}}), 60, "key"),
+    sqlite_origin => Subject::table_origin(Database::sqlite(), json!({})),
+    #[ignore = "needs PostgreSQL"]
+    postgres_origin => Subject::table_origin(Database::postgres(), json!({"incremental": {"columns": "id"}})),
+    #[ignore = "needs MySQL"]
+    mysql_origin => Subject::table_origin(Database::mysql(), json!({})),
+    #[ignore = "needs PostgreSQL"]
+    postgres_change_log => Subject::change_log(Database::postgres()),
+    #[ignore = "needs MySQL"]
+    mysql_change_log => Subject::change_log(Database::mysql()),
+
+    single_file => Subject::destination(file_stage("file_destination", "out/all.csv"), file_stage("file_origin", "out/*.csv")),
+    sqlite_destination => Subject::table_destination(Database::sqlite(), "insert"),
+    #[ignore = "needs PostgreSQL"]
+    postgres_destination => Subject::table_destination(Database::postgres(), "insert"),
+    #[ignore = "needs MySQL"]
+    mysql_destination => Subject::table_destination(Database::mysql(), "insert"),
+
+    local_disk => Subject::storage(Sandbox::new(), ""),
+    #[ignore = "needs S3"]
+    s3 => Subject::bucket(Bucket::new()),
+
+    csv => Subject::format("csv"),
+    tsv => Subject::format("tsv"),
+    json_array => Subject::format("json"),
+    json_lines => Subject::format("jsonl"),
+    parquet => Subject::format("parquet"),
+    excel => Subject::input_format("excel", workbook::of(&subject::sample())),
+}
+
+#[cfg(feature = "odbc")]
+conformance! {
+    #[ignore = "needs PostgreSQL and its ODBC driver"]
+    odbc_origin => Subject::table_origin(Database::postgres().through_odbc(), json!({})),
+    #[ignore = "needs PostgreSQL and its ODBC driver"]
+    odbc_destination => Subject::table_destination(Database::postgres().through_odbc(), "insert"),
+}
+
+fn file_stage(kind: &str, path: &str) -> serde_json::Value {
+    json!({"type": kind, "path": path})
+}
