@@ -27,12 +27,15 @@ pub fn find_secrets(text: &str, kind: TextKind) -> Vec<Range<usize>> {
         TextKind::Connection => connection_patterns(),
         TextKind::Free => free_text_patterns(),
     };
-    let mut found = Vec::new();
+    let mut found: Vec<Range<usize>> = Vec::new();
     for secret in own_patterns.into_iter().chain(common_patterns()).flat_map(|pattern| matches(pattern, text))
     {
         match kind {
             TextKind::Connection => found.push(with_unquoted_rest(text, secret)),
             TextKind::Free if text[secret.clone()].starts_with("${") => {}
+            // An earlier pattern knows better where the secret ends.
+            TextKind::Free
+                if found.iter().any(|known| known.start < secret.end && secret.start < known.end) => {}
             TextKind::Free => found.push(secret),
         }
     }
@@ -123,6 +126,15 @@ mod tests {
 
     fn found(text: &str, kind: TextKind) -> Vec<&str> {
         find_secrets(text, kind).into_iter().map(|range| &text[range]).collect()
+    }
+
+    #[test]
+    fn a_secret_in_free_text_ends_before_its_separator() {
+        for text in
+            ["Server=h; Password=hunter22; Database=x", "jdbc:sqlserver://h; password={hunter22};user=u"]
+        {
+            assert_eq!(found(text, TextKind::Free), ["hunter22"], "{text}");
+        }
     }
 
     #[test]

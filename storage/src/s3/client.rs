@@ -122,8 +122,7 @@ where
         (None, Some(status)) => format!("HTTP status {status}"),
         (None, None) => root_cause(error),
     };
-    let lacks_credentials = causes(error)
-        .any(|cause| matches!(cause.downcast_ref(), Some(CredentialsError::CredentialsNotLoaded(_))));
+    let lacks_credentials = causes(error).any(|cause| cause.is::<CredentialsError>());
     match status {
         Some(412) => {
             RunError::new(failed("the object was replaced meanwhile")).advise("run again to read the new one")

@@ -65,15 +65,19 @@ impl<'a> Lexer<'a> {
         self.offset = offset;
     }
 
-    /// The bytes of the next token that is neither space nor a comment.
-    pub(super) fn next_token(&mut self) -> Option<Range<usize>> {
+    /// The bytes of the next token that is neither space nor a comment. A `terminator` such as `#` is no comment.
+    pub(super) fn next_token(&mut self, terminator: &str) -> Option<Range<usize>> {
         // Each of these counts as one token: an expression, a name in brackets, a name after a dot, and `END IF` or
         // its like.
         let compound =
             regex!(r"^(?:\$\{[^}]*\}|\[[^\]'\n]*\]|\.\w+|(?i:end\s+(?:if|loop|while|repeat|case)\b))");
+        // The tokenizer fails on some escapes that PostgreSQL allows in such a string.
+        let escape_string = regex!(r"^[eE]'(?s:[^'\\]|\\.|'')*'");
         while self.offset < self.script.len() {
             let start = self.offset;
-            if let Some(found) = compound.find(&self.script[start..]) {
+            let rest = &self.script[start..];
+            let found = if self.syntax.is_mysql { None } else { escape_string.find(rest) };
+            if let Some(found) = found.or_else(|| compound.find(rest)) {
                 self.offset += found.len();
                 return Some(start..self.offset);
             }
@@ -82,10 +86,11 @@ impl<'a> Lexer<'a> {
                 self.tokenize();
             }
             let (token, is_blank) = self.tokens.pop_front()?;
-            self.offset = token.end;
-            if !is_blank {
-                return Some(token);
+            if !is_blank || rest.starts_with(terminator) {
+                self.offset = start + length_before_comment(rest, token.len());
+                return Some(start..self.offset);
             }
+            self.offset = token.end;
         }
         None
     }
@@ -114,7 +119,9 @@ impl<'a> Lexer<'a> {
             }
             let is_blank = match &token.token {
                 // MySQL runs what is in `/*! */`.
-                Token::Whitespace(Whitespace::MultiLineComment(comment)) => !comment.starts_with('!'),
+                Token::Whitespace(Whitespace::MultiLineComment(comment)) => {
+                    self.syntax.has_nested_comments || !comment.starts_with('!')
+                }
                 other => matches!(other, Token::Whitespace(_)),
             };
             self.tokens.push_back((start..end, is_blank));
@@ -126,4 +133,12 @@ impl<'a> Lexer<'a> {
             self.tokens.push_back((end..end + length, false));
         }
     }
+}
+
+/// The length of the token at the start of `text`, less any part that begins a comment. The tokenizer takes the `/` of
+/// `||/* */` for the end of an operator.
+fn length_before_comment(text: &str, length: usize) -> usize {
+    let is_operator = text[..length].chars().all(|character| "|#<>@?&!~*/-=^%".contains(character));
+    let starts_comment = |at: &usize| text[*at..].starts_with("/*") || text[*at..].starts_with("--");
+    if is_operator { (1..length).find(starts_comment).unwrap_or(length) } else { length }
 }

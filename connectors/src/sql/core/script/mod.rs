@@ -65,7 +65,7 @@ fn statement_ranges(script: &str, syntax: ScriptSyntax) -> Vec<Range<usize>> {
     let mut statement = OpenStatement::default();
     let mut ranges = Vec::new();
     let mut terminator = ";";
-    while let Some(token) = lexer.next_token() {
+    while let Some(token) = lexer.next_token(terminator) {
         let (text, rest) = (&script[token.clone()], &script[token.start..]);
         let starts_line = || {
             let before = script[..token.start].trim_end_matches([' ', '\t']);
@@ -112,7 +112,12 @@ mod tests {
 
     #[test]
     fn text_that_is_not_sql_does_not_derail_the_tokenizer() {
-        let cases: [(ScriptSyntax, &str, &[&str]); 6] = [
+        let cases: [(ScriptSyntax, &str, &[&str]); 11] = [
+            (MYSQL, "DELIMITER #\nSELECT 1; SELECT 2#\nDELIMITER ;\nc; d", &["SELECT 1; SELECT 2", "c", "d"]),
+            (POSTGRES, "SELECT a ||/* it's; */ b; c", &["SELECT a ||/* it's; */ b", "c"]),
+            (POSTGRES, "SELECT a#-- it's;\nb; c 'd;'", &["SELECT a#-- it's;\nb", "c 'd;'"]),
+            (POSTGRES, r"a E'\xC3\xA9 d\'or'; b 'c; d'", &[r"a E'\xC3\xA9 d\'or'", "b 'c; d'"]),
+            (POSTGRES, "/*! about */ UPDATE t; b", &["UPDATE t", "b"]),
             (
                 POSTGRES,
                 "SELECT ${a--1}; SELECT ${f(\"'\")}; SELECT 'é;'; x",
