@@ -249,6 +249,19 @@ fn a_folder_that_is_named_after_a_sensitive_value_is_not_shown() {
 }
 
 #[test]
+fn a_lookup_of_every_column_does_not_put_a_masked_value_back() {
+    let run = |settings: Json| {
+        let lookup = with(&json!({"type": "lookup", "file": "in.csv", "match": {"id": "id"}}), settings);
+        let origin = json!({"path": "in.csv", "sensitive": "ssn"});
+        let sandbox =
+            piped(origin, "id,ssn,city\n1,CANARY,Cork\n", json!([mask(json!([hide("ssn")])), lookup]));
+        kept_secret(&sandbox, sandbox.run(&[]))
+    };
+    run(json!({})).fails(&["written unmasked", "`ssn`"]);
+    run(json!({"fetch": {"town": "city"}})).succeeds();
+}
+
+#[test]
 fn a_failing_case_withholds_tagged_values_and_still_compares_them() {
     let stages = json!([
         {"name": "find", "type": "lookup", "file": "in-people.csv", "match": {"id": "id"}, "sensitive": "ssn"},

@@ -136,6 +136,7 @@ impl StageSettings for LookupSettings {
         Some(Stage::Processor(Box::new(Lookup {
             finder: source.finder(request, builder)?,
             matches,
+            fetches_all,
             found,
             on_missing: self.on_missing,
             on_multiple: self.on_multiple,

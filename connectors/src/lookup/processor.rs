@@ -43,6 +43,8 @@ pub(super) struct Lookup {
     pub finder: Box<dyn Finder>,
     /// The fields that make the key.
     pub matches: Vec<FieldPath>,
+    /// No setting names the fields to fetch, so every column is fetched.
+    pub fetches_all: bool,
     pub found: Option<String>,
     pub on_missing: OnMissing,
     pub on_multiple: OnMultiple,
@@ -179,6 +181,9 @@ impl Processor for Lookup {
             // The policy's rule covers only the fetched values, and not sensitive values that the field had before.
             let declared = if old.tag.is_none() { declared } else { None };
             let tag = Tag::union(tag.or_else(|| keys[key?].tag.clone()).iter().chain(&old.tag));
+            // A column that merely has the name of a masked field would put real values back in that field.
+            let undoes_a_mask = self.fetches_all && old.masking.is_some();
+            let tag = tag.or_else(|| undoes_a_mask.then(|| Tag::from(field.as_str())));
             let column =
                 Column::new(field, values).with_fingerprints_of(old.masking.as_ref()).with_absent(absent);
             result.set(Column { tag, declared, notation, ..column });
