@@ -60,6 +60,7 @@ impl Origin for Tickets {
     fn read(&mut self, output: &mut Output) -> Result<Flow> {
         let positions: Vec<u64> = (self.done + 1..=self.count.min(self.done + self.step)).collect();
         let codes = positions.iter().map(|number| Value::from(format!("ticket-{number:06}")));
+        // With no type given, the column takes that of its values.
         let columns = vec![Column::new("code", ColumnBuilder::collect(None, codes))];
         let mut batch = Batch::new(columns, self.source.clone(), positions);
         self.sensitive.tag_and_check(&mut batch.columns, &self.source)?;

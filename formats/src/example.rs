@@ -15,8 +15,11 @@ pub(crate) struct Pairs;
 
 impl Format for Pairs {
     const PROPERTIES: FormatProperties = FormatProperties {
+        // Each record names its own fields.
         fields: FieldSet::Sparse(Notation::Unknown),
+        // What `append` gives is the finished output, with no footer to follow.
         is_appendable: true,
+        // The name, the line in the manual, and the file extensions.
         ..FormatProperties::new("pairs", "`name=value` pairs between tabs.", &["pairs"])
     };
     type ReadSettings = NoSettings;
@@ -53,7 +56,9 @@ impl Encoder for Pairs {
     fn append(&self, batch: &Batch, _: &mut Header, out: &mut Vec<u8>) -> Result<()> {
         for row in 0..batch.len() {
             let pair = |column: &Column| format!("{}={}", column.name, column.cells().get(row).into_text());
-            let pairs: Vec<String> = batch.columns.iter().map(pair).collect();
+            // A sparse batch has the columns of all its records, so a record may lack some.
+            let present = batch.columns.iter().filter(|column| !column.is_absent(row));
+            let pairs: Vec<String> = present.map(pair).collect();
             out.extend_from_slice(pairs.join("\t").as_bytes());
             out.push(b'\n');
         }

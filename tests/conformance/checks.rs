@@ -18,15 +18,26 @@ fn write_pipeline(subject: &Subject, origin_settings: Json, between: &[Json]) {
     subject.sandbox.pipeline(json!({"errors": {"path": "bad/"}, "stages": stages}));
 }
 
+#[track_caller]
+fn assert_same(found: &[Record], expected: &[Record], when: &str) {
+    let difference = found.iter().zip(expected).find(|(found, expected)| found != expected);
+    assert!(
+        found == expected,
+        "{when}: {} records for {}, first differing in {difference:?}",
+        found.len(),
+        expected.len()
+    );
+}
+
 /// The output of a plain run, which must be the subject's input.
 fn reference(new_subject: NewSubject<'_>) -> Vec<Record> {
     let subject = new_subject();
     write_pipeline(&subject, json!({}), &[]);
     subject.sandbox.run(&[]).succeeds();
     let mut output = subject.output();
-    assert_eq!(output.len(), subject.count);
+    assert_eq!(output.len(), subject.count, "a plain run has lost or added records");
     if let Some(expected) = &subject.expected {
-        assert_eq!(&output, expected);
+        assert_same(&output, expected, "after a plain run");
     }
     output.dedup();
     assert_eq!(
@@ -64,7 +75,11 @@ pub fn the_batch_size_changes_nothing(new_subject: NewSubject<'_>) {
         let subject = new_subject();
         write_pipeline(&subject, json!({}), &[]);
         subject.sandbox.run(&["--batch-rows", batch_rows, "--commit-rows", commit_rows]).succeeds();
-        assert_eq!(subject.output(), expected, "in batches of {batch_rows}");
+        assert_same(&subject.output(), &expected, &format!("in batches of {batch_rows}"));
+    }
+    if let Some(format) = new_subject().format.clone() {
+        let [one, many] = ["1", "4096"].map(|batch_rows| Subject::uneven_round_trip(&format, batch_rows));
+        assert_same(&one, &many, "when records with different fields are written one at a time");
     }
 }
 
@@ -77,7 +92,7 @@ pub fn every_record_is_accounted_for(new_subject: NewSubject<'_>) {
     assert_eq!(run.stage("check")["rejected"], rejected);
     assert_eq!(run.stage("write")["out"], passed.len());
     assert_eq!(subject.sandbox.records("bad").len(), rejected);
-    assert_eq!(subject.output(), passed);
+    assert_same(&subject.output(), &passed, "beside rejects");
 }
 
 pub fn a_kill_at_each_crash_point_changes_nothing(new_subject: NewSubject<'_>) {
@@ -106,7 +121,7 @@ pub fn a_kill_at_each_crash_point_changes_nothing(new_subject: NewSubject<'_>) {
         if !subject.sandbox.subcommand(&["status", "p.json"]).stdout.contains("succeeded") {
             subject.sandbox.run(&SMALL_COMMITS).succeeds();
         }
-        assert_eq!(subject.output(), passed, "after a kill at {at}");
+        assert_same(&subject.output(), &passed, &format!("after a kill at {at}"));
         assert_eq!(subject.sandbox.records("bad").len(), rejected, "after a kill at {at}");
     }
 }
@@ -130,8 +145,9 @@ pub fn no_sensitive_value_leaks_outside_prod(new_subject: NewSubject<'_>) {
     };
 
     write_pipeline(&subject, declared.clone(), &[]);
-    let refused =
-        subject.sandbox.run(&["--verbose"]).fails(&["sensitive data would be written unmasked", field]);
+    let refused = subject.sandbox.run(&["--verbose"]);
+    assert_ne!(refused.status, Some(0), "`{field}` was written unmasked in DEV; does the origin tag it?");
+    let refused = refused.fails(&["sensitive data would be written unmasked", field]);
     assert_eq!(subject.output(), []);
     assert_no_leak(&subject, &refused);
 
@@ -145,5 +161,5 @@ pub fn no_sensitive_value_leaks_outside_prod(new_subject: NewSubject<'_>) {
     let production = new_subject();
     write_pipeline(&production, declared, &[]);
     production.sandbox.run(&["--env", "PROD"]).succeeds();
-    assert_eq!(production.output(), all);
+    assert_same(&production.output(), &all, "in PROD");
 }

@@ -64,6 +64,8 @@ pub struct Subject {
     pub expected: Option<Vec<Record>>,
     /// A field whose values are long and distinct enough to be searched for.
     pub sensitive_field: &'static str,
+    /// Set if the subject is a format that can be written.
+    pub format: Option<String>,
     read_back: Box<ReadBack>,
     /// A database lasts for as long as the subject does.
     database: Option<Rc<Database>>,
@@ -100,7 +102,21 @@ impl Subject {
 
     /// A format that can be read and written. What it writes must read back as the sample.
     pub fn format(name: &str) -> Self {
-        Self::files(Sandbox::new(), "", name)
+        let mut subject = Self::files(Sandbox::new(), "", name);
+        subject.format = Some(name.into());
+        subject
+    }
+
+    /// Writes records that have different fields in a format, and returns them as they read back.
+    pub fn uneven_round_trip(format: &str, batch_rows: &str) -> Vec<Record> {
+        let sandbox = Sandbox::new();
+        let records =
+            [["a", "b"], ["a", "c"]].map(|names| names.map(|name| (name.into(), "x".into())).into());
+        let stage = |kind: &str| json!({"type": kind, "path": "uneven.data", "format": format});
+        sandbox.pipeline(json!({"stages": [origin_of(&sandbox, &records), stage("file_destination")]}));
+        sandbox.run(&["--batch-rows", batch_rows]).succeeds();
+        copy(&sandbox, &stage("file_origin"), &json_lines_in("out/"));
+        records_below(&sandbox, "out")
     }
 
     /// A format that can only be read, and the [`sample`] in that format.
@@ -152,6 +168,7 @@ impl Subject {
             count: sample().len(),
             expected: Some(sorted(sample())),
             sensitive_field: "ssn",
+            format: None,
             read_back: Box::new(|sandbox| records_below(sandbox, "out")),
             database: None,
             needs_reset: false,
