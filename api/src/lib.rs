@@ -45,7 +45,7 @@ pub use stage::{
     Stage,
     blocking::{BlockingOperator, Downstream, Port},
     context::{Limits, OpenContext, RunContext, StageState, StateEntries, StateEntry},
-    destination::{Destination, DestinationProperties, Guarantee, Prepared, SafeRepeats, WriteMode},
+    destination::{Destination, DestinationProperties, Guarantee, Prepared, Repeats, SafeRepeats, WriteMode},
     distribution::{Distribution, KeyOf, Split},
     egress::{Clearance, Egress, SentValues},
     origin::{Boundedness, Content, Flow, Origin, OriginProperties},

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::Split;
+use crate::{Repeats, Split};
 
 /// One entry of a stage's saved state. The engine stores it in the checkpoint's transaction, so it is exactly as far
 /// on as the output. A later entry replaces one with the same key. It must hold no sensitive value.
@@ -22,6 +22,8 @@ pub struct StageState {
     pub this_run: StateEntries,
     /// Saved by the runs before it. Empty under `--full`.
     pub earlier: StateEntries,
+    /// Under `--full`, what `earlier` would have held. The targets may still have that input.
+    pub before_full: StateEntries,
 }
 
 /// The sizes that a run keeps to.
@@ -65,8 +67,8 @@ pub struct OpenContext<'a> {
     pub run: &'a RunContext,
     pub state: &'a StageState,
     pub limits: Limits,
-    /// Every destination of the pipeline declares that the [same input](crate::SafeRepeats::SameInput) may come again.
-    pub idempotent: bool,
+    /// What the pipeline's destinations may be given again.
+    pub repeats: Repeats,
     /// An origin of this stage's records leaves out what earlier runs read.
     pub incremental: bool,
     /// This stage is a destination, and another stage reads one of its lanes.

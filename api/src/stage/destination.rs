@@ -28,15 +28,51 @@ impl fmt::Display for Guarantee {
 }
 
 /// Which repeats leave the target as it would be without them. Each includes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SafeRepeats {
     None,
     /// The same commit again, as after a crash.
     SameCommit,
     /// The same input again in a new run, with nothing loaded since.
     SameInput,
-    /// Older input after newer.
+    /// Older input after newer, if all the input that followed it comes again too, in order.
+    InputInOrder,
+    /// Older input after newer, alone.
     OlderInput,
+}
+
+impl SafeRepeats {
+    /// Whether the order of the input decides what the target holds. It does not where every record is simply added.
+    pub fn order_matters(self) -> bool {
+        matches!(self, Self::SameInput | Self::InputInOrder)
+    }
+}
+
+/// What all the destinations of a pipeline allow an origin to give them again.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Repeats {
+    /// The repeats that are safe for every destination.
+    pub safe: SafeRepeats,
+    /// [`SafeRepeats::order_matters`] holds for some destination.
+    pub order_matters: bool,
+    /// Some destination has [`WriteMode::Replace`], and so needs the whole input in every run.
+    pub needs_whole_input: bool,
+}
+
+impl Repeats {
+    pub fn of(destinations: impl IntoIterator<Item = DestinationProperties>) -> Self {
+        let none = Self { safe: SafeRepeats::OlderInput, order_matters: false, needs_whole_input: false };
+        destinations.into_iter().fold(none, |all, destination| Self {
+            safe: all.safe.min(destination.safe_repeats),
+            order_matters: all.order_matters || destination.safe_repeats.order_matters(),
+            needs_whole_input: all.needs_whole_input || destination.replaces(),
+        })
+    }
+
+    /// Whether the same input may come again.
+    pub fn is_idempotent(self) -> bool {
+        self.safe >= SafeRepeats::SameInput
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -4,12 +4,18 @@
 use crate::{OpenContext, Result, RunContext, Source, Split, StageState, StateEntries, StateEntry};
 
 /// Interprets the origin's saved state. Without this capability an interrupted run always resumes, and
-/// `pipeline status` prints each entry as it is. Both methods are called on an origin that is not open.
+/// `pipeline status` prints each entry as it is. The methods are called on an origin that is not open.
 pub trait Resumable {
     /// Called before an interrupted run resumes. Says what has changed in the input that the run was reading, if
     /// anything; the run then starts afresh, or stops if it has delivered something. `has_read_all` says that the run
     /// had reached the end of its input, so that new input is a change too.
     fn changed_since(&mut self, _state: &StageState, _has_read_all: bool) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// Called before a run that would read its input from the start, with the entries of an earlier run. Names a part of
+    /// the present input that the earlier run has read, unchanged, if the origin can tell that there is one.
+    fn repeated_input(&mut self, _entries: &StateEntries) -> Result<Option<String>> {
         Ok(None)
     }
 
@@ -38,9 +44,15 @@ pub trait Splittable {
 
 /// Reads earlier input again, so that a reject whose sensitive fields were withheld can be replayed.
 pub trait Rereadable {
-    /// Called in the place of `open`, in a dry run. The reads that follow give only these sources, each from its start
-    /// and with the positions that it had. A source that has changed or gone is left out.
+    /// Called in the place of `open`, in a dry run. The reads that follow give only these sources, in this order, each
+    /// from its start and with the positions that it had. A source that has changed or gone is left out.
     fn reopen(&mut self, context: &OpenContext<'_>, sources: &[&Source]) -> Result<()>;
+
+    /// Called on an origin that is not open, with its saved entries. Returns the sources that were loaded after this
+    /// one, in the order of their loading, each as `reopen` takes it. `None` if the origin cannot tell.
+    fn loaded_after(&self, _entries: &StateEntries, _source: &Source) -> Option<Vec<Source>> {
+        None
+    }
 }
 
 /// Archives or deletes input once it has been loaded.

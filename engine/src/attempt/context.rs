@@ -1,7 +1,7 @@
 //! What the threads of a run share.
 
 use jiff::Timestamp;
-use pipeline_api::{Environment, Result, RunContext, StageState, Stop};
+use pipeline_api::{Environment, Repeats, Result, RunContext, StageState, Stop};
 
 use crate::{
     attempt::{mode::RunMode, options::RunOptions},
@@ -88,14 +88,14 @@ impl<'a> Attempt<'a> {
         if let Some(earlier) = self.mode.earlier_state(stage) {
             state.earlier = earlier;
         } else if self.run.full {
-            state.earlier.clear();
+            state.before_full = std::mem::take(&mut state.earlier);
         }
         Ok(state)
     }
 
-    /// Opens a stage with its saved state. `idempotent` is [`Plan::is_idempotent`].
-    pub(crate) fn open(&self, planned: &mut PlannedStage, idempotent: bool) -> Result<()> {
+    /// Opens a stage with its saved state. `repeats` is [`Plan::repeats`].
+    pub(crate) fn open(&self, planned: &mut PlannedStage, repeats: Repeats) -> Result<()> {
         let state = self.state_of(&planned.name)?;
-        planned.open(&self.run_context, &state, self.options.limits, idempotent)
+        planned.open(&self.run_context, &state, self.options.limits, repeats)
     }
 }

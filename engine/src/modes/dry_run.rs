@@ -1,6 +1,6 @@
 //! What the commands share that call stages, but deliver nothing and use no state store.
 
-use pipeline_api::{Limits, Result, RunContext, StageState};
+use pipeline_api::{Limits, Repeats, Result, RunContext, StageState};
 
 use crate::{
     checkpoint::delivery::recipient::{Recipient, claim_without_run},
@@ -12,10 +12,10 @@ use crate::{
 pub(super) fn open_for_dry_run(
     definition: &Definition,
     planned: &mut PlannedStage,
-    idempotent: bool,
+    repeats: Repeats,
 ) -> Result<()> {
     let run_context = RunContext { is_dry_run: true, ..definition.run_context() };
-    planned.open(&run_context, &StageState::default(), Limits::default(), idempotent)
+    planned.open(&run_context, &StageState::default(), Limits::default(), repeats)
 }
 
 /// Claims the plan's targets, and returns them.

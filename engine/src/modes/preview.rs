@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use pipeline_api::{Action, Batch, ErrorKind, Flow, Output, Reason, Result, RunError, Stage};
+use pipeline_api::{Action, Batch, ErrorKind, Flow, Output, Reason, Repeats, Result, RunError, Stage};
 
 use crate::{
     checkpoint::delivery::lane_readers::on_lane,
@@ -135,7 +135,7 @@ pub fn trace(definition: &Definition, trial: TraceMode) -> Result<Vec<StageTrace
     let tracer = Tracer {
         definition,
         trial,
-        idempotent: plan.is_idempotent(),
+        repeats: plan.repeats(),
         workspace: temporary_workspace(definition, &plan),
     };
     let mut all: Vec<StageTrace> = Vec::new();
@@ -179,7 +179,7 @@ pub fn trace(definition: &Definition, trial: TraceMode) -> Result<Vec<StageTrace
 struct Tracer<'a> {
     definition: &'a Definition,
     trial: TraceMode,
-    idempotent: bool,
+    repeats: Repeats,
     workspace: RunWorkspace,
 }
 
@@ -194,7 +194,7 @@ impl Tracer<'_> {
         let lanes = planned.lane_count();
         let environment = self.definition.environment();
         if reach != Reach::Checks || !matches!(planned.stage, Stage::Destination(_)) {
-            open_for_dry_run(self.definition, planned, self.idempotent)?;
+            open_for_dry_run(self.definition, planned, self.repeats)?;
         }
         let feeds = inputs(planned, earlier)?;
         let batches = || feeds.iter().flat_map(|(_, batches)| batches.iter().cloned());
@@ -285,9 +285,9 @@ pub fn dry_run(definition: &Definition) -> Result<Vec<String>> {
 /// Returns about `rows` of the first origin's first records.
 pub fn sample(definition: &Definition, rows: usize) -> Result<Vec<Batch>> {
     let mut plan = definition.plan_for_now()?;
-    let idempotent = plan.is_idempotent();
+    let repeats = plan.repeats();
     let planned = &mut plan.stages[0];
-    open_for_dry_run(definition, planned, idempotent)?;
+    open_for_dry_run(definition, planned, repeats)?;
     let mut batches = Vec::new();
     while let Stage::Origin(origin) = &mut planned.stage {
         let (output, flow) = call::read(&mut **origin, &planned.preconditions)?;

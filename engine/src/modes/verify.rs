@@ -41,7 +41,7 @@ pub fn verify(
 ) -> Result<Verification> {
     let mut plan = definition.plan_for_now()?;
     let mut twin = definition.plan_twin()?;
-    let idempotent = plan.is_idempotent();
+    let repeats = plan.repeats();
     let recipients = claim_for_dry_run(definition, &plan)?;
     let keepers = plan.stages.iter().filter(|planned| planned.keeps_records());
     let mut result = Verification {
@@ -55,7 +55,7 @@ pub fn verify(
     plan.stages
         .iter_mut()
         .chain(twin_processors)
-        .try_for_each(|planned| open_for_dry_run(definition, planned, idempotent))?;
+        .try_for_each(|planned| open_for_dry_run(definition, planned, repeats))?;
     let workspace = temporary_workspace(definition, &plan);
     let backlogs = |planned: &PlannedStage| {
         planned.feeds.iter().map(|_| [(); 2].map(|()| Backlog::new(&workspace))).collect()

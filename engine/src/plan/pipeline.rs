@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use pipeline_api::{Boundedness, Origin, Stage};
+use pipeline_api::{Boundedness, Origin, Repeats, Stage};
 
 use crate::plan::{error_output::ErrorOutput, planned_stage::PlannedStage, streams::upstream};
 
@@ -15,12 +15,8 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// Whether every destination declares that the same input may come again.
-    pub(crate) fn is_idempotent(&self) -> bool {
-        self.stages
-            .iter()
-            .filter_map(PlannedStage::destination_properties)
-            .all(|properties| properties.is_idempotent())
+    pub(crate) fn repeats(&self) -> Repeats {
+        Repeats::of(self.stages.iter().filter_map(PlannedStage::destination_properties))
     }
 
     pub(crate) fn is_bounded(&self) -> bool {

@@ -1,7 +1,7 @@
 //! A built stage, with its place in the graph.
 
 use pipeline_api::{
-    Action, DestinationProperties, Limits, OpenContext, OriginProperties, Result, RunContext, Stage,
+    Action, DestinationProperties, Limits, OpenContext, OriginProperties, Repeats, Result, RunContext, Stage,
     StageState,
 };
 
@@ -116,20 +116,20 @@ impl PlannedStage {
         }
     }
 
-    /// `idempotent` is [`OpenContext::idempotent`], which depends on the whole plan.
+    /// `repeats` is [`OpenContext::repeats`], which depends on the whole plan.
     pub(crate) fn open(
         &mut self,
         run: &RunContext,
         state: &StageState,
         limits: Limits,
-        idempotent: bool,
+        repeats: Repeats,
     ) -> Result<()> {
         let context = OpenContext {
             stage: &self.name,
             run,
             state,
             limits,
-            idempotent,
+            repeats,
             incremental: self.is_incremental,
             has_lane_readers: !self.routed.is_empty(),
         };

@@ -78,7 +78,7 @@ pub(crate) fn recover<'a>(attempt: &'a Attempt<'a>) -> Result<NextRun> {
         restart: options.restart,
         full: options.full,
         is_incremental: plan.is_incremental(),
-        is_idempotent: plan.is_idempotent(),
+        is_idempotent: plan.repeats().is_idempotent(),
         recovery,
         may_start_next_run,
     });
@@ -170,7 +170,7 @@ fn deliver_and_read<'a>(
         guard_production_input(&mut plan, attempt)?;
     }
     // The deliverer takes the lane readers out of the plan, and their destinations count too.
-    let idempotent = plan.is_idempotent();
+    let repeats = plan.repeats();
     let mut deliverer = Deliverer::start(attempt, &mut plan)?;
     let waiting = attempt.store.undelivered()?;
     attempt.monitor.undelivered.set(waiting.len() as i64);
@@ -181,7 +181,7 @@ fn deliver_and_read<'a>(
         AfterDelivery::Read => {
             attempt.spool.sweep(staging_folders, Sweep::KeepRunFiles);
             // The origins are opened last, so that a fault in another stage is found before they set anything up.
-            plan.stages.iter_mut().rev().try_for_each(|planned| attempt.open(planned, idempotent))?;
+            plan.stages.iter_mut().rev().try_for_each(|planned| attempt.open(planned, repeats))?;
             run_dataflow(attempt, plan, deliverer)
         }
     }

@@ -88,10 +88,17 @@ impl Strategy {
 
     /// The repeats that the strategy absorbs by itself, without a ledger.
     pub fn safe_repeats(&self) -> SafeRepeats {
-        if matches!(self, Self::Insert) || self.has_rule_for(Operation::Insert) {
-            SafeRepeats::None
-        } else {
-            SafeRepeats::SameInput
+        match self {
+            Self::Insert => SafeRepeats::None,
+            Self::DataDriven { .. } if self.has_rule_for(Operation::Insert) => SafeRepeats::None,
+            Self::Replace { .. } | Self::InsertMissing | Self::Scd { .. } => SafeRepeats::SameInput,
+            Self::Update
+            | Self::Upsert
+            | Self::Changes { .. }
+            | Self::CdcHash { .. }
+            | Self::DataDriven { .. }
+            | Self::Diff { .. } => SafeRepeats::InputInOrder,
+            Self::Delete { .. } => SafeRepeats::OlderInput,
         }
     }
 

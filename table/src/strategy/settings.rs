@@ -308,7 +308,7 @@ mod tests {
         let repeats =
             |name, otherwise| Options { otherwise, ..Options::default() }.take_for(name).safe_repeats();
         for name in StrategyName::ALL {
-            assert_eq!(repeats(name, None) == SafeRepeats::SameInput, name != StrategyName::Insert, "{name}");
+            assert_eq!(repeats(name, None) >= SafeRepeats::SameInput, name != StrategyName::Insert, "{name}");
         }
         assert_eq!(repeats(StrategyName::DataDriven, Some(RuleAction::Insert)), SafeRepeats::None);
     }

@@ -163,7 +163,11 @@ impl FileSelector {
         if self.is_intact(file, &bookmark) {
             return Ok(bookmark.next.map(Start::At));
         }
-        match self.on_change.unwrap_or(if context.idempotent { OnChange::Reload } else { OnChange::Stop }) {
+        match self.on_change.unwrap_or(if context.repeats.is_idempotent() {
+            OnChange::Reload
+        } else {
+            OnChange::Stop
+        }) {
             OnChange::Reload => Ok(Some(Start::Top)),
             OnChange::Skip => {
                 if !context.run.is_repeat {
@@ -182,7 +186,7 @@ impl FileSelector {
     /// Catches a folder that was moved: its files have new paths, but the names and the content of loaded files that
     /// have gone.
     fn check_not_moved(&self, files: &[FileInfo], context: &OpenContext<'_>) -> Result<()> {
-        if context.idempotent
+        if context.repeats.is_idempotent()
             || !self.is_incremental
             || self.on_change == Some(OnChange::Reload)
             || self.retirement.is_some()

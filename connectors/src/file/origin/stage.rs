@@ -169,6 +169,12 @@ impl Origin for FileOrigin {
         };
         OriginProperties {
             is_incremental: self.selector.is_incremental,
+            input: if self.selector.input.is_stream() {
+                String::new()
+            } else {
+                self.selector.input.path.to_string()
+            },
+            has_portable_state: true,
             distribution,
             ..OriginProperties::default()
         }

@@ -81,6 +81,7 @@ impl Origin for CdcOrigin {
             boundedness: Boundedness::Unbounded,
             content: Content::Changes,
             is_incremental: true,
+            input: self.connection.address.identity(),
             guarantee: Some(guarantee.into()),
             ..OriginProperties::default()
         }

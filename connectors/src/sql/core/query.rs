@@ -27,6 +27,13 @@ fn inert_text(template: &Template) -> Option<String> {
 }
 
 impl Query {
+    /// Tells queries apart by their text and by those of their parameters that are constants.
+    pub(crate) fn digest(&self) -> String {
+        let constant = |template: &Template| Some(template.constant()?.borrowed().into_text().into_owned());
+        let values: Vec<_> = self.parameters.iter().map(constant).collect();
+        pipeline_api::digest(&serde_json::json!([self.texts, values]).to_string())
+    }
+
     /// `per_record` allows `record:` functions.
     pub(crate) fn build(
         source: &str,

@@ -178,6 +178,7 @@ impl Origin for SqlOrigin {
     fn properties(&self) -> OriginProperties {
         OriginProperties {
             is_incremental: self.planner.incremental.is_some(),
+            input: self.planner.input(),
             guarantee: self.guarantee(),
             distribution: self.distribution(),
             ..OriginProperties::default()
@@ -189,7 +190,7 @@ impl Origin for SqlOrigin {
         self.waiting =
             connection.with(Purpose::Read, |database| self.planner.plan(database, context))?.into();
         self.is_repeat = context.run.is_repeat;
-        self.idempotent = context.idempotent;
+        self.idempotent = context.repeats.is_idempotent();
         self.idle.push(connection);
         Ok(())
     }

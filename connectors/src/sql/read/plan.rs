@@ -68,6 +68,16 @@ struct SurveyedTable {
 }
 
 impl ReadPlanner {
+    /// See [`pipeline_api::OriginProperties::input`]. It leaves out which tables are read, since each table has a state
+    /// entry of its own, and the list may grow.
+    pub(super) fn input(&self) -> String {
+        let server = self.address.identity();
+        match &self.subject {
+            ReadInput::Tables(_) => server,
+            ReadInput::Query(query) => format!("{server} {}", query.digest()),
+        }
+    }
+
     fn projections(&self, database: &mut dyn Database) -> SqlResult<Vec<Projection>> {
         let projections = match &self.subject {
             ReadInput::Query(query) => vec![Projection::of_query(database, query, &self.sensitive)?],
@@ -158,7 +168,7 @@ impl ReadPlanner {
         }
         let change =
             format!("the position in {name} was saved for another server, query or `incremental.columns`");
-        if !context.idempotent || context.split().is_some() {
+        if !context.repeats.is_idempotent() || context.split().is_some() {
             return Err(RunError::new(change)
                 .advise("undo the change, or read everything again with --restart --full"));
         }

@@ -23,11 +23,11 @@ pub(super) struct LaneReaders<'a> {
 impl<'a> LaneReaders<'a> {
     /// Takes the lane readers out of the plan, and opens them.
     pub(super) fn take_from(plan: &mut Plan, attempt: &'a Attempt<'a>) -> Result<Self> {
-        let idempotent = plan.is_idempotent();
+        let repeats = plan.repeats();
         let first = plan.stages.partition_point(|planned| !planned.is_lane_reader);
         let mut stages = Vec::new();
         for mut planned in plan.stages.drain(first..) {
-            attempt.open(&mut planned, idempotent)?;
+            attempt.open(&mut planned, repeats)?;
             let stats = StageStats::new(&planned, attempt);
             stages.push((planned, stats));
         }

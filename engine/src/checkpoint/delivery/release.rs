@@ -79,7 +79,7 @@ impl<'a> Releaser<'a> {
             counts: &counts,
             entries: &entries,
             rejects,
-            is_incremental: self.is_incremental,
+            is_incremental: self.is_incremental || self.input_will_be_released,
         })?;
         crash_point("released");
         monitor.undelivered.dec();

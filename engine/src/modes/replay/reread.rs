@@ -160,7 +160,7 @@ impl SourceSearch {
                 run: &run_context,
                 state: &StageState::default(),
                 limits: Limits::default(),
-                idempotent: false,
+                repeats: pipeline_api::Repeats::of([]),
                 incremental: false,
                 has_lane_readers: false,
             };

@@ -79,7 +79,7 @@ pub(crate) fn displace_run(
         }
     }
     let mut plan = definition.plan_for(run)?;
-    match decide_displacement(delivery_started, options.restart, plan.is_idempotent()) {
+    match decide_displacement(delivery_started, options.restart, plan.repeats().is_idempotent()) {
         Displacement::Refuse => return Err(partly_delivered(run)),
         Displacement::GiveUpWithDuplicates => tracing::warn!(
             "giving up the unfinished run; what it delivered stays, and any of that which is read again will be there twice"

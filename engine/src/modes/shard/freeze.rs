@@ -50,14 +50,14 @@ pub(super) fn freeze(
         |mut plan: Plan,
          run_context: &RunContext,
          visit: &mut dyn FnMut(&mut Stage, &OpenContext<'_>) -> Result<()>| {
-            let idempotent = plan.is_idempotent();
+            let repeats = plan.repeats();
             plan.stages.iter_mut().try_for_each(|planned| {
                 let context = OpenContext {
                     stage: &planned.name,
                     run: run_context,
                     state: &state_before(definition, store, &run, &planned.name)?,
                     limits: options.limits,
-                    idempotent,
+                    repeats,
                     incremental: planned.is_incremental,
                     has_lane_readers: false,
                 };
