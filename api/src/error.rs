@@ -40,6 +40,12 @@ impl RunError {
             .advise("use the newer release that wrote it")
     }
 
+    /// The error for a copy of the progress that a target keeps, and that cannot be read.
+    pub fn damaged_progress() -> Self {
+        Self::new("the progress that the target keeps cannot be read")
+            .advise("restore it from a backup; or run `pipeline reset`, to load everything again")
+    }
+
     pub fn stopped() -> Self {
         Self { kind: ErrorKind::Stopped, ..Self::new("stopped by a signal") }
     }

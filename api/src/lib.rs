@@ -20,8 +20,12 @@ mod workspace;
 pub use commit::{
     action::{Action, Mappings, RowSet},
     chunk_file::{ChunkReader, ChunkWriter, decode_batch, encode_batch},
+    progress::{
+        Contents, KeeperProperties, LatestRecord, Patience, ProgressKeeper, ProgressPlace, ProgressRecord,
+        progress_conflict,
+    },
     spool::{Spool, sync_file},
-    target::{Chunk, Claim, Delivery, EMPTY_FILES, Outcome, PendingChunk, Refusal, Target},
+    target::{Chunk, Claim, Delivery, EMPTY_FILES, Outcome, PendingChunk, Refusal, Target, state_root},
 };
 pub use environment::Environment;
 pub use error::{ErrorKind, Result, RunError};
@@ -40,7 +44,9 @@ pub use records::{
     nested::NestedValues,
     rows::{MAX_FIELDS, RowsBuilder},
 };
-pub use settings::{BuildContext, Builder, MaskSetup, Role, Simulator, StageSettings, StageType, digest};
+pub use settings::{
+    BuildContext, Builder, MASK_KEY_SETTING, MaskSetup, Role, Simulator, StageSettings, StageType, digest,
+};
 pub use stage::{
     Stage,
     blocking::{BlockingOperator, Downstream, Port},

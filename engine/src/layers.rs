@@ -3,8 +3,18 @@
 use std::{collections::BTreeSet, path::Path};
 
 /// From the bottom up. A layer imports only from those before it.
-const LAYERS: [&str; 9] =
-    ["config", "state", "plan", "metrics", "execute", "attempt", "checkpoint", "runtime", "modes"];
+const LAYERS: [&str; 10] = [
+    "config",
+    "state",
+    "plan",
+    "metrics",
+    "execute",
+    "attempt",
+    "progress",
+    "checkpoint",
+    "runtime",
+    "modes",
+];
 
 type ModulePath = Vec<String>;
 

@@ -1,7 +1,8 @@
 //! The engine: plans a pipeline, runs it, and keeps its checkpoints and state. It holds no driver and no stage.
 //!
 //! The modules are layers. From the bottom up they are `config`, `state`, `plan`, `metrics`, `execute`, `attempt`,
-//! `checkpoint`, `runtime` and `modes`, and each imports only from those below it. The test in `layers.rs` checks that.
+//! `progress`, `checkpoint`, `runtime` and `modes`, and each imports only from those below it.
+//! The test in `layers.rs` checks that.
 
 mod attempt;
 mod checkpoint;
@@ -12,6 +13,7 @@ mod layers;
 mod metrics;
 mod modes;
 mod plan;
+mod progress;
 mod runtime;
 mod state;
 

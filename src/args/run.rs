@@ -30,6 +30,10 @@ pub struct RunArgs {
     /// Delete the rows of a table that were not copied from this source, or were masked in another way, and load it anew
     #[arg(long)]
     pub overwrite: bool,
+    /// Add the records although the target may have them already, as after `reset`, `--full` or `--restart`
+    #[arg(long)]
+    #[serde(default)]
+    append: bool,
     /// The most records in a batch. It affects speed and memory, never the result [default: 4096]
     #[arg(long, value_name = "N")]
     batch_rows: Option<NonZeroUsize>,
@@ -68,6 +72,7 @@ impl RunArgs {
             take_over: self.take_over,
             switch_environment: self.switch_env,
             overwrite: self.overwrite,
+            append: self.append,
             limits,
             ..RunOptions::default()
         })

@@ -2,5 +2,6 @@
 
 pub(crate) mod action;
 pub(crate) mod chunk_file;
+pub(crate) mod progress;
 pub(crate) mod spool;
 pub(crate) mod target;

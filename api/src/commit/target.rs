@@ -7,7 +7,9 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Environment, Reason, Result, RowSet, Spool};
+use crate::{
+    Action, Environment, ProgressKeeper, ProgressPlace, ProgressRecord, Reason, Result, RowSet, Spool,
+};
 
 /// One destination's output between two checkpoints.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -56,6 +58,8 @@ pub struct Claim {
     pub switch_environment: bool,
     /// `--overwrite`: the run may delete rows that came from another source, or were masked in another way.
     pub overwrite: bool,
+    /// `--append`: the run may add records that the target may have already.
+    pub append: bool,
     /// An origin will delete or archive its input once the run has been delivered.
     pub releases_input: bool,
     /// The run's records may be held back and delivered together at its end. That is not so for unbounded input, whose
@@ -68,10 +72,16 @@ impl Claim {
         self.state_id.contains('/')
     }
 
-    /// Whether an id is of the same pipeline's state. A shard's id is its pipeline's, a `/`, and its own name.
+    /// Whether an id is of the same pipeline's progress.
     pub fn has_same_state(&self, state_id: &str) -> bool {
-        self.state_id.split('/').next() == state_id.split('/').next()
+        state_root(&self.state_id) == state_root(state_id)
     }
+}
+
+/// What the state ids of one pipeline's progress have in common. A store that takes the progress over from a target adds
+/// a `+` and a name of its own, and a shard adds a `/` and its name.
+pub fn state_root(state_id: &str) -> &str {
+    state_id.split(['+', '/']).next().unwrap_or(state_id)
 }
 
 pub struct Delivery<'a> {
@@ -94,6 +104,8 @@ pub struct PendingChunk<'a> {
     pub bad_records_upstream: u64,
     /// How many [`EMPTY_FILES`] the origins that lead here have read.
     pub empty_files: u64,
+    /// For a [`ProgressKeeper`]: the record that must be saved if and only if the chunk is.
+    pub progress: Option<(&'a ProgressPlace, &'a ProgressRecord)>,
 }
 
 /// The figure under which an origin counts the files that gave neither a record nor a header.
@@ -198,6 +210,11 @@ pub trait Target: Send {
     /// been delivered would outlast a crash of the target.
     fn await_durable(&mut self) -> Result<()> {
         Ok(())
+    }
+
+    /// Without this capability, a run that has no state store cannot tell what the target has.
+    fn as_progress_keeper(&mut self) -> Option<&mut dyn ProgressKeeper> {
+        None
     }
 
     /// Called by `pipeline reset`, after `claim`. Drops whatever the target remembers of the pipeline, but no row.

@@ -67,3 +67,6 @@ pub trait Simulator: Send {
     /// the origin would, and fails where the origin would. `fields` are those of all the case's records.
     fn label(&self, record: &mut Batch, fields: &[String]) -> Result<()>;
 }
+
+/// The name under which a stage [depends on](Builder::depends_on) the mask key.
+pub const MASK_KEY_SETTING: &str = "PIPELINE_MASK_KEY";

@@ -37,6 +37,8 @@ pub(crate) struct ModeProperties {
     pub can_hold_back: bool,
     /// The run leaves out what earlier runs loaded, even if no origin is incremental.
     pub is_incremental: bool,
+    /// The run's store has the whole pipeline's progress, of which the targets keep copies.
+    pub copies_progress: bool,
 }
 
 impl ModeProperties {
@@ -47,6 +49,7 @@ impl ModeProperties {
         releases_input: true,
         can_hold_back: true,
         is_incremental: false,
+        copies_progress: true,
     };
 }
 

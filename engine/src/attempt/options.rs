@@ -23,5 +23,7 @@ pub struct RunOptions {
     pub switch_environment: bool,
     /// See [`pipeline_api::Claim::overwrite`].
     pub overwrite: bool,
+    /// See [`pipeline_api::Claim::append`].
+    pub append: bool,
     pub limits: Limits,
 }

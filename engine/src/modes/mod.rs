@@ -1,7 +1,8 @@
 //! The things that can be done with a pipeline. `whole`, `shard` and `replay` each give the runtime a
 //! [`RunMode`](crate::attempt::mode::RunMode). The others start no run, and call the stages themselves.
 
-pub(crate) mod dry_run;
+pub(crate) mod catch_up;
+mod dry_run;
 pub(crate) mod preview;
 pub(crate) mod replay;
 pub(crate) mod reset;

@@ -7,6 +7,7 @@ use crate::{
     checkpoint::delivery::recipient::{Recipient, claim_without_run},
     modes::shard::finish::displace_run,
     plan::definition::Definition,
+    progress::reset::reset_copies,
     state::{
         location::State,
         records::run::{RunKind, RunStatus},
@@ -24,6 +25,7 @@ pub fn reset(definition: &Definition, state: &State) -> Result<()> {
         let options = RunOptions { state: state.clone(), restart: true, ..RunOptions::default() };
         displace_run(definition, &options, &store, &run)?;
     }
+    reset_copies(definition, &store)?;
     let unfinished = store.unfinished_run()?;
     let mut plan = match &unfinished {
         Some(run) => definition.plan_for(run)?,

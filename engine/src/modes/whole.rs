@@ -7,17 +7,19 @@ use pipeline_platform::crash_point;
 
 use crate::{
     attempt::{
-        context::ClaimedPipeline,
+        context::{Attempt, ClaimedPipeline},
         mode::{ModeProperties, RunMode},
         options::RunOptions,
     },
     metrics::monitor::Monitor,
-    modes::{replay::mode::recover_replay, shard::finish::displace_run},
+    modes::{catch_up::catch_up, replay::mode::recover_replay, shard::finish::displace_run},
     plan::definition::Definition,
+    progress::survey::Survey,
     runtime::{
-        lifecycle::resume_or_start,
+        lifecycle::{recover, start_run},
         renaming::adopt_renamed_state,
         report::{Ending, Report},
+        resume::NextRun,
         server_resources::Watchdogs,
     },
     state::{records::run::RunKind, store::Store},
@@ -78,27 +80,50 @@ fn follow(pipeline: ClaimedPipeline<'_>, poll: Duration) -> Result<()> {
 }
 
 fn run_once(pipeline: ClaimedPipeline<'_>, is_repeat: bool) -> Result<()> {
-    let result = make_way(pipeline).and_then(|()| resume_or_start(pipeline, &WholeMode, is_repeat));
+    let result = settle_and_run(pipeline, is_repeat);
     note_last_success(pipeline);
     result
 }
 
-/// Settles an unfinished run of another mode, and follows the renaming of an origin.
-fn make_way(pipeline: ClaimedPipeline<'_>) -> Result<()> {
+/// Brings the store in step with the targets, settles an unfinished run, and starts a new one if one is due.
+fn settle_and_run(pipeline: ClaimedPipeline<'_>, is_repeat: bool) -> Result<()> {
     let ClaimedPipeline { definition, options, store, .. } = pipeline;
-    let unfinished = store.unfinished_run()?;
-    if let Some(run) = &unfinished
+    if let Some(run) = store.unfinished_run()?
         && let RunKind::Sharded(_) = run.kind()
     {
-        displace_run(definition, options, store, run)?;
+        displace_run(definition, options, store, &run)?;
     }
-    adopt_renamed_state(definition, options, store)?;
-    if let Some(run) = &unfinished
-        && let RunKind::Replay(route) = run.kind()
-    {
-        recover_replay(pipeline, run, route)?;
+    let mut full = options.full;
+    // Settling a run changes what the destinations have had, so they are surveyed again after it.
+    loop {
+        let survey = Survey::take(definition, options, store)?;
+        let Some((group, unfinished)) = survey.as_one_group(full)? else {
+            survey.check_nothing_is_doubled(full)?;
+            if catch_up(pipeline, &survey, is_repeat)? {
+                return start_run(pipeline, &WholeMode, false, true);
+            }
+            return Ok(());
+        };
+        if options.restart || !survey.has_run_to_resume(&group, unfinished) {
+            survey.check_nothing_is_doubled(full)?;
+        }
+        survey.adopt(&group, unfinished)?;
+        drop(survey);
+        adopt_renamed_state(definition, options, store)?;
+        let Some(run) = store.unfinished_run()? else { break };
+        if let RunKind::Replay(route) = run.kind() {
+            recover_replay(pipeline, &run, route)?;
+            continue;
+        }
+        match recover(&Attempt::new(pipeline, &WholeMode, run, is_repeat))? {
+            NextRun::None => return Ok(()),
+            NextRun::Start { full: is_due } => full = is_due,
+        }
     }
-    Ok(())
+    if is_repeat {
+        store.drop_last_run_if_idle()?;
+    }
+    start_run(pipeline, &WholeMode, full, is_repeat)
 }
 
 fn note_last_success(pipeline: ClaimedPipeline<'_>) {

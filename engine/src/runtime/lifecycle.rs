@@ -32,24 +32,18 @@ enum AfterDelivery {
 }
 
 /// Settles the store's unfinished run, which must be of this mode, and starts a new run unless that was all there is to
-/// do. `is_repeat` says that this process has completed a run before.
-pub(crate) fn resume_or_start(
-    pipeline: ClaimedPipeline<'_>,
-    mode: &dyn RunMode,
-    is_repeat: bool,
-) -> Result<()> {
+/// do.
+pub(crate) fn resume_or_start(pipeline: ClaimedPipeline<'_>, mode: &dyn RunMode) -> Result<()> {
     let next = match pipeline.store.unfinished_run()? {
-        Some(run) => recover(&Attempt::new(pipeline, mode, run, is_repeat))?,
+        Some(run) => recover(&Attempt::new(pipeline, mode, run, false))?,
         None => NextRun::Start { full: pipeline.options.full },
     };
     let NextRun::Start { full } = next else { return Ok(()) };
-    if is_repeat {
-        pipeline.store.drop_last_run_if_idle()?;
-    }
-    start_run(pipeline, mode, full, is_repeat)
+    start_run(pipeline, mode, full, false)
 }
 
-/// Starts a new run, and takes it as far as it will go. The store must have no unfinished run.
+/// Starts a new run, and takes it as far as it will go. The store must have no unfinished run. `is_repeat` says
+/// that this process has completed a run before.
 pub(crate) fn start_run(
     pipeline: ClaimedPipeline<'_>,
     mode: &dyn RunMode,
@@ -135,9 +129,11 @@ fn log_giving_up(notice: GiveUpNotice, changes: &[String]) {
 }
 
 fn changed_after_delivery(changes: &[String]) -> RunError {
-    RunError::new(format!("an interrupted run has delivered part of its input, and since then {}", changes.join(", "))).advise(
-        "undo the change to let it resume, or pass --restart to give it up; a plain insert may then write its first rows twice",
-    )
+    RunError::new(format!(
+        "an interrupted run has delivered part of its input, and since then {}",
+        changes.join(", ")
+    ))
+    .advise("undo the change to let it resume, or pass --restart to give it up")
 }
 
 /// Ends the run, and removes all that it has spooled.

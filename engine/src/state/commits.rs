@@ -1,11 +1,11 @@
 //! A commit's way through the store: it is checkpointed, gains a receipt from each target, and is released.
 
 use jiff::Timestamp;
-use pipeline_api::{CountsByStage, Outcome, Result};
+use pipeline_api::{CountsByStage, Outcome, Result, StateEntry};
 
 use crate::state::{
     backend::{Transaction, to_json, to_long},
-    owner::OwnedEntry,
+    owner::{OwnedEntry, StateOwner},
     records::{commit::Commit, reject::RejectListUpdate, run::RunStatus},
     store::Store,
 };
@@ -53,8 +53,8 @@ impl Transaction<'_> {
         self.update_reject_list(&run, commit, release.rejects)?;
         if commit.last && (run.full || !release.is_incremental) {
             self.execute(
-                "DELETE FROM _pipeline_marks WHERE store = ?1 AND sequence < ?2",
-                &[to_long(run.first_sequence)],
+                "DELETE FROM _pipeline_marks WHERE store = ?1 AND sequence < ?2 AND stage <> ?3",
+                &[to_long(run.first_sequence), StateOwner::Copies.stored_name().into()],
             )?;
         }
         // Until its delivery starts a run can be undone, so the entries of earlier runs must stay.
@@ -138,8 +138,11 @@ impl Store {
     }
 
     /// Records that every target has the commit. The release of the last commit makes the run a success.
-    pub(crate) fn release(&self, release: &Release<'_>) -> Result<()> {
-        self.transact(|transaction| transaction.release(release))
+    /// `copies` are entries of [`StateOwner::Copies`].
+    pub(crate) fn release(&self, release: &Release<'_>, copies: &[StateEntry]) -> Result<()> {
+        self.transact(|transaction| {
+            transaction.release(release).and_then(|()| transaction.save_copies(copies))
+        })
     }
 
     /// Ends the latest run without a last commit, and forgets every part of it that was not delivered.
@@ -152,10 +155,8 @@ impl Store {
 mod tests {
     use std::collections::BTreeMap;
 
-    use pipeline_api::StateEntry;
-
     use super::*;
-    use crate::state::{location::State, owner::StateOwner, records::run::RunRecord};
+    use crate::state::{location::State, records::run::RunRecord};
 
     fn origin() -> StateOwner {
         StateOwner::Origin("read".into())
@@ -215,7 +216,7 @@ mod tests {
                 rejects: &RejectListUpdate::default(),
                 is_incremental: true,
             };
-            store.release(&release).unwrap();
+            store.release(&release, &[]).unwrap();
             checkpoint(&store, "2").unwrap();
             store.end_run(RunStatus::GivenUp).unwrap();
             assert_eq!(store.entries(&origin()).unwrap().get("a.csv").map(String::as_str), expected);

@@ -11,5 +11,6 @@ pub(crate) mod records;
 pub(crate) mod rejects;
 pub(crate) mod runs;
 pub(crate) mod shards;
+pub(crate) mod snapshot;
 pub(crate) mod spool;
 pub(crate) mod store;

@@ -4,6 +4,7 @@ use pipeline_api::StateEntry;
 
 const SPLITS: &str = "shard.shares";
 const READ_ANEW: &str = "shard.read anew";
+const COPIES: &str = "target.copies";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum StateOwner {
@@ -15,6 +16,9 @@ pub(crate) enum StateOwner {
     ShardSplits,
     /// In a task's store: the keys of the sources that the task has read from the start.
     SourcesReadAnew,
+    /// For each destination that the store's progress is about, the record of its copy that the store is in step with.
+    /// These entries belong to no commit, and have the sequence number 0.
+    Copies,
 }
 
 /// A state entry with its owner.
@@ -28,6 +32,7 @@ impl StateOwner {
             Self::Stage(name) => name.clone(),
             Self::ShardSplits => SPLITS.into(),
             Self::SourcesReadAnew => READ_ANEW.into(),
+            Self::Copies => COPIES.into(),
         }
     }
 
@@ -35,6 +40,7 @@ impl StateOwner {
         match (name, name.strip_prefix('.')) {
             (SPLITS, _) => Self::ShardSplits,
             (READ_ANEW, _) => Self::SourcesReadAnew,
+            (COPIES, _) => Self::Copies,
             (_, Some(origin)) => Self::Origin(origin.into()),
             (_, None) => Self::Stage(name.into()),
         }
@@ -59,6 +65,7 @@ mod tests {
             (StateOwner::Stage("shuffle to load.0".into()), "shuffle to load.0"),
             (StateOwner::ShardSplits, "shard.shares"),
             (StateOwner::SourcesReadAnew, "shard.read anew"),
+            (StateOwner::Copies, "target.copies"),
         ] {
             assert_eq!(owner.stored_name(), name);
             assert_eq!(StateOwner::from_stored_name(name), owner);

@@ -57,12 +57,12 @@ impl Store {
 
     /// Makes this the store of a task of `run`. The task's commits are numbered after those of all earlier runs, which
     /// the targets' ledgers rely on. A second call changes nothing.
-    pub(crate) fn descend_from(&mut self, parent: &Self, task: TaskId, run: &RunRecord) -> Result<()> {
-        self.state_id = format!("{}/{task}", parent.state_id);
+    pub(crate) fn descend_from(&self, parent: &Self, task: TaskId, run: &RunRecord) -> Result<()> {
+        self.set_state_id(format!("{}/{task}", parent.state_id()));
         let update =
             "UPDATE _pipeline_stores SET lineage = ?2, sequence = ?3 WHERE store = ?1 AND lineage <> ?2";
         self.transact(|transaction| {
-            transaction.execute(update, &[self.state_id.as_str().into(), to_long(run.first_sequence - 1)])
+            transaction.execute(update, &[self.state_id().into(), to_long(run.first_sequence - 1)])
         })
     }
 

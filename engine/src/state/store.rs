@@ -5,6 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
+use parking_lot::Mutex;
 use pipeline_api::{Environment, Result, RunError, StoragePrefix, digest, sync_file};
 use pipeline_platform::make_private;
 use serde_json::Value as Json;
@@ -27,8 +28,8 @@ pub struct Store {
     mirror: Option<StoragePrefix>,
     /// `None` for a reader.
     generation: Option<u64>,
-    /// Names this store's progress in the targets' ledgers. `pipeline reset` changes it.
-    pub(crate) state_id: String,
+    /// Names this store's progress in the targets' ledgers. It changes whenever the progress is replaced.
+    state_id: Mutex<String>,
 }
 
 /// The name under which the state of a pipeline or a job is stored.
@@ -71,7 +72,14 @@ impl Store {
         let folder =
             std::path::absolute(state.folder.join(name)).map_err(RunError::io("find", &state.folder))?;
         let mirror = state.mirror.as_ref().map(|mirror| mirror.below(name));
-        Ok(Self { name: name.into(), backend, folder, mirror, generation: None, state_id })
+        Ok(Self {
+            name: name.into(),
+            backend,
+            folder,
+            mirror,
+            generation: None,
+            state_id: Mutex::new(state_id),
+        })
     }
 
     /// Opens the store for reading, if it exists.
@@ -125,8 +133,32 @@ impl Store {
         self.backend.is_locked(&self.name, read_generation(&self.backend, &self.name)?)
     }
 
+    pub(crate) fn state_id(&self) -> String {
+        self.state_id.lock().clone()
+    }
+
+    /// Call this once the store's row has the id.
+    pub(super) fn set_state_id(&self, state_id: String) {
+        *self.state_id.lock() = state_id;
+    }
+
     /// Does `work` in one transaction. A writer fails here if another has taken over.
     pub(super) fn transact<T>(&self, work: impl FnOnce(&mut Transaction<'_>) -> Result<T>) -> Result<T> {
+        let mut transaction = self.begin()?;
+        let result = work(&mut transaction)?;
+        transaction.commit()?;
+        Ok(result)
+    }
+
+    /// Like [`Self::transact`], but rolls back.
+    pub(super) fn transact_and_undo<T>(
+        &self,
+        work: impl FnOnce(&mut Transaction<'_>) -> Result<T>,
+    ) -> Result<T> {
+        work(&mut self.begin()?)
+    }
+
+    fn begin(&self) -> Result<Transaction<'_>> {
         let access = if self.generation.is_some() { Access::Write } else { Access::Read };
         let mut transaction = self.backend.begin(&self.name, access)?;
         if access == Access::Write
@@ -134,9 +166,7 @@ impl Store {
         {
             return Err(superseded());
         }
-        let result = work(&mut transaction)?;
-        transaction.commit()?;
-        Ok(result)
+        Ok(transaction)
     }
 
     pub(crate) fn folder(&self) -> &Path {
@@ -147,7 +177,7 @@ impl Store {
         SpoolFolder::new(
             self.folder.clone(),
             self.mirror.clone(),
-            &self.state_id,
+            &self.state_id(),
             self.generation.unwrap_or(0),
             run_id,
         )

@@ -1,6 +1,8 @@
 //! What both maskers need before they mask: whether this environment is skipped, and the mask key.
 
-use pipeline_api::{Builder, Environment, OneOrMany, OpenContext, Result, RunError, StateEntry};
+use pipeline_api::{
+    Builder, Environment, MASK_KEY_SETTING, OneOrMany, OpenContext, Result, RunError, StateEntry,
+};
 use pipeline_masking::MaskKey;
 
 /// The state entry that holds the key's id.
@@ -42,7 +44,7 @@ impl MaskerSetup {
             builder.add_to_mask_setup();
         }
         if let Some(id) = self.key_id() {
-            builder.depends_on("PIPELINE_MASK_KEY", &id);
+            builder.depends_on(MASK_KEY_SETTING, &id);
         }
     }
 

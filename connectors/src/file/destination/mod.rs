@@ -1,5 +1,6 @@
 //! `file_destination`: writes one file, or part files in a folder. Each is staged, and appears whole or not at all.
 
+mod keeper;
 mod stage;
 mod staged;
 mod target;
@@ -35,6 +36,9 @@ pub struct FileDestinationSettings {
     /// For a folder: fields whose values name subfolders, as in `region=EU/`.
     #[serde(default)]
     partition_by: OneOrMany<String>,
+    /// For a folder: keeps the pipeline's progress in a hidden subfolder, so that a run with no state folder goes on
+    /// from there. The default is true. That takes the rights to list, read and delete.
+    ledger: Option<bool>,
     #[serde(flatten)]
     writing: WriteSettings,
 }
@@ -78,7 +82,9 @@ impl StageSettings for FileDestinationSettings {
             FileMode::Single
         };
         let stage = builder.stage_name().to_owned();
-        let target = FileTarget { location, storage, extension: format.extension() };
+        builder.may_change("ledger");
+        let keeps_progress = is_folder && self.ledger.unwrap_or(true);
+        let target = FileTarget { location, storage, extension: format.extension(), keeps_progress };
         let partitioner = Partitioner::build(self.partition_by.items(), builder);
         let example = target.location_of(&partitioner.example_subfolder(), overlap::EXAMPLE_LABEL, 0, &stage);
         overlap::add_output(example, builder);

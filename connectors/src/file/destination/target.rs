@@ -6,7 +6,9 @@ use std::{
 };
 
 use percent_encoding::utf8_percent_encode;
-use pipeline_api::{Chunk, Delivery, Location, Outcome, Result, RunError, Storage, Target};
+use pipeline_api::{
+    Delivery, Location, Outcome, PendingChunk, ProgressKeeper, Result, RunError, Spool, Storage, Target,
+};
 use pipeline_platform::crash_point;
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +44,7 @@ pub(super) struct FileTarget {
     pub storage: Arc<dyn Storage>,
     /// The end of a part file's name.
     pub extension: String,
+    pub keeps_progress: bool,
 }
 
 impl FileTarget {
@@ -54,31 +57,49 @@ impl FileTarget {
         self.location.join(&format!("{subfolder}part-{label}-{index:05}-{stage}.{}", self.extension))
     }
 
-    fn publish(&self, chunk: &Chunk, Delivery { label, spool, .. }: &Delivery<'_>) -> Result<Outcome> {
+    fn deliver_chunk(&self, pending: &PendingChunk<'_>, delivery: &Delivery<'_>) -> Result<Outcome> {
+        let chunk = pending.chunk;
         let files = FinishedFile::read_list(&chunk.files.first().cloned().unwrap_or_default())?;
-        for (index, FinishedFile { path, subfolder, version }) in files.iter().enumerate() {
+        let locate = |(index, file): (usize, &FinishedFile)| {
+            self.location_of(&file.subfolder, delivery.label, index, &chunk.stage)
+        };
+        let locations: Vec<Location> = files.iter().enumerate().map(locate).collect();
+        let publish = || self.publish(&files, &locations, delivery.spool);
+        match pending.progress {
+            Some(progress) => self.publish_with(progress, &locations, publish)?,
+            None => publish()?,
+        }
+        Ok(Outcome { stage: chunk.stage.clone(), ..Outcome::default() })
+    }
+
+    fn publish(&self, files: &[FinishedFile], locations: &[Location], spool: &dyn Spool) -> Result<()> {
+        for (index, (FinishedFile { path, version, .. }, location)) in files.iter().zip(locations).enumerate()
+        {
             let staged = spool.locate(path);
-            let location = self.location_of(subfolder, label, index, &chunk.stage);
             if staged.exists() {
                 // Once the first file is out, an error must not pass for one that wrote nothing.
                 let failed = |error: RunError| if index == 0 { error } else { error.in_doubt() };
-                self.storage.publish(&staged, &location).map_err(failed)?;
+                self.storage.publish(&staged, location).map_err(failed)?;
                 crash_point("file_published");
             } else if !self
                 .storage
                 .staging()
-                .map_or(Ok(false), |staging| staging.confirm_published(&location, version))?
+                .map_or(Ok(false), |staging| staging.confirm_published(location, version))?
             {
                 return Err(RunError::new(format!("the staged file for {} has been deleted", self.location))
                     .advise("give the interrupted run up with --restart"));
             }
         }
-        Ok(Outcome { stage: chunk.stage.clone(), ..Outcome::default() })
+        Ok(())
     }
 }
 
 impl Target for FileTarget {
     fn deliver(&mut self, delivery: &Delivery<'_>) -> Result<Vec<Outcome>> {
-        delivery.chunks.iter().map(|pending| self.publish(pending.chunk, delivery)).collect()
+        delivery.chunks.iter().map(|pending| self.deliver_chunk(pending, delivery)).collect()
+    }
+
+    fn as_progress_keeper(&mut self) -> Option<&mut dyn ProgressKeeper> {
+        Some(self)
     }
 }

@@ -12,7 +12,7 @@
 //! | `apply` | One table's part of a chunk, written window by window |
 //! | `transaction` | One delivery, for all the destinations on a connection |
 //! | `verify` | The comparison of `pipeline verify` |
-//! | `target` | The database as the engine's `Target` |
+//! | `target`, `keeper` | The database as the engine's `Target`, and as the keeper of a pipeline's progress |
 //! | `destination`, `settings` | The stage, which spools records |
 
 mod apply;
@@ -21,6 +21,7 @@ mod destination;
 mod guards;
 #[cfg(test)]
 pub(super) mod inventory;
+mod keeper;
 mod ledger;
 mod settings;
 mod statements;

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use pipeline_api::{Batch, Claim, Comparison, Delivery, Difference, ErrorKind, Outcome, Result, Target};
+use pipeline_api::{
+    Batch, Claim, Comparison, Delivery, Difference, ErrorKind, Outcome, ProgressKeeper, Result, Target,
+};
 use pipeline_platform::crash_point;
 use pipeline_table::{
     load::{Load, ResolvedTable},
@@ -80,7 +82,7 @@ impl DatabaseTarget {
     }
 
     /// The tables that a load has written, as far as the ledger knows.
-    fn tables_of(&mut self, load: &Load) -> Result<Vec<TableName>> {
+    pub(super) fn tables_of(&mut self, load: &Load) -> Result<Vec<TableName>> {
         match load.routing {
             Routing::ByRecord => self
                 .connection
@@ -118,10 +120,26 @@ impl Target for DatabaseTarget {
                 .filter(|load| load.stage == pending.chunk.stage)
                 .try_for_each(|load| plan.add(load, *pending, &self.connection))?;
         }
+        let mut records = Vec::new();
+        for (place, record) in delivery.chunks.iter().filter_map(|pending| pending.progress) {
+            records.push((&place.stage, self.progress_table(place)?, record));
+        }
+        let ledgers =
+            || records.iter().map(|(stage, table, record)| (stage, Ledger::of(table, &self.claim), record));
         let mut in_doubt = false;
         self.has_written = true;
         let delivered = self.connection.with(Purpose::Write, |database| {
+            // Creating a table would commit the transaction there.
+            if !database.properties().transactional_ddl {
+                ledgers().try_for_each(|(_, ledger, _)| ledger.create(database))?;
+            }
             let outcomes = transact(database, &plan, &self.claim, delivery, &mut in_doubt)?;
+            for (stage, ledger, record) in ledgers() {
+                let refused =
+                    outcomes.iter().filter(|outcome| outcome.stage == **stage).map(Outcome::refused).sum();
+                ledger.create(database)?;
+                ledger.append_progress(database, record, refused)?;
+            }
             crash_point("written");
             // A commit whose answer is lost may have taken effect. One that the database refuses has not.
             let was_in_doubt = std::mem::replace(&mut in_doubt, true);
@@ -143,6 +161,10 @@ impl Target for DatabaseTarget {
             return Ok(());
         }
         self.connection.with(Purpose::Inspect, |database| database.dialect().await_durable(database))
+    }
+
+    fn as_progress_keeper(&mut self) -> Option<&mut dyn ProgressKeeper> {
+        Some(self)
     }
 
     fn forget(&mut self) -> Result<()> {

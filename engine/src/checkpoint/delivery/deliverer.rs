@@ -17,6 +17,7 @@ use crate::{
         save::extend_checkpoint,
     },
     plan::pipeline::Plan,
+    progress::writer::ProgressWriter,
     state::records::commit::Commit,
 };
 
@@ -27,6 +28,7 @@ pub(crate) struct Deliverer<'a> {
     lane_readers: LaneReaders<'a>,
     rejects: RejectPublisher<'a>,
     releaser: Releaser<'a>,
+    progress: Option<ProgressWriter<'a>>,
 }
 
 impl<'a> Deliverer<'a> {
@@ -44,7 +46,10 @@ impl<'a> Deliverer<'a> {
         let rejects = RejectPublisher::new(attempt, plan.errors.take());
         let lane_readers = LaneReaders::take_from(plan, attempt)?;
         recipients.iter().try_for_each(|recipient| recipient.claim(&claim))?;
-        Ok(Self { attempt, recipients, limit, lane_readers, rejects, releaser })
+        let copies_progress = mode.properties().copies_progress;
+        let progress =
+            copies_progress.then(|| ProgressWriter::new(definition, store, Some((run, plan)))).transpose()?;
+        Ok(Self { attempt, recipients, limit, lane_readers, rejects, releaser, progress })
     }
 
     pub(crate) fn error_limit(&self) -> &ErrorLimit {
@@ -57,6 +62,9 @@ impl<'a> Deliverer<'a> {
         self.check_destinations_exist(&commit)?;
         commit.chunks.iter_mut().for_each(|chunk| spool.relocate(&mut chunk.files));
         spool.relocate(&mut commit.rejects);
+        if let Some(progress) = &mut self.progress {
+            progress.prepare(&commit)?;
+        }
         let mut published = Vec::new();
         if !commit.chunks.is_empty() {
             // Delivery is about to start, so the rejects that were held back can no longer be undone.
@@ -67,7 +75,8 @@ impl<'a> Deliverer<'a> {
         crash_point("rejects_collected");
         published.extend(self.rejects.publish(&commit)?);
         crash_point("rejects_published");
-        self.releaser.release(&commit, counts, &self.rejects.list_update(&commit)?, &self.recipients)?;
+        let listed = self.rejects.list_update(&commit)?;
+        self.releaser.release(&commit, counts, &listed, &self.recipients, self.progress.as_mut())?;
 
         let vanished = delivered.iter().filter_map(|delivered| delivered.outcome.vanished.as_ref());
         let chunk_files = commit.chunks.iter().chain(vanished).flat_map(|chunk| &chunk.files);
@@ -91,7 +100,7 @@ impl<'a> Deliverer<'a> {
     /// The targets whose lanes are read come first. The lane readers then add their chunks to the commit, and the other
     /// targets follow.
     fn hand_over(&mut self, commit: &mut Commit) -> Result<Vec<DeliveredChunk>> {
-        let mut hand_over = HandOver::new(self.attempt, &self.limit);
+        let mut hand_over = HandOver::new(self.attempt, &self.limit, self.progress.as_ref());
         let (early, late): (Vec<_>, Vec<_>) =
             self.recipients.iter().partition(|recipient| recipient.has_lane_readers());
         early.into_iter().try_for_each(|recipient| hand_over.give(commit, recipient))?;

@@ -17,6 +17,7 @@ use crate::{
     },
     config::settings::OnError,
     execute::bad_records::BadRecordPolicy,
+    progress::writer::ProgressWriter,
     state::records::{commit::Commit, run::RunRecord},
 };
 
@@ -31,13 +32,18 @@ pub(super) struct DeliveredChunk {
 pub(super) struct HandOver<'a> {
     attempt: &'a Attempt<'a>,
     limit: &'a ErrorLimit,
+    progress: Option<&'a ProgressWriter<'a>>,
     /// The chunks of this commit that have been taken so far.
     pub delivered: Vec<DeliveredChunk>,
 }
 
 impl<'a> HandOver<'a> {
-    pub(super) fn new(attempt: &'a Attempt<'a>, limit: &'a ErrorLimit) -> Self {
-        Self { attempt, limit, delivered: Vec::new() }
+    pub(super) fn new(
+        attempt: &'a Attempt<'a>,
+        limit: &'a ErrorLimit,
+        progress: Option<&'a ProgressWriter<'a>>,
+    ) -> Self {
+        Self { attempt, limit, progress, delivered: Vec::new() }
     }
 
     /// Gives the recipient its chunks of the commit, unless a receipt shows that it has them already.
@@ -136,7 +142,7 @@ impl<'a> HandOver<'a> {
 
     /// `total` has the run's counts up to and including this commit.
     fn pending<'c>(
-        &self,
+        &'c self,
         chunk: &'c Chunk,
         destination: &'c DestinationInfo,
         total: &CountsByStage,
@@ -148,6 +154,7 @@ impl<'a> HandOver<'a> {
             routed: &destination.routed,
             empty_files: upstream().filter_map(|counts| counts.details.get(EMPTY_FILES)).sum(),
             bad_records_upstream: upstream().map(Counts::bad_records).sum::<u64>() + refused_upstream,
+            progress: self.progress.and_then(|progress| progress.offered_to(&chunk.stage)),
         }
     }
 

@@ -102,7 +102,7 @@ pub(crate) fn claim_of_run(
 ) -> Result<Claim> {
     let receipts = store.receipts()?.into_iter();
     Ok(Claim {
-        state_id: store.state_id.clone(),
+        state_id: store.state_id(),
         delivered: receipts
             .map(|(sequence, outcome)| (outcome.stage, (sequence, outcome.location)))
             .collect(),
@@ -111,6 +111,7 @@ pub(crate) fn claim_of_run(
         first_sequence: run.first_sequence,
         switch_environment: options.switch_environment,
         overwrite: options.overwrite,
+        append: options.append,
         ..claim_without_run(definition)
     })
 }

@@ -7,6 +7,7 @@ use crate::{
     attempt::context::Attempt,
     checkpoint::delivery::recipient::Recipient,
     plan::pipeline::Plan,
+    progress::writer::ProgressWriter,
     state::{
         commits::Release,
         owner::OwnedEntry,
@@ -58,6 +59,7 @@ impl<'a> Releaser<'a> {
         mut counts: CountsByStage,
         rejects: &RejectListUpdate,
         recipients: &[Recipient],
+        progress: Option<&mut ProgressWriter<'_>>,
     ) -> Result<()> {
         let Attempt { store, monitor, mode, .. } = self.attempt;
         let mut entries = Vec::new();
@@ -74,18 +76,32 @@ impl<'a> Releaser<'a> {
         counts.0.iter().for_each(|(stage, counts)| monitor.count(stage, counts));
         counts.merge(&commit.counts);
         entries.extend(mode.release_entries(rejects));
-        store.release(&Release {
+        let release = Release {
             commit,
             counts: &counts,
             entries: &entries,
             rejects,
             is_incremental: self.is_incremental || self.input_will_be_released,
-        })?;
+        };
+        let copies =
+            progress.map(|progress| progress.confirm(&release, self.is_idle_poll(commit))).transpose()?;
+        store.release(&release, &copies.unwrap_or_default())?;
         crash_point("released");
         monitor.undelivered.dec();
         self.tell_listeners(commit)?;
         tracing::debug!("delivered commit {}", commit.sequence);
         Ok(())
+    }
+
+    /// Whether the commit is all of a later look for input under `--follow`, which found none.
+    fn is_idle_poll(&self, commit: &Commit) -> bool {
+        let Attempt { run, run_context, .. } = self.attempt;
+        run_context.follow
+            && run_context.is_repeat
+            && self.listeners.is_empty()
+            && commit.sequence == run.first_sequence
+            && commit.chunks.is_empty()
+            && commit.counts.0.values().all(|counts| counts.input == 0)
     }
 
     /// Returns the state entries that the origins want saved with the release.

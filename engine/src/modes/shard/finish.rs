@@ -11,6 +11,7 @@ use crate::{
         phases::{distribution_of, is_shuffle_end},
     },
     plan::{definition::Definition, pipeline::Plan},
+    progress::writer::ProgressWriter,
     runtime::resume::{Displacement, decide_displacement},
     state::{
         location::State,
@@ -54,7 +55,11 @@ pub(super) fn end_if_finished(
         merged.entries.extend(owner.own(released.map_err(|error| error.in_stage(name))?));
     }
     crash_point("harvested");
-    parent.end_sharded_run(&merged, RunStatus::Succeeded, plan.is_incremental())?;
+    parent.end_sharded_run(&merged, RunStatus::Succeeded, plan.is_incremental() || plan.releases_input())?;
+    // A copy that stays out of date says so itself, and stops a run that has no state store.
+    if let Err(error) = ProgressWriter::sync(definition, parent, false) {
+        tracing::warn!("only the state store has this run's progress, until the next run: {}", error.message);
+    }
     drop(tasks);
     remove_task_data(definition, state, &run)?;
     parent.current_run()
@@ -116,9 +121,8 @@ fn partly_delivered(run: &RunRecord) -> RunError {
             ("a run without shards".into(), "finish it with `pipeline run`")
         }
     };
-    RunError::new(format!("{title} has delivered part of its input, and is unfinished")).advise(format!(
-        "{remedy}; or give it up with --restart, after which a plain insert may write its rows twice"
-    ))
+    RunError::new(format!("{title} has delivered part of its input, and is unfinished"))
+        .advise(format!("{remedy}; or give it up with --restart"))
 }
 
 /// Merges what holds however the run ends: the sequence numbers, the receipts and the counts.

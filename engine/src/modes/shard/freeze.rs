@@ -10,13 +10,14 @@ use crate::{
     checkpoint::delivery::recipient::{Recipient, claim_of_run},
     modes::shard::{parent::state_before, phases::Phases},
     plan::{definition::Definition, pipeline::Plan},
+    progress::{survey::Survey, take::Unfinished, writer::ProgressWriter},
     runtime::renaming::adopt_renamed_state,
     state::{
         records::{
-            run::RunRecord,
+            run::{RunRecord, RunStatus},
             sharded_run::{ShardedRun, TaskId},
         },
-        shards::Splits,
+        shards::{MergedTasks, Splits},
         store::Store,
     },
 };
@@ -38,6 +39,9 @@ pub(super) fn freeze(
     store: &Store,
     request: ShardRequest<'_>,
 ) -> Result<RunRecord> {
+    let survey = Survey::take(definition, options, store)?;
+    survey.check_nothing_is_doubled(options.full)?;
+    survey.adopt_common(Unfinished::GiveUp)?;
     adopt_renamed_state(definition, options, store)?;
     let run = definition.new_run(options.full);
     let plan = definition.plan_for(&run)?;
@@ -105,6 +109,15 @@ pub(super) fn freeze(
     let is_idle = |task: &TaskId| task.phase == 0 && !is_anonymous && splits[task.shard].is_empty();
     shards.finished = shards.tasks().filter(|task| is_empty || is_idle(task)).collect();
     let run = store.start_sharded_run(RunRecord { shards: Some(shards), ..run }, &splits)?;
+    if !is_empty && let Err(error) = ProgressWriter::sync(definition, store, true) {
+        // No shard may start before the copies say that they are out of date.
+        store.end_sharded_run(
+            &MergedTasks { sequence: run.first_sequence, ..MergedTasks::default() },
+            RunStatus::Failed,
+            true,
+        )?;
+        return Err(error);
+    }
     crash_point("frozen");
     Ok(run)
 }

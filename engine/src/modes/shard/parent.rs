@@ -66,7 +66,8 @@ pub(super) fn state_before(
     run: &RunRecord,
     stage: &str,
 ) -> Result<StageState> {
-    if run.full { Ok(StageState::default()) } else { parent.state(&definition.state_owner(stage), u64::MAX) }
+    let state = parent.state(&definition.state_owner(stage), u64::MAX)?;
+    Ok(if run.full { StageState { before_full: state.earlier, ..StageState::default() } } else { state })
 }
 
 /// Removes the tasks' stores and the shuffle's files of a run that has ended. Does nothing for a run without shards.

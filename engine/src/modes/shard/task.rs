@@ -122,7 +122,7 @@ impl TaskRunner<'_> {
             return Ok(Ending::Succeeded);
         }
         // The task's store is claimed while the pipeline's is held, so the run cannot end and remove it meanwhile.
-        let mut store = Store::claim(
+        let store = Store::claim(
             &options.state,
             &task_store_name(definition, &run, task),
             options.take_over,
@@ -170,7 +170,7 @@ impl TaskRunner<'_> {
         // `--restart` and `--full` apply to the sharded run as a whole.
         let options = &RunOptions { restart: false, full: mode.run.full, ..self.options.clone() };
         let pipeline = ClaimedPipeline { definition: self.definition, options, monitor: self.monitor, store };
-        Ok(Report::of_latest_run(store, resume_or_start(pipeline, mode, false)).ending)
+        Ok(Report::of_latest_run(store, resume_or_start(pipeline, mode)).ending)
     }
 
     /// Records the task as finished in the pipeline's store, and ends the run if this was its last task.

@@ -109,6 +109,7 @@ impl RunMode for TaskMode {
             may_start_next_run: false,
             releases_input: false,
             can_hold_back: false,
+            copies_progress: false,
             ..ModeProperties::WHOLE
         }
     }

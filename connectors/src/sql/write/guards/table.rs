@@ -135,5 +135,10 @@ pub(crate) fn check_nothing_is_lost(
         "the table {} lacks rows that were delivered to it: it has been dropped, replaced, or restored from a backup",
         load.table
     ));
-    Err(error.in_stage(&load.stage).advise("load everything again with --restart --full").into())
+    Err(error
+        .in_stage(&load.stage)
+        .advise(
+            "load what it lacks with --restart; or empty it, and load everything again with --restart --full",
+        )
+        .into())
 }

@@ -5,8 +5,9 @@
 //! [`Provenance`]. Format 1 has `[]` there, so such a table has no provenance until its next load.
 
 mod encoding;
+mod progress;
 
-use pipeline_api::{Claim, Outcome, RunError};
+use pipeline_api::{Claim, Outcome, RunError, state_root};
 use pipeline_data::{Type, Value};
 use pipeline_table::{guards::Provenance, load::LedgerEntry, schema::TableName};
 
@@ -17,6 +18,9 @@ const NAME: &str = "_pipeline_ledger";
 const FORMAT_VERSION: i64 = 2;
 /// Rows left by state stores that are gone, such as those of past containers, are dropped after this long.
 const SECONDS_KEPT: i64 = 90 * 86_400;
+/// The row of a store whose progress another has taken over is dropped after this long. Until then the row keeps a
+/// process that is still trying a delivery from making it twice.
+const SECONDS_KEPT_AFTER_TAKEOVER: i64 = 86_400;
 
 /// Stands in the columns `lineage` and `stage` of a table's lock row. In other rows, `lineage` holds the state id.
 const LOCK: &str = "(lock)";
@@ -252,6 +256,11 @@ impl<'a> Ledger<'a> {
             None => {
                 let stale = "DELETE FROM {ledger} WHERE table_name = ? AND lineage <> ? AND (environment <> ? OR (pipeline = ? AND committed_at < ?))";
                 self.execute(database, stale, &[table.clone(), LOCK.into(), environment.clone(), pipeline.clone(), (now - SECONDS_KEPT).into()])?;
+                let taken_over = "DELETE FROM {ledger} WHERE table_name = ? AND stage = ? AND lineage LIKE ? AND committed_at < ?";
+                let same_root = format!("{}+%", state_root(&self.claim.state_id));
+                if !self.claim.is_shard() {
+                    self.execute(database, taken_over, &[table.clone(), stage.clone(), same_root.into(), (now - SECONDS_KEPT_AFTER_TAKEOVER).into()])?;
+                }
                 let row = [state_id, stage, table, pipeline, environment, number, NOTHING.into(), now.into(), FORMAT_VERSION.into()];
                 self.execute(database, INSERT, &row).map(|_| None).map_err(lost_race)
             }

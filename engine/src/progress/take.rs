@@ -1,0 +1,209 @@
+//! Brings the state store to the position of some destinations, so that a run goes on from there.
+
+use pipeline_api::{Result, RunError, SafeRepeats, StateEntry};
+
+use crate::{
+    progress::{
+        head::{Copy, fold, lengthen},
+        survey::{Group, Position, Survey},
+    },
+    state::{
+        owner::StateOwner,
+        records::run::{RunRecord, RunStatus},
+        snapshot::{Import, Snapshot},
+    },
+};
+
+/// A store's progress, held in memory while the store serves other destinations.
+pub(crate) struct Shelved {
+    pub(super) snapshot: Snapshot,
+    pub(super) copies: Vec<StateEntry>,
+}
+
+/// What becomes of a run that a copy says is unfinished.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Unfinished {
+    Resume,
+    GiveUp,
+}
+
+impl Survey<'_> {
+    /// One group of all the destinations, if one run can serve them all. `None` if they must catch up apart.
+    pub(crate) fn as_one_group(&self, full: bool) -> Result<Option<(Group, Unfinished)>> {
+        let mut groups = self.groups();
+        let members = (0..self.findings.len()).collect();
+        if groups.len() == 1 {
+            return Ok(groups.pop().map(|group| (group, Unfinished::Resume)));
+        }
+        let mut positions = groups.iter().map(|group| group.position);
+        let position = if full || !self.needs().remembers {
+            positions.next()
+        } else if !self.needs().reads_log {
+            return Ok(None);
+        } else if self.definition.plan_for_now()?.repeats().safe >= SafeRepeats::InputInOrder {
+            positions.min_by_key(|position| match position {
+                Position::Start => 0,
+                Position::CopyOf(_) => self.copy_at(*position).map_or(0, |copy| copy.head.sequence),
+                Position::Store => self.store_sequence(),
+            })
+        } else {
+            return Err(RunError::new(
+                "the destinations have had different parts of the change log, and not all of them can take a change twice",
+            )
+            .advise("empty those that only add records, and take a new snapshot with --restart --full"));
+        };
+        Ok(position.map(|position| (Group { position, members }, Unfinished::GiveUp)))
+    }
+
+    /// Whether the store will have an unfinished run once it has adopted the group's position.
+    pub(crate) fn has_run_to_resume(&self, group: &Group, unfinished: Unfinished) -> bool {
+        let can_resume = |copy: &Copy| !copy.head.is_finished() && self.can_resume(copy);
+        let is_own = group.position == Position::Store && self.unfinished_run().is_some();
+        unfinished == Unfinished::Resume && (is_own || self.copy_at(group.position).is_some_and(can_resume))
+    }
+
+    fn can_resume(&self, Copy { head, .. }: &Copy) -> bool {
+        head.inputs == self.needs().inputs && head.run.shards.is_none()
+    }
+
+    /// For a command that has no run of its own to catch up in: adopts the position of all the destinations.
+    pub(crate) fn adopt_common(&self, unfinished: Unfinished) -> Result<()> {
+        let Some((group, found)) = self.as_one_group(self.options.full)? else {
+            return Err(RunError::new("the destinations have had different input").advise(
+                "bring them level with a plain `pipeline run` first, at a time when no new input arrives",
+            ));
+        };
+        self.adopt(&group, if found == Unfinished::GiveUp { found } else { unfinished })
+    }
+
+    /// The latest commit of the destinations that the store is in step with.
+    fn store_sequence(&self) -> u64 {
+        let in_step = self.findings.iter().filter(|finding| finding.position == Position::Store);
+        in_step.filter_map(|finding| Some(finding.copy()?.head.sequence)).max().unwrap_or(0)
+    }
+
+    /// Makes the store's progress that of the group. An unfinished run of the store's own stays only if the store is in
+    /// step with the group, and `unfinished` allows it.
+    pub(crate) fn adopt(&self, group: &Group, unfinished: Unfinished) -> Result<()> {
+        let copies = self.tokens_of(group);
+        if group.position != Position::Store || unfinished == Unfinished::GiveUp {
+            self.give_up_unfinished()?;
+        }
+        let Some(copy) = self.copy_at(group.position) else {
+            if group.position == Position::Start {
+                return self.restore(&Shelved { snapshot: Snapshot::default(), copies });
+            }
+            let is_new = |entry: &&StateEntry| self.known.tokens.get(&entry.key) != Some(&entry.value);
+            let changed: Vec<_> = copies.iter().filter(is_new).cloned().collect();
+            return if changed.is_empty() { Ok(()) } else { self.store.save_copies(&changed) };
+        };
+        let Position::CopyOf(index) = group.position else { return Ok(()) };
+        self.check_nothing_is_owed(group)?;
+        let mut snapshot = self.snapshot_of(index, copy)?;
+        let head = &copy.head;
+        if head.inputs != self.needs().inputs {
+            // The other input's own log may still be in use, and a reject must be replayed from one list only.
+            snapshot.rejects.clear();
+        }
+        let status = if head.is_finished() {
+            RunStatus::Succeeded
+        } else if unfinished == Unfinished::Resume && self.can_resume(copy) {
+            RunStatus::Unfinished
+        } else {
+            RunStatus::GivenUp
+        };
+        let fingerprint = lengthen(&head.run.fingerprint, self.definition.fingerprint());
+        let run = RunRecord { status, fingerprint, shards: None, ..head.run.clone() };
+        let stage = &self.members.list[index].stage;
+        if head.pipeline == self.definition.name() {
+            tracing::info!("going on from the progress that the target of `{stage}` keeps");
+        } else {
+            tracing::info!(
+                "going on from the progress that the target of `{stage}` keeps for `{}`, which is this pipeline under another name",
+                head.pipeline
+            );
+        }
+        self.store.import(Import {
+            snapshot: &snapshot,
+            state_id: &head.state_id,
+            sequence: self.last_sequence(),
+            run: Some(run),
+            copies,
+        })
+    }
+
+    pub(super) fn snapshot_of(&self, index: usize, copy: &Copy) -> Result<Snapshot> {
+        let Some(keeper) = &self.members.list[index].keeper else { return Ok(Snapshot::default()) };
+        keeper.with(|keeper, place| fold(&keeper.bodies(place, &copy.feed, copy.number)?))
+    }
+
+    /// Commits go on being numbered after those of every copy, since the names of files hold their numbers.
+    fn last_sequence(&self) -> u64 {
+        self.findings.iter().filter_map(|finding| Some(finding.copy()?.head.sequence)).max().unwrap_or(0)
+    }
+
+    fn tokens_of(&self, group: &Group) -> Vec<StateEntry> {
+        let entry = |index: &usize| {
+            let (member, finding) = (&self.members.list[*index], &self.findings[*index]);
+            let key = member.copy_key();
+            let value = match finding.copy() {
+                // The commit may yet be given up, and the store is then not in step with this record.
+                Some(copy) if group.position == Position::Store && self.known.is_in_step(member, copy) => {
+                    self.known.tokens.get(&key).cloned().unwrap_or_default()
+                }
+                Some(copy) => copy.head.token.clone(),
+                None => String::new(),
+            };
+            StateEntry { key, value }
+        };
+        group.members.iter().map(entry).collect()
+    }
+
+    fn give_up_unfinished(&self) -> Result<()> {
+        if self.store.unfinished_run()?.is_some() {
+            self.store.end_run(RunStatus::GivenUp)?;
+            self.store.clear_spool(&self.definition.plan_for_now()?.staging_folders());
+        }
+        Ok(())
+    }
+
+    /// Refuses to go on past a commit whose error records, or whose lanes, were only in a spool that is not here.
+    fn check_nothing_is_owed(&self, group: &Group) -> Result<()> {
+        let Some(Copy { head, .. }) = self.copy_at(group.position) else { return Ok(()) };
+        if self.options.restart || head.owed == Default::default() {
+            return Ok(());
+        }
+        let copies = group.members.iter().filter_map(|index| self.findings[*index].copy());
+        let refused: u64 = copies.map(|copy| copy.owed_rejects() - copy.head.owed.rejects).sum();
+        let lost = match head.owed.rejects + refused {
+            0 if !head.owed.lanes => return Ok(()),
+            0 => "the readers of its lanes had its records".into(),
+            count => format!("the error output had its {count} bad record(s)"),
+        };
+        Err(RunError::new(format!(
+            "a run with another state store delivered a commit from {}, and ended before {lost}",
+            head.owed.source
+        ))
+        .advise("let that run finish, with its own --state; or, if that store is gone, pass --restart to go on without them"))
+    }
+
+    /// Takes the store's progress for this group into memory.
+    pub(crate) fn shelve(&self, group: &Group) -> Result<Shelved> {
+        let is_of_group =
+            |key: &String| group.members.iter().any(|index| key.starts_with(&self.members.list[*index].key));
+        let tokens = self.store.entries(&StateOwner::Copies)?.into_iter().filter(|(key, _)| is_of_group(key));
+        let copies = tokens.map(|(key, value)| StateEntry { key, value }).collect();
+        Ok(Shelved { snapshot: self.store.snapshot()?, copies })
+    }
+
+    /// Puts progress from memory into the store, which must have no unfinished run.
+    pub(crate) fn restore(&self, shelved: &Shelved) -> Result<()> {
+        self.store.import(Import {
+            snapshot: &shelved.snapshot,
+            state_id: &self.store.state_id(),
+            sequence: self.last_sequence(),
+            run: None,
+            copies: shelved.copies.clone(),
+        })
+    }
+}
