@@ -35,7 +35,7 @@ impl Reset {
         pipeline_engine::reset(&definition, &state)?;
         let (name, environment) = (definition.name(), definition.environment());
         logging::say(&format!(
-            "Forgot the progress of `{name}` for {environment}. The next run reads everything; loaded rows stay.\n"
+            "Forgot the progress of `{name}` for {environment}. The next run reads everything. Loaded rows stay, so a target that only adds records must be emptied first.\n"
         ));
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! `pipeline validate`
 
 use clap::Args;
-use pipeline_api::{RunError, Stop};
+use pipeline_api::{RunError, SafeRepeats, Stop};
 use pipeline_engine::Definition;
 use pipeline_jobs::{Job, Runnable, StepKind};
 use pipeline_report::logging;
@@ -74,7 +74,27 @@ fn describe(definition: &Definition) -> String {
     );
     text.extend(definition.stages().iter().filter_map(|stage| {
         let destination = stage.destination.as_ref()?;
-        Some(format!("{}: {}\n  {}\n", stage.name, destination.location.as_ref()?, destination.guarantee))
+        let (location, guarantee) = (destination.location.as_ref()?, destination.guarantee);
+        Some(format!(
+            "{}: {location}\n  {guarantee}\n  {}\n",
+            stage.name,
+            describe_repeats(destination.safe_repeats)
+        ))
     }));
     text
+}
+
+/// Answers whether the destination can take the same commit again, the same input again, and older input after newer.
+fn describe_repeats(safe: SafeRepeats) -> String {
+    let answer = |needed| if safe >= needed { "safe" } else { "not safe" };
+    let older = if safe == SafeRepeats::InputInOrder {
+        "safe if the newer follows again"
+    } else {
+        answer(SafeRepeats::OlderInput)
+    };
+    format!(
+        "the same commit again: {}; the same input again: {}; older input after newer: {older}",
+        answer(SafeRepeats::SameCommit),
+        answer(SafeRepeats::SameInput)
+    )
 }

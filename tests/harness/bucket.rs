@@ -5,7 +5,7 @@ use aws_sdk_s3::{
     config::{BehaviorVersion, Credentials, Region, RequestChecksumCalculation},
 };
 
-use super::{Sandbox, server_setting, unique_name};
+use super::{PROGRESS_FOLDER, Sandbox, server_setting, unique_name};
 
 pub struct Bucket {
     pub name: String,
@@ -58,7 +58,7 @@ impl Bucket {
             .unwrap();
     }
 
-    /// Returns the contents of the objects under a prefix, in the order of their keys.
+    /// Returns the contents of the objects under a prefix, in the order of their keys, without a pipeline's progress.
     pub fn read(&self, prefix: &str) -> Vec<String> {
         let page = self
             .runtime
@@ -71,6 +71,10 @@ impl Bucket {
                 .unwrap();
             String::from_utf8(self.runtime.block_on(answer.body.collect()).unwrap().to_vec()).unwrap()
         };
-        page.contents().iter().map(read).collect()
+        page.contents()
+            .iter()
+            .filter(|object| !object.key().unwrap().contains(PROGRESS_FOLDER))
+            .map(read)
+            .collect()
     }
 }

@@ -32,6 +32,9 @@ pub use serde_json::{Value as Json, json};
 
 pub const MASK_KEY: &str = "000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f";
 
+/// The subfolder of an output folder in which a pipeline keeps its progress.
+pub const PROGRESS_FOLDER: &str = ".pipeline_progress";
+
 /// Returns the absolute path of a file in this repository.
 pub fn repository(path: &str) -> String {
     format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
@@ -114,9 +117,16 @@ impl Sandbox {
         fs::read_to_string(self.path(name)).unwrap_or_else(|error| panic!("cannot read {name}: {error}"))
     }
 
+    /// Like [`Self::all_files`], without the copies of a pipeline's progress.
+    pub fn files(&self, folder: &str) -> Vec<PathBuf> {
+        let mut files = self.all_files(folder);
+        files.retain(|file| !file.parent().unwrap().ends_with(PROGRESS_FOLDER));
+        files
+    }
+
     /// Returns the sorted paths of all files below a folder, hidden files included. A missing folder has
     /// none.
-    pub fn files(&self, folder: &str) -> Vec<PathBuf> {
+    pub fn all_files(&self, folder: &str) -> Vec<PathBuf> {
         fn walk(folder: &Path) -> Vec<PathBuf> {
             let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
             entries.flat_map(|path| if path.is_dir() { walk(&path) } else { vec![path] }).collect()
@@ -129,7 +139,7 @@ impl Sandbox {
     /// Returns the contents of every file below a folder as one text, to search. The folder must hold a file.
     #[track_caller]
     pub fn read_all(&self, folder: &str) -> String {
-        let files = self.files(folder);
+        let files = self.all_files(folder);
         assert!(!files.is_empty(), "there is no file in {folder}");
         let contents: Vec<Vec<u8>> = files.iter().map(|file| fs::read(file).unwrap()).collect();
         String::from_utf8_lossy(&contents.join(&b'\n')).into_owned()

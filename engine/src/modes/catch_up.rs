@@ -14,7 +14,7 @@ use crate::{
         planned_stage::PlannedStage,
         streams::{divide_into_streams, upstream},
     },
-    progress::{survey::Survey, take::Unfinished},
+    progress::survey::Survey,
     runtime::{lifecycle::start_run, renaming::adopt_renamed_state},
     state::records::run::RunStatus,
 };
@@ -72,7 +72,7 @@ pub(super) fn catch_up(pipeline: ClaimedPipeline<'_>, survey: &Survey<'_>, is_re
                 "the destinations have had different input, so this part of the run is for `{}`",
                 stages.join("`, `")
             );
-            survey.adopt(group, Unfinished::GiveUp)?;
+            survey.adopt_alone(group)?;
             adopt_renamed_state(definition, options, store)?;
         } else {
             survey.restore(&shelved[number])?;

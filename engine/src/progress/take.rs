@@ -132,6 +132,12 @@ impl Survey<'_> {
         })
     }
 
+    /// Like [`Self::adopt`], for one of several groups. The store then tells of no other destination.
+    pub(crate) fn adopt_alone(&self, group: &Group) -> Result<()> {
+        self.adopt(group, Unfinished::GiveUp)?;
+        if group.position == Position::Store { self.restore(&self.shelve(group)?) } else { Ok(()) }
+    }
+
     pub(super) fn snapshot_of(&self, index: usize, copy: &Copy) -> Result<Snapshot> {
         let Some(keeper) = &self.members.list[index].keeper else { return Ok(Snapshot::default()) };
         keeper.with(|keeper, place| fold(&keeper.bodies(place, &copy.feed, copy.number)?))

@@ -237,6 +237,8 @@ impl<'a> ProgressWriter<'a> {
         };
         if let Moment::Delivery(commit) = moment {
             run.counts.merge(&commit.counts);
+            // What becomes of the commit's records is not known yet, so a run that resumes from here counts them as written.
+            run.counts.0.values_mut().for_each(|counts| counts.output += counts.pending());
         }
         let state_id = self.store.state_id();
         let earlier = log.latest.as_ref().or(log.former.as_ref()).map(|copy| &copy.head);

@@ -3,7 +3,7 @@
 
 use std::path::PathBuf;
 
-use pipeline_api::{ErrorKind, Result, RunError};
+use pipeline_api::{ErrorKind, Result, RunError, SafeRepeats};
 
 use crate::{
     attempt::{
@@ -72,7 +72,7 @@ pub(crate) fn recover<'a>(attempt: &'a Attempt<'a>) -> Result<NextRun> {
         restart: options.restart,
         full: options.full,
         is_incremental: plan.is_incremental(),
-        is_idempotent: plan.repeats().is_idempotent(),
+        has_ledgers: plan.repeats().safe >= SafeRepeats::SameCommit,
         recovery,
         may_start_next_run,
     });

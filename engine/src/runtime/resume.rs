@@ -24,8 +24,8 @@ pub(crate) struct ResumeFacts {
     pub full: bool,
     /// An origin leaves out what earlier runs read.
     pub is_incremental: bool,
-    /// Every destination declares that the same input may come again.
-    pub is_idempotent: bool,
+    /// Every destination can tell what it has had, or can take it again.
+    pub has_ledgers: bool,
     pub recovery: Recovery,
     pub may_start_next_run: bool,
 }
@@ -70,7 +70,7 @@ pub(crate) fn decide_resume(facts: ResumeFacts) -> ResumeDecision {
         };
     }
     if facts.restart {
-        let may_duplicate = delivery_started && !facts.is_idempotent;
+        let may_duplicate = delivery_started && !facts.has_ledgers;
         return ResumeDecision::GiveUp(if may_duplicate {
             GiveUpNotice::RestartWithDuplicates
         } else {
@@ -107,14 +107,10 @@ pub(crate) enum Displacement {
     Refuse,
 }
 
-pub(crate) fn decide_displacement(
-    delivery_started: bool,
-    restart: bool,
-    is_idempotent: bool,
-) -> Displacement {
+pub(crate) fn decide_displacement(delivery_started: bool, restart: bool, has_ledgers: bool) -> Displacement {
     if delivery_started && !restart {
         Displacement::Refuse
-    } else if delivery_started && !is_idempotent {
+    } else if delivery_started && !has_ledgers {
         Displacement::GiveUpWithDuplicates
     } else {
         Displacement::GiveUp
@@ -171,7 +167,7 @@ mod tests {
             .phase(),
             has_checkpoint: bit(4),
             has_changes: bit(5),
-            is_idempotent: bit(6),
+            has_ledgers: bit(6),
             may_start_next_run: bit(7),
             is_incremental: bit(8),
             full: bit(9),
@@ -183,7 +179,7 @@ mod tests {
     fn every_combination_of_facts_matches_one_row_and_gets_its_decision() {
         let finish = Deliver { then: NextRun::None };
         let finish_and_start = |full| Deliver { then: NextRun::Start { full } };
-        // Columns: deliver only, --restart | delivery started, read all, has a checkpoint | changes, idempotent |
+        // Columns: deliver only, --restart | delivery started, read all, has a checkpoint | changes, ledgers |
         // may start the next run, incremental, --full, was full. A `.` matches both.
         let table = [
             ("y. n.. .. ....", GiveUp(GiveUpNotice::None)),
@@ -221,7 +217,7 @@ mod tests {
 
     #[test]
     fn a_run_that_has_delivered_is_displaced_only_under_restart() {
-        for (delivery_started, restart, is_idempotent, expected) in [
+        for (delivery_started, restart, has_ledgers, expected) in [
             (false, false, false, Displacement::GiveUp),
             (false, false, true, Displacement::GiveUp),
             (false, true, false, Displacement::GiveUp),
@@ -231,7 +227,7 @@ mod tests {
             (true, true, false, Displacement::GiveUpWithDuplicates),
             (true, true, true, Displacement::GiveUp),
         ] {
-            assert_eq!(decide_displacement(delivery_started, restart, is_idempotent), expected);
+            assert_eq!(decide_displacement(delivery_started, restart, has_ledgers), expected);
         }
     }
 

@@ -1,6 +1,8 @@
 //! Ends a sharded run, whether it has succeeded or is given up, by merging its tasks' stores into the pipeline's.
 
-use pipeline_api::{Distribution, Result, RunError, Stage, StageState, StateEntries, StateEntry};
+use pipeline_api::{
+    Distribution, Result, RunError, SafeRepeats, Stage, StageState, StateEntries, StateEntry,
+};
 use pipeline_platform::crash_point;
 
 use crate::{
@@ -84,7 +86,11 @@ pub(crate) fn displace_run(
         }
     }
     let mut plan = definition.plan_for(run)?;
-    match decide_displacement(delivery_started, options.restart, plan.repeats().is_idempotent()) {
+    match decide_displacement(
+        delivery_started,
+        options.restart,
+        plan.repeats().safe >= SafeRepeats::SameCommit,
+    ) {
         Displacement::Refuse => return Err(partly_delivered(run)),
         Displacement::GiveUpWithDuplicates => tracing::warn!(
             "giving up the unfinished run; what it delivered stays, and any of that which is read again will be there twice"
