@@ -12,6 +12,10 @@ use serde::Deserialize;
 
 use crate::finder::Answer;
 
+const DEFAULT_SIZE: usize = 100_000;
+/// The longest that a commit takes to read. A stage with several workers is not told of commits, and goes by this.
+const COMMIT_LIFETIME: Duration = Duration::from_secs(10);
+
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct CacheSettings {
@@ -27,8 +31,9 @@ impl CacheSettings {
             builder.check(&["cache", "ttl"], self.ttl.map_or(Ok(Duration::MAX), |ttl| ttl.duration()))?;
         Some(Cache {
             answers: LruCache::unbounded(),
-            size: self.size.map_or(100_000, NonZeroUsize::get),
+            size: self.size.map_or(DEFAULT_SIZE, NonZeroUsize::get),
             lifetime,
+            is_for_one_commit: false,
         })
     }
 }
@@ -39,9 +44,27 @@ pub(super) struct Cache {
     answers: LruCache<Vec<u8>, (Instant, Answer)>,
     size: usize,
     lifetime: Duration,
+    is_for_one_commit: bool,
 }
 
 impl Cache {
+    /// For a lookup of versions that has no `cache`. Without this, every batch would fetch the whole history of its keys.
+    pub(super) fn for_one_commit() -> Self {
+        Self {
+            answers: LruCache::unbounded(),
+            size: DEFAULT_SIZE,
+            lifetime: COMMIT_LIFETIME,
+            is_for_one_commit: true,
+        }
+    }
+
+    /// Forgets the answers, unless the settings ask to keep them.
+    pub(super) fn refresh(&mut self) {
+        if self.is_for_one_commit {
+            self.answers.clear();
+        }
+    }
+
     pub(super) fn get(&mut self, key: &[u8]) -> Option<Answer> {
         self.answers
             .get(key)

@@ -89,7 +89,8 @@ impl MemoryFinder {
             RowSource::Given(rows, _) => {
                 let Request { matches, fetch, sensitive, .. } = &self.request;
                 let names = matches.iter().chain(fetch.iter().map(|(_, column)| column)).map(String::as_str);
-                let columns = names.chain(sensitive.names()).map(|name| Column::lacking(name, 0));
+                let names = names.chain(self.request.bounds().map(String::as_str)).chain(sensitive.names());
+                let columns = names.map(|name| Column::lacking(name, 0));
                 return Ok(vec![rows.with_columns(columns.collect())]);
             }
         };
@@ -141,7 +142,7 @@ impl MemoryFinder {
         }
         Ok(RowIndex {
             fetched,
-            answers: found.into_iter().map(|(key, rows)| (key, Arc::new(Ok(rows)))).collect(),
+            answers: found.into_iter().map(|(key, rows)| (key, self.request.answer(rows))).collect(),
         })
     }
 

@@ -3,17 +3,20 @@
 mod cache;
 mod memory;
 mod processor;
+mod valid_at;
 
 use indexmap::IndexMap;
 use pipeline_api::{Builder, ConnectionRef, OneOrMany, Role, Stage, StageSettings, Verbatim, selects_input};
-use pipeline_data::FieldPath;
+use pipeline_data::{FieldPath, Value, same_name};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value as Json;
 
 use self::{
-    cache::CacheSettings,
+    cache::{Cache, CacheSettings},
     memory::{FileSetting, MemoryFinder},
     processor::{Lookup, OnMissing, OnMultiple},
+    valid_at::ValidAtSettings,
 };
 use crate::{
     finder::{Finder, Request},
@@ -42,9 +45,15 @@ pub struct LookupSettings {
     /// Column → the field that it must equal.
     #[serde(default, rename = "match")]
     matches: IndexMap<String, String>,
+    /// For a dimension with history: of the rows that `match` finds, only the version that held at the record's time
+    /// matches.
+    valid_at: Option<ValidAtSettings>,
     /// Field → the column to set it from. With neither this nor `found`, every other column is fetched.
     #[serde(default)]
     fetch: IndexMap<String, String>,
+    /// The default member: a field of `fetch` → its value in a record that matches no row, such as -1.
+    #[serde(default)]
+    default: IndexMap<String, Json>,
     /// A field to set to true or false.
     found: Option<String>,
     /// The fetched columns that hold personal data.
@@ -97,6 +106,29 @@ impl LookupSource {
     }
 }
 
+impl LookupSettings {
+    /// The default member's values, each under its field's name as `fetch` spells it.
+    fn default_member(
+        &self,
+        fetch: &[(String, String)],
+        builder: &mut Builder<'_>,
+    ) -> Vec<(String, Value<'static>)> {
+        if !self.default.is_empty() && self.on_missing != OnMissing::Keep {
+            builder
+                .report_error(&["default"], "no record would get the `default`; remove it, or `on_missing`");
+        }
+        let entry = |(name, value): (&String, &Json)| {
+            let at = ["default", name];
+            let name = builder.field_name(&at, name)?;
+            match fetch.iter().find(|(field, _)| same_name(field, &name)) {
+                Some((field, _)) => Some((field.clone(), Value::from_json(value.clone()))),
+                None => builder.error(&at, format!("`{name}` is not one of the fields that `fetch` sets")),
+            }
+        };
+        self.default.iter().filter_map(entry).collect()
+    }
+}
+
 impl StageSettings for LookupSettings {
     const TYPE: &'static str = "lookup";
     const ROLE: Role = Role::Processor;
@@ -111,32 +143,46 @@ impl StageSettings for LookupSettings {
             .iter()
             .filter_map(|(column, field)| Some((column.clone(), builder.field(&["match", column], field)?)))
             .collect();
-        let fetch = self
+        let fetch: Vec<(String, String)> = self
             .fetch
             .iter()
             .filter_map(|(field, column)| {
                 Some((builder.field_name(&["fetch", field], field)?, column.clone()))
             })
             .collect();
+        let default_member = self.default_member(&fetch, builder);
+        if self.valid_at.is_some() && self.on_multiple == OnMultiple::First {
+            builder.report_error(
+                &["on_multiple"],
+                "`first` would guess between versions that overlap; remove it, or use `split`",
+            );
+        }
+        let valid_at = self.valid_at.and_then(|settings| settings.build(builder));
         let found = self.found.and_then(|field| builder.field_name(&["found"], &field));
         let cache = self.cache.and_then(|settings| settings.build(builder));
+        let asks_for_versions = valid_at.is_some() && matches!(source, Some(LookupSource::Database { .. }));
+        let cache = cache.or_else(|| asks_for_versions.then(Cache::for_one_commit));
         let fetches_all = self.fetch.is_empty() && found.is_none();
         // One row shows that a key is found, and two that it matches several.
-        let max_rows = if self.fetch.is_empty() && !fetches_all {
+        let max_matches = if self.fetch.is_empty() && !fetches_all {
             1
         } else if self.on_multiple == OnMultiple::Split {
             usize::MAX
         } else {
             2
         };
-        let request = Request { matches: columns, fetch, fetches_all, sensitive, max_rows };
+        let validity = valid_at.as_ref().map(|valid_at| valid_at.validity.clone());
+        let max_rows = if validity.is_some() { usize::MAX } else { max_matches };
+        let request = Request { matches: columns, fetch, fetches_all, sensitive, max_rows, validity };
         let Some(source) = source else {
             return builder.error(&[], "give either `connection` with a `table` or a `query`, or `file`");
         };
         Some(Stage::Processor(Box::new(Lookup {
             finder: source.finder(request, builder)?,
             matches,
-            fetches_all,
+            valid_at,
+            max_matches,
+            default_member,
             found,
             on_missing: self.on_missing,
             on_multiple: self.on_multiple,

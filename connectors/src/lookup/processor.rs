@@ -4,18 +4,21 @@ use std::sync::Arc;
 
 use arrow_buffer::BooleanBuffer;
 use indexmap::IndexMap;
-use pipeline_api::{Batch, Output, Processor, ProcessorProperties, Reason, Rejects, Result};
-use pipeline_data::{Cells, Column, ColumnBuilder, Fault, FieldPath, Tag, Value};
+use jiff::civil::DateTime;
+use pipeline_api::{
+    Batch, Output, Processor, ProcessorProperties, Reason, Rejects, Result, RunError, StateEntry,
+};
+use pipeline_data::{Cells, Column, ColumnBuilder, Conversion, Fault, FieldPath, Tag, Value};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::cache::Cache;
+use super::{cache::Cache, valid_at::ValidAt};
 use crate::finder::{Answer, Fetched, Finder, no_rows};
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum OnMissing {
-    /// It goes on, with nothing fetched.
+    /// It goes on, with nothing fetched but the `default`.
     #[default]
     Keep,
     /// It is dropped, and counted as filtered.
@@ -36,15 +39,28 @@ pub(super) enum OnMultiple {
     Split,
 }
 
-/// A record that goes on: its row in the input, and the fetched values of the row that it matched, if any.
-type Pick<'a> = (usize, Option<&'a [Value<'static>]>);
+/// What a record that goes on has matched.
+#[derive(Clone, Copy)]
+enum Match<'a> {
+    /// The row's fetched values.
+    Row(&'a [Value<'static>]),
+    Nothing,
+    /// The record is a change that lacks a field of the key, or its time.
+    Unknown,
+}
+
+/// A record that goes on: its row in the input, and its match.
+type Pick<'a> = (usize, Match<'a>);
 
 pub(super) struct Lookup {
     pub finder: Box<dyn Finder>,
     /// The fields that make the key.
     pub matches: Vec<FieldPath>,
-    /// No setting names the fields to fetch, so every column is fetched.
-    pub fetches_all: bool,
+    pub valid_at: Option<ValidAt>,
+    /// No more of a record's matches than this can make a difference.
+    pub max_matches: usize,
+    /// Fetched fields, each with its value in a record that matches nothing.
+    pub default_member: Vec<(String, Value<'static>)>,
     pub found: Option<String>,
     pub on_missing: OnMissing,
     pub on_multiple: OnMultiple,
@@ -89,47 +105,127 @@ impl Lookup {
         Ok(answers)
     }
 
-    /// Applies `on_missing` and `on_multiple` to each record's answer. Returns the records that go on.
+    /// Applies `valid_at`, `on_missing` and `on_multiple` to each record's answer. Returns the records that go on.
     fn pick<'a>(
         &self,
-        input: &Batch,
-        keys: &[Column],
+        is_unknown: impl Fn(usize) -> bool,
+        times: &[Option<DateTime>],
         answers: &'a [Answer],
         rejects: &mut Rejects,
         output: &mut Output,
-    ) -> Vec<Pick<'a>> {
-        let mut picks = Vec::new();
+    ) -> Result<Vec<Pick<'a>>> {
+        let (mut picks, mut matching, mut found) = (Vec::with_capacity(answers.len()), Vec::new(), 0);
         let field = self.matches.first().map(FieldPath::to_string);
         for (row, answer) in answers.iter().enumerate() {
-            // In a change that lacks a key's field, the key is unknown and not missing.
-            if input.source.is_changes && keys.iter().any(|key| key.is_absent(row)) {
-                picks.push((row, None));
+            if rejects.contains(row) {
                 continue;
             }
-            if rejects.contains(row) {
+            if is_unknown(row) {
+                picks.push((row, Match::Unknown));
                 continue;
             }
             let mut reject =
                 |code, cause| rejects.add(row, Reason::new(Fault::new(code, cause), field.as_deref()));
-            match (answer.as_deref(), self.on_missing, self.on_multiple) {
-                (Err(fault), ..) => reject(fault.code(), fault.cause()),
-                (Ok([]), OnMissing::Error, _) => reject("no_match", "no row matches"),
-                (Ok([]), OnMissing::Discard, _) => output.filtered(1),
-                (Ok([]), OnMissing::Keep, _) => picks.push((row, None)),
-                (Ok([found]), ..) | (Ok([found, ..]), _, OnMultiple::First) => {
-                    picks.push((row, Some(&found[..])))
+            let matches = match &**answer {
+                Ok(matches) => matches,
+                Err(fault) => {
+                    reject(fault.code(), fault.cause());
+                    continue;
                 }
-                (Ok(_), _, OnMultiple::Error) => {
+            };
+            matching.clear();
+            match &self.valid_at {
+                None => matching.extend(0..matches.rows.len()),
+                Some(ValidAt { validity, .. }) => {
+                    if let Some(time) = times[row] {
+                        validity.find(&matches.timeline, time, self.max_matches, &mut matching)?;
+                    }
+                }
+            }
+            found += usize::from(!matching.is_empty());
+            let pick = |index: &usize| (row, Match::Row(&matches.rows[*index]));
+            match (&matching[..], self.on_missing, self.on_multiple) {
+                ([], OnMissing::Error, _) if !matches.rows.is_empty() => {
+                    reject("no_match", "no version of the key holds at the record's time")
+                }
+                ([], OnMissing::Error, _) => reject("no_match", "no row matches"),
+                ([], OnMissing::Discard, _) => output.filtered(1),
+                ([], OnMissing::Keep, _) => picks.push((row, Match::Nothing)),
+                ([index], ..) | ([index, ..], _, OnMultiple::First) => picks.push(pick(index)),
+                (_, _, OnMultiple::Error) if self.valid_at.is_some() => reject(
+                    "many_matches",
+                    "versions of the key overlap at the record's time; correct their times",
+                ),
+                (_, _, OnMultiple::Error) => {
                     reject("many_matches", "several rows match; set `on_multiple` to first or split")
                 }
-                (Ok(rows), _, OnMultiple::Split) => {
-                    output.created(rows.len() - 1);
-                    picks.extend(rows.iter().map(|found| (row, Some(&found[..]))));
+                (all, _, OnMultiple::Split) => {
+                    output.created(all.len() - 1);
+                    picks.extend(all.iter().map(pick));
                 }
             }
         }
-        picks
+        output.note("found", found);
+        Ok(picks)
     }
+
+    /// The default member's value for a field, in the type of the field's column.
+    fn default_of(&self, Fetched { field, kind, .. }: &Fetched) -> Result<Option<Value<'_>>> {
+        let Some((_, value)) = self.default_member.iter().find(|(name, _)| name == field) else {
+            return Ok(None);
+        };
+        let converted =
+            kind.map_or(Ok(value.borrowed()), |kind| Conversion::to(kind).value(value.borrowed()));
+        converted.map(Some).map_err(|fault| {
+            RunError::new(format!(
+                "the `default` of `{field}` does not fit the column that it is fetched from: {fault}"
+            ))
+        })
+    }
+
+    /// The new column of a field, which is at `index` in the fetched rows. `records` has a row for each pick.
+    fn column(
+        &self,
+        index: usize,
+        fetched: Fetched,
+        picks: &[Pick<'_>],
+        keys: &[Column],
+        records: &Batch,
+    ) -> Result<Column> {
+        let default = self.default_of(&fetched)?;
+        let Fetched { field, kind, notation, tag, declared, key, .. } = fetched;
+        let old =
+            records.field(&FieldPath::named(&field)).unwrap_or_else(|_| Column::lacking("", records.len()));
+        let old_cells = old.cells();
+        // A record that has no new value keeps the one that it had.
+        let new = |row: usize| match picks[row].1 {
+            Match::Row(values) => Some(&values[index]),
+            Match::Nothing => default.as_ref(),
+            Match::Unknown => None,
+        };
+        let values = (0..picks.len()).map(|row| new(row).map_or_else(|| old_cells.get(row), Value::borrowed));
+        let values = ColumnBuilder::collect(kind, values);
+        let absent = BooleanBuffer::collect_bool(picks.len(), |row| new(row).is_none() && old.is_absent(row));
+        // The policy's rule covers only the fetched values, and not sensitive values that the field had before.
+        let declared = if old.tag.is_none() { declared } else { None };
+        let tag = Tag::union(tag.or_else(|| keys[key?].tag.clone()).iter().chain(&old.tag));
+        // What takes the place of a masked field may be the real values. A key is only the record's own value again.
+        let undoes_a_mask = old.masking.is_some() && key.is_none();
+        let tag = tag.or_else(|| undoes_a_mask.then(|| Tag::from(field.as_str())));
+        let column =
+            Column::new(field, values).with_fingerprints_of(old.masking.as_ref()).with_absent(absent);
+        Ok(Column { tag, declared, notation, ..column })
+    }
+}
+
+/// Each record's time. A record whose time cannot be read is rejected.
+fn read_times(valid_at: &ValidAt, column: &Column, rejects: &mut Rejects) -> Vec<Option<DateTime>> {
+    let cells = column.cells();
+    let time = |row| {
+        let time = valid_at.validity.time_of(cells.get(row));
+        time.map_err(|fault| rejects.add(row, Reason::new(fault, Some(&column.name)))).unwrap_or_default()
+    };
+    (0..column.values.len()).map(time).collect()
 }
 
 impl Processor for Lookup {
@@ -137,6 +233,8 @@ impl Processor for Lookup {
         Some(Box::new(Self {
             finder: self.finder.fork(),
             matches: self.matches.clone(),
+            valid_at: self.valid_at.clone(),
+            default_member: self.default_member.clone(),
             found: self.found.clone(),
             cache: self.cache.clone(),
             ..*self
@@ -151,46 +249,38 @@ impl Processor for Lookup {
         }
     }
 
+    fn checkpoint(&mut self) -> Vec<StateEntry> {
+        self.cache.iter_mut().for_each(Cache::refresh);
+        Vec::new()
+    }
+
     fn process(&mut self, input: Batch, output: &mut Output) -> Result<()> {
         let mut rejects = Rejects::default();
         let mut keys: Vec<Column> =
             self.matches.iter().map(|field| output.field(&input, field)).collect::<Result<_>>()?;
         let fetched = self.finder.bind(&input, &mut keys, &mut rejects, output)?;
+        let time =
+            self.valid_at.as_ref().map(|valid_at| output.field(&input, &valid_at.field)).transpose()?;
+        let times = (self.valid_at.as_ref().zip(time.as_ref()))
+            .map_or_else(Vec::new, |(valid_at, time)| read_times(valid_at, time, &mut rejects));
+        // A change may be only a moment younger than its version.
+        if input.source.is_changes {
+            self.cache.iter_mut().for_each(Cache::refresh);
+        }
         let answers = self.answers(&keys, input.len(), &rejects, output)?;
-        let picks = self.pick(&input, &keys, &answers, &mut rejects, output);
-        output.note(
-            "found",
-            answers.iter().filter(|answer| matches!(&***answer, Ok(rows) if !rows.is_empty())).count(),
-        );
+        let is_unknown =
+            |row| input.source.is_changes && keys.iter().chain(&time).any(|key| key.is_absent(row));
+        let picks = self.pick(is_unknown, &times, &answers, &mut rejects, output)?;
 
         let is_unchanged = picks.iter().map(|(row, _)| *row).eq(0..input.len());
         let mut result =
             if is_unchanged { input.clone() } else { input.take(picks.iter().map(|(row, _)| *row))? };
-        for (index, Fetched { field, kind, notation, tag, declared, key, .. }) in
-            fetched.into_iter().enumerate()
-        {
-            // A record that matched nothing keeps the value that it had.
-            let old =
-                result.field(&FieldPath::named(&field)).unwrap_or_else(|_| Column::lacking("", result.len()));
-            let value = |(row, (_, found)): (usize, &Pick<'_>)| {
-                found.map_or_else(|| old.cells().get(row).into_owned(), |found| found[index].clone())
-            };
-            let values = ColumnBuilder::collect(kind, picks.iter().enumerate().map(value));
-            let absent =
-                BooleanBuffer::collect_bool(picks.len(), |row| picks[row].1.is_none() && old.is_absent(row));
-            // The policy's rule covers only the fetched values, and not sensitive values that the field had before.
-            let declared = if old.tag.is_none() { declared } else { None };
-            let tag = Tag::union(tag.or_else(|| keys[key?].tag.clone()).iter().chain(&old.tag));
-            // A column that merely has the name of a masked field would put real values back in that field.
-            let undoes_a_mask = self.fetches_all && old.masking.is_some();
-            let tag = tag.or_else(|| undoes_a_mask.then(|| Tag::from(field.as_str())));
-            let column =
-                Column::new(field, values).with_fingerprints_of(old.masking.as_ref()).with_absent(absent);
-            result.set(Column { tag, declared, notation, ..column });
+        for (index, fetched) in fetched.into_iter().filter(|fetched| !fetched.is_bound).enumerate() {
+            result.set(self.column(index, fetched, &picks, &keys, &result)?);
         }
         if let Some(field) = &self.found {
             let flags = arrow_array::BooleanArray::new(
-                picks.iter().map(|(_, found)| found.is_some()).collect(),
+                picks.iter().map(|(_, found)| matches!(found, Match::Row(_))).collect(),
                 None,
             );
             result.set(Column::new(field.as_str(), Arc::new(flags)));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use pipeline_api::{
     Batch, Builder, Clearance, ConnectionRef, Egress, Output, Rejects, Result, SentValues, Verbatim,
 };
-use pipeline_data::{Column, FieldPath, Tag, Value, same_name};
+use pipeline_data::{Column, Fault, FieldPath, Tag, Value, same_name};
 use pipeline_table::schema::ColumnSchema;
 
 use super::{
@@ -177,7 +177,7 @@ impl Finder for SqlFinder {
             return Ok(Vec::new());
         }
         let key_query = KeyQuery { described, relation: &self.relation, max_rows: self.request.max_rows };
-        self.connection.with(Purpose::Read, |database| {
+        let found = self.connection.with(Purpose::Read, |database| {
             let max_parameters = database.properties().parameters;
             let constants = self.relation.constants().map_or(0, |all| all.len());
             let max_keys = match key_query.key_rows(database, 1) {
@@ -187,9 +187,16 @@ impl Finder for SqlFinder {
             let mut answers = Vec::with_capacity(keys.len());
             keys.chunks(max_keys.max(1)).try_for_each(|keys| key_query.ask(database, keys, &mut answers))?;
             Ok(answers)
-        })
+        })?;
+        let answer = |rows: KeyResult| {
+            rows.map_or_else(|fault| Arc::new(Err(fault)), |rows| self.request.answer(rows))
+        };
+        Ok(found.into_iter().map(answer).collect())
     }
 }
+
+/// One key's rows, or why the database refused the key.
+type KeyResult = Result<Vec<Vec<Value<'static>>>, Fault>;
 
 /// Builds and runs the statements that find the rows of some keys.
 struct KeyQuery<'a> {
@@ -204,7 +211,7 @@ impl KeyQuery<'_> {
         &self,
         database: &mut dyn Database,
         keys: &[Vec<Value<'_>>],
-        answers: &mut Vec<Answer>,
+        answers: &mut Vec<KeyResult>,
     ) -> SqlResult<()> {
         let (sql, parameters) = self.statement(database, keys);
         let mut found = vec![Vec::new(); keys.len()];
@@ -218,8 +225,8 @@ impl KeyQuery<'_> {
             true
         });
         match asked {
-            Ok(()) => answers.extend(found.into_iter().map(|rows| Arc::new(Ok(rows)))),
-            Err(SqlError::Refused(fault, _)) if keys.len() == 1 => answers.push(Arc::new(Err(fault))),
+            Ok(()) => answers.extend(found.into_iter().map(Ok)),
+            Err(SqlError::Refused(fault, _)) if keys.len() == 1 => answers.push(Err(fault)),
             Err(SqlError::Refused(..)) => {
                 keys.chunks(keys.len().div_ceil(2)).try_for_each(|half| self.ask(database, half, answers))?
             }

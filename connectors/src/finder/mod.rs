@@ -1,5 +1,8 @@
 //! What a lookup asks of the source of its rows. A connector that can serve lookups implements [`Finder`].
 
+mod times;
+mod versions;
+
 use std::sync::Arc;
 
 use pipeline_api::{Batch, Egress, Output, Rejects, Result, RunError};
@@ -8,13 +11,23 @@ use pipeline_data::{
     nearest_typo, resolve,
 };
 
+use self::versions::Timeline;
+pub(crate) use self::versions::Validity;
 use crate::tagging::{classify::PolicySubject, sensitive::Sensitive};
 
-/// The fetched values of each matching row, or the fault that makes the key's record a bad record.
-pub(crate) type Answer = Arc<Result<Vec<Vec<Value<'static>>>, Fault>>;
+/// The rows that a key matches, or the fault that makes the key's record a bad record.
+pub(crate) type Answer = Arc<Result<Matches, Fault>>;
+
+#[derive(Default)]
+pub(crate) struct Matches {
+    /// The fetched values of each row.
+    pub rows: Vec<Vec<Value<'static>>>,
+    /// When each row holds, if the rows are versions.
+    pub timeline: Timeline,
+}
 
 pub(crate) fn no_rows() -> Answer {
-    Arc::new(Ok(Vec::new()))
+    Arc::new(Ok(Matches::default()))
 }
 
 /// For each batch the lookup calls `bind`, and then `ask` with the distinct keys that its cache lacks. A finder changes
@@ -58,6 +71,8 @@ pub(crate) struct Request {
     pub sensitive: Sensitive,
     /// Of the rows that one key matches, this many are kept.
     pub max_rows: usize,
+    /// Set if a key's rows are its versions.
+    pub validity: Option<Arc<Validity>>,
 }
 
 /// A field that the lookup sets.
@@ -72,9 +87,22 @@ pub(crate) struct Fetched {
     pub declared: Option<Arc<Classification>>,
     /// If the column is one of the keys, its index among them. The value then equals the record's own, and is as sensitive.
     pub key: Option<usize>,
+    /// The column says when a version holds, and sets no field. Such columns come last.
+    pub is_bound: bool,
 }
 
 impl Request {
+    /// Makes the answer for a key. Each row has a value for each column that [`Self::locate`] says to fetch.
+    pub(crate) fn answer(&self, mut rows: Vec<Vec<Value<'static>>>) -> Answer {
+        let timeline = self.validity.as_ref().map(|validity| validity.timeline(&mut rows)).transpose();
+        Arc::new(timeline.map(|timeline| Matches { rows, timeline: timeline.unwrap_or_default() }))
+    }
+
+    /// The columns that say when a version holds.
+    pub(crate) fn bounds(&self) -> impl Iterator<Item = &String> {
+        self.validity.iter().flat_map(|validity| &validity.columns)
+    }
+
     /// Finds the key columns, and those to fetch, among the columns of `source`.
     pub(crate) fn locate(
         &self,
@@ -105,24 +133,36 @@ impl Request {
             .map(|name| Column::lacking(name, 0))
             .collect();
         self.sensitive.tag(&mut named, source, table)?;
+        let mut by_policy: Vec<Column> =
+            named.iter().map(|column| Column::lacking(column.name.clone(), 0)).collect();
         // A column that is not classified is tagged, and stops the run only if it is fetched and written.
         self.sensitive.policy.tag(policy_subject, &mut named[..columns.len()])?;
-        let fetched = wanted.into_iter().zip(&named[columns.len()..]).map(|((field, column), own)| Fetched {
-            field: field.to_owned(),
-            column,
-            kind: None,
-            notation: Notation::Unknown,
-            tag: named[column].tag.clone().or(own.tag.clone()),
-            // The column's list of sensitive parts is dropped if `sensitive` declares more of the field, since the list
-            // would then be incomplete.
-            declared: named[column].declared.clone().filter(|declared| {
-                !matches!(**declared, Classification::Parts(_))
-                    || own.tag.is_none()
-                    || own.tag == named[column].tag
-            }),
-            key: keys.iter().position(|key| *key == column),
-        });
-        let fetched = fetched.collect();
+        self.sensitive.policy.tag(policy_subject, &mut by_policy)?;
+        let mut fetched = Vec::new();
+        for (index, (field, column)) in (columns.len()..).zip(wanted) {
+            let (own, ruled) = (&named[index], &by_policy[index]);
+            // Where nothing is said of the column, the policy's rule for the field's name covers it.
+            let is_unknown = named[column].tag.is_none() && named[column].declared.is_none();
+            let has_rule = ruled.tag.is_some() && ruled.declared.is_some();
+            let classified = if is_unknown && own.tag.is_none() && has_rule { ruled } else { &named[column] };
+            fetched.push(Fetched {
+                field: field.to_owned(),
+                column,
+                tag: classified.tag.clone().or(own.tag.clone()),
+                // The column's list of sensitive parts is dropped if `sensitive` declares more of the field, since the
+                // list would then be incomplete.
+                declared: classified.declared.clone().filter(|declared| {
+                    !matches!(**declared, Classification::Parts(_))
+                        || own.tag.is_none()
+                        || own.tag == classified.tag
+                }),
+                key: keys.iter().position(|key| *key == column),
+                ..Fetched::default()
+            });
+        }
+        for bound in self.bounds() {
+            fetched.push(Fetched { column: find(bound)?, is_bound: true, ..Fetched::default() });
+        }
         Ok((keys, fetched))
     }
 }
