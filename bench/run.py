@@ -10,6 +10,7 @@ from pathlib import Path
 
 import csv_suite
 import dataset
+import lookup_suite
 import masking_suite
 import replication_suite
 import scale_suite
@@ -30,6 +31,7 @@ SUITES: dict[str, tuple[Suite, int]] = {
     "replication": (replication_suite.run, replication_suite.ROWS),
     "masking": (masking_suite.run, masking_suite.ROWS),
     "sort": (sort_suite.run, sort_suite.ROWS),
+    "lookup": (lookup_suite.run, lookup_suite.ROWS),
     "shards": (shards_suite.run, shards_suite.ROWS),
 }
 
