@@ -29,6 +29,7 @@ pub const STAGES: &[StageType] = &[
     StageType::of::<fields::FieldSplitterSettings>(),
     StageType::of::<fields::FieldFlattenerSettings>(),
     StageType::of::<fields::FieldPivoterSettings>(),
+    StageType::of::<fields::UnpivotSettings>(),
     StageType::of::<fields::JsonParserSettings>(),
     StageType::of::<routing::DeduplicatorSettings>(),
     StageType::of::<routing::ValidatorSettings>(),
@@ -36,6 +37,8 @@ pub const STAGES: &[StageType] = &[
     StageType::of::<blocking::JoinSettings>(),
     StageType::of::<blocking::AggregateSettings>(),
     StageType::of::<blocking::DistinctSettings>(),
+    StageType::of::<blocking::PivotSettings>(),
+    StageType::of::<blocking::WindowSettings>(),
 ];
 
 /// The items, or `None` if any is `None`. Unlike `collect`, it does not stop at the first `None`, so that building a

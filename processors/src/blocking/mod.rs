@@ -4,9 +4,14 @@ mod aggregate;
 mod distinct;
 mod join;
 mod operand;
+mod order;
+mod pivot;
 mod sort;
 mod spill;
+mod sum;
+mod window;
 
 pub use self::{
-    aggregate::AggregateSettings, distinct::DistinctSettings, join::JoinSettings, sort::SortSettings,
+    aggregate::AggregateSettings, distinct::DistinctSettings, join::JoinSettings, pivot::PivotSettings,
+    sort::SortSettings, window::WindowSettings,
 };

@@ -1,10 +1,13 @@
-//! A field that a sort or an aggregate reads, as the type that its `as` names.
+//! A field that a blocking operator reads, as the type that its `as` names.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
 use pipeline_api::{Batch, Builder, Output, Rejects, Result, RunError};
 use pipeline_data::{Column, Conversion, Decimal, FieldPath, Type};
+
+const SAY_THE_TYPE: &str =
+    "add \"as\": \"decimal\" to order them as numbers, or \"as\": \"string\" to order them as text";
 
 #[derive(Clone)]
 pub(super) struct Operand {
@@ -44,19 +47,47 @@ impl Operand {
         let are_all_numbers = texts.iter().flatten().all(|text| seen.add(text));
         if !seen.orders_agree() {
             let message = format!("`{}` holds numbers as text, in which 10 comes before 9", column.name);
-            return Err(RunError::new(message)
-                .advise("add \"as\": \"decimal\" to order them as numbers, or \"as\": \"string\" to order them as text"));
+            return Err(RunError::new(message).advise(SAY_THE_TYPE));
         } else if !are_all_numbers {
             *numbers = None;
         }
         Ok(())
     }
+
+    /// Fails if [`Self::check_order`] has seen only numbers as text, and one number may have two spellings among them.
+    pub(super) fn check_ties(&self) -> Result<()> {
+        if self.numbers.lock().as_ref().is_some_and(NumbersAsText::may_respell) {
+            let message = format!("`{}` holds numbers as text, in which 1.5 and 1.50 do not tie", self.path);
+            return Err(RunError::new(message).advise(SAY_THE_TYPE));
+        }
+        Ok(())
+    }
 }
 
-/// For each sign and each count of digits before the point, the lowest and the highest text. Within such a group, text
-/// order is either numeric order or its reverse, so checking these extremes checks every value.
 #[derive(Default)]
-struct NumbersAsText(BTreeMap<(bool, usize), [String; 2]>);
+struct NumbersAsText {
+    /// For each sign and each count of digits before the point, the lowest and the highest text. Within such a group,
+    /// text order is either numeric order or its reverse, so checking these extremes checks every value.
+    extremes: BTreeMap<(bool, usize), [String; 2]>,
+    whole: Padding,
+    fraction: Padding,
+}
+
+/// How the digits on one side of the point have been written.
+#[derive(Default)]
+struct Padding {
+    first_length: Option<usize>,
+    lengths_differ: bool,
+    has_spare_zero: bool,
+}
+
+impl Padding {
+    #[inline]
+    fn add(&mut self, length: usize, has_spare_zero: bool) {
+        self.lengths_differ |= *self.first_length.get_or_insert(length) != length;
+        self.has_spare_zero |= has_spare_zero;
+    }
+}
 
 impl NumbersAsText {
     /// Returns false if the text is not a plain number.
@@ -66,8 +97,10 @@ impl NumbersAsText {
         if whole.is_empty() || !whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit()) {
             return false;
         }
+        self.whole.add(whole.len(), whole.len() > 1 && whole.starts_with('0'));
+        self.fraction.add(fraction.len(), fraction.ends_with('0'));
         let group = (digits.len() < text.len(), whole.len());
-        let [first, last] = self.0.entry(group).or_insert_with(|| [text.into(), text.into()]);
+        let [first, last] = self.extremes.entry(group).or_insert_with(|| [text.into(), text.into()]);
         if text < first.as_str() {
             text.clone_into(first);
         } else if text > last.as_str() {
@@ -76,10 +109,24 @@ impl NumbersAsText {
         true
     }
 
+    fn may_respell(&self) -> bool {
+        [&self.whole, &self.fraction].iter().any(|side| side.lengths_differ && side.has_spare_zero)
+    }
+
     fn orders_agree(&self) -> bool {
-        let mut texts: Vec<&String> = self.0.values().flatten().collect();
+        let mut texts: Vec<&String> = self.extremes.values().flatten().collect();
         texts.sort();
         let numbers = texts.into_iter().filter_map(|text| Decimal::parse(text));
         numbers.is_sorted_by(|earlier, later| earlier.compare(*later).is_le())
     }
+}
+
+/// The columns as a batch of their own, in which they are named by number, since several may be of one field.
+pub(super) fn numbered(columns: Vec<Column>, batch: &Batch) -> Batch {
+    let renamed = |(index, column): (usize, Column)| Column { name: index.to_string().into(), ..column };
+    Batch::new(
+        columns.into_iter().enumerate().map(renamed).collect(),
+        Arc::default(),
+        batch.positions().clone(),
+    )
 }

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    operand::Operand,
-    spill::{ExternalSorter, PackedRecord, PackedRows, RowLayout, sort_key::SortOrder},
+    order::{Order, SortKey},
+    spill::{ExternalSorter, PackedRecord, PackedRows, RowLayout},
 };
 
 /// Sorts its whole input, on disk if it is larger than `--memory`. Records that tie keep their order.
@@ -20,35 +20,6 @@ pub struct SortSettings {
     by: OneOrMany<SortKey>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(untagged)]
-enum SortKey {
-    Field(String),
-    Detailed(KeySettings),
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct KeySettings {
-    /// The field.
-    field: String,
-    /// Puts the greatest value first.
-    #[serde(default)]
-    descending: bool,
-    /// Where nulls go, whatever the direction. The default is `first`.
-    nulls: Option<Nulls>,
-    /// Compares the values as this type, such as `decimal` or `date`, and leaves the field as it is.
-    #[serde(rename = "as")]
-    read_as: Option<String>,
-}
-
-#[derive(PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-enum Nulls {
-    First,
-    Last,
-}
-
 impl StageSettings for SortSettings {
     const TYPE: &'static str = "sort";
     const ROLE: Role = Role::Processor;
@@ -57,21 +28,12 @@ impl StageSettings for SortSettings {
         if self.by.items().is_empty() {
             return builder.error(&["by"], "no field is named");
         }
-        let keys = self.by.items().iter().map(|key| {
-            let (field, read_as, descending, nulls_last) = match key {
-                SortKey::Field(field) => (field, None, false, false),
-                SortKey::Detailed(KeySettings { field, descending, nulls, read_as }) => {
-                    (field, read_as.as_deref(), *descending, *nulls == Some(Nulls::Last))
-                }
-            };
-            Some((Operand::build(&["by"], field, read_as, builder)?, SortOrder { descending, nulls_last }))
-        });
-        Some(Stage::BlockingOperator(Box::new(Sort { keys: crate::collect_all(keys)? })))
+        Some(Stage::BlockingOperator(Box::new(Sort { order: Order::build("by", &self.by, builder)? })))
     }
 }
 
 struct Sort {
-    keys: Vec<(Operand, SortOrder)>,
+    order: Order,
 }
 
 impl BlockingOperator for Sort {
@@ -85,20 +47,13 @@ impl BlockingOperator for Sort {
         let (mut key, mut row) = (Vec::new(), Vec::new());
         while let Some(batch) = port.receive(0)? {
             let mut rejects = Rejects::default();
-            let read = |(operand, _): &(Operand, _)| {
-                let column = operand.read(&batch, &mut rejects, port.output())?;
-                operand.check_order(&column)?;
-                Ok(column)
-            };
-            let columns: Vec<Column> = self.keys.iter().map(read).collect::<Result<_>>()?;
+            let columns = self.order.read(&batch, &mut rejects, port.output())?;
             let cells: Vec<Cells<'_>> = columns.iter().map(Column::cells).collect();
             let mut packer = layout.packer(&batch);
             for index in rejects.survivors(batch.len()).set_indices() {
                 key.clear();
                 row.clear();
-                for (cells, (_, order)) in cells.iter().zip(&self.keys) {
-                    order.encode(&cells.get(index), &mut key);
-                }
+                self.order.encode(&cells, index, &mut key);
                 packer.pack(index, &mut row);
                 sorter.push(PackedRecord { key: &key, row: &row })?;
             }

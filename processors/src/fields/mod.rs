@@ -12,10 +12,12 @@ mod renamer;
 mod replacer;
 mod splitter;
 mod type_converter;
+mod unpivot;
 
 pub use self::{
     expression_evaluator::ExpressionEvaluatorSettings, flattener::FieldFlattenerSettings,
     hasher::FieldHasherSettings, json_parser::JsonParserSettings, mapper::FieldMapperSettings,
     pivoter::FieldPivoterSettings, remover::FieldRemoverSettings, renamer::FieldRenamerSettings,
     replacer::FieldReplacerSettings, splitter::FieldSplitterSettings, type_converter::TypeConverterSettings,
+    unpivot::UnpivotSettings,
 };

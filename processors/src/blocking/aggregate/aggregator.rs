@@ -7,11 +7,15 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use pipeline_api::{Batch, Output, Port, Reason, Rejects, Result, RunError, Workspace};
-use pipeline_data::{Cells, Column, ColumnBuilder, Conversion, Fault, Type, Value, repeat};
+use pipeline_api::{Batch, Output, Port, Rejects, Result, RunError, Workspace};
+use pipeline_data::{Cells, Column, ColumnBuilder, Type, Value, repeat};
 
-use super::{Aggregate, AggregateFunction, Measure, group::Group, sum::TermTypes};
-use crate::blocking::spill::{ExternalSorter, FieldSlot, PackedRecord, RowLayout, sort_key::encode};
+use super::{Aggregate, AggregateFunction, Measure, group::Group};
+use crate::blocking::{
+    operand::numbered,
+    spill::{ExternalSorter, FieldSlot, PackedRecord, RowLayout, sort_key::encode},
+    sum::{TermTypes, as_numbers},
+};
 
 const ROW_SUFFIX: [u8; 4] = [0; 4];
 /// The estimated bytes that a group takes in the map and in the allocator, besides its own data.
@@ -55,10 +59,7 @@ impl<'a> Aggregator<'a> {
         if self.key_names.is_empty() {
             self.key_names.extend(columns[..aggregate.key_count].iter().map(|column| column.name.clone()));
         }
-        // The columns are named by number, since several measures may read the same field.
-        let numbered = (columns.into_iter().enumerate())
-            .map(|(index, column)| Column { name: index.to_string().into(), ..column });
-        let operands = Batch::new(numbered.collect(), Arc::default(), batch.positions().clone());
+        let operands = numbered(columns, batch);
         let cells: Vec<Cells<'_>> = operands.columns.iter().map(Column::cells).collect();
         let mut packer = self.layout.packer(&operands);
         let (mut key, mut row, mut scratch) = (Vec::new(), Vec::new(), Vec::new());
@@ -202,21 +203,4 @@ fn operand_of(
         _ => {}
     }
     Ok(column)
-}
-
-/// Reads text as decimals, and rejects the rows that hold no number.
-fn as_numbers(column: &Column, rejects: &mut Rejects) -> Column {
-    if pipeline_data::column_type(&column.values).is_some_and(Type::is_numeric) {
-        return column.clone();
-    }
-    let (cells, conversion) = (column.cells(), Conversion::to(Type::Decimal(None)));
-    let numbers = (0..column.values.len()).map(|row| {
-        let number = match cells.get(row) {
-            text @ Value::String(_) => conversion.value(text),
-            other if other.is_null() || other.scalar_type().is_some_and(Type::is_numeric) => Ok(other),
-            other => Err(Fault::new("conversion", format!("a {} cannot be added up", other.kind()))),
-        };
-        number.map_err(|fault| rejects.add(row, Reason::new(fault, Some(&column.name)))).unwrap_or_default()
-    });
-    column.with_values(ColumnBuilder::collect(None, numbers))
 }

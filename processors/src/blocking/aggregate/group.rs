@@ -2,11 +2,11 @@
 
 use pipeline_data::Value;
 
-use super::{
-    Aggregate, AggregateFunction, Measure,
+use super::{Aggregate, AggregateFunction, Measure};
+use crate::blocking::{
+    spill::{sort_key::encode, values},
     sum::{Sum, TermTypes},
 };
-use crate::blocking::spill::{sort_key::encode, values};
 
 enum Accumulator {
     Count(i64),

@@ -2,7 +2,6 @@
 
 mod aggregator;
 mod group;
-mod sum;
 
 use indexmap::IndexMap;
 use pipeline_api::{

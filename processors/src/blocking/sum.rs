@@ -1,7 +1,8 @@
 //! Exact sums, which don't depend on the order of their terms.
 
 use bigdecimal::{BigDecimal, RoundingMode};
-use pipeline_data::{Decimal, Value};
+use pipeline_api::{Reason, Rejects};
+use pipeline_data::{Column, ColumnBuilder, Conversion, Decimal, Fault, Type, Value, column_type};
 
 /// Without a `scale`, an average has this many more decimal places than its terms.
 const AVERAGE_PLACES: u8 = 6;
@@ -123,4 +124,21 @@ impl Sum {
         let rounded = exact().with_scale_round(scale.into(), RoundingMode::HalfUp);
         Decimal::new(rounded.into_bigint_and_scale().0.try_into().ok()?, scale).map(Value::Decimal)
     }
+}
+
+/// Reads text as decimals, and rejects the rows that hold no number.
+pub(super) fn as_numbers(column: &Column, rejects: &mut Rejects) -> Column {
+    if column_type(&column.values).is_some_and(Type::is_numeric) {
+        return column.clone();
+    }
+    let (cells, conversion) = (column.cells(), Conversion::to(Type::Decimal(None)));
+    let numbers = (0..column.values.len()).map(|row| {
+        let number = match cells.get(row) {
+            text @ Value::String(_) => conversion.value(text),
+            other if other.is_null() || other.scalar_type().is_some_and(Type::is_numeric) => Ok(other),
+            other => Err(Fault::new("conversion", format!("a {} cannot be added up", other.kind()))),
+        };
+        number.map_err(|fault| rejects.add(row, Reason::new(fault, Some(&column.name)))).unwrap_or_default()
+    });
+    column.with_values(ColumnBuilder::collect(None, numbers))
 }
