@@ -1,10 +1,10 @@
 //! The expression language and the masks, against Data Collector's behaviour, and our additions.
 
-use crate::harness::*;
+use crate::harness::{database::Database, *};
 
 fn cases(name: &str) -> Vec<Json> {
     let all = std::fs::read_to_string(repository(&format!("tests/cases/{name}.jsonl"))).unwrap();
-    all.lines().map(exact).filter(|case| case["quirk"] != true).collect()
+    all.lines().map(exact).filter(|case| case["quirk"] != true || case["differs"].is_object()).collect()
 }
 
 #[test]
@@ -24,7 +24,8 @@ fn expressions_give_what_data_collector_gives() {
             "--",
             expression,
         ]);
-        if case["error"] == true {
+        let wanted = case.get("differs").unwrap_or(&case);
+        if wanted["error"] == true {
             assert!(
                 matches!(result.status, Some(1 | 2)) && result.stdout.is_empty(),
                 "{case}: {}",
@@ -34,9 +35,9 @@ fn expressions_give_what_data_collector_gives() {
         }
         let (value, kind) =
             result.stdout.trim_end().rsplit_once(' ').unwrap_or_else(|| panic!("{case}: {}", result.stderr));
-        assert_eq!(exact(value), case["expect"], "{case}");
+        assert_eq!(exact(value), wanted["expect"], "{case}");
         assert!(
-            case["type"].as_str().is_none_or(|wanted| wanted.eq_ignore_ascii_case(kind)),
+            wanted["type"].as_str().is_none_or(|wanted| wanted.eq_ignore_ascii_case(kind)),
             "{case}: {kind}"
         );
     }
@@ -97,24 +98,105 @@ fn our_own_functions() {
     }
 }
 
+/// The result of `pipeline eval`, as its value and its type, or as the error's message.
+fn evaluated(expression: &str) -> String {
+    let result = Sandbox::new().subcommand(&["eval", "--show-type", "--", &format!("${{{expression}}}")]);
+    if result.status == Some(0) { result.stdout.trim_end().to_owned() } else { result.stderr }
+}
+
 #[test]
-fn a_field_that_the_records_lack_is_warned_of_once() {
+fn arithmetic_on_text_is_exact() {
+    for (expression, expected) in [
+        ("'1.10' * '3'", "3.30 decimal"),
+        ("'3' * 1.1", "3.3 decimal"),
+        ("'0.1' + '0.2' - ' 0.3 '", "0.0 decimal"),
+        ("'100.00' * (1 - 0.07)", "93.0000 decimal"),
+        ("'12' * 2", "24 long"),
+        ("'9223372036854775807' + 1", "9223372036854775808 decimal"),
+        ("-'1.50'", "-1.50 decimal"),
+        ("'10' / '4'", "2.5 decimal"),
+        ("'10.00' / 4", "2.50 decimal"),
+        ("'10.5' / 4", "2.625 decimal"),
+        ("'0' / 7", "0 decimal"),
+        ("'-2' / 3", "-0.666666666666667 decimal"),
+        ("'1' / 3000", "0.000333333333333333 decimal"),
+        ("'100000000000000000000' / 3", "33333333333333333333.333333 decimal"),
+        ("'2e37' / 3", "6666666666666666666666666666666666667 decimal"),
+        ("'1' / 3 * ('1' / 3) * ('1' / 3)", "0.03703703703703692592592592592603703704 decimal"),
+        ("'1e30' + '0.00000000051'", "1000000000000000000000000000000.0000000 decimal"),
+        ("'-5.5' % 2", "-1.5 decimal"),
+        ("'2' * 1e300 > 1", "true boolean"),
+        ("math:abs('-1.10')", "1.10 decimal"),
+        ("math:ceil('2.1')", "3 decimal"),
+        ("math:max('9', '10.0')", "10.0 decimal"),
+        ("math:round('1.10' * 5)", "6 long"),
+        ("'10.50' > 9", "true boolean"),
+        ("'0.00' == 0", "true boolean"),
+    ] {
+        assert_eq!(evaluated(expression), expected, "{expression}");
+    }
+    for (expression, cause) in [
+        ("'1.5' / '0'", "division by zero"),
+        ("1 / 0", "division by zero"),
+        ("'9e37' * 10", "too large"),
+        ("1e300 * 1e300", "too large"),
+        ("'1,5' * 2", "not a number"),
+    ] {
+        assert!(evaluated(expression).contains(cause), "{expression}");
+    }
+}
+
+#[test]
+fn arithmetic_on_a_null_gives_null_which_meets_no_condition() {
+    for expression in [
+        "null + 1",
+        "2 * null",
+        "null - null",
+        "null / 0",
+        "'' * 2",
+        "-null",
+        "math:abs('')",
+        "math:roundDecimal(null * 2, 2, 'up')",
+        "time:add(time:now(), null, 'days')",
+        "time:millisecondsToDateTime(null * 1000)",
+    ] {
+        assert_eq!(evaluated(expression), "null null", "{expression}");
+    }
+    let stages = json!([
+        {"type": "expression_evaluator", "set": {"total": "${record:value('/price') * record:value('/qty')}"}},
+        {"name": "cheap", "type": "expression_evaluator", "set": {"is_cheap": "${record:value('/total') < 5}"}},
+    ]);
+    let expected = r#"[{"price": null, "qty": "2", "total": null, "is_cheap": false},
+        {"price": "1.10", "qty": "3", "total": 3.30, "is_cheap": true}]"#;
+    assert_eq!(transform("price,qty\n,2\n1.10,3\n", stages).records, exact(expected));
+}
+
+#[test]
+fn texts_are_ordered_unless_their_order_as_numbers_differs() {
+    let input = "a,b\n9,10\n10,11\n2024-09-01,2024-10-01\napple,pear\n9a,10a\n-1,-2\n007,010\n1.0,1.00\n";
+    for stage in [
+        json!({"type": "filter", "when": "${record:value('/a') < record:value('/b')}"}),
+        json!({"type": "script", "source": "if !(record.a < record.b) { drop(); }"}),
+    ] {
+        let result = transform(input, json!([stage]));
+        let kept = result.records.as_array().unwrap().iter().map(|record| &record["a"]);
+        assert_eq!(Vec::from_iter(kept), ["10", "2024-09-01", "apple", "007"]);
+        assert_eq!(Vec::from_iter(result.rejects.iter().map(|reject| &reject["line"])), [2, 7, 9]);
+        assert!(result.causes()[0].contains("their order as numbers"));
+    }
+}
+
+#[test]
+fn a_table_that_was_created_for_short_quotients_takes_longer_ones() {
+    let database = Database::sqlite();
     let stages = json!([
         {"type": "file_origin", "path": "in.csv"},
-        {"type": "expression_evaluator", "set": {"a": "${record:value('/nmae')}", "b": "${record:value('/nmae')}", "c": "${record:exists('/other')}"}},
-        {"type": "script", "source": "record.d = record.naem;"},
-        {"type": "trash"},
+        {"type": "expression_evaluator", "set": {"share": "${record:value('/n') / 4}"}},
+        database.stage("sql_destination", json!({"table": "t", "create": true, "key": "n", "strategy": "upsert"})),
     ]);
-    let run = Sandbox::new()
-        .write("in.csv", numbered_csv(1..=5))
-        .pipeline(json!({"stages": stages}))
-        .run(&["--batch-rows", "1"])
-        .succeeds();
-    assert_eq!(
-        run.says(&["no field `nmae`, so it reads as null; did you mean `name`", "no field `naem`"])
-            .stderr
-            .matches("WARN")
-            .count(),
-        2
-    );
+    let sandbox = Sandbox::new();
+    for input in ["n\n10\n", "n\n11\n"] {
+        sandbox.write("in.csv", input).pipeline(json!({"stages": stages})).run(&[]).succeeds();
+    }
+    assert_eq!(database.rows("select share from t order by n"), ["2.5", "2.75"]);
 }

@@ -220,8 +220,8 @@ fn a_file_that_has_lost_its_header_is_neither_written_nor_quoted() {
     run(&reading(json!({"sensitive": "name"}), json!([]))).fails(&["no such field"]);
     run(&reading(json!({}), map.clone())).fails(&["no field `name`"]);
     run(&reading(json!({"header": true, "sensitive": "name?"}), map)).fails(&["no field `name`"]);
-    let warned = json!([set("who", "${record:value('/name')}"), {"type": "field_remover", "keep": "who"}]);
-    run(&reading(json!({}), warned)).succeeds().says(&["no field `name`"]);
+    let copy = json!([set("who", "${record:value('/name')}"), {"type": "field_remover", "keep": "who"}]);
+    run(&reading(json!({}), copy)).fails(&["no field `name`"]);
 
     let lookup = json!([{"type": "lookup", "file": "in-people.csv", "match": {"name": "id"}}]);
     run(piped(json!({"path": "in.csv"}), "id\n1\n", lookup).write("in-people.csv", input))

@@ -201,3 +201,54 @@ fn state_is_kept_and_undone_where_only_a_break_uses_it() {
         json!([{"v": "a", "n": 1}, {"v": "c", "n": 2}])
     );
 }
+
+#[test]
+fn arithmetic_on_text_is_exact_and_on_a_null_gives_null() {
+    let source = r#"
+        let total = 0;
+        total += record.price;
+        emit(#{
+            product: record.price * record.qty, taxed: record.price * record.qty * 1.1, half: record.qty * 1 / 2,
+            less: record.price - record.qty, next: record.qty + 1, with_fee: record.price * 2 + record.qty,
+            negated: -record.price, is_big: record.qty > 2, total: total,
+        });"#;
+    let expected = r#"[
+        {"half": 1.50, "is_big": true, "less": -1.90, "negated": -1.10, "next": 4, "product": 3.30, "taxed": 3.630,
+         "total": 1.10, "with_fee": 5.20},
+        {"half": 1, "is_big": false, "less": null, "negated": null, "next": 3, "product": null, "taxed": null,
+         "total": null, "with_fee": null}]"#;
+    assert_eq!(script("price,qty\n1.10,3\n,2\n", source).records, exact(expected));
+    let result = script("n\n5\nfive\n", "record.n -= 1; record.n *= 2;");
+    assert_eq!((result.records, result.rejects.len()), (json!([{"n": 8}]), 1));
+}
+
+#[test]
+fn plus_joins_where_the_script_shows_that_text_is_meant() {
+    let source = r#"
+        let digits = "";
+        for digit in 1..4 { if digit < 9 { digits += digit; } }
+        record.joined = [digits, "0" + 7, record.a + record.a, record.a + "" + 1, record.word + 1, record.none + record.a];
+        record.word -= "x";
+        record.a += 1;"#;
+    assert_eq!(
+        script("a,word,none\n12,box,\n", source).records,
+        json!([{"a": 13, "word": "bo", "none": null, "joined": ["123", "07", "1212", "121", "box1", "12"]}])
+    );
+}
+
+#[test]
+fn the_columns_that_emitted_maps_leave_out_are_not_written() {
+    let unpivot = r#"for m in ["jan", "feb"] { emit(#{id: record.id, month: m, amt: record[m]}); }"#;
+    for (source, input, expected) in [
+        (unpivot, "id,jan,feb\n1,10,20\n", "id,amt,month\n1,10,jan\n1,20,feb\n"),
+        (unpivot, "id,jan,feb\n", "id,amt,month\n"),
+        ("record = #{id: record.id};", "id,jan\n1,10\n", "id\n1\n"),
+        ("let row = #{}; row.n = record.jan; emit(row);", "id,jan\n1,10\n", "n\n10\n"),
+        ("emit(record); emit(#{sum: 1});", "id,jan\n1,10\n", "id,jan,sum\n1,10,\n,,1\n"),
+    ] {
+        let stages = json!([{"type": "file_origin", "path": "in.csv"}, {"type": "script", "source": source}, {"type": "file_destination", "path": "out.csv"}]);
+        let sandbox = Sandbox::new();
+        sandbox.write("in.csv", input).pipeline(json!({"stages": stages})).run(&[]).succeeds();
+        assert_eq!(sandbox.read("out.csv"), expected, "{source}");
+    }
+}

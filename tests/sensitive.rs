@@ -60,7 +60,7 @@ fn a_forgotten_or_misspelt_rule_stops_the_run_before_anything_is_written() {
         (
             json!([
                 derive(
-                    "${record:valueOrDefault(str:concat('/s', record:value('/none') == null ? 'sn' : ''), '')}"
+                    "${record:valueOrDefault(str:concat('/s', record:value('/none?') == null ? 'sn' : ''), '')}"
                 ),
                 mask_ssn()
             ]),

@@ -2,13 +2,14 @@
 
 use std::fmt;
 
-use crate::{Fault, Value, resolve, wildcard_match};
+use crate::{Fault, Value, resolve, same_name, wildcard_match};
 
 /// A top-level field, and the steps from it into a nested value.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FieldPath {
     name: String,
     steps: Vec<PathStep>,
+    is_optional: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,11 +44,41 @@ impl FieldPath {
                 });
             }
         }
-        Ok(Self { name, steps })
+        Ok(Self { name, steps, is_optional: false })
+    }
+
+    /// Like [`Self::parse`], for a field that is read. A final `?` says that the field may be missing. Where the records
+    /// have a field whose own name ends in that `?`, the path finds that one.
+    pub fn parse_input(text: &str) -> Result<Self, String> {
+        match text.strip_suffix('?').filter(|rest| !matches!(*rest, "" | "/")) {
+            Some(rest) => Self::parse(rest).map(Self::optional),
+            None => Self::parse(text),
+        }
+    }
+
+    pub fn optional(self) -> Self {
+        Self { is_optional: true, ..self }
+    }
+
+    pub fn is_optional(&self) -> bool {
+        self.is_optional
+    }
+
+    /// The path of the top-level field, which is optional if this path is.
+    pub fn top(&self) -> Self {
+        Self { is_optional: self.is_optional, ..Self::named(&self.name) }
+    }
+
+    /// The position of the name that is the last name of this optional path together with its `?`.
+    pub(crate) fn position_with_mark<'a>(&self, mut names: impl Iterator<Item = &'a str>) -> Option<usize> {
+        let is_own = |name: &str| {
+            name.trim_end().strip_suffix('?').is_some_and(|name| same_name(name, self.last_name()))
+        };
+        if self.is_optional { names.position(is_own) } else { None }
     }
 
     pub fn named(name: &str) -> Self {
-        Self { name: name.to_owned(), steps: Vec::new() }
+        Self { name: name.to_owned(), steps: Vec::new(), is_optional: false }
     }
 
     /// The top-level field.
@@ -72,11 +103,11 @@ impl FieldPath {
 
     /// This path with its top-level field replaced by `name`.
     pub fn under(&self, name: &str) -> Self {
-        Self { name: name.to_owned(), steps: self.steps.clone() }
+        Self { name: name.to_owned(), steps: self.steps.clone(), is_optional: false }
     }
 
     fn with(&self, step: PathStep) -> Self {
-        Self { name: self.name.clone(), steps: [&self.steps[..], &[step]].concat() }
+        Self { name: self.name.clone(), steps: [&self.steps[..], &[step]].concat(), is_optional: false }
     }
 
     pub fn with_key(&self, key: &str) -> Self {
@@ -89,7 +120,7 @@ impl FieldPath {
 
     /// `None` for a top-level field.
     pub fn parent(&self) -> Option<Self> {
-        Some(Self { name: self.name.clone(), steps: self.steps.split_last()?.1.to_vec() })
+        Some(Self { name: self.name.clone(), steps: self.steps.split_last()?.1.to_vec(), is_optional: false })
     }
 
     pub fn last_name(&self) -> &str {
@@ -176,7 +207,13 @@ impl FieldPath {
     }
 
     pub fn locate<'v, 'a>(&self, value: &'v mut Value<'a>) -> Option<&'v mut Value<'a>> {
-        walk(&self.steps, value)
+        let (true, Some((PathStep::Key(key), parents))) = (self.is_optional, self.steps.split_last()) else {
+            return walk(&self.steps, value);
+        };
+        let Value::Map(entries) = walk(parents, value)? else { return None };
+        let names = entries.iter().map(|(name, _)| name.as_str());
+        let index = self.position_with_mark(names.clone()).or_else(|| resolve(key, names))?;
+        Some(&mut entries[index].1)
     }
 
     /// Puts `new` at the path. `None` if the parent does not exist, or if a list would grow by more than one item.

@@ -70,18 +70,30 @@ pub(crate) fn decimal(value: &Value<'_>) -> Result<Decimal, Fault> {
     let number = match value {
         Value::Decimal(number) => Some(*number),
         Value::Double(number) => Decimal::from_double(*number),
-        Value::String(text) if !text.is_empty() => Decimal::parse(text),
+        Value::String(text) if !text.is_empty() => Decimal::parse(text.trim()),
         Value::Null | Value::String(_) | Value::Integer(_) | Value::Long(_) => Some(long(value)?.into()),
         _ => None,
     };
     number.ok_or_else(|| not_a("number of up to 38 digits", value))
 }
 
-/// Whether arithmetic on the value is done in doubles.
-pub(crate) fn is_floating(value: &Value<'_>) -> bool {
+/// Whether the value stands for no number: it is null, or text of nothing but spaces.
+#[inline]
+pub(crate) fn is_blank(value: &Value<'_>) -> bool {
+    value.is_null() || value.as_str().is_some_and(|text| text.trim_start().is_empty())
+}
+
+/// The value as an operand of arithmetic. Text becomes a long if it is one, and otherwise a decimal. A
+/// [blank](is_blank) value becomes null.
+#[inline]
+pub(crate) fn number(value: &Value<'_>) -> Result<Value<'static>, Fault> {
     match value {
-        Value::String(text) => text.contains(['.', 'e', 'E']),
-        other => matches!(other, Value::Double(_)),
+        _ if is_blank(value) => Ok(Value::Null),
+        Value::Integer(number) => Ok(Value::Integer(*number)),
+        Value::Long(number) => Ok(Value::Long(*number)),
+        Value::Double(number) => Ok(Value::Double(*number)),
+        Value::String(text) if let Ok(number) = text.trim().parse() => Ok(Value::Long(number)),
+        _ => decimal(value).map(Value::Decimal),
     }
 }
 

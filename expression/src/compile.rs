@@ -7,6 +7,7 @@ use jiff::civil::DateTime;
 use pipeline_data::{FieldPath, Value, did_you_mean};
 
 use crate::{
+    arithmetic::Arithmetic,
     evaluate::fold,
     functions::{CompiledArgument, Dependency, Function, FunctionBody, functions},
     operators::Operator,
@@ -61,6 +62,19 @@ pub(crate) enum Node {
 }
 
 impl Node {
+    /// Whether the value may be a quotient, or be calculated from one, without having been rounded since.
+    pub(crate) fn is_from_quotient(&self) -> bool {
+        match self {
+            Self::Apply(Operator::Calculate(Arithmetic::Divide), _) => true,
+            Self::Call(function, _) if function.name == "math:roundDecimal" => false,
+            Self::Apply(_, parts) | Self::Coalesce(parts) | Self::Call(_, parts) => {
+                parts.iter().any(Self::is_from_quotient)
+            }
+            Self::Conditional(parts) => parts[1..].iter().any(Self::is_from_quotient),
+            _ => false,
+        }
+    }
+
     fn has_other_input(&self) -> bool {
         match self {
             Self::Constant(_) | Self::Compiled(_) | Self::Field(_) => false,
@@ -83,7 +97,8 @@ impl Node {
 #[derive(Clone, Debug)]
 pub struct FieldUse {
     pub path: FieldPath,
-    /// The template expects the field to be missing from some records, as `record:exists` does.
+    /// The function has an answer of its own for a record that lacks the field, as `record:exists` has. A path that
+    /// ends in `?` does not count, since it allows only that the column is missing.
     pub optional: bool,
 }
 
@@ -212,6 +227,12 @@ impl Compiler<'_> {
                     && self.names.get(named).is_some_and(|name| self.scope.closed.contains(name))
                 {
                     check_key(&operands)?;
+                }
+                if let (Operator::Calculate(arithmetic), [Node::Constant(left), Node::Constant(right)]) =
+                    (operator, &operands[..])
+                    && let Some(exact) = arithmetic.on_constant_doubles(left, right)
+                {
+                    return Ok(Node::Constant(exact));
                 }
                 Node::Apply(operator, operands)
             }

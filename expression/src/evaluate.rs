@@ -2,53 +2,19 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     rc::Rc,
 };
 
-use arrow_array::ArrayRef;
 use arrow_buffer::BooleanBuffer;
 use pipeline_data::{Column, ColumnBuilder, Failure, Fault, FieldPath, Masking, Tag, Value, repeat};
 
 use crate::{
-    Scope, Template, coerce,
+    ConditionResult, Evaluated, MissingField, Records, Scope, Template, coerce,
     compile::Node,
     functions::{Argument, Call, Function, FunctionBody, ParameterKind},
     operators::Operator,
 };
-
-/// A batch of records, as expressions see it.
-pub trait Records {
-    fn row_count(&self) -> usize;
-
-    fn columns(&self) -> &[Column];
-
-    /// A header attribute's value and its sensitive tag. The value is null if the record lacks the attribute.
-    fn attribute(&self, name: &str, row: usize) -> (Value<'_>, Option<&Tag>);
-
-    /// Where the record came from.
-    fn id(&self, row: usize) -> String;
-
-    /// The field that the `f:` functions describe, and its path in this row. `None` unless a stage is applying one
-    /// expression to a list of fields.
-    fn visited(&self, _row: usize) -> Option<(&Column, &FieldPath)> {
-        None
-    }
-}
-
-/// A template's result for each row. A row that failed is null in `values`.
-pub struct Evaluated {
-    pub values: ArrayRef,
-    /// Set when the result derives from a sensitive field.
-    pub tag: Option<Tag>,
-    pub failures: Vec<Failure>,
-}
-
-/// A condition's result for each row. `holds` is false for a row that failed.
-pub struct ConditionResult {
-    pub holds: BooleanBuffer,
-    pub failures: Vec<Failure>,
-}
 
 impl Template {
     pub fn evaluate(&self, records: &dyn Records) -> Evaluated {
@@ -60,20 +26,36 @@ impl Template {
                 values: column.values.clone(),
                 tag: column.tag.clone(),
                 failures: Vec::new(),
+                missing: Vec::new(),
             };
         }
         if let Some(value) = self.constant() {
-            return Evaluated { values: repeat(value, records.row_count()), tag: None, failures: Vec::new() };
+            return Evaluated {
+                values: repeat(value, records.row_count()),
+                tag: None,
+                failures: Vec::new(),
+                missing: Vec::new(),
+            };
         }
         let (mut evaluator, rows) = Evaluator::new(&self.scope, Some(records));
         let values = match evaluator.node(&self.root, &rows) {
             Vector::Constant(value) => repeat(&value, rows.len()),
             Vector::Rows(mut values) => {
                 evaluator.failed.keys().for_each(|row| values[*row] = Value::Null);
-                ColumnBuilder::collect(None, values)
+                // The places of one batch's quotients say nothing of the next, so a table must not be made to fit them.
+                if self.root.is_from_quotient() && values.iter().any(|it| matches!(it, Value::Decimal(_))) {
+                    ColumnBuilder::untyped(values)
+                } else {
+                    ColumnBuilder::collect(None, values)
+                }
             }
         };
-        Evaluated { values, tag: evaluator.context.take_tag(), failures: evaluator.failures() }
+        Evaluated {
+            values,
+            tag: evaluator.context.take_tag(),
+            missing: evaluator.context.take_missing(),
+            failures: evaluator.failures(),
+        }
     }
 
     /// The masking that the result inherits from the fields that the template names. It does not depend on any record's
@@ -89,7 +71,7 @@ impl Template {
         let (mut evaluator, rows) = Evaluator::new(&self.scope, Some(records));
         let results = evaluator.test_rows(&self.root, &rows);
         let holds = BooleanBuffer::collect_bool(rows.len(), |row| results[row] == Some(true));
-        ConditionResult { holds, failures: evaluator.failures() }
+        ConditionResult { holds, missing: evaluator.context.take_missing(), failures: evaluator.failures() }
     }
 }
 
@@ -122,6 +104,7 @@ pub(crate) struct EvalContext<'a> {
     /// `None` while a setting or a constant is evaluated.
     pub records: Option<&'a dyn Records>,
     tag: RefCell<Option<Tag>>,
+    missing: RefCell<BTreeSet<MissingField>>,
     /// Set by a function that makes the keys of a map out of text.
     pub makes_keys: Cell<bool>,
 }
@@ -132,6 +115,18 @@ impl EvalContext<'_> {
         if let Some(tag) = tag {
             tag.add_to(&mut self.tag.borrow_mut());
         }
+    }
+
+    /// Records a read of a field for which the records have no column, unless the path is optional.
+    pub(crate) fn note_if_missing(&self, path: &FieldPath, is_computed: bool) {
+        if !path.is_optional() && self.records.is_some_and(|records| path.column(records.columns()).is_none())
+        {
+            self.missing.borrow_mut().insert(MissingField { is_computed, name: path.name().to_owned() });
+        }
+    }
+
+    fn take_missing(&self) -> Vec<MissingField> {
+        self.missing.take().into_iter().collect()
     }
 
     fn take_tag(&self) -> Option<Tag> {
@@ -148,7 +143,13 @@ struct Evaluator<'a> {
 impl<'a> Evaluator<'a> {
     /// Also returns the selection of all rows. Without records there is one row.
     fn new(scope: &'a Scope, records: Option<&'a dyn Records>) -> (Self, Vec<usize>) {
-        let context = EvalContext { scope, records, tag: RefCell::default(), makes_keys: Cell::default() };
+        let context = EvalContext {
+            scope,
+            records,
+            tag: RefCell::default(),
+            missing: RefCell::default(),
+            makes_keys: Cell::default(),
+        };
         (Self { context, failed: BTreeMap::new() }, (0..records.map_or(1, Records::row_count)).collect())
     }
 
@@ -163,6 +164,10 @@ impl<'a> Evaluator<'a> {
             Node::Field(path) => {
                 let Some(column) = self.context.records.and_then(|records| path.column(records.columns()))
                 else {
+                    // A read that no row reaches, as behind `record:exists`, is no mistake.
+                    if !rows.is_empty() {
+                        self.context.note_if_missing(path, false);
+                    }
                     return Vector::Constant(Value::Null);
                 };
                 self.context.inherit(column.tag.as_ref());

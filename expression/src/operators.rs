@@ -4,7 +4,10 @@ use std::cmp::Ordering;
 
 use pipeline_data::{Decimal, Fault, Value, Zoned, resolve};
 
-use crate::coerce;
+use crate::{
+    arithmetic::{Arithmetic, negate},
+    coerce,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Operator {
@@ -17,16 +20,7 @@ pub(crate) enum Operator {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Arithmetic {
-    Add,
-    Subtract,
-    Multiply,
-    Divide,
-    Remainder,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Comparison {
+pub enum Comparison {
     Equal,
     Unequal,
     Less,
@@ -47,19 +41,6 @@ impl Operator {
             Self::Empty => Ok(is_empty(left).into()),
             Self::Index => index(left, right),
         }
-    }
-}
-
-fn overflow() -> Fault {
-    Fault::expression("the result is too large for its type")
-}
-
-pub(crate) fn negate(value: &Value<'_>) -> Result<Value<'static>, Fault> {
-    match value {
-        Value::Decimal(number) => Ok(number.negated().into()),
-        Value::Integer(number) => number.checked_neg().map(Value::Integer).ok_or_else(overflow),
-        other if coerce::is_floating(other) => Ok((-coerce::double(other)?).into()),
-        other => coerce::long(other)?.checked_neg().map(Value::Long).ok_or_else(overflow),
     }
 }
 
@@ -86,89 +67,49 @@ pub(crate) fn index<'a>(container: &Value<'a>, key: &Value<'a>) -> Result<Value<
     Ok(found.cloned().unwrap_or_default())
 }
 
-impl Arithmetic {
-    fn apply(self, left: &Value<'_>, right: &Value<'_>) -> Result<Value<'static>, Fault> {
-        let decimal = matches!(left, Value::Decimal(_)) || matches!(right, Value::Decimal(_));
-        let result = if left.is_null() && right.is_null() {
-            Ok(Value::Integer(0))
-        } else if decimal && self != Self::Remainder {
-            coerce::decimal(left).and_then(|left| self.on_decimals(left, coerce::decimal(right)?))
-        } else if decimal || self == Self::Divide || coerce::is_floating(left) || coerce::is_floating(right) {
-            coerce::double(left).and_then(|left| Ok(self.on_doubles(left, coerce::double(right)?).into()))
-        } else {
-            coerce::long(left).and_then(|left| self.on_longs(left, coerce::long(right)?))
-        };
-        let is_non_numeric_text =
-            |value: &Value<'_>| value.as_str().is_some() && coerce::double(value).is_err();
-        result.map_err(|fault| match self {
-            Self::Add if is_non_numeric_text(left) || is_non_numeric_text(right) => {
-                Fault::expression("`+` adds numbers only; join text with str:concat, or as ${a}${b}")
-            }
-            _ => fault,
-        })
-    }
-
-    /// Not for a remainder, which is computed in doubles.
-    fn on_decimals(self, left: Decimal, right: Decimal) -> Result<Value<'static>, Fault> {
-        let result = match self {
-            Self::Add => left.plus(right),
-            Self::Subtract => left.plus(right.negated()),
-            Self::Multiply => left.times(right),
-            Self::Divide | Self::Remainder if right.units() == 0 => {
-                return Err(Fault::expression("division by zero"));
-            }
-            Self::Divide | Self::Remainder => left.divided_by(right),
-        };
-        result.map(Value::Decimal).ok_or_else(overflow)
-    }
-
-    fn on_doubles(self, left: f64, right: f64) -> f64 {
-        match self {
-            Self::Add => left + right,
-            Self::Subtract => left - right,
-            Self::Multiply => left * right,
-            Self::Divide => left / right,
-            Self::Remainder => left % right,
-        }
-    }
-
-    /// Not for a division, which is computed in doubles.
-    fn on_longs(self, left: i64, right: i64) -> Result<Value<'static>, Fault> {
-        let result = match self {
-            Self::Add => left.checked_add(right),
-            Self::Subtract => left.checked_sub(right),
-            Self::Multiply => left.checked_mul(right),
-            Self::Divide | Self::Remainder if right == 0 => {
-                return Err(Fault::expression("division by zero"));
-            }
-            Self::Divide | Self::Remainder => left.checked_rem(right),
-        };
-        result.map(Value::Long).ok_or_else(overflow)
-    }
-}
-
 impl Comparison {
+    /// Fails for two texts that are numbers, if the answer for them as text differs from the answer as numbers.
     #[inline]
-    fn holds(self, left: &Value<'_>, right: &Value<'_>) -> Result<bool, Fault> {
+    pub fn holds(self, left: &Value<'_>, right: &Value<'_>) -> Result<bool, Fault> {
         let is_equality_test = matches!(self, Self::Equal | Self::Unequal);
         let order = match (left, right) {
-            (Value::String(left), Value::String(right)) => Some(left.cmp(right)),
+            (Value::String(left), Value::String(right)) if is_equality_test => Some(left.cmp(right)),
+            (Value::String(left), Value::String(right)) => return self.orders_texts(left, right),
             (Value::Null, Value::Null) => Some(Ordering::Equal),
             (Value::Null, _) | (_, Value::Null) => None,
             _ => order(left, right, is_equality_test)?,
         };
-        Ok(match self {
+        Ok(self.accepts(order))
+    }
+
+    fn orders_texts(self, left: &str, right: &str) -> Result<bool, Fault> {
+        let holds = self.accepts(Some(left.cmp(right)));
+        if let Some(left) = Decimal::parse(left.trim())
+            && let Some(right) = Decimal::parse(right.trim())
+            && self.accepts(Some(left.compare(right))) != holds
+        {
+            return Err(Fault::expression(
+                "both sides are numbers held as text, and their order as text differs from their order as numbers; \
+                 multiply one side by 1, or convert the fields, to compare them as numbers",
+            ));
+        }
+        Ok(holds)
+    }
+
+    #[inline]
+    fn accepts(self, order: Option<Ordering>) -> bool {
+        match self {
             Self::Equal => order.is_some_and(Ordering::is_eq),
             Self::Unequal => !order.is_some_and(Ordering::is_eq),
             Self::Less => order.is_some_and(Ordering::is_lt),
             Self::AtMost => order.is_some_and(Ordering::is_le),
             Self::Greater => order.is_some_and(Ordering::is_gt),
             Self::AtLeast => order.is_some_and(Ordering::is_ge),
-        })
+        }
     }
 }
 
-/// Coerces both values to the first type that either has, of decimal, double, long, boolean and text, and compares
+/// Coerces both values to the first kind that either has, of number, boolean and text, and compares
 /// them. `None` means unequal and unordered. Values with no order, such as lists, are an error unless
 /// `is_equality_test` is set.
 pub(crate) fn order(
@@ -178,12 +119,11 @@ pub(crate) fn order(
 ) -> Result<Option<Ordering>, Fault> {
     let either = |test: fn(&Value<'_>) -> bool| test(left) || test(right);
     let temporal = |value: &Value<'_>| value.scalar_type().is_some_and(pipeline_data::Type::is_temporal);
-    Ok(if either(|value| matches!(value, Value::Decimal(_))) {
-        Some(coerce::decimal(left)?.compare(coerce::decimal(right)?))
-    } else if either(|value| matches!(value, Value::Double(_))) {
-        coerce::double(left)?.partial_cmp(&coerce::double(right)?)
-    } else if either(|value| matches!(value, Value::Integer(_) | Value::Long(_))) {
-        Some(coerce::long(left)?.cmp(&coerce::long(right)?))
+    let is_number = |value: &Value<'_>| {
+        matches!(value, Value::Integer(_) | Value::Long(_) | Value::Double(_) | Value::Decimal(_))
+    };
+    Ok(if either(is_number) {
+        order_numbers(left, right)?
     } else if either(|value| matches!(value, Value::Boolean(_))) {
         Some(coerce::boolean(left)?.cmp(&coerce::boolean(right)?))
     } else if either(|value| matches!(value, Value::String(_))) {
@@ -196,4 +136,21 @@ pub(crate) fn order(
     } else {
         return Err(Fault::expression(format!("a {} and a {} have no order", left.kind(), right.kind())));
     })
+}
+
+fn order_numbers(left: &Value<'_>, right: &Value<'_>) -> Result<Option<Ordering>, Fault> {
+    let either = |test: fn(&Value<'_>) -> bool| test(left) || test(right);
+    if coerce::is_blank(left) || coerce::is_blank(right) {
+        return Ok(None);
+    }
+    if either(|value| matches!(value, Value::Double(_))) {
+        // A double that no decimal holds is compared as a double.
+        if either(|value| matches!(value, Value::Decimal(_)))
+            && let (Ok(left), Ok(right)) = (coerce::decimal(left), coerce::decimal(right))
+        {
+            return Ok(Some(left.compare(right)));
+        }
+        return Ok(coerce::double(left)?.partial_cmp(&coerce::double(right)?));
+    }
+    Ok(Some(coerce::decimal(left)?.compare(coerce::decimal(right)?)))
 }

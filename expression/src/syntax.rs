@@ -2,7 +2,10 @@
 
 use pipeline_data::Value;
 
-use crate::operators::{Arithmetic, Comparison, Operator};
+use crate::{
+    arithmetic::Arithmetic,
+    operators::{Comparison, Operator},
+};
 
 /// Deeper trees could overflow the stack.
 const MAX_DEPTH: usize = 128;

@@ -1,8 +1,8 @@
-//! Resolves clashes between field names that a stage has computed.
+//! What follows when a stage computes field names: clashes, and new names for the fields that a batch may lack.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
-use pipeline_api::{Batch, Result, RunError};
+use pipeline_api::{Batch, Result, RunError, Source};
 use pipeline_data::{Column, folded};
 
 /// Replaces a batch's columns with columns whose names were computed, and so may clash. In a sparse batch, columns with
@@ -27,4 +27,31 @@ pub(crate) fn with_named_fields(batch: &Batch, columns: Vec<Column>) -> Result<B
         }
     }
     Ok(batch.with_columns(fields))
+}
+
+/// Renames the fields that only other tables or branches have, so that later stages may name them by their new names.
+/// It holds the last source that it saw, and what it made of it.
+#[derive(Clone, Default)]
+pub(crate) struct LackedFields(Option<(Arc<Source>, Arc<Source>)>);
+
+impl LackedFields {
+    pub(crate) fn rename(&mut self, batch: &mut Batch, new_name: impl Fn(&str) -> Option<String>) {
+        let source = &batch.source;
+        if source.all_fields.is_empty() && source.branch_fields.is_empty() {
+            return;
+        }
+        let known = self.0.take().filter(|(given, _)| Arc::ptr_eq(given, source));
+        let (given, renamed) = known.unwrap_or_else(|| {
+            // The old names stay, since a later stage may have a rule for them that matches nothing.
+            let both = |name: &String| [Some(name.clone()), new_name(name).filter(|new| new != name)];
+            let renamed = Source {
+                all_fields: source.all_fields.iter().flat_map(both).flatten().collect(),
+                branch_fields: source.branch_fields.iter().flat_map(both).flatten().collect(),
+                ..Source::clone(source)
+            };
+            (source.clone(), Arc::new(renamed))
+        });
+        batch.source = renamed.clone();
+        self.0 = Some((given, renamed));
+    }
 }

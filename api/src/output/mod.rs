@@ -7,9 +7,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use arrow_buffer::BooleanBuffer;
 use pipeline_data::{Column, Conversion, Failure, FieldPath};
-use pipeline_expression::{ConditionResult, Template};
+use pipeline_expression::{ConditionResult, MissingField, Template};
 
-use crate::{Batch, Result, Source};
+use crate::{Batch, Result, RunError, Source};
 
 pub use self::{
     counts::{Counts, CountsByStage, Coverage, DISCARDED},
@@ -33,8 +33,8 @@ impl Rejects {
     /// Returns the rows for which a condition holds, and rejects the rows for which it cannot be evaluated.
     /// An [undecided](Batch::undecided) row is neither returned nor rejected.
     pub fn test(&mut self, condition: &Template, batch: &Batch, output: &mut Output) -> BooleanBuffer {
-        output.warn_of_missing_fields(condition, batch);
-        let ConditionResult { mut holds, mut failures } = condition.test(batch);
+        let ConditionResult { mut holds, mut failures, missing } = condition.test(batch);
+        output.check_expression_reads(&missing, batch);
         if let Some(undecided) = batch.undecided(condition) {
             failures.retain(|failure| !undecided.value(failure.row));
             holds = &holds & &!&undecided;
@@ -57,8 +57,8 @@ impl Rejects {
         batch: &Batch,
         output: &mut Output,
     ) -> Column {
-        output.warn_of_missing_fields(expression, batch);
         let mut result = expression.evaluate(batch);
+        output.check_expression_reads(&result.missing, batch);
         let mut column = Column::new(name, result.values).with_tag(result.tag);
         column.masking = expression.masking(&batch.columns);
         if let Some(undecided) = batch.undecided(expression) {
@@ -126,6 +126,8 @@ pub struct Output {
     pub warnings: Vec<(String, String)>,
     pub counts: Counts,
     pub progress: ReadProgress,
+    /// The first read of a missing column by an expression or a script. See [`Self::take_error`].
+    error: Option<RunError>,
 }
 
 impl Output {
@@ -194,13 +196,52 @@ impl Output {
         self.warnings.push((subject.to_owned(), warning));
     }
 
-    /// Warns of each field that the expression reads and the batch lacks.
-    pub fn warn_of_missing_fields(&mut self, expression: &Template, batch: &Batch) {
-        expression
-            .fields()
-            .iter()
-            .filter(|field| !field.optional)
-            .for_each(|field| self.warn_if_missing(&field.path, batch));
+    /// Judges the missing fields that were read from the batch. Where its fields are fixed, such a read ends the run;
+    /// otherwise it is worth a warning. `optional_read` spells a read of this name that allows it to be missing.
+    pub fn check_reads(
+        &mut self,
+        missing: &[MissingField],
+        batch: &Batch,
+        optional_read: fn(&str) -> String,
+    ) {
+        for MissingField { name, is_computed } in missing {
+            let path = FieldPath::named(name);
+            if self.error.is_some() || batch.may_lack(&path) {
+                continue;
+            }
+            if !batch.has_fixed_fields() {
+                if !is_computed {
+                    self.warn_if_missing(&path, batch);
+                }
+                continue;
+            }
+            let (error, name) = if *is_computed {
+                let source = &batch.source.name;
+                (
+                    RunError::new(format!(
+                        "the records of {source} have no field of a name that was computed"
+                    )),
+                    "NAME",
+                )
+            } else {
+                (batch.no_field(name), name.as_str())
+            };
+            self.error = Some(error.advise(format!(
+                "correct the name or the input; if the field is missing at times, read it as {}",
+                optional_read(name)
+            )));
+        }
+    }
+
+    /// [`Self::check_reads`], for the reads of an expression.
+    pub fn check_expression_reads(&mut self, missing: &[MissingField], batch: &Batch) {
+        self.check_reads(missing, batch, |name| format!("record:value('/{name}?')"));
+    }
+
+    /// Fails if a missing column has been read. The engine calls this after each call of a stage, before it uses the
+    /// output, so that no stage can go on with the null that stood in for the column.
+    pub fn take_error(&mut self) -> Result<()> {
+        self.error.take().map_or(Ok(()), Err)
     }
 
     /// [`Batch::field`], with a warning where that lets a missing field pass.
@@ -209,7 +250,7 @@ impl Output {
     }
 
     pub fn warn_if_missing(&mut self, path: &FieldPath, batch: &Batch) {
-        if !batch.is_empty() && path.position(&batch.columns).is_none() && !batch.source.may_lack(path) {
+        if !batch.is_empty() && path.position(&batch.columns).is_none() && !batch.may_lack(path) {
             let (name, hint) = (path.name(), batch.hint_for(path.name()));
             self.warnings.push((
                 name.to_owned(),

@@ -4,19 +4,18 @@ use pipeline_data::{FieldPath, wildcard_match};
 
 use crate::{Batch, Output, Result};
 
-/// Holds each path, and whether the setting lets that field be missing.
 #[derive(Clone, Debug, Default)]
-pub struct FieldList(pub(crate) Vec<(FieldPath, bool)>);
+pub struct FieldList(pub(crate) Vec<FieldPath>);
 
 impl FieldList {
     pub(crate) fn everything() -> Self {
-        Self(vec![(FieldPath::named("*"), true)])
+        Self(vec![FieldPath::named("*").optional()])
     }
 
     /// The paths that the batch has, each under its top-level field's own name.
     /// A plain name that is missing is an error, or in sparse records a warning.
     pub fn resolve(&self, batch: &Batch, output: &mut Output) -> Result<Vec<FieldPath>> {
-        self.resolve_with(batch, |path| match path.name().contains('*') {
+        self.resolve_with(batch, |path| match path.name().contains('*') || batch.may_lack(path) {
             true => Ok(()),
             false if batch.is_sparse => {
                 output.warn_if_missing(path, batch);
@@ -42,12 +41,12 @@ impl FieldList {
         mut missing: impl FnMut(&FieldPath) -> Result<()>,
     ) -> Result<Vec<FieldPath>> {
         let mut found = Vec::new();
-        for (path, optional) in &self.0 {
+        for path in &self.0 {
             let names: Vec<&str> = match path.column(&batch.columns) {
                 Some(column) => vec![&column.name],
                 None => batch.field_names().filter(|name| is_meant(path.name(), name, batch)).collect(),
             };
-            if names.is_empty() && !optional && !batch.source.may_lack(path) {
+            if names.is_empty() && !path.is_optional() && !batch.source.may_lack(path) {
                 missing(path)?;
             }
             let earlier = found.len();
@@ -62,11 +61,11 @@ impl FieldList {
 
     /// The paths that are not marked as optional.
     pub fn required(&self) -> impl Iterator<Item = &FieldPath> {
-        self.0.iter().filter(|(_, optional)| !optional).map(|(path, _)| path)
+        self.0.iter().filter(|path| !path.is_optional())
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &FieldPath> {
-        self.0.iter().map(|(path, _)| path)
+        self.0.iter()
     }
 }
 

@@ -4,7 +4,7 @@ use arrow_buffer::BooleanBuffer;
 use pipeline_data::{Column, ColumnBuilder, Failure, FieldPath, Tag, Value};
 use pipeline_expression::{Records, Template};
 
-use crate::{Batch, Reason, Rejects, Result};
+use crate::{Batch, Output, Reason, Rejects, Result};
 
 /// Expressions see one row for each value, and in that row the fields of the value's record.
 pub struct NestedValues {
@@ -17,7 +17,7 @@ pub struct NestedValues {
 
 impl NestedValues {
     pub fn new(batch: &Batch, path: &FieldPath) -> Result<Self> {
-        let top = batch.field(&FieldPath::named(path.name()))?;
+        let top = batch.field(&path.top())?;
         if !path.is_nested() {
             return Ok(Self { values: top, records: batch.clone(), path: path.clone(), places: None });
         }
@@ -55,8 +55,9 @@ impl NestedValues {
     }
 
     /// The values that are present and for which a condition holds.
-    pub fn test(&self, condition: &Template, rejects: &mut Rejects) -> BooleanBuffer {
+    pub fn test(&self, condition: &Template, rejects: &mut Rejects, output: &mut Output) -> BooleanBuffer {
         let verdicts = condition.test(self);
+        output.check_expression_reads(&verdicts.missing, &self.records);
         self.blame(verdicts.failures, rejects);
         &verdicts.holds & &self.present()
     }
@@ -111,7 +112,7 @@ impl NestedValues {
         selected: &BooleanBuffer,
         change: impl Fn(usize, &FieldPath, &mut Value<'_>),
     ) -> Result<Column> {
-        let top = batch.field(&FieldPath::named(self.path.name()))?;
+        let top = batch.field(&self.path.top())?;
         let mut values: Vec<Value<'_>> = (0..batch.len()).map(|row| top.cells().get(row)).collect();
         // Backwards, so that removing an element moves none that is still to come.
         for (index, (row, place)) in self.places.iter().flat_map(|places| places.iter().enumerate().rev()) {

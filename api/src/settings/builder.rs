@@ -163,7 +163,13 @@ impl Builder<'_> {
         }
     }
 
+    /// A field that the stage reads. It may end in `?` if it may be missing.
     pub fn field(&mut self, at: &[&str], path: &str) -> Option<FieldPath> {
+        self.check(at, FieldPath::parse_input(path))
+    }
+
+    /// A field in whose name a final `?` is a character like any other, such as one that the stage writes.
+    pub fn literal_field(&mut self, at: &[&str], path: &str) -> Option<FieldPath> {
         self.check(at, FieldPath::parse(path))
     }
 
@@ -172,10 +178,7 @@ impl Builder<'_> {
         if names.is_empty() {
             self.report_error(at, "no field is named");
         }
-        let entry = |name: &String| {
-            Some((self.field(at, name.strip_suffix('?').unwrap_or(name))?, name.ends_with('?')))
-        };
-        FieldList(names.iter().filter_map(entry).collect())
+        FieldList(names.iter().filter_map(|name| self.field(at, name)).collect())
     }
 
     /// Like [`Self::fields`], for a setting whose default is every field.
@@ -190,7 +193,7 @@ impl Builder<'_> {
 
     /// The name of a top-level field, given as `name` or `/name`.
     pub fn field_name(&mut self, at: &[&str], path: &str) -> Option<String> {
-        match self.field(at, path)? {
+        match self.literal_field(at, path)? {
             path if path.is_nested() => {
                 self.error(at, format!("`{path}` is nested, and a top-level field is needed here"))
             }

@@ -43,7 +43,7 @@ fn tag_column(column: &mut Column, path: &FieldPath) {
 impl Sensitive {
     pub(crate) fn build(names: &OneOrMany<String>, builder: &mut Builder<'_>) -> Self {
         let fields = names.items().iter().filter_map(|name| {
-            let path = builder.field(&["sensitive"], name.strip_suffix('?').unwrap_or(name))?;
+            let path = builder.literal_field(&["sensitive"], name.strip_suffix('?').unwrap_or(name))?;
             Some(SensitiveField { path, is_optional: name.ends_with('?') })
         });
         Self { fields: fields.collect(), policy: Classifier::build(builder) }

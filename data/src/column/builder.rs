@@ -80,6 +80,14 @@ impl ColumnBuilder {
         Self { builder, capacity }
     }
 
+    /// A column in the variant encoding, which claims no one type for its values even if these happen to share one.
+    pub fn untyped<'a>(values: impl IntoIterator<Item = Value<'a>>) -> ArrayRef {
+        let builder = TypedBuilder::Variant(LargeBinaryBuilder::new(), Vec::new());
+        let mut builder = Self { builder, capacity: 0 };
+        values.into_iter().for_each(|value| builder.push(&value));
+        builder.finish()
+    }
+
     pub fn collect<'a>(expected: Option<Type>, values: impl IntoIterator<Item = Value<'a>>) -> ArrayRef {
         let values = values.into_iter();
         let mut builder = Self::new(expected, values.size_hint().0);

@@ -142,7 +142,9 @@ impl FieldPath {
                 .and_then(|side| self.name().strip_prefix(side)?.strip_prefix('.'));
             own.is_some_and(|own| same_name(own, &column.name))
         };
-        resolve(self.name(), columns.iter().map(|column| &*column.name))
+        let names = columns.iter().map(|column| &*column.name);
+        (if self.is_nested() { None } else { self.position_with_mark(names.clone()) })
+            .or_else(|| resolve(self.name(), names))
             .or_else(|| columns.iter().position(is_qualified))
     }
 

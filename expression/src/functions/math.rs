@@ -1,18 +1,18 @@
-//! `math:` functions. Null gives null, and text is read as a double if it has a point, else as a long.
+//! `math:` functions. Null and blank text give null, and other text is read as a long or a decimal.
 
 use std::cmp::Ordering;
 
 use pipeline_data::{Decimal, Fault, Rounding, Value};
 
 use super::{Call, CallResult, Function, ParameterKind, any};
-use crate::{coerce, operators};
+use crate::{arithmetic, coerce, operators};
 
 const NUMBER: (&str, ParameterKind) = any("number");
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::new("math:abs", &[NUMBER], "Without its sign.", |call| match number(call, 0)? {
         Value::Double(number) => Ok(number.abs().into()),
-        negative if coerce::double(&negative)? < 0.0 => operators::negate(&negative),
+        negative if coerce::double(&negative)? < 0.0 => arithmetic::negate(&negative),
         other => Ok(other),
     }),
     Function::new("math:ceil", &[NUMBER], "Rounded up to a whole number, of the same type.", |call| {
@@ -45,7 +45,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         &[NUMBER, any("places"), any("rounding")],
         "A decimal with this many places. `rounding` is `half_up`, `half_even`, `half_down`, `up`, `down`, `ceiling` or `floor`.",
         |call| {
-            if call.value(0).is_null() {
+            if coerce::is_blank(call.value(0)) {
                 return Ok(Value::Null);
             }
             let (exact, rounding) =
@@ -62,11 +62,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
 ];
 
 fn number<'a>(call: &Call<'_, 'a>, position: usize) -> CallResult<'a> {
-    match call.value(position) {
-        value @ (Value::Null | Value::Integer(_) | Value::Decimal(_)) => Ok(value.clone()),
-        value if coerce::is_floating(value) => coerce::double(value).map(Value::Double),
-        value => coerce::long(value).map(Value::Long),
-    }
+    coerce::number(call.value(position))
 }
 
 fn whole<'a>(call: &Call<'_, 'a>, of_double: fn(f64) -> f64, rounding: Rounding) -> CallResult<'a> {

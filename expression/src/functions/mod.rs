@@ -141,7 +141,7 @@ impl ParameterKind {
             Self::Path if !text.starts_with('/') => {
                 Err("a field's path starts with `/`, as in '/name'".into())
             }
-            Self::Path => FieldPath::parse(&text).map(|path| CompiledArgument::Path(Some(path))),
+            Self::Path => FieldPath::parse_input(&text).map(|path| CompiledArgument::Path(Some(path))),
             Self::Regex => Pattern::anywhere(&text).map(CompiledArgument::Regex),
             Self::WholeRegex => Pattern::whole(&text).map(CompiledArgument::Regex),
             Self::ReadingFormat => DatePattern::for_reading(&text).map(CompiledArgument::Format),

@@ -7,8 +7,13 @@ use super::{Call, Dependency, Function, FunctionBody, ParameterKind, any};
 const PATH: (&str, ParameterKind) = ("path", ParameterKind::Path);
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    Function::new("record:value", &[PATH], "The field's value; null if the record lacks it.", |call| {
-        Ok(read(call)?.unwrap_or_default())
+    Function::new("record:value", &[PATH], "The field's value. A column that a CSV file or a table lacks stops the run, unless the path ends in `?`. Any other missing field is null.", |call| {
+        // A constant path is compiled to a `Node::Field`, so the path here is computed, or is the whole record.
+        let value = read(call)?;
+        if let (None, Some(path)) = (&value, call.path(0)?) {
+            call.context.note_if_missing(path, true);
+        }
+        Ok(value.unwrap_or_default())
     })
     .needs(Dependency::Record),
     Function::new(

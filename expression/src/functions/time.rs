@@ -8,6 +8,7 @@ use jiff::{
 use pipeline_data::{Conversion, DatePattern, Fault, Type, Value, Zoned, epoch};
 
 use super::{Call, CallResult, Dependency, Function, ParameterKind, any};
+use crate::coerce;
 
 const DATE: (&str, ParameterKind) = any("date");
 const ZONE: (&str, ParameterKind) = ("zone", ParameterKind::Zone);
@@ -20,8 +21,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function::new(
         "time:millisecondsToDateTime",
         &[any("milliseconds")],
-        "The datetime that long after 1970 began.",
-        |call| epoch::from_millis(call.long(0)?).map(Value::DateTime).ok_or_else(out_of_range),
+        "The datetime that long after 1970 began; null for null.",
+        |call| match call.value(0) {
+            blank if coerce::is_blank(blank) => Ok(Value::Null),
+            _ => epoch::from_millis(call.long(0)?).map(Value::DateTime).ok_or_else(out_of_range),
+        },
     ),
     Function::new(
         "time:dateTimeToMilliseconds",
@@ -51,7 +55,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         |call| {
             let digits = print(call.datetime(0)?, call.format(1)?)
                 .replace(|character: char| !character.is_ascii_digit(), "");
-            crate::coerce::long(&digits.into()).map(Value::Long)
+            coerce::long(&digits.into()).map(Value::Long)
         },
     ),
     Function::new(
@@ -102,7 +106,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function::new(
         "time:add",
         &[DATE, any("amount"), any("unit")],
-        "The date moved by years, months, weeks, days, hours, minutes, seconds or milliseconds. A month after 31 January is the last day of February.",
+        "The date moved by years, months, weeks, days, hours, minutes, seconds or milliseconds. A month after 31 January is the last day of February. A null date or amount gives null.",
         add,
     ),
     Function::new(
@@ -209,6 +213,9 @@ fn time_unit(call: &Call<'_, '_>) -> Result<TimeUnit, Fault> {
 fn add<'a>(call: &Call<'_, 'a>) -> CallResult<'a> {
     let Some(date) = call.datetime(0)? else { return Ok(Value::Null) };
     let TimeUnit { unit, span_of, .. } = time_unit(call)?;
+    if coerce::is_blank(call.value(1)) {
+        return Ok(Value::Null);
+    }
     let amount = call.long(1)?;
     let moved = span_of(Span::new(), amount)
         .and_then(|span| date.local().checked_add(span))

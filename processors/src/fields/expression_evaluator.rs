@@ -1,5 +1,7 @@
 //! Sets fields and header attributes to the values of expressions.
 
+use std::sync::Arc;
+
 use indexmap::IndexMap;
 use pipeline_api::{Batch, Builder, Formula, Output, Processor, Rejects, Result, Role, Stage, StageSettings};
 use pipeline_data::{Conversion, FieldPath, Type};
@@ -30,7 +32,7 @@ impl StageSettings for ExpressionEvaluatorSettings {
         let mut assignments = Vec::new();
         for (field, formula) in self.set {
             let at = ["set", &field];
-            let path_and_value = builder.field(&at, &field).zip(builder.formula(&at, &formula));
+            let path_and_value = builder.literal_field(&at, &field).zip(builder.formula(&at, &formula));
             assignments.push(path_and_value.map(|(path, value)| {
                 if path.has_wildcards() {
                     let fields = builder.fields(&at, std::slice::from_ref(&field));
@@ -64,8 +66,12 @@ struct ExpressionEvaluator(Vec<Assignment>);
 
 /// Whether the expression needs a field that this batch's table lacks, and that another of the origin's tables has.
 fn is_for_another_table(expression: &Template, batch: &Batch) -> bool {
-    let mut needed = expression.fields().iter().filter(|field| !field.optional);
-    needed.any(|field| field.path.position(&batch.columns).is_none() && batch.source.may_lack(&field.path))
+    let fields = expression.fields();
+    let is_optional = |path: &FieldPath| {
+        path.is_optional() || fields.iter().any(|field| field.optional && field.path == *path)
+    };
+    let mut needed = fields.iter().map(|field| &field.path).filter(|path| !is_optional(path));
+    needed.any(|path| path.position(&batch.columns).is_none() && batch.source.may_lack(path))
 }
 
 impl Processor for ExpressionEvaluator {
@@ -78,7 +84,12 @@ impl Processor for ExpressionEvaluator {
         for assignment in &self.0 {
             match assignment {
                 Assignment::Each(replacement) => replacement.apply(&mut batch, &mut rejects, output)?,
-                Assignment::Field(_, expression) if is_for_another_table(expression, &batch) => {}
+                Assignment::Field(path, expression) if is_for_another_table(expression, &batch) => {
+                    // The other table has this field from here on, so later expressions may name it.
+                    let source = Arc::make_mut(&mut batch.source);
+                    source.all_fields =
+                        source.all_fields.iter().cloned().chain([path.name().into()]).collect();
+                }
                 Assignment::Field(path, expression) => {
                     let column = rejects.evaluate(expression, &path.to_string(), &batch, output);
                     let is_in_place = expression.fields().iter().all(|field| field.path == *path);

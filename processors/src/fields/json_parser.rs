@@ -26,7 +26,7 @@ impl StageSettings for JsonParserSettings {
 
     fn build(self, builder: &mut Builder<'_>) -> Option<Stage> {
         let field = builder.field(&["field"], &self.field)?;
-        let into = self.into.map_or(Some(field.clone()), |into| builder.field(&["into"], &into))?;
+        let into = self.into.map_or(Some(field.clone()), |into| builder.literal_field(&["into"], &into))?;
         let duplicate_keys = self.duplicate_keys.unwrap_or(DuplicateKeys::Error);
         Some(Stage::Processor(Box::new(JsonParser { field, into, duplicate_keys })))
     }
@@ -45,6 +45,13 @@ impl Processor for JsonParser {
     }
 
     fn process(&mut self, input: Batch, output: &mut Output) -> Result<()> {
+        if self.field.is_optional()
+            && self.into == self.field
+            && self.field.position(&input.columns).is_none()
+        {
+            output.emit(input);
+            return Ok(());
+        }
         let source = output.field(&input, &self.field)?;
         let mut rejects = Rejects::default();
         let parse = |row| match source.cells().get(row) {

@@ -14,12 +14,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::conversion_settings::ConversionSettings;
+use crate::computed_names::LackedFields;
 
 /// A table of columns: the result has just these fields, in this order.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FieldMapperSettings {
-    /// Target field → source field, or a source field with a conversion.
+    /// Target field → source field, or a source field with a conversion. A source that ends in `?` may be missing.
     #[serde(default)]
     fields: IndexMap<String, Mapping>,
     /// Keeps the fields that `fields` doesn't read too, after those, and names them by a rule: `snake_case`,
@@ -55,6 +56,7 @@ impl StageSettings for FieldMapperSettings {
         let mut names = Vec::new();
         let fields = self.fields.into_iter().map(|(target, mapping)| {
             let at = ["fields", &target];
+            let has_own_name = matches!(&mapping, Mapping::Detailed(mapping) if mapping.from.is_none());
             let (from, conversion) = match mapping {
                 Mapping::From(from) => (from, ConversionSettings::default()),
                 Mapping::Detailed(mapping) => (mapping.from.unwrap_or(target.clone()), mapping.conversion),
@@ -65,20 +67,24 @@ impl StageSettings for FieldMapperSettings {
                 return builder.error(&at, format!("`{name}` is mapped twice"));
             }
             names.push(name.clone());
-            Some(MappedField { name, from: builder.field(&at, &from)?, conversion })
+            let from = builder.field(&at, &from)?;
+            let plain_name = (has_own_name && from.is_optional()).then(|| from.name().into());
+            Some(MappedField { name, plain_name, from, conversion })
         });
         let fields = crate::collect_all(fields)?;
         let rename = match rename {
             Some(built) => Some(built?),
             None => None,
         };
-        Some(Stage::Processor(Box::new(FieldMapper { fields, rename })))
+        Some(Stage::Processor(Box::new(FieldMapper { fields, rename, lacked: LackedFields::default() })))
     }
 }
 
 #[derive(Clone)]
 struct MappedField {
     name: Arc<str>,
+    /// Where one name is both the target and an optional source, that name without its `?`.
+    plain_name: Option<Arc<str>>,
     from: FieldPath,
     conversion: Option<Conversion>,
 }
@@ -87,6 +93,7 @@ struct MappedField {
 struct FieldMapper {
     fields: Vec<MappedField>,
     rename: Option<Rename>,
+    lacked: LackedFields,
 }
 
 #[derive(Clone)]
@@ -142,7 +149,8 @@ impl Processor for FieldMapper {
             if let Some(conversion) = &field.conversion {
                 column = rejects.convert(conversion, &column);
             }
-            columns.push(Column { name: field.name.clone(), ..column });
+            let name = field.plain_name.as_ref().filter(|_| !column.name.trim_end().ends_with('?'));
+            columns.push(Column { name: name.unwrap_or(&field.name).clone(), ..column });
         }
         if let Some(rename) = &self.rename {
             let read: Vec<_> =
@@ -156,7 +164,15 @@ impl Processor for FieldMapper {
         } else {
             input.with_columns(columns)
         };
-        result.is_sparse &= self.rename.is_some();
+        match &self.rename {
+            Some(rename) => self.lacked.rename(&mut result, |name| rename.apply(name).ok()),
+            None => {
+                result.is_sparse = false;
+                if !result.source.branch_fields.is_empty() {
+                    Arc::make_mut(&mut result.source).branch_fields.clear();
+                }
+            }
+        }
         output.emit_survivors(&input, &result, rejects)
     }
 }

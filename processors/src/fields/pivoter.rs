@@ -32,7 +32,7 @@ impl StageSettings for FieldPivoterSettings {
         let into = self.into.and_then(|into| builder.field_name(&["into"], &into));
         let key = self.key_into.and_then(|key| builder.field_name(&["key_into"], &key));
         let element_name =
-            into.clone().or_else(|| Some(FieldPath::parse(&self.field).ok()?.name().to_owned()));
+            into.clone().or_else(|| Some(FieldPath::parse_input(&self.field).ok()?.name().to_owned()));
         if key.is_some() && key == element_name {
             builder
                 .report_error(&["key_into"], "`key_into` would overwrite the element; give it another name");

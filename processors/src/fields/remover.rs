@@ -68,7 +68,7 @@ impl Processor for FieldRemover {
             } else if let Some(index) = batch.columns.iter().position(|column| *column.name == *path.name()) {
                 let declared = batch.columns[index].declared.clone();
                 let nested = NestedValues::new(&batch, path)?;
-                let selected = self.when.as_ref().map(|when| nested.test(when, &mut rejects));
+                let selected = self.when.as_ref().map(|when| nested.test(when, &mut rejects, output));
                 nested.remove(
                     &mut batch,
                     &selected.unwrap_or_else(|| BooleanBuffer::new_set(nested.row_count())),

@@ -2,17 +2,19 @@
 
 use indexmap::IndexMap;
 use pipeline_api::{Batch, Builder, Output, Processor, Result, Role, RunError, Stage, StageSettings};
-use pipeline_data::{Column, FieldPath};
+use pipeline_data::{Column, Fault, FieldPath, same_name};
 use pipeline_expression::Pattern;
 use schemars::JsonSchema;
 use serde::Deserialize;
+
+use crate::computed_names::{LackedFields, with_named_fields};
 
 /// Renames top-level fields, which keep their places. Each is renamed at most once, so two can swap names.
 /// If two fields would have one name, the run stops.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FieldRenamerSettings {
-    /// Old name → new name.
+    /// Old name → new name. An old name that ends in `?` may be missing.
     #[serde(default)]
     fields: IndexMap<String, String>,
     /// For the other fields: a regular expression that matches a whole name → the new name, in which `$1` is
@@ -31,7 +33,13 @@ impl StageSettings for FieldRenamerSettings {
         }
         let names = self.fields.iter().map(|(old, new)| {
             let at = ["fields", old];
-            builder.field_name(&at, old).map(|old| FieldPath::named(&old)).zip(builder.field_name(&at, new))
+            let old = match builder.field(&at, old) {
+                Some(path) if path.is_nested() => {
+                    builder.error(&at, format!("`{path}` is nested, and a top-level field is needed here"))
+                }
+                other => other,
+            };
+            old.zip(builder.field_name(&at, new))
         });
         let names = crate::collect_all(names);
         let patterns = self
@@ -41,6 +49,7 @@ impl StageSettings for FieldRenamerSettings {
         Some(Stage::Processor(Box::new(FieldRenamer {
             patterns: crate::collect_all(patterns)?,
             names: names?,
+            lacked: LackedFields::default(),
         })))
     }
 }
@@ -49,17 +58,16 @@ impl StageSettings for FieldRenamerSettings {
 struct FieldRenamer {
     names: Vec<(FieldPath, String)>,
     patterns: Vec<(Pattern, String)>,
+    lacked: LackedFields,
 }
 
-impl FieldRenamer {
-    fn by_pattern(&self, name: &str) -> Result<String, pipeline_data::Fault> {
-        for (pattern, new) in &self.patterns {
-            if pattern.matches(name)? {
-                return pattern.replace_all(name, new);
-            }
+fn by_pattern(patterns: &[(Pattern, String)], name: &str) -> Result<String, Fault> {
+    for (pattern, new) in patterns {
+        if pattern.matches(name)? {
+            return pattern.replace_all(name, new);
         }
-        Ok(name.to_owned())
     }
+    Ok(name.to_owned())
 }
 
 impl Processor for FieldRenamer {
@@ -70,15 +78,15 @@ impl Processor for FieldRenamer {
     fn process(&mut self, batch: Batch, output: &mut Output) -> Result<()> {
         let names = batch
             .field_names()
-            .map(|name| self.by_pattern(name).map_err(|fault| RunError::new(fault.cause())));
+            .map(|name| by_pattern(&self.patterns, name).map_err(|fault| RunError::new(fault.cause())));
         let mut names: Vec<String> = names.collect::<Result<_>>()?;
         for (old, new) in &self.names {
             match batch.require(old) {
                 Ok(index) => names[index].clone_from(new),
-                Err(_) if batch.is_sparse || batch.source.may_lack(old) => {
-                    output.warn_if_missing(old, &batch)
+                Err(_) if batch.is_sparse || batch.may_lack(old) => output.warn_if_missing(old, &batch),
+                Err(error) => {
+                    return Err(error.advise(format!("write `{old}?` if the field is missing at times")));
                 }
-                Err(error) => return Err(error),
             }
         }
         let columns = batch
@@ -86,7 +94,12 @@ impl Processor for FieldRenamer {
             .iter()
             .zip(names)
             .map(|(column, name)| Column { name: name.into(), ..column.clone() });
-        output.emit(crate::computed_names::with_named_fields(&batch, columns.collect())?);
+        let mut result = with_named_fields(&batch, columns.collect())?;
+        self.lacked.rename(&mut result, |name| {
+            let listed = self.names.iter().find(|(old, _)| same_name(old.name(), name));
+            listed.map(|(_, new)| new.clone()).or_else(|| by_pattern(&self.patterns, name).ok())
+        });
+        output.emit(result);
         Ok(())
     }
 }

@@ -57,15 +57,16 @@ pub(super) struct Replacement {
 
 impl Replacement {
     pub(super) fn apply(&self, batch: &mut Batch, rejects: &mut Rejects, output: &mut Output) -> Result<()> {
-        self.when
-            .iter()
-            .chain([&self.value])
-            .for_each(|expression| output.warn_of_missing_fields(expression, batch));
         for path in self.fields.resolve(batch, output)? {
             let nested = NestedValues::new(batch, &path)?;
-            let selected =
-                self.when.as_ref().map_or_else(|| nested.present(), |when| nested.test(when, rejects));
+            let selected = self
+                .when
+                .as_ref()
+                .map_or_else(|| nested.present(), |when| nested.test(when, rejects, output));
             let result = self.value.evaluate(&nested);
+            if selected.count_set_bits() > 0 {
+                output.check_expression_reads(&result.missing, batch);
+            }
             nested.blame(result.failures.into_iter().filter(|failure| selected.value(failure.row)), rejects);
             let new = Column {
                 tag: result.tag,

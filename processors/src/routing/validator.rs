@@ -174,6 +174,9 @@ impl Processor for Validator {
         for rule in &self.0 {
             // `NestedValues` has only the values that exist, so missing fields are looked for separately.
             for path in rule.fields.paths().filter(|path| rule.not_null && !path.has_wildcards()) {
+                if path.is_optional() && !batch.is_sparse && path.position(&batch.columns).is_none() {
+                    continue;
+                }
                 let Ok(column) = batch.field(path) else { continue };
                 (!&column.filled())
                     .set_indices()

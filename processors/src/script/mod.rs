@@ -2,6 +2,7 @@
 
 mod analysis;
 mod error;
+mod operators;
 mod program;
 mod record;
 mod result;
@@ -17,8 +18,8 @@ use pipeline_api::{
     Batch, Builder, Formula, OpenContext, Output, Processor, ProcessorProperties, Rejects, Result, Role,
     RunError, Stage, StageSettings, StateEntry, Verbatim,
 };
-use pipeline_data::{Column, FieldPath, Masking, same_name};
-use pipeline_expression::Template;
+use pipeline_data::{Column, Masking, same_name};
+use pipeline_expression::{MissingField, Template};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -155,14 +156,8 @@ impl Processor for Script {
             }
         }
         builder.keep(next..input.len());
-        // A computed name could be a value, so the warning mentions only names that appear in the script's source.
-        let is_likely_typo =
-            |name: &&String| spec.source.contains(*name) && !program.analysis.assigned_fields.contains(name);
-        script_batch
-            .missing()
-            .iter()
-            .filter(is_likely_typo)
-            .for_each(|name| output.warn_if_missing(&FieldPath::named(name), &input));
+        let missing = missing_fields(&script_batch, spec, &program.analysis);
+        output.check_reads(&missing, &input, |name| format!("`record[\"{name}\"] ?? ()`"));
         let tag = script_batch.tag_read();
         if program.analysis.uses_state
             && let Some(tag) = &tag
@@ -189,6 +184,21 @@ impl Processor for Script {
     fn checkpoint(&mut self) -> Vec<StateEntry> {
         Vec::from_iter(self.program.state.checkpoint())
     }
+}
+
+/// The fields that the script has read and the batch lacks, other than those that the script itself adds.
+fn missing_fields(batch: &ScriptBatch, spec: &ProgramSpec, analysis: &Analysis) -> Vec<MissingField> {
+    // A name that is neither in the source nor a parameter could be a record's value.
+    let is_given = |name: &str| {
+        mentions(&spec.source, name)
+            || spec.parameters.names.values().any(|value| value.as_str() == Some(name))
+    };
+    let names = std::mem::take(&mut *batch.missing()).into_iter();
+    let names = names.filter(|name| !analysis.own_fields.contains(name));
+    let mut missing: Vec<_> =
+        names.map(|name| MissingField { is_computed: !is_given(&name), name }).collect();
+    missing.sort();
+    missing
 }
 
 /// Gives the fields that a script writes the masking that they inherit from masked fields. The inputs are taken to be

@@ -8,6 +8,7 @@ use rhai::{AST, Caches, Dynamic, Engine, EvalAltResult, EvalContext, Expr, Posit
 use super::{
     analysis::Analysis,
     error::script_error,
+    operators,
     record::{self, ScriptRecord},
     sandbox,
     state::{self, ScriptState},
@@ -51,6 +52,7 @@ impl Program {
         text_functions::register(&mut engine, analysis.calls_as_statements.clone());
         record::register(&mut engine, &analysis);
         values::register(&mut engine);
+        operators::register(&mut engine, &analysis.operators);
         state::register(&mut engine);
         let body =
             Expr::Stmt(StmtBlock::new(ast.statements().to_vec(), Position::NONE, Position::NONE).into());

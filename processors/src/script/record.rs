@@ -6,7 +6,7 @@ use parking_lot::{Mutex, MutexGuard};
 use pipeline_api::Batch;
 use pipeline_data::{Tag, resolve};
 use pipeline_expression::Records;
-use rhai::{Array, Dynamic, Engine, EvalAltResult, ImmutableString};
+use rhai::{Array, Dynamic, Engine, EvalAltResult, ImmutableString, NativeCallContext};
 
 use super::{
     analysis::Analysis,
@@ -26,7 +26,7 @@ pub(super) fn take_emitted() -> Option<Vec<Dynamic>> {
 pub(super) struct ScriptBatch {
     batch: Batch,
     tag_read: Mutex<Option<Tag>>,
-    /// The names that the script read and that the batch lacks.
+    /// The names that the script read, not as optional, and that the batch lacks.
     missing: Mutex<BTreeSet<String>>,
 }
 
@@ -57,6 +57,8 @@ pub(super) struct ScriptRecord {
     row: usize,
     /// The record is a change, and the script has read a field that the change does not include.
     has_read_omitted_field: bool,
+    /// The names that were read with a final `?`. rhai writes a value back under the name by which it read it.
+    marked_names: Vec<ImmutableString>,
     /// The fields that the script has set. `None` removes the field.
     pub edits: Vec<(ImmutableString, Option<Dynamic>)>,
     pub attributes: Vec<(ImmutableString, String)>,
@@ -68,6 +70,7 @@ impl ScriptRecord {
             script_batch: script_batch.clone(),
             row,
             has_read_omitted_field: false,
+            marked_names: Vec::new(),
             edits: Vec::new(),
             attributes: Vec::new(),
         }
@@ -84,12 +87,14 @@ impl ScriptRecord {
         self.edits.iter().find(|(edited, _)| edited == name).map(|(_, value)| value)
     }
 
-    fn get(&mut self, name: &str) -> Result<Dynamic, Box<EvalAltResult>> {
+    fn get(&mut self, name: &str, is_optional: bool) -> Result<Dynamic, Box<EvalAltResult>> {
         let (name, index) = self.find(name);
         match (self.edit(name), index) {
             (Some(edited), _) => Ok(edited.clone().unwrap_or_default()),
             (None, None) => {
-                self.script_batch.missing().insert(name.to_owned());
+                if !is_optional {
+                    self.script_batch.missing().insert(name.to_owned());
+                }
                 Ok(Dynamic::UNIT)
             }
             (None, Some(index)) => {
@@ -100,6 +105,28 @@ impl ScriptRecord {
                 to_dynamic(column.cells().get(self.row))
             }
         }
+    }
+
+    /// `record[name]`. A final `?` marks the field as optional, unless the record has a field of that very name.
+    fn get_by_index(
+        &mut self,
+        name: ImmutableString,
+        is_optional: bool,
+    ) -> Result<Dynamic, Box<EvalAltResult>> {
+        match name.strip_suffix('?').filter(|_| self.find(&name).1.is_none() && self.edit(&name).is_none()) {
+            Some(plain) => {
+                if !self.marked_names.contains(&name) {
+                    self.marked_names.push(name.clone());
+                }
+                self.get(plain, true)
+            }
+            None => self.get(&name, is_optional),
+        }
+    }
+
+    fn put_by_index(&mut self, name: ImmutableString, value: Dynamic) {
+        let plain = name.strip_suffix('?').filter(|_| self.marked_names.contains(&name));
+        self.put(plain.map_or_else(|| name.clone(), Into::into), Some(value));
     }
 
     fn put(&mut self, name: ImmutableString, value: Option<Dynamic>) {
@@ -148,34 +175,46 @@ impl ScriptRecord {
             .collect()
     }
 
-    fn remove(&mut self, name: ImmutableString, result_is_used: bool) -> Result<Dynamic, Box<EvalAltResult>> {
+    fn remove(
+        &mut self,
+        name: ImmutableString,
+        result_is_used: bool,
+        is_optional: bool,
+    ) -> Result<Dynamic, Box<EvalAltResult>> {
         // Removing a sensitive field does not count as reading it, unless the script uses the removed value.
-        let removed = if result_is_used { self.get(&name)? } else { Dynamic::UNIT };
+        let removed = if result_is_used { self.get(&name, is_optional)? } else { Dynamic::UNIT };
         self.put(name, None);
         Ok(removed)
     }
 
     fn as_map(&mut self) -> Result<rhai::Map, Box<EvalAltResult>> {
-        self.keys().into_iter().map(|name| Ok((name.as_str().into(), self.get(&name)?))).collect()
+        self.keys().into_iter().map(|name| Ok((name.as_str().into(), self.get(&name, false)?))).collect()
     }
 }
 
 pub(super) fn register(engine: &mut Engine, analysis: &Analysis) {
+    let optional_reads = Arc::new(analysis.optional_reads.clone());
+    let is_optional = move |call: &NativeCallContext<'_>| optional_reads.contains(&call.call_position());
     // Without these, rhai would fall back on the indexers, which is slow, and fails for `tag`, a built-in property.
     for property in &analysis.properties {
         let (read, written) = (property.clone(), ImmutableString::from(property));
-        engine.register_get(property, move |record: &mut ScriptRecord| record.get(&read));
+        let is_optional = is_optional.clone();
+        engine.register_get(property, move |call: NativeCallContext<'_>, record: &mut ScriptRecord| {
+            record.get(&read, is_optional(&call))
+        });
         engine.register_set(property, move |record: &mut ScriptRecord, value: Dynamic| {
             record.put(written.clone(), Some(value))
         });
     }
-    let statements = analysis.calls_as_statements.clone();
+    let (statements, is_optional_removal) = (analysis.calls_as_statements.clone(), is_optional.clone());
     engine
         .register_type_with_name::<ScriptRecord>("record")
-        .register_indexer_get(|record: &mut ScriptRecord, name: ImmutableString| record.get(&name))
-        .register_indexer_set(|record: &mut ScriptRecord, name: ImmutableString, value: Dynamic| {
-            record.put(name, Some(value))
-        })
+        .register_indexer_get(
+            move |call: NativeCallContext<'_>, record: &mut ScriptRecord, name: ImmutableString| {
+                record.get_by_index(name, is_optional(&call))
+            },
+        )
+        .register_indexer_set(ScriptRecord::put_by_index)
         .register_fn("contains", |record: &mut ScriptRecord, name: &str| record.has(name))
         .register_fn("keys", |record: &mut ScriptRecord| {
             record.keys().into_iter().map(Dynamic::from).collect::<Array>()
@@ -189,8 +228,8 @@ pub(super) fn register(engine: &mut Engine, analysis: &Analysis) {
         })
         .register_fn(
             "remove",
-            move |call: rhai::NativeCallContext<'_>, record: &mut ScriptRecord, name: ImmutableString| {
-                record.remove(name, !statements.contains(&call.call_position()))
+            move |call: NativeCallContext<'_>, record: &mut ScriptRecord, name: ImmutableString| {
+                record.remove(name, !statements.contains(&call.call_position()), is_optional_removal(&call))
             },
         );
 }

@@ -194,10 +194,14 @@ impl<'a> ResultBuilder<'a> {
         let is_always_removed = |name: &str| {
             analysis.builds_maps || analysis.removed_fields.iter().any(|removed| same_name(removed, name))
         };
-        let is_gone = |column: &Column| {
-            (0..rows).all(|row| column.is_absent(row)) && (rows > 0 || !analysis.builds_maps)
-        };
-        result.columns.retain(|column| !(ran_on_all && is_always_removed(&column.name) && is_gone(column)));
+        let is_gone = |column: &Column| (0..rows).all(|row| column.is_absent(row));
+        if ran_on_all && analysis.builds_maps && rows == 0 {
+            result.columns = expected_columns(result.columns, analysis);
+        } else {
+            result
+                .columns
+                .retain(|column| !(ran_on_all && is_always_removed(&column.name) && is_gone(column)));
+        }
         result.is_sparse |= analysis.builds_maps || analysis.computes_names;
         if analysis.builds_maps || analysis.computes_names {
             crate::computed_names::with_named_fields(&result, result.columns.clone())
@@ -205,6 +209,19 @@ impl<'a> ResultBuilder<'a> {
             Ok(result)
         }
     }
+}
+
+/// The columns of a batch without records, from a script that builds maps. A destination takes its first columns from
+/// such a batch, so it has only those that the script's source shows, in the order that records would give them.
+fn expected_columns(mut columns: Vec<Column>, analysis: &Analysis) -> Vec<Column> {
+    if !analysis.emits_input() {
+        let kept = columns.into_iter().filter(|column| analysis.map_keys.contains(&*column.name));
+        columns = kept.map(|column| Column::lacking(column.name, 0)).collect();
+    }
+    let is_new = |key: &&String| columns.iter().all(|column| !same_name(&column.name, key));
+    let new: Vec<_> =
+        analysis.map_keys.iter().filter(is_new).map(|key| Column::lacking(key.as_str(), 0)).collect();
+    [columns, new].concat()
 }
 
 /// A copy of the column with the edits applied, and with `tag` added.

@@ -1,6 +1,6 @@
 //! Makes one batch of the pieces that have come by several branches.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use arrow_array::{Array, ArrayRef, new_null_array};
 use arrow_schema::DataType;
@@ -8,13 +8,36 @@ use arrow_select::concat::concat;
 use indexmap::IndexMap;
 use pipeline_data::{Cells, Classification, Column, ColumnBuilder, Masking, Notation, Tag};
 
-use super::{Batch, ties::RowOrder};
+use super::{Batch, Source, ties::RowOrder};
 use crate::Result;
 
 impl Batch {
     /// One batch of all the rows, by position and then by rank. Rows that still tie keep the order of their parts.
     /// A field that some parts lack is absent from their rows; one that any part tags is tagged.
     pub fn merge(mut parts: Vec<Self>) -> Result<Self> {
+        if parts.len() == 1 && !parts[0].is_nothing() {
+            return Ok(parts.remove(0));
+        }
+        let mut branch_fields = BTreeSet::new();
+        for part in &parts {
+            branch_fields.extend(part.source.branch_fields.iter().cloned());
+            if part.is_empty() {
+                // The names in sparse records may be values, and a source is saved.
+                match part.is_sparse {
+                    true => _ = branch_fields.insert(Source::ANY_FIELD.to_owned()),
+                    false => branch_fields.extend(part.field_names().map(str::to_owned)),
+                }
+            }
+        }
+        let mut merged = Self::merge_rows(parts)?;
+        merged.field_names().for_each(|name| _ = branch_fields.remove(name));
+        if !merged.is_sparse && !branch_fields.is_subset(&merged.source.branch_fields) {
+            Arc::make_mut(&mut merged.source).branch_fields.append(&mut branch_fields);
+        }
+        Ok(merged)
+    }
+
+    fn merge_rows(mut parts: Vec<Self>) -> Result<Self> {
         if parts.iter().all(Self::is_empty) {
             return Ok(parts.into_iter().find(|part| !part.is_nothing()).unwrap_or_default());
         }

@@ -1,6 +1,7 @@
 //! A batch of records: columns, and beside them each row's position and header attributes.
 
 mod merge;
+mod missing;
 mod shuffle_order;
 mod source;
 mod ties;
@@ -11,12 +12,10 @@ use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, UInt64Array, cast::
 use arrow_buffer::{BooleanBuffer, ScalarBuffer};
 use arrow_schema::ArrowError;
 use arrow_select::{filter::FilterBuilder, take::take};
-use pipeline_data::{
-    Column, ColumnBuilder, Failure, Fault, FieldPath, Notation, Tag, Value, did_you_mean, nearest_typo,
-};
+use pipeline_data::{Column, ColumnBuilder, Failure, Fault, FieldPath, Notation, Tag, Value};
 use pipeline_expression::{Records, Template};
 
-use crate::{Result, RunError};
+use crate::Result;
 
 pub use self::source::Source;
 
@@ -132,34 +131,9 @@ impl Batch {
         self.columns.iter().map(|column| &*column.name)
     }
 
-    /// The end of a message about a field that the records lack. The field names of a file are never listed, since
-    /// they are someone's record if the file has lost its header. Nor are the keys of JSON, which may be values too.
-    pub fn hint_for(&self, name: &str) -> String {
-        let is_from_file = self.source.is_file || self.source.parts.iter().any(|part| part.is_file);
-        if !is_from_file && !self.is_sparse {
-            return did_you_mean(name, self.field_names());
-        }
-        nearest_typo(name, self.field_names())
-            .map_or("; `pipeline preview` shows the fields".into(), |near| {
-                format!("; did you mean `{near}`?")
-            })
-    }
-
-    /// The index of a field that a setting names. It is an error if the records lack the field.
-    pub fn require(&self, path: &FieldPath) -> Result<usize> {
-        path.position(&self.columns).ok_or_else(|| {
-            let hint = self.hint_for(path.name());
-            RunError::new(format!(
-                "the records of {} have no field `{}`{hint}",
-                self.source.name,
-                path.name()
-            ))
-        })
-    }
-
     /// A field or a part of one, as a column. It is absent from the rows that lack that part.
     pub fn field(&self, path: &FieldPath) -> Result<Column> {
-        if path.position(&self.columns).is_none() && (self.is_sparse || self.source.may_lack(path)) {
+        if path.position(&self.columns).is_none() && (self.is_sparse || self.may_lack(path)) {
             return Ok(Column::lacking(path.to_string(), self.len()));
         }
         let column = &self.columns[self.require(path)?];
@@ -189,10 +163,12 @@ impl Batch {
     pub fn put(&mut self, path: &FieldPath, column: Column) -> Result<Vec<Failure>> {
         let mut failures = Vec::new();
         if !path.is_nested() {
-            self.set(Column { name: path.name().into(), ..column });
+            // An optional path may have found a field whose name ends in `?`.
+            let found = path.column(&self.columns).filter(|_| path.is_optional());
+            self.set(Column { name: found.map_or(path.name(), |found| &found.name).into(), ..column });
             return Ok(failures);
         }
-        let top = self.field(&FieldPath::named(path.name()))?;
+        let top = self.field(&path.top())?;
         let values = (0..self.len()).map(|row| {
             let mut value = top.cells().get(row);
             if !column.is_absent(row) && path.assign(&mut value, column.cells().get(row)).is_none() {

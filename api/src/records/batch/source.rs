@@ -1,6 +1,6 @@
 //! The file or the table that records came from.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use pipeline_data::{FieldPath, wildcard_match};
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,10 @@ pub struct Source {
     /// A setting may name one that this table lacks.
     #[serde(skip)]
     pub all_fields: Arc<[String]>,
+    /// Where branches have met, the fields of those that gave these records' batch no record. Such a field is absent,
+    /// and no mistake. [`Self::ANY_FIELD`] stands for the fields of a branch whose records each have their own.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub branch_fields: BTreeSet<String>,
     /// The table or the file was read whole, and gave no record.
     #[serde(skip)]
     pub has_no_records: bool,
@@ -39,6 +43,8 @@ pub struct Source {
 }
 
 impl Source {
+    pub const ANY_FIELD: &str = "\0any";
+
     pub fn file(location: &str) -> Self {
         let filename = location.rsplit('/').next().unwrap_or(location);
         let attributes = vec![("file".into(), location.into()), ("filename".into(), filename.into())];
@@ -72,11 +78,12 @@ impl Source {
             layout: if self.layout == other.layout { self.layout.clone() } else { None },
             // Without its `table`, a `table.column` must be an error, not a rule that matches nothing.
             all_fields: if is_one { self.all_fields.clone() } else { Arc::default() },
+            branch_fields: &self.branch_fields | &other.branch_fields,
             ..Self::default()
         })
     }
 
-    /// Whether it is no mistake to name this field although the records lack it.
+    /// Whether some table of the origin has this field, so that it is no mistake to name it although this one lacks it.
     pub fn may_lack(&self, path: &FieldPath) -> bool {
         self.all_fields.iter().any(|field| wildcard_match(path.name(), field))
     }
