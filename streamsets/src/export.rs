@@ -201,6 +201,14 @@ impl Stage {
         self.is_origin && self.configuration.iter().any(is_delimited)
     }
 
+    /// Whether it is an origin whose records all have the same fields, unlike those of JSON or of a change log.
+    pub(crate) fn has_fixed_fields(&self) -> bool {
+        let is_json = |(name, value): &(String, Json)| is_named(name, "dataFormat") && value == "JSON";
+        self.is_origin
+            && !matches!(self.class(), "PostgresCDCDSource" | "MysqlDSource")
+            && !self.configuration.iter().any(is_json)
+    }
+
     /// Whether any of its settings names this top-level field, or something inside it.
     pub(crate) fn names_field(&self, path: &str) -> bool {
         let is_in_name = |character: char| character.is_alphanumeric() || character == '_';

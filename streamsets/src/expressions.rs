@@ -72,6 +72,11 @@ pub(crate) fn value_of(field: &str) -> String {
     format!("record:value({})", quoted(&crate::fields::path_of(field)))
 }
 
+/// Like [`value_of`], for a field that may be missing.
+pub(crate) fn optional_value_of(field: &str) -> String {
+    format!("record:value({})", quoted(&format!("{}?", crate::fields::path_of(field))))
+}
+
 /// Adapts the expressions of a converted stage, and notes the differences that remain.
 pub(crate) fn adapt(stage: &mut Json, context: &mut StageContext<'_>) -> Result<(), Obstacle> {
     let mut is_by_position = false;
@@ -84,6 +89,8 @@ pub(crate) fn adapt(stage: &mut Json, context: &mut StageContext<'_>) -> Result<
                 is_by_position |= call_by_position().is_match(expression);
                 check_calls(expression, context);
                 check_empty_text(expression, context);
+                check_missing_columns(expression, context);
+                check_operators(expression, context);
                 let expression = dates::with_full_zones(expression, |short, full| {
                     context
                         .note(format!("the zone `{short}` is now `{full}`, which is what Java takes it for"))
@@ -107,6 +114,8 @@ fn check_calls(expression: &str, context: &mut StageContext<'_>) {
             context.note(format!("`{name}` gives the pipeline file's name"));
         } else if name == "record:id" {
             context.note("`record:id` gives the record's file and line, not Data Collector's id");
+        } else if name == "time:millisecondsToDateTime" && reads_a_field(expression) {
+            context.note("`time:millisecondsToDateTime` gives null for a null, and not the start of 1970");
         }
     }
     if time_call().is_match(expression) {
@@ -118,6 +127,51 @@ fn check_empty_text(expression: &str, context: &mut StageContext<'_>) {
     let comparison = regex!(r#"value\([^()]*\)\s*(?:[=!]=|eq|ne)\s*(?:''|""|null\b|NULL\b)"#);
     if comparison.is_match(expression) && context.upstream.iter().any(|stage| stage.reads_cells()) {
         context.note("an empty cell now equals null, and not `''`; test for either with `empty`");
+    }
+}
+
+fn reads_a_field(expression: &str) -> bool {
+    regex!(r"record:(?:value|attribute)|f:(?:value|getSibling)").is_match(expression)
+}
+
+/// A read is left strict, since only the user knows whether a missing column is expected or is a broken feed.
+fn check_missing_columns(expression: &str, context: &mut StageContext<'_>) {
+    let is_strict = regex!(r#"record:value\(\s*(?:'/[^']*[^'?]'|"/[^"]*[^"?]"|\w)"#).is_match(expression);
+    if is_strict && context.upstream.iter().any(|stage| stage.has_fixed_fields()) {
+        context.note(
+            "reading a column that the input lacks stops the run; for a null, end its path in `?`, as in record:value('/name?')",
+        );
+    }
+}
+
+/// Null is not turned back into 0, since that is seldom what the author wanted for an empty amount.
+fn check_operators(expression: &str, context: &mut StageContext<'_>) {
+    // Each literal text becomes `''`, so that a path's `/` is not taken for a division.
+    let bare = token_pattern().replace_all(expression, |token: &Captures<'_>| {
+        if token[0].starts_with(['\'', '"']) { "''".to_owned() } else { token[0].to_owned() }
+    });
+    // A `-` before a number, with no operand to its left, is only that number's sign.
+    let bare = regex!(r"([(,=<>?:{]\s*)-(\d)").replace_all(&bare, "$1$2");
+    let divides = regex!(r"[/%]|\b(?:div|mod)\b").is_match(&bare);
+    if divides {
+        context.note(
+            "division by zero is an error, and a decimal quotient is not rounded to its dividend's places",
+        );
+    }
+    if !reads_a_field(expression) {
+        return;
+    }
+    if divides || bare.contains(['+', '-', '*']) || bare.contains("math:") {
+        context.note(
+            "arithmetic on a null, a missing field or `''` gives null; where that should count as 0, read the field with record:valueOrDefault('/name', 0)",
+        );
+        context.note("arithmetic on text gives an exact decimal, and no double");
+    }
+    let orderings = regex!(r"(\d\s*)?(?:[<>]=?|\b[lg][te]\b)(\s*\d)?");
+    if orderings.captures_iter(&bare).any(|found| found.get(1).or(found.get(2)).is_none()) {
+        context.note(
+            "ordering two texts is a bad record where their order as numbers differs, as for '9' and '10'",
+        );
     }
 }
 

@@ -132,6 +132,25 @@ fn an_expression_that_would_give_another_result_is_named() {
 }
 
 #[test]
+fn an_expression_that_may_rely_on_a_missing_field_or_on_null_as_zero_is_named() {
+    let report = |origin, expression: &str| {
+        let stages = vec![origin, expressions("Set", json!({"/x": expression})), trash()];
+        Sandbox::new().import(&export(json!({}), stages)).stderr
+    };
+    let notes =
+        ["a column that the input lacks", "should count as 0", "division by zero", "ordering two texts"];
+    for (origin, expression, expected) in [
+        (directory(json!({})), "${record:value('/a') * 2}", [true, true, false, false]),
+        (directory(json!({})), "${record:value('/a/b') > -2}", [true, false, false, false]),
+        (directory(json!({})), "${record:valueOrDefault('/a', 1) / 2}", [false, true, true, false]),
+        (raw_json("{}"), "${record:value('/a') < record:value('/b')}", [false, false, false, true]),
+    ] {
+        let report = report(origin, expression);
+        assert_eq!(notes.map(|note| report.contains(note)), expected, "{expression}: {report}");
+    }
+}
+
+#[test]
 fn the_parameters_that_only_a_placeholder_uses_are_named() {
     let warehouse = stage("destination_snowflake_SnowflakeDTarget", "Load", json!({"account": "${account}"}));
     let stages = vec![directory(json!({"conf.spoolDir": "${folder}"})), warehouse];

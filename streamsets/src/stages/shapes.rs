@@ -8,7 +8,7 @@ use super::{Chain, continues, conversions::type_named, one_or_many};
 use crate::{
     Obstacle,
     context::StageContext,
-    expressions::{as_operand, quoted, value_of},
+    expressions::{as_operand, optional_value_of, quoted, value_of},
     fields::{self, is_nested, optional, path_of, split_filter, top_level},
     settings::{Settings, no_counterpart},
 };
@@ -82,13 +82,11 @@ pub(super) fn renamer(settings: &Settings<'_>, context: &mut StageContext<'_>) -
             context.note(
                 "a nested field is copied and then removed: it overwrites its target, with null if missing",
             );
-            moves.insert(to, format!("${{{}}}", value_of(&from)).into());
+            let value = if may_lack { optional_value_of(&from) } else { value_of(&from) };
+            moves.insert(to, format!("${{{value}}}").into());
             moved.push(optional(&from));
-        } else if may_lack {
-            // A field that may be missing is written as a pattern, since only a pattern may match nothing.
-            patterns.insert(regex::escape(&from), to.replace('\\', "\\\\").replace('$', "\\$").into());
         } else {
-            names.insert(from, to.into());
+            names.insert(if may_lack { optional(&from) } else { from }, to.into());
         }
     }
     let mut chain = Vec::new();
@@ -150,14 +148,13 @@ pub(super) fn splitter(settings: &Settings<'_>, context: &mut StageContext<'_>) 
     let into: Result<Vec<_>, _> =
         settings.fields("fieldPathsForSplits")?.into_iter().map(top_level).collect();
     let may_lack = continues(settings, "onStagePreConditionFailure", "TO_ERROR")?;
-    context.note(if may_lack {
-        "where every record lacks the field, as in a CSV file without it, the run stops"
-    } else {
-        "a null gives nulls, and is no bad record"
-    });
+    if !may_lack {
+        context.note("a null gives nulls, and is no bad record");
+    }
     let is_kept = settings.choice("originalFieldAction", "REMOVE")? == "KEEP";
     let mut chain = vec![json!({
-        "type": "field_splitter", "field": field, (if regex!(r"^[^\\.+*?()|{}^$\[]+$").is_match(&separator) { "separator" } else { "regex" }): separator,
+        "type": "field_splitter", "field": if may_lack { optional(&field) } else { field.clone() },
+        (if regex!(r"^[^\\.+*?()|{}^$\[]+$").is_match(&separator) { "separator" } else { "regex" }): separator,
         "into": into?, "allow_fewer": may_lack.then_some(true), "keep_original": is_kept.then_some(true),
         "required_fields": (!may_lack).then_some([&field]),
     })];
