@@ -117,8 +117,9 @@ fn an_interrupted_run_resumes_only_what_is_unchanged() {
         .write("in/1.csv", numbered_csv([1]))
         .run(&[])
         .fails(&["in/1.csv has changed", "--restart"]);
+    sandbox.run(&["--restart"]).fails(&["written twice", "--append"]);
     assert_eq!(db.count("t"), loaded);
-    assert_eq!(sandbox.run(&["--restart"]).succeeds().report["read"], 1 + ROWS / 2);
+    assert_eq!(sandbox.run(&["--restart", "--append"]).succeeds().report["read"], 1 + ROWS / 2);
 }
 
 #[test]
@@ -174,10 +175,11 @@ fn a_lost_state_folder_does_not_double_inserts(db: Database) {
     let sandbox = incrementally(&db);
     sandbox.run(&[]).succeeds();
     std::fs::remove_dir_all(sandbox.path(".pipeline")).unwrap();
-    sandbox.run(&[]).fails(&["`pipeline reset`"]);
+    // A ledger of format 1 has no copy of the progress.
+    db.execute("DELETE FROM _pipeline_ledger WHERE pipeline = '(progress)'");
+    sandbox.run(&[]).fails(&["inserted twice", "--state", "--append"]);
     assert_eq!(db.count("t"), 2);
-    sandbox.subcommand(&["reset", "p.json"]).succeeds();
-    sandbox.run(&[]).succeeds();
+    sandbox.run(&["--append"]).succeeds();
     assert_eq!(db.count("t"), 4);
 }
 

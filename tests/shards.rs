@@ -288,6 +288,7 @@ fn a_host_without_the_spool_refuses_to_go_on() {
     sandbox.run(&[]).succeeds();
     has_each_once(&db, 20);
     sandbox.subcommand(&["reset", "p.json"]).succeeds();
+    db.execute("DELETE FROM t");
     assert_eq!(sandbox.run(&[]).succeeds().report["read"], 20);
 }
 

@@ -327,7 +327,7 @@ fn overwriting_deletes_no_rows_that_the_run_cannot_put_back() {
         .fails(&["empty the table yourself"]);
     sandbox.write("p.json", keyed);
     sandbox.write("in/a.csv", "id,ssn\n4,901-00-0004\n");
-    sandbox.run(&["--state", "fresh", "--overwrite"]).fails(&["only 1 of the 3 rows"]);
+    sandbox.run(&["--state", "fresh", "--full", "--overwrite"]).fails(&["only 1 of the 3 rows"]);
 
     let sandbox = feed(&db, Some(loose), json!({}));
     sandbox.write("other.json", sandbox.read("p.json")).run_file("other.json", &[]).succeeds();

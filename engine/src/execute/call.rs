@@ -18,6 +18,7 @@ pub(crate) fn read(origin: &mut dyn Origin, preconditions: &Preconditions) -> Re
         let passed = preconditions.apply(batch, &mut output)?;
         output.emit(passed);
     }
+    output.take_error()?;
     Ok((output, flow))
 }
 
@@ -83,7 +84,9 @@ fn accounted(
     let mut output = Output::default();
     output.counts.input = batch.len() as u64;
     if !batch.is_nothing() {
-        work(preconditions.apply(batch, &mut output)?, &mut output)?;
+        let worked = work(preconditions.apply(batch, &mut output)?, &mut output);
+        // A missing column comes first, since the null that stood in for it may be why the stage failed.
+        output.take_error().and(worked)?;
     }
     let Counts { input, created, output: emitted, filtered, .. } = output.counts;
     let rejected = output.rejections.len() as u64;

@@ -61,6 +61,7 @@ impl<'a> StagePort<'a> {
 
     fn flush(&mut self) -> Result<()> {
         self.workspace.space.check_stop()?;
+        self.output.take_error()?;
         let output = std::mem::take(&mut self.output);
         self.total.add(&output.counts);
         self.total.rejected += output.rejections.len() as u64;

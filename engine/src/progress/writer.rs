@@ -122,7 +122,10 @@ impl<'a> ProgressWriter<'a> {
         self.offered.clear();
         for index in 0..self.logs.len() {
             let member = &self.members.list[index];
-            if member.keeper.is_none() || !has_records_in(commit, member) {
+            // A target that has given its receipt is not handed the commit again.
+            let has_receipt =
+                self.known.receipts.get(&member.stage).is_some_and(|(taken, _)| *taken == commit.sequence);
+            if member.keeper.is_none() || !has_records_in(commit, member) || has_receipt {
                 continue;
             }
             self.read_log(index)?;
