@@ -58,7 +58,7 @@ fn a_file_that_changes_before_it_is_retired_is_left_and_keeps_its_place() {
         define(Json::Null).write("in/a.csv", numbered_csv([1])).write("in/b.csv", numbered_csv([2]));
         let mut run = sandbox.spawn_run_pausing_at("rejects_published:1", &[]);
         run.wait_until_paused();
-        sandbox.write("in/b.csv", numbered_csv([2, 3]));
+        sandbox.write("in/b.csv", numbered_csv([3, 2]));
         run.signal("CONT");
         assert_eq!(run.exit_status(), Some(0));
         assert!(run.log().contains("in/b.csv has changed since it was read, and is left"));
@@ -68,7 +68,7 @@ fn a_file_that_changes_before_it_is_retired_is_left_and_keeps_its_place() {
         for _ in 0..2 {
             define(json!("skip")).run(&[]).succeeds();
         }
-        assert_eq!((ids(&sandbox).as_str(), sandbox.read("in/b.csv")), ("1 2", numbered_csv([2, 3])));
+        assert_eq!((ids(&sandbox).as_str(), sandbox.read("in/b.csv")), ("1 2", numbered_csv([3, 2])));
     }
 }
 
@@ -242,7 +242,7 @@ fn an_object_is_recognised_in_a_copy_with_another_etag() {
     bucket.put("moved/a.csv", content.clone());
     define(json!({"path": bucket.url("moved/")}), false)
         .run(&[])
-        .fails(&["moved/a.csv seems to be", "in/a.csv"]);
+        .fails(&["moved/a.csv has the same content as", "in/a.csv"]);
     // Another file of that name and size is new.
     bucket.put("moved/a.csv", content.replace("\n1,10", "\n3,30").replace("\n2,n/a", "\n4,400"));
     sandbox.run(&[]).succeeds();

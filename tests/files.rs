@@ -121,7 +121,7 @@ fn only_an_ordinary_file_is_replaced() {
 }
 
 #[test]
-fn renaming_the_origin_reloads_nothing_and_a_moved_folder_is_noticed() {
+fn renaming_the_origin_or_moving_its_folder_reloads_nothing() {
     let sandbox = Sandbox::new();
     sandbox
         .write("in/a.csv", numbered_csv([1]))
@@ -131,7 +131,7 @@ fn renaming_the_origin_reloads_nothing_and_a_moved_folder_is_noticed() {
     let renamed = sandbox.read("p.json").replace("\"name\": \"file_origin\"", "\"name\": \"read\"");
     assert_eq!(sandbox.write("p.json", &renamed).run(&[]).succeeds().stage("read")["in"], 0);
     std::fs::rename(sandbox.path("in"), sandbox.path("moved")).unwrap();
-    sandbox.write("p.json", renamed.replace("in/*", "moved/*")).run(&[]).fails(&["seems to be", "on_change"]);
+    sandbox.write("p.json", renamed.replace("in/*", "moved/*")).run(&[]).succeeds();
     assert_eq!(ids(&sandbox), ["1"]);
 }
 

@@ -194,3 +194,58 @@ fn following_takes_new_files_and_rows_until_a_signal() {
     }
     assert_eq!(ids(rows), [1, 2, 3]);
 }
+
+on_every_database!(a_change_of_columns_neither_repeats_nor_loses_the_rows_at_the_position);
+
+fn a_change_of_columns_neither_repeats_nor_loses_the_rows_at_the_position(db: Database) {
+    let sandbox = with_times(&db, json!({}));
+    let add =
+        |id: i64| db.execute(&format!("INSERT INTO t (id, created) VALUES ({id}, '2024-01-01 08:00:00')"));
+    add(5).execute("INSERT INTO t (id, note) VALUES (6, 'undated')");
+    assert_eq!(sync(sandbox), [5, 6]);
+    db.execute("ALTER TABLE t ADD extra integer DEFAULT 7");
+    assert_eq!(sync(sandbox), NONE);
+    db.execute("UPDATE t SET extra = 8 WHERE id = 5");
+    assert_eq!(sync(sandbox), [5]);
+    db.execute(per_database!(db,
+        Sqlite => "ALTER TABLE t ADD more text",
+        Postgres => "ALTER TABLE t ALTER id TYPE bigint",
+        MySql => "ALTER TABLE t MODIFY note varchar(20) FIRST",
+    ));
+    add(4);
+    assert_eq!(sync(sandbox), [4]);
+    db.execute("ALTER TABLE t DROP COLUMN note");
+    add(3);
+    sandbox.run(&[]).fails(&["lacks the column `note`", r#"["note?"]"#]);
+    let incremental = json!({"columns": ["created", "updated"]});
+    assert_eq!(sync(reading(&db, json!({"incremental": incremental, "expect": {"columns": "note?"}}))), [3]);
+    assert_eq!(sync(reading(&db, json!({"incremental": incremental}))), NONE);
+}
+
+#[test]
+fn ties_without_a_key_stop_the_run_only_if_a_dropped_column_leaves_them_in_doubt() {
+    let db = Database::sqlite();
+    db.execute("CREATE TABLE t (id integer, day date, a text, b text)");
+    db.execute("INSERT INTO t (id, day) VALUES (1, '2024-01-01'), (2, '2024-01-01')");
+    let sandbox = reading(&db, json!({"incremental": {"columns": "day"}, "expect": {"columns": "*?"}}));
+    assert_eq!(sync(sandbox), [1, 2]);
+    db.execute("ALTER TABLE t DROP COLUMN a").execute("INSERT INTO t (id, day) VALUES (3, '2024-01-02')");
+    assert_eq!(sync(sandbox), [3]);
+    db.execute("ALTER TABLE t DROP COLUMN b").execute("INSERT INTO t (id, day) VALUES (4, '2024-01-02')");
+    sandbox.run(&[]).fails(&["cannot be told from the loaded ones"]);
+}
+
+#[test]
+fn a_sqlite_source_keeps_its_position_when_its_folder_is_elsewhere() {
+    let db = Database::sqlite();
+    with_times(&db, json!({}));
+    db.execute("INSERT INTO t (id, created) VALUES (1, '2024-01-01 08:00:00')");
+    let sandbox =
+        reading(&db, json!({"connection": "sqlite:data/t.db", "incremental": {"columns": "created"}}));
+    for (disk, expected) in [("one", &[1][..]), ("two", &[])] {
+        sandbox.write(&format!("{disk}/t.db"), std::fs::read(sandbox.path("test.db")).unwrap());
+        _ = std::fs::remove_file(sandbox.path("data"));
+        std::os::unix::fs::symlink(disk, sandbox.path("data")).unwrap();
+        assert_eq!(sync(sandbox), expected);
+    }
+}

@@ -1,6 +1,8 @@
 //! Origins, lookups and destinations: the stages that touch a file, a bucket or a database.
-//! Each connector has a module, and a line in [`STAGES`]. `tagging` and `finder` hold what several connectors share.
+//! Each connector has a module, and a line in [`STAGES`]. The other modules hold what several connectors share.
 
+mod concealment;
+mod contract;
 // The worked example of `docs/architecture.md`, compiled so that the page stays true.
 #[cfg(test)]
 #[allow(dead_code)]

@@ -66,6 +66,7 @@ impl ReadSettings {
             by_format,
             encoding,
             max_record_bytes: self.max_record_bytes.unwrap_or(DEFAULT_MAX_RECORD_BYTES),
+            has_trailer: false,
         }
     }
 }
@@ -76,6 +77,8 @@ pub struct Decoders {
     by_format: Vec<Result<Box<dyn Decoder>, String>>,
     encoding: Option<&'static str>,
     max_record_bytes: usize,
+    /// See [`Input::has_trailer`].
+    pub has_trailer: bool,
 }
 
 impl Decoders {
@@ -101,7 +104,14 @@ impl Decoders {
         source: Source,
         is_sensitive: bool,
     ) -> Result<Box<dyn BatchReader>> {
-        let Self { encoding, max_record_bytes, .. } = *self;
-        self.decoder(format)?.open(Input { payload, source, encoding, max_record_bytes, is_sensitive })
+        let Self { encoding, max_record_bytes, has_trailer, .. } = *self;
+        self.decoder(format)?.open(Input {
+            payload,
+            source,
+            encoding,
+            max_record_bytes,
+            is_sensitive,
+            has_trailer,
+        })
     }
 }

@@ -161,6 +161,7 @@ fn a_syntax_of_lines_needs_only_to_parse() {
         encoding: None,
         max_record_bytes: 5,
         is_sensitive: false,
+        has_trailer: false,
     };
     let mut reader = RecordReader::boxed(TextBuffer::open(input).unwrap(), Words);
     let mut output = Output::default();

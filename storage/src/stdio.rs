@@ -14,7 +14,7 @@ pub(crate) struct Stdio;
 
 impl Storage for Stdio {
     fn properties(&self) -> StorageProperties {
-        StorageProperties { is_stream: true, copy_changes_version: false }
+        StorageProperties { is_stream: true }
     }
 
     fn contains(&self, location: &Location) -> bool {
@@ -28,6 +28,7 @@ impl Storage for Stdio {
             identity: Location::parse(PATH),
             version: uuid::Uuid::new_v4().to_string(),
             size: 0,
+            modified: None,
         }])
     }
 

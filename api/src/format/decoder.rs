@@ -48,6 +48,8 @@ pub struct Input {
     pub max_record_bytes: usize,
     /// The text of a bad record may hold a sensitive value.
     pub is_sensitive: bool,
+    /// The last line of text that is not blank is no record: see [`BatchReader::trailer`].
+    pub has_trailer: bool,
 }
 
 /// A format with its read settings. One decoder opens any number of inputs, on any thread.
@@ -73,6 +75,23 @@ pub struct InputPosition {
     pub checksum: u32,
 }
 
+/// How many bytes [`BatchReader::opening`] covers.
+pub const OPENING_BYTES: u64 = 16 << 10;
+
+/// What an input has in common with every copy of it, however that is compressed. Origins store these values, so they
+/// must be the same in every release.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct InputDigest {
+    /// A hash of the whole content.
+    pub hash: u64,
+    /// A weaker check, which is all that some stored states have.
+    pub checksum: u32,
+    /// The bytes of the content.
+    pub length: u64,
+    /// Where the next record would start, if records can be added at the end without changing the last one.
+    pub end: Option<InputPosition>,
+}
+
 /// One input that is being decoded. The caller calls `resume` at most once, and then `read` until it gives `None` or
 /// the reader is exhausted. It asks for the `position` between reads.
 pub trait BatchReader: Send {
@@ -90,6 +109,15 @@ pub trait BatchReader: Send {
     /// earlier release. Returns false if the input is not the same up to there.
     fn resume(&mut self, position: InputPosition) -> Result<bool>;
 
-    /// Called last. Gives a checksum by which a copy of the input is recognised, and may use up the rest of the input.
-    fn checksum(&mut self) -> Result<u32>;
+    /// A hash of little more than the input's start, which cheaply tells most inputs apart. `None` if the input is
+    /// shorter than [`OPENING_BYTES`].
+    fn opening(&mut self) -> Result<Option<u32>>;
+
+    /// Called after the last `read`, if there is any. Uses up the rest of the input.
+    fn digest(&mut self) -> Result<InputDigest>;
+
+    /// Under [`Input::has_trailer`], the line that was held back, once the input is used up.
+    fn trailer(&self) -> Option<&[u8]> {
+        None
+    }
 }

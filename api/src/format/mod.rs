@@ -13,7 +13,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value as Json;
 
 pub use self::{
-    decoder::{BatchReader, Decoder, Input, InputPosition, Payload},
+    decoder::{BatchReader, Decoder, Input, InputDigest, InputPosition, OPENING_BYTES, Payload},
     encoder::{Compression, Draft, DraftBytes, Encoder, Header},
     settings::{NoSettings, SettingFaults},
     staged_batches::{stage_batch, staged_batches},

@@ -33,6 +33,8 @@ pub struct FileInfo {
     /// Changes when the content does.
     pub version: String,
     pub size: u64,
+    /// When the file was last written, in seconds since 1970, if the storage tells.
+    pub modified: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -40,9 +42,6 @@ pub struct StorageProperties {
     /// The storage is one stream, like standard input and output. What is read from it cannot be read again, and what
     /// is published is added to what was published before.
     pub is_stream: bool,
-    /// A copy of a file may get another version than the original. An origin then saves each file's checksum, by
-    /// which it recognises loaded files in another folder.
-    pub copy_changes_version: bool,
 }
 
 /// Origins list, open and retire files; destinations probe and publish. Calls may come from several threads at once.

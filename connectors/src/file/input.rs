@@ -62,6 +62,23 @@ pub(crate) struct InputFiles {
 }
 
 impl InputFiles {
+    /// Takes the last line of each file for a trailer, and not for a record.
+    pub(super) fn with_trailer(mut self, has_trailer: bool) -> Self {
+        self.decoders.has_trailer = has_trailer;
+        self
+    }
+
+    /// The start of the identity of every file that `path` can match.
+    pub(super) fn folder_identity(&self) -> Location {
+        let is_working_directory = self.glob.folder.as_str().is_empty();
+        self.storage.folder_identity(&self.glob.folder.join(if is_working_directory { "." } else { "" }))
+    }
+
+    /// The part of a file's location below the fixed start of `path`. For a file that lies elsewhere it is the name.
+    pub(super) fn relative<'a>(&self, location: &'a Location) -> &'a str {
+        location.relative_to(&self.glob.folder).unwrap_or(location.name())
+    }
+
     /// Whether the input is one stream that cannot be read again, like standard input.
     pub(super) fn is_stream(&self) -> bool {
         self.storage.properties().is_stream

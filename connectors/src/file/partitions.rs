@@ -4,9 +4,10 @@ use indexmap::IndexMap;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use pipeline_api::{
     Batch, Builder, Limits, Output, Reason, Rejects, Result, RunError,
-    format::{BatchReader, InputPosition},
+    format::{BatchReader, InputDigest, InputPosition},
 };
 use pipeline_data::{Column, ColumnBuilder, Fault, FieldPath, Type, Value, resolve};
+use twox_hash::XxHash3_64;
 
 /// The characters that are percent-encoded in the names of the files and folders that a destination makes.
 pub(super) const ESCAPED_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -145,7 +146,18 @@ impl BatchReader for PartitionReader {
         self.reader.resume(position)
     }
 
-    fn checksum(&mut self) -> Result<u32> {
-        self.reader.checksum()
+    fn opening(&mut self) -> Result<Option<u32>> {
+        self.reader.opening()
+    }
+
+    /// The folders' fields are part of the records, and so of the content.
+    fn digest(&mut self) -> Result<InputDigest> {
+        let digest = self.reader.digest()?;
+        let fields = serde_json::json!(self.fields).to_string();
+        Ok(InputDigest { hash: XxHash3_64::oneshot_with_seed(digest.hash, fields.as_bytes()), ..digest })
+    }
+
+    fn trailer(&self) -> Option<&[u8]> {
+        self.reader.trailer()
     }
 }

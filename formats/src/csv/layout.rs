@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use pipeline_api::MAX_FIELDS;
 
 use super::{
+    named_columns::is_header,
     options::CsvOptions,
     tokenizer::{CsvDialect, RowKind, Tokens},
 };
@@ -278,11 +279,10 @@ impl CsvLayout {
         let candidate = choose(delimiters.into_iter().map(read).collect())?;
         let Some(first) = candidate.first() else { return Ok(None) };
         let cells: Vec<String> = first.cells.iter().map(|cell| cell.trim().to_owned()).collect();
-        let spells = |names: &Vec<String>| {
-            names.len() == first.filled_width()
-                && names.iter().zip(&cells).all(|(name, cell)| pipeline_data::same_name(name, cell))
+        let has_header = match &options.columns {
+            Some(names) => is_header(&cells, first.number, names, options.header)?,
+            None => options.header.unwrap_or(true),
         };
-        let has_header = options.header.unwrap_or_else(|| options.columns.as_ref().is_none_or(spells));
         let is_guessed =
             options.header.is_none() && options.skip_lines.is_none() && options.columns.is_none();
         if is_guessed && let Some(SampleLine { number, .. }) = candidate.second_header() {

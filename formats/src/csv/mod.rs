@@ -5,6 +5,7 @@
 
 mod encoder;
 mod layout;
+mod named_columns;
 mod options;
 mod reader;
 mod settings;

@@ -6,7 +6,7 @@ use arrow_array::{ArrayRef, StringArray};
 use arrow_buffer::{BooleanBufferBuilder, OffsetBuffer};
 use pipeline_api::{
     Batch, Limits, Output, Result,
-    format::{BatchReader, Decoder, Input, InputPosition},
+    format::{BatchReader, Decoder, Input, InputDigest, InputPosition},
 };
 use pipeline_data::{Column, Fault};
 
@@ -78,8 +78,16 @@ impl BatchReader for CsvReader {
         self.buffer.resume(position)
     }
 
-    fn checksum(&mut self) -> Result<u32> {
-        self.buffer.checksum_to_end()
+    fn opening(&mut self) -> Result<Option<u32>> {
+        self.buffer.opening()
+    }
+
+    fn digest(&mut self) -> Result<InputDigest> {
+        self.buffer.digest()
+    }
+
+    fn trailer(&self) -> Option<&[u8]> {
+        self.buffer.trailer()
     }
 }
 

@@ -18,7 +18,7 @@ pub(crate) struct CsvReadSettings {
     /// Lines to pass over at the top of each file.
     skip_lines: Option<u64>,
     /// The fields' names, by position. The file then has no header, unless `header` is true or its first row
-    /// is these names.
+    /// is these names. A header that has them in other places, or has more or fewer, stops the run.
     columns: Option<Vec<String>>,
     /// The character around a cell that holds a delimiter or a line break; empty for none. The default is `"`.
     quote: Option<String>,

@@ -101,7 +101,7 @@ proptest! {
         writer.write_header(&["id".into(), "text".into()], &mut file);
         writer.write_rows(&columns, cells.len(), &mut file);
 
-        let input = Input { payload: file.into(), source: Source::file("a.csv"), encoding: None, max_record_bytes: 1000, is_sensitive: false };
+        let input = Input { payload: file.into(), source: Source::file("a.csv"), encoding: None, max_record_bytes: 1000, is_sensitive: false, has_trailer: false };
         let mut reader = CsvReadSettings::default().build(&mut SettingFaults::default()).open(input).unwrap();
         let mut read = Vec::new();
         while let Some(batch) = reader.read(Limits { batch_rows, batch_bytes, ..Limits::default() }, &mut Output::default()).unwrap() {

@@ -1,6 +1,6 @@
 //! Reads Parquet into batches.
 
-use std::sync::Arc;
+use std::{hash::Hasher, sync::Arc};
 
 use bytes::Bytes;
 use parquet::{
@@ -16,10 +16,11 @@ use parquet::{
 };
 use pipeline_api::{
     Batch, Limits, MAX_FIELDS, Output, Rejects, Result, RunError, Source,
-    format::{BatchReader, Decoder, Input, InputPosition, Payload},
+    format::{BatchReader, Decoder, Input, InputDigest, InputPosition, OPENING_BYTES, Payload},
     read_error,
 };
 use pipeline_data::Column;
+use twox_hash::XxHash3_64;
 
 use super::{
     raw::{self, RawType, RawTypes},
@@ -27,16 +28,21 @@ use super::{
 };
 
 const TAIL_BYTES: u64 = 64 << 10;
+const HASHED_AT_ONCE: u64 = 1 << 20;
 
 pub(super) struct ParquetDecoder;
 
 impl Decoder for ParquetDecoder {
     fn open(&self, Input { payload, source, .. }: Input) -> Result<Box<dyn BatchReader>> {
         Ok(match payload {
-            Payload::File(file) => Box::new(ParquetReader::open(file, source)?),
+            Payload::File(file) => {
+                let whole = file.try_clone().map_err(|error| read_error(&source.name, error))?;
+                Box::new(ParquetReader::open(file, whole, source)?)
+            }
             stream => {
-                let bytes = stream.into_bytes().map_err(|error| read_error(&source.name, error))?;
-                Box::new(ParquetReader::open(Bytes::from(bytes), source)?)
+                let bytes =
+                    Bytes::from(stream.into_bytes().map_err(|error| read_error(&source.name, error))?);
+                Box::new(ParquetReader::open(bytes.clone(), bytes, source)?)
             }
         })
     }
@@ -46,6 +52,8 @@ struct ParquetReader<B: ParquetBytes> {
     /// Becomes `batches` at the first read, when the batch size and the first row are known.
     builder: Option<ParquetRecordBatchReaderBuilder<B>>,
     batches: Option<ParquetRecordBatchReader>,
+    /// The same file again, for its digest. Pages are read in no fixed order, so they cannot be hashed on the way.
+    whole: B,
     /// One entry for each column.
     raw_types: Vec<RawTypes>,
     source: Arc<Source>,
@@ -97,7 +105,7 @@ fn describe(file: &impl ParquetBytes) -> parquet::errors::Result<(ArrowReaderMet
 }
 
 impl<B: ParquetBytes + 'static> ParquetReader<B> {
-    fn open(file: B, source: Source) -> Result<Self> {
+    fn open(file: B, whole: B, source: Source) -> Result<Self> {
         let (metadata, raw_types) = describe(&file).map_err(|error| unreadable(&source, error))?;
         let tail_checksum = tail_checksum(&file).map_err(|error| unreadable(&source, error))?;
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
@@ -116,6 +124,7 @@ impl<B: ParquetBytes + 'static> ParquetReader<B> {
         Ok(Self {
             builder: Some(builder),
             batches: None,
+            whole,
             raw_types,
             source: Arc::new(source),
             rows,
@@ -187,7 +196,16 @@ impl<B: ParquetBytes + 'static> BatchReader for ParquetReader<B> {
         Ok(self.position() == position)
     }
 
-    fn checksum(&mut self) -> Result<u32> {
-        Ok(self.tail_checksum)
+    fn opening(&mut self) -> Result<Option<u32>> {
+        Ok((self.whole.len() >= OPENING_BYTES).then_some(self.tail_checksum))
+    }
+
+    fn digest(&mut self) -> Result<InputDigest> {
+        let (length, mut hasher) = (self.whole.len(), XxHash3_64::new());
+        for start in (0..length).step_by(HASHED_AT_ONCE as usize) {
+            let bytes = self.whole.get_bytes(start, HASHED_AT_ONCE.min(length - start) as usize);
+            hasher.write(&bytes.map_err(|error| unreadable(&self.source, error))?);
+        }
+        Ok(InputDigest { hash: hasher.finish(), checksum: self.tail_checksum, length, end: None })
     }
 }

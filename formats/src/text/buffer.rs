@@ -4,12 +4,15 @@ use std::{io::Read, sync::Arc};
 
 use pipeline_api::{
     Output, Reason, Result, RunError, Source, Withheld,
-    format::{Input, InputPosition},
+    format::{Input, InputDigest, InputPosition, OPENING_BYTES},
     read_error,
 };
 use pipeline_data::Fault;
 
-use super::utf8::{Utf8Stream, to_utf8};
+use super::{
+    hasher::ContentHasher,
+    utf8::{Utf8Stream, to_utf8},
+};
 
 /// How much text is read at a time where only its start matters.
 pub(crate) const SAMPLE_BYTES: usize = 64 << 10;
@@ -17,6 +20,8 @@ pub(crate) const SAMPLE_BYTES: usize = 64 << 10;
 const LOOK_AHEAD: usize = 16 << 20;
 /// Of a bad record's text, this much goes into its error record.
 const MAX_QUOTED_BYTES: usize = 64 << 10;
+/// The longest trailer, with the blank lines after it.
+const MAX_TRAILER_BYTES: usize = 4 << 10;
 
 pub(crate) struct TextBuffer {
     input: Utf8Stream,
@@ -33,11 +38,15 @@ pub(crate) struct TextBuffer {
     checksum: crc32fast::Hasher,
     /// The stream has ended, so the buffer holds all that is left.
     pub is_last: bool,
+    content: ContentHasher,
+    /// Set if the input has a trailer. It holds the last bytes that were read, since they may turn out to be the
+    /// trailer, and at the end of the stream the trailer alone.
+    withheld: Option<Vec<u8>>,
 }
 
 impl TextBuffer {
     pub(crate) fn open(input: Input) -> Result<Self> {
-        let Input { payload, source, encoding, max_record_bytes, is_sensitive } = input;
+        let Input { payload, source, encoding, max_record_bytes, is_sensitive, has_trailer } = input;
         Ok(Self {
             input: to_utf8(payload.into_stream(), encoding)
                 .map_err(|error| read_error(&source.name, error))?,
@@ -50,6 +59,8 @@ impl TextBuffer {
             line: 1,
             checksum: crc32fast::Hasher::new(),
             is_last: false,
+            content: ContentHasher::default(),
+            withheld: has_trailer.then(Vec::new),
         })
     }
 
@@ -72,10 +83,25 @@ impl TextBuffer {
         let missing = bytes.saturating_sub(self.text().len());
         if missing > 0 && !self.is_last {
             self.held.drain(..std::mem::take(&mut self.start));
-            let read = self.input.bytes.by_ref().take(missing as u64).read_to_end(&mut self.held);
-            self.is_last = read.map_err(|error| read_error(&self.source.name, error))? < missing;
+            let wanted =
+                missing + self.withheld.as_ref().map_or(0, |withheld| MAX_TRAILER_BYTES - withheld.len());
+            if let Some(withheld) = &mut self.withheld {
+                self.held.append(withheld);
+            }
+            let known = self.held.len();
+            let read = self.input.bytes.by_ref().take(wanted as u64).read_to_end(&mut self.held);
+            self.is_last = read.map_err(|error| read_error(&self.source.name, error))? < wanted;
+            self.content.add(&self.held[known..]);
             // DOS programs, and `copy` on Windows, end a text file with Ctrl-Z.
             self.held.pop_if(|last| self.is_last && *last == 0x1a);
+            if let Some(withheld) = &mut self.withheld {
+                let start = if self.is_last {
+                    memchr::memrchr2(b'\n', b'\r', self.held.trim_ascii_end()).map_or(0, |end| end + 1)
+                } else {
+                    self.held.len() - MAX_TRAILER_BYTES
+                };
+                *withheld = self.held.split_off(start);
+            }
         }
         Ok(())
     }
@@ -154,9 +180,28 @@ impl TextBuffer {
         Ok(())
     }
 
-    /// Passes over the rest of the text, and returns the checksum of all of it.
-    pub(crate) fn checksum_to_end(&mut self) -> Result<u32> {
-        self.skip_to(u64::MAX).map(|()| self.position().checksum)
+    pub(crate) fn opening(&mut self) -> Result<Option<u32>> {
+        self.fill(OPENING_BYTES as usize).map(|()| self.content.opening)
+    }
+
+    /// Passes over the rest of the text, and describes all of it.
+    pub(crate) fn digest(&mut self) -> Result<InputDigest> {
+        while !self.is_exhausted() {
+            self.fill(1 << 20)?;
+            self.consume(self.text().len());
+        }
+        let end = self.position();
+        let can_grow = !self.content.ends_within_line && self.withheld.is_none();
+        Ok(InputDigest {
+            hash: self.content.hash(),
+            checksum: end.checksum,
+            length: self.content.length,
+            end: can_grow.then_some(end),
+        })
+    }
+
+    pub(crate) fn trailer(&self) -> Option<&[u8]> {
+        self.withheld.as_deref().filter(|_| self.is_last).map(<[u8]>::trim_ascii)
     }
 
     /// Moves to a saved position. Returns false if the text before that position has changed.

@@ -4,6 +4,7 @@
 //! A format that makes whole columns at once, as CSV does, reads from a [`TextBuffer`] itself.
 
 mod buffer;
+mod hasher;
 mod records;
 mod utf8;
 

@@ -2,7 +2,7 @@
 
 use pipeline_api::{
     Batch, Limits, MAX_FIELDS, Output, Result, RowsBuilder,
-    format::{BatchReader, InputPosition},
+    format::{BatchReader, InputDigest, InputPosition},
 };
 use pipeline_data::{Fault, Notation, Value};
 
@@ -100,7 +100,15 @@ impl<S: RecordSyntax> BatchReader for RecordReader<S> {
         self.buffer.resume(position)
     }
 
-    fn checksum(&mut self) -> Result<u32> {
-        self.buffer.checksum_to_end()
+    fn opening(&mut self) -> Result<Option<u32>> {
+        self.buffer.opening()
+    }
+
+    fn digest(&mut self) -> Result<InputDigest> {
+        self.buffer.digest()
+    }
+
+    fn trailer(&self) -> Option<&[u8]> {
+        self.buffer.trailer()
     }
 }

@@ -6,6 +6,7 @@ use std::{
     fs::{self, File},
     io::{self, Read},
     path::{Path, PathBuf},
+    time::UNIX_EPOCH,
 };
 
 use pipeline_api::{
@@ -52,7 +53,7 @@ fn copy_whole(info: &FileInfo, to: &Path) -> Result<()> {
 
 impl Storage for Local {
     fn properties(&self) -> StorageProperties {
-        StorageProperties { is_stream: false, copy_changes_version: false }
+        StorageProperties { is_stream: false }
     }
 
     fn contains(&self, location: &Location) -> bool {
@@ -67,11 +68,13 @@ impl Storage for Local {
             let path = path_of(&location);
             let metadata = fs::metadata(path).map_err(RunError::io("read", path))?;
             let identity = location_of(&base.join(relative));
+            let modified = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
             Ok(metadata.is_file().then(|| FileInfo {
                 location,
                 identity,
                 version: version(&metadata),
                 size: metadata.len(),
+                modified: modified.map(|age| age.as_secs().cast_signed()),
             }))
         };
         if !glob.has_wildcards() {

@@ -21,15 +21,15 @@ pub(crate) fn open(_: &Location, network: &Network) -> Result<Arc<dyn Storage>, 
 }
 
 impl Storage for S3 {
-    /// The version is the ETag, which depends on how an object was uploaded and encrypted.
     fn properties(&self) -> StorageProperties {
-        StorageProperties { is_stream: false, copy_changes_version: true }
+        StorageProperties { is_stream: false }
     }
 
     fn contains(&self, location: &Location) -> bool {
         location.scheme() == Some("s3")
     }
 
+    /// The version is the ETag, which depends on how an object was uploaded and encrypted.
     fn list(&self, glob: &Glob) -> Result<Vec<FileInfo>> {
         let start = glob.start();
         let (bucket, prefix) = start.authority_and_path();
@@ -52,7 +52,8 @@ impl Storage for S3 {
                 {
                     let version = object.e_tag().unwrap_or_default().to_owned();
                     let size = object.size().unwrap_or(0).unsigned_abs();
-                    files.push(FileInfo { identity: location.clone(), location, version, size });
+                    let modified = object.last_modified().map(|time| time.secs());
+                    files.push(FileInfo { identity: location.clone(), location, version, size, modified });
                 }
             }
             token = page.next_continuation_token;

@@ -13,7 +13,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use twox_hash::XxHash3_64;
 
-use super::state::{Bookmark, FileState};
+use super::{
+    history::{Era, History, Load},
+    state::{Bookmark, FileKey, FileState},
+};
 use crate::file::input::InputFiles;
 
 /// Where a file that would have been deleted waits for the replay of its rejects. The name holds a hash of the version,
@@ -90,8 +93,7 @@ impl Retirement {
 
     /// Where a file goes in the archive if its name is free there. `None` if files are deleted.
     pub(super) fn archive_location(&self, location: &Location) -> Option<Location> {
-        let relative = location.relative_to(&self.input.glob.folder).unwrap_or(location.as_str());
-        Some(self.archive.as_ref()?.join(relative))
+        Some(self.archive.as_ref()?.join(self.input.relative(location)))
     }
 
     /// `location`, or the same with a random prefix to its name, since an archived file is never overwritten.
@@ -116,7 +118,7 @@ impl Retirement {
     /// and `kept` is where it goes in the place of being deleted.
     fn retire_finished(
         &self,
-        identity: &Location,
+        key: &FileKey,
         bookmark: Bookmark,
         listed: Option<&FileInfo>,
         kept: Option<Location>,
@@ -127,18 +129,15 @@ impl Retirement {
                 if !bookmark.is_left {
                     tracing::warn!("{} has changed since it was read, and is left", file.location);
                 }
-                released
-                    .entries
-                    .push(FileState::Read(Bookmark { is_left: true, ..bookmark }).entry_for(identity));
+                released.entries.push(key.bookmarked(Bookmark { is_left: true, ..bookmark }));
                 return Ok(());
             }
-        } else if !matches!(self.input.storage.version(identity), Ok(None)) {
+        } else if !matches!(self.input.storage.version(&Location::parse(&key.identity)), Ok(None)) {
             // No earlier attempt has retired the file. It is still there, but `path` has stopped matching it.
             return Ok(());
         }
-        let state = if self.archive.is_some() { FileState::Archived } else { FileState::Deleted };
-        released.entries.push(state.entry_for(identity));
-        released.entries.extend(kept.map(|kept| FileState::Kept.entry_for(&kept)));
+        released.entries.push(key.bookmarked(Bookmark { is_retired: true, is_left: false, ..bookmark }));
+        released.entries.extend(kept.map(|kept| FileKey::first(&kept).entry(&FileState::Kept)));
         Ok(())
     }
 
@@ -180,7 +179,7 @@ fn check_archive(folder: Option<String>, input: &InputFiles, builder: &mut Build
         let rule = pipeline_storage::same_storage_as("path");
         return builder.error(&["archive"], format!("`archive` must name a folder: {rule}"));
     };
-    if storage.folder_identity(&input.glob.folder).relative_to(&storage.folder_identity(&archive)).is_some() {
+    if input.folder_identity().relative_to(&storage.folder_identity(&archive)).is_some() {
         builder.report_error(&["archive"], "`archive` holds the input itself; choose another folder");
     }
     Some(archive)
@@ -193,8 +192,6 @@ impl InputReleaser for Retirement {
 
     /// Retires each finished file that is still as it was read. A `needed` file is moved aside in the place of being
     /// deleted, and is deleted by the first call that does not need it.
-    ///
-    /// The entries of kept and left files are returned each time, since a run that is not incremental forgets older entries.
     fn release(&self, state: &StageState, needed: &[Source]) -> Result<Vec<StateEntry>> {
         let storage = &self.input.storage;
         // Only the names are compared, since `path` may spell the folder in another way than it did.
@@ -203,24 +200,23 @@ impl InputReleaser for Retirement {
         };
         let needed: HashSet<String> = needed.iter().map(kept_name).collect();
         let latest: BTreeMap<&String, &String> = state.earlier.iter().chain(&state.this_run).collect();
-        let entries = latest.into_iter().map(|(identity, value)| (Location::parse(identity), value));
         let listed = self.remaining_files()?;
         let mut released = Released::default();
-        for (identity, value) in entries.filter(|(identity, _)| storage.contains(identity)) {
-            match FileState::parse(value) {
-                Some(FileState::Kept) if needed.contains(identity.name()) => {
-                    released.entries.push(FileState::Kept.entry_for(&identity));
-                }
-                Some(FileState::Kept) => {
-                    self.delete_kept(&identity)?;
-                    released.entries.push(FileState::Deleted.entry_for(&identity));
-                }
-                Some(FileState::Read(bookmark @ Bookmark { next: None, .. })) => {
-                    let kept = kept_location(&identity, &bookmark.version);
-                    let kept = (self.archive.is_none() && needed.contains(kept.name())).then_some(kept);
-                    self.retire_finished(&identity, bookmark, listed.get(&identity), kept, &mut released)?;
-                }
-                _ => {}
+        for (key, _) in latest.into_iter().filter(|(_, value)| FileState::is_kept(value)) {
+            let location = Location::parse(key);
+            if storage.contains(&location) && !needed.contains(location.name()) {
+                self.delete_kept(&location)?;
+                released.entries.push(FileKey::first(&location).entry(&FileState::Deleted));
+            }
+        }
+        let history = History::of_state(state, &self.input);
+        for (index, Load { key, bookmark, era, .. }) in history.loads.iter().enumerate() {
+            let identity = Location::parse(&key.identity);
+            let is_due = bookmark.next.is_none() && !bookmark.is_retired && !bookmark.is_owed;
+            if is_due && *era != Era::BeforeFull && history.is_latest(index) && storage.contains(&identity) {
+                let kept = kept_location(&identity, bookmark.source_version());
+                let kept = (self.archive.is_none() && needed.contains(kept.name())).then_some(kept);
+                self.retire_finished(key, bookmark.clone(), listed.get(&identity), kept, &mut released)?;
             }
         }
         // A file that came back after a power cut, although its entry says that it is gone, would be loaded again.

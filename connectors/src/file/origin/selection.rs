@@ -1,4 +1,4 @@
-//! Decides which files a run reads, and from where.
+//! Lists the input, and has it compared with what was loaded.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -6,71 +6,63 @@ use std::{
     time::Duration,
 };
 
-use pipeline_api::{
-    FileInfo, Location, OpenContext, Result, RunError, StageState, StateEntries, format::InputPosition,
-};
-use schemars::JsonSchema;
-use serde::Deserialize;
+use jiff::{SignedDuration, Timestamp};
+use pipeline_api::{FileInfo, OpenContext, Result, RunError, StageState, StateEntries};
 
 use super::{
+    content::{Likeness, Recogniser, if_readable},
+    history::History,
+    names::sort_key,
+    plan::ReadPlan,
     retire::Retirement,
+    settings::{Order, Rules},
     splits,
-    state::{Bookmark, ContentDigest, FileState},
+    survey::Survey,
 };
-use crate::file::input::InputFiles;
+use crate::{concealment::Concealment, file::input::InputFiles};
 
 /// Under `--follow`, how long a file must stay as it is before it is read.
 const SETTLING_TIME: Duration = Duration::from_millis(500);
 
-#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum OnChange {
-    Reload,
-    Skip,
-    Stop,
-}
-
-/// Where a run starts in a file.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Start {
-    Top,
-    At(InputPosition),
-}
-
 pub(super) struct FileSelector {
     pub input: Arc<InputFiles>,
     pub retirement: Option<Retirement>,
-    pub is_incremental: bool,
-    pub on_change: Option<OnChange>,
+    pub concealment: Concealment,
+    pub rules: Rules,
+    pub max_age: Option<Duration>,
 }
 
 impl FileSelector {
-    /// The files that this run has yet to read, in order.
-    pub(super) fn select(&self, context: &OpenContext<'_>) -> Result<Vec<(FileInfo, Start)>> {
-        let mut files = self.list()?;
+    pub(super) fn recogniser(&self) -> Recogniser<'_> {
+        Recogniser::new(&self.input, self.retirement.as_ref(), &self.concealment)
+    }
+
+    /// What this run has yet to read. `history` is that of the context's state.
+    pub(super) fn select(&self, context: &OpenContext<'_>, history: &History) -> Result<ReadPlan> {
+        let (mut files, mut rules, recogniser) = (self.list()?, self.rules, self.recogniser());
+        // The whole input of a sharded run was checked, and put in order, when it was split.
         if let Some(split) = context.split() {
-            splits::keep_only(split, &mut files, context.state)?;
+            if let Some(plan) = splits::plan_of(split, &files, context.state, &recogniser)? {
+                return Ok(plan);
+            }
+            files.retain(|file| split.ranks.contains_key(file.location.as_str()));
+            rules.order = Some(Order::Arrival);
         }
         if context.run.follow {
-            self.drop_unsettled(&mut files, &context.state.earlier)?;
+            self.drop_unsettled(&mut files, history)?;
         }
-        // The whole input of a sharded run was checked when it was split.
-        if context.split().is_none() {
-            if files.is_empty() && context.state.this_run.is_empty() {
-                self.check_may_be_empty(context)?;
-            }
-            self.check_not_moved(&files, context)?;
+        let is_start = context.split().is_none() && context.state.this_run.is_empty();
+        if is_start && files.is_empty() {
+            self.check_may_be_empty(context)?;
         }
-        let mut selected = Vec::new();
-        for file in files {
-            if let Some(start) = self.start_of(&file, context)? {
-                selected.push((file, start));
-            }
+        let mut survey = Survey::new(rules, context, &recogniser, history);
+        files.into_iter().try_for_each(|file| survey.add(file))?;
+        if is_start {
+            self.check_age(&survey)?;
         }
-        self.input.check_readable(selected.iter().map(|(file, _)| file))?;
-        // A file that was begun is finished before one that has since arrived with an earlier name.
-        selected.sort_by_key(|(_, start)| *start == Start::Top);
-        Ok(selected)
+        let plan = survey.into_plan()?;
+        self.input.check_readable(plan.steps.iter().map(|step| &step.file))?;
+        Ok(plan)
     }
 
     /// See [`pipeline_api::Resumable::changed_since`].
@@ -78,36 +70,73 @@ impl FileSelector {
         // After a complete read, archiving may have taken away the one file that a plain path names.
         let may_be_retired = has_read_all && self.retirement.is_some();
         let files = if may_be_retired { self.list().unwrap_or_default() } else { self.list()? };
-        let listed: HashMap<&str, &FileInfo> =
-            files.iter().map(|file| (file.identity.as_str(), file)).collect();
-        let change = state.this_run.iter().find_map(|(identity, value)| {
-            let Some(file_state) = FileState::parse(value) else {
-                return Some(format!("the saved position in {identity} cannot be read"));
-            };
-            let bookmark = file_state.into_bookmark()?;
-            match listed.get(identity.as_str()) {
-                None => bookmark.next.map(|_| format!("{identity} has gone")),
-                Some(file) => {
-                    (!self.is_intact(file, &bookmark)).then(|| format!("{} has changed", file.location))
-                }
+        let (history, recogniser) = (History::of_entries(&state.this_run, &self.input), self.recogniser());
+        let (mut listed, mut new) = (HashSet::new(), None);
+        for file in &files {
+            if history.at(file).is_err() {
+                return Ok(Some(format!("the saved position in {} cannot be read", file.location)));
             }
-        });
-        if change.is_some() || !has_read_all || self.is_incremental {
-            return Ok(change);
+            let Some((index, likeness)) = recogniser.match_with(file, &history)? else {
+                new = new.or(Some(file));
+                continue;
+            };
+            // The run has read nothing of a file that it still owes or has skipped, nor of one in a retired file's place.
+            let bookmark = &history.loads[index].bookmark;
+            let is_unread = bookmark.is_owed
+                || bookmark.is_retired
+                || bookmark.predates_full
+                || bookmark.skipped.is_some();
+            if likeness != Likeness::Same && !is_unread {
+                return Ok(Some(format!("{} has changed", file.location)));
+            }
+            listed.insert(index);
         }
-        let new = files.iter().find(|file| !state.this_run.contains_key(file.identity.as_str()));
+        for (index, load) in history.loads.iter().enumerate() {
+            let bookmark = &load.bookmark;
+            let is_begun = bookmark.next.is_some() && !bookmark.is_owed && !bookmark.predates_full;
+            if is_begun && !listed.contains(&index) && recogniser.find(bookmark)?.is_none() {
+                return Ok(Some(format!("{} has gone", load.key.identity)));
+            }
+        }
+        let new = new.filter(|_| has_read_all && !self.rules.is_incremental);
         Ok(new.map(|file| format!("{} has arrived", file.location)))
     }
 
-    /// The files that `path` matches, outside the archive.
+    /// See [`pipeline_api::Resumable::repeated_input`].
+    pub(super) fn repeated_input(&self, entries: &StateEntries) -> Result<Option<String>> {
+        // Such an origin skips a repeated file by itself.
+        if self.input.is_stream() || (self.rules.retires && !self.rules.is_incremental) {
+            return Ok(None);
+        }
+        let (history, recogniser) = (History::of_entries(entries, &self.input), self.recogniser());
+        for file in if_readable(self.list())?.unwrap_or_default() {
+            let is_repeated = match recogniser.match_with(&file, &history)? {
+                Some((_, Likeness::Same)) => true,
+                // A file that had only its header has given no record.
+                Some((_, Likeness::Grown(end))) => if_readable(self.input.open(&file))?
+                    .is_some_and(|reader| reader.position().offset < end.offset),
+                _ => false,
+            };
+            if is_repeated && if_readable(recogniser.has_records(&file))? == Some(true) {
+                return Ok(Some(file.location.to_string()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The files that `path` matches, outside the archive, in order of name.
     fn list(&self) -> Result<Vec<FileInfo>> {
-        self.retirement.as_ref().map_or_else(|| self.input.list(), Retirement::list_unarchived)
+        let mut files =
+            self.retirement.as_ref().map_or_else(|| self.input.list(), Retirement::list_unarchived)?;
+        files.sort_by_cached_key(|file| sort_key(file.location.as_str()));
+        Ok(files)
     }
 
     /// Drops the first file that is still being written, and all the files after it.
-    fn drop_unsettled(&self, files: &mut Vec<FileInfo>, earlier: &StateEntries) -> Result<()> {
+    fn drop_unsettled(&self, files: &mut Vec<FileInfo>, history: &History) -> Result<()> {
         let is_known = |file: &FileInfo| {
-            Bookmark::find(earlier, file).ok().flatten().is_some_and(|known| known.version == file.version)
+            let known = history.at(file).ok().flatten().map(|index| &history.loads[index].bookmark);
+            known.is_some_and(|known| known.version == file.version && !known.is_retired)
         };
         if files.iter().all(is_known) {
             return Ok(());
@@ -124,7 +153,7 @@ impl FileSelector {
     /// Only an incremental run may find no file. It warns if no run has found one yet.
     fn check_may_be_empty(&self, context: &OpenContext<'_>) -> Result<()> {
         let error = self.input.no_match();
-        if !self.is_incremental {
+        if !self.rules.is_incremental {
             let advice = "check the path; or, if a run may find nothing new, set \"incremental\": true";
             return Err(if self.retirement.is_some() { error.advise(advice) } else { error });
         }
@@ -134,96 +163,25 @@ impl FileSelector {
         Ok(())
     }
 
-    /// Whether the part of a file that has been read is unchanged. A bad record further on may have been corrected.
-    fn is_intact(&self, file: &FileInfo, bookmark: &Bookmark) -> bool {
-        let can_resume =
-            |position| self.input.open(file).and_then(|mut reader| reader.resume(position)).unwrap_or(false);
-        bookmark.version == file.version || bookmark.next.is_some_and(can_resume)
-    }
-
-    /// The bookmark that decides where this run starts in a file, or `None` if the file counts as new.
-    fn bookmark_of(&self, file: &FileInfo, state: &StageState) -> Result<Option<Bookmark>> {
-        if let Some(bookmark) = Bookmark::find(&state.this_run, file)? {
-            return Ok(Some(bookmark));
-        }
-        if self.is_incremental {
-            return Bookmark::find(&state.earlier, file);
-        }
-        if self.retirement.is_none() {
-            return Ok(None);
-        }
-        // An origin that retires its files means to read each once, even if it is not incremental.
-        Ok(Bookmark::find(&state.earlier, file)?
-            .filter(|known| known.is_left && known.version != file.version))
-    }
-
-    /// `None` leaves the file out.
-    fn start_of(&self, file: &FileInfo, context: &OpenContext<'_>) -> Result<Option<Start>> {
-        let Some(bookmark) = self.bookmark_of(file, context.state)? else { return Ok(Some(Start::Top)) };
-        if self.is_intact(file, &bookmark) {
-            return Ok(bookmark.next.map(Start::At));
-        }
-        match self.on_change.unwrap_or(if context.repeats.is_idempotent() {
-            OnChange::Reload
-        } else {
-            OnChange::Stop
-        }) {
-            OnChange::Reload => Ok(Some(Start::Top)),
-            OnChange::Skip => {
-                if !context.run.is_repeat {
-                    tracing::warn!("{} has changed since it was loaded, and is skipped", file.location);
+    /// Applies `expect.max_age`. Files that have been retired count, and sending a file again makes it no younger.
+    fn check_age(&self, survey: &Survey<'_>) -> Result<()> {
+        let Some(max_age) = self.max_age else { return Ok(()) };
+        let steps = survey.wanted.iter().map(|wanted| &wanted.step).chain(survey.unchanged.values());
+        let loaded =
+            survey.history.loads.iter().filter(|load| survey.counts(load)).map(|load| &load.bookmark);
+        let bookmarks = steps.map(|step| &step.bookmark).chain(loaded);
+        let cause = match bookmarks.filter_map(|bookmark| Some((bookmark.modified?, &bookmark.path))).max() {
+            Some((modified, path)) => {
+                let age =
+                    SignedDuration::from_secs(Timestamp::now().as_second().saturating_sub(modified).max(0));
+                if age.unsigned_abs() <= max_age {
+                    return Ok(());
                 }
-                Ok(None)
+                format!("the newest file, {path}, was written {age:#} ago")
             }
-            OnChange::Stop => Err(RunError::new(format!(
-                "{} has changed since it was loaded, and loading it again could write its rows twice",
-                file.location
-            ))
-            .advise("set `on_change` to `reload` or `skip`, or write with \"strategy\": \"upsert\"")),
-        }
-    }
-
-    /// Catches a folder that was moved: its files have new paths, but the names and the content of loaded files that
-    /// have gone.
-    fn check_not_moved(&self, files: &[FileInfo], context: &OpenContext<'_>) -> Result<()> {
-        if context.repeats.is_idempotent()
-            || !self.is_incremental
-            || self.on_change == Some(OnChange::Reload)
-            || self.retirement.is_some()
-        {
-            return Ok(());
-        }
-        let earlier = &context.state.earlier;
-        let listed: HashSet<&Location> = files.iter().map(|file| &file.identity).collect();
-        let gone: Vec<_> =
-            Bookmark::all_in(earlier).filter(|(identity, _)| !listed.contains(identity)).collect();
-        let mut by_version = HashMap::new();
-        let mut by_size = HashMap::<_, Vec<_>>::new();
-        for (old, Bookmark { version, content, .. }) in &gone {
-            by_version.insert((old.name(), version), old);
-            if let Some(ContentDigest { size, checksum }) = *content {
-                by_size.entry((old.name(), size)).or_default().push((checksum, old));
-            }
-        }
-        for file in files.iter().filter(|file| !earlier.contains_key(file.identity.as_str())) {
-            let name = file.identity.name();
-            let mut old = by_version.get(&(name, &file.version)).copied();
-            if old.is_none()
-                && let Some(same_size) = by_size.get(&(name, file.size))
-            {
-                let own = self.input.open(file)?.checksum()?;
-                old = same_size.iter().find(|(checksum, _)| *checksum == own).map(|(_, old)| *old);
-            }
-            if let Some(old) = old {
-                return Err(RunError::new(format!(
-                    "{} seems to be {old}, which was loaded before, so its rows could be written twice",
-                    file.location
-                ))
-                .advise(
-                    "move it back or out of the way; or set \"on_change\": \"reload\" to load it again",
-                ));
-            }
-        }
-        Ok(())
+            None => format!("no file matches {}", self.input.path),
+        };
+        Err(RunError::new(format!("the feed is late: {cause}"))
+            .advise("find out why no newer file has come, or raise `expect.max_age`"))
     }
 }

@@ -1,34 +1,32 @@
 //! Reads the selected files, one after another.
 
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::{HashSet, VecDeque},
     sync::Arc,
 };
 
 use pipeline_api::{
-    Batch, Distribution, EMPTY_FILES, FileInfo, Flow, Glob, InputReleaser, Limits, Location, OpenContext,
-    Origin, OriginProperties, Output, ReadProgress, Rereadable, Result, Resumable, RunError, Source, Split,
-    Splittable, StageState, StateEntry, format::BatchReader,
+    Batch, Distribution, EMPTY_FILES, Flow, InputReleaser, Limits, Location, OpenContext, Origin,
+    OriginProperties, Output, ReadProgress, Rereadable, Result, Resumable, RunError, Source, Split,
+    Splittable, StageState, StateEntries, StateEntry, format::BatchReader,
 };
 
 use super::{
-    retire::kept_location,
-    selection::{FileSelector, Start},
+    content::{hash_rest, saved_digest},
+    history::History,
+    inspection::{FileContract, Inspection},
+    layouts::Layouts,
+    plan::Step,
+    selection::FileSelector,
     splits,
-    state::{Bookmark, ContentDigest, FileState},
+    state::{Bookmark, FileKey, FileState, RETIRING_KEY},
 };
-use crate::{file::input::source_of, tagging::sensitive::Sensitive};
-
-struct WaitingFile {
-    file: FileInfo,
-    start: Start,
-    /// In a replay, the name and the version that the file had when it was first read.
-    first_read_as: Option<Source>,
-}
+use crate::tagging::sensitive::Sensitive;
 
 struct OpenFile {
-    file: FileInfo,
+    step: Step,
     reader: Box<dyn BatchReader>,
+    inspection: Inspection,
     /// The reader's offset after the last read, or where this run started in the file.
     offset: u64,
     /// A batch of this file has had every field that `sensitive` names.
@@ -38,45 +36,64 @@ struct OpenFile {
 pub(super) struct FileOrigin {
     selector: FileSelector,
     sensitive: Sensitive,
+    expected: FileContract,
+    layouts: Layouts,
     limits: Limits,
-    waiting: VecDeque<WaitingFile>,
+    waiting: VecDeque<Step>,
     current: Option<OpenFile>,
-    /// The entries of the files that were finished since the last checkpoint.
+    /// The entries that have changed since the last checkpoint, but for the current file's.
     unsaved: Vec<StateEntry>,
+    /// The entry of [`RETIRING_KEY`], which is saved at the end of the input.
+    last_entry: Option<StateEntry>,
+    /// How many files are skipped, until the first read counts them.
+    skipped: usize,
     /// The sizes of the finished files, and of all the selected files.
     bytes_done: u64,
     bytes_total: u64,
 }
 
 impl FileOrigin {
-    pub(super) fn new(selector: FileSelector, sensitive: Sensitive) -> Self {
+    pub(super) fn new(
+        selector: FileSelector,
+        sensitive: Sensitive,
+        expected: FileContract,
+        layouts: Layouts,
+    ) -> Self {
         Self {
             selector,
             sensitive,
+            expected,
+            layouts,
             limits: Limits::default(),
             waiting: VecDeque::new(),
             current: None,
             unsaved: Vec::new(),
+            last_entry: None,
+            skipped: 0,
             bytes_done: 0,
             bytes_total: 0,
         }
     }
 
     fn open_next(&mut self) -> Result<Option<OpenFile>> {
-        let Some(WaitingFile { file, start, first_read_as }) = self.waiting.pop_front() else {
-            return Ok(None);
-        };
-        let source = first_read_as.unwrap_or_else(|| source_of(&file.location, &file.version));
-        let mut reader = self.selector.input.open_as(&file, source)?;
-        let mut offset = 0;
-        if let Start::At(position) = start {
-            if !reader.resume(position)? {
-                return Err(RunError::new(format!("{} no longer fits its saved position", file.location))
-                    .advise("read it again with --restart --full"));
-            }
-            offset = position.offset;
+        let Some(step) = self.waiting.pop_front() else { return Ok(None) };
+        let (input, bookmark) = (&self.selector.input, &step.bookmark);
+        let mut reader = input.open_as(&step.file, bookmark.source())?;
+        if let Some(position) = bookmark.next
+            && !reader.resume(position)?
+        {
+            return Err(RunError::new(format!("{} no longer fits its saved position", step.file.location))
+                .advise("read it again with --restart --full"));
         }
-        Ok(Some(OpenFile { file, reader, offset, has_shown_sensitive_fields: false }))
+        // Each stream, and each file that a plain path names in turn, may be of a kind of its own.
+        let precedent = self.layouts.precedent_for(bookmark);
+        let precedent =
+            precedent.filter(|it| !input.is_stream() && (input.glob.has_wildcards() || !it.is_distant));
+        let is_whole = bookmark.next.is_none();
+        let inspection =
+            Inspection::new(bookmark.path.clone(), &self.expected, precedent, is_whole, step.is_repeat);
+        let offset = bookmark.next.map_or(0, |position| position.offset);
+        Ok(Some(OpenFile { step, reader, inspection, offset, has_shown_sensitive_fields: false }))
     }
 
     /// Emits the file's next batch, and then either finishes the file or keeps it as the current one.
@@ -85,18 +102,21 @@ impl FileOrigin {
         let before = std::mem::replace(&mut open.offset, open.reader.position().offset);
         output.bytes((open.offset - before) as usize);
         if batch.is_none() && before == 0 {
-            tracing::warn!("{} is empty", open.file.location);
+            tracing::warn!("{} is empty", open.step.file.location);
         }
         let is_finished = batch.is_none() || open.reader.is_exhausted();
         let is_whole_file = before == 0 && is_finished;
         // An empty sparse batch does not even tell the file's fields.
-        let batch = batch.filter(|batch| !(batch.is_sparse && batch.is_empty()));
+        let mut batch = batch.filter(|batch| !(batch.is_sparse && batch.is_empty()));
         output.note(EMPTY_FILES, usize::from(is_whole_file && batch.is_none()));
-        if let Some(mut batch) = batch {
+        if let Some(batch) = &mut batch {
             if is_whole_file && batch.is_empty() {
                 Arc::make_mut(&mut batch.source).has_no_records = true;
             }
-            self.tag(&mut batch, &mut open)?;
+            self.tag(batch, &mut open)?;
+        }
+        open.inspection.take(&self.expected, batch.as_ref(), output.rejections.len())?;
+        if let Some(batch) = batch {
             output.emit(batch);
         }
         if is_finished {
@@ -113,50 +133,30 @@ impl FileOrigin {
             return Ok(());
         }
         tagged?;
-        if self.selector.input.assumes_header(&open.file) {
+        if self.selector.input.assumes_header(&open.step.file) {
             self.sensitive.check_assumed_header(&batch.columns, &batch.source)?;
         }
         open.has_shown_sensitive_fields = true;
         Ok(())
     }
 
-    fn finish(&mut self, OpenFile { file, mut reader, .. }: OpenFile, output: &mut Output) -> Result<()> {
+    fn finish(&mut self, open: OpenFile, output: &mut Output) -> Result<()> {
+        let OpenFile { step: Step { file, key, bookmark, is_repeat }, mut reader, inspection, .. } = open;
+        let digest = saved_digest(&file, hash_rest(&mut *reader)?, &self.selector.concealment);
+        let mut bookmark = Bookmark { next: None, checksum: None, digest, ..bookmark };
+        if let Some(columns) = inspection.finish(&self.expected, reader.trailer())? {
+            self.unsaved.extend(self.layouts.record(&mut bookmark, columns));
+        }
         output.note("files", 1);
+        output.note("files read again to keep the order", usize::from(is_repeat));
         self.bytes_done += file.size;
-        let needs_checksum = self.selector.input.storage.properties().copy_changes_version;
-        let checksum = needs_checksum.then(|| reader.checksum()).transpose()?;
-        let content = checksum.map(|checksum| ContentDigest { size: file.size, checksum });
-        self.unsaved.push(Bookmark::entry(&file, None, content));
+        self.unsaved.push(key.bookmarked(bookmark));
         Ok(())
     }
 
     fn fraction_read(&self) -> Option<f64> {
-        let current = self.current.as_ref().map_or(0, |open| open.offset.min(open.file.size));
+        let current = self.current.as_ref().map_or(0, |open| open.offset.min(open.step.file.size));
         (self.bytes_total > 0).then(|| (self.bytes_done + current) as f64 / self.bytes_total as f64)
-    }
-
-    /// Finds a version of a file that was read before: in its place, in the archive, or among the kept files.
-    fn find_again(&self, location: &Location, version: &str) -> Result<Option<FileInfo>> {
-        let find = |path: &Location, is_wanted: &dyn Fn(&FileInfo) -> bool| -> Result<_> {
-            let files = self.selector.input.storage.list_if_present(&Glob::new(path)?)?;
-            Ok(files.into_iter().find(is_wanted))
-        };
-        if let Some(file) = find(location, &|file| file.location == *location && file.version == version)? {
-            return Ok(Some(file));
-        }
-        if let Some(archived) =
-            self.selector.retirement.as_ref().and_then(|own| own.archive_location(location))
-        {
-            // The file has a prefix if its name was taken.
-            let is_wanted =
-                |file: &FileInfo| file.location.name().ends_with(archived.name()) && file.version == version;
-            if let Some(file) = find(&archived.folder(), &is_wanted)? {
-                return Ok(Some(file));
-            }
-        }
-        // The name of a kept file vouches for its content. The file may be a copy, with another version.
-        let kept = kept_location(location, version);
-        find(&kept, &|file| file.location == kept)
     }
 }
 
@@ -168,7 +168,7 @@ impl Origin for FileOrigin {
             Distribution::Anywhere
         };
         OriginProperties {
-            is_incremental: self.selector.is_incremental,
+            is_incremental: self.selector.rules.is_incremental,
             input: if self.selector.input.is_stream() {
                 String::new()
             } else {
@@ -182,14 +182,22 @@ impl Origin for FileOrigin {
 
     fn open(&mut self, context: &OpenContext<'_>) -> Result<()> {
         self.limits = context.limits;
-        for (file, start) in self.selector.select(context)? {
-            self.bytes_total += file.size;
-            self.waiting.push_back(WaitingFile { file, start, first_read_as: None });
+        let history = History::of_state(context.state, &self.selector.input);
+        let plan = self.selector.select(context, &history)?;
+        if !plan.steps.is_empty() {
+            self.layouts.restore(context.state, &history);
         }
+        if self.selector.rules.retires && (history.retiring != Some(plan.highest_rank) || context.run.full) {
+            self.last_entry =
+                Some(StateEntry { key: RETIRING_KEY.into(), value: plan.highest_rank.to_string() });
+        }
+        self.bytes_total = plan.steps.iter().map(|step| step.file.size).sum();
+        (self.waiting, self.unsaved, self.skipped) = (plan.steps.into(), plan.entries, plan.skipped);
         Ok(())
     }
 
     fn read(&mut self, output: &mut Output) -> Result<Flow> {
+        output.note("files skipped as already loaded", std::mem::take(&mut self.skipped));
         if self.current.is_none() {
             self.current = self.open_next()?;
         }
@@ -197,17 +205,24 @@ impl Origin for FileOrigin {
             self.read_from(open, output)?;
         }
         output.report_progress(ReadProgress { fraction: self.fraction_read(), lag: None });
-        Ok(if self.current.is_none() && self.waiting.is_empty() { Flow::End } else { Flow::More })
+        if self.current.is_some() || !self.waiting.is_empty() {
+            return Ok(Flow::More);
+        }
+        self.unsaved.extend(self.last_entry.take());
+        Ok(Flow::End)
     }
 
     fn checkpoint(&mut self) -> Option<Vec<StateEntry>> {
-        // A stream cannot be read again up to a position.
-        if self.selector.input.is_stream() && self.current.is_some() {
-            return None;
+        if let Some(OpenFile { step, reader, inspection, .. }) = &self.current {
+            // A stream cannot be read again up to a position.
+            if self.selector.input.is_stream() || !inspection.is_settled(&self.expected) {
+                return None;
+            }
+            self.unsaved.push(
+                step.key.bookmarked(Bookmark { next: Some(reader.position()), ..step.bookmark.clone() }),
+            );
         }
-        let current =
-            self.current.as_ref().map(|open| Bookmark::entry(&open.file, Some(open.reader.position()), None));
-        Some(self.unsaved.drain(..).chain(current).collect())
+        Some(std::mem::take(&mut self.unsaved))
     }
 
     fn as_resumable(&mut self) -> Option<&mut dyn Resumable> {
@@ -232,37 +247,67 @@ impl Resumable for FileOrigin {
         self.selector.changed_since(state, has_read_all)
     }
 
+    fn repeated_input(&mut self, entries: &StateEntries) -> Result<Option<String>> {
+        self.selector.repeated_input(entries)
+    }
+
     fn describe(&self, StateEntry { key, value }: &StateEntry) -> Option<String> {
-        Some(match FileState::parse(value).and_then(FileState::into_bookmark) {
-            Some(Bookmark { next: Some(position), .. }) => format!("{key}: next is line {}", position.line),
-            Some(_) => format!("{key}: finished"),
-            None => format!("{key}: {value}"),
-        })
+        let name = FileKey::parse(key)?.identity;
+        let state = match FileState::parse(value) {
+            Some(FileState::Moved) => return None,
+            Some(FileState::Read(bookmark)) => match *bookmark {
+                Bookmark { is_owed: true, .. } => "to be read again",
+                Bookmark { next: Some(position), .. } => {
+                    return Some(format!("{name}: next is line {}", position.line));
+                }
+                Bookmark { is_duplicate: true, .. } => "skipped as a duplicate",
+                Bookmark { is_retired: true, .. } => "finished, and archived or deleted",
+                _ => "finished",
+            },
+            _ => value,
+        };
+        Some(format!("{name}: {state}"))
     }
 }
 
 impl Splittable for FileOrigin {
     fn split(&mut self, context: &OpenContext<'_>, count: usize) -> Result<Vec<Option<Split>>> {
-        Ok(splits::deal(self.selector.select(context)?.iter().map(|(file, _)| file), count))
+        let history = History::of_state(context.state, &self.selector.input);
+        splits::deal(self.selector.select(context, &history)?, count)
     }
 }
 
 impl Rereadable for FileOrigin {
+    /// A file whose version has changed is found by its content if the context's state has its bookmark.
     fn reopen(&mut self, context: &OpenContext<'_>, sources: &[&Source]) -> Result<()> {
         self.limits = context.limits;
         if self.selector.input.is_stream() {
             return Ok(());
         }
-        let versions: BTreeSet<_> =
-            sources.iter().map(|source| (Location::parse(&source.name), &source.version)).collect();
-        for (location, version) in versions {
-            if self.selector.input.storage.contains(&location)
-                && let Some(file) = self.find_again(&location, version)?
-            {
-                let first_read_as = Some(source_of(&location, version));
-                self.waiting.push_back(WaitingFile { file, start: Start::Top, first_read_as });
+        let history = History::of_state(context.state, &self.selector.input);
+        let (load_of, recogniser) = (history.source_finder(), self.selector.recogniser());
+        let mut seen = HashSet::new();
+        for source in sources.iter().filter(|source| seen.insert((&source.name, &source.version))) {
+            let as_read = Bookmark {
+                path: source.name.clone(),
+                version: source.version.clone(),
+                ..Bookmark::default()
+            };
+            let known = load_of(source).map_or(&as_read, |index| &history.loads[index].bookmark);
+            if let Some(file) = recogniser.find(known)? {
+                let key = FileKey::first(&Location::parse(&source.name));
+                self.waiting.push_back(Step { file, key, bookmark: as_read, is_repeat: true });
             }
         }
         Ok(())
+    }
+
+    fn loaded_after(&self, entries: &StateEntries, source: &Source) -> Option<Vec<Source>> {
+        let history = History::of_entries(entries, &self.selector.input);
+        let load_of = history.source_finder();
+        // The entry of a retired file may have no version.
+        let index = load_of(source).or_else(|| load_of(&Source::file(&source.name)))?;
+        let later = history.loads[index + 1..].iter().map(|load| &load.bookmark);
+        Some(later.filter(|bookmark| !bookmark.is_duplicate).map(Bookmark::source).collect())
     }
 }

@@ -1,43 +1,71 @@
-//! What the origin saves about each file. The state entry's key is the file's identity.
+//! What the origin saves. A file's entry has the file's identity for its key; other keys start with a line break.
 
-use pipeline_api::{FileInfo, Location, Result, RunError, StateEntries, StateEntry, format::InputPosition};
+use std::ops::Not;
+
+use pipeline_api::{Location, Source, StateEntry, format::InputPosition};
 use serde::{Deserialize, Serialize};
+
+use crate::file::input::source_of;
 
 const ARCHIVED: &str = "archived";
 const DELETED: &str = "deleted";
 const KEPT: &str = "kept until its rejects are settled";
+const MOVED: &str = "moved";
+
+/// The key of the highest [rank](Bookmark::rank) that an origin which retires its files had reached at the end of a run.
+/// The copy of the state that a target keeps is written before the files are retired, and has only this to show for it.
+pub(super) const RETIRING_KEY: &str = "\nretiring up to";
+
+/// The key of a file's entry. Where a feed uses one name again and again, each delivery has an entry of its own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct FileKey {
+    pub identity: String,
+    /// How many deliveries had this name before.
+    pub delivery: u64,
+}
+
+impl FileKey {
+    /// `None` for the key of an entry that is about no file.
+    pub(super) fn parse(key: &str) -> Option<Self> {
+        let numbered =
+            key.rsplit_once('\n').and_then(|(identity, number)| Some((identity, number.parse().ok()?)));
+        let (identity, delivery) = numbered.unwrap_or((key, 0));
+        (!key.starts_with('\n')).then(|| Self { identity: identity.into(), delivery })
+    }
+
+    pub(super) fn first(identity: &Location) -> Self {
+        Self { identity: identity.to_string(), delivery: 0 }
+    }
+
+    pub(super) fn entry(&self, state: &FileState) -> StateEntry {
+        let value = match state {
+            FileState::Read(bookmark) => serde_json::json!(bookmark).to_string(),
+            FileState::Deleted => DELETED.into(),
+            FileState::Kept => KEPT.into(),
+            FileState::Moved => MOVED.into(),
+        };
+        let key = match self.delivery {
+            0 => self.identity.clone(),
+            delivery => format!("{}\n{delivery}", self.identity),
+        };
+        StateEntry { key, value }
+    }
+
+    pub(super) fn bookmarked(&self, bookmark: Bookmark) -> StateEntry {
+        self.entry(&FileState::Read(Box::new(bookmark)))
+    }
+}
 
 #[derive(Debug, PartialEq)]
 pub(super) enum FileState {
     /// The file has been read, in part or whole.
-    Read(Bookmark),
-    /// The file has been moved to the archive, so another file of its name is new.
-    Archived,
-    /// The file has been deleted, so another file of its name is new.
+    Read(Box<Bookmark>),
+    /// The file has been archived or deleted, and nothing more is known of it.
     Deleted,
     /// The file is in a [`pipeline_api::KEPT_FOLDER`], where it waits for the replay of its rejects.
     Kept,
-}
-
-/// How far one version of a file has been read.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Bookmark {
-    pub version: String,
-    /// `None` once the file is finished.
-    pub next: Option<InputPosition>,
-    /// Set for a finished file in a storage where a copy may get another version.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub content: Option<ContentDigest>,
-    /// The file was to be archived or deleted, and was left because it had changed.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_left: bool,
-}
-
-/// What a file has in common with a copy of it.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct ContentDigest {
-    pub size: u64,
-    pub checksum: u32,
+    /// The file's bookmark is under another identity.
+    Moved,
 }
 
 impl FileState {
@@ -45,54 +73,96 @@ impl FileState {
     /// stage name, so it is an error only where it is about a file that is to be read.
     pub(super) fn parse(value: &str) -> Option<Self> {
         match value {
-            ARCHIVED => Some(Self::Archived),
-            DELETED => Some(Self::Deleted),
+            ARCHIVED | DELETED => Some(Self::Deleted),
             KEPT => Some(Self::Kept),
+            MOVED => Some(Self::Moved),
             _ => serde_json::from_str(value).ok().map(Self::Read),
         }
     }
 
-    pub(super) fn into_bookmark(self) -> Option<Bookmark> {
-        if let Self::Read(bookmark) = self { Some(bookmark) } else { None }
-    }
-
-    pub(super) fn entry_for(&self, identity: &Location) -> StateEntry {
-        let value = match self {
-            Self::Read(bookmark) => serde_json::json!(bookmark).to_string(),
-            Self::Archived => ARCHIVED.into(),
-            Self::Deleted => DELETED.into(),
-            Self::Kept => KEPT.into(),
-        };
-        StateEntry { key: identity.to_string(), value }
+    pub(super) fn is_kept(value: &str) -> bool {
+        value == KEPT
     }
 }
 
+fn is_zero(number: &u64) -> bool {
+    *number == 0
+}
+
+/// How far one version of a file has been read. Some stored bookmarks have only the first four fields.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Bookmark {
+    /// The version in which the content was last seen.
+    pub version: String,
+    /// `None` once the file is finished.
+    pub next: Option<InputPosition>,
+    /// Stands in for `digest` where that is missing.
+    #[serde(rename = "content", skip_serializing_if = "Option::is_none")]
+    pub checksum: Option<SizeAndChecksum>,
+    /// The file was to be archived or deleted, and was left because it had changed.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_left: bool,
+    /// The file's location as the pipeline writes it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub path: String,
+    /// The file's place in the order of loading, from 1. Files that have none came first, in order of name.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub rank: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<ContentDigest>,
+    /// The version that the file's records and rejects name, if that is not `version`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_as: Option<String>,
+    /// When the content was written, in seconds since 1970.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub modified: Option<i64>,
+    /// Names the list of the file's columns.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub layout: String,
+    /// A version with other content, which `on_change` has skipped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skipped: Option<String>,
+    /// The file has been archived or deleted.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_retired: bool,
+    /// An older file may have overwritten this one's rows, so it must be read again.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_owed: bool,
+    /// The file was not read, because another had the same content.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_duplicate: bool,
+    /// The file was gone when a run had `--full`, so the targets may have its rows or not.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub predates_full: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct SizeAndChecksum {
+    pub size: u64,
+    pub checksum: u32,
+}
+
+/// What a finished file has in common with a copy of it. See [`pipeline_api::format::InputDigest`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct ContentDigest {
+    /// In hex digits.
+    pub hash: String,
+    /// The size of the file, and that of its content once decompressed.
+    pub sizes: [u64; 2],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub opening: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub end: Option<InputPosition>,
+}
+
 impl Bookmark {
-    /// The bookmark of a file, or `None` if the file is new. An unreadable entry is an error, since taking the file for
-    /// new could load it twice.
-    pub(super) fn find(entries: &StateEntries, file: &FileInfo) -> Result<Option<Self>> {
-        let Some(value) = entries.get(file.identity.as_str()) else { return Ok(None) };
-        FileState::parse(value).map(FileState::into_bookmark).ok_or_else(|| {
-            RunError::new(format!("the saved position in {} cannot be read", file.location))
-                .advise("use the release that saved it, or read everything again with --restart --full")
-        })
+    pub(super) fn source_version(&self) -> &str {
+        self.read_as.as_deref().unwrap_or(&self.version)
     }
 
-    /// Every bookmark among `entries`, with its file's identity.
-    pub(super) fn all_in(entries: &StateEntries) -> impl Iterator<Item = (Location, Self)> {
-        entries.iter().filter_map(|(identity, value)| {
-            Some((Location::parse(identity), FileState::parse(value)?.into_bookmark()?))
-        })
-    }
-
-    /// The state entry which says that `file` has been read up to `next`.
-    pub(super) fn entry(
-        file: &FileInfo,
-        next: Option<InputPosition>,
-        content: Option<ContentDigest>,
-    ) -> StateEntry {
-        FileState::Read(Self { version: file.version.clone(), next, content, is_left: false })
-            .entry_for(&file.identity)
+    /// What the file's records say that they were read from.
+    pub(super) fn source(&self) -> Source {
+        source_of(&Location::parse(&self.path), self.source_version())
     }
 }
 
@@ -102,23 +172,14 @@ mod tests {
 
     #[test]
     fn stored_values_are_read_and_written_unchanged() {
+        let key = FileKey::first(&Location::parse("/a"));
         for stored in [
             r#"{"version":"v","next":{"offset":7,"line":2,"checksum":9}}"#,
             r#"{"version":"v","next":null,"content":{"size":7,"checksum":9},"is_left":true}"#,
-            "archived",
             "deleted",
             "kept until its rejects are settled",
         ] {
-            assert_eq!(FileState::parse(stored).unwrap().entry_for(&Location::parse("/a")).value, stored);
+            assert_eq!(key.entry(&FileState::parse(stored).unwrap()).value, stored);
         }
-    }
-
-    #[test]
-    fn an_unreadable_entry_does_not_make_its_file_new() {
-        let location = Location::parse("/a");
-        let file = FileInfo { identity: location.clone(), location, version: "v".into(), size: 0 };
-        let find = |value: &str| Bookmark::find(&[("/a".into(), value.into())].into(), &file);
-        assert_eq!(find("archived").unwrap(), None);
-        assert!(find(r#"{"version":"v","next":"#).unwrap_err().message.contains("cannot be read"));
     }
 }

@@ -78,6 +78,11 @@ pub(crate) trait Address: Send + Sync {
     /// fingerprints store it, so its form must never change.
     fn identity(&self) -> String;
 
+    /// Like [`Self::identity`], but with a file's path as the pipeline writes it, which outlasts a move of the project.
+    fn written_identity(&self) -> String {
+        self.identity()
+    }
+
     /// Opens a connection, and runs [`Session::session`] on it. A `LazyConnection` calls this on first use and after
     /// any error, and tries again if the error is [`SqlError::Transient`].
     fn connect(&self, purpose: Purpose, timeouts: Timeouts) -> SqlResult<Box<dyn Database>>;

@@ -1,11 +1,18 @@
 //! `sql_origin`: tables or a query, whole or from a watermark on.
 
 mod batch_builder;
+mod boundary;
 mod cursor;
 mod cursor_value;
+#[cfg(test)]
+#[cfg(feature = "sqlserver")]
+mod example;
+mod expectations;
+mod fingerprint;
 mod origin;
 mod plan;
 mod projection;
+mod row_hash;
 mod scan;
 mod seen_filter;
 mod selection;
@@ -29,11 +36,15 @@ use self::{
     watermark::IncrementalSettings,
 };
 use super::{connection::LazyConnection, core::Relation};
-use crate::tagging::{sensitive::Sensitive, simulators::RowSimulator};
+use crate::{
+    concealment::Concealment,
+    contract::TableExpectations,
+    tagging::{sensitive::Sensitive, simulators::RowSimulator},
+};
 
 #[cfg(test)]
 #[cfg(feature = "sqlserver")]
-pub(super) use self::plan::example;
+pub(super) use self::example::example;
 pub(super) use self::{
     batch_builder::BatchBuilder,
     projection::{Projection, fields_of},
@@ -73,6 +84,9 @@ pub struct SqlOriginSettings {
     /// Splits each table's keys into this many ranges, and reads them at once. The default is 1.
     #[schemars(range(min = 1, max = 64))]
     readers: Option<usize>,
+    /// What each table must be like. One that is not stops the run before any of it is delivered.
+    #[serde(default)]
+    expect: TableExpectations,
 }
 
 impl StageSettings for SqlOriginSettings {
@@ -109,6 +123,7 @@ impl StageSettings for SqlOriginSettings {
             _ => builder.error(&[], "give either `table`, `tables` or `query`"),
         };
         let incremental = self.incremental.map_or(Some(None), |settings| settings.build(builder).map(Some));
+        let contract = self.expect.contract(builder);
         let connection = LazyConnection::build(&self.connection, builder)?;
         if let Some(ReadInput::Tables(selection)) = &subject {
             SourceTables::announce(&connection, selection, Content::Rows, builder);
@@ -119,6 +134,8 @@ impl StageSettings for SqlOriginSettings {
             subset: subset?,
             incremental: incremental?,
             readers: self.readers.unwrap_or(1),
+            concealment: Concealment::build(&sensitive, builder).into(),
+            contract,
             sensitive,
         };
         Some(Stage::Origin(Box::new(SqlOrigin::new(connection, planner))))

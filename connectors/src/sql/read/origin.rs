@@ -16,12 +16,16 @@ use pipeline_api::{
 
 use super::{
     cursor_value::Overlap,
+    fingerprint::Fingerprint,
     plan::{PlannedScan, ReadInput, ReadPlanner},
     scan::ScanBatch,
     splits::{divide, merge_states},
     state::{TableState, Watermark},
 };
-use crate::sql::{connection::LazyConnection, core::Purpose};
+use crate::{
+    contract::Contract,
+    sql::{connection::LazyConnection, core::Purpose},
+};
 
 /// How soon a signal is noticed while the database is silent.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -115,9 +119,9 @@ impl SqlOrigin {
         Ok(RunningScan { table, batches, unsaved_hashes: Vec::new(), undated: 0 })
     }
 
-    fn emit(&mut self, current: &mut RunningScan, read: ScanBatch, output: &mut Output) {
+    fn emit(&mut self, current: &mut RunningScan, read: ScanBatch, output: &mut Output) -> Result<()> {
         let ScanBatch { range_index, mut batch, after, hashes, undated, connection } = read;
-        let PlannedScan { scanner, last, progress, .. } = &mut current.table;
+        let PlannedScan { scanner, last, progress, contract, .. } = &mut current.table;
         if let Some(connection) = connection {
             progress.ranges[range_index] = None;
             self.idle.push(connection);
@@ -131,7 +135,7 @@ impl SqlOrigin {
             // table.
             let found_nothing = progress.rows == 0 && progress.is_finished();
             if !found_nothing || (self.is_repeat && *last != Watermark::default()) {
-                return;
+                return Ok(());
             }
             if scanner.reads_whole_table() {
                 Arc::make_mut(&mut batch.source).has_no_records = true;
@@ -148,11 +152,14 @@ impl SqlOrigin {
         output.bytes(batch.byte_size());
         let first = progress.rows + 1;
         progress.rows += batch.len() as u64;
-        output.emit(batch.renumbered(first).keyed_by(&key));
+        let batch = batch.renumbered(first).keyed_by(&key);
+        contract.iter().try_for_each(|contract| contract.check_values(&batch))?;
+        output.emit(batch);
+        Ok(())
     }
 
     fn finish_scan(&mut self, current: RunningScan) {
-        let PlannedScan { scanner, fingerprint, last, progress } = current.table;
+        let PlannedScan { scanner, fingerprint, last, progress, .. } = current.table;
         let name = scanner.projection.name();
         let mut watermark = progress.watermark;
         if let Some(filter) = &scanner.seen_filter {
@@ -163,7 +170,8 @@ impl SqlOrigin {
                 );
             }
             // If the same rows are above the same floor, their hashes need not be saved again.
-            if progress.rows == 0 && filter.unmatched.lock().is_empty() && watermark.floor == last.floor {
+            let is_like_last = watermark.floor == last.floor && watermark.recipe == last.recipe;
+            if progress.rows == 0 && filter.unmatched.lock().is_empty() && is_like_last {
                 watermark = Watermark { is_second: last.is_second, parts: last.parts, ..watermark };
             } else {
                 self.unsaved.extend(last.emptied(&name));
@@ -208,7 +216,7 @@ impl Origin for SqlOrigin {
             Err(RecvTimeoutError::Disconnected) => {
                 return Err(RunError::internal("the query's thread ended early"));
             }
-            Ok(read) => self.emit(&mut current, read?, output),
+            Ok(read) => self.emit(&mut current, read?, output)?,
         }
         if current.table.progress.is_finished() {
             self.finish_scan(current);
@@ -222,7 +230,7 @@ impl Origin for SqlOrigin {
         if let Some(RunningScan { table, unsaved_hashes, .. }) = &mut self.current
             && table.progress.rows > 0
         {
-            if table.scanner.key.is_empty() {
+            if table.scanner.key.is_empty() || table.contract.is_some() {
                 return None;
             }
             let name = table.scanner.projection.name();
@@ -279,10 +287,23 @@ impl Splittable for SqlOrigin {
 
 impl Rereadable for SqlOrigin {
     fn reopen(&mut self, context: &OpenContext<'_>, sources: &[&Source]) -> Result<()> {
+        self.planner.contract = Contract::default();
         self.open(context)?;
-        self.waiting.retain(|table| {
-            let own = &table.scanner.projection.source;
-            sources.iter().any(|source| source.name == own.name && source.version == own.version)
+        self.waiting.retain_mut(|table| {
+            let Some(projection) =
+                Arc::get_mut(&mut table.scanner).and_then(|own| Arc::get_mut(&mut own.projection))
+            else {
+                return false;
+            };
+            // A reject may name its table by either digest.
+            let version = Fingerprint::new(&*self.planner.address, projection, None);
+            let is_own = |source: &&&Source| {
+                source.name == projection.source.name
+                    && [version.portable(), &version.resolved].contains(&&*source.version)
+            };
+            let Some(source) = sources.iter().find(is_own) else { return false };
+            Arc::make_mut(&mut projection.source).version.clone_from(&source.version);
+            true
         });
         Ok(())
     }

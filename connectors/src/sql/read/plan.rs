@@ -4,21 +4,26 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::civil::DateTime;
 use parking_lot::Mutex;
-use pipeline_api::{Limits, OpenContext, Result, RunError, Source};
-use twox_hash::XxHash3_64;
+use pipeline_api::{OpenContext, Result, RunError, Source};
 
 use super::{
+    boundary::prepare_filter,
     cursor::Cursor,
     cursor_value::CursorValue,
+    expectations::check_table,
+    fingerprint::Fingerprint,
     projection::Projection,
+    row_hash::HashRecipe,
     scan::{Scanner, can_resume_by},
-    seen_filter::SeenRowFilter,
+    seen_filter::{RowHashes, SeenRowFilter},
     selection::TableSelection,
     state::{ScanProgress, TableState, Watermark},
     subset::{Subset, SubsetRows},
     watermark::{Incremental, OpenTransactions, no_such_column},
 };
 use crate::{
+    concealment::Concealment,
+    contract::Contract,
     sql::core::{Address, Database, Query, SqlResult},
     tagging::sensitive::Sensitive,
 };
@@ -35,12 +40,16 @@ pub(super) struct ReadPlanner {
     pub subset: Option<Subset>,
     pub incremental: Option<Incremental>,
     pub readers: usize,
+    pub concealment: Arc<Concealment>,
+    pub contract: Contract,
 }
 
 /// A table that is to be read.
 pub(super) struct PlannedScan {
     pub scanner: Arc<Scanner>,
-    pub fingerprint: String,
+    pub fingerprint: Fingerprint,
+    /// Set if each value must be checked, so that nothing may be delivered before the last.
+    pub contract: Option<Contract>,
     /// The watermark that the last finished scan left.
     pub last: Watermark,
     /// It has no ranges until the scan has begun.
@@ -65,15 +74,19 @@ struct SurveyedTable {
     /// The cursor's highest value.
     highest: Option<CursorValue>,
     subset_rows: Option<SubsetRows>,
+    /// See [`PlannedScan::contract`].
+    contract: Option<Contract>,
 }
 
 impl ReadPlanner {
-    /// See [`pipeline_api::OriginProperties::input`]. It leaves out which tables are read, since each table has a state
-    /// entry of its own, and the list may grow.
+    /// See [`pipeline_api::OriginProperties::input`].
     pub(super) fn input(&self) -> String {
-        let server = self.address.identity();
+        let server = self.address.written_identity();
         match &self.subject {
-            ReadInput::Tables(_) => server,
+            ReadInput::Tables(selection) => {
+                let names: Vec<String> = selection.wanted.iter().map(ToString::to_string).collect();
+                format!("{server} {}", names.join(","))
+            }
             ReadInput::Query(query) => format!("{server} {}", query.digest()),
         }
     }
@@ -129,30 +142,11 @@ impl ReadPlanner {
         }
     }
 
-    /// States store this digest, so what goes into it must never change.
-    fn fingerprint(&self, projection: &Projection, cursor: Option<&Cursor>) -> String {
-        let columns: Vec<_> = cursor
-            .iter()
-            .flat_map(|cursor| &cursor.columns)
-            .map(|index| &projection.columns[*index].name)
-            .collect();
-        let values: Vec<_> = projection.parameters.iter().map(|value| value.borrowed().into_text()).collect();
-        let text = serde_json::json!([
-            self.address.identity(),
-            projection.from,
-            values,
-            columns,
-            cursor.map(|cursor| cursor.is_time)
-        ])
-        .to_string();
-        format!("{:016x}", XxHash3_64::oneshot(text.as_bytes()))
-    }
-
     /// `None` if the table starts from nothing.
     fn saved_state(
         &self,
         name: &str,
-        fingerprint: &str,
+        fingerprint: &Fingerprint,
         context: &OpenContext<'_>,
     ) -> Result<Option<TableState>> {
         let saved = match context.split() {
@@ -163,8 +157,14 @@ impl ReadPlanner {
         // An empty table cannot show whether an untyped column holds times or numbers, so its fingerprint may change.
         let has_position =
             saved.watermark.floor.is_some() || saved.watermark.parts > 0 || saved.progress.is_some();
-        if saved.fingerprint == fingerprint || !has_position {
+        if saved.fingerprint.matches(fingerprint) {
             return Ok(Some(saved));
+        }
+        if !has_position {
+            return Ok(Some(TableState {
+                watermark: Watermark { recipe: None, ..saved.watermark },
+                ..saved
+            }));
         }
         let change =
             format!("the position in {name} was saved for another server, query or `incremental.columns`");
@@ -189,11 +189,15 @@ impl ReadPlanner {
             database.begin_snapshot()?;
             subsets = subset.choose(database, &projections)?.into_iter();
         }
+        let table_name =
+            |projection: &Projection| projection.source.attribute("table").unwrap_or_default().to_owned();
+        let names: Vec<String> = projections.iter().map(table_name).collect();
         let mut tables = Vec::new();
-        for projection in projections {
+        for (projection, name) in projections.into_iter().zip(&names) {
             tables.extend(self.survey_table(
                 database,
                 projection,
+                self.contract.for_table(name, &names),
                 subsets.next().flatten(),
                 clock,
                 context,
@@ -211,9 +215,8 @@ impl ReadPlanner {
             database.begin_snapshot()?;
         }
         let entries = context.restored_state();
-        let plan_scan =
-            |table| self.plan_scan(database, table, transactions.as_ref(), &entries, context.limits);
-        Ok(tables.into_iter().map(plan_scan).collect::<Result<_>>()?)
+        let plan_scan = |table| self.plan_scan(database, table, transactions.as_ref(), &entries, context);
+        tables.into_iter().map(plan_scan).collect()
     }
 
     /// `None` if this run has finished the table already.
@@ -221,14 +224,16 @@ impl ReadPlanner {
         &self,
         database: &mut dyn Database,
         mut projection: Projection,
+        contract: Contract,
         subset_rows: Option<SubsetRows>,
         clock: Option<DateTime>,
         context: &OpenContext<'_>,
     ) -> SqlResult<Option<SurveyedTable>> {
         let name = projection.name();
-        Arc::make_mut(&mut projection.source).version = self.fingerprint(&projection, None);
+        let version = Fingerprint::new(&*self.address, &projection, None);
+        Arc::make_mut(&mut projection.source).version = version.portable().into();
         let cursor = self.incremental.as_ref().map(|own| own.cursor(database, &projection)).transpose()?;
-        let fingerprint = self.fingerprint(&projection, cursor.as_ref());
+        let fingerprint = Fingerprint::new(&*self.address, &projection, cursor.as_ref());
         let state = match (self.saved_state(&name, &fingerprint, context)?, &self.incremental, &cursor) {
             (Some(saved), ..) if saved.progress.is_none() && context.state.this_run.contains_key(&name) => {
                 return Ok(None);
@@ -239,37 +244,43 @@ impl ReadPlanner {
             }
             (None, ..) => TableState { fingerprint, ..TableState::default() },
         };
+        let contract =
+            check_table(database, &projection, &contract, &state.watermark, context)?.then_some(contract);
         let highest = match (&cursor, clock) {
             (Some(cursor), Some(clock)) => cursor.highest(database, &projection, clock)?,
             _ => None,
         };
-        Ok(Some(SurveyedTable { projection, cursor, state, highest, subset_rows }))
+        Ok(Some(SurveyedTable { projection, cursor, state, highest, subset_rows, contract }))
     }
 
     fn plan_scan(
         &self,
-        database: &dyn Database,
+        database: &mut dyn Database,
         table: SurveyedTable,
         transactions: Option<&OpenTransactions>,
         entries: &BTreeMap<&str, &str>,
-        limits: Limits,
-    ) -> Result<PlannedScan> {
-        let SurveyedTable { projection, cursor, state, highest, subset_rows } = table;
+        context: &OpenContext<'_>,
+    ) -> SqlResult<PlannedScan> {
+        let SurveyedTable { projection, cursor, state, highest, subset_rows, contract } = table;
         let TableState { fingerprint, watermark: last, progress } = state;
         let (key, is_key_given) =
             if subset_rows.is_some() { (Vec::new(), false) } else { self.key(database, &projection) };
-        let key_names = key.iter().map(|index| projection.columns[*index].name.clone()).collect();
+        let key_names: Vec<String> =
+            key.iter().map(|index| projection.columns[*index].name.clone()).collect();
         let progress = match progress {
             Some(begun) if begun.key == key_names => begun,
             Some(_) => {
                 let message = format!("the key of {} has changed in the middle of a read", projection.name());
-                return Err(RunError::new(message).advise("read everything again with --restart --full"));
+                return Err(RunError::new(message)
+                    .advise("read everything again with --restart --full")
+                    .into());
             }
             None => {
                 let watermark = match (&self.incremental, transactions) {
-                    (Some(incremental), Some(transactions)) => {
-                        incremental.next_watermark(&last, highest, transactions)
-                    }
+                    (Some(incremental), Some(transactions)) => Watermark {
+                        recipe: Some(HashRecipe::new(&projection, key_names.clone(), &self.concealment)),
+                        ..incremental.next_watermark(&last, highest, transactions)
+                    },
                     _ => Watermark::default(),
                 };
                 ScanProgress { watermark, key: key_names, ranges: Vec::new(), rows: 0 }
@@ -281,10 +292,14 @@ impl ReadPlanner {
             last_floor: last.floor,
             next_floor: progress.watermark.floor,
             unmatched,
+            last: RowHashes::default(),
+            next: RowHashes::default(),
         });
-        let scanner =
-            Scanner { projection: Arc::new(projection), key, is_key_given, seen_filter, subset_rows, limits };
-        Ok(PlannedScan { scanner: Arc::new(scanner), fingerprint, last, progress })
+        let (projection, limits) = (Arc::new(projection), context.limits);
+        let mut scanner = Scanner { projection, key, is_key_given, seen_filter, subset_rows, limits };
+        let may_repeat = context.repeats.is_idempotent();
+        prepare_filter(database, &mut scanner, [&last, &progress.watermark], &self.concealment, may_repeat)?;
+        Ok(PlannedScan { scanner: Arc::new(scanner), fingerprint, contract, last, progress })
     }
 
     fn warn_of_risks(&self, transactions: &OpenTransactions, stage: &str) {
@@ -304,38 +319,4 @@ impl ReadPlanner {
             _ => {}
         }
     }
-}
-
-/// For the golden files: a scan of a table whose first two columns are its key, and whose ninth and tenth are times.
-#[cfg(test)]
-#[cfg(feature = "sqlserver")]
-pub(in crate::sql) fn example(
-    database: &mut dyn Database,
-    table: &pipeline_table::schema::TableSchema,
-) -> SqlResult<()> {
-    use super::state::{KeyBound, KeyRange};
-    let mut projection =
-        Projection::of_tables(database, vec![table.clone()], &Sensitive::default(), &Source::default())?
-            .remove(0);
-    projection.columns.clone_from(&table.columns);
-    let (cursor, now) = (Cursor { columns: vec![8, 9], is_time: true }, jiff::civil::DateTime::default());
-    cursor.highest(database, &projection, now)?;
-    let floor = Some(CursorValue::Time(now));
-    let seen_filter =
-        SeenRowFilter { cursor, last_floor: floor, next_floor: floor, unmatched: Mutex::default() };
-    let scanner = Scanner {
-        projection: Arc::new(projection),
-        key: vec![0, 1],
-        is_key_given: false,
-        seen_filter: Some(seen_filter),
-        subset_rows: None,
-        limits: Default::default(),
-    };
-    scanner.ranges(database, 2)?;
-    let range = KeyRange {
-        after: Some(KeyBound(vec![1.into(), "EU".into()])),
-        until: Some(KeyBound(vec![9.into()])),
-    };
-    let (sql, parameters) = scanner.statement(database, &range);
-    database.rows(&sql, &parameters).map(drop)
 }

@@ -9,7 +9,7 @@ use pipeline_table::schema::ColumnSchema;
 use super::{
     batch_builder::BatchBuilder,
     projection::Projection,
-    seen_filter::{FilterNotes, SeenRowFilter},
+    seen_filter::{FilterNotes, SeenRowFilter, in_doubt},
     state::{KeyBound, KeyRange},
     subset::SubsetRows,
 };
@@ -250,6 +250,9 @@ impl RangeReader<'_> {
                 if scanner.seen_filter.as_ref().is_none_or(|filter| filter.is_new(row, &mut self.notes)) {
                     self.rows.push(row.iter().map(Some));
                 }
+                if self.notes.is_in_doubt {
+                    return false;
+                }
                 if self.rows.is_full() {
                     self.boundary =
                         Some(KeyBound(row_key().map(|value| value.clone().into_owned()).collect()));
@@ -259,6 +262,9 @@ impl RangeReader<'_> {
             match &scanner.subset_rows {
                 Some(subset_rows) => subset_rows.read(database, &scanner.projection, take)?,
                 None => database.query(&sql, &parameters, take)?,
+            }
+            if self.notes.is_in_doubt {
+                return Err(in_doubt(&scanner.projection.name()).into());
             }
             if has_null_key {
                 let message =

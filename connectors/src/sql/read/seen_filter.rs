@@ -3,10 +3,14 @@
 use std::collections::HashMap;
 
 use parking_lot::Mutex;
+use pipeline_api::RunError;
 use pipeline_data::Value;
-use twox_hash::XxHash3_64;
 
-use super::{cursor::Cursor, cursor_value::CursorValue};
+use super::{
+    cursor::Cursor,
+    cursor_value::CursorValue,
+    row_hash::{ValueHasher, identity_hash},
+};
 
 /// The ranges of one scan share it.
 pub(super) struct SeenRowFilter {
@@ -17,6 +21,18 @@ pub(super) struct SeenRowFilter {
     pub next_floor: Option<CursorValue>,
     /// The last scan's hashes that no row has matched yet, each with how many rows had it.
     pub unmatched: Mutex<HashMap<u64, u32>>,
+    /// How a row is looked for among those.
+    pub last: RowHashes,
+    /// What is saved of a row for the next scan.
+    pub next: RowHashes,
+}
+
+/// Which of a row's two hashes are made.
+#[derive(Default)]
+pub(super) struct RowHashes {
+    pub values: Option<ValueHasher>,
+    /// The key's columns, for the hash of the identity. A table may have none.
+    pub key: Option<Vec<usize>>,
 }
 
 /// What the filter has noted of one range's rows since its last batch.
@@ -26,7 +42,26 @@ pub(super) struct FilterNotes {
     pub hashes: Vec<u64>,
     /// How many rows had no cursor value.
     pub undated: usize,
+    /// Old and new rows share a cursor value, and nothing else is left to tell them apart.
+    pub is_in_doubt: bool,
     scratch: Vec<u8>,
+}
+
+/// The error for rows of which some have been loaded, when there is no telling which.
+pub(super) fn in_doubt(table: &str) -> RunError {
+    RunError::new(format!(
+        "the columns of {table} have changed, so its new rows cannot be told from the loaded ones that tie with them"
+    ))
+    .advise("undo the change for one run; or empty the targets, and read everything again with --restart --full")
+}
+
+fn take(unmatched: &mut HashMap<u64, u32>, hash: u64) -> bool {
+    match unmatched.get_mut(&hash) {
+        None => return false,
+        Some(1) => _ = unmatched.remove(&hash),
+        Some(count) => *count -= 1,
+    }
+    true
 }
 
 impl SeenRowFilter {
@@ -38,20 +73,30 @@ impl SeenRowFilter {
         if !reaches(self.last_floor) {
             return false;
         }
-        let will_be_reread = reaches(self.next_floor);
+        let FilterNotes { hashes, scratch, is_in_doubt, .. } = notes;
+        if reaches(self.next_floor) {
+            hashes.extend(self.next.values.as_ref().map(|hasher| hasher.hash(row, scratch)));
+            hashes.extend(self.next.key.as_ref().map(|key| identity_hash(row, key, latest, scratch)));
+        }
         let mut unmatched = self.unmatched.lock();
-        if unmatched.is_empty() && !will_be_reread {
+        if unmatched.is_empty() {
             return true;
         }
-        notes.scratch.clear();
-        row.iter().for_each(|value| value.encode(&mut notes.scratch));
-        let hash = XxHash3_64::oneshot(&notes.scratch);
-        if will_be_reread {
-            notes.hashes.push(hash);
+        let identity = self.last.key.as_ref().map(|key| identity_hash(row, key, latest, scratch));
+        if identity.is_some_and(|identity| !unmatched.contains_key(&identity)) {
+            return true;
         }
-        match unmatched.get_mut(&hash) {
+        if let Some(hasher) = &self.last.values {
+            let is_seen = take(&mut unmatched, hasher.hash(row, scratch));
+            if let Some(identity) = identity.filter(|_| is_seen) {
+                take(&mut unmatched, identity);
+            }
+            return !is_seen;
+        }
+        // A count stays when it reaches zero, so that one row too many is noticed.
+        match identity.and_then(|identity| unmatched.get_mut(&identity)) {
             None => return true,
-            Some(1) => _ = unmatched.remove(&hash),
+            Some(0) => *is_in_doubt = true,
             Some(count) => *count -= 1,
         }
         false
@@ -64,12 +109,15 @@ mod tests {
 
     #[test]
     fn a_second_scan_emits_only_the_rows_that_the_first_did_not() {
+        let both = || RowHashes { values: Some(ValueHasher::plain(0..2)), key: Some(Vec::new()) };
         let emitted = |last_floor, hashes: &[u64], rows: &[[i64; 2]]| {
             let filter = SeenRowFilter {
                 cursor: Cursor { columns: vec![0], is_time: false },
                 last_floor,
                 next_floor: Some(CursorValue::Number(5)),
                 unmatched: Mutex::new(hashes.iter().map(|hash| (*hash, 1)).collect()),
+                last: both(),
+                next: both(),
             };
             let mut notes = FilterNotes::default();
             let new: Vec<bool> =
@@ -77,8 +125,8 @@ mod tests {
             (new, notes.hashes)
         };
         let (new, hashes) = emitted(None, &[], &[[4, 1], [5, 2]]);
-        assert_eq!((new, hashes.len()), (vec![true, true], 1));
-        let (new, _) = emitted(Some(CursorValue::Number(5)), &hashes, &[[4, 1], [5, 2], [5, 2], [5, 3]]);
-        assert_eq!(new, [false, false, true, true]);
+        assert_eq!((new, hashes.len()), (vec![true, true], 2));
+        let (new, _) = emitted(Some(CursorValue::Number(5)), &hashes, &[[4, 1], [5, 3], [5, 2], [5, 2]]);
+        assert_eq!(new, [false, true, false, true]);
     }
 }

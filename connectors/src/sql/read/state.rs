@@ -11,14 +11,13 @@ use pipeline_api::{Result, RunError, Split, StateEntry};
 use pipeline_data::Value;
 use serde::{Deserialize, Serialize};
 
-use super::cursor_value::CursorValue;
+use super::{cursor_value::CursorValue, fingerprint::Fingerprint, row_hash::HashRecipe};
 
 /// The state entry of one table, whose key is the table's name.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct TableState {
-    /// A digest of all that decides which rows there are, and how they are ordered.
-    #[serde(rename = "essence")]
-    pub fingerprint: String,
+    #[serde(flatten)]
+    pub fingerprint: Fingerprint,
     /// The watermark that the last finished scan left.
     #[serde(rename = "window")]
     pub watermark: Watermark,
@@ -39,6 +38,9 @@ pub(super) struct Watermark {
     pub is_second: bool,
     /// How many state entries that set has.
     pub parts: usize,
+    /// How the hashes were made. Without one they are those of whole rows, with the columns that the table had then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recipe: Option<HashRecipe>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

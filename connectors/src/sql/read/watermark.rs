@@ -205,6 +205,7 @@ impl Incremental {
             ),
             is_second: !last.is_second,
             parts: 0,
+            recipe: None,
             position,
         }
     }

@@ -24,12 +24,16 @@ use crate::sql::core::{
     RowSink, ScriptRunner, SqlError, SqlResult, Syntax, Timeouts, list,
 };
 
-struct SqliteAddress(PathBuf);
+struct SqliteAddress {
+    file: PathBuf,
+    /// The path as the connection gives it.
+    written: String,
+}
 
 pub(super) fn parse(text: &ConnectionText<'_>) -> ParsedAddress {
     match text.rest.strip_prefix("//").unwrap_or(text.rest) {
         "" | ":memory:" => Err("a SQLite URL names a file, as in sqlite:out/dev.db".into()),
-        path => Ok(Arc::new(SqliteAddress(absolute(path)))),
+        path => Ok(Arc::new(SqliteAddress { file: absolute(path), written: path.into() })),
     }
 }
 
@@ -39,11 +43,15 @@ impl Address for SqliteAddress {
     }
 
     fn identity(&self) -> String {
-        format!("sqlite:{}", self.0.display())
+        format!("sqlite:{}", self.file.display())
+    }
+
+    fn written_identity(&self) -> String {
+        format!("sqlite:{}", self.written.trim_start_matches("./"))
     }
 
     fn connect(&self, purpose: Purpose, timeouts: Timeouts) -> SqlResult<Box<dyn Database>> {
-        Ok(Box::new(Sqlite::open(&self.0, purpose, timeouts)?))
+        Ok(Box::new(Sqlite::open(&self.file, purpose, timeouts)?))
     }
 
     fn may_hold_password(&self) -> bool {
@@ -55,7 +63,7 @@ impl Address for SqliteAddress {
     }
 
     fn file(&self) -> Option<&Path> {
-        Some(&self.0)
+        Some(&self.file)
     }
 }
 

@@ -1,0 +1,274 @@
+//! Compares the listed files with the history, and decides for each whether it is to be read.
+
+use std::collections::HashMap;
+
+use pipeline_api::{FileInfo, OpenContext, Result, RunError, StateEntry, format::InputPosition};
+
+use super::{
+    content::{Likeness, Recogniser, if_readable},
+    duplicates::LoadedContents,
+    history::{Era, History, Load},
+    names::is_numbered,
+    plan::{ReadPlan, Step},
+    settings::{OnChange, OnDuplicate, Order, Rules},
+    state::{Bookmark, FileKey, FileState},
+};
+
+/// Why a listed file is read.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Cause {
+    New,
+    /// It has the name of a file that was taken away, and is the newest whatever that name is.
+    NextDelivery,
+    Changed,
+    /// Its reading was interrupted.
+    Unfinished,
+    /// It is unchanged, and is owed or falls under `--full`.
+    Again,
+}
+
+pub(super) struct Wanted {
+    pub step: Step,
+    pub cause: Cause,
+    /// The index of the load that it replaces or continues.
+    pub load: Option<usize>,
+}
+
+pub(super) struct Survey<'a> {
+    pub rules: Rules,
+    pub context: &'a OpenContext<'a>,
+    pub recogniser: &'a Recogniser<'a>,
+    pub history: &'a History,
+    /// The files to read, in order of name.
+    pub wanted: Vec<Wanted>,
+    /// By the index of its load, each file that is listed and unchanged, as the step that would read it again.
+    pub unchanged: HashMap<usize, Step>,
+    /// It has no steps until they are put in order.
+    pub plan: ReadPlan,
+    /// Only filled where a destination adds records.
+    loaded: LoadedContents<'a>,
+}
+
+/// The bookmark of a file whose content has not been seen before.
+fn fresh_bookmark(file: &FileInfo) -> Bookmark {
+    let path = file.location.to_string();
+    Bookmark { version: file.version.clone(), path, modified: file.modified, ..Bookmark::default() }
+}
+
+/// A load's bookmark, for the same records in a file that is in its place.
+fn carried_over(known: &Bookmark, file: &FileInfo) -> Bookmark {
+    let read_as = Some(known.source_version()).filter(|old| *old != file.version && !old.is_empty());
+    Bookmark {
+        version: file.version.clone(),
+        read_as: read_as.map(Into::into),
+        path: file.location.to_string(),
+        modified: known.modified.or(file.modified),
+        is_retired: false,
+        is_left: false,
+        skipped: None,
+        ..known.clone()
+    }
+}
+
+impl<'a> Survey<'a> {
+    pub(super) fn new(
+        rules: Rules,
+        context: &'a OpenContext<'a>,
+        recogniser: &'a Recogniser<'a>,
+        history: &'a History,
+    ) -> Self {
+        let plan = ReadPlan { highest_rank: history.highest_rank(), ..ReadPlan::default() };
+        let mut survey = Self {
+            rules,
+            context,
+            recogniser,
+            history,
+            wanted: Vec::new(),
+            unchanged: HashMap::new(),
+            plan,
+            loaded: LoadedContents::default(),
+        };
+        if survey.remembers()
+            && !context.repeats.is_idempotent()
+            && rules.on_duplicate != Some(OnDuplicate::Load)
+        {
+            survey.loaded = LoadedContents::of(history);
+        }
+        survey
+    }
+
+    /// Whether the run builds on earlier ones. An origin that retires its files means to read each once, even if it is
+    /// not incremental.
+    pub(super) fn remembers(&self) -> bool {
+        self.rules.is_incremental || (self.rules.retires && !self.context.repeats.needs_whole_input)
+    }
+
+    /// Whether a load has a say in what this run reads.
+    pub(super) fn counts(&self, load: &Load) -> bool {
+        self.remembers() || load.era == Era::ThisRun
+    }
+
+    fn want(&mut self, file: FileInfo, key: FileKey, bookmark: Bookmark, cause: Cause, load: Option<usize>) {
+        self.wanted.push(Wanted { step: Step { file, key, bookmark, is_repeat: false }, cause, load });
+    }
+
+    fn save(&mut self, entry: StateEntry) {
+        self.plan.entries.push(entry);
+    }
+
+    pub(super) fn add(&mut self, file: FileInfo) -> Result<()> {
+        let history = self.history;
+        if !self.remembers()
+            && let Some(load) = history.at(&file)?.map(|index| &history.loads[index])
+            && load.era != Era::ThisRun
+        {
+            let is_left = load.era == Era::Earlier && load.bookmark.is_left;
+            if is_left
+                && self.recogniser.compare(&file, load)? != Likeness::Same
+                && !self.may_reload(&file, load, false)?
+            {
+                return Ok(());
+            }
+            let bookmark = Bookmark { layout: load.bookmark.layout.clone(), ..fresh_bookmark(&file) };
+            self.want(file, load.key.clone(), bookmark, Cause::New, None);
+            return Ok(());
+        }
+        let may_match = self.remembers() || !self.context.state.this_run.is_empty();
+        let found = if may_match { self.recogniser.match_with(&file, history)? } else { None };
+        let Some((index, likeness)) = found.filter(|(index, _)| self.counts(&history.loads[*index])) else {
+            if !self.remembers() {
+                let moved = history.elsewhere().by_path.get(file.location.as_str());
+                let layout =
+                    moved.map(|index| history.loads[*index].bookmark.layout.clone()).unwrap_or_default();
+                let (key, bookmark) =
+                    (FileKey::first(&file.identity), Bookmark { layout, ..fresh_bookmark(&file) });
+                self.want(file, key, bookmark, Cause::New, None);
+                return Ok(());
+            }
+            return self.add_new(FileKey::first(&file.identity), file, Cause::New);
+        };
+        let load = &history.loads[index];
+        let key = FileKey { identity: file.identity.to_string(), delivery: load.key.delivery };
+        let likeness = if load.bookmark.predates_full { Likeness::Changed } else { likeness };
+        let is_name_reused = self.rules.order == Some(Order::Arrival)
+            || !is_numbered(self.recogniser.input.relative(&file.location));
+        if likeness != Likeness::Same && load.is_taken_away && is_name_reused {
+            return self.add_new(FileKey { delivery: key.delivery + 1, ..key }, file, Cause::NextDelivery);
+        }
+        if key != load.key {
+            let moved = Bookmark { path: file.location.to_string(), ..load.bookmark.clone() };
+            self.save(load.key.entry(&FileState::Moved));
+            self.save(key.bookmarked(moved));
+        }
+        match likeness {
+            Likeness::Same => self.add_unchanged(file, key, index),
+            Likeness::Grown(end) => self.add_changed(file, key, index, Some(end)),
+            Likeness::Changed => self.add_changed(file, key, index, None),
+        }
+    }
+
+    fn add_new(&mut self, key: FileKey, file: FileInfo, cause: Cause) -> Result<()> {
+        let Some(original) = self.loaded.original_of(&file, self.recogniser)? else {
+            let bookmark = fresh_bookmark(&file);
+            self.want(file, key, bookmark, cause, None);
+            return Ok(());
+        };
+        if self.rules.on_duplicate.is_none() {
+            return Err(RunError::new(format!(
+                "{} has the same content as {original}, which was loaded before, so its rows could be written twice",
+                file.location
+            ))
+            .advise("set `on_duplicate` to `skip` if such a file is a copy, or to `load` if its records are new"));
+        }
+        let (rank, digest) = (self.plan.next_rank(), self.recogniser.digest(&file)?);
+        self.save(key.bookmarked(Bookmark { rank, digest, is_duplicate: true, ..fresh_bookmark(&file) }));
+        self.plan.skipped += 1;
+        Ok(())
+    }
+
+    fn add_unchanged(&mut self, file: FileInfo, key: FileKey, index: usize) -> Result<()> {
+        let load = &self.history.loads[index];
+        let mut bookmark = carried_over(&load.bookmark, &file);
+        let stays_skipped = bookmark.is_duplicate && self.rules.on_duplicate == Some(OnDuplicate::Skip);
+        if bookmark.is_owed || (load.era == Era::BeforeFull && !stays_skipped) {
+            let bookmark = Bookmark { next: None, is_duplicate: false, ..bookmark };
+            self.want(file, key, bookmark, Cause::Again, Some(index));
+            return Ok(());
+        }
+        if bookmark.next.is_some() {
+            self.want(file, key, bookmark, Cause::Unfinished, Some(index));
+            return Ok(());
+        }
+        let is_resent = load.bookmark.version != file.version || load.bookmark.is_retired;
+        self.plan.skipped += usize::from(is_resent);
+        // A bookmark without a time is one that has never had its digest taken.
+        if load.bookmark.modified.is_none() && bookmark.digest.is_none() {
+            bookmark.digest = if_readable(self.recogniser.digest(&file))?.flatten();
+            bookmark.checksum = bookmark.checksum.filter(|_| bookmark.digest.is_none());
+        }
+        if bookmark != load.bookmark || load.era == Era::BeforeFull {
+            self.save(key.bookmarked(bookmark.clone()));
+        }
+        self.unchanged.insert(index, Step { file, key, bookmark, is_repeat: true });
+        Ok(())
+    }
+
+    /// `end` is where the new records start, if the file has only grown.
+    fn add_changed(
+        &mut self,
+        file: FileInfo,
+        key: FileKey,
+        index: usize,
+        end: Option<InputPosition>,
+    ) -> Result<()> {
+        let load @ Load { bookmark: known, era, .. } = &self.history.loads[index];
+        let is_full = *era == Era::BeforeFull;
+        if !is_full && !self.may_reload(&file, load, end.is_some())? {
+            // A file that has only grown stays known as such, in case `on_change` is taken away.
+            if end.is_none() && known.skipped.as_ref() != Some(&file.version) {
+                self.save(key.bookmarked(Bookmark { skipped: Some(file.version), ..known.clone() }));
+            }
+            return Ok(());
+        }
+        let bookmark = match end {
+            Some(end) if !is_full && !known.is_owed && !self.context.repeats.is_idempotent() => Bookmark {
+                next: Some(end).filter(|end| end.offset > 0),
+                digest: None,
+                is_duplicate: false,
+                modified: file.modified,
+                ..carried_over(known, &file)
+            },
+            _ => Bookmark { layout: known.layout.clone(), ..fresh_bookmark(&file) },
+        };
+        self.want(file, key, bookmark, Cause::Changed, Some(index));
+        Ok(())
+    }
+
+    /// Applies `on_change`. `adds_only` says that reading the file writes no row twice.
+    fn may_reload(&self, file: &FileInfo, load: &Load, adds_only: bool) -> Result<bool> {
+        let location = &file.location;
+        match self.rules.on_change {
+            Some(OnChange::Reload) => Ok(true),
+            None if adds_only || self.context.repeats.is_idempotent() => Ok(true),
+            Some(OnChange::Skip) => {
+                if !self.context.run.is_repeat {
+                    tracing::warn!("{location} has changed since it was loaded, and is skipped");
+                }
+                Ok(false)
+            }
+            Some(OnChange::Stop) => Err(RunError::new(format!("{location} has changed since it was loaded"))
+                .advise("put it back as it was, or set `on_change` to `reload` or `skip`")),
+            None => Err(RunError::new(format!(
+                "{location} has changed since it was loaded, and loading it again could write its rows twice"
+            ))
+            .advise(format!(
+                "set `on_change` to `reload` or `skip`, or write with \"strategy\": \"upsert\"{}",
+                if load.is_taken_away {
+                    "; or, if each delivery has this name, set \"order\": \"arrival\""
+                } else {
+                    ""
+                }
+            ))),
+        }
+    }
+}
