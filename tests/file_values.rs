@@ -184,7 +184,7 @@ fn a_table_with_a_log_is_not_read_as_plain_parquet() {
         for path in ["t/", "**/*.parquet", &data.replace("a.parquet", "")] {
             show(&sandbox, path).fails(&[kind, "export the table's current rows"]);
         }
-        show(&sandbox, data).succeeds();
+        copy(&sandbox, json!({"path": data, "expect": {"columns": "day?"}}), json!({"path": "-"})).succeeds();
     }
 }
 

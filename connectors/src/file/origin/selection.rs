@@ -104,8 +104,7 @@ impl FileSelector {
 
     /// See [`pipeline_api::Resumable::repeated_input`].
     pub(super) fn repeated_input(&self, entries: &StateEntries) -> Result<Option<String>> {
-        // Such an origin skips a repeated file by itself.
-        if self.input.is_stream() || (self.rules.retires && !self.rules.is_incremental) {
+        if self.input.is_stream() {
             return Ok(None);
         }
         let (history, recogniser) = (History::of_entries(entries, &self.input), self.recogniser());
