@@ -141,7 +141,7 @@ fn a_field_can_give_the_effective_time(db: Database) {
     assert_eq!(times(), "a|08:00:00|11:00:00 b|11:00:00|11:30:00");
     assert_eq!(db.run_csv_load(input, &settings), json!({"skipped": 3}));
     db.run_csv_load("op,id,x,at\nU,1,c,2024-05-01 09:00:00\nU,1,a,2024-05-01 09:00:00\n", &settings);
-    assert_eq!((db.rejects(), db.count("t")), (vec!["2 late_change -".into()], 2));
+    assert_eq!((db.rejects(), times()), (vec![], "a|08:00:00|11:00:00 b|11:00:00|11:30:00".into()));
 }
 
 fn compound_keys_are_never_confused(db: Database) {
@@ -226,7 +226,7 @@ fn a_table_that_cannot_hold_history_is_refused(db: Database) {
         .run(&[])
         .fails(&["`scd` fills that column itself"]);
     db.run_csv_load("id,x\n1,b\n", &settings);
-    assert_eq!((db.rejects(), db.count("t")), (vec!["2 history -".into()], 1));
+    assert_eq!(db.rows("SELECT x FROM t WHERE until_ = '9999-12-31'"), ["b"]);
 }
 
 fn random_histories_keep_their_invariants(db: Database) {
@@ -301,10 +301,7 @@ fn dated_changes_at_one_time_or_at_none_keep_their_order() {
             .pipeline(json!({"errors": {"path": "bad/"}, "stages": stages}))
             .run(&["--commit-rows", commit_rows])
             .succeeds();
-        assert_eq!(
-            (versions(&db, "x"), db.rejects()),
-            ("1|1|a|closed 1|2|b|closed 1|3|a|open 2|1|a|closed".into(), vec!["7 late_change -".into()])
-        );
+        assert_eq!((versions(&db, "x"), db.rejects()), ("1|1|a|open 2|1|a|closed 2|2|b|open".into(), vec![]));
     }
 }
 

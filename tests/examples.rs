@@ -51,9 +51,10 @@ fn every_example_runs_twice_in_every_environment() {
 fn each_strategy_has_an_example_that_does_what_it_says() {
     let sandbox = Sandbox::new();
     let db = sqlite_at(&sandbox, "out/dev/shop.db");
-    let cases: [(&str, &[u8], &str, &str); 11] = [
+    let cases: [(&str, &[u8], &str, &str); 12] = [
         ("insert", &[1, 2], "SELECT count(*) FROM price_log", "8"),
         ("replace", &[1, 2], "SELECT sku FROM catalogue", "A-100 A-101 B-200 D-400"),
+        ("replace_scope", &[1, 2, 1], "SELECT count(*) FROM prices GROUP BY source_file", "4 4"),
         ("upsert", &[1], "SELECT sku FROM products", "A-100 A-101 B-200 C-300"),
         ("update", &[2], "SELECT price FROM products", "24.9 27.5 18.5 9.95"),
         ("delete", &[], "SELECT sku FROM products", "A-100 A-101 B-200"),

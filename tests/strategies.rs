@@ -485,3 +485,29 @@ fn settings_that_do_not_go_together_are_refused() {
             .exits(2, &[message]);
     }
 }
+
+#[test]
+fn older_input_does_no_harm_if_the_later_input_follows_it() {
+    let days = ["I,1,a\nI,2,a\nI,3,a\n", "I,1,b\nI,2,b\nD,3,a\n", "I,1,a\nD,2,b\nI,3,c\nI,4,c\n"];
+    let changes = json!({"strategy": "changes", "operation": "${record:value('/op')}"});
+    let rules = json!([{"when": "${record:value('/op') == 'D'}", "action": "delete"}]);
+    for settings in [
+        json!({"strategy": "update"}),
+        json!({"strategy": "cdc_hash"}),
+        json!({"strategy": "diff"}),
+        json!({"strategy": "scd", "roles": {}}),
+        json!({"strategy": "data_driven", "rules": rules, "otherwise": "upsert", "soft_delete": "gone"}),
+        with(&changes, json!({"soft_delete": "gone"})),
+        changes,
+    ] {
+        let (db, settings) =
+            (Database::sqlite(), with(&settings, json!({"key": "id", "new_fields": "ignore"})));
+        db.execute(
+            "CREATE TABLE t (id integer PRIMARY KEY, x text, gone datetime); INSERT INTO t (id) VALUES (1)",
+        );
+        days.iter().for_each(|day| drop(db.run_csv_load(format!("op,id,x\n{day}"), &settings)));
+        let before = db.rows("SELECT * FROM t ORDER BY id");
+        db.run_csv_load(format!("op,id,x\n{}", days[1..].concat()), &settings);
+        assert_eq!(db.rows("SELECT * FROM t ORDER BY id"), before, "{settings}");
+    }
+}

@@ -12,6 +12,10 @@ INSERT INTO "sales"."orders" ("id", "region", "unit price", "paid", "items", "we
 SELECT "region" FROM "sales"."orders";
 SELECT t."id" FROM "sales"."orders" t WHERE t."id" BETWEEN ? AND ?;
 SELECT max("id") FROM "sales"."orders";
+SELECT min("region"), count(*) FROM "sales"."orders" WHERE "id" >= ? AND "id" < ? AND "region" IN (?) AND "region" IN (?) GROUP BY "region";
+DELETE FROM "sales"."orders" WHERE "id" >= ? AND "id" < ? AND "region" IN (?) AND "region" IN (?);
+SELECT "id", "region" FROM "sales"."orders" WHERE ("id" IS NULL OR "id" >= ?) FETCH FIRST 200 ROWS ONLY;
+SELECT t."id", (SELECT min(n."id") FROM "sales"."orders" n WHERE n."id" > t."id" AND n."region" = t."region") FROM "sales"."orders" t WHERE t."id" < ? FETCH FIRST 200 ROWS ONLY;
 SELECT t."id", t."region", t."unit price", t."shipped", 0 AS pipeline_key_number FROM "sales"."orders" t WHERE "id" = ? AND "region" = ?;
 UPDATE "sales"."orders" SET "unit price" = ?, "paid" = ?, "items" = ?, "weight" = ?, "due" = ?, "cut_off" = ?, "placed" = ?, "shipped" = ?, "label" = ? WHERE "id" = ? AND "region" = ?;
 DELETE FROM "sales"."orders" WHERE "id" = ? AND "region" = ?;

@@ -23,6 +23,7 @@ CREATE TABLE "COPY" ("ID" NUMBER(19) NOT NULL, "REGION" VARCHAR2(255 CHAR) NOT N
 ALTER TABLE "sales"."orders" ADD "LABEL" BLOB;
 CREATE INDEX "by_key" ON "sales"."orders" ("ID");
 CREATE TABLE "sales"."_pipeline_hashes_orders_a88ccdc9fa4974fb" (row_key NUMBER(19) NOT NULL PRIMARY KEY, hash_v1 NUMBER(19) NOT NULL);
+CREATE TABLE "sales"."_pipeline_times_orders_a88ccdc9fa4974fb" (key_hash_0 NUMBER(19) NOT NULL, key_hash_1 NUMBER(19) NOT NULL, times_v1 CLOB NOT NULL, PRIMARY KEY (key_hash_0, key_hash_1));
 SELECT table_owner, table_name FROM all_synonyms WHERE upper(synonym_name) = upper(?) AND db_link IS NULL AND owner IN (upper(nvl(?, sys_context('USERENV', 'CURRENT_SCHEMA'))), nvl2(?, NULL, 'PUBLIC')) AND (table_owner, table_name) IN (SELECT owner, object_name FROM all_objects WHERE object_type IN ('TABLE', 'VIEW')) ORDER BY decode(owner, 'PUBLIC', 0, 1);
 CREATE TABLE "sales"."_pipeline_ledger" (lineage VARCHAR2(255 CHAR) NOT NULL, stage VARCHAR2(255 CHAR) NOT NULL, table_name VARCHAR2(255 CHAR) NOT NULL, pipeline VARCHAR2(255 CHAR) NOT NULL, environment VARCHAR2(255 CHAR) NOT NULL, last_commit NUMBER(19) NOT NULL, outcomes CLOB NOT NULL, committed_at NUMBER(19) NOT NULL, format_version NUMBER(19) NOT NULL, PRIMARY KEY (lineage, stage, table_name));
 SELECT lineage, stage, pipeline, environment, last_commit, format_version FROM "sales"."_pipeline_ledger" WHERE table_name = ? AND lineage <> ?;
@@ -45,6 +46,10 @@ SELECT c1, n FROM "_pipeline_staging_4a3b1d0e86a1989b";
 SELECT "REGION" FROM "sales"."orders";
 SELECT t."ID" FROM "sales"."orders" t WHERE t."ID" BETWEEN ? AND ?;
 SELECT max("ID") FROM "sales"."orders";
+SELECT min("REGION"), count(*) FROM "sales"."orders" WHERE "ID" >= ? AND "ID" < ? AND "REGION" IN (to_char(?)) AND nlssort("REGION", 'NLS_SORT=BINARY') IN (nlssort(to_char(?), 'NLS_SORT=BINARY')) GROUP BY nlssort("REGION", 'NLS_SORT=BINARY');
+DELETE FROM "sales"."orders" WHERE "ID" >= ? AND "ID" < ? AND "REGION" IN (to_char(?)) AND nlssort("REGION", 'NLS_SORT=BINARY') IN (nlssort(to_char(?), 'NLS_SORT=BINARY'));
+SELECT "ID", "REGION" FROM "sales"."orders" WHERE ("ID" IS NULL OR "ID" >= ?) FETCH FIRST 200 ROWS ONLY;
+SELECT t."ID", (SELECT min(n."ID") FROM "sales"."orders" n WHERE n."ID" > t."ID" AND n."REGION" = t."REGION") FROM "sales"."orders" t WHERE t."ID" < ? FETCH FIRST 200 ROWS ONLY;
 SELECT t."ID", t."REGION", t."unit price", to_char(CAST(t."SHIPPED" AS TIMESTAMP(9) WITH TIME ZONE), 'YYYY-MM-DD HH24:MI:SS.FF9TZH:TZM'), 0 AS pipeline_key_number FROM "sales"."orders" t WHERE "ID" = ? AND "REGION" = to_char(?);
 UPDATE "sales"."orders" SET "unit price" = ?, "PAID" = ?, "ITEMS" = ?, "WEIGHT" = ?, "DUE" = ?, "CUT_OFF" = ?, "PLACED" = ?, "SHIPPED" = to_timestamp_tz(regexp_replace(?, '^(.{19})([+-])', '\1.0\2'), 'YYYY-MM-DD HH24:MI:SS.FFTZH:TZM'), "LABEL" = ? WHERE "ID" = ? AND "REGION" = to_char(?);
 DELETE FROM "sales"."orders" WHERE "ID" = ? AND "REGION" = to_char(?);

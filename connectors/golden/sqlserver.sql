@@ -30,6 +30,7 @@ CREATE TABLE [copy] ([id] bigint NOT NULL, [region] nvarchar(255) COLLATE Latin1
 ALTER TABLE [sales].[orders] ADD [label] varbinary(max);
 CREATE INDEX [by_key] ON [sales].[orders] ([id]);
 CREATE TABLE [sales].[_pipeline_hashes_orders_a88ccdc9fa4974fb] (row_key bigint NOT NULL PRIMARY KEY, hash_v1 bigint NOT NULL);
+CREATE TABLE [sales].[_pipeline_times_orders_a88ccdc9fa4974fb] (key_hash_0 bigint NOT NULL, key_hash_1 bigint NOT NULL, times_v1 nvarchar(max) NOT NULL, PRIMARY KEY (key_hash_0, key_hash_1));
 CREATE TABLE [sales].[_pipeline_ledger] (lineage nvarchar(255) COLLATE Latin1_General_100_BIN2 NOT NULL, stage nvarchar(255) COLLATE Latin1_General_100_BIN2 NOT NULL, table_name nvarchar(255) COLLATE Latin1_General_100_BIN2 NOT NULL, pipeline nvarchar(255) COLLATE Latin1_General_100_BIN2 NOT NULL, environment nvarchar(255) COLLATE Latin1_General_100_BIN2 NOT NULL, last_commit bigint NOT NULL, outcomes nvarchar(max) NOT NULL, committed_at bigint NOT NULL, format_version bigint NOT NULL, PRIMARY KEY (lineage, stage, table_name));
 SELECT lineage, stage, pipeline, environment, last_commit, format_version FROM [sales].[_pipeline_ledger] WHERE table_name = @P1 AND lineage <> @P2;
 SELECT DISTINCT table_name FROM [sales].[_pipeline_ledger] WHERE pipeline = @P1;
@@ -55,6 +56,10 @@ SELECT c1, n FROM #_pipeline_staging;
 SELECT [region] FROM [sales].[orders];
 SELECT t.[id] FROM [sales].[orders] t WITH (UPDLOCK, HOLDLOCK) WHERE t.[id] BETWEEN @P1 AND @P2;
 SELECT max([id]) FROM [sales].[orders];
+SELECT min([region]), count(*) FROM [sales].[orders] WHERE [id] >= @P1 AND [id] < @P2 AND [region] IN (@P3) AND CAST(CAST([region] AS nvarchar(max)) AS varbinary(max)) IN (CAST(CAST(@P4 AS nvarchar(max)) AS varbinary(max))) GROUP BY CAST(CAST([region] AS nvarchar(max)) AS varbinary(max));
+DELETE FROM [sales].[orders] WHERE [id] >= @P1 AND [id] < @P2 AND [region] IN (@P3) AND CAST(CAST([region] AS nvarchar(max)) AS varbinary(max)) IN (CAST(CAST(@P4 AS nvarchar(max)) AS varbinary(max))); SELECT @@ROWCOUNT;
+SELECT TOP 200 [id], [region] FROM [sales].[orders] WHERE ([id] IS NULL OR [id] >= @P1);
+SELECT TOP 200 t.[id], (SELECT min(n.[id]) FROM [sales].[orders] n WHERE n.[id] > t.[id] AND n.[region] = t.[region]) FROM [sales].[orders] t WHERE t.[id] < @P1;
 SELECT t.[id], t.[region], CAST(t.[unit price] AS decimal(19,4)), t.[shipped], 0 AS pipeline_key_number FROM [sales].[orders] t WITH (UPDLOCK, HOLDLOCK) WHERE [id] = @P1 AND [region] = @P2;
 UPDATE [sales].[orders] SET [unit price] = CAST(@P1 AS decimal(19,4)), [paid] = CAST(@P2 AS bit), [items] = @P3, [weight] = @P4, [due] = @P5, [cut_off] = @P6, [placed] = @P7, [shipped] = CAST(@P8 AS datetimeoffset), [label] = CAST(@P9 AS varbinary(max)) WHERE [id] = @P10 AND [region] = @P11; SELECT @@ROWCOUNT;
 DELETE FROM [sales].[orders] WHERE [id] = @P1 AND [region] = @P2; SELECT @@ROWCOUNT;

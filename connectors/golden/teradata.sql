@@ -14,6 +14,7 @@ CREATE MULTISET TABLE "copy" ("id" BIGINT NOT NULL, "region" VARCHAR(255) CHARAC
 ALTER TABLE "sales"."orders" ADD "label" BLOB;
 CREATE INDEX "by_key" ("id") ON "sales"."orders";
 CREATE MULTISET TABLE "sales"."_pipeline_hashes_orders_a88ccdc9fa4974fb" (row_key BIGINT NOT NULL PRIMARY KEY, hash_v1 BIGINT NOT NULL);
+CREATE MULTISET TABLE "sales"."_pipeline_times_orders_a88ccdc9fa4974fb" (key_hash_0 BIGINT NOT NULL, key_hash_1 BIGINT NOT NULL, times_v1 CLOB CHARACTER SET UNICODE NOT NULL, PRIMARY KEY (key_hash_0, key_hash_1));
 CREATE MULTISET TABLE "sales"."_pipeline_ledger" (lineage VARCHAR(255) CHARACTER SET UNICODE CASESPECIFIC NOT NULL, stage VARCHAR(255) CHARACTER SET UNICODE CASESPECIFIC NOT NULL, table_name VARCHAR(255) CHARACTER SET UNICODE CASESPECIFIC NOT NULL, pipeline VARCHAR(255) CHARACTER SET UNICODE CASESPECIFIC NOT NULL, environment VARCHAR(255) CHARACTER SET UNICODE CASESPECIFIC NOT NULL, last_commit BIGINT NOT NULL, outcomes CLOB CHARACTER SET UNICODE NOT NULL, committed_at BIGINT NOT NULL, format_version BIGINT NOT NULL, PRIMARY KEY (lineage, stage, table_name));
 SELECT * FROM "sales"."_pipeline_ledger";
 SELECT lineage, stage, pipeline, environment, last_commit, format_version FROM "sales"."_pipeline_ledger" WHERE table_name = ? AND lineage <> ?;
@@ -37,6 +38,10 @@ SELECT c1, n FROM "_pipeline_staging_2c158fca5cd3cff0";
 SELECT "region" FROM "sales"."orders";
 SELECT t."id" FROM "sales"."orders" t WHERE t."id" BETWEEN ? AND ?;
 SELECT max("id") FROM "sales"."orders";
+SELECT min("region"), count(*) FROM "sales"."orders" WHERE "id" >= ? AND "id" < ? AND "region" IN (CAST(? AS VARCHAR(32000) CHARACTER SET UNICODE NOT CASESPECIFIC)) AND ("region" (CASESPECIFIC)) IN ((CAST(? AS VARCHAR(32000) CHARACTER SET UNICODE NOT CASESPECIFIC) (CASESPECIFIC))) GROUP BY ("region" (CASESPECIFIC));
+DELETE FROM "sales"."orders" WHERE "id" >= ? AND "id" < ? AND "region" IN (CAST(? AS VARCHAR(32000) CHARACTER SET UNICODE NOT CASESPECIFIC)) AND ("region" (CASESPECIFIC)) IN ((CAST(? AS VARCHAR(32000) CHARACTER SET UNICODE NOT CASESPECIFIC) (CASESPECIFIC)));
+SELECT TOP 200 "id", "region" FROM "sales"."orders" WHERE ("id" IS NULL OR "id" >= ?);
+SELECT TOP 200 t."id", (SELECT min(n."id") FROM "sales"."orders" n WHERE n."id" > t."id" AND n."region" = t."region") FROM "sales"."orders" t WHERE t."id" < ?;
 SELECT t."id", t."region", t."unit price", t."shipped", 0 AS pipeline_key_number FROM "sales"."orders" t WHERE "id" = ? AND "region" = CAST(? AS VARCHAR(32000) CHARACTER SET UNICODE NOT CASESPECIFIC);
 UPDATE "sales"."orders" SET "unit price" = ?, "paid" = ?, "items" = ?, "weight" = ?, "due" = ?, "cut_off" = ?, "placed" = ?, "shipped" = ?, "label" = ? WHERE "id" = ? AND "region" = CAST(? AS VARCHAR(32000) CHARACTER SET UNICODE NOT CASESPECIFIC);
 DELETE FROM "sales"."orders" WHERE "id" = ? AND "region" = CAST(? AS VARCHAR(32000) CHARACTER SET UNICODE NOT CASESPECIFIC);

@@ -9,6 +9,7 @@
 //! | [`conversion`] | The exact conversion of values to a column's type |
 //! | [`operation`] | What each record asks for: an insert, a delete and so on |
 //! | [`rows`], [`store`] | Batches of rows and their keys, and the traits that read and write them |
+//! | [`scope`] | The slice of a table that a `replace` replaces, and the names of source files |
 //! | [`strategy`] | The strategies, each with its own options |
 //! | [`routing`] | The table that each record goes to |
 //! | [`load`] | A destination's settings, and the same resolved against a table |
@@ -30,6 +31,7 @@ pub mod operation;
 pub mod routing;
 pub mod rows;
 pub mod schema;
+pub mod scope;
 pub mod special_values;
 pub mod store;
 pub mod strategy;

@@ -7,7 +7,7 @@
 use pipeline_api::{Batch, Result, RunError};
 use pipeline_data::{Fault, Value};
 
-use crate::schema::TableSchema;
+use crate::schema::{ColumnSchema, TableSchema};
 
 /// The error of a store. The strategies pass on every kind but a refusal, which is the fault of some row.
 pub trait StoreError: From<RunError> {
@@ -102,4 +102,27 @@ pub trait TableProbe {
 
     /// Whether any row has a value other than null in the column.
     fn has_values(&mut self, table: &TableSchema, column: &str) -> Result<bool, Self::Error>;
+}
+
+/// The samples from which a dimension's conventions are found. They are taken before a delivery's writes, and also
+/// outside any transaction. Each is a few hundred rows at most, and a time that is stored as text comes as that text.
+pub trait DimensionProbe {
+    type Error: From<RunError>;
+
+    /// The `wanted` columns of some rows. If `null_or_from` is given, the first column must be null or not below it.
+    fn sample(
+        &mut self,
+        table: &TableSchema,
+        wanted: &[&ColumnSchema],
+        null_or_from: Option<&Value<'static>>,
+    ) -> Result<Vec<Vec<Value<'static>>>, Self::Error>;
+
+    /// For some rows that expire before `before`: the expiration, and the next effective time of the same key, or null.
+    fn joints(
+        &mut self,
+        table: &TableSchema,
+        key: &[String],
+        effective_and_expiration: [&ColumnSchema; 2],
+        before: &Value<'static>,
+    ) -> Result<Vec<[Value<'static>; 2]>, Self::Error>;
 }

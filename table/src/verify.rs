@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use indexmap::IndexSet;
+use jiff::civil::DateTime;
 use pipeline_api::{Action, Batch, Comparison, Difference, Discrepancy, Result};
 use pipeline_data::{Value, same_name};
 use twox_hash::XxHash3_64;
@@ -12,6 +13,8 @@ use crate::{
     operation::Operation,
     rows::{canonical, encode_value, same_value},
     schema::TableSchema,
+    scope::{FilesRead, Slice},
+    strategy::Dimension,
 };
 
 /// The rows that one table should have. `add` takes all the records, `check` each stored row, and then comes `finish`.
@@ -20,14 +23,19 @@ pub struct ExpectedRows {
     /// The indexes of the key's columns. Empty if the table has no key, and rows are then known by their hashes.
     key: Vec<usize>,
     is_key_sensitive: bool,
-    /// Where old versions or deleted rows are kept: a column, a value, and whether that value means that the row is
-    /// live or that it is not.
+    /// Where deleted rows are marked: a column, a value, and whether that value means that the row is live or that it is
+    /// not.
     live_indicator: Option<(usize, Value<'static>, bool)>,
+    dimension: Option<Dimension>,
+    /// By destination, the slice that it loads, or `None` if that is the whole table. Other rows are not compared.
+    slices: HashMap<String, Option<(Slice, FilesRead)>>,
     /// Whether a stored row that matches no record is a discrepancy. It is not if the strategy only updates or deletes.
     reports_extra_rows: bool,
     /// The sets of columns that the hashes cover. Records may differ in the fields that they have.
     column_sets: IndexSet<Vec<usize>>,
     rows: HashMap<Box<[u8]>, ExpectedRow>,
+    /// For a dimension whose records have times, the latest time of each key.
+    latest: HashMap<Box<[u8]>, DateTime>,
     comparison: Comparison,
     scratch: Vec<u8>,
 }
@@ -58,11 +66,6 @@ impl ExpectedRows {
         let table = resolved.table.clone();
         let place = |name: &str| table.columns.iter().position(|column| column.name == name);
         let key = if resolved.key.is_empty() { &table.primary_key } else { &resolved.key };
-        let current = resolved
-            .dimension
-            .as_ref()
-            .and_then(|dimension| dimension.current_indicator())
-            .map(|(name, value)| (name, value, true));
         let live = resolved.marker.as_ref().map(|marker| {
             if marker.is_time {
                 (marker.column.as_str(), Value::Null, true)
@@ -72,15 +75,16 @@ impl ExpectedRows {
         });
         Self {
             key: key.iter().filter_map(|name| place(name)).collect(),
-            live_indicator: current
-                .or(live)
-                .and_then(|(name, value, counts)| Some((place(name)?, value, counts))),
+            live_indicator: live.and_then(|(name, value, counts)| Some((place(name)?, value, counts))),
+            dimension: resolved.dimension.clone(),
+            slices: HashMap::new(),
             comparison: Comparison { table: load.location.clone(), ..Comparison::default() },
 
             is_key_sensitive: false,
             reports_extra_rows: false,
             column_sets: IndexSet::new(),
             rows: HashMap::new(),
+            latest: HashMap::new(),
             scratch: Vec::new(),
             table,
         }
@@ -97,7 +101,13 @@ impl ExpectedRows {
         as_stored: impl FnOnce(&Batch) -> Result<Batch>,
     ) -> Result<()> {
         let table = &resolved.table;
-
+        if !self.slices.contains_key(&load.stage) {
+            let slice = load.strategy.scope().map(|scope| scope.resolve(table)).transpose()?;
+            self.slices.insert(load.stage.clone(), slice.map(|slice| (slice, FilesRead::new())));
+        }
+        if let Some(Some((_, files))) = self.slices.get_mut(&load.stage) {
+            load.file_names.note_source(&records.source, files);
+        }
         self.reports_extra_rows |= load.strategy.adds_rows();
         if records.is_empty() {
             let source = |index: &usize| records.field(&load.key_source(&table.columns[*index].name)).ok();
@@ -142,6 +152,10 @@ impl ExpectedRows {
         {
             self.key.clear();
         }
+        let effective = resolved.dimension.as_ref().and_then(|dimension| {
+            let name = &table.columns[dimension.effective?].name;
+            Some((dimension, rows.columns.iter().find(|field| *field.name == **name)?.cells()))
+        });
         let (mut scratch, mut column_set) = (Vec::new(), Vec::new());
         for (row, operation) in row_batch.operations.into_iter().enumerate() {
             let given = || fields.iter().filter(|(_, field)| !field.is_absent(row));
@@ -158,11 +172,21 @@ impl ExpectedRows {
                     .find(|(known, _)| known == index)
                     .map_or(Value::Null, |(_, field)| field.cells().get(row))
             };
-            let key = if self.key.is_empty() {
+            let key: Box<[u8]> = if self.key.is_empty() {
                 hash.to_le_bytes().into()
             } else {
                 key_bytes(&self.key.iter().map(part).collect::<Vec<_>>())
             };
+            // A late record is not its key's current version.
+            if let Some(time) =
+                effective.as_ref().and_then(|(dimension, times)| dimension.time_of(&times.get(row)))
+            {
+                let latest = self.latest.entry(Box::clone(&key)).or_insert(time);
+                *latest = time.max(*latest);
+                if time < *latest {
+                    continue;
+                }
+            }
             self.apply(
                 operation,
                 key,
@@ -243,7 +267,20 @@ impl ExpectedRows {
             .live_indicator
             .as_ref()
             .is_none_or(|(index, value, means_live)| same_value(&row[*index], value) == *means_live);
-        if is_live && let Some((kind, key)) = self.discrepancy(row) {
+        let is_current = self.dimension.as_ref().is_none_or(|dimension| {
+            dimension
+                .expiration
+                .or(dimension.current)
+                .is_none_or(|index| dimension.means_current(&row[index]))
+                && !dimension.surrogate.is_some_and(|index| dimension.is_unknown_member(&row[index]))
+        });
+        let has_row = |(slice, files): &(Slice, FilesRead)| slice.has_row(&self.table, row, files);
+        let is_loaded = self.slices.values().any(|slice| slice.as_ref().is_none_or(has_row));
+        if is_live
+            && is_current
+            && is_loaded
+            && let Some((kind, key)) = self.discrepancy(row)
+        {
             self.report(kind, &key, report);
         }
     }

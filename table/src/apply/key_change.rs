@@ -7,7 +7,7 @@ use pipeline_data::{Column, Value, repeat};
 use crate::{
     load::ResolvedTable,
     operation::Operation,
-    rows::{RowBatch, same_value, select_columns},
+    rows::{RowBatch, select_columns},
     store::RowWriter,
 };
 
@@ -69,15 +69,13 @@ impl<'a> KeyChanger<'a> {
             .filter(|field| field.is_absent(1))
             .map(|field| field.name.clone())
             .collect();
-        let indicator = dimension.as_ref().and_then(|dimension| dimension.current_indicator());
+        let indicator =
+            dimension.as_ref().and_then(|dimension| Some((dimension.current_indicator()?, dimension)));
         let wanted: Vec<&str> =
-            lacking.iter().map(|name| &**name).chain(indicator.as_ref().map(|(name, _)| *name)).collect();
+            lacking.iter().map(|name| &**name).chain(indicator.map(|(name, _)| name)).collect();
         let mut stored: Option<Vec<Value<'static>>> = None;
         store.find(table, &old, &wanted, &mut |_, row| {
-            if indicator
-                .as_ref()
-                .zip(row.last())
-                .is_none_or(|((_, current), found)| same_value(current, found))
+            if indicator.zip(row.last()).is_none_or(|((_, dimension), found)| dimension.means_current(found))
             {
                 stored = Some(row[key.len()..].iter().map(|value| value.clone().into_owned()).collect());
             }

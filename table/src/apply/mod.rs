@@ -14,6 +14,7 @@ pub use self::{
     collation::{CaseMatches, match_ignoring_case},
     key_change::KeyChanger,
     keyed::hashes::{HASH_COLUMN, HASH_KEY_COLUMN, hash_table_name},
+    scd::times::{TIMES_COLUMN, TIMES_KEY_COLUMNS, times_table_name},
 };
 use self::{keyed::KeyedApplier, scd::DimensionApplier};
 use crate::{

@@ -10,7 +10,7 @@ use pipeline_data::{
     Cells, Column, ColumnBuilder, Conversion, Converted, Failure, Fault, Type, Value, repeat,
 };
 
-pub(crate) use self::time::{time_for_column, truncate_time};
+pub(crate) use self::time::{as_limit, time_for_column, truncate_time};
 use self::translate::translate;
 use crate::schema::{ColumnSchema, TableSchema, find_column};
 

@@ -24,3 +24,14 @@ pub(crate) fn truncate_time(time: DateTime, column: &ColumnSchema) -> DateTime {
     let excess = time.subsec_nanosecond() % 10i32.pow(9 - u32::from(digits));
     time.saturating_sub(jiff::SignedDuration::from_nanos(excess.into()))
 }
+
+/// A value of the column's type, as the limit of a range. Where times are compared as text, midnight is given as its
+/// date, which sorts before every other spelling of that day's times.
+pub(crate) fn as_limit(column: &ColumnSchema, value: Value<'static>) -> Value<'static> {
+    let utc = match value {
+        Value::DateTime(time) if column.bounds.compares_as_text => time,
+        Value::Zoned(moment) if column.bounds.compares_as_text => moment.utc(),
+        other => return other,
+    };
+    if utc == utc.start_of_day() { Value::Date(utc.date()) } else { time_for_column(column, utc) }
+}

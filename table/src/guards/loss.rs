@@ -1,5 +1,7 @@
 //! The guards of `replace` and `delete_missing` against an input that cannot be the whole of its table.
 
+use std::fmt::Display;
+
 use pipeline_api::{Batch, Result, RunError};
 
 use crate::{
@@ -30,8 +32,8 @@ fn exceeds(limit: f64, rows: u64, lost: u64) -> bool {
 }
 
 impl Strategy {
-    /// Refuses an input that would take `lost` of the table's `rows` away.
-    pub fn check_loss(&self, table: &TableName, input: InputTotals, rows: u64, lost: u64) -> Result<()> {
+    /// Refuses an input that would take `lost` of the `rows` of a table, or of a slice, away.
+    pub fn check_loss(&self, table: &dyn Display, input: InputTotals, rows: u64, lost: u64) -> Result<()> {
         let refuse = |message: String, remedy: &str| {
             Err(RunError::new(message).advise(format!("nothing was written; {remedy}")))
         };
@@ -49,7 +51,7 @@ impl Strategy {
         }
         let limit = match (is_empty, allow_empty) {
             (true, true) => None,
-            (true, false) if self.is_replace() => max_delete,
+            (true, false) if matches!(self, Self::Replace { .. }) => max_delete,
             _ => max_delete.or((rows > SMALL_TABLE_ROWS).then_some(DEFAULT_MAX_DELETE)),
         };
         let Some(limit) = limit.filter(|limit| exceeds(*limit, rows, lost)) else { return Ok(()) };
@@ -109,8 +111,11 @@ mod tests {
             (None, false, 0, 0, 5, Some("the input is empty")),
             (Some(10.0), true, 0, 0, 100, None),
         ] {
-            let strategy =
-                Strategy::Replace { stream_if_empty: false, limits: LossLimits { max_delete, allow_empty } };
+            let strategy = Strategy::Replace {
+                stream_if_empty: false,
+                limits: LossLimits { max_delete, allow_empty },
+                scope: None,
+            };
             let input = InputTotals { records, rejected, empty_files: 0, is_empty_table: false };
             match (strategy.check_loss(&TableName::default(), input, rows, rows - records), refusal) {
                 (Ok(()), None) => {}

@@ -5,6 +5,7 @@ mod identity;
 mod loss;
 mod overwrite;
 mod provenance;
+mod slice;
 mod summary;
 
 pub use self::{
@@ -12,5 +13,6 @@ pub use self::{
     loss::{InputTotals, check_overwriting, foreign_fields},
     overwrite::{ExistingTable, IncomingRecords, OldRows},
     provenance::{Provenance, SourceDatabase, SourceTable},
+    slice::{Reading, SliceInput},
     summary::ChunkSummary,
 };

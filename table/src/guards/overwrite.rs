@@ -26,6 +26,14 @@ pub enum OldRows {
     Removed,
     /// The rows are deleted before the records are written, because of `--overwrite`.
     Overwritten,
+    /// The rows in the `scope` are deleted, and the others stay.
+    SliceRemoved,
+}
+
+impl OldRows {
+    pub fn are_all_gone(self) -> bool {
+        matches!(self, Self::Removed | Self::Overwritten)
+    }
 }
 
 /// What is known of the records that are about to be written.
@@ -62,7 +70,7 @@ impl ExistingTable<'_> {
     pub fn provenance_after(&self, incoming: &Provenance, old_rows: OldRows) -> Provenance {
         let incoming = self.in_own_names(incoming);
         let mut provenance = self.provenance.cloned().unwrap_or_default();
-        if old_rows != OldRows::Kept {
+        if old_rows.are_all_gone() {
             // An input with no fields says nothing of masks, so the table keeps the masks that it knows.
             let masks = if incoming.masks.is_empty() { provenance.masks } else { Default::default() };
             provenance = Provenance { masks, ..Provenance::default() };
@@ -106,7 +114,7 @@ impl ExistingTable<'_> {
             && self.entries.iter().any(|entry| claim.has_same_state(&entry.state_id) && entry.sequence > 0)
     }
 
-    fn has_rows_of_this_run(&self, claim: &Claim) -> bool {
+    pub fn has_rows_of_this_run(&self, claim: &Claim) -> bool {
         self.entries
             .iter()
             .any(|entry| entry.state_id == claim.state_id && entry.sequence >= claim.first_sequence)
@@ -157,6 +165,7 @@ impl ExistingTable<'_> {
     ) -> Result<OldRows, P::Error> {
         let IncomingRecords { provenance: incoming, empties_table: is_emptied, is_whole } = records;
         let could_reload = load.strategy.adds_rows()
+            && load.strategy.scope().is_none_or(|scope| scope.tests.is_empty())
             && !claim.releases_input
             && !claim.is_shard()
             && !self.has_rows_of_this_run(claim)

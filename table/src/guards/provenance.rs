@@ -7,7 +7,7 @@ use pipeline_data::{Column, same_name};
 use serde::{Deserialize, Serialize};
 
 use super::identity::DatabaseIdentity;
-use crate::schema::TableName;
+use crate::{schema::TableName, strategy::EndStep};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,6 +21,14 @@ pub struct Provenance {
     pub is_filled: bool,
     /// By column. A column that no load has been seen to write is not listed.
     pub masks: BTreeMap<String, ColumnMasks>,
+    /// For each condition of a `scope` that has no `file`, the files that its rows came from.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub slices: BTreeMap<String, BTreeSet<String>>,
+    /// For a dimension without effective times, the files of the last run that loaded it.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub last_files: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub end_step: Option<EndStep>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,7 +4,11 @@
 use pipeline_api::{Chunk, Result, RunError};
 use serde::{Deserialize, Serialize};
 
-use super::provenance::Provenance;
+use super::{
+    provenance::Provenance,
+    slice::{Reading, SliceInput},
+};
+use crate::{scope::FilesRead, strategy::Strategy};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -14,6 +18,12 @@ pub struct ChunkSummary {
     pub truncates: bool,
     /// All the input is tables that were read whole, and have no rows.
     pub is_empty_table: bool,
+    /// The files that the records came from, for the strategies that need to know.
+    #[serde(skip_serializing_if = "FilesRead::is_empty")]
+    pub files: FilesRead,
+    /// Set under a `scope`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reading: Option<Reading>,
 }
 
 impl ChunkSummary {
@@ -25,8 +35,15 @@ impl ChunkSummary {
             whole.provenance.add(part.provenance);
             whole.truncates |= part.truncates;
             whole.is_empty_table &= part.is_empty_table;
+            whole.reading = whole.reading.or(part.reading);
+            part.files.into_iter().for_each(|(name, input)| input.note(name, &mut whole.files));
         }
         Ok(whole)
+    }
+
+    /// `None` unless the strategy has a scope.
+    pub fn slice_input<'a>(&'a self, strategy: &'a Strategy) -> Option<SliceInput<'a>> {
+        Some(SliceInput { scope: strategy.scope()?, reading: self.reading?, files: &self.files })
     }
 
     pub fn note(&self) -> String {

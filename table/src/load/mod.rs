@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use self::resolved::{LedgerEntry, ResolvedTable};
-use crate::{routing::Routing, schema::TableName, strategy::Strategy};
+use crate::{routing::Routing, schema::TableName, scope::FileNames, strategy::Strategy};
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -59,6 +59,7 @@ pub struct Load {
     /// The table is a copy of a source table, by the setting `copy_of`.
     pub is_copy: bool,
     pub mask_setup: Arc<MaskSetup>,
+    pub file_names: FileNames,
 }
 
 impl Load {

@@ -1,17 +1,24 @@
 //! Gives each field its column, with the column's name and type.
 
 use pipeline_api::{Batch, Reason, Rejects, Result, RunError};
-use pipeline_data::{Column, Conversion, Converted, Fault, FieldPath, Notation, Type, did_you_mean};
+use pipeline_data::{
+    Column, Conversion, Converted, Fault, FieldPath, Notation, Type, did_you_mean, same_name,
+};
 
 use crate::{
     conversion::convert_field,
     load::ResolvedTable,
     rows::Violation,
     schema::{ColumnSchema, Filling, find_column},
+    scope::Scope,
 };
 
 /// Returns the batch with its fields named and typed as the table's columns, and the rows that the table cannot hold.
-pub(super) fn map_to_columns(batch: &Batch, resolved: &ResolvedTable) -> Result<(Batch, Rejects)> {
+pub(super) fn map_to_columns(
+    batch: &Batch,
+    resolved: &ResolvedTable,
+    scope: Option<&Scope>,
+) -> Result<(Batch, Rejects)> {
     let ResolvedTable { table, key, dimension, .. } = resolved;
     let is_bookkeeping = |column: &ColumnSchema| {
         let place = table.columns.iter().position(|known| known.name == column.name);
@@ -49,8 +56,12 @@ pub(super) fn map_to_columns(batch: &Batch, resolved: &ResolvedTable) -> Result<
         let is_from_table = batch.source.layout.is_some();
         let Converted { mut values, failures } =
             convert_field(field, column, is_from_table && !is_bookkeeping(column));
-        // Where times are compared as text, a key matches only if it is always written in UTC.
-        if column.bounds.compares_as_text && column.kind == Some(Type::Zoned) && key.contains(&column.name) {
+        // Where times are compared as text, a key or a scope matches only if it is always written in UTC.
+        let is_compared = || {
+            let mut tests = scope.iter().flat_map(|scope| &scope.tests);
+            key.contains(&column.name) || tests.any(|(name, _)| same_name(name, &column.name))
+        };
+        if column.bounds.compares_as_text && column.kind == Some(Type::Zoned) && is_compared() {
             values = Conversion::to(Type::Zoned)
                 .column(&Conversion::to(Type::DateTime).column(&values).values)
                 .values;

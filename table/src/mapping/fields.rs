@@ -32,6 +32,10 @@ impl Load {
         if let Some((name, from)) = effective {
             fields.set(Column { name: name.into(), ..records.field(&from)? });
         }
+        // The name of a record's file is written whatever `mappings` says.
+        let file =
+            self.strategy.scope().and_then(|scope| resolve(scope.file.as_ref()?, records.field_names()));
+        file.into_iter().for_each(|index| fields.set(records.columns[index].clone()));
         Ok(fields)
     }
 

@@ -106,7 +106,7 @@ fn infer_types(
 }
 
 /// The type that holds all of a column's values. A list or a map is stored as its JSON.
-fn type_of(column: &Column) -> Option<Type> {
+pub(super) fn type_of(column: &Column) -> Option<Type> {
     column_type(&column.values).or_else(|| {
         let values =
             (0..column.values.len()).map(|row| column.cells().get(row)).filter(|value| !value.is_null());

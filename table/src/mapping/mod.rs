@@ -6,6 +6,7 @@ mod fields;
 mod inference;
 mod reader;
 mod records;
+mod scope;
 mod settings;
 
 pub use self::{

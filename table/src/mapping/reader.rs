@@ -7,7 +7,7 @@ use pipeline_api::{Result, RunError, spawn};
 
 use crate::{
     load::{Load, ResolvedTable},
-    operation::copy_change_times,
+    operation::copy_attributes,
     rows::{Batches, ROW_BATCH_BYTES, RowBatch, Verdict},
 };
 
@@ -60,7 +60,7 @@ impl<'a> RowBatchReader<'a> {
             let records = records?;
             let (mut piece, settled) = self.load.to_row_batch(&records, self.resolved)?;
             if self.resolved.marker.is_some() || self.resolved.dimension.is_some() {
-                copy_change_times(&records, &mut piece.inserts)?;
+                copy_attributes(&records, &mut piece.inserts)?;
             }
             for column in &mut piece.inserts.columns {
                 if self.deferred_columns.iter().any(|name| **name == *column.name) {

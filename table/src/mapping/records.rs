@@ -38,7 +38,7 @@ impl Load {
         if let Some(dimension) = &resolved.dimension {
             dimension.check_fields(&fields)?;
         }
-        map_to_columns(&fields, resolved)
+        map_to_columns(&fields, resolved, self.strategy.scope())
     }
 
     /// Returns the rows to apply, and the verdicts of the records that are skipped or refused, by position.

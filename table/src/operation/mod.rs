@@ -22,6 +22,9 @@ const CHOICE: &str = "sql.operation";
 const FAULT: [&str; 2] = ["sql.error_code", "sql.error_cause"];
 /// The attribute that holds [`COMMIT_TIME`] in a chunk. A record without it counts as changed at the run's start.
 const CHANGED_AT: &str = "sql.changed_at";
+/// The attribute that says whether a record's file is one that the table's last load had. A record without it may or may
+/// not have been loaded before.
+pub const RELOADED: &str = "sql.reloaded";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Operation {
@@ -91,14 +94,24 @@ pub(crate) fn changed_at(batch: &Batch, row: usize) -> Option<DateTime> {
     }
 }
 
-/// Copies the times of the changes from records to the rows that were made from them, matching the two by position.
-pub(crate) fn copy_change_times(records: &Batch, rows: &mut Batch) -> Result<()> {
-    if let Some(times) = records.attributes.iter().find(|column| &*column.name == CHANGED_AT) {
+/// A record's or a row's attribute [`RELOADED`].
+pub(crate) fn is_reloaded(batch: &Batch, row: usize) -> Option<bool> {
+    match batch.attributes.iter().find(|column| &*column.name == RELOADED)?.cells().get(row) {
+        Value::Boolean(is_reloaded) => Some(is_reloaded),
+        _ => None,
+    }
+}
+
+/// Copies the attributes that a strategy reads from records to the rows that were made from them, matching the two by
+/// position.
+pub(crate) fn copy_attributes(records: &Batch, rows: &mut Batch) -> Result<()> {
+    let needed = records.attributes.iter().filter(|column| matches!(&*column.name, CHANGED_AT | RELOADED));
+    let needed = Batch::new(needed.cloned().collect(), records.source.clone(), records.positions().clone());
+    if !needed.columns.is_empty() {
         let places =
             rows.positions().iter().filter_map(|position| records.positions().binary_search(position).ok());
-        let times = Batch::new(vec![times.clone()], records.source.clone(), records.positions().clone());
-        let mut times = times.take(places)?;
-        rows.attributes.append(&mut times.columns);
+        let mut copied = needed.take(places)?;
+        rows.attributes.append(&mut copied.columns);
     }
     Ok(())
 }

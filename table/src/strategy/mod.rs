@@ -1,5 +1,6 @@
 //! The ways of loading a table. Each carries its own options, and declares what the engine may assume of it.
 
+mod adoption;
 mod dimension;
 mod roles;
 mod settings;
@@ -8,16 +9,19 @@ mod soft_delete;
 use pipeline_api::{SafeRepeats, WriteMode};
 use pipeline_data::same_name;
 
-pub(crate) use self::{dimension::Dimension, roles::ColumnRole};
-use self::{roles::Roles, soft_delete::SoftDelete};
 pub use self::{
+    adoption::EndStep,
+    dimension::CurrentRows,
     roles::{RoleSettings, Scd1Scope},
     settings::{StrategyName, StrategySettings},
     soft_delete::{DeleteMarker, SoftDeleteSettings},
 };
+pub(crate) use self::{dimension::Dimension, roles::ColumnRole};
+use self::{roles::Roles, soft_delete::SoftDelete};
 use crate::{
     operation::{Operation, OperationChooser},
     schema::TableName,
+    scope::Scope,
 };
 
 #[derive(Clone)]
@@ -27,6 +31,8 @@ pub enum Strategy {
         /// An empty table is filled commit by commit, so a chunk that is not whole is added to the table.
         stream_if_empty: bool,
         limits: LossLimits,
+        /// Set if only a slice of the table is replaced.
+        scope: Option<Scope>,
     },
     Update,
     Upsert,
@@ -91,6 +97,16 @@ impl Strategy {
         match self {
             Self::Insert => SafeRepeats::None,
             Self::DataDriven { .. } if self.has_rule_for(Operation::Insert) => SafeRepeats::None,
+            // Input replaces only its own slice, and a run that cannot tell which rows are its own stops.
+            Self::Replace { scope: Some(_), .. } => SafeRepeats::OlderInput,
+            // A record's own time finds its version again. Without history there is only one.
+            Self::Scd { roles, delete_missing: None, .. }
+                if roles.effective_time.is_some() || !roles.keeps_history() =>
+            {
+                SafeRepeats::InputInOrder
+            }
+            // The later input may equal the other table by now, and would then not undo the older.
+            Self::Diff { compare_with: Some(_), .. } => SafeRepeats::SameInput,
             Self::Replace { .. } | Self::InsertMissing | Self::Scd { .. } => SafeRepeats::SameInput,
             Self::Update
             | Self::Upsert
@@ -106,7 +122,7 @@ impl Strategy {
         if self.deletes_missing() {
             WriteMode::Replace { incremental_advice: "turn `delete_missing` off" }
         } else if self.is_replace() {
-            WriteMode::Replace { incremental_advice: "use `upsert`" }
+            WriteMode::Replace { incremental_advice: "use `upsert`, or give it a `scope`" }
         } else {
             WriteMode::Update
         }
@@ -170,8 +186,18 @@ impl Strategy {
         !matches!(self, Self::Update | Self::Delete { .. })
     }
 
+    /// Whether the whole table is replaced.
     pub fn is_replace(&self) -> bool {
-        matches!(self, Self::Replace { .. })
+        matches!(self, Self::Replace { scope: None, .. })
+    }
+
+    pub fn scope(&self) -> Option<&Scope> {
+        if let Self::Replace { scope, .. } = self { scope.as_ref() } else { None }
+    }
+
+    /// Whether the strategy keeps history by the order of its records, so that a file which comes again must be known.
+    pub fn versions_by_order(&self) -> bool {
+        self.roles().is_some_and(|roles| roles.keeps_history() && roles.effective_time.is_none())
     }
 
     pub fn streams_if_empty(&self) -> bool {
@@ -182,7 +208,7 @@ impl Strategy {
         matches!(self, Self::Diff { delete_missing: Some(_), .. } | Self::Scd { delete_missing: Some(_), .. })
     }
 
-    /// Set if the strategy removes the rows that it is not given.
+    /// Set if the strategy removes the rows that it is not given, from the table or from a slice.
     pub fn loss_limits(&self) -> Option<LossLimits> {
         match self {
             Self::Replace { limits, .. } => Some(*limits),
@@ -191,15 +217,15 @@ impl Strategy {
         }
     }
 
-    /// Whether the strategy removes the rows that it is not given, by `replace` or by `delete_missing`.
+    /// Whether the strategy removes all the table's rows that it is not given, by `replace` or by `delete_missing`.
     pub fn removes_other_rows(&self) -> bool {
-        self.loss_limits().is_some()
+        self.loss_limits().is_some() && self.scope().is_none()
     }
 
     /// Whether a run's records are delivered together at its end. A dimension that is read in full waits too, to see
     /// all the records of a key together.
     pub fn holds_back(&self, incremental: bool) -> bool {
-        self.removes_other_rows() || (matches!(self, Self::Scd { .. }) && !incremental)
+        self.loss_limits().is_some() || (matches!(self, Self::Scd { .. }) && !incremental)
     }
 
     pub fn soft_delete(&self) -> Option<&SoftDelete> {

@@ -1,8 +1,9 @@
 //! The option `roles` of `scd`: what each column of a dimension is for.
 
 use indexmap::IndexMap;
-use pipeline_api::{Batch, Builder, Result, RunError};
-use pipeline_data::{FieldPath, Type, Value, resolve, same_name};
+use jiff::civil::DateTime;
+use pipeline_api::{Batch, Builder, OneOrMany, Result, RunError};
+use pipeline_data::{Conversion, FieldPath, Type, Value, resolve, same_name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
@@ -57,10 +58,29 @@ pub enum RoleSettings {
 pub struct DetailedRole {
     /// The role.
     role: ColumnRole,
-    /// For `current`: the value of the current version. The default is true.
+    /// For `current`: the value of the current version. The default is what the table's rows have, or else true.
     active: Option<Json>,
-    /// For `current`: the value of the others. The default is false.
+    /// For `current`: the value of the others. The default is what the table's rows have, or else false.
     inactive: Option<Json>,
+    /// For `expiration`: the date on which an open version ends, such as `9999-12-31`. The default is what the table's
+    /// open versions have, or else null.
+    open: Option<String>,
+    /// For `expiration`: a version ends just before the next begins, such as on the day before. The default is what the
+    /// table's versions do, or else false.
+    inclusive: Option<bool>,
+    /// For `surrogate_key`: the numbers of rows that stand for no real key, which `delete_missing` leaves open. Any
+    /// number below 1 is such a row.
+    unknown: Option<OneOrMany<i64>>,
+}
+
+/// A date before this year may be a real version's end. It is the last year of a 32-bit timestamp.
+const FIRST_OPEN_YEAR: i16 = 2038;
+
+fn parse_open_end(text: &str) -> Result<DateTime, &'static str> {
+    match Conversion::to(Type::DateTime).value(text.into()) {
+        Ok(Value::DateTime(time)) if time.year() >= FIRST_OPEN_YEAR => Ok(time),
+        _ => Err("`open` is a date far in the future, such as 9999-12-31 or 2999-12-31 23:59:59"),
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
@@ -79,6 +99,11 @@ pub struct Roles {
     pub(super) columns: Vec<(String, ColumnRole)>,
     /// The values of the `current` column: for the current version, and for the others.
     pub(super) flags: [Value<'static>; 2],
+    /// The settings give `active` or `inactive`.
+    pub(super) has_flags: bool,
+    pub(super) open: Option<DateTime>,
+    pub(super) inclusive: Option<bool>,
+    pub(super) unknown_members: Vec<i64>,
     pub effective_time: Option<FieldPath>,
     pub(super) scope: Scd1Scope,
 }
@@ -88,6 +113,10 @@ impl Default for Roles {
         Self {
             columns: Vec::new(),
             flags: [true.into(), false.into()],
+            has_flags: false,
+            open: None,
+            inclusive: None,
+            unknown_members: Vec::new(),
             effective_time: None,
             scope: Scd1Scope::default(),
         }
@@ -103,8 +132,15 @@ impl Roles {
     ) -> Self {
         let mut roles = Self::default();
         for (name, settings) in settings {
-            let DetailedRole { role, active, inactive } = match settings {
-                RoleSettings::Named(role) => DetailedRole { role, active: None, inactive: None },
+            let DetailedRole { role, active, inactive, open, inclusive, unknown } = match settings {
+                RoleSettings::Named(role) => DetailedRole {
+                    role,
+                    active: None,
+                    inactive: None,
+                    open: None,
+                    inclusive: None,
+                    unknown: None,
+                },
                 RoleSettings::Detailed(detailed) => detailed,
             };
             let fault = if role.is_bookkeeping()
@@ -115,6 +151,10 @@ impl Roles {
                 Some(format!("`{name}` is in the business key, which is its role"))
             } else if role != ColumnRole::Current && (active.is_some() || inactive.is_some()) {
                 Some("`active` and `inactive` are for the role `current`".into())
+            } else if role != ColumnRole::Expiration && (open.is_some() || inclusive.is_some()) {
+                Some("`open` and `inclusive` are for the role `expiration`".into())
+            } else if role != ColumnRole::SurrogateKey && unknown.is_some() {
+                Some("`unknown` is for the role `surrogate_key`".into())
             } else if active.is_some() && active == inactive {
                 Some("`active` and `inactive` must differ".into())
             } else {
@@ -123,6 +163,10 @@ impl Roles {
             if let Some(fault) = fault {
                 builder.report_error(&["roles", &name], fault);
             }
+            let open = open.and_then(|text| builder.check(&["roles", &name, "open"], parse_open_end(&text)));
+            (roles.open, roles.inclusive) = (roles.open.or(open), roles.inclusive.or(inclusive));
+            roles.unknown_members.extend(unknown.iter().flat_map(|numbers| numbers.items()));
+            roles.has_flags |= active.is_some() || inactive.is_some();
             for (flag, given) in roles.flags.iter_mut().zip([active, inactive]) {
                 *flag = given.map_or(flag.clone(), Value::from_json);
             }
@@ -158,7 +202,7 @@ impl Roles {
     }
 
     /// The `effective` column and the field that fills it, if the records say when they took effect.
-    pub(crate) fn effective_source(&self, records: &Batch) -> Result<Option<(&str, FieldPath)>> {
+    pub fn effective_source(&self, records: &Batch) -> Result<Option<(&str, FieldPath)>> {
         let Some(column) = self.named(ColumnRole::Effective) else { return Ok(None) };
         match (&self.effective_time, resolve(column, records.field_names())) {
             (Some(field), _) => Ok(Some((column, field.clone()))),

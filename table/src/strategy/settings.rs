@@ -17,6 +17,7 @@ use super::{
 use crate::{
     operation::{OperationChooser, Rule, RuleAction, RuleSettings},
     schema::TableName,
+    scope::{Scope, ScopeSettings},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -25,7 +26,7 @@ pub enum StrategyName {
     /// Adds each record as a row.
     #[default]
     Insert,
-    /// Deletes every row and adds the records, in one transaction after a complete read.
+    /// Deletes every row, or those in `scope`, and adds the records, in one transaction after a complete read.
     Replace,
     /// Changes the row that has the record's key. A record with no such row is skipped, and counted.
     Update,
@@ -74,6 +75,7 @@ impl StrategyName {
 pub struct StrategySettings {
     pub name: StrategyName,
     pub stream_if_empty: bool,
+    pub scope: Option<ScopeSettings>,
     pub rules: Option<Vec<RuleSettings>>,
     pub otherwise: Option<RuleAction>,
     pub operation: Option<Formula>,
@@ -114,6 +116,9 @@ impl StrategySettings {
         if self.name == StrategyName::Scd && key.is_empty() {
             builder.report_error(&["strategy"], "`scd` needs the business key as `key`");
         }
+        if self.scope.is_some() && self.stream_if_empty {
+            builder.report_error(&["stream_if_empty"], "a `scope` is always replaced in one transaction");
+        }
         let removes_rows = self.name == StrategyName::Replace || self.delete_missing;
         if self.max_delete.is_some() && !removes_rows {
             builder.report_error(
@@ -148,6 +153,7 @@ impl StrategySettings {
         }
         Options {
             stream_if_empty: self.stream_if_empty,
+            scope: self.scope.map(|settings| settings.build(builder)),
             rules,
             otherwise: self.otherwise,
             operation,
@@ -187,6 +193,7 @@ fn parse_percentage(text: &str) -> Result<f64, &'static str> {
 #[derive(Clone, Default)]
 struct Options {
     stream_if_empty: bool,
+    scope: Option<Scope>,
     rules: Option<Vec<Rule>>,
     otherwise: Option<RuleAction>,
     operation: Option<Template>,
@@ -208,6 +215,7 @@ impl Options {
             StrategyName::Replace => Strategy::Replace {
                 stream_if_empty: std::mem::take(&mut self.stream_if_empty),
                 limits: self.limits,
+                scope: self.scope.take(),
             },
             StrategyName::Update => Strategy::Update,
             StrategyName::Upsert => Strategy::Upsert,
@@ -256,6 +264,7 @@ impl Options {
     fn remaining(&self) -> Vec<&'static str> {
         let settings = [
             ("stream_if_empty", self.stream_if_empty),
+            ("scope", self.scope.is_some()),
             ("rules", self.rules.is_some()),
             ("otherwise", self.otherwise.is_some()),
             ("operation", self.operation.is_some()),

@@ -9,15 +9,16 @@ use pipeline_table::{
     routing::Routing,
     rows::{select_columns, without_columns},
     schema::{TableName, TableSchema},
-    store::{RowReader, RowWriter, TableProbe},
+    scope::{FileInput, FileNames, Slice, Test},
+    store::{DimensionProbe, RowReader, RowWriter, TableProbe},
     strategy::{DeleteMarker, Strategy},
 };
 
 use super::{
     apply::MissingKeys,
-    ddl::{add_new_fields, create_hash_table, create_table},
+    ddl::{add_new_fields, create_hash_table, create_table, create_times_table},
     ledger::Ledger,
-    statements::Statements,
+    statements::{SlicePiece, Statements},
 };
 use crate::sql::core::{Database, SqlResult};
 
@@ -62,6 +63,7 @@ pub(in crate::sql) fn run_every_statement(
         ledger: true,
         is_copy: false,
         mask_setup: Arc::default(),
+        file_names: FileNames::default(),
     };
     if database.properties().can_create {
         create_table(database, &load, chunk)?;
@@ -77,6 +79,7 @@ pub(in crate::sql) fn run_every_statement(
             &[],
         )?;
         create_hash_table(database, &table.name)?;
+        create_times_table(database, &table.name)?;
         let ledger = Ledger::of(&table.name, claim);
         ledger.create(database)?;
         ledger.entries(database)?;
@@ -95,6 +98,13 @@ pub(in crate::sql) fn run_every_statement(
     sql.scan(table, &[&key[1]], &mut |_| ())?;
     sql.find(table, &select_columns(rows, &key[..1]), &[], &mut |_, _| ())?;
     sql.highest(table, &key[0])?;
+    let [number, text] = [&table.columns[0], &table.columns[1]];
+    let range = Test::Range([Some(1i64.into()), Some(9i64.into())]);
+    let slice = Slice { file: Some(text.clone()), tests: vec![(number.clone(), range)] };
+    sql.count_slice(table, &slice, &[("a.csv".into(), FileInput::Records)].into())?;
+    sql.delete_piece(table, SlicePiece { slice: &slice, files: &["a.csv"] })?;
+    sql.sample(table, &[number, text], Some(&1i64.into()))?;
+    sql.joints(table, &key[1..], [number, number], &9i64.into())?;
     for is_exact in [false, true] {
         sql.is_exact = is_exact;
         for rows in [rows.slice(0, 1)?, rows.clone()] {

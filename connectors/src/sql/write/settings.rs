@@ -11,6 +11,7 @@ use pipeline_table::{
     operation::{RuleAction, RuleSettings},
     routing::{Routing, TableRouter},
     schema::TableName,
+    scope::{FileNames, ScopeSettings},
     strategy::{RoleSettings, Scd1Scope, SoftDeleteSettings, StrategyName, StrategySettings},
 };
 use schemars::JsonSchema;
@@ -54,6 +55,9 @@ pub struct SqlDestinationSettings {
     /// A failed run then leaves part of the rows, until the next one finishes it.
     #[serde(default)]
     stream_if_empty: bool,
+    /// For `replace`: only a slice of the table is replaced, which is the rows of the files that the run reads, those that
+    /// meet a condition, or those that do both.
+    scope: Option<ScopeSettings>,
     /// For `data_driven`: the first rule that holds decides a record's action.
     rules: Option<Vec<RuleSettings>>,
     /// For `data_driven`: the action when no rule holds. The default is `error`.
@@ -67,7 +71,7 @@ pub struct SqlDestinationSettings {
     /// For `diff` and `scd`: deletes, or closes, the rows whose keys the input lacks.
     #[serde(default)]
     delete_missing: bool,
-    /// For `replace` and `delete_missing`: the largest share of its rows that the table may lose. The default is
+    /// For `replace` and `delete_missing`: the largest share of its rows that the table, or each slice, may lose. The default is
     /// `50%`, except for a table of up to 20 rows.
     max_delete: Option<String>,
     /// For `replace` and `delete_missing`: lets an input empty the table although it has no records, has none of
@@ -111,6 +115,7 @@ impl StageSettings for SqlDestinationSettings {
         let strategy = StrategySettings {
             name: self.strategy,
             stream_if_empty: self.stream_if_empty,
+            scope: self.scope,
             rules: self.rules,
             otherwise: self.otherwise,
             operation: self.operation,
@@ -136,6 +141,9 @@ impl StageSettings for SqlDestinationSettings {
         if let Some(table) = &table {
             builder.depends_on("table", &table.to_string());
         }
+        if strategy.scope().is_some() && (constant.is_none() || self.copy_of.is_some()) {
+            builder.report_error(&["scope"], "`scope` is for one named `table`, and not for a copy");
+        }
         let (connection, table) = LazyConnection::build(&self.connection, builder).zip(table)?;
         let copy_of = self.copy_of.map(|origin| Arc::new(CopyOf::new(origin, builder)));
         let load = Load {
@@ -153,6 +161,7 @@ impl StageSettings for SqlDestinationSettings {
             ledger: self.ledger.unwrap_or(true),
             is_copy: copy_of.is_some(),
             mask_setup: builder.mask_setup(),
+            file_names: FileNames::new(&builder.scope().folder),
         };
         // These settings may change while a run is interrupted, because that is how a user lets through a chunk that
         // cannot be delivered.

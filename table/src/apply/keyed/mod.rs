@@ -4,8 +4,10 @@ mod baseline;
 mod decision;
 pub(super) mod hashes;
 
+use std::collections::HashMap;
+
 use pipeline_api::{Batch, Result};
-use pipeline_data::{Column, ColumnBuilder, Fault, Value, repeat};
+use pipeline_data::{Column, ColumnBuilder, Fault, Type, Value, repeat};
 
 use self::{
     baseline::{Baseline, StoredValues},
@@ -92,7 +94,14 @@ impl<'a> KeyedApplier<'a> {
     }
 
     /// The marker's value for each of these deleted rows. A time is that of the change, where the change log gives one.
-    fn marker_values<E: StoreError>(&self, marker: &DeleteMarker, rows: &Batch) -> Result<Column, E> {
+    /// Otherwise a row that was marked before the window keeps the time that `marked_at` gives, since nobody has seen it
+    /// live in between, and its records may only have come again.
+    fn marker_values<'v, E: StoreError>(
+        &self,
+        marker: &DeleteMarker,
+        rows: &Batch,
+        marked_at: impl Fn(usize) -> Option<&'v Value<'static>>,
+    ) -> Result<Column, E> {
         let name = marker.column.as_str();
         if !marker.is_time {
             return Ok(Column::new(name, repeat(&marker.deleted, rows.len())));
@@ -100,19 +109,20 @@ impl<'a> KeyedApplier<'a> {
         let column = self.resolved.table.column("soft_delete", name)?;
         let value = |row| match changed_at(rows, row) {
             Some(time) => time_for_column(column, truncate_time(time, column)),
-            None => marker.deleted.clone(),
+            None => marked_at(row).map_or_else(|| marker.deleted.clone(), Value::clone),
         };
         convert_or_refuse(&ColumnBuilder::collect(None, (0..rows.len()).map(value)), column)
     }
 
     /// Makes one kind of write for some of the window's records. Returns false unless it changed exactly one row for
     /// each.
-    fn write<S: RowWriter>(
+    fn write<'v, S: RowWriter>(
         &self,
         store: &mut S,
         window: &RowBatch,
         write: RowWrite,
         records: &[usize],
+        marked_at: impl Fn(usize) -> Option<&'v Value<'static>>,
     ) -> Result<bool, S::Error> {
         let table = &self.resolved.table;
         let rows =
@@ -124,7 +134,9 @@ impl<'a> KeyedApplier<'a> {
             (RowWrite::Delete, Some(marker)) => store.update(
                 table,
                 &keys,
-                &keys.with_columns(vec![self.marker_values::<S::Error>(marker, &rows)?]),
+                &keys.with_columns(vec![
+                    self.marker_values::<S::Error>(marker, &rows, |row| marked_at(records[row]))?,
+                ]),
                 None,
             )?,
             (RowWrite::Restore | RowWrite::Update, _) => {
@@ -164,6 +176,7 @@ impl<'a> KeyedApplier<'a> {
         let is_diff = matches!(self.load.strategy, Strategy::Diff { .. });
         let mut values =
             is_diff.then(|| StoredValues::new(store, self.resolved, window, groups.count())).transpose()?;
+        let mut marks = HashMap::new();
         let (rows, collation_matches) = match (self.guess, &mut values) {
             (Some(guess), _) => (vec![guess; groups.count()], CollationMatches::default()),
             (None, Some(values)) if compared.is_none() => {
@@ -175,7 +188,10 @@ impl<'a> KeyedApplier<'a> {
                     &mut |group, row| values.found(group, row),
                 )?
             }
-            _ => self.look_up(store, &keys, &[], &mut |_, _| ())?,
+            _ => self.look_up(store, &keys, &[], &mut |group, marker| {
+                let time = marker.last().filter(|mark| mark.scalar_type().is_some_and(Type::is_temporal));
+                marks.extend(time.map(|time| (group, time.clone().into_owned())));
+            })?,
         };
         let uniform = rows.first().copied().filter(|first| rows.iter().all(|row| row == first));
         let keys = collation_matches.apply(&keys);
@@ -194,7 +210,7 @@ impl<'a> KeyedApplier<'a> {
 
         let (verdicts, queue) = self.plan(window, &groups, rows, baseline.as_mut());
         for (write, records) in queue.in_order() {
-            if !self.write(store, window, write, &records)? {
+            if !self.write(store, window, write, &records, |record| marks.get(&groups.of_row[record]))? {
                 return Ok(None);
             }
         }

@@ -1,155 +1,107 @@
-//! One key's versions, and what a record does to them.
+//! One key's versions, and what a record does to the latest. A record that says when it took effect is placed by
+//! [`super::timeline`].
 
 use jiff::civil::DateTime;
 use pipeline_api::Action;
-use pipeline_data::Value;
 
-use super::record::{ColumnValues, DimensionRecord, InputKind, Version};
+use super::{
+    record::{ColumnValues, DimensionRecord, InputKind, Row},
+    times::{KeyTimes, TimeSet},
+    version::{Period, Version, difference, pick, whole_number},
+};
 use crate::{
     operation::Operation,
-    rows::{Verdict, same_value},
+    rows::Verdict,
     strategy::{ColumnRole, Dimension, Scd1Scope},
 };
+
+pub(super) const NEW_VERSION: Verdict = Verdict::Did(Action::Update, Some("new versions"));
+pub(super) const CORRECTION: Verdict = Verdict::Did(Action::Update, Some("corrections"));
+pub(super) const NO_ROW_TO_DELETE: Verdict = Verdict::Did(Action::Skip, Some("no row to delete"));
 
 /// The versions of one key, as records are applied to them in memory.
 pub struct History<'a> {
     pub dimension: &'a Dimension,
-    /// Oldest first: the versions in the table, and then one for each of `added_by`.
+    /// Oldest first. A stored version is never taken out, since facts may refer to it.
     pub versions: Vec<Version>,
-    /// For each new version, the index of the record that added it.
-    pub added_by: Vec<usize>,
-    /// The last stored version as it is in the table. Set when that version is first changed in memory.
-    pub original: Option<Version>,
-    /// The [`DimensionRecord::now`] of the record that is being applied, for the audit columns.
-    now: DateTime,
+    pub times: KeyTimes,
     /// Set if the stored versions contradict each other. Every record of the key gets this verdict.
     pub corruption: Option<Verdict>,
+    /// The versions' starts are in the order of the versions.
+    pub(super) is_ordered: bool,
+    /// The time of an assumed delete that has been undone in this window. If the delete comes again, it gets that time.
+    pub(super) undone_delete: Option<DateTime>,
+    /// The [`DimensionRecord::now`] of the record that is being applied, for the audit columns.
+    pub(super) now: DateTime,
+    /// That record's index in the window.
+    pub(super) record: usize,
 }
 
-fn whole_number(row: &ColumnValues<'_>, column: Option<usize>) -> Option<i64> {
-    row[column?].as_ref()?.borrowed().into_text().parse().ok()
-}
-
-pub(super) fn late_change() -> Verdict {
-    Verdict::refused(
-        "late_change",
-        "the table has later changes to this key, and its history lacks this one",
-        None,
-    )
+/// Whether a new version takes the column from the one before it, where its record has no value.
+pub(super) fn is_carried(role: ColumnRole) -> bool {
+    !role.is_bookkeeping() && role != ColumnRole::Automatic
 }
 
 impl<'a> History<'a> {
-    pub fn new(dimension: &'a Dimension, versions: Vec<Version>) -> Self {
-        let mut history = Self {
-            dimension,
-            versions: Vec::new(),
-            added_by: Vec::new(),
-            original: None,
-            now: dimension.started,
-            corruption: None,
-        };
-        let mut sorted = versions;
-        sorted.sort_by_cached_key(|row| {
-            let times = (history.start(row), history.end(row));
-            (
-                history.is_open(row),
-                whole_number(row, dimension.version),
-                times,
-                whole_number(row, dimension.surrogate),
-            )
+    pub fn new(dimension: &'a Dimension, mut rows: Vec<Row>, times: KeyTimes) -> Self {
+        let start = |row: &Row| dimension.time(row, dimension.effective);
+        rows.sort_by_cached_key(|row| {
+            let [version, surrogate] =
+                [dimension.version, dimension.surrogate].map(|it| whole_number(row, it));
+            (dimension.is_open(row), version, start(row), dimension.end(row), surrogate)
         });
-        let is_numbered_only = dimension.current_indicator().is_none() && dimension.version.is_some();
-        if !is_numbered_only && sorted.iter().filter(|row| history.is_open(row)).count() > 1 {
-            history.corruption =
-                Some(Verdict::refused("history", "the table has several current rows for this key", None));
-        } else if sorted.last().and_then(|row| history.end(row)).is_some_and(|end| end.year() == 9999) {
-            let cause =
-                "this key's row expires in the year 9999, and a current row must have a null expiration";
-            history.corruption = Some(Verdict::refused("history", cause, None));
-        }
-        history.versions = sorted;
-        history
-    }
-
-    pub fn start(&self, row: &Version) -> Option<DateTime> {
-        self.dimension.time(row, self.dimension.effective)
-    }
-
-    pub(crate) fn end(&self, row: &Version) -> Option<DateTime> {
-        self.dimension.time(row, self.dimension.expiration)
-    }
-
-    /// Whether a version has not been closed.
-    pub(super) fn is_open(&self, row: &Version) -> bool {
-        match (self.dimension.expiration, self.dimension.current) {
-            (Some(expiration), _) => row[expiration].as_ref().is_none_or(Value::is_null),
-            (_, Some(flag)) => {
-                row[flag].as_ref().is_some_and(|flag| same_value(flag, &self.dimension.active))
-            }
-            _ => true,
+        let is_numbered_only = !dimension.can_close() && dimension.version.is_some();
+        let corruption = (!is_numbered_only && rows.iter().filter(|row| dimension.is_open(row)).count() > 1)
+            .then(|| Verdict::refused("history", "the table has several current rows for this key", None));
+        let (starts, count): (Vec<_>, _) = (rows.iter().map(start).collect(), rows.len());
+        let version = |(index, values): (usize, Row)| {
+            let (start, next) = (starts[index], starts.get(index + 1).copied().flatten());
+            let end = (index + 1 < count || !dimension.is_open(&values)).then(|| {
+                // Without an expiration column, a version ends at its key's next event.
+                let end = dimension.end(&values).or_else(|| times.deletes.first_from(start?));
+                // The column may be too coarse to hold the next version's start.
+                let meets_next = |next: &DateTime| end.is_none_or(|end| end >= dimension.round_down(*next));
+                next.filter(meets_next).or(end).max(start).unwrap_or(DateTime::MIN)
+            });
+            Version { values, period: Period { start, end }, added_by: None, original: None }
+        };
+        Self {
+            dimension,
+            versions: rows.into_iter().enumerate().map(version).collect(),
+            is_ordered: starts.is_sorted(),
+            times,
+            corruption,
+            undone_delete: None,
+            now: dimension.started,
+            record: 0,
         }
     }
 
-    pub fn current(&self) -> Option<&Version> {
-        self.versions.last().filter(|row| self.is_open(row))
+    /// The index of the open version.
+    pub(super) fn current(&self) -> Option<usize> {
+        self.versions.len().checked_sub(1).filter(|last| self.versions[*last].period.end.is_none())
     }
 
-    pub(super) fn stored_versions(&self) -> usize {
-        self.versions.len() - self.added_by.len()
+    /// The time of the latest record that was not a delete.
+    pub(super) fn latest_record(&self) -> Option<DateTime> {
+        self.versions.last()?.period.start.max(self.times.repeats.last())
     }
 
-    /// The first column of this role in which the values differ from the row.
-    pub(crate) fn difference(
-        &self,
-        role: ColumnRole,
-        values: &ColumnValues<'_>,
-        row: &ColumnValues<'_>,
-    ) -> Option<usize> {
-        (0..row.len()).filter(|column| self.dimension.roles[*column] == role).find(|&column| {
-            values[column]
-                .as_ref()
-                .is_some_and(|value| !same_value(value, row[column].as_ref().unwrap_or(&Value::Null)))
-        })
+    /// The time of the latest event that the versions show.
+    pub(super) fn latest(&self) -> Option<DateTime> {
+        self.versions.last()?.period.end.max(self.latest_record())
+    }
+
+    pub(super) fn differs(&self, role: ColumnRole, values: &ColumnValues<'_>, version: &Version) -> bool {
+        difference(self.dimension, role, values, &version.values).is_some()
     }
 
     /// The error for a record that changes a column which may not change.
     pub(super) fn forbidden_change(&self, record: &DimensionRecord<'_>) -> Option<Verdict> {
-        if record.operation == Operation::Delete {
-            return None;
-        }
-        let row = self.current()?;
-        let name = &self.dimension.columns
-            [self.difference(ColumnRole::UpdateNotAllowed, record.values(), row)?]
-        .name;
+        let row = &self.versions[self.current().filter(|_| record.operation != Operation::Delete)?].values;
+        let column = difference(self.dimension, ColumnRole::UpdateNotAllowed, record.values(), row)?;
+        let name = &self.dimension.columns[column].name;
         Some(Verdict::refused("update_not_allowed", "the column may not change", Some(name)))
-    }
-
-    /// Whether the closed versions in the table already show what a record says of a time.
-    fn already_shows(&self, record: &DimensionRecord<'_>, time: DateTime) -> bool {
-        let stored = &self.versions[..self.stored_versions()];
-        // Without an expiration column, a version ends where the next begins.
-        let end = |index: usize| {
-            self.end(&stored[index]).or_else(|| stored.get(index + 1).and_then(|next| self.start(next)))
-        };
-        let covers = |index: usize| {
-            self.start(&stored[index]) <= Some(time) && end(index).is_some_and(|end| time < end)
-        };
-        let was_closed = |index: &usize| {
-            index + 1 < stored.len() || !self.is_open(self.original.as_ref().unwrap_or(&stored[*index]))
-        };
-        let mut closed = (0..stored.len()).filter(was_closed);
-        match record.operation {
-            Operation::Delete => closed.any(|index| end(index) == Some(time)),
-            _ => closed
-                .filter(|index| match record.input {
-                    InputKind::Incremental => covers(*index),
-                    // Of several changes at one time, all but the last cover none.
-                    InputKind::Full => covers(*index) || self.start(&stored[*index]) == Some(time),
-                    // A key that returned has a version that is later than its record.
-                    InputKind::Snapshot => end(*index).is_some_and(|end| time <= end),
-                })
-                .any(|index| self.difference(ColumnRole::Scd2, record.values(), &stored[index]).is_none()),
-        }
     }
 
     /// Applies a record in memory. `number` is its index in the window.
@@ -158,170 +110,147 @@ impl<'a> History<'a> {
         if let Some(error) = self.corruption.clone().or_else(|| self.forbidden_change(record)) {
             return error;
         }
-        if let Some(column) = dimension.effective
-            && record.is_dated
-            && record.time.is_none()
-            && !is_delete
-        {
-            return Verdict::refused(
-                "effective_time",
-                "the record needs a time at which it took effect",
-                Some(&dimension.columns[column].name),
-            );
-        }
-        let latest = self.versions.last().and_then(|row| self.end(row).or(self.start(row)));
-        let mut time = record.time;
-        if let Some(stated) = time {
-            let (is_shown, is_past) =
-                (self.already_shows(record, stated), latest.is_some_and(|latest| stated < latest));
-            let repeats_current = || {
-                let is_same =
-                    |row: &Version| self.difference(ColumnRole::Scd2, record.values(), row).is_none();
-                !is_delete && self.current().is_some_and(is_same)
+        if is_delete && !dimension.can_close() {
+            let cause = "a delete needs a column with the role `expiration` or `current`";
+            return if self.versions.is_empty() {
+                NO_ROW_TO_DELETE
+            } else {
+                Verdict::refused("operation", cause, None)
             };
-            if (is_shown || is_past) && record.input == InputKind::Snapshot && record.is_last && !is_delete {
-                time = None;
-            } else if is_shown || (is_past && record.input == InputKind::Snapshot && repeats_current()) {
-                return Verdict::SKIPPED;
-            } else if is_past {
-                return late_change();
-            }
         }
-        self.now = record.now;
-        let time = time.unwrap_or_else(|| dimension.now_after(record.now, latest));
+        (self.now, self.record) = (record.now, number);
+        let refused = |cause| {
+            let column = dimension.effective.map(|column| dimension.columns[column].name.as_str());
+            Verdict::refused("effective_time", cause, column)
+        };
+        match record.time {
+            Some(time) if !dimension.can_start_at(time) => {
+                refused("the time is more precise than those of the table's versions")
+            }
+            Some(time) => self.place(record, time),
+            None if record.is_dated && !is_delete => {
+                refused("the record needs a time at which it took effect")
+            }
+            None => self.append(record),
+        }
+    }
+
+    /// Applies a record as the key's latest, at the time of the change.
+    pub(super) fn append(&mut self, record: &DimensionRecord<'_>) -> Verdict {
+        let latest = self.latest();
+        let time = self.dimension.now_after(record.now, latest);
         let Some(current) = self.current() else {
             return match record.operation {
-                Operation::Delete => Verdict::Did(Action::Skip, Some("no row to delete")),
+                Operation::Delete => NO_ROW_TO_DELETE,
                 Operation::Change => Verdict::lacks_a_row(),
                 _ => {
-                    self.overwrite(&record.inserted, false);
-                    self.add(vec![None; dimension.roles.len()], &record.inserted, time, number);
+                    let period = Period { start: Some(time), end: None };
+                    self.add(self.versions.len(), None, &record.inserted, period, true);
                     Verdict::INSERTED
                 }
             };
         };
-        if is_delete {
-            if dimension.current_indicator().is_none() {
-                return Verdict::refused(
-                    "operation",
-                    "a delete needs a column with the role `expiration` or `current`",
-                    None,
-                );
+        if record.operation == Operation::Delete {
+            let time = self.undone_delete.filter(|time| Some(*time) > latest).unwrap_or(time);
+            self.end_at(current, Some(time));
+            if record.input != InputKind::Snapshot {
+                self.times.assumed_delete = TimeSet::default();
+                self.times.assumed_delete.insert(time);
             }
-            self.close(time);
             return Verdict::DELETED;
         }
-        let [is_type_1, is_type_2] = [ColumnRole::Scd1, ColumnRole::Scd2]
-            .map(|role| self.difference(role, record.values(), current).is_some());
-        if is_type_2 {
-            // A field that the record lacks keeps its value.
-            let is_carried = |role: &ColumnRole| !role.is_bookkeeping() && *role != ColumnRole::Automatic;
-            let carried = current
-                .iter()
-                .zip(&dimension.roles)
-                .map(|(value, role)| if is_carried(role) { value.clone() } else { None })
-                .collect();
-            self.overwrite(record.values(), false);
-            self.close(time);
-            let version = self.add(carried, record.values(), time, number);
-            dimension.stamp(version, ColumnRole::AuditScd2Change, record.now);
-            if is_type_1 {
-                dimension.stamp(version, ColumnRole::AuditScd1Change, record.now);
+        if !self.differs(ColumnRole::Scd2, record.values(), &self.versions[current]) {
+            return self.overwrite(current, record.values());
+        }
+        // An inclusive end cannot show a version that holds for no time.
+        if !self.dimension.end_step.is_zero() && self.versions[current].period.start == Some(time) {
+            self.correct(current, record.values(), true);
+            return CORRECTION;
+        }
+        self.end_at(current, Some(time));
+        self.add(current + 1, Some(current), record.values(), Period { start: Some(time), end: None }, true);
+        NEW_VERSION
+    }
+
+    /// Makes the type 1 change of a record that agrees with a version in all else, if there is one.
+    pub(super) fn overwrite(&mut self, index: usize, values: &ColumnValues<'_>) -> Verdict {
+        if !self.differs(ColumnRole::Scd1, values, &self.versions[index]) {
+            return Verdict::SKIPPED;
+        }
+        let version = &mut self.versions[index];
+        version.copy(self.dimension, values, |role| matches!(role, ColumnRole::Scd1 | ColumnRole::NotUsed));
+        version.stamp(self.dimension, ColumnRole::AuditScd1Change, self.now);
+        self.share_type_1(index, true);
+        Verdict::UPDATED
+    }
+
+    /// Gives a version the values of a record that takes the place of its own.
+    pub(super) fn correct(&mut self, index: usize, values: &ColumnValues<'_>, is_latest: bool) {
+        let is_type_1 = self.differs(ColumnRole::Scd1, values, &self.versions[index]);
+        let version = &mut self.versions[index];
+        version.copy(self.dimension, values, |role| is_carried(role) && role != ColumnRole::BusinessKey);
+        version.stamp(self.dimension, ColumnRole::AuditScd2Change, self.now);
+        if is_type_1 {
+            version.stamp(self.dimension, ColumnRole::AuditScd1Change, self.now);
+        }
+        self.share_type_1(index, is_latest);
+    }
+
+    /// Where type 1 changes reach every version, they all have the values of the key's latest record. A version has
+    /// just taken a record's values, and `is_latest` says whether it is that one.
+    fn share_type_1(&mut self, index: usize, is_latest: bool) {
+        let (dimension, is_type_1) = (self.dimension, |role| role == ColumnRole::Scd1);
+        let other = (0..self.versions.len()).rfind(|other| *other != index);
+        let Some(other) = other.filter(|_| dimension.scope == Scd1Scope::All) else { return };
+        if !is_latest {
+            let latest = pick(dimension, &self.versions[other].values, is_type_1);
+            self.versions[index].copy(dimension, &latest, is_type_1);
+        } else if self.differs(ColumnRole::Scd1, &self.versions[index].values, &self.versions[other]) {
+            let latest = pick(dimension, &self.versions[index].values, is_type_1);
+            for (_, version) in self.versions.iter_mut().enumerate().filter(|(other, _)| *other != index) {
+                version.copy(dimension, &latest, is_type_1);
+                version.stamp(dimension, ColumnRole::AuditScd1Change, self.now);
             }
-            Verdict::Did(Action::Update, Some("new versions"))
-        } else if is_type_1 {
-            self.overwrite(record.values(), true);
-            Verdict::UPDATED
-        } else {
-            Verdict::SKIPPED
         }
     }
 
-    /// The versions from the last stored one on, which are those that can change.
-    fn editable(&mut self) -> &mut [Version] {
-        let last_stored = self.stored_versions().checked_sub(1);
-        if self.original.is_none() {
-            self.original = last_stored.map(|index| self.versions[index].clone());
-        }
-        &mut self.versions[last_stored.unwrap_or(0)..]
+    /// Closes a version, moves its end, or opens it again.
+    pub(super) fn end_at(&mut self, index: usize, end: Option<DateTime>) {
+        let version = self.versions[index].edit();
+        version.period.end = end;
+        version.stamp(self.dimension, ColumnRole::AuditScd2Change, self.now);
     }
 
-    /// Makes a type 1 change: to every version if that is the scope, and otherwise to the latest version if `in_place`
-    /// is set.
-    fn overwrite(&mut self, values: &ColumnValues<'_>, in_place: bool) {
-        let (dimension, now) = (self.dimension, self.now);
-        let is_new =
-            self.versions.last().is_some_and(|row| self.difference(ColumnRole::Scd1, values, row).is_some());
-        let reach = if dimension.scope == Scd1Scope::All && is_new { usize::MAX } else { in_place.into() };
-        for (age, row) in self.editable().iter_mut().rev().take(reach).enumerate() {
-            copy(dimension, values, row, |role| {
-                role == ColumnRole::Scd1 || (role == ColumnRole::NotUsed && in_place && age == 0)
-            });
-            for role in [ColumnRole::AuditScd1Change, ColumnRole::AuditLastChanged] {
-                dimension.stamp(row, role, now);
-            }
-        }
-    }
-
-    fn close(&mut self, time: DateTime) {
-        let (dimension, now) = (self.dimension, self.now);
-        let Some(row) = self.editable().last_mut() else { return };
-        if let Some(column) = dimension.expiration {
-            row[column] = Some(dimension.moment(column, time));
-        }
-        if let Some(column) = dimension.current {
-            row[column] = Some(dimension.inactive.clone());
-        }
-        for role in [ColumnRole::AuditScd2Change, ColumnRole::AuditLastChanged] {
-            dimension.stamp(row, role, now);
-        }
-    }
-
-    fn add(
+    /// Adds a version at `index`. Where `values` lacks a field, the version that it changes, if any, gives the value.
+    pub(super) fn add(
         &mut self,
-        mut row: Version,
+        index: usize,
+        changed: Option<usize>,
         values: &ColumnValues<'_>,
-        time: DateTime,
-        record: usize,
-    ) -> &mut Version {
-        let dimension = self.dimension;
-        copy(dimension, values, &mut row, |role| !role.is_bookkeeping() && role != ColumnRole::BusinessKey);
+        period: Period,
+        is_latest: bool,
+    ) {
+        let (dimension, changed) = (self.dimension, changed.map(|index| &self.versions[index]));
+        let carried = changed.map(|version| pick(dimension, &version.values, is_carried));
+        let mut version = Version {
+            values: carried.unwrap_or_else(|| vec![None; dimension.roles.len()]),
+            period,
+            added_by: Some(self.record),
+            original: None,
+        };
+        version.copy(dimension, values, |role| !role.is_bookkeeping());
         // All the versions spell the key as the first does.
-        copy(dimension, self.versions.first().map_or(values, |first| first), &mut row, |role| {
-            role == ColumnRole::BusinessKey
-        });
-        let last = self.versions.last().and_then(|last| whole_number(last, dimension.version)).unwrap_or(0);
-        if let Some(column) = dimension.version {
-            row[column] = Some(last.saturating_add(1).into());
+        if let Some(first) = self.versions.first() {
+            version.copy(dimension, &first.values, |role| role == ColumnRole::BusinessKey);
         }
-        if let Some(column) = dimension.effective {
-            row[column] = Some(dimension.moment(column, time));
+        version.stamp(dimension, ColumnRole::AuditCreated, self.now);
+        if let Some(changed) = changed {
+            version.stamp(dimension, ColumnRole::AuditScd2Change, self.now);
+            if self.differs(ColumnRole::Scd1, values, changed) {
+                version.stamp(dimension, ColumnRole::AuditScd1Change, self.now);
+            }
         }
-        if let Some(column) = dimension.expiration {
-            row[column] = Some(Value::Null);
-        }
-        if let Some(column) = dimension.current {
-            row[column] = Some(dimension.active.clone());
-        }
-        for role in [ColumnRole::AuditCreated, ColumnRole::AuditLastChanged] {
-            dimension.stamp(&mut row, role, self.now);
-        }
-        self.added_by.push(record);
-        self.versions.push_mut(row)
-    }
-}
-
-fn copy(
-    dimension: &Dimension,
-    from: &ColumnValues<'_>,
-    to: &mut Version,
-    wanted: impl Fn(ColumnRole) -> bool,
-) {
-    for ((slot, value), role) in to.iter_mut().zip(from).zip(&dimension.roles) {
-        if let Some(value) = value
-            && wanted(*role)
-        {
-            *slot = Some(value.clone().into_owned());
-        }
+        self.versions.insert(index, version);
+        self.share_type_1(index, is_latest);
     }
 }

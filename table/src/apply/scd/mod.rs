@@ -4,23 +4,27 @@ mod changes;
 mod history;
 mod record;
 mod repeats;
+mod timeline;
+pub(super) mod times;
+mod version;
+mod write;
 
 use std::{collections::HashSet, sync::Arc};
 
 use pipeline_api::{Action, Batch, Result};
-use pipeline_data::{Column, ColumnBuilder, Value};
+use pipeline_data::{Column, Value};
 
 use self::{
     history::History,
-    record::{DimensionRecord, InputKind, Version},
+    record::{DimensionRecord, InputKind, Row},
+    times::StoredTimes,
 };
-use super::{AppliedWindow, collation::CollationMatches, convert_or_refuse};
+use super::{AppliedWindow, collation::CollationMatches};
 use crate::{
     load::{Load, ResolvedTable},
-    operation::changed_at,
+    operation::{changed_at, is_reloaded},
     rows::{KeyGroups, RowBatch, Verdict, select_columns, take_rows},
-    schema::{ColumnSchema, Filling},
-    store::{RowWriter, StoreError},
+    store::RowWriter,
     strategy::Dimension,
 };
 
@@ -41,6 +45,8 @@ struct WindowHistories<'a> {
     keys: Batch,
     collation_matches: CollationMatches,
     histories: Vec<History<'a>>,
+    /// Set if the dimension has a table of times.
+    times: Option<StoredTimes<'a>>,
 }
 
 impl<'a> DimensionApplier<'a> {
@@ -66,7 +72,7 @@ impl<'a> DimensionApplier<'a> {
         let groups = KeyGroups::new(&all_keys, false);
         let (keys, mut collation_matches) =
             (take_rows(&all_keys, &groups.first_rows)?, CollationMatches::default());
-        let mut versions: Vec<Vec<Version>> = vec![Vec::new(); groups.count()];
+        let mut versions: Vec<Vec<Row>> = vec![Vec::new(); groups.count()];
         let wanted: Vec<&str> = table.columns.iter().map(|column| column.name.as_str()).collect();
         store.find(table, &keys, &wanted, &mut |group, row| {
             collation_matches.note(group, &keys, row);
@@ -77,14 +83,18 @@ impl<'a> DimensionApplier<'a> {
         for rows in window.forms_mut() {
             *rows = store.as_stored(table, rows, key)?;
         }
-        let histories = versions.into_iter().map(|versions| History::new(self.dimension, versions)).collect();
-        Ok(WindowHistories {
-            window,
-            groups,
-            keys: collation_matches.apply(&keys),
-            collation_matches,
-            histories,
-        })
+        let keys = collation_matches.apply(&keys);
+        let mut times = None;
+        if let Some(times_table) = &self.dimension.times_table {
+            let stored_keys = store.as_stored(table, &keys, &[])?;
+            times = Some(StoredTimes::read(store, times_table, &stored_keys)?);
+        }
+        let history = |(group, rows): (usize, Vec<Row>)| {
+            let known = times.as_ref().and_then(|times: &StoredTimes<'_>| Option::clone(&times.rows[group]));
+            History::new(self.dimension, rows, known.unwrap_or_default())
+        };
+        let histories = versions.into_iter().enumerate().map(history).collect();
+        Ok(WindowHistories { window, groups, keys, collation_matches, histories, times })
     }
 
     /// Returns a function from a row of the window to its record, so that only the records in use take memory.
@@ -116,67 +126,14 @@ impl<'a> DimensionApplier<'a> {
                 is_dated,
                 input,
                 is_last: last_records.contains(&window.inserts.positions()[row]),
+                is_sparse: window.inserts.is_sparse,
+                is_reloaded: is_reloaded(&window.inserts, row) == Some(true),
                 time,
                 now: changed_at(&window.inserts, row).unwrap_or(dimension.started),
                 updated: updates.as_ref().map(values),
                 inserted,
             }
         }
-    }
-
-    /// Rows of the table as a batch, in which `None` is absent.
-    fn batch<E: StoreError>(&self, rows: &[&Version]) -> Result<Batch, E> {
-        let column = |(index, column): (usize, &ColumnSchema)| {
-            let values = rows.iter().map(|row| row[index].as_ref().map_or(Value::Null, Value::borrowed));
-            let field = convert_or_refuse::<E>(&ColumnBuilder::collect(None, values), column)?;
-            Ok(field.with_absent(rows.iter().map(|row| row[index].is_none()).collect()))
-        };
-        let used = self
-            .resolved
-            .table
-            .columns
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| rows.iter().any(|row| row[*index].is_some()));
-        Ok(Batch::new(used.map(column).collect::<Result<_, E>>()?, Arc::default(), vec![0; rows.len()]))
-    }
-
-    /// Each change is the values that find its rows, and the new values. Returns false unless `expected` rows matched.
-    fn update<S: RowWriter>(
-        &self,
-        store: &mut S,
-        changes: &[(Version, Version)],
-        null_column: Option<&str>,
-        expected: usize,
-    ) -> Result<bool, S::Error> {
-        let (addresses, values): (Vec<&Version>, Vec<&Version>) =
-            changes.iter().map(|(address, values)| (address, values)).unzip();
-        Ok(store.update(
-            &self.resolved.table,
-            &self.batch::<S::Error>(&addresses)?,
-            &self.batch::<S::Error>(&values)?,
-            null_column,
-        )? == expected as u64)
-    }
-
-    /// Inserts new versions, and gives them surrogate keys in their order unless the database does.
-    fn insert<S: RowWriter>(&mut self, store: &mut S, mut versions: Vec<Version>) -> Result<(), S::Error> {
-        let table = &self.resolved.table;
-        let mut last = self.last_surrogate;
-        if let Some(index) = self.dimension.surrogate
-            && table.columns[index].filling == Filling::Null
-            && !versions.is_empty()
-        {
-            let highest = last.map_or_else(|| store.highest(table, &table.columns[index].name), Ok)?;
-            versions
-                .iter_mut()
-                .zip(1..)
-                .for_each(|(version, step)| version[index] = Some(highest.saturating_add(step).into()));
-            last = Some(highest.saturating_add(versions.len() as i64));
-        }
-        store.insert(table, &self.batch::<S::Error>(&versions.iter().collect::<Vec<_>>())?)?;
-        self.last_surrogate = last;
-        Ok(())
     }
 
     /// Finds the records that an earlier run has applied, among the keys that have several. Returns each one's index in
@@ -186,7 +143,11 @@ impl<'a> DimensionApplier<'a> {
         store: &mut S,
         row_batch: &RowBatch,
     ) -> Result<Vec<(usize, Verdict)>, S::Error> {
-        let members = KeyGroups::new(&select_columns(&row_batch.inserts, &self.resolved.key), true).members();
+        let mut members =
+            KeyGroups::new(&select_columns(&row_batch.inserts, &self.resolved.key), true).members();
+        members
+            .iter_mut()
+            .for_each(|rows| rows.retain(|row| is_reloaded(&row_batch.inserts, *row) != Some(false)));
         let mut pending = vec![members.into_iter().filter(|rows| rows.len() > 1).collect::<Vec<_>>()];
         let mut settled = Vec::new();
         while let Some(mut keys) = pending.pop() {
@@ -266,36 +227,37 @@ impl<'a> DimensionApplier<'a> {
         store: &mut S,
         window: &RowBatch,
     ) -> Result<Option<AppliedWindow>, S::Error> {
-        let WindowHistories { window, groups, keys, collation_matches, mut histories } =
+        let WindowHistories { window, groups, keys, collation_matches, mut histories, times } =
             self.read(store, window)?;
         if !store.are_distinct(&self.resolved.table, &keys)? {
             return Ok(None);
         }
         let (record, mut verdicts) = (self.records(&window), vec![Verdict::SKIPPED; window.len()]);
-        let (mut everywhere, mut reached, mut current, mut added) = (Vec::new(), 0, Vec::new(), Vec::new());
+        let (mut updates, mut added) = (Vec::new(), Vec::new());
+        let is_dated = !window.is_empty() && record(0).is_dated;
         for (history, members) in histories.iter_mut().zip(groups.members()) {
             for &row in &members {
                 verdicts[row] = history.apply(&record(row), row);
             }
+            if is_dated {
+                history.drop_needless_versions();
+            }
             let changes = history.changes();
             if changes.is_empty() {
                 for &row in &members {
-                    if matches!(verdicts[row], Verdict::Did(Action::Update, _)) {
+                    if matches!(verdicts[row], Verdict::Did(action, _) if action != Action::Skip) {
                         verdicts[row] = Verdict::SKIPPED;
                     }
                 }
             }
-            reached += changes.everywhere.as_ref().map_or(0, |_| history.stored_versions());
-            everywhere.extend(changes.everywhere);
-            current.extend(changes.current);
+            updates.extend(changes.updates);
             added.extend(changes.added);
         }
-        let null_column =
-            self.dimension.expiration.map(|index| self.resolved.table.columns[index].name.as_str());
-        if !self.update(store, &everywhere, None, reached)?
-            || !self.update(store, &current, null_column, current.len())?
-        {
+        if !self.update(store, &updates)? {
             return Ok(None);
+        }
+        if let Some(times) = times {
+            times.save(store, &histories.iter().map(|history| &history.times).collect::<Vec<_>>())?;
         }
         added.sort_by_key(|(record, _)| *record);
         self.insert(store, added.into_iter().map(|(_, version)| version).collect())?;

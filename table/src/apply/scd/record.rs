@@ -3,10 +3,13 @@
 use jiff::civil::DateTime;
 use pipeline_data::Value;
 
-use crate::operation::Operation;
+use crate::{
+    operation::Operation,
+    strategy::{ColumnRole, Dimension},
+};
 
-/// One version of a key: a value for each of the table's columns. A column with `None` is not written.
-pub type Version = Vec<Option<Value<'static>>>;
+/// A value for each of the table's columns. A column with `None` is not written.
+pub type Row = Vec<Option<Value<'static>>>;
 
 pub type ColumnValues<'a> = [Option<Value<'a>>];
 
@@ -24,6 +27,10 @@ pub struct DimensionRecord<'a> {
     pub input: InputKind,
     /// The record is the last of its key. Known only where the input is read in full.
     pub is_last: bool,
+    /// Records differ in the fields that they have.
+    pub is_sparse: bool,
+    /// See [`crate::operation::RELOADED`].
+    pub is_reloaded: bool,
 }
 
 /// How a dimension's input relates to the history that the table has.
@@ -40,5 +47,12 @@ pub enum InputKind {
 impl<'a> DimensionRecord<'a> {
     pub fn values(&self) -> &ColumnValues<'a> {
         self.updated.as_ref().unwrap_or(&self.inserted)
+    }
+
+    /// Whether the record leaves out every type 2 column, and so says nothing of its key's version.
+    pub fn lacks_type_2(&self, dimension: &Dimension) -> bool {
+        let type_2 =
+            || self.values().iter().zip(&dimension.roles).filter(|(_, role)| **role == ColumnRole::Scd2);
+        self.is_sparse && type_2().next().is_some() && type_2().all(|(value, _)| value.is_none())
     }
 }

@@ -9,6 +9,7 @@ use pipeline_table::{
     operation::Operation,
     rows::{RowBatch, cells_of, encoded_key},
     schema::{ColumnSchema, TableSchema},
+    strategy::CurrentRows,
 };
 
 use crate::sql::{
@@ -35,7 +36,7 @@ pub(crate) struct MissingKeys {
 fn live<'a>(
     sql: &Statements<'_>,
     resolved: &'a ResolvedTable,
-) -> (&'a TableSchema, String, Vec<Value<'static>>) {
+) -> Result<(&'a TableSchema, String, Vec<Value<'static>>)> {
     let (database, table) = (&*sql.database, resolved.compared.as_ref().unwrap_or(&resolved.table));
     let mut conditions: Vec<String> =
         resolved.key.iter().map(|name| format!("{} IS NOT NULL", database.quote(name))).collect();
@@ -49,28 +50,39 @@ fn live<'a>(
             format!("({name} IS NULL OR {name} <> {place})")
         });
         parameters.extend((!marker.is_time).then(|| marker.deleted.clone()));
-    } else if let Some((name, value)) =
-        resolved.dimension.as_ref().and_then(|dimension| dimension.current_indicator())
-    {
-        let name = database.quote(name);
-        conditions.push(if value.is_null() {
-            format!("{name} IS NULL")
-        } else {
-            format!("{name} = {place}")
+    } else if let Some(dimension) = &resolved.dimension {
+        let current = dimension.current_rows()?.map(|current| match current {
+            CurrentRows::NullOrFrom(column, value) => (sql.is_null_or_from(column), value),
+            CurrentRows::Equal(column, value) => {
+                (format!("{} = {place}", database.quote(&column.name)), value)
+            }
         });
-        parameters.extend(Some(value).filter(|value| !value.is_null()));
+        if let Some((condition, value)) = current {
+            conditions.push(condition);
+            parameters.push(value);
+        }
+        // An unknown member is in no input.
+        if let Some(column) = dimension.numbered_surrogate() {
+            let name = database.quote(&column.name);
+            let mut is_member = format!("{name} > 0");
+            for number in &dimension.unknown_members {
+                parameters.push(Value::Long(*number));
+                is_member += &format!(" AND {name} <> {}", sql.comparand(parameters.len(), column));
+            }
+            conditions.push(format!("({name} IS NULL OR {is_member})"));
+        }
     }
-    (
+    Ok((
         table,
         format!("FROM {} WHERE {}", database.table_sql(&table.name), conditions.join(" AND ")),
         parameters,
-    )
+    ))
 }
 
 impl MissingKeys {
     /// Called before the part's first row is written.
     pub(crate) fn begin(sql: &mut Statements<'_>, resolved: &ResolvedTable) -> SqlResult<Self> {
-        let (_, from, parameters) = live(sql, resolved);
+        let (_, from, parameters) = live(sql, resolved)?;
         let key = resolved.table.columns_named(resolved.key.iter())?;
         let seen = if sql.database.properties().has_staging {
             SeenKeys::Staged(sql.staging("_pipeline_seen", &resolved.table, &key, StagingExtra::Nothing)?)
@@ -104,7 +116,7 @@ impl MissingKeys {
         spool: &dyn Spool,
         records: u64,
     ) -> SqlResult<Chunk> {
-        let (table, from, parameters) = live(sql, resolved);
+        let (table, from, parameters) = live(sql, resolved)?;
         let key = resolved.table.columns_named(resolved.key.iter())?;
         // The key's own columns come first, and any other forms that it is compared in after them.
         let select = |name: &dyn Fn(usize) -> String| {

@@ -2,8 +2,10 @@
 
 mod hash_table;
 mod table;
+mod times_table;
 
 pub(super) use self::{
     hash_table::{clear_hash_table, create_hash_table, find_hash_table},
     table::{add_new_fields, check_names, create_table},
+    times_table::{create_times_table, find_times_table},
 };

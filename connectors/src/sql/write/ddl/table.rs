@@ -70,6 +70,7 @@ pub(crate) fn create_table(database: &mut dyn Database, load: &Load, chunk: &Chu
         }
         _ => key.clone(),
     };
+    let file = load.strategy.scope().and_then(|scope| names().nth(resolve(scope.file.as_ref()?, names())?));
     let dialect = database.dialect();
     let quoted = |names: &[&str]| list(names, |name| dialect.quote(&dialect.fold(name)));
     // A table that mirrors its source table row for row takes the source's column types.
@@ -77,7 +78,9 @@ pub(crate) fn create_table(database: &mut dyn Database, load: &Load, chunk: &Chu
         && load.strategy.roles().is_none()
         && (load.strategy.is_keyed() || !first.source.is_changes);
     let mut parts = list(&columns, |(name, kind)| {
-        let is_key = key.contains(&name.as_str()) || primary_key.contains(&name.as_str());
+        let is_key = key.contains(&name.as_str())
+            || primary_key.contains(&name.as_str())
+            || file == Some(name.as_str());
         let field = first.columns.iter().find(|field| *field.name == **name);
         let declared = match (&layout, field) {
             (Some(layout), Some(field)) if mirrors_source => layout.sql_for(field, *kind, is_key),
@@ -96,13 +99,14 @@ pub(crate) fn create_table(database: &mut dyn Database, load: &Load, chunk: &Chu
     let TableName { schema, table } = &load.table;
     let schema = schema.as_ref().map(|schema| dialect.fold(schema));
     let table = database.table_sql(&TableName { schema, table: dialect.fold(table) });
-    let index = (primary_key != key).then(|| {
+    let index = |columns: Vec<&str>| {
         // The name is random, because a table that was renamed keeps its index, and the table's old name may be used
         // again.
         let name = format!("_pipeline_key_{}", uuid::Uuid::new_v4().simple());
-        dialect.create_index(&dialect.quote(&name), &table, &quoted(&key))
-    });
-    let mut statements = [dialect.create_table(&table, &parts)].into_iter().chain(index);
+        dialect.create_index(&dialect.quote(&name), &table, &quoted(&columns))
+    };
+    let indexed = (primary_key != key).then_some(key).into_iter().chain(file.map(|file| vec![file]));
+    let mut statements = [dialect.create_table(&table, &parts)].into_iter().chain(indexed.map(index));
     statements.try_for_each(|sql| database.execute(&sql, &[]).map(drop))
 }
 

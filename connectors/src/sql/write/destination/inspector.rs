@@ -3,10 +3,11 @@
 
 use pipeline_api::{Batch, Result, RunError};
 use pipeline_table::{
-    guards::{ChunkSummary, ExistingTable, IncomingRecords, Provenance, foreign_fields},
+    guards::{ChunkSummary, ExistingTable, IncomingRecords, Provenance, Reading, foreign_fields},
     load::{LedgerEntry, Load},
     operation::Operation,
     schema::TableSchema,
+    scope::FilesRead,
     store::TableProbe,
 };
 
@@ -17,7 +18,7 @@ use crate::sql::{
 
 #[derive(Default)]
 pub(super) struct ChunkInspector {
-    /// The summary carries over from chunk to chunk. Only its `truncates` starts afresh.
+    /// The summary carries over from chunk to chunk. Only its `truncates` and its `files` start afresh.
     summary: ChunkSummary,
     mask_setup: Option<String>,
     /// The table has had a truncate in this run, which may not have been delivered yet.
@@ -151,7 +152,8 @@ let records = IncomingRecords { provenance: &masks, empties_table, is_whole: fal
     }
 
     /// The summary, as the note of the chunk that is being checkpointed.
-    pub(super) fn note(&mut self) -> String {
+    pub(super) fn note(&mut self, files: FilesRead, reading: Option<Reading>) -> String {
+        (self.summary.files, self.summary.reading) = (files, reading);
         let note = self.summary.note();
         self.summary.truncates = false;
         note

@@ -15,6 +15,7 @@ use pipeline_table::{
     load::Load,
     routing::{Routing, TableRouter},
     schema::TableName,
+    scope::FileNotices,
 };
 
 use self::{routed::RoutedDestination, table::TableDestination};
@@ -51,7 +52,8 @@ pub(super) fn build_destination(
     let target =
         builder.shared(connection.session.clone().expose(), || Mutex::new(DatabaseTarget::new(connection)));
     target.lock().loads.push(load.clone());
-    let destination = TableDestination::new(load, copy_of, target, takes_tagged);
+    let destination =
+        TableDestination::new(load, copy_of, target, takes_tagged, FileNotices::shared(builder));
     match destination.load.routing {
         Routing::Fixed => Box::new(destination),
         Routing::ByRecord => Box::new(RoutedDestination::new(destination, TableRouter::new(table))),

@@ -36,6 +36,8 @@ fn guarantee_of(load: &Load) -> Guarantee {
         )
     } else if load.strategy.removes_other_rows() {
         Guarantee::ExactlyOnce("the table changes in one transaction, after a complete read")
+    } else if load.strategy.scope().is_some() {
+        Guarantee::ExactlyOnce("the slice changes in one transaction, after a complete read")
     } else {
         Guarantee::ExactlyOnce("rows and ledger change in one transaction")
     }
@@ -46,6 +48,10 @@ pub(super) fn distribution_of(load: &Arc<Load>, connection: &LazyConnection) -> 
     if load.strategy.removes_other_rows() {
         return Distribution::Never(
             "it replaces the table, or deletes what it is not given, which takes the whole input in one transaction",
+        );
+    } else if load.strategy.scope().is_some() {
+        return Distribution::Never(
+            "it replaces a slice, which takes all of that slice's records in one transaction",
         );
     } else if load.strategy.takes_any_change() {
         return Distribution::Never(

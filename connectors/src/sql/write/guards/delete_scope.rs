@@ -13,7 +13,10 @@ use pipeline_table::{
     store::TableProbe,
 };
 
-use crate::sql::core::{Database, SqlResult};
+use crate::sql::{
+    core::{Database, SqlResult},
+    write::statements::{SlicePiece, Statements},
+};
 
 /// The tables that a delivery's deletes are allowed to change.
 pub(crate) struct DeleteScope {
@@ -145,6 +148,48 @@ impl DeleteScope {
                     "nothing was written; replace {child} in the same run, or empty it first{other_remedy}"
                 ))
                 .into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses to delete a slice's rows while rows that are to stay depend on them, in any table or in the same one.
+    pub(crate) fn check_slice(
+        &self,
+        sql: &mut Statements<'_>,
+        table: &TableSchema,
+        piece: SlicePiece<'_>,
+    ) -> SqlResult<()> {
+        for Dependency { child, on_delete, columns, .. } in self.dependencies_on(sql.database, &table.name)? {
+            if self.emptied.contains(&child) {
+                continue;
+            }
+            let mut parameters = Vec::new();
+            let mut condition = sql.is_in(piece, &mut parameters);
+            if on_delete != OnDelete::Inherit {
+                let quote = |name: &String| sql.database.quote(name);
+                let joins =
+                    columns.iter().map(|[own, other]| format!(" AND p.{} = c.{}", quote(other), quote(own)));
+                let parent = sql.database.table_sql(&table.name);
+                condition = format!(
+                    "EXISTS (SELECT 1 FROM {parent} p WHERE {condition}{})",
+                    joins.collect::<String>()
+                );
+            }
+            if child == table.name {
+                condition +=
+                    &format!(" AND CASE WHEN {} THEN 0 ELSE 1 END = 1", sql.is_in(piece, &mut parameters));
+            }
+            let from = format!("{} c WHERE {condition}", sql.database.table_sql(&child));
+            if sql.finds_any(&from, &parameters)? {
+                let verb = if on_delete == OnDelete::Inherit { "inherit from" } else { "refer to" };
+                let message = format!(
+                    "the `scope` of {} cannot be replaced while rows of {child} {verb} its rows",
+                    table.name
+                );
+                return Err(RunError::new(message)
+                    .advise("nothing was written; replace those rows in a later stage of the same run, or delete them first")
+                    .into());
             }
         }
         Ok(())

@@ -23,6 +23,22 @@ impl Statements<'_> {
         self.change_with(table, columns, &Batch::default(), |this, _| this.database.execute(sql, parameters))
     }
 
+    /// Runs a statement that changes the table, and whose parameters are compared with `columns`. If one of those may
+    /// read a time in the session's zone, the session stays in UTC, so that the statement finds the rows that a query does.
+    pub(super) fn change_where(
+        &mut self,
+        table: &TableSchema,
+        columns: &[&ColumnSchema],
+        sql: &str,
+        parameters: &[Value<'_>],
+    ) -> SqlResult<u64> {
+        if columns.iter().any(|column| column.kind == Some(Type::Zoned) || column.is_parsed_in_session_zone())
+        {
+            return self.database.execute(sql, parameters);
+        }
+        self.change(table, &[], sql, parameters)
+    }
+
     /// Runs `write`, which changes the table, and gives it the rows as they must be bound meanwhile.
     /// Their fields are `columns`, of which none may [need staging](needs_staging).
     pub(super) fn change_with<T>(

@@ -4,6 +4,8 @@
 mod change;
 mod local_zone;
 mod query;
+mod sample;
+mod slice;
 mod staging;
 
 use pipeline_api::Batch;
@@ -18,6 +20,7 @@ use crate::sql::core::{Database, SqlError, SqlResult};
 
 pub(super) use self::{
     query::read_typed,
+    slice::{SlicePiece, for_each_piece},
     staging::{Staging, StagingExtra},
 };
 
@@ -85,6 +88,11 @@ impl<'a> Statements<'a> {
         self.database.dialect().parameter_for(self.database.placeholder(position), column)
     }
 
+    /// A parameter that is compared with the column.
+    pub(super) fn comparand(&self, position: usize, column: &ColumnSchema) -> String {
+        self.database.dialect().comparand_for(self.database.placeholder(position), column)
+    }
+
     fn name(&self, table: &TableSchema) -> String {
         self.database.table_sql(&table.name)
     }
@@ -122,8 +130,7 @@ impl<'a> Statements<'a> {
                 self.comparands(column, &self.database.quote(&column.name)).into_iter().enumerate()
             {
                 bound.push(index);
-                let parameter =
-                    self.database.dialect().comparand_for(self.database.placeholder(bound.len()), column);
+                let parameter = self.comparand(bound.len(), column);
                 equal.push(format!("{ours} = {}", self.comparands(column, &parameter)[form]));
             }
         }

@@ -70,7 +70,7 @@ fn attempt(
     let mut old_rows = Vec::new();
     for ready in &parts {
         let fate = provenance.judge(database, ready, claim).map_err(in_stage(&ready.part.load))?;
-        if fate != OldRows::Kept {
+        if fate.are_all_gone() {
             scope.emptied.push(ready.resolved.table.name.clone());
         }
         old_rows.push(fate);

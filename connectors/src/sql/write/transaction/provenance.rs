@@ -12,7 +12,10 @@ use pipeline_table::{
 use super::{plan::TablePart, set_up::ReadyPart};
 use crate::sql::{
     core::{Database, SqlResult},
-    write::ledger::Ledger,
+    write::{
+        ledger::Ledger,
+        statements::{SlicePiece, Statements},
+    },
 };
 
 /// The provenance that each table is to have once the delivery's rows are written.
@@ -35,11 +38,15 @@ impl<'a> ProvenanceUpdates<'a> {
         claim: &Claim,
     ) -> SqlResult<OldRows> {
         let TablePart { load, chunk, summary, .. } = ready.part;
-        let ResolvedTable { table, entries, .. } = &ready.resolved;
+        let ResolvedTable { table, entries, dimension, .. } = &ready.resolved;
         let empties_table = (load.strategy.is_replace() && chunk.is_whole)
             || (summary.truncates && !load.strategy.keeps_deleted_rows());
         if !load.ledger {
-            return Ok(if empties_table { OldRows::Removed } else { OldRows::Kept });
+            return if empties_table {
+                Ok(OldRows::Removed)
+            } else {
+                judge_slice(database, ready, None, true)
+            };
         }
         let ledger = Ledger::of(&table.name, claim);
         let stored = ledger.provenance(database)?;
@@ -48,19 +55,36 @@ impl<'a> ProvenanceUpdates<'a> {
             ExistingTable { table, entries, provenance: if ready.is_new { None } else { stored.as_ref() } };
         let records =
             IncomingRecords { provenance: &summary.provenance, empties_table, is_whole: chunk.is_whole };
-        let old_rows = existing.judge(database, load, claim, records)?;
+        let mut old_rows = existing.judge(database, load, claim, records)?;
+        if old_rows == OldRows::Kept {
+            old_rows = judge_slice(database, ready, existing.provenance, existing.has_input_left_out(claim))?;
+        }
         let has_other_progress =
             entries.iter().any(|entry| !claim.has_same_state(&entry.state_id) && entry.sequence > 0);
-        if old_rows != OldRows::Kept && !claim.is_shard() && has_other_progress {
+        if old_rows.are_all_gone() && !claim.is_shard() && has_other_progress {
             ledger.forget_other_progress(database)?;
         }
         // A chunk with no notes says nothing of where its rows came from.
         if !chunk.notes.is_empty() {
             let provenance = existing.provenance_after(&summary.provenance, old_rows);
+            let begins_run = !claim.is_shard() && !existing.has_rows_of_this_run(claim);
             // Two destinations may write one table.
-            match self.0.iter_mut().find(|first| first.table.name == table.name) {
-                Some(first) => first.provenance.add(provenance),
-                None => self.0.push(ProvenanceUpdate { load, table, stored, provenance }),
+            let saved = match self.0.iter().position(|first| first.table.name == table.name) {
+                Some(first) => {
+                    self.0[first].provenance.add(provenance);
+                    &mut self.0[first].provenance
+                }
+                None => &mut self.0.push_mut(ProvenanceUpdate { load, table, stored, provenance }).provenance,
+            };
+            if let Some(input) = summary.slice_input(&load.strategy) {
+                input.note_in(saved, old_rows != OldRows::Kept);
+            }
+            if let Some(dimension) = dimension {
+                saved.end_step = dimension.saved_end_step(table);
+                if begins_run && !summary.files.is_empty() {
+                    saved.last_files.clear();
+                }
+                saved.last_files.extend(summary.files.keys().cloned());
             }
         }
         Ok(old_rows)
@@ -78,6 +102,22 @@ impl<'a> ProvenanceUpdates<'a> {
         }
         Ok(())
     }
+}
+
+/// Whether a part replaces the rows in its `scope`, if it has one. See [`pipeline_table::guards::SliceInput::replaces`].
+fn judge_slice(
+    database: &mut dyn Database,
+    ready: &ReadyPart<'_>,
+    provenance: Option<&Provenance>,
+    is_continued: bool,
+) -> SqlResult<OldRows> {
+    let (TablePart { load, summary, .. }, table) = (ready.part, &ready.resolved.table);
+    let Some(input) = summary.slice_input(&load.strategy) else { return Ok(OldRows::Kept) };
+    let slice = input.scope.resolve(table)?;
+    let has_rows =
+        || Statements::of(database, load).has_rows_in(table, SlicePiece { slice: &slice, files: &[] });
+    let replaces = input.replaces(&table.name, provenance, is_continued, has_rows)?;
+    Ok(if replaces { OldRows::SliceRemoved } else { OldRows::Kept })
 }
 
 /// Whether the load keeps [`Provenance::is_filled`] up to date. A copy that brings only what is new must notice if

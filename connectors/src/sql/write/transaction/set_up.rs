@@ -1,6 +1,6 @@
-//! Makes a part's table ready: creates it, adds columns, and creates the ledger and the table of hashes.
+//! Makes a part's table ready: creates it, adds columns, and creates the ledger and the strategy's own tables.
 
-use pipeline_api::{Chunk, Claim, RunError};
+use pipeline_api::{Chunk, ChunkReader, Claim, RunError};
 use pipeline_table::{
     load::{Load, NewFields, ResolvedTable},
     strategy::Strategy,
@@ -10,8 +10,11 @@ use super::plan::{DeliveryPlan, TablePart, in_stage};
 use crate::sql::{
     core::{Database, SqlError, SqlResult},
     write::{
-        ddl::{add_new_fields, create_hash_table, create_table, find_hash_table},
-        guards::resolve_table,
+        ddl::{
+            add_new_fields, create_hash_table, create_table, create_times_table, find_hash_table,
+            find_times_table,
+        },
+        guards::{adopt_conventions, resolve_table},
         ledger::{Ledger, lost_race},
     },
 };
@@ -53,7 +56,7 @@ fn create_if_missing(database: &mut dyn Database, load: &Load, chunk: &Chunk) ->
     Ok(is_needed)
 }
 
-/// Adds the new fields' columns, and creates the ledger and the table of hashes where they are needed. Returns `None`
+/// Adds the new fields' columns, and creates the ledger and the tables of hashes and times where they are needed. Returns `None`
 /// for a chunk that only asks for the table to be created.
 fn set_up(
     database: &mut dyn Database,
@@ -62,7 +65,8 @@ fn set_up(
     claim: &Claim,
     is_new: bool,
 ) -> SqlResult<Option<ResolvedTable>> {
-    if load.strategy.removes_other_rows() && !chunk.is_whole && !load.strategy.streams_if_empty() {
+    let removes_rows = load.strategy.loss_limits().is_some();
+    if removes_rows && !chunk.is_whole && !load.strategy.streams_if_empty() {
         return Err(RunError::new(
             "an interrupted run has part of its input waiting, which cannot stand for the whole table",
         )
@@ -71,7 +75,7 @@ fn set_up(
     }
     // A table that a copy creates gets its provenance at once, even if it stays empty.
     let claims_table = claim.overwrite || (is_new && load.is_copy);
-    if chunk.rows == 0 && !load.strategy.removes_other_rows() && !claims_table {
+    if chunk.rows == 0 && !removes_rows && !claims_table {
         return Ok(None);
     }
     let mut resolved = resolve_table(database, load, claim)?;
@@ -81,13 +85,21 @@ fn set_up(
     {
         resolved = resolve_table(database, load, claim)?;
     }
+    resolved.iter_mut().try_for_each(|resolved| adopt_conventions(database, load, resolved, claim))?;
     match &mut resolved {
-        Some(ResolvedTable { table, hashes, .. }) if load.ledger => {
+        Some(ResolvedTable { table, hashes, dimension, .. }) if load.ledger => {
             Ledger::of(&table.name, claim).create(database)?;
             *hashes = find_hash_table(database, &table.name)?;
             if matches!(load.strategy, Strategy::CdcHash { .. }) && hashes.is_none() {
                 create_hash_table(database, &table.name).map_err(lost_race)?;
                 *hashes = find_hash_table(database, &table.name)?;
+            }
+            if let Some(dimension) = dimension {
+                dimension.times_table = find_times_table(database, &table.name)?;
+                if dimension.times_table.is_none() && has_effective_times(load, chunk)? {
+                    create_times_table(database, &table.name).map_err(lost_race)?;
+                    dimension.times_table = find_times_table(database, &table.name)?;
+                }
             }
         }
         None if chunk.rows > 0 => {
@@ -99,4 +111,11 @@ fn set_up(
         _ => {}
     }
     Ok(resolved)
+}
+
+/// Whether a dimension's records say when they took effect.
+fn has_effective_times(load: &Load, chunk: &Chunk) -> SqlResult<bool> {
+    let first = ChunkReader::open(chunk).next().transpose()?;
+    let Some((roles, records)) = load.strategy.roles().zip(first) else { return Ok(false) };
+    Ok(roles.effective_source(&records)?.is_some())
 }

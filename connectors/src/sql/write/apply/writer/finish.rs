@@ -2,7 +2,7 @@
 
 use pipeline_api::{Action, Outcome, RunError};
 use pipeline_table::{
-    guards::{InputTotals, check_overwriting},
+    guards::{InputTotals, OldRows, check_overwriting},
     load::KeyCase,
 };
 
@@ -35,9 +35,15 @@ impl PartWriter<'_> {
             let lost = rows.saturating_sub(details.get(Action::Insert.detail()).copied().unwrap_or(0));
             if self.load.strategy.is_replace() {
                 self.load.strategy.check_loss(name, input, rows, lost)?;
-            } else if !self.load.is_copy && self.pending.chunk.is_whole {
+            } else if self.plan.old_rows == OldRows::Overwritten
+                && !self.load.is_copy
+                && self.pending.chunk.is_whole
+            {
                 check_overwriting(name, rows, lost)?;
             }
+        }
+        if let Some(slice) = self.plan.summary.slice_input(&self.load.strategy) {
+            self.check_slice(sql, slice, input)?;
         }
         match self.missing.take() {
             // The row of a record that was rejected would wrongly look absent from the input.

@@ -2,6 +2,7 @@
 
 mod deletes;
 mod finish;
+mod slice;
 
 use pipeline_api::{Action, Batch, Chunk, Outcome, PendingChunk, Refusal, Result, Spool};
 use pipeline_table::{
@@ -12,10 +13,12 @@ use pipeline_table::{
     operation::Operation,
     rows::{Batches, Partitioner, ROW_BATCH_BYTES, RowBatch, Verdict, cells_of, encode_key, select_columns},
     schema::Filling,
+    store::TableProbe,
     strategy::Strategy,
 };
 use twox_hash::XxHash3_64;
 
+use self::slice::SliceRows;
 use super::{
     deferred::DeferredReferences,
     missing_keys::MissingKeys,
@@ -59,6 +62,7 @@ pub(crate) struct PartWriter<'a> {
     missing: Option<MissingKeys>,
     /// The truncate that is being applied. The deletes that it stands for take its attributes, such as its time.
     truncating: Option<Batch>,
+    slice_rows: SliceRows,
     has_begun: bool,
     /// The columns that draw on a sequence, and to which records gave values.
     sequences_to_advance: Vec<String>,
@@ -86,6 +90,7 @@ impl<'a> PartWriter<'a> {
             key_changer: KeyChanger::new(resolved),
             missing: None,
             truncating: None,
+            slice_rows: SliceRows::default(),
             has_begun: false,
             sequences_to_advance: Vec::new(),
             load,
@@ -101,7 +106,7 @@ impl<'a> PartWriter<'a> {
     /// Deletes the table's old rows if they are to be replaced. Called for every part before any part's rows are
     /// written.
     pub(crate) fn clear(&mut self, sql: &mut Statements<'_>) -> SqlResult<()> {
-        let ResolvedTable { table, hashes, .. } = self.resolved;
+        let ResolvedTable { table, hashes, dimension, .. } = self.resolved;
         // Another strategy changes rows without their hashes, which would then be wrong.
         if let Some(hashes) = hashes
             && !matches!(self.load.strategy, Strategy::CdcHash { .. })
@@ -115,6 +120,15 @@ impl<'a> PartWriter<'a> {
         if is_replaced || self.plan.old_rows == OldRows::Overwritten {
             let rows = self.empty_table(sql)?;
             self.outcome.note(REPLACED, rows);
+        }
+        if let Some(input) = self.plan.summary.slice_input(&self.load.strategy) {
+            self.slice_rows = self.clear_slice(sql, input)?;
+        }
+        // The times are those of rows that have gone.
+        if let Some(times) = dimension.as_ref().and_then(|dimension| dimension.times_table.as_ref())
+            && !sql.database.is_filled(table)?
+        {
+            sql.delete_all(times)?;
         }
         Ok(())
     }

@@ -10,7 +10,10 @@ use pipeline_table::{
 };
 
 use super::{TableDestination, TableState};
-use crate::sql::write::destination::timing::Timing;
+use crate::sql::{
+    core::Purpose,
+    write::{destination::timing::Timing, guards::adopt_conventions},
+};
 
 impl TableDestination {
     /// Refuses records that the strategy or the table cannot take at all. The first record also settles the timing.
@@ -49,7 +52,19 @@ impl TableDestination {
         let load = &self.load;
         let fields =
             records.map(|batch| load.written_fields(Action::Insert, batch, &load.key)).transpose()?;
-        let resolved = self.target.lock().resolve(load, fields.as_ref())?;
+        let mut resolved = self.target.lock().resolve(load, fields.as_ref())?;
+        if let Some(found) = resolved.as_mut().filter(|found| found.dimension.is_some()) {
+            let target = &mut *self.target.lock();
+            let claim = &target.claim;
+            target
+                .connection
+                .with(Purpose::Inspect, |database| adopt_conventions(database, load, found, claim))?;
+        }
+        if let Some((scope, found)) = load.strategy.scope().zip(resolved.as_ref())
+            && load.new_fields != NewFields::Add
+        {
+            scope.resolve(&found.table)?;
+        }
         let lacks_key = records.is_some_and(|records| load.key_to_create(records).is_empty());
         if resolved.is_none() && load.strategy.is_keyed() && lacks_key {
             let message = format!(
@@ -131,8 +146,10 @@ impl TableDestination {
         }
         let load = &self.load;
         let is_to_be_deleted = batch.source.has_no_records && self.run.releases_input;
-        let reaches_database =
-            load.strategy.removes_other_rows() || load.is_copy || self.run.has_delivered || is_to_be_deleted;
+        let reaches_database = load.strategy.loss_limits().is_some()
+            || load.is_copy
+            || self.run.has_delivered
+            || is_to_be_deleted;
         if batch.is_empty() && !reaches_database {
             return Ok(());
         }

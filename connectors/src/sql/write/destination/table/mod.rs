@@ -1,6 +1,7 @@
 //! The destination for one table.
 
 mod conform;
+mod sources;
 
 use std::{collections::HashSet, path::PathBuf, sync::Arc};
 
@@ -11,11 +12,14 @@ use pipeline_api::{
 };
 use pipeline_data::{Column, column_type};
 use pipeline_table::{
+    guards::Reading,
     load::{Load, ResolvedTable},
     mapping::DeclaredColumns,
     schema::TableName,
+    scope::{FileNotices, FilesRead},
 };
 
+use self::sources::SourceFiles;
 use super::{
     inspector::ChunkInspector,
     properties::{distribution_of, properties_of},
@@ -47,6 +51,7 @@ pub(super) struct TableDestination {
     /// The fields without a column that have been warned of.
     ignored_fields: HashSet<Arc<str>>,
     inspector: ChunkInspector,
+    sources: SourceFiles,
 }
 
 /// What `open` learns of the run.
@@ -59,6 +64,10 @@ struct RunFacts {
     overwrites: bool,
     /// An origin archives or deletes its files.
     releases_input: bool,
+    /// See [`OpenContext::incremental`].
+    is_incremental: bool,
+    /// See [`pipeline_api::Claim::can_hold_back`].
+    can_hold_back: bool,
 }
 
 enum TableState {
@@ -94,6 +103,7 @@ impl TableDestination {
         copy_of: Option<Arc<CopyOf>>,
         target: Arc<Mutex<DatabaseTarget>>,
         takes_tagged: bool,
+        notices: Arc<FileNotices>,
     ) -> Self {
         let distribution = distribution_of(&load, &target.lock().connection);
         Self {
@@ -109,6 +119,7 @@ impl TableDestination {
             writer: None,
             ignored_fields: HashSet::new(),
             inspector: ChunkInspector::default(),
+            sources: SourceFiles::new(notices),
         }
     }
 
@@ -119,7 +130,13 @@ impl TableDestination {
         Self {
             run: self.run,
             timing,
-            ..Self::new(load, self.copy_of.clone(), self.target.clone(), self.takes_tagged)
+            ..Self::new(
+                load,
+                self.copy_of.clone(),
+                self.target.clone(),
+                self.takes_tagged,
+                self.sources.notices.clone(),
+            )
         }
     }
 
@@ -134,7 +151,10 @@ impl TableDestination {
     fn restore(&mut self, context: &OpenContext<'_>) -> Result<()> {
         // A table may refer to one that comes before it on the connection, and must then not be written first.
         let loads = self.target.lock().loads.clone();
-        let first_held = loads.iter().position(|load| load.strategy.holds_back(context.incremental));
+        // Changes to several tables must keep their order, even where they are all read again.
+        let reads_again = |load: &Load| context.run.full && self.run.can_hold_back && !load.is_routed();
+        let first_held =
+            loads.iter().position(|load| load.strategy.holds_back(context.incremental && !reads_again(load)));
         let from_first_held = first_held.map_or(&[][..], |first| &loads[first..]);
         let place = from_first_held.iter().position(|load| Arc::ptr_eq(load, &self.load));
         let entries = &context.state.this_run;
@@ -180,8 +200,10 @@ impl TableDestination {
             empty.columns.iter().all(|column| column_type(&column.values).is_some() || is_declared(column))
         };
         let Some(empty) = empty.filter(|empty| self.load.create && is_typed(empty)) else {
-            let may_delete =
-                self.load.strategy.removes_other_rows() || (self.run.overwrites && self.run.has_delivered);
+            let has_condition_alone = self.load.strategy.scope().is_some_and(|scope| scope.file.is_none());
+            let may_delete = self.load.strategy.removes_other_rows()
+                || (has_condition_alone && self.sources.reading == Reading::Everything)
+                || (self.run.overwrites && self.run.has_delivered);
             return Ok(may_delete.then(|| Chunk { stage: self.load.stage.clone(), ..Chunk::default() }));
         };
         let emptied =
@@ -210,6 +232,8 @@ impl Destination for TableDestination {
             has_delivered: claim.delivered.contains_key(&self.load.stage),
             overwrites: claim.overwrite && claim.can_hold_back && !needs_order,
             releases_input: claim.releases_input,
+            is_incremental: context.incremental,
+            can_hold_back: claim.can_hold_back,
         };
         if let Some(copy) = &self.copy_of {
             copy.open(context.run);
@@ -217,7 +241,8 @@ impl Destination for TableDestination {
         if !self.load.is_routed() && is_first_real_run(context) {
             self.check_copy(&|_| Some(self.load.table.clone()))?;
         }
-        self.restore(context)
+        self.restore(context)?;
+        self.sources.open(context, &claim, self.timing.held().map_or(&[], |held| held))
     }
 
     fn probe(&mut self) -> Result<()> {
@@ -233,7 +258,11 @@ impl Destination for TableDestination {
             self.load.mappings.apply(*action, &batch)?;
         }
         self.inspect(&batch)?;
-        let (spooled, rejects) = self.map_records(&batch, output)?;
+        self.note_files(&mut batch)?;
+        let mut named = batch.clone();
+        self.load.name_files(&mut named, self.sources.reading == Reading::Rejects)?;
+        let (spooled, mut rejects) = self.map_records(&named, output)?;
+        self.load.check_scope(&named, self.table.resolved().map(|resolved| &resolved.table), &mut rejects)?;
         output.emit_survivors(&batch, &spooled, rejects)
     }
 
@@ -265,8 +294,14 @@ impl Destination for TableDestination {
             chunk = self.without_records(spool)?;
             self.received = Received::Nothing;
         }
+        let files = self.sources.take(&self.load);
+        let reading = self.load.strategy.scope().map(|_| self.sources.reading);
+        // A file that has given no record must be checkpointed too, since its old rows go.
+        if chunk.is_none() && reading.is_some() && !files.is_empty() {
+            chunk = Some(Chunk { stage: self.load.stage.clone(), ..Chunk::default() });
+        }
         if let Some(chunk) = &mut chunk {
-            let note = self.inspector.note();
+            let note = self.inspector.note(files, reading);
             let is_known =
                 self.timing.held().is_some_and(|held| held.iter().any(|piece| piece.notes.contains(&note)));
             if !is_known {
@@ -289,9 +324,10 @@ impl Destination for TableDestination {
             chunk = held.drain(..).reduce(Chunk::followed_by);
         }
         if last && chunk.is_none() && !self.received.has_records() && !self.load.is_routed() {
-            chunk = self
-                .without_records(spool)?
-                .map(|chunk| Chunk { notes: [self.inspector.note()].into(), ..chunk });
+            chunk = self.without_records(spool)?.map(|chunk| Chunk {
+                notes: [self.inspector.note(FilesRead::new(), reading)].into(),
+                ..chunk
+            });
         }
         let is_whole = self.timing.holds_back();
         let mut prepared =
