@@ -108,8 +108,10 @@ fn a_bad_record_stops_the_run_unless_it_has_somewhere_to_go() {
     assert_eq!(run(Json::Null, json!("discard")).succeeds().stage("type_converter")["filtered"], 1);
     run(kept(json!("25%")), Json::Null).succeeds().says(&["Rejected, by cause", "field `n`: not a number"]);
     assert_eq!(sandbox.read("out.csv"), "n\n1\n3\n4\n");
+    let mut reject = exact(&sandbox.read("bad.jsonl"));
+    assert!(reject.as_object_mut().unwrap().remove("id").unwrap().is_string());
     assert_eq!(
-        exact(&sandbox.read("bad.jsonl")),
+        reject,
         json!({"file": "in.csv", "line": 3, "stage": "type_converter", "field": "n", "code": "conversion", "cause": "not a number", "record": {"n": "x"}})
     );
 }

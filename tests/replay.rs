@@ -30,12 +30,12 @@ fn define(sandbox: &Sandbox, stages: Json) -> &Sandbox {
     sandbox.pipeline(json!({"errors": {"path": "bad/"}, "stages": stages}))
 }
 
-fn errors(sandbox: &Sandbox, flags: &[&str]) -> Finished {
+pub fn errors(sandbox: &Sandbox, flags: &[&str]) -> Finished {
     sandbox.subcommand(&[&["errors", "p.json"], flags].concat())
 }
 
 #[track_caller]
-fn owed(sandbox: &Sandbox) -> usize {
+pub fn owed(sandbox: &Sandbox) -> usize {
     let list = errors(sandbox, &[]).succeeds().stdout;
     let count = list.lines().next().unwrap().rsplit(": ").next().unwrap();
     if list.contains("no outstanding") { 0 } else { count.parse().unwrap() }
@@ -83,8 +83,8 @@ fn withheld_values_are_read_again_from_the_file_or_its_archive() {
             .run(&[])
             .succeeds();
         define(&sandbox, json!([read, mend(), convert(), mask(), to("out")]));
-        errors(&sandbox, &["--replay"]).succeeds().says(&["Replayed 2: 1 delivered, 1 rejected again"]);
-        errors(&sandbox, &["--replay"]).succeeds().says(&["Replayed 1: 0 delivered, 1 rejected again"]);
+        errors(&sandbox, &["--replay"]).fails(&["Replayed 2: 1 delivered, 1 rejected again"]);
+        errors(&sandbox, &["--replay"]).fails(&["Replayed 1: 0 delivered, 1 rejected again"]);
         assert_eq!(sandbox.run(&[]).succeeds().report["read"], 0);
         assert_eq!(values(&sandbox, "out", "ssn"), "xxx-xx-0001 xxx-xx-0002 xxx-xx-0003");
         assert_eq!((values(&sandbox, "out", "n").as_str(), owed(&sandbox)), ("0 10 30", 1));
@@ -108,7 +108,7 @@ fn without_its_source_a_record_comes_from_the_error_output_unless_part_of_it_was
         define(&sandbox, json!([read, typed, mend(), convert(), mask(), to("out")]));
         let replay = errors(&sandbox, &["--replay"]);
         let expected = if environment == "PROD" {
-            replay.succeeds();
+            replay.fails(&["1 delivered, 1 rejected again"]);
             ("1.00 2.00 3.00".into(), 1)
         } else {
             replay.fails(&["2: `ssn` was withheld from the error output, and in/a.csv has gone or changed"]);
@@ -123,7 +123,7 @@ fn a_file_that_has_changed_is_not_taken_for_the_one_that_was_read() {
     let (sandbox, read) = (Sandbox::new(), file(json!({"sensitive": "ssn"})));
     define(sandbox.write("in/a.csv", INPUT), json!([read, convert(), mask(), to("out")])).run(&[]).succeeds();
     sandbox.write("in/a.csv", "id,n,ssn\n7,1,900-00-0007\n8,2,900-00-0008\n");
-    errors(&sandbox, &["--replay"]).fails(&["has gone or changed"]);
+    errors(&sandbox, &["--replay"]).fails(&["in/a.csv has changed"]);
     assert_eq!(values(&sandbox, "out", "id"), "1 3");
 }
 
@@ -157,7 +157,8 @@ fn a_record_goes_only_where_it_is_missing() {
             define(&sandbox, parts.iter().flat_map(|part| part.as_array().cloned().unwrap()).collect())
         };
         write(json!([convert()])).write("in/a.csv", input).run(&[]).succeeds();
-        errors(write(json!([mend(), convert()])), &["--replay"]).succeeds();
+        let replay = errors(write(json!([mend(), convert()])), &["--replay"]);
+        assert_eq!(replay.status, Some(input.contains('?').into()), "{}", replay.stderr);
         assert_eq!([values(&sandbox, "out", "n"), values(&sandbox, "copy", "id")], [loaded, copied]);
     }
 }
@@ -193,7 +194,7 @@ fn a_replay_that_is_killed_at_any_point_loads_each_record_once() {
         if is_run_next {
             sandbox.run(&[]).succeeds();
         }
-        errors(sandbox, &["--replay"]).succeeds();
+        errors(sandbox, &["--replay"]).fails(&["1 of the records failed again"]);
         assert_eq!(
             (db.rows("SELECT id FROM t ORDER BY id").join(" "), owed(sandbox)),
             ("1 2 3".into(), 1),
@@ -238,8 +239,8 @@ fn a_replay_writes_its_rejects_beside_a_single_error_file() {
     define(json!([read, convert(), to("out")])).run(&[]).succeeds();
     std::fs::remove_file(sandbox.path("in/a.csv")).unwrap();
     define(json!([read, mend(), convert(), to("out")]));
-    errors(&sandbox, &["--replay"]).succeeds().says(&["Replayed 2: 1 delivered, 1 rejected again"]);
+    errors(&sandbox, &["--replay"]).fails(&["Replayed 2: 1 delivered, 1 rejected again"]);
     // With the source gone, this finds the record only if the first replay put it where the list says.
-    errors(&sandbox, &["--replay"]).succeeds().says(&["Replayed 1: 0 delivered, 1 rejected again"]);
+    errors(&sandbox, &["--replay"]).fails(&["Replayed 1: 0 delivered, 1 rejected again"]);
     assert_eq!(sandbox.read("bad/all.jsonl").lines().count(), 2);
 }

@@ -3,7 +3,9 @@
 use clap::Args;
 use indicatif::HumanCount;
 use pipeline_api::{ErrorKind, RunError, Stop};
-use pipeline_engine::{Definition, MetricsRegistry, Outstanding, RunOptions, Selection};
+use pipeline_engine::{
+    Definition, MetricsRegistry, Outstanding, ReplayOptions, ReplayOutcome, RunOptions, Selection,
+};
 use pipeline_report::{
     Totals, logging, stage_table,
     text::{printable, table},
@@ -25,6 +27,12 @@ pub struct Errors {
     /// Take them through the pipeline as it is now, once each
     #[arg(long)]
     replay: bool,
+    /// Replay only the rejects in this copy of their error records, with the corrections that it has
+    #[arg(long, value_name = "FILE", requires = "replay")]
+    from: Option<String>,
+    /// Where a reject cannot be put before the later records of its key, load it after them
+    #[arg(long, requires = "replay")]
+    as_newest: bool,
     /// Take them off the list without replaying them. The error output keeps them
     #[arg(long, conflicts_with = "replay")]
     dismiss: bool,
@@ -34,6 +42,9 @@ pub struct Errors {
     /// Only those with this code, such as conversion
     #[arg(long, value_name = "CODE")]
     code: Option<String>,
+    /// Only those that were settled by loading another version of their file, which may have been a new delivery
+    #[arg(long)]
+    superseded: bool,
 }
 
 impl Errors {
@@ -41,19 +52,29 @@ impl Errors {
         let stop = Stop::default();
         let definition = self.pipeline.load(stop.clone())?;
         let state = self.state.of_pipeline()?;
-        let selection = Selection { stage: self.stage, code: self.code };
+        let selection = Selection { stage: self.stage, code: self.code, superseded: self.superseded };
         let title = format!("`{}` for {}", definition.name(), definition.environment());
+        let kind = if self.superseded { "superseded" } else { "outstanding" };
         let listed = pipeline_engine::outstanding(&definition, &state, &selection)?;
-        if listed.is_empty() {
-            let others = count(&pipeline_engine::outstanding(&definition, &state, &Selection::default())?);
+        let count_all = |superseded| {
+            let all = Selection { superseded, ..Selection::default() };
+            pipeline_engine::outstanding(&definition, &state, &all).map(|listed| count(&listed))
+        };
+        let footnote = match count_all(true)? {
+            others if others.0 > 0 && !self.superseded => format!(
+                "Loading other versions of their files has settled {others} more. If those were new deliveries, see \
+                 --superseded.\n"
+            ),
+            _ => String::new(),
+        };
+        if listed.is_empty() && self.from.is_none() {
+            let others = count_all(self.superseded)?;
             return print(match others.0 {
                 0 if pipeline_engine::status(&definition, &state)?.runs.is_empty() => {
                     format!("{title} has not run with these targets and this state store.\n")
                 }
-                0 => format!("{title} has no outstanding rejects.\n"),
-                _ => format!(
-                    "None of the {others} outstanding rejects of {title} is of that stage and code.\n"
-                ),
+                0 => format!("{title} has no {kind} rejects.\n{footnote}"),
+                _ => format!("None of the {others} {kind} rejects of {title} is of that stage and code.\n"),
             });
         }
         if self.dismiss {
@@ -61,10 +82,25 @@ impl Errors {
             return print(format!("Dismissed {} of the rejects of {title}.\n", HumanCount(dismissed)));
         }
         if self.replay {
-            return replay(&definition, &RunOptions { state, ..RunOptions::default() }, &selection, stop);
+            let wanted = ReplayOptions { selection, from: self.from, as_newest: self.as_newest };
+            return replay(&definition, &RunOptions { state, ..RunOptions::default() }, &wanted, stop);
         }
-        let advice = "Correct the pipeline, then pass --replay; or drop them from this list with --dismiss.";
-        print(format!("Outstanding rejects of {title}: {}\n\n{}\n{advice}\n", count(&listed), list(&listed)))
+        let (heading, advice) = if self.superseded {
+            (
+                "Superseded",
+                "If no later version has corrected them, add --replay; or drop them with --dismiss.",
+            )
+        } else {
+            (
+                "Outstanding",
+                "Correct the pipeline, the source or the error records, then pass --replay; or drop them with --dismiss.",
+            )
+        };
+        print(format!(
+            "{heading} rejects of {title}: {}\n\n{}\n{advice}\n{footnote}",
+            count(&listed),
+            list(&listed)
+        ))
     }
 }
 
@@ -85,17 +121,18 @@ fn list(listed: &[Outstanding]) -> String {
 fn replay(
     definition: &Definition,
     options: &RunOptions,
-    selection: &Selection,
+    wanted: &ReplayOptions,
     stop: Stop,
 ) -> Result<(), Failure> {
     let signal = signals::watch(stop)?;
     let monitor = MetricsRegistry::new(definition.name(), definition.environment())?.monitor(definition)?;
-    let not_replayed = match pipeline_engine::replay(definition, options, selection, &monitor) {
+    let outcome = match pipeline_engine::replay(definition, options, wanted, &monitor) {
         Err(error) if error.kind == ErrorKind::Stopped => {
             return Err(Failure::Signal(signal.get().copied().unwrap_or(1)));
         }
         result => result?,
     };
+    let ReplayOutcome { left, already_settled, repeated, failed } = outcome;
     let tally = monitor.tally();
     let Totals { read, delivered, rejected } = Totals::of(definition.stages(), &tally);
     if read > 0 {
@@ -105,14 +142,29 @@ fn replay(
             "{stages}Replayed {read}: {delivered} delivered, {rejected} rejected again.\n"
         ));
     }
-    let reasons: String =
-        not_replayed.iter().map(|(why, count)| format!("\n  {}: {why}", HumanCount(*count))).collect();
-    match not_replayed.values().sum() {
-        0 => Ok(()),
-        count => Err(RunError::new(format!(
-            "{} of the rejects cannot be replayed, and stay listed:{reasons}",
-            HumanCount(count)
-        ))
-        .into()),
+    if repeated > 0 {
+        logging::say(&format!(
+            "Later records for the same keys were written again after them, and are in those counts: {}.\n",
+            HumanCount(repeated)
+        ));
     }
+    if already_settled > 0 {
+        logging::say(&format!(
+            "Lines that were not loaded, since their rejects have left the list: {}.\n",
+            HumanCount(already_settled)
+        ));
+    }
+    let mut faults = Vec::new();
+    if !left.is_empty() {
+        let reasons: String =
+            left.iter().map(|(why, count)| format!("\n  {}: {why}", HumanCount(*count))).collect();
+        let count = HumanCount(left.values().sum());
+        faults.push(format!("{count} of the rejects cannot be replayed, and stay listed:{reasons}"));
+    }
+    if !failed.is_empty() {
+        let (count, files) =
+            (HumanCount(failed.values().sum()), Vec::from_iter(failed.into_keys()).join(", "));
+        faults.push(format!("{count} of the records failed again, and are listed anew; see {files}"));
+    }
+    if faults.is_empty() { Ok(()) } else { Err(RunError::new(faults.join("\n")).into()) }
 }

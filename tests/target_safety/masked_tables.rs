@@ -277,7 +277,7 @@ fn a_replay_neither_unmasks_a_table_nor_brings_old_masks_back() {
         with_errors(Some(json!({"method": "keep_last"}))).run(&[]).succeeds();
         std::fs::remove_file(db.sandbox.path("in/a.csv")).unwrap();
         db.execute("DROP TRIGGER no").sandbox.write("in/b.csv", "id,ssn\n3,901-00-0003\n");
-        let replay = || db.sandbox.subcommand(&["errors", "p.json", "--replay"]);
+        let replay = || db.sandbox.subcommand(&["errors", "p.json", "--replay", "--as-newest"]);
         if changes_rule {
             with_errors(Some(json!({"method": "fixed"}))).run(&["--full", "--overwrite"]).succeeds();
             replay().fails(&["`ssn`", "--dismiss"]);

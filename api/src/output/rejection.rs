@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use pipeline_data::{Classification, Fault, Value};
 
-use crate::{Batch, Environment, Source};
+use crate::{Batch, Environment, ProcessorProperties, Source};
 
 /// Text that may hold field values, so it goes to the error output and never to a log.
 #[derive(Clone, Debug)]
@@ -98,8 +98,14 @@ impl Rejection {
                     values
                 });
             entries.push(("record", Value::Map(fields)));
+            let numbers =
+                batch.attributes.iter().filter(|column| !column.is_absent(*row)).filter_map(|column| {
+                    let stage = column.name.strip_prefix(ProcessorProperties::NUMBER_ATTRIBUTE)?;
+                    Some((stage.to_owned(), column.cells().get(*row))).filter(|(_, number)| !number.is_null())
+                });
             extras = Extras {
                 attributes,
+                numbers: numbers.collect(),
                 key: batch.intact_key(*row).unwrap_or_default(),
                 is_sparse: batch.is_sparse,
                 ..extras
@@ -129,6 +135,7 @@ struct Extras<'a> {
     masks: Vec<(String, Value<'a>)>,
     sensitive: Vec<(String, Value<'a>)>,
     attributes: Vec<(String, Value<'a>)>,
+    numbers: Vec<(String, Value<'a>)>,
     is_sparse: bool,
 }
 
@@ -146,6 +153,7 @@ impl<'a> Extras<'a> {
             ("masks", map(self.masks)),
             ("sensitive", map(self.sensitive)),
             ("attributes", map(self.attributes)),
+            ("numbers", map(self.numbers)),
             ("sparse", self.is_sparse.then_some(true.into())),
         ];
         let given: Vec<_> = entries.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();

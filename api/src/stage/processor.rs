@@ -11,12 +11,23 @@ pub struct ProcessorProperties {
     pub is_costly: bool,
     /// [`Distribution::Anywhere`] holds only if the processor can also [fork](Processor::fork).
     pub distribution: Distribution,
-    /// The stage holds back a record that it has seen before, so a replay must go round it.
+    /// The stage holds back a record that it has seen before. A replay goes round it, unless it has forgotten the
+    /// record: see [`Self::NUMBER_ATTRIBUTE`].
     pub drops_repeats: bool,
     /// The table that the stage reads, named as a destination's `location` would name it.
     pub reads: Option<String>,
     /// Must be set if the stage sends any value out of the process.
     pub egress: Option<Egress>,
+}
+
+impl ProcessorProperties {
+    /// A stage that drops repeats may number the records that it remembers, in an attribute whose name is this and then
+    /// the stage's. No pipeline can name it. If a numbered record is rejected, the engine saves the number among the
+    /// stage's state entries, and the stage must forget the record from the next run on. A record that comes to the
+    /// stage with its number is being replayed from the error output, and its fields may have changed.
+    pub const NUMBER_ATTRIBUTE: &str = "\0number in ";
+    /// How the keys of those entries start. Their values are numbers between commas.
+    pub const REJECTED_ENTRY: &str = "rejected ";
 }
 
 /// In a run the engine calls `open` once, then `process` for each batch in order, and `checkpoint` at each commit.

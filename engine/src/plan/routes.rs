@@ -1,6 +1,6 @@
 //! Works out a reject's [`Route`], so that a replay reaches the destinations that lack the record, and no others.
 
-use pipeline_api::{CountsByStage, Stage};
+use pipeline_api::{CountsByStage, DestinationProperties, Distribution, Stage};
 
 use crate::{
     plan::{graph::Edge, planned_stage::PlannedStage},
@@ -16,7 +16,28 @@ struct RouteNode {
     is_opaque: bool,
     is_origin: bool,
     drops_repeats: bool,
+    is_incremental: bool,
     remaps_refusals: bool,
+    /// The stage is a destination that would keep a record twice if it came twice.
+    doubles_repeats: bool,
+    needs_order: bool,
+}
+
+/// What follows from the place where a record was rejected.
+#[derive(Default)]
+pub(crate) struct RejectPath {
+    pub route: Route,
+    /// The deduplicators that are to forget the record.
+    pub forgetting: Vec<String>,
+    /// See [`crate::state::records::reject::RejectGroup::is_remembered`].
+    pub is_remembered: bool,
+}
+
+/// Whether a destination's target depends on the order of the records. That includes one that both inserts and changes
+/// rows by key, for which no repeat is safe.
+pub(crate) fn needs_order(destination: &DestinationProperties) -> bool {
+    destination.safe_repeats.order_matters()
+        || (!destination.is_idempotent() && matches!(destination.distribution, Distribution::ByKey(_)))
 }
 
 impl RouteNode {
@@ -42,16 +63,33 @@ impl RouteMap {
             remaps_refusals: planned
                 .destination_properties()
                 .is_some_and(|properties| properties.remaps_refusals),
+            is_incremental: planned.is_incremental,
+            doubles_repeats: planned
+                .destination_properties()
+                .is_some_and(|properties| !properties.is_idempotent()),
+            needs_order: planned.destination_properties().as_ref().is_some_and(needs_order),
         };
         Self { nodes: stages.iter().map(node).collect() }
     }
 
-    /// The route of a record that `stage` rejected in a commit with these `counts`. If the record was being replayed,
-    /// `earlier` is the route that it had then.
-    pub(crate) fn route_to(&self, stage: &str, counts: &CountsByStage, earlier: Option<&Route>) -> Route {
+    /// The path of a record that `stage` rejected in a commit with these `counts`. The deduplicators in `numbered_by`
+    /// can forget it. If the record was being replayed, `earlier` is the route that it had then.
+    pub(crate) fn path_to(
+        &self,
+        stage: &str,
+        numbered_by: &[String],
+        counts: &CountsByStage,
+        earlier: Option<&Route>,
+    ) -> RejectPath {
         let nodes = &self.nodes;
-        let mut route = Route { after: None, ..earlier.cloned().unwrap_or_default() };
-        let Some(rejecter) = self.position(stage) else { return route };
+        let mut route =
+            Route { after: None, forgotten_by: Vec::new(), ..earlier.cloned().unwrap_or_default() };
+        let Some(rejecter) = self.position(stage) else {
+            return RejectPath { route, ..RejectPath::default() };
+        };
+        let (mut forgetting, mut is_remembered) = (Vec::new(), false);
+        // Between the stage that the walk has reached and the rejecter, more than this one record came of the record.
+        let mut has_siblings = false;
         // By stage, whether the record can have passed it. The walk goes upstream from the rejecter.
         let mut is_on_path = vec![false; nodes.len()];
         is_on_path[rejecter] = true;
@@ -72,7 +110,19 @@ impl RouteMap {
             let readers_of = |edge: &&Edge| outputs.iter().filter(|(_, other)| other == edge).count();
             let rejoins = taken.iter().any(|edge| taken.iter().filter(|other| *other == edge).count() > 1);
             has_copies |= taken.iter().any(|edge| readers_of(edge) > 1);
-            let is_bypassed = node.drops_repeats || (creates && has_lanes);
+            has_siblings |=
+                has_copies || creates || node.is_opaque || (node.drops_repeats && taken.len() > 1);
+            // A correction would repeat the siblings, which may have been loaded.
+            let forgets = numbered_by.contains(&node.name)
+                && !(has_siblings && self.leads_to(&node.name, |later| later.doubles_repeats));
+            forgetting.extend(forgets.then(|| node.name.clone()));
+            is_remembered |= node.drops_repeats && node.is_incremental && !forgets;
+            // A replay that owes a record to several branches brings it once for each, and all of those must pass.
+            let checks_again = forgets && !has_siblings;
+            if checks_again {
+                route.forgotten_by.insert(0, node.name.clone());
+            }
+            let is_bypassed = (node.drops_repeats && !checks_again) || (creates && has_lanes);
             if node.is_opaque || rejoins || (creates && !has_lanes) || (is_bypassed && taken.len() > 1) {
                 route.multiplied_by = Some(node.name.clone());
             } else if is_bypassed && !route.passed.contains(&node.lane(first)) {
@@ -91,10 +141,24 @@ impl RouteMap {
         if let [only] = &nodes[rejecter].inputs[..] {
             route.after = Some(nodes[only.stage].lane(only));
         }
-        Route { is_remapped: nodes[rejecter].remaps_refusals, ..route }
+        route.is_remapped = nodes[rejecter].remaps_refusals;
+        RejectPath { route, forgetting, is_remembered }
     }
 
-    /// Whether the origin's records reach the stage.
+    /// Whether the stage is, or leads to, a destination that [`needs_order`].
+    pub(crate) fn is_ordered(&self, stage: &str) -> bool {
+        self.leads_to(stage, |later| later.needs_order)
+    }
+
+    fn leads_to(&self, stage: &str, test: impl Fn(&RouteNode) -> bool) -> bool {
+        self.nodes.iter().enumerate().any(|(index, node)| test(node) && self.is_fed_by(index, stage))
+    }
+
+    pub(crate) fn has(&self, stage: &str) -> bool {
+        self.position(stage).is_some()
+    }
+
+    /// Whether the records of `origin`, which may be any stage, reach `stage`.
     pub(crate) fn connects(&self, origin: &str, stage: &str) -> bool {
         self.position(stage).is_some_and(|stage| self.is_fed_by(stage, origin))
     }

@@ -1,8 +1,9 @@
 //! Brings a commit's error records together in one spool file, its *part*, and publishes the parts to the error output.
 
 use std::{
+    collections::HashMap,
     fs::{self, File},
-    io::{BufWriter, Write},
+    io::{BufRead, BufWriter, Write},
     path::{Path, PathBuf},
 };
 
@@ -12,12 +13,12 @@ use crate::{
     attempt::context::Attempt,
     checkpoint::delivery::{
         hand_over::{DeliveredChunk, count_outcome},
-        reject_list::{group_rejects, sources_read_anew},
+        reject_list::RejectLister,
     },
     config::settings::OnError,
     execute::bad_records::BadRecordPolicy,
     plan::error_output::ErrorOutput,
-    state::records::{commit::Commit, reject::RejectListUpdate},
+    state::records::{commit::Commit, reject::RejectListUpdate, reject_line::RejectHeader},
 };
 
 pub(super) struct RejectPublisher<'a> {
@@ -25,11 +26,12 @@ pub(super) struct RejectPublisher<'a> {
     errors: Option<ErrorOutput>,
     /// The first commit whose part may not have been published.
     unpublished: u64,
+    lister: RejectLister<'a>,
 }
 
 impl<'a> RejectPublisher<'a> {
     pub(super) fn new(attempt: &'a Attempt<'a>, errors: Option<ErrorOutput>) -> Self {
-        Self { attempt, errors, unpublished: attempt.run.first_sequence }
+        Self { attempt, errors, unpublished: attempt.run.first_sequence, lister: RejectLister::new(attempt) }
     }
 
     fn part_path(&self, sequence: u64) -> PathBuf {
@@ -48,7 +50,13 @@ impl<'a> RejectPublisher<'a> {
     /// Writes the commit's part, if it has error records: those of the stages, and then the rows that targets refused.
     /// The part gets its name only when it is whole, so writing it again does no harm. Returns the delivery's counts.
     pub(super) fn collect(&self, commit: &Commit, delivered: &[DeliveredChunk]) -> Result<CountsByStage> {
-        let mut draft = LazyFile { path: self.attempt.spool.chunk_path(None), file: None };
+        let mut draft = Draft {
+            path: self.attempt.spool.chunk_path(None),
+            file: None,
+            pending: Vec::new(),
+            run: self.lister.run(),
+            earlier_runs: self.lister.earlier_runs(commit)?,
+        };
         commit.rejects.iter().try_for_each(|file| append_file(file, &mut draft))?;
         let mut counts = CountsByStage::default();
         for DeliveredChunk { chunk, outcome, on_refusal, .. } in delivered {
@@ -70,15 +78,12 @@ impl<'a> RejectPublisher<'a> {
     }
 
     /// Call this after [`Self::collect`].
-    pub(super) fn list_update(&self, commit: &Commit) -> Result<RejectListUpdate> {
+    pub(super) fn list_update(&mut self, commit: &Commit) -> Result<RejectListUpdate> {
         let location =
             |errors: &ErrorOutput| format!("{}{}", errors.path, self.file_name(errors, commit.sequence));
         let location = self.errors.as_ref().map(location).unwrap_or_default();
-        Ok(RejectListUpdate {
-            groups: group_rejects(self.attempt, commit, &self.part_path(commit.sequence), &location)?,
-            read_anew: sources_read_anew(self.attempt, commit),
-            replaced: location,
-        })
+        let part = self.part_path(commit.sequence);
+        self.lister.update(commit, &part, location)
     }
 
     /// Publishes what is due with this commit, and returns the spool files to discard once the commit is released.
@@ -133,19 +138,38 @@ impl<'a> RejectPublisher<'a> {
     }
 }
 
-/// A file that is made by the first write to it.
-struct LazyFile {
+/// A part that is being written. It gives each line its id, and makes its file with the first.
+struct Draft<'a> {
     path: PathBuf,
     file: Option<BufWriter<File>>,
+    /// The start of a line whose end has yet to be written.
+    pending: Vec<u8>,
+    run: &'a str,
+    /// By the name of a source, the run that stays in the ids of its replayed records.
+    earlier_runs: HashMap<String, String>,
 }
 
-impl Write for LazyFile {
+impl Write for Draft<'_> {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        let Some(last) = bytes.iter().rposition(|byte| *byte == b'\n') else {
+            self.pending.extend(bytes);
+            return Ok(bytes.len());
+        };
+        self.pending.extend(&bytes[..=last]);
         let file = match &mut self.file {
             Some(file) => file,
             None => self.file.insert(BufWriter::new(File::create_new(&self.path)?)),
         };
-        file.write(bytes)
+        for line in self.pending.as_slice().lines() {
+            let line = line?;
+            // The parser's own message may quote a value.
+            let header = RejectHeader::parse(&line)
+                .map_err(|_| std::io::Error::other("an error record is damaged"))?;
+            let run = self.earlier_runs.get(&header.source).map_or(self.run, String::as_str);
+            writeln!(file, "{}", header.identify(&line, run))?;
+        }
+        self.pending.clear();
+        Ok(last + 1)
     }
 
     fn flush(&mut self) -> std::io::Result<()> {

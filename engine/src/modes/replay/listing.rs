@@ -7,7 +7,7 @@ use crate::{
     plan::definition::Definition,
     state::{
         location::State,
-        records::reject::{RejectCause, RejectGroup, SettledRejects},
+        records::reject::{RejectCause, RejectGroup, SettledRejects, Settlement},
         store::Store,
     },
 };
@@ -17,16 +17,22 @@ use crate::{
 pub struct Selection {
     pub stage: Option<String>,
     pub code: Option<String>,
+    /// Picks the rejects whose file has since been loaded in another version, in the place of the outstanding ones.
+    pub superseded: bool,
 }
 
 impl Selection {
-    pub(super) fn groups(&self, store: &Store) -> Result<Vec<RejectGroup>> {
+    pub(super) fn picks(&self, group: &RejectGroup) -> bool {
         let allows =
             |wanted: &Option<String>, actual: &String| wanted.as_ref().is_none_or(|wanted| wanted == actual);
-        let mut groups = store.rejects()?;
-        groups
-            .retain(|group| allows(&self.stage, &group.cause.stage) && allows(&self.code, &group.cause.code));
-        Ok(groups)
+        !group.positions.is_empty()
+            && group.is_superseded == self.superseded
+            && allows(&self.stage, &group.cause.stage)
+            && allows(&self.code, &group.cause.code)
+    }
+
+    pub(super) fn groups(&self, store: &Store) -> Result<Vec<RejectGroup>> {
+        Ok(store.rejects()?.into_iter().filter(|group| self.picks(group)).collect())
     }
 }
 
@@ -65,8 +71,12 @@ pub fn outstanding(
 /// Takes the selected rejects off the list, and returns their number. The error output keeps their records.
 pub fn dismiss(definition: &Definition, state: &State, selection: &Selection) -> Result<u64> {
     let store = Store::claim(state, &definition.store_name(), false, "pipeline")?;
-    let settled: Vec<SettledRejects> =
-        selection.groups(&store)?.into_iter().map(|group| (group.number, group.positions)).collect();
+    let dismissed = |group: RejectGroup| SettledRejects {
+        group: group.number,
+        positions: group.positions,
+        how: Settlement::Dismissed,
+    };
+    let settled: Vec<SettledRejects> = selection.groups(&store)?.into_iter().map(dismissed).collect();
     store.dismiss(&settled)?;
-    Ok(settled.iter().map(|(_, positions)| positions.len() as u64).sum())
+    Ok(settled.iter().map(|rejects| rejects.positions.len() as u64).sum())
 }

@@ -1,7 +1,7 @@
 //! Replays rejects: one run for each path into the pipeline, of a plan that is narrowed to that path and fed from
 //! memory.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use indexmap::IndexMap;
 use parking_lot::Mutex;
@@ -15,9 +15,16 @@ use crate::{
     },
     metrics::monitor::Monitor,
     modes::replay::{
+        changed_files::adopt_corrected_files,
+        corrections::{GivenRecords, edits_in_place},
+        error_files::ErrorFiles,
+        error_record::ErrorRecord,
+        input::ReplayInput,
+        later_records::LaterRecords,
         listing::Selection,
+        order::{Examined, examine},
         path::ReplayPath,
-        sorter::{ReplayInput, SortedRejects, sort_rejects},
+        sorter::{RecordStock, SortedRejects, sort_rejects},
     },
     plan::{
         definition::Definition,
@@ -38,7 +45,7 @@ struct ReplayMode {
     route: Route,
     settled: Vec<SettledRejects>,
     /// The records and where they enter, until the plan takes them. An interrupted replay has lost them.
-    input: Mutex<Option<(ReplayPath, VecDeque<Output>)>>,
+    input: Mutex<Option<(ReplayPath, VecDeque<Output>, LaterRecords)>>,
 }
 
 impl RunMode for ReplayMode {
@@ -56,8 +63,8 @@ impl RunMode for ReplayMode {
     }
 
     fn narrow(&self, mut plan: Plan) -> Result<Plan> {
-        if let Some((path, outputs)) = self.input.lock().take() {
-            plan = path.narrow(plan, outputs).map_err(RunError::new)?;
+        if let Some((path, outputs, later)) = self.input.lock().take() {
+            plan = later.add_to(path.narrow(plan, outputs).map_err(RunError::new)?);
         }
         // A single error file still has other outstanding rejects, so a replay writes beside it.
         plan.errors = plan.errors.map(ErrorOutput::into_folder).transpose().map_err(RunError::new)?;
@@ -80,13 +87,33 @@ impl RunMode for ReplayMode {
     }
 }
 
-/// Returns how many of the selected rejects could not be replayed, by reason. Those stay on the list.
+#[derive(Default)]
+pub struct ReplayOptions {
+    pub selection: Selection,
+    /// A file of error records. Only their rejects are replayed, as it has them.
+    pub from: Option<String>,
+    /// The rejects that cannot be put in their place among the later records are loaded after them.
+    pub as_newest: bool,
+}
+
+#[derive(Default)]
+pub struct ReplayOutcome {
+    /// How many of the selected rejects could not be replayed, by reason. Those stay on the list.
+    pub left: IndexMap<String, u64>,
+    /// How many lines of [`ReplayOptions::from`] are of rejects that had left the list.
+    pub already_settled: u64,
+    /// How many later records were written again.
+    pub repeated: u64,
+    /// How many records were rejected again, by the file of the error output that has them.
+    pub failed: BTreeMap<String, u64>,
+}
+
 pub fn replay(
     definition: &Definition,
     options: &RunOptions,
-    selection: &Selection,
+    wanted: &ReplayOptions,
     monitor: &Monitor,
-) -> Result<IndexMap<String, u64>> {
+) -> Result<ReplayOutcome> {
     let store = Store::claim(&options.state, &definition.store_name(), false, "pipeline")?;
     let pipeline = ClaimedPipeline { definition, options, monitor, store: &store };
     if let Some(run) = store.unfinished_run()? {
@@ -96,13 +123,77 @@ pub fn replay(
         };
         recover_replay(pipeline, &run, route)?;
     }
-    let SortedRejects { inputs, left } = sort_rejects(definition, &selection.groups(&store)?)?;
-    for (path, ReplayInput { outputs, settled }) in inputs {
-        let mode =
-            ReplayMode { route: path.route.clone(), settled, input: Mutex::new(Some((path, outputs))) };
-        start_run(pipeline, &mode, false, false)?;
+    let old_files: BTreeSet<String> = store.rejects()?.into_iter().map(|group| group.location).collect();
+    let mut outcome = ReplayOutcome::default();
+    for (path, mut input) in find_records(definition, &store, wanted, &mut outcome)? {
+        let mut held_back = ReplayInput::default();
+        // A record that is held back changes what follows the others, so they are examined again.
+        let examined = loop {
+            let examined = examine(pipeline, &path, &mut input)?;
+            if examined.held_back.is_empty() {
+                break examined;
+            }
+            for (place, reason) in examined.held_back.iter().filter(|_| !wanted.as_newest) {
+                let advice =
+                    "--as-newest loads them as the latest records of their keys, and --dismiss gives them up";
+                *outcome.left.entry(format!("{reason}; {advice}")).or_default() +=
+                    input.count_at(place) as u64;
+            }
+            input.move_to(&examined.held_back, &mut held_back)?;
+        };
+        outcome.repeated += examined.later.count;
+        run_replay(pipeline, &path, input, examined)?;
+        if wanted.as_newest {
+            run_replay(pipeline, &path, held_back, Examined::default())?;
+        }
     }
-    Ok(left)
+    for group in store.rejects()?.into_iter().filter(|group| !old_files.contains(&group.location)) {
+        *outcome.failed.entry(group.location).or_default() += group.positions.len() as u64;
+    }
+    Ok(outcome)
+}
+
+fn find_records(
+    definition: &Definition,
+    store: &Store,
+    ReplayOptions { selection, from, .. }: &ReplayOptions,
+    outcome: &mut ReplayOutcome,
+) -> Result<IndexMap<ReplayPath, ReplayInput>> {
+    let mut given =
+        from.as_ref().map(|file| GivenRecords::read(definition, store, selection, file)).transpose()?;
+    let changed = adopt_corrected_files(definition, store, &selection.groups(store)?)?;
+    let mut groups = selection.groups(store)?;
+    given.iter().for_each(|given| given.narrow(&mut groups));
+    let files = ErrorFiles::read(definition, &groups)?;
+    given.iter_mut().try_for_each(|given| given.check_unidentified(&groups, &files))?;
+    let mut chosen = edits_in_place(&groups, &files)?;
+    let GivenRecords { lines, settled } = given.unwrap_or_default();
+    for (reject, lines) in lines {
+        if lines.iter().any(ErrorRecord::is_edited) || !chosen.contains_key(&reject) {
+            chosen.insert(reject, lines);
+        }
+    }
+    let SortedRejects { inputs, left } =
+        sort_rejects(definition, store, &groups, &RecordStock { files, chosen, changed })?;
+    (outcome.left, outcome.already_settled) = (left, settled);
+    Ok(inputs)
+}
+
+fn run_replay(
+    pipeline: ClaimedPipeline<'_>,
+    path: &ReplayPath,
+    input: ReplayInput,
+    examined: Examined,
+) -> Result<()> {
+    if input.is_empty() {
+        return Ok(());
+    }
+    let mode = ReplayMode {
+        route: path.route.clone(),
+        settled: input.settled(path.route.is_corrected.then_some(&examined.keys)),
+        input: Mutex::new(Some((path.clone(), input.outputs, examined.later))),
+    };
+    start_run(pipeline, &mode, false, false)
 }
 
 /// Delivers the commit of an interrupted replay, if a target may have it already. Otherwise gives the replay up, which

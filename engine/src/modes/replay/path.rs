@@ -9,6 +9,7 @@ use crate::{
         graph::Edge,
         pipeline::Plan,
         planned_stage::PlannedStage,
+        preconditions::Preconditions,
         streams::{divide_into_streams, upstream},
     },
     state::records::reject::{NamedLane, RejectGroup, Route},
@@ -26,6 +27,9 @@ enum EntryPoint {
 pub(super) struct ReplayPath {
     entry: EntryPoint,
     pub route: Route,
+    pub origin: Option<String>,
+    /// Keeps apart the rejects of sources that share a name, since an error record says no more of its source.
+    turn: usize,
 }
 
 /// An [`EntryPoint`] in the pipeline as it is now.
@@ -38,7 +42,7 @@ struct Entrance {
 
 impl ReplayPath {
     /// An error says why the group's records cannot be read again.
-    pub(super) fn from_source(group: &RejectGroup) -> Result<Self, String> {
+    pub(super) fn from_source(group: &RejectGroup, turn: usize) -> Result<Self, String> {
         if let Some(stage) = &group.route.multiplied_by {
             return Err(format!(
                 "to read them again would repeat the other records that `{stage}` made of them"
@@ -48,13 +52,31 @@ impl ReplayPath {
             Some(origin) if !group.source.is_changes => Ok(Self {
                 entry: EntryPoint::Origin(origin.clone()),
                 route: Route { after: None, is_remapped: false, ..group.route.clone() },
+                origin: group.origin.clone(),
+                turn,
             }),
             _ => Err("their source cannot be read again".into()),
         }
     }
 
-    pub(super) fn from_error_output(group: &RejectGroup) -> Self {
-        Self { entry: EntryPoint::Rejecter(group.cause.stage.clone()), route: group.route.clone() }
+    pub(super) fn from_error_output(group: &RejectGroup, turn: usize, is_corrected: bool) -> Self {
+        Self {
+            entry: EntryPoint::Rejecter(group.cause.stage.clone()),
+            route: Route { is_corrected, ..group.route.clone() },
+            origin: group.origin.clone(),
+            turn,
+        }
+    }
+
+    /// The outputs whose place the records take. There are none for records that enter at their origin.
+    pub(super) fn entry_edges(&self, stages: &[PlannedStage]) -> Result<Vec<Edge>, String> {
+        Ok(match self.entrance(stages)? {
+            Entrance { stage: Some(stage), .. } if stages[stage].is_origin() => Vec::new(),
+            Entrance { edge: Some(edge), .. } => vec![edge],
+            Entrance { stage, .. } => {
+                stage.into_iter().flat_map(|stage| stages[stage].inputs.clone()).collect()
+            }
+        })
     }
 
     fn entrance(&self, stages: &[PlannedStage]) -> Result<Entrance, String> {
@@ -90,13 +112,29 @@ impl ReplayPath {
         let leading = upstream(&old, toward);
         let leading_edges: Vec<Edge> = leading.iter().flat_map(|&stage| old[stage].inputs.clone()).collect();
         let bypasses: Vec<Edge> = self.route.passed.iter().filter_map(|lane| edge_of(&old, lane)).collect();
-        let mut stages = vec![feeding_stage(&old, &entrance, outputs)?];
+        let mut stages = vec![feeding_stage(&old, &entrance, self.origin.as_deref(), outputs)?];
 
-        let start = Edge { stage: 0, lane: 0 };
+        // The records may enter after a deduplicator that has forgotten them. It comes first, and knows them by number.
+        let before_entry = upstream(&old, self.entry_edges(&old)?.iter().map(|edge| edge.stage));
+        let mut rest = Vec::new();
+        for (index, planned) in old.into_iter().enumerate() {
+            if before_entry.contains(&index) && self.route.forgotten_by.contains(&planned.name) {
+                let inputs = vec![Edge { stage: stages.len() - 1, lane: 0 }];
+                stages.push(PlannedStage {
+                    inputs,
+                    preconditions: Preconditions::default(),
+                    is_incremental: true,
+                    ..planned
+                });
+            } else {
+                rest.push((index, planned));
+            }
+        }
+        let start = Edge { stage: stages.len() - 1, lane: 0 };
         // For each old output that the records reach, the new outputs that take its place.
         let mut renumbered: HashMap<Edge, Vec<Edge>> =
             entrance.edge.map(|edge| (edge, vec![start])).into_iter().collect();
-        for (index, planned) in old.into_iter().enumerate() {
+        for (index, planned) in rest {
             // A branch that leaves the path before `toward` has had its copy of the record.
             let has_had_copy = |edge: &Edge| leading_edges.contains(edge) && !leading.contains(&index);
             let kept = planned.inputs.iter().filter(|edge| !has_had_copy(edge));
@@ -113,8 +151,10 @@ impl ReplayPath {
                 continue;
             }
             if matches!(planned.stage, Stage::BlockingOperator(_)) || planned.replaces() {
+                let flag =
+                    if planned.is_incremental { ", with --full unless their file has changed" } else { "" };
                 return Err(format!(
-                    "`{}` needs the whole input; run the corrected pipeline again",
+                    "`{}` needs the whole input; correct the source or the pipeline, and run it again{flag}",
                     planned.name
                 ));
             }
@@ -138,11 +178,13 @@ impl ReplayPath {
 fn feeding_stage(
     old: &[PlannedStage],
     entrance: &Entrance,
+    own: Option<&str>,
     outputs: VecDeque<Output>,
 ) -> Result<PlannedStage, String> {
     let entered = entrance.stage.map(|stage| &old[stage]).filter(|planned| planned.is_origin());
-    let origin =
-        entered.or(old.iter().find(|planned| planned.is_origin())).ok_or("the pipeline has no origin")?;
+    let mut origins = old.iter().filter(|planned| planned.is_origin());
+    let own = origins.clone().find(|planned| Some(planned.name.as_str()) == own);
+    let origin = entered.or(own).or(origins.next()).ok_or("the pipeline has no origin")?;
     let preconditions = entered.map(|origin| origin.preconditions.clone()).unwrap_or_default();
     Ok(PlannedStage::new(
         &origin.name,

@@ -2,19 +2,18 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use indexmap::IndexSet;
-use pipeline_api::{
-    Batch, Flow, Limits, OpenContext, Output, Rejection, Result, RunContext, RunError, Source, StageState,
-};
+use indexmap::{IndexMap, IndexSet};
+use pipeline_api::{Batch, Output, Rejection, Result, Source};
 use pipeline_data::FieldPath;
 
 use crate::{
+    execute::reread::reread,
     modes::replay::{
-        error_files::{ErrorFiles, key_text},
+        error_record::{ErrorRecord, key_text},
         path::ReplayPath,
     },
     plan::definition::Definition,
-    state::records::reject::RejectGroup,
+    state::{records::reject::RejectGroup, store::Store},
 };
 
 /// An origin's name, and a source's name and version.
@@ -23,8 +22,9 @@ type SourceId = [String; 3];
 /// One record of a source, which several rejects may stand for.
 #[derive(Default)]
 struct WantedRecord {
-    /// For each reject: the index of its group, its position, and the index of its path.
-    rejects: Vec<(usize, u64, usize)>,
+    /// For each reject: its group's number, its position, and the index of its path. One that is to be replayed from a
+    /// correction has no path here.
+    rejects: Vec<(u64, u64, Option<usize>)>,
     /// How many records of the source have matched.
     matches: usize,
     /// The reject is unparsed text of several lines, which may since have become several records.
@@ -67,7 +67,7 @@ impl SourceIndex {
 pub(super) struct SourceSearch {
     paths: IndexSet<ReplayPath>,
     records: Vec<WantedRecord>,
-    sources: HashMap<SourceId, SourceIndex>,
+    sources: IndexMap<SourceId, (Source, SourceIndex)>,
 }
 
 /// The wanted part of what one read gave. Each row and each rejection has the index of its [`WantedRecord`].
@@ -79,8 +79,10 @@ struct FoundBatch {
 
 pub(super) struct SearchResult {
     pub outputs: Vec<(ReplayPath, VecDeque<Output>)>,
-    /// The rejects that `outputs` stand for, each as the index of its group and its position.
-    pub rejects: HashSet<(usize, u64)>,
+    /// The rejects that `outputs` stand for, each as its group's number and its position.
+    pub rejects: HashSet<(u64, u64)>,
+    /// The source's record of each reject that was given no path.
+    pub originals: HashMap<(u64, u64), Batch>,
     sources_read: HashSet<SourceId>,
 }
 
@@ -106,87 +108,79 @@ impl SearchResult {
 }
 
 impl SourceSearch {
-    /// Adds the records of the group that has this index to the search. An error says why none can be looked for.
+    /// Adds a reject to the search. Its error record has the key of a table's row. An error says why it cannot be looked
+    /// for.
     pub(super) fn add(
         &mut self,
-        index: usize,
         group: &RejectGroup,
-        path: ReplayPath,
-        files: &mut ErrorFiles<'_>,
+        position: u64,
+        lines: &[&ErrorRecord],
+        path: Option<&ReplayPath>,
     ) -> Result<(), String> {
-        let (path, _) = self.paths.insert_full(path);
-        let wanted = self.sources.entry(source_id_of_group(group)).or_default();
+        let key = match lines {
+            _ if group.source.is_file => None,
+            [line] if let Some(key) = line.key() => Some(key),
+            _ => return Err(format!("{} has no key by which to find them", group.source.name)),
+        };
+        let (_, wanted) = self
+            .sources
+            .entry(source_id_of_group(group))
+            .or_insert_with(|| (group.source.clone(), SourceIndex::default()));
         let records = &mut self.records;
-        let mut has_any = false;
-        for &position in &group.positions {
-            let record = if group.source.is_file {
-                let record = *wanted.by_position.entry(position).or_insert(records.len());
-                let lines = group.spans.get(&position).copied().unwrap_or(1);
-                wanted.by_position.extend((position + 1..position + lines).map(|line| (line, record)));
-                record
-            } else {
-                let Some([line]) = files.lines(group).ok().and_then(|lines| Some(&lines.get(&position)?[..]))
-                else {
-                    continue;
-                };
-                let Some((names, values)) = line.key() else { continue };
+        let record = match key {
+            Some((names, values)) => {
                 *wanted.by_key.entry(names).or_default().entry(values).or_insert(records.len())
-            };
-            records.resize_with(records.len().max(record + 1), WantedRecord::default);
-            records[record].rejects.push((index, position, path));
-            records[record].is_span = group.spans.contains_key(&position);
-            has_any = true;
-        }
-        if has_any { Ok(()) } else { Err(format!("{} has no key by which to find them", group.source.name)) }
+            }
+            None => {
+                let record = *wanted.by_position.entry(position).or_insert(records.len());
+                wanted
+                    .by_position
+                    .extend((position + 1..position + group.lines_at(position)).map(|line| (line, record)));
+                record
+            }
+        };
+        records.resize_with(records.len().max(record + 1), WantedRecord::default);
+        let path = path.map(|path| {
+            self.paths.get_index_of(path).unwrap_or_else(|| self.paths.insert_full(path.clone()).0)
+        });
+        records[record].rejects.push((group.number, position, path));
+        records[record].is_span = group.spans.contains_key(&position);
+        Ok(())
     }
 
     /// Reads the sources that have wanted records.
-    pub(super) fn run(mut self, definition: &Definition, groups: &[RejectGroup]) -> Result<SearchResult> {
-        self.sources.retain(|_, wanted| !(wanted.by_position.is_empty() && wanted.by_key.is_empty()));
+    pub(super) fn run(mut self, definition: &Definition, store: &Store) -> Result<SearchResult> {
+        let mut by_origin: IndexMap<String, Vec<Source>> = IndexMap::new();
+        for ([origin, ..], (source, _)) in &self.sources {
+            by_origin.entry(origin.clone()).or_default().push(source.clone());
+        }
         let mut found_batches = Vec::new();
         let mut sources_read = HashSet::new();
-        let run_context = RunContext { is_dry_run: true, is_repeat: true, ..definition.run_context() };
-        for (stage, origin) in definition.plan_for_now()?.origins() {
-            let is_wanted = |group: &&RejectGroup| {
-                group.origin.as_deref() == Some(stage)
-                    && self.sources.contains_key(&source_id_of_group(group))
-            };
-            let sources: Vec<&Source> = groups.iter().filter(is_wanted).map(|group| &group.source).collect();
-            if sources.is_empty() {
-                continue;
-            }
-            let context = OpenContext {
-                stage,
-                run: &run_context,
-                state: &StageState::default(),
-                limits: Limits::default(),
-                repeats: pipeline_api::Repeats::of([]),
-                incremental: false,
-                has_lane_readers: false,
-            };
-            let Some(rereadable) = origin.as_rereadable() else { continue };
-            rereadable.reopen(&context, &sources).map_err(|error| error.in_stage(stage))?;
-            let mut has_more = true;
-            while has_more {
-                if definition.stop().is_requested() {
-                    return Err(RunError::stopped());
-                }
-                let mut output = Output::default();
-                has_more = origin.read(&mut output).map_err(|error| error.in_stage(stage))? != Flow::End;
+        for (stage, sources) in &by_origin {
+            let entries = store.entries(&definition.state_owner(stage))?;
+            reread(definition, stage, &entries, &sources.iter().collect::<Vec<_>>(), &mut |output| {
                 sources_read.extend(output.sources().map(|source| source_id(stage, source)));
                 found_batches.extend(self.pick_wanted(stage, output)?);
+                Ok(())
+            })?;
+        }
+        let found = self.records.iter().filter(|record| record.is_found()).flat_map(|record| &record.rejects);
+        let rejects = found.filter_map(|(group, position, path)| path.map(|_| (*group, *position))).collect();
+        let mut originals = HashMap::new();
+        for FoundBatch { batch, records, .. } in &found_batches {
+            for (row, record) in records.iter().map(|&record| &self.records[record]).enumerate() {
+                for (group, position, _) in
+                    record.rejects.iter().filter(|(.., path)| path.is_none() && record.matches == 1)
+                {
+                    originals.insert((*group, *position), batch.take([row])?);
+                }
             }
         }
-        let found = self.records.iter().filter(|record| record.is_found());
-        let rejects = found
-            .flat_map(|record| &record.rejects)
-            .map(|(group, position, _)| (*group, *position))
-            .collect();
         let mut outputs = Vec::new();
         for (index, path) in self.paths.iter().enumerate() {
             let is_on_path = |record: usize| {
                 self.records[record].is_found()
-                    && self.records[record].rejects.iter().any(|(.., path)| *path == index)
+                    && self.records[record].rejects.iter().any(|(.., path)| *path == Some(index))
             };
             let on_path: VecDeque<Output> = found_batches
                 .iter()
@@ -196,11 +190,11 @@ impl SourceSearch {
                 outputs.push((path.clone(), on_path));
             }
         }
-        Ok(SearchResult { outputs, rejects, sources_read })
+        Ok(SearchResult { outputs, rejects, originals, sources_read })
     }
 
     fn pick_wanted(&mut self, origin: &str, mut output: Output) -> Result<Option<FoundBatch>> {
-        let wanted = |source: &Source| self.sources.get(&source_id(origin, source));
+        let wanted = |source: &Source| self.sources.get(&source_id(origin, source)).map(|(_, wanted)| wanted);
         let batch = output.lanes.pop().map(|(_, batch)| batch).unwrap_or_default();
         let rows = wanted(&batch.source).map(|wanted| wanted.find_in(&batch)).unwrap_or_default();
         let record_of = |rejection: Rejection| {

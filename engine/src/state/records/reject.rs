@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use pipeline_api::Source;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct RejectCause {
     pub stage: String,
     pub field: Option<String>,
@@ -23,16 +23,23 @@ pub(crate) struct Route {
     pub toward: Option<String>,
     /// The stages that must not see the record again, each with the lane by which the record left.
     pub passed: Vec<NamedLane>,
+    /// The deduplicators that have forgotten the record. They must see it again, since a correction may have passed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub forgotten_by: Vec<String>,
     /// A stage that made further records from the same source record. Reading the source again would repeat those.
     pub multiplied_by: Option<String>,
     /// The output that the rejecting stage read, if that stage had only one input.
     pub after: Option<NamedLane>,
     /// The error output has the record only as its destination mapped it.
     pub is_remapped: bool,
+    /// The record was corrected in an error record, so its source has it only as it was before.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_corrected: bool,
 }
 
-/// One commit's rejects of one source and cause.
-#[derive(Serialize, Deserialize)]
+/// One commit's rejects of one source and cause. The group stays after its last reject is settled, for as long as the
+/// replay of another may depend on it.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct RejectGroup {
     /// The store assigns this.
     #[serde(skip)]
@@ -43,7 +50,14 @@ pub(crate) struct RejectGroup {
     pub origin: Option<String>,
     /// The file of the error output that has the records.
     pub location: String,
-    /// Ascending, one for each reject.
+    /// The files that have the records as they were rejected before their replays, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_locations: Vec<String>,
+    /// The start of the id of the run that first rejected the records. It tells them from others of the same file name
+    /// and line. Empty if their lines in the error output have no `id`.
+    #[serde(default)]
+    pub run: String,
+    /// Ascending, one for each reject that has not been settled.
     pub positions: Vec<u64>,
     /// By position, how many lines a text took that could not be parsed, if that is more than one.
     pub spans: BTreeMap<u64, u64>,
@@ -51,12 +65,78 @@ pub(crate) struct RejectGroup {
     /// The error output has each of the records, with none of its values withheld.
     #[serde(default)]
     pub is_whole: bool,
+    /// The order of records matters to a destination, so a replay must know what followed these in their source.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_ordered: bool,
+    /// A deduplicator remembers the records from run to run, and would drop them if they came again.
+    #[serde(default)]
+    pub is_remembered: Option<bool>,
+    /// Another version of the file has been loaded. That may be a correction or a new delivery under the same name, so
+    /// the rejects are not outstanding, and yet can be asked for.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_superseded: bool,
+    /// The positions of the rejects that were dismissed. The replay of an earlier record must not load them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dismissed: Vec<u64>,
+    /// The rejects that were replayed from corrected error records, which the source cannot give again.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub corrected: KeysByPosition,
+    /// One group of a source has this for all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loaded_part: Option<LoadedPart>,
+}
+
+/// By position, short hashes of the keys that a record has in the destinations. `None` if they are unknown or sensitive.
+pub(crate) type KeysByPosition = BTreeMap<u64, Option<Vec<u32>>>;
+
+/// What a file has in common with a version of it in which only rejected records were changed.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LoadedPart {
+    /// The positions that the digest leaves out, each with the number of its lines.
+    pub rejected: BTreeMap<u64, u64>,
+    /// `None` if the sensitive values could be guessed from it, and there is no mask key to conceal it with.
+    pub digest: Option<u64>,
 }
 
 impl RejectGroup {
-    /// The source, if a replay has to read it because the error output is not enough to rebuild the records.
+    pub(crate) fn is_outstanding(&self) -> bool {
+        !self.is_superseded && !self.positions.is_empty()
+    }
+
+    /// Several records may share a line, or be made of one. Their rejects are settled together.
+    pub(crate) fn count_at(&self, position: u64) -> usize {
+        self.positions.partition_point(|own| *own <= position)
+            - self.positions.partition_point(|own| *own < position)
+    }
+
+    pub(crate) fn distinct_positions(&self) -> impl Iterator<Item = u64> {
+        self.positions.chunk_by(|one, next| one == next).map(|siblings| siblings[0])
+    }
+
+    /// How many lines the reject at this position takes.
+    pub(crate) fn lines_at(&self, position: u64) -> u64 {
+        self.spans.get(&position).copied().unwrap_or(1)
+    }
+
+    /// The source, if a replay has to read it because the error output is not enough.
     pub(crate) fn needed_source(&self) -> Option<Source> {
-        (!self.is_whole || self.route.is_remapped).then(|| self.source.clone())
+        let is_needed = !self.is_whole || self.route.is_remapped || (self.is_ordered && !self.is_superseded);
+        (is_needed && !self.positions.is_empty()).then(|| self.source.clone())
+    }
+
+    pub(crate) fn settle(&mut self, SettledRejects { positions, how, .. }: &SettledRejects) {
+        self.positions.retain(|position| positions.binary_search(position).is_err());
+        match how {
+            Settlement::Replayed => {}
+            Settlement::Dismissed => self.dismissed.extend(positions),
+            Settlement::Corrected(keys) => self.corrected.extend(keys.clone()),
+        }
+    }
+
+    /// Whether the group has nothing to tell any replay.
+    pub(crate) fn is_spent(&self) -> bool {
+        let is_bare = self.dismissed.is_empty() && self.corrected.is_empty() && self.loaded_part.is_none();
+        self.positions.is_empty() && (is_bare || self.is_superseded)
     }
 
     /// [`RejectListUpdate::read_anew`] has this key if a run reads the group's records again.
@@ -72,17 +152,87 @@ pub(crate) fn source_key(source: &Source) -> String {
     format!("{}\n{}", source.name, source.version)
 }
 
-/// A group's number, and those of its positions that are no longer outstanding.
-pub(crate) type SettledRejects = (u64, Vec<u64>);
+/// Rejects of one group that are no longer outstanding.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SettledRejects {
+    pub group: u64,
+    /// Ascending.
+    pub positions: Vec<u64>,
+    #[serde(default)]
+    pub how: Settlement,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) enum Settlement {
+    #[default]
+    Replayed,
+    Dismissed,
+    Corrected(KeysByPosition),
+}
+
+/// A file that a run reads to its end.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct FileRead {
+    pub name: String,
+    pub version: String,
+    /// Where the reading starts. A file that has grown, or was left unfinished, is not read from the top.
+    pub start: u64,
+    /// The stages remember what earlier runs gave them.
+    pub is_incremental: bool,
+    /// What becomes of the rejects of the file's other versions.
+    pub other_versions: Fate,
+    /// The versions that this one corrects, whatever holds for the others.
+    pub corrects: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Fate {
+    Outstanding,
+    Superseded,
+    Settled,
+}
+
+impl FileRead {
+    /// What the read means for an earlier group of the same file name.
+    pub(crate) fn fate_of(&self, group: &RejectGroup) -> Fate {
+        let is_remembered = group.is_remembered.unwrap_or(!group.route.passed.is_empty());
+        let first = group.positions.iter().chain(&group.dismissed).chain(group.corrected.keys()).min();
+        if (self.is_incremental && is_remembered) || first.is_none_or(|first| *first < self.start) {
+            Fate::Outstanding
+        } else if self.version == group.source.version {
+            Fate::Settled
+        } else if self.corrects.contains(&group.source.version) {
+            Fate::Superseded
+        } else {
+            self.other_versions
+        }
+    }
+}
 
 /// How the release of a commit changes the list.
 #[derive(Default)]
 pub(crate) struct RejectListUpdate {
     /// The commit's own rejects.
     pub groups: Vec<RejectGroup>,
-    /// The keys of the sources that the run reads from the start. The run loads or rejects every record of those, so
-    /// its success takes their earlier rejects off the list.
+    /// What the run reads again: each is a source's key, or a [`FileRead`] as JSON. The run loads or rejects
+    /// every record of those, so its success takes their earlier rejects off the list.
     pub read_anew: BTreeSet<String>,
     /// The error file that the commit is published to, or nothing. Earlier rejects in that file are lost with it.
     pub replaced: String,
+    /// By deduplicator, its numbers of the commit's rejects, which it is to forget.
+    pub forgotten: BTreeMap<String, BTreeSet<u64>>,
+    /// By source key.
+    pub loaded_parts: BTreeMap<String, LoadedPart>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_commit_may_have_its_settled_rejects_as_pairs() {
+        let settled: SettledRejects = serde_json::from_str("[7, [2, 3]]").unwrap();
+        assert!(matches!(settled.how, Settlement::Replayed));
+        assert_eq!((settled.group, settled.positions), (7, vec![2, 3]));
+    }
 }
