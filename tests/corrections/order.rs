@@ -11,28 +11,30 @@ fn mend() -> Json {
 on_every_database!(a_replay_days_later_overwrites_nothing_newer);
 
 fn a_replay_days_later_overwrites_nothing_newer(db: Database) {
-    db.execute(KEYED_TABLE);
-    for strategy in per_database!(db, Sqlite => vec!["upsert", "cdc_hash", "diff", "update"], Postgres | MySql => vec!["upsert"])
-    {
-        let rows = if strategy == "update" { "1, 2, 3, 4" } else { "0" };
-        db.execute(&format!("DELETE FROM t WHERE id NOT IN ({rows})"));
-        let log = json!({"type": "file_destination", "input": "convert", "path": format!("{strategy}/"), "format": "jsonl"});
-        let convert = json!({"name": "convert", "type": "type_converter", "fields": {"amt": "long"}});
-        let origin = read(json!({"path": format!("in/{strategy}*")}));
-        let sandbox = define(&db, json!([origin, convert, load(&db, strategy), log]));
-        deliver(sandbox, &format!("{strategy}1"), "1,oops 2,oops 3,oops 1,11 4,41");
-        deliver(sandbox, &format!("{strategy}2"), "2,22 4,42");
-        deliver(sandbox, &format!("{strategy}3"), "4,oops 2,23");
-        define(&db, json!([origin, mend(), convert, load(&db, strategy), log]));
-        errors(sandbox, &["--replay"])
-            .succeeds()
-            .says(&["written again after them, and are in those counts: 3"]);
-        assert_eq!(
-            (table(&db).as_str(), sandbox.records(strategy).len()),
-            ("1,11 2,23 3,0 4,0", 9),
-            "{strategy}"
+    replay_days_later(db.execute(KEYED_TABLE), "upsert");
+}
+
+#[test]
+fn no_strategy_lets_a_replay_overwrite_what_is_newer() {
+    for strategy in ["cdc_hash", "diff", "update"] {
+        let db = Database::sqlite();
+        replay_days_later(
+            db.execute(KEYED_TABLE).execute("INSERT INTO t (id) VALUES (1), (2), (3), (4)"),
+            strategy,
         );
     }
+}
+
+fn replay_days_later(db: &Database, strategy: &str) {
+    let log = json!({"type": "file_destination", "input": "convert", "path": "log/", "format": "jsonl"});
+    let convert = json!({"name": "convert", "type": "type_converter", "fields": {"amt": "long"}});
+    let sandbox = define(db, json!([read(json!({})), convert, load(db, strategy), log]));
+    deliver(sandbox, "1", "1,oops 2,oops 3,oops 1,11 4,41");
+    deliver(sandbox, "2", "2,22 4,42");
+    deliver(sandbox, "3", "4,oops 2,23");
+    define(db, json!([read(json!({})), mend(), convert, load(db, strategy), log]));
+    errors(sandbox, &["--replay"]).succeeds().says(&["written again after them, and are in those counts: 3"]);
+    assert_eq!((table(db).as_str(), sandbox.records("log").len()), ("1,11 2,23 3,0 4,0", 9), "{strategy}");
 }
 
 #[test]
