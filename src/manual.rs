@@ -99,9 +99,11 @@ fn stages() -> String {
             );
         }
     }
-    for (title, schema) in
-        [("A job file", pipeline_jobs::job_schema()), ("A job's step", pipeline_jobs::step_schema())]
-    {
+    for (title, schema) in [
+        ("A group file", pipeline_engine::group_schema()),
+        ("A job file", pipeline_jobs::job_schema()),
+        ("A job's step", pipeline_jobs::step_schema()),
+    ] {
         _ = write!(page, "\n## {title}\n\n");
         write_settings(&schema, 0, &mut page);
     }

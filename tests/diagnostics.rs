@@ -55,7 +55,7 @@ fn a_file_that_is_not_a_pipeline_is_refused() {
         (r#"{"stages": []}"#, "needs an origin"),
         (r#"{"stages": [3]}"#, "must be an object"),
         (r#"{"version": 2, "stages": []}"#, "`version` must be at most 1"),
-        (r#"{"environments": {"qa": {}}, "stages": []}"#, "DEV, TEST or PROD"),
+        (r#"{"environments": {"q.a": {}}, "stages": []}"#, "cannot name an environment"),
     ] {
         sandbox.write("p.json", content).run(&[]).exits(2, &[phrase]);
     }

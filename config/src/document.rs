@@ -58,6 +58,8 @@ impl Pointer {
 #[derive(Clone, Default)]
 pub struct Findings {
     places: HashMap<Pointer, (usize, usize)>,
+    /// The other files that lie below a pointer, outermost first. Only their names and their places are used.
+    mounted: Vec<(Pointer, Findings)>,
     found: Diagnostics,
 }
 
@@ -71,16 +73,41 @@ impl Findings {
     }
 
     fn add(&mut self, at: &Pointer, is_error: bool, message: String) {
-        let place = (0..=at.0.len())
+        let place_in_file = |(root, inner): &(Pointer, Self)| {
+            let (line, column) = inner.place_of(at.0.strip_prefix(&root.0[..])?)?;
+            Some(format!("{}:{line}:{column}: ", inner.found.file.display()))
+        };
+        let message = self.mounted.iter().filter_map(place_in_file).chain([message]).collect();
+        self.found.all.push(Diagnostic { place: self.place_of(&at.0), is_error, message });
+    }
+
+    /// The place of the value, or of the nearest one around it.
+    fn place_of(&self, steps: &[String]) -> Option<(usize, usize)> {
+        (0..=steps.len())
             .rev()
-            .find_map(|length| self.places.get(&Pointer(at.0[..length].to_vec())))
-            .copied();
-        self.found.all.push(Diagnostic { place, is_error, message });
+            .find_map(|length| self.places.get(&Pointer(steps[..length].to_vec())))
+            .copied()
+    }
+
+    /// Lets the pointers below `root` lead into another file. A fault there is reported at the setting that holds
+    /// `root`, with that file's name and line before its message.
+    pub fn mount(&mut self, root: &Pointer, other: Self) {
+        self.include(root, &other.found);
+        self.mounted.push((root.clone(), other));
     }
 
     /// Reports the faults of another file at the setting that names that file.
     pub fn include(&mut self, at: &Pointer, other: &Diagnostics) {
         other.to_string().lines().for_each(|line| self.error(at, line.replacen(": error: ", ": ", 1)));
+    }
+
+    /// Adds what another check of the same file has found, and returns whether that has an error which this one lacked.
+    pub fn absorb(&mut self, other: Self) -> bool {
+        let before = self.error_count();
+        let new: Vec<Diagnostic> =
+            other.found.all.into_iter().filter(|it| !self.found.all.contains(it)).collect();
+        self.found.all.extend(new);
+        self.error_count() > before
     }
 
     pub fn error_count(&self) -> usize {
@@ -130,8 +157,8 @@ pub fn parse(file: &Path, text: &str) -> Result<(Json, Findings), Diagnostics> {
         text,
         line_starts: [0].into_iter().chain(text.match_indices('\n').map(|(offset, _)| offset + 1)).collect(),
         findings: Findings {
-            places: HashMap::new(),
             found: Diagnostics { file: file.into(), all: Vec::new() },
+            ..Findings::default()
         },
     };
     if let Some(tree) =

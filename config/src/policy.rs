@@ -44,6 +44,8 @@ pub struct Policy {
     /// The indices of the entries with a `*`. Entries with rules come before safe ones.
     patterns: Vec<usize>,
     findings: Findings,
+    /// The pipeline's scope, which the rules see even if the masker lies in a group.
+    scope: Arc<Scope>,
 }
 
 impl PolicyEntry {
@@ -146,7 +148,14 @@ impl Policy {
             }
         }
         patterns.sort_by_key(|index| entries[*index].rules.is_none());
-        let policy = Self { is_strict: strict.unwrap_or(true), entries, plain, patterns, findings };
+        let policy = Self {
+            is_strict: strict.unwrap_or(true),
+            entries,
+            plain,
+            patterns,
+            findings,
+            scope: scope.clone(),
+        };
         if policy.findings.error_count() == 0 { Ok(policy) } else { Err(policy.findings.finish()) }
     }
 
@@ -187,7 +196,6 @@ impl Policy {
     /// Checks each rule against the schema of `R`, and builds it with `make`. The result is keyed by entry name.
     pub fn rules<R: DeserializeOwned + JsonSchema, T>(
         &self,
-        scope: &Arc<Scope>,
         mut make: impl FnMut(R) -> Result<T, String>,
     ) -> Result<IndexMap<String, Vec<T>>, Diagnostics> {
         let (mut findings, schema, mut made) = (self.findings.clone(), schema_of::<R>(), IndexMap::new());
@@ -199,8 +207,8 @@ impl Policy {
                 other => Vec::from_iter(other.iter().map(|rule| (rule, pointer_to(name)))),
             };
             let make_rule = |(rule, at): (&Json, Pointer)| {
-                let checked =
-                    Checker { scope, unset: &[], findings: &mut findings }.check(rule, &schema, &at)?;
+                let checked = Checker { scope: &self.scope, unset: &[], findings: &mut findings }
+                    .check(rule, &schema, &at)?;
                 let rule =
                     serde_json::from_value(checked).map_err(|error| error.to_string()).and_then(&mut make);
                 rule.map_err(|cause| findings.error(&at, format!("`{name}`: {cause}"))).ok()

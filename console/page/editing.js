@@ -8,7 +8,7 @@ import { parse, stringify } from "./json.js";
 import { askOfFile, reasonOf, report } from "./requests.js";
 import { loadHistory, poll } from "./running.js";
 import { hasErrors, isProduction, state, update } from "./state.js";
-import { stagesOf } from "./wiring.js";
+import { isPartOf, stagesOf } from "./wiring.js";
 
 const TYPING_PAUSE_MS = 250;
 
@@ -138,6 +138,8 @@ export async function enter(parameter, value) {
 
 /** @param {string} name */
 export function selectStage(name) {
-  const index = stagesOf(state.draft).findIndex((stage) => stage.name === name);
+  const isWanted = (/** @type {{name: string, type: string}} */ stage) =>
+    stage.type === "group" ? isPartOf(name, stage.name) : stage.name === name;
+  const index = stagesOf(state.draft).findIndex(isWanted);
   if (index >= 0) update({ selected: index });
 }

@@ -8,7 +8,7 @@ import { NODE, layOut } from "./layout.js";
 import { flowFrom, isRunning, slowestStage } from "./running.js";
 import { currentPreview, problemsOfStage, state, update, watch } from "./state.js";
 import { badge, button, count, iconButton, roughly } from "./widgets.js";
-import { outputsOf, stagesOf } from "./wiring.js";
+import { isPartOf, outputsOf, stagesOf } from "./wiring.js";
 
 /** Below this zoom the names cannot be read, and the graph scrolls instead. */
 const SMALLEST_FIT = 0.7;
@@ -154,10 +154,11 @@ function markNodes() {
   stagesOf(state.draft).forEach(({ name }, index) => {
     const problems = problemsOfStage(index);
     const hasError = problems.some((problem) => problem.is_error);
-    const hasFailed = preview?.stages.some(({ stage, error }) => stage === name && error);
-    const rejected = state.run?.stages.find((counts) => counts.name === name)?.rejected ?? 0;
-    const way =
-      journey && (Object.hasOwn(journey.stages, name) ? (journey.stages[name] ? "unmasked" : "masked") : "away");
+    const hasFailed = preview?.stages.some(({ stage, error }) => isPartOf(stage, name) && error);
+    const counted = state.run?.stages.filter((counts) => isPartOf(counts.name, name)) ?? [];
+    const rejected = counted.reduce((sum, counts) => sum + counts.rejected, 0);
+    const last = journey && Object.entries(journey.stages).filter(([stage]) => isPartOf(stage, name)).at(-1);
+    const way = journey && (last ? (last[1] ? "unmasked" : "masked") : "away");
     nodes[index].ariaPressed = String(index === state.selected);
     nodes[index].tabIndex = index === (state.selected ?? 0) ? 0 : -1;
     nodes[index].dataset.tone = hasError || hasFailed ? "error" : way || (name === slowest ? "slowest" : "");

@@ -6,7 +6,7 @@ import { askForPreview, isEdited, save, selectStage } from "./editing.js";
 import { icon } from "./icons.js";
 import { currentPreview, hasErrors, state, update } from "./state.js";
 import { badge, button, count, iconButton, notice, phrase, placeholder, table } from "./widgets.js";
-import { stagesOf } from "./wiring.js";
+import { isPartOf, stagesOf } from "./wiring.js";
 
 /** These are kept when the selection changes, so that one record can be followed from stage to stage. */
 const chosen = { record: 0, lane: /** @type {string | null} */ (null) };
@@ -106,6 +106,8 @@ export function previewTab(redraw) {
   const [preview, stage] = [currentPreview(), stagesOf(state.draft)[state.selected ?? -1]];
   if (!preview) return [whyNoPreview()];
   if (!stage) return overview(preview);
+  const inner = preview.stages.filter((it) => stage.type === "group" && isPartOf(it.stage, stage.name));
+  if (inner.length > 0) return inner.flatMap((it) => [html("h3", {}, it.stage), ...ofStage(it, false, redraw)]);
   const sample = preview.stages.find((it) => it.stage === stage.name);
   return sample ? ofStage(sample, stage.role === "origin", redraw) : [placeholder("Reading a sample…", "")];
 }

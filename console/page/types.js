@@ -39,6 +39,7 @@
  * @property {string} [text]
  * @property {{name: string | null, kind: string | null, pipeline: string | null}[]} [steps]
  * @property {{name: string, from: string}[]} parameters
+ * @property {{file: string, role: string, lanes: string[]}[]} groups
  */
 
 /** @typedef {{path: string[], is_error: boolean, message: string}} Problem */

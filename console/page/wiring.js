@@ -2,7 +2,7 @@
 
 /** @import {Entries, Json} from "./json.js" */
 import { find, rearrange, textAt } from "./json.js";
-import { typeNamed } from "./state.js";
+import { state, typeNamed } from "./state.js";
 
 /**
  * @typedef {object} Stage
@@ -16,12 +16,23 @@ import { typeNamed } from "./state.js";
 /** @param {string} role */
 export const takesInput = (role) => role !== "origin" && role !== "standalone";
 
+/** What the saved file's group of this stage looks like from outside. @param {Json} settings */
+function groupOf(settings) {
+  if (textAt(settings, "type") !== "group") return undefined;
+  return state.file?.groups.find(({ file }) => file === textAt(settings, "file"));
+}
+
+/** Whether a planned stage is the file's stage of this name, or lies in it.
+ * @param {string} planned @param {string} name */
+export const isPartOf = (planned, name) => planned === name || planned.startsWith(`${name}/`);
+
 /** @param {Json} draft @returns {Stage[]} */
 export function stagesOf(draft) {
   const entries = find(draft, ["stages"]);
   return (Array.isArray(entries) ? entries : []).map((settings, index, all) => {
     const [name, type] = [textAt(settings, "name"), textAt(settings, "type")];
-    const role = (type === "placeholder" ? textAt(settings, "role") : typeNamed(type)?.role) || "processor";
+    const known = groupOf(settings) ?? typeNamed(type);
+    const role = (type === "placeholder" ? textAt(settings, "role") : known?.role) || "processor";
     const input = find(settings, ["input"]) ?? (takesInput(role) && index ? textAt(all[index - 1], "name") : []);
     return { name, type, role, settings, inputs: [input].flat().filter((it) => typeof it === "string") };
   });
@@ -36,7 +47,7 @@ export function partsOf(output) {
 /** What another stage's `input` may name. @param {Stage} stage */
 export function outputsOf({ name, type, role, settings }) {
   const lanes = (/** @type {string[]} */ ...names) => names.map((lane) => `${name}.${lane}`);
-  const named = find(settings, ["lanes"]);
+  const named = groupOf(settings)?.lanes ?? find(settings, ["lanes"]);
   if (type === "stream_selector") return lanes(...(named instanceof Map ? named.keys() : []), "default");
   if (type === "deduplicator" && find(settings, ["keep_duplicates"])) return lanes("unique", "duplicate");
   if (type === "sql_destination") return lanes("insert", "update", "delete", "skip", "error");
@@ -70,8 +81,8 @@ export function rewire(draft, change) {
 export function redirect(stages, replace) {
   for (const stage of stages) {
     const inputs = stage.inputs.flatMap(replace);
-    // A join may read one output on both sides.
-    stage.inputs = stage.type === "join" ? inputs : [...new Set(inputs)];
+    // A join may read one output on both sides, and so may a group that holds one.
+    stage.inputs = stage.type === "join" || stage.type === "group" ? inputs : [...new Set(inputs)];
   }
 }
 

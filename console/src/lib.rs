@@ -8,6 +8,7 @@ mod draft;
 mod error;
 mod figures;
 mod folder;
+mod groups;
 mod http;
 mod open_file;
 mod redaction;

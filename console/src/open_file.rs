@@ -13,7 +13,9 @@ use sha2::{Digest, Sha256};
 use crate::{
     error::{ApiError, ApiResult},
     folder::{FileKind, SavedFile},
+    groups::{GroupReader, Groups},
     redaction::SecretRedactor,
+    schemas::Schemas,
     session::Session,
 };
 
@@ -27,6 +29,9 @@ pub(crate) struct OpenFile<'a> {
     /// A salted hash of the file's text, which shows whether the file has changed since the page got it.
     pub version: String,
     pub redactor: SecretRedactor,
+    /// The session's schemas, with the types of the arguments of this file's groups.
+    pub schemas: Schemas,
+    groups: Groups,
     /// The parameters' real values, secrets included.
     pub invocation: Invocation,
     /// The parameters that have no value unless one is entered.
@@ -37,14 +42,19 @@ impl<'a> OpenFile<'a> {
     pub(crate) fn new(session: &'a Session, name: &'a str) -> ApiResult<Self> {
         let saved = session.folder.read(name)?;
         let path = session.folder.path_of(name);
-        let mut invocation = session.invocation.clone();
+        // Each request reads the group files anew.
+        let mut invocation = Invocation { files: Default::default(), ..session.invocation.clone() };
         // The command line's parameters are for all the folder's files, so this file gets only those that it declares.
         invocation.parameters.retain(|(name, _)| saved.json["parameters"].get(name).is_some());
         let (_, required) = invocation.bind(&path, &saved.json);
         let entered = session.entered.lock().get(name).cloned().unwrap_or_default();
         invocation.parameters.extend(entered.into_iter().filter(|(name, _)| required.contains(name)));
 
-        let mut redactor = SecretRedactor::new(&saved.json, &session.schemas);
+        let mut reader = GroupReader::new(session, &invocation);
+        let groups = reader.groups_of(&path, &saved.json);
+        let schemas = groups.schemas(session);
+        let mut redactor = SecretRedactor::new(&saved.json, &schemas);
+        redactor.add_secrets(reader.secrets);
         let variables = std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
             // `PWD` looks like a password's name, but a shell sets it to the working directory.
@@ -54,7 +64,7 @@ impl<'a> OpenFile<'a> {
         }
         let version =
             hex::encode(Sha256::new().chain_update(session.salt).chain_update(&saved.text).finalize());
-        Ok(Self { session, name, path, saved, version, redactor, invocation, required })
+        Ok(Self { session, name, path, saved, version, redactor, schemas, groups, invocation, required })
     }
 
     /// Fails unless the file is a pipeline, and is still the version that the page has.
@@ -87,6 +97,7 @@ impl<'a> OpenFile<'a> {
             FileKind::Job => answer["steps"] = self.steps().collect(),
         }
         answer["description"] = self.redactor.redacted_file["description"].as_str().into();
+        answer["groups"] = self.groups.describe();
         answer["parameters"] = self.parameters().collect();
         answer
     }

@@ -57,6 +57,14 @@ impl SecretRedactor {
         }
     }
 
+    pub(crate) fn secrets(&self) -> &[String] {
+        &self.secrets
+    }
+
+    pub(crate) fn secret_parameters(&self) -> impl Iterator<Item = &str> {
+        self.secret_parameters.iter().map(String::as_str)
+    }
+
     fn secrets_in_parameter(&self, name: &str, value: &str) -> Vec<Range<usize>> {
         if is_secret_name(name, NameKind::Parameter) || self.secret_parameters.contains(name) {
             whole(value)
@@ -162,7 +170,11 @@ impl SecretRedactor {
     /// Adds the secrets in a parameter or an environment variable to those that [`Self::scrub`] removes.
     pub(crate) fn add_secrets_of(&mut self, name: &str, value: &str) {
         let found = self.secrets_in_parameter(name, value);
-        self.secrets.extend(found.into_iter().map(|range| value[range].to_owned()));
+        self.add_secrets(found.into_iter().map(|range| value[range].to_owned()));
+    }
+
+    pub(crate) fn add_secrets(&mut self, secrets: impl IntoIterator<Item = String>) {
+        self.secrets.extend(secrets);
         // The longest goes first, in case one secret holds another.
         self.secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     }

@@ -4,11 +4,16 @@ use std::{collections::HashMap, sync::Arc};
 
 use pipeline_api::StageType;
 use pipeline_config::{SettingType, setting_type};
+use pipeline_engine::is_group;
 use pipeline_expression::{Scope, Template};
 use serde_json::Value as Json;
 
+#[derive(Clone)]
 pub(crate) struct Schemas {
+    /// By group file, as the stages name it, and then by parameter: the type of the settings that the value reaches.
+    pub arguments: HashMap<String, HashMap<String, SettingType>>,
     pipeline: Json,
+    group: Json,
     /// The settings that every stage has.
     common: Json,
     /// Each stage type's own settings, by the type's name.
@@ -28,7 +33,9 @@ pub(crate) struct Setting<'a> {
 impl Schemas {
     pub(crate) fn new<'a>(stage_types: impl IntoIterator<Item = &'a StageType>) -> Self {
         Self {
+            arguments: HashMap::new(),
             pipeline: pipeline_engine::file_schema(),
+            group: pipeline_engine::group_schema(),
             common: pipeline_engine::common_schema(),
             stages: stage_types.into_iter().map(|kind| (kind.name, (kind.schema)())).collect(),
             job: pipeline_jobs::job_schema(),
@@ -59,6 +66,11 @@ impl Schemas {
         match path {
             // The file's schema calls these URLs secrets, but the page may see all of a URL except its password.
             ["connections", _] | ["connections", _, "url"] => SettingType::Connection,
+            ["stages", index, "parameters", name, ..]
+                if let Some(kind) = self.argument_type(file, index, name) =>
+            {
+                kind
+            }
             ["stages", index, rest @ ..] => {
                 let schema =
                     index.parse::<usize>().ok().and_then(|index| self.of_stage(&file["stages"][index]));
@@ -68,8 +80,14 @@ impl Schemas {
                 }
             }
             ["steps", _, rest @ ..] => setting_type(&self.step, rest),
+            _ if is_group(file) => setting_type(&self.group, path),
             _ => setting_type(if file.get("stages").is_some() { &self.pipeline } else { &self.job }, path),
         }
+    }
+
+    fn argument_type(&self, file: &Json, index: &str, name: &str) -> Option<SettingType> {
+        let stage = Some(&file["stages"][index.parse::<usize>().ok()?]).filter(|stage| is_group(stage))?;
+        self.arguments.get(stage["file"].as_str()?)?.get(name).copied()
     }
 }
 

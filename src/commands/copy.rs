@@ -53,7 +53,7 @@ pub struct Copy {
     /// Write the pipeline to a file, to edit and run, instead of running it
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
-    /// DEV, TEST or PROD
+    /// DEV, TEST or PROD. With --save, any other name, which the file then declares
     #[arg(long = "env", env = "PIPELINE_ENV", default_value = "DEV", value_name = "ENV")]
     environment: Environment,
     #[command(flatten)]
@@ -153,6 +153,14 @@ impl Copy {
             "name": format!("copy-{}", words.collect::<Vec<_>>().join("-")),
             "parameters": {"FROM": connection_default(self.from.expose(), &from), "TO": connection_default(self.to.expose(), &to)},
         });
+        if let Err(cause) = self.environment.among(&Environment::BUILT_IN) {
+            if self.save.is_none() {
+                return Err(Failure::usage(format!(
+                    "{cause}; to declare it, add --save FILE, and run that file"
+                )));
+            }
+            pipeline["environments"] = json!({self.environment.name(): {}});
+        }
         let mut stages = vec![origin];
         if let Some(policy) = &self.policy {
             pipeline["policy"] =
@@ -206,7 +214,10 @@ impl Copy {
         if let Some(path) = &self.save {
             write_new(path, &text)?;
             let needed = ["FROM", "TO"].into_iter().filter(|name| pipeline["parameters"][name].is_null());
-            let flags: String = needed.map(|name| format!(" -p {name}=...")).collect();
+            let mut flags: String = needed.map(|name| format!(" -p {name}=...")).collect();
+            if !pipeline["environments"].is_null() {
+                flags += &format!(" --env {}", self.environment);
+            }
             logging::say(&format!(
                 "Saved, without any password. {}Run it with: pipeline run {}{flags}\n",
                 if self.policy.is_none() { "It masks nothing yet. " } else { "" },

@@ -36,7 +36,7 @@ pub struct TaskSpec {
     /// The run's id, once it has begun.
     pub run_id: String,
     file: PathBuf,
-    /// The pipeline file, its scripts and its policy.
+    /// The pipeline file, its groups, its scripts and its policy.
     files: BTreeMap<PathBuf, String>,
     environment: String,
     parameters: Vec<(String, String)>,

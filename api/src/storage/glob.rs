@@ -8,10 +8,12 @@ use crate::{Location, Result, RunError};
 pub const KEPT_FOLDER: &str = "_pipeline_kept";
 
 /// Names that never hold input: the unfinished output of Hadoop and Spark, the lock file of an open workbook, the
-/// [`KEPT_FOLDER`], and the folder of a pipeline's state, such as `orders.PROD.0123456789abcdef`.
+/// [`KEPT_FOLDER`], and the folder of a pipeline's state, such as `orders.PROD.0123456789abcdef`. Any word may name a
+/// declared environment, so there only the exact names of a store and of a shard's store count.
 fn is_working_name(name: &str) -> bool {
     name == KEPT_FOLDER
         || regex!(r"^(_temporary$|__magic|~\$|[\w-]*\.(DEV|TEST|PROD)\.[0-9a-f]{16}(\.|$))").is_match(name)
+        || regex!(r"^[\w-]*\.[A-Z][A-Z0-9_-]*\.[0-9a-f]{16}(\.[0-9a-f]{8}\.\d+\.\d+)?$").is_match(name)
 }
 
 pub struct Glob {

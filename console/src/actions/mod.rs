@@ -100,7 +100,7 @@ fn check(file: &OpenFile<'_>, request: &ActionRequest) -> ApiResult {
 fn preview(file: &OpenFile<'_>, request: &ActionRequest) -> ApiResult {
     let draft = Draft::parse(file, &request.draft)?.without_retries();
     let definition = draft.check().0.ok_or_else(|| ApiError::new("mend the errors to see a preview"))?;
-    let Session { catalog, schemas, .. } = file.session;
+    let (catalog, schemas) = (file.session.catalog, &file.schemas);
     if let Some(change) = inputs::unsaved_change(&file.redactor.redacted_file, &draft.json, catalog, schemas)
     {
         return Err(ApiError::new(format!(
@@ -137,7 +137,7 @@ fn progress(file: &OpenFile<'_>) -> Json {
 
 /// The console's own standard input is a terminal, on which a preview or a run would wait for ever.
 fn refuse_standard_input(file: &OpenFile<'_>) -> ApiResult<()> {
-    if inputs::reads_standard_input(&file.saved.json, &file.real_scope(), &file.session.schemas) {
+    if inputs::reads_standard_input(&file.saved.json, &file.real_scope(), &file.schemas) {
         return Err(ApiError::new(
             "this pipeline reads standard input; use `pipeline preview` or `pipeline run`",
         ));

@@ -6,7 +6,7 @@ pub(crate) mod inputs;
 use std::sync::Arc;
 
 use pipeline_config::{Diagnostics, SettingType, escape_template};
-use pipeline_engine::{Definition, Invocation};
+use pipeline_engine::{Definition, Invocation, is_group};
 use pipeline_expression::Scope;
 use serde_json::Value as Json;
 
@@ -25,10 +25,12 @@ pub(crate) struct Draft<'a> {
 /// extension that the file must have.
 fn referenced_files(file: &Json) -> Vec<(Vec<String>, &Json, &'static str)> {
     let stages = file["stages"].as_array().into_iter().flatten().enumerate();
-    let scripts = stages.filter(|(_, stage)| stage["type"] == "script").map(|(index, stage)| {
-        (vec!["stages".into(), index.to_string(), "file".into()], &stage["file"], "rhai")
+    let of_stages = stages.filter_map(|(index, stage)| {
+        let extension =
+            if is_group(stage) { Some("json") } else { (stage["type"] == "script").then_some("rhai") };
+        Some((vec!["stages".into(), index.to_string(), "file".into()], &stage["file"], extension?))
     });
-    let all = scripts.chain([(vec!["policy".into()], &file["policy"], "json")]);
+    let all = of_stages.chain([(vec!["policy".into()], &file["policy"], "json")]);
     all.filter(|(_, setting, _)| setting.is_string()).collect()
 }
 
@@ -66,7 +68,7 @@ impl<'a> Draft<'a> {
     pub(crate) fn with_secrets(&self) -> Result<Json, Problem> {
         self.check_new_parameters()?;
         self.check_referenced_files()?;
-        self.file.redactor.restore(&self.json, &self.file.session.schemas)
+        self.file.redactor.restore(&self.json, &self.file.schemas)
     }
 
     fn check_new_parameters(&self) -> Result<(), Problem> {
@@ -123,11 +125,11 @@ impl<'a> Draft<'a> {
     /// The draft, with the real value in each connection or secret setting that evaluates to the same redacted text
     /// as one of the saved file's.
     fn with_saved_credentials(&self) -> Json {
-        let OpenFile { redactor, saved, session, .. } = self.file;
+        let OpenFile { redactor, saved, schemas, .. } = self.file;
         let credentials = |file| {
             let is_credential =
                 |setting: &Setting<'_>| matches!(setting.kind, SettingType::Connection | SettingType::Secret);
-            session.schemas.settings(file).into_iter().filter(is_credential)
+            schemas.settings(file).into_iter().filter(is_credential)
         };
         let redacted_scope = self.scope(&redactor.redacted_file);
         let real_scope = self.file.real_scope();

@@ -35,6 +35,9 @@ impl SavedFile {
             let guess = ["stages", "steps"].into_iter().find(|key| content.contains(&format!("\"{key}\"")));
             lenient.or(guess.map(|key| json!({key: []}))).unwrap_or_default()
         });
+        if pipeline_engine::is_group(&json) {
+            return None;
+        }
         let kind =
             json.get("stages").map(|_| FileKind::Pipeline).or(json.get("steps").map(|_| FileKind::Job))?;
         Some(Self { text, json, kind, flaw })

@@ -11,6 +11,10 @@ use serde_json::Value as Json;
 #[derive(Clone, Default)]
 pub struct Invocation {
     pub environment: Environment,
+    /// For a step's pipeline, the environments that its job may run in.
+    pub job_environments: Vec<Environment>,
+    /// A missing password variable or mask key is a fault of the file, and not only of its run.
+    pub requires_secrets: bool,
     /// The values of `-p`. The last value of a name wins.
     pub parameters: Vec<(String, String)>,
     /// A job's values by name. The pipeline takes those that it declares as parameters.

@@ -2,13 +2,24 @@
 
 use std::{path::Path, sync::Arc};
 
-use pipeline_api::Environment;
 use pipeline_config::{Findings, Pointer};
 use pipeline_data::{Value, did_you_mean};
 use pipeline_expression::{Scope, Template};
 use serde_json::{Map, Value as Json};
 
-use crate::config::invocation::{Invocation, scope_of};
+use crate::config::{
+    environments::check_environments,
+    invocation::{Invocation, scope_of},
+};
+
+/// The parameters that have no value.
+#[derive(Default)]
+pub(crate) struct Unset {
+    /// Those that were to be given one.
+    required: Vec<String>,
+    /// These, the faulty ones, and those that are made from either.
+    pub all: Vec<String>,
+}
 
 impl Invocation {
     /// Returns the scope that the settings of a file at `path` would see, and the required parameters that have no
@@ -16,11 +27,11 @@ impl Invocation {
     pub fn bind(&self, path: &Path, file: &Json) -> (Scope, Vec<String>) {
         let mut scope = scope_of(path, file, self);
         let unset = bind_parameters(file, self, &mut scope, &mut Findings::default());
-        (scope, unset)
+        (scope, unset.required)
     }
 }
 
-/// Adds `ENV` and the parameters to the scope, and returns the required parameters that have no value.
+/// Adds `ENV` and the parameters to the scope.
 ///
 /// A value comes from the first of these that has one: `-p`, the job, `environments`, a variable of the process, and
 /// the default.
@@ -29,7 +40,7 @@ pub(crate) fn bind_parameters(
     invocation: &Invocation,
     scope: &mut Scope,
     findings: &mut Findings,
-) -> Vec<String> {
+) -> Unset {
     let no_entries = Map::new();
     let declared = file["parameters"].as_object().unwrap_or(&no_entries);
     let at = Pointer::default().join("parameters");
@@ -43,16 +54,10 @@ pub(crate) fn bind_parameters(
         let hint = if name == "ENV" { " (the environment is set with --env)" } else { "" };
         findings.error(&at, format!("-p: {}{hint}", undeclared(name)));
     }
-    let mut overrides = None;
+    let overrides = check_environments(file, invocation, findings)
+        .map(|name| (&file["environments"][name], Pointer::default().join("environments").join(name)));
     for (name, values) in file["environments"].as_object().unwrap_or(&no_entries) {
         let at = Pointer::default().join("environments").join(name);
-        match name.parse::<Environment>() {
-            Ok(environment) if environment == invocation.environment => {
-                overrides = Some((values, at.clone()))
-            }
-            Ok(_) => {}
-            Err(cause) => findings.error(&at, cause),
-        }
         for name in
             values.as_object().unwrap_or(&no_entries).keys().filter(|name| !declared.contains_key(*name))
         {
@@ -61,18 +66,10 @@ pub(crate) fn bind_parameters(
     }
 
     scope.names.insert("ENV".into(), invocation.environment.name().into());
-    let mut unset = Vec::new();
+    let mut unset = Unset::default();
     for (name, default) in declared {
         let at = at.join(name);
-        let is_identifier = name.starts_with(|first: char| !first.is_ascii_digit())
-            && name.chars().all(|character| character.is_alphanumeric() || character == '_');
-        if name == "ENV" || !is_identifier {
-            findings.error(
-                &at,
-                format!(
-                    "`{name}` cannot be a parameter: use letters, digits and `_`, and leave ENV to --env"
-                ),
-            );
+        if !check_parameter_name(name, &at, findings) {
             continue;
         }
         // Only the file's own values are templates: text from outside, such as a password, stays as it is.
@@ -98,7 +95,7 @@ pub(crate) fn bind_parameters(
         let value = if given.is_some() {
             given
         } else if let Some((value, at)) = for_environment.filter(|(value, _)| !value.is_null()) {
-            evaluate(value, &at, scope, findings)
+            evaluate(value, &at, scope, &unset, findings)
         } else if let Ok(text) = std::env::var(name) {
             Some(text.into())
         } else if is_required {
@@ -108,23 +105,50 @@ pub(crate) fn bind_parameters(
                     "the parameter `{name}` needs a value; pass -p {name}=VALUE, or set the variable {name}"
                 ),
             );
+            unset.required.push(name.clone());
             None
         } else {
-            evaluate(default, &at, scope, findings)
+            evaluate(default, &at, scope, &unset, findings)
         };
         if value.is_none() {
-            unset.push(name.clone());
+            unset.all.push(name.clone());
         }
         scope.names.insert(name.clone(), value.unwrap_or_default());
     }
     unset
 }
 
-fn evaluate(value: &Json, at: &Pointer, scope: &Scope, findings: &mut Findings) -> Option<Value<'static>> {
-    match value {
-        Json::String(text) => Template::evaluate_once(text, &Arc::new(scope.clone()))
-            .map_err(|cause| findings.error(at, cause))
-            .ok(),
-        other => Some(Value::from_json(other.clone())),
+/// Reports a name that no parameter may have.
+pub(super) fn check_parameter_name(name: &str, at: &Pointer, findings: &mut Findings) -> bool {
+    let is_fit = name != "ENV"
+        && name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|character| character.is_alphanumeric() || character == '_');
+    if !is_fit {
+        findings.error(
+            at,
+            format!("`{name}` cannot be a parameter: use letters, digits and `_`, and leave ENV to --env"),
+        );
     }
+    is_fit
+}
+
+/// Whether a template reads one of these parameters.
+pub(super) fn reads_any(template: &str, scope: &Arc<Scope>, names: &[String]) -> bool {
+    let reads = |template: Template| template.names().iter().any(|name| names.contains(name));
+    !names.is_empty() && Template::compile(template, scope).is_ok_and(reads)
+}
+
+fn evaluate(
+    value: &Json,
+    at: &Pointer,
+    scope: &Scope,
+    unset: &Unset,
+    findings: &mut Findings,
+) -> Option<Value<'static>> {
+    let Json::String(text) = value else { return Some(Value::from_json(value.clone())) };
+    let scope = Arc::new(scope.clone());
+    if reads_any(text, &scope, &unset.all) {
+        return None;
+    }
+    Template::evaluate_once(text, &scope).map_err(|cause| findings.error(at, cause)).ok()
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use pipeline_api::{BuildContext, Builder, Network};
-use pipeline_config::{Checker, Findings, Interval, Pointer, connection_settings, schema_of};
+use pipeline_config::{Checker, Findings, Interval, Pointer, schema_of};
 use pipeline_expression::Scope;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
@@ -20,7 +20,7 @@ pub struct SettingsReader<'a> {
     schema: Json,
     pub catalog: &'static Catalog,
     pub findings: &'a mut Findings,
-    /// The required parameters that have no value.
+    /// The required parameters that have no value, and the parameters that are made from them.
     pub unset: Vec<String>,
     pub context: BuildContext,
 }
@@ -35,26 +35,20 @@ impl<'a> SettingsReader<'a> {
         catalog: &'static Catalog,
         findings: &'a mut Findings,
     ) -> Self {
-        let unset = bind_parameters(file, invocation, &mut scope, findings);
+        let unset = bind_parameters(file, invocation, &mut scope, findings).all;
         let network =
             Network { stop: invocation.stop.clone(), timeout: invocation.timeout, ..Network::default() };
-        let mut stages = file["stages"].clone();
-        for stage in stages.as_array_mut().into_iter().flatten() {
-            let connections =
-                catalog.type_of(stage).map(|kind| connection_settings(&(kind.schema)())).unwrap_or_default();
-            if let Some(settings) = stage.as_object_mut() {
-                settings.retain(|key, _| !connections.contains(key));
-            }
-        }
         let context = BuildContext {
             scope: Arc::new(scope),
             environment: invocation.environment,
+            environments: invocation.environments_of(file),
+            requires_secrets: invocation.requires_secrets,
             network,
             connections: Default::default(),
             non_production: Vec::new(),
             policy: None,
             error_path: None,
-            stages: stages.to_string(),
+            stages: String::new(),
             given: invocation.given.clone(),
             files: invocation.files.clone(),
             shared: Vec::new(),

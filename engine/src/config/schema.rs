@@ -6,12 +6,18 @@ use serde_json::{Map, Value as Json, json};
 
 use crate::config::{
     catalog::Catalog,
+    groups::settings::GroupFile,
     settings::{CommonSettings, PipelineFile},
 };
 
 /// The file's top level, in which a stage is any JSON.
 pub fn file_schema() -> Json {
     schema_of::<PipelineFile>()
+}
+
+/// The top level of a group file, in which a stage is any JSON.
+pub fn group_schema() -> Json {
+    schema_of::<GroupFile>()
 }
 
 /// The settings that every stage has.
@@ -32,11 +38,20 @@ pub(crate) fn stage_schema(kind: &StageType) -> Json {
 
 /// The schema of the whole file before its `${...}` are evaluated, for an editor to complete and check.
 pub fn editor_schema(catalog: &Catalog) -> Json {
+    with_stages(file_schema(), catalog)
+}
+
+/// Like [`editor_schema`], for a group file.
+pub fn group_editor_schema(catalog: &Catalog) -> Json {
+    with_stages(group_schema(), catalog)
+}
+
+fn with_stages(top_level: Json, catalog: &Catalog) -> Json {
     let branch = |kind: &StageType| {
         let is_this_type = json!({"properties": {"type": {"const": kind.name}}, "required": ["type"]});
         json!({"if": is_this_type, "then": as_written(stage_schema(kind))})
     };
-    let mut schema = as_written(file_schema());
+    let mut schema = as_written(top_level);
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
     schema["properties"]["stages"]["items"] = json!({
         "type": "object",

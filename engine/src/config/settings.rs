@@ -22,7 +22,8 @@ pub(crate) struct PipelineFile {
     /// Each parameter's default; `null` makes it required.
     #[serde(default)]
     parameters: IndexMap<String, Json>,
-    /// For DEV, TEST or PROD, values for some of the parameters.
+    /// By environment, values for some of the parameters. A name other than DEV, TEST and PROD declares a further
+    /// environment, which masks like DEV.
     #[serde(default)]
     environments: IndexMap<String, IndexMap<String, Json>>,
     /// Names for database URLs.
@@ -87,7 +88,8 @@ pub struct NetworkSettings {
 #[derive(Default, Deserialize, JsonSchema)]
 pub(crate) struct CommonSettings {
     /// Unique in the pipeline, and without a `.`.
-    pub name: Verbatim,
+    #[expect(dead_code, reason = "it is read apart, and then qualified by the stage's groups")]
+    name: Verbatim,
     /// The kind of stage.
     #[serde(rename = "type")]
     pub kind: Verbatim,

@@ -11,6 +11,10 @@ use serde_json::Value as Json;
 use crate::{
     config::{
         catalog::Catalog,
+        groups::{
+            expansion::{StageEntry, expand},
+            settings::is_group,
+        },
         invocation::Invocation,
         placeholder::placeholder_wiring,
         reader::SettingsReader,
@@ -46,6 +50,12 @@ impl<'a> Planner<'a> {
         catalog: &'static Catalog,
         findings: &'a mut Findings,
     ) -> Option<Plan> {
+        if is_group(file) {
+            let message =
+                r#"this is a group; use it from a pipeline, in a stage with "type": "group" and a `file`"#;
+            findings.error(&Pointer::default(), message);
+            return None;
+        }
         let reader = SettingsReader::new(file, file_schema(), invocation, scope, catalog, findings);
         let mut planner = Self { reader, fingerprint: BTreeMap::new() };
         planner.read_policy();
@@ -62,19 +72,20 @@ impl<'a> Planner<'a> {
     /// Outside PROD, a connection that the pipeline writes to counts as not production, so that no lookup may send it a
     /// sensitive key. Two kinds are exempt: a connection that an origin reads too, and one that is marked as
     /// production.
-    fn mark_targets_as_not_production(&mut self) {
+    fn mark_targets_as_not_production(&mut self, entries: &[StageEntry]) {
         let SettingsReader { file, catalog, context, .. } = &mut self.reader;
         if context.environment.is_production() {
             return;
         }
         let (mut sources, mut targets) = (Vec::new(), Vec::new());
-        for stage in file["stages"].as_array().into_iter().flatten() {
+        for StageEntry { settings, bindings, .. } in entries {
+            let Some(stage) = settings else { continue };
             let Some(kind) = catalog.type_of(stage).filter(|kind| kind.role != Role::Processor) else {
                 continue;
             };
             for key in connection_settings(&(kind.schema)()) {
                 let evaluated =
-                    stage[key].as_str().and_then(|text| Template::evaluate_once(text, &context.scope).ok());
+                    stage[key].as_str().and_then(|text| Template::evaluate_once(text, &bindings.scope).ok());
                 let Some(given) = evaluated.map(|value| value.into_text().into_owned()) else { continue };
                 let is_production = file["connections"][&given]["production"] == true;
                 let url = context.connections.get(&given).cloned().unwrap_or(Some(Secret::from(given)));
@@ -125,11 +136,10 @@ impl<'a> Planner<'a> {
     }
 
     fn stages(&mut self, errors: Option<&ErrorOutput>) -> Option<Vec<PlannedStage>> {
-        self.mark_targets_as_not_production();
-        let entries = self.reader.file["stages"].as_array()?.iter().enumerate();
-        let (vertices, mut stages): (Vec<Vertex>, Vec<Option<PlannedStage>>) = entries
-            .map(|(index, entry)| self.stage(entry, Pointer::default().join("stages").join(index)))
-            .unzip();
+        let entries = expand(&mut self.reader)?;
+        self.mark_targets_as_not_production(&entries);
+        let (vertices, mut stages): (Vec<Vertex>, Vec<Option<PlannedStage>>) =
+            entries.into_iter().map(|entry| self.stage(entry)).unzip();
         let graph = Graph::connect(&vertices, self.reader.findings);
         let is_incremental_origin = |index: &usize| {
             stages[*index]
@@ -178,24 +188,22 @@ impl<'a> Planner<'a> {
     }
 
     /// A faulty stage is not built, but still has a vertex, so that the wiring around it can be checked.
-    fn stage(&mut self, entry: &Json, pointer: Pointer) -> (Vertex, Option<PlannedStage>) {
+    fn stage(&mut self, entry: StageEntry) -> (Vertex, Option<PlannedStage>) {
+        let StageEntry { name, settings, pointer, bindings, inputs } = entry;
+        let mut vertex = Vertex { name, pointer, role: None, inputs, lanes: None, has_sides: true };
+        let Some(entry) = &settings else { return (vertex, None) };
+        self.reader.context.scope = bindings.scope;
+        self.reader.unset = bindings.unset;
         let names = || self.reader.catalog.stages().map(|known| known.name);
         let kind = self.reader.catalog.type_of(entry);
         if let (None, Some(name)) = (kind, entry["type"].as_str()) {
             self.reader.findings.error(
-                &pointer.join("type"),
+                &vertex.pointer.join("type"),
                 format!("unknown stage type `{name}`{}", did_you_mean(name, names())),
             );
         }
-        let inputs = serde_json::from_value::<OneOrMany<String>>(entry["input"].clone());
-        let mut vertex = Vertex {
-            name: entry["name"].as_str().unwrap_or_default().to_owned(),
-            pointer,
-            role: kind.map(|kind| kind.role),
-            inputs: inputs.ok().map(|inputs| inputs.items().to_vec()),
-            lanes: kind.is_some_and(|kind| kind.role == Role::Origin).then(Vec::new),
-            has_sides: false,
-        };
+        vertex.role = kind.map(|kind| kind.role);
+        vertex.lanes = (vertex.role == Some(Role::Origin)).then(Vec::new);
         if let Some((role, lanes)) = placeholder_wiring(entry) {
             vertex.role = Some(role);
             vertex.lanes = lanes;
@@ -206,7 +214,7 @@ impl<'a> Planner<'a> {
             self.reader.check(entry, &schema, &vertex.pointer).zip(kind).and_then(|(mut settings, kind)| {
                 let common: CommonSettings = serde_json::from_value(settings.clone()).ok()?;
                 settings.as_object_mut()?.retain(|key, _| common_schema["properties"].get(key).is_none());
-                self.build(kind, &common, settings, &vertex.pointer)
+                self.build(kind, &common, settings, &vertex)
             });
         let stage = planned.as_ref().map(|planned| &planned.stage);
         vertex.has_sides = stage
@@ -229,15 +237,15 @@ impl<'a> Planner<'a> {
         kind: &StageType,
         common: &CommonSettings,
         settings: Json,
-        pointer: &Pointer,
+        vertex: &Vertex,
     ) -> Option<PlannedStage> {
-        let name = common.name.0.as_str();
+        let name = vertex.name.as_str();
         let entries = settings.as_object().into_iter().flatten();
         let has_errors = !self.reader.file["errors"].is_null();
         let mut builder = Builder {
             inputs: common.input.iter().flat_map(OneOrMany::items).map(|input| input.0.clone()).collect(),
             fingerprint: entries.map(|(key, value)| (format!("`{key}`"), value.to_string())).collect(),
-            ..self.reader.builder("stage", name, pointer.clone())
+            ..self.reader.builder("stage", name, vertex.pointer.clone())
         };
         builder.depends_on("type", &common.kind.0);
         if common.on_error == Some(OnError::ToError) && !has_errors {
@@ -253,6 +261,12 @@ impl<'a> Planner<'a> {
             }
             stage => stage,
         };
+        if matches!(&stage, Stage::BlockingOperator(operator) if operator.has_sides())
+            && vertex.inputs.as_ref().is_some_and(|inputs| inputs.len() > builder.inputs.len())
+        {
+            let message = "each side must be one output, and a group gives several here; merge them in a stage before this one";
+            builder.report_error(&["input"], message);
+        }
         let workers = common.workers.unwrap_or_else(|| match &stage {
             Stage::Processor(processor) if processor.properties().is_costly => {
                 std::thread::available_parallelism().map_or(1, usize::from).min(MAX_DEFAULT_WORKERS)

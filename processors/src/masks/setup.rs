@@ -19,8 +19,11 @@ pub(super) struct MaskerSetup {
 
 impl MaskerSetup {
     pub(super) fn new(skip_in: &OneOrMany<String>, builder: &mut Builder<'_>) -> Self {
-        let skipped: Vec<Environment> =
-            skip_in.items().iter().filter_map(|name| builder.check(&["skip_in"], name.parse())).collect();
+        let declared = |name: &String| {
+            let environment = name.parse::<Environment>().and_then(|it| it.among(builder.environments()));
+            builder.check(&["skip_in"], environment)
+        };
+        let skipped: Vec<Environment> = skip_in.items().iter().filter_map(declared).collect();
         Self { is_skipped: skipped.contains(&builder.environment()), key: None, is_key_saved: false }
     }
 
@@ -40,6 +43,12 @@ impl MaskerSetup {
     pub(super) fn finish(&self, builder: &mut Builder<'_>) {
         if !self.is_skipped {
             builder.add_to_mask_setup();
+            // An earlier step of a job may write the key's file, but cannot set a variable.
+            if let Some(Err(cause)) = &self.key
+                && std::env::var_os("PIPELINE_MASK_KEY_FILE").is_none_or(|path| path.is_empty())
+            {
+                builder.lacks_secret(&[], cause);
+            }
         }
         if let Some(id) = self.key_id() {
             builder.depends_on("PIPELINE_MASK_KEY", &id);
