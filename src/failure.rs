@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use pipeline_api::RunError;
 use pipeline_config::Diagnostics;
+use pipeline_jobs::Obstacle;
 use pipeline_report::logging;
 
 pub enum Failure {
@@ -19,6 +20,20 @@ pub enum Failure {
 impl From<RunError> for Failure {
     fn from(error: RunError) -> Self {
         Self::Run(error)
+    }
+}
+
+impl From<Obstacle> for Failure {
+    fn from(obstacle: Obstacle) -> Self {
+        match obstacle {
+            Obstacle::Faults { mut files, .. } => {
+                // A failure holds the diagnostics of one file, so those of the other files are printed here.
+                let last = files.pop().unwrap_or_default();
+                files.iter().for_each(|faults| logging::fail(&faults.to_string()));
+                Self::Diagnostics(last)
+            }
+            Obstacle::Other(error) => Self::Run(error),
+        }
     }
 }
 

@@ -1,5 +1,8 @@
 //! Jobs of several steps, and schedules.
 
+mod failure_steps;
+mod next_run;
+
 use std::io::{Read, Write};
 
 use crate::harness::{database::Database, *};
@@ -13,14 +16,13 @@ fn noting(name: &str, text: &str, more: Json) -> Json {
     with(&json!({"name": name, "command": ["sh", "-c", "printf '%s\\n' \"$0\" >> log.txt", text]}), more)
 }
 
-/// Writes `load.json`, a plain insert of `in.csv` into `t`, and returns its step.
+/// Writes `load.json`, which inserts three more rows into `t` in each run, and returns its step.
 fn loading(db: &Database) -> Json {
     let stages = json!([
-        {"name": "read", "type": "file_origin", "path": "${INPUT}"},
+        {"name": "read", "type": "generator", "count": "${COUNT}", "fields": {"id": "sequence"}},
         db.stage("sql_destination", json!({"name": "load", "create": true})),
     ]);
-    let file = json!({"parameters": {"INPUT": "in.csv"}, "stages": stages});
-    db.sandbox.write("in.csv", numbered_csv(0..3)).write("load.json", file.to_string());
+    db.sandbox.write("load.json", json!({"parameters": {"COUNT": 3}, "stages": stages}).to_string());
     json!({"name": "load", "pipeline": "load.json"})
 }
 
@@ -111,7 +113,7 @@ fn a_failure_stops_the_job_and_the_next_run_resumes_at_that_step() {
         noting("alarm", "${failure.step}: ${failure.error}", json!({"run_on": "failure"})),
         noting("tidy", "tidy", json!({"run_on": "always"})),
     ]);
-    let sandbox = job(&db.sandbox, json!({"parameters": {"INPUT": "in.csv"}, "steps": steps}));
+    let sandbox = job(&db.sandbox, json!({"parameters": {"COUNT": 3}, "steps": steps}));
     let run =
         sandbox.run(&[]).fails(&["step `gate`: `test` ended with exit status: 1", "starts at step `gate`"]);
     assert_eq!(
@@ -121,17 +123,15 @@ fn a_failure_stops_the_job_and_the_next_run_resumes_at_that_step() {
     assert_eq!(run.report["steps"][3]["attempts"], 3);
     assert!(sandbox.subcommand(&["status", "p.json"]).succeeds().stdout.contains("step `count` is done"));
 
-    sandbox
-        .write("open", "")
-        .write("other.csv", "id\n")
-        .run(&["-p", "INPUT=other.csv"])
-        .fails(&["step `load` with other settings"]);
-    db.execute("INSERT INTO t VALUES (9, 'since')");
-    sandbox.run(&[]).succeeds();
-    assert_eq!(
-        sandbox.read("log.txt"),
-        "gate: `test` ended with exit status: 1\ntidy\n3 of 4; $(date) skipped\ntidy\n"
+    sandbox.write("open", "").run(&["-p", "COUNT=4"]).fails(&["step `load` with other settings"]);
+    let log = sandbox.read("log.txt");
+    assert!(
+        log.starts_with("gate: `test` ended with exit status: 1\ntidy\nload: the unfinished run"),
+        "{log}"
     );
+    db.execute("INSERT INTO t VALUES (9)");
+    sandbox.write("log.txt", "").run(&[]).succeeds();
+    assert_eq!(sandbox.read("log.txt"), "3 of 4; $(date) skipped\ntidy\n");
     assert_eq!(db.count("t"), 4);
     sandbox.run(&[]).succeeds();
     assert_eq!(db.count("t"), 7);
@@ -212,8 +212,8 @@ fn every_fault_is_found_before_the_first_step_runs() {
             "`connection` is missing",
         ],
     );
-    let steps = json!([first, with(&loading(&db), json!({"parameters": {"INPT": "x"}}))]);
-    job(&db.sandbox, json!({"steps": steps})).run(&[]).exits(2, &["load.json", "did you mean `INPUT`?"]);
+    let steps = json!([first, with(&loading(&db), json!({"parameters": {"CONT": "x"}}))]);
+    job(&db.sandbox, json!({"steps": steps})).run(&[]).exits(2, &["load.json", "did you mean `COUNT`?"]);
     db.sandbox.subcommand(&["verify", "p.json"]).exits(2, &["this is a job"]);
     job(&db.sandbox, json!({"steps": [{"name": "x", "command": "ls -l"}]}))
         .run(&[])

@@ -1,16 +1,26 @@
 //! A job's progress: which steps are done, and their results. Each job has a state store of its own.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
 use pipeline_api::{Result, RunError, StateEntry};
 use pipeline_data::Value;
-use pipeline_engine::{RunOptions, RunRecord, RunStatus, State, Status, Store, id_of};
-use serde::{Deserialize, Serialize};
+use pipeline_engine::{InputSurvey, RunOptions, RunRecord, RunStatus, State, Status, Store, id_of};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::definition::{Job, JobClock, StepResults};
+use crate::definition::{Job, JobClock, JobResults, StepResults};
 
 /// The journal's entries are stored as the state of a stage with this name.
 const STATE_OWNER: &str = "steps";
+/// The same for the surveys of the steps' input.
+const SURVEY_OWNER: &str = "inputs";
+
+/// A pipeline's input when the run failed.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct NotedSurvey {
+    pub survey: InputSurvey,
+    /// The step was done by then.
+    pub was_done: bool,
+}
 
 /// What is kept of a step that has begun.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -20,6 +30,8 @@ pub(crate) struct JournalEntry {
     pub fingerprint: String,
     /// For a pipeline, the id of its latest run before the step began. If a later run has succeeded, the step is done.
     pub run_before: Option<String>,
+    /// For a step that is done, the folder in which the job file lay.
+    folder: Option<String>,
     /// Set once the step has succeeded or been skipped. Each value is encoded and then in hex, so that it keeps its
     /// type.
     results: Option<BTreeMap<String, String>>,
@@ -27,16 +39,27 @@ pub(crate) struct JournalEntry {
 
 impl JournalEntry {
     pub(crate) fn begun(fingerprint: String, run_before: Option<String>) -> Self {
-        Self { fingerprint, run_before, results: None }
+        Self { fingerprint, run_before, folder: None, results: None }
     }
 
-    pub(crate) fn done(fingerprint: String, results: &StepResults) -> Self {
+    pub(crate) fn done(fingerprint: String, folder: &Path, results: &StepResults) -> Self {
         let encoded = |(name, value): (&String, &Value<'_>)| {
             let mut bytes = Vec::new();
             value.encode(&mut bytes);
             (name.clone(), hex::encode(bytes))
         };
-        Self { fingerprint, run_before: None, results: Some(results.iter().map(encoded).collect()) }
+        Self {
+            fingerprint,
+            run_before: None,
+            folder: folder.to_str().map(str::to_owned),
+            results: Some(results.iter().map(encoded).collect()),
+        }
+    }
+
+    /// Whether the job's folder has moved since the step was done. A fingerprint covers absolute paths, so it then
+    /// differs although the step does not. A folder that is still there may be that of another job with this name.
+    pub(crate) fn has_moved(&self) -> bool {
+        self.folder.as_ref().is_some_and(|folder| !Path::new(folder).exists())
     }
 
     pub(crate) fn results(&self) -> Option<StepResults> {
@@ -52,10 +75,12 @@ pub struct Journal {
     store: Store,
     run: RunRecord,
     entries: BTreeMap<String, JournalEntry>,
+    /// Those that earlier processes have stored.
+    surveys: BTreeMap<String, NotedSurvey>,
 }
 
-fn entries(store: &Store) -> Result<BTreeMap<String, JournalEntry>> {
-    let stored = store.journal_entries(STATE_OWNER, 0)?.this_run.into_iter();
+fn entries<T: DeserializeOwned>(store: &Store, owner: &str) -> Result<BTreeMap<String, T>> {
+    let stored = store.journal_entries(owner, 0)?.this_run.into_iter();
     stored.map(|(step, text)| Ok((step, serde_json::from_str(&text).map_err(RunError::internal)?))).collect()
 }
 
@@ -66,11 +91,12 @@ impl Journal {
         let RunOptions { restart, full, .. } = *options;
         let store = Store::claim(&options.state, &job.store_name(), options.take_over, "job")?;
         let unfinished = store.unfinished_run()?;
-        let entries = if restart { BTreeMap::new() } else { entries(&store)? };
+        let steps: BTreeMap<String, JournalEntry> =
+            if restart { BTreeMap::new() } else { entries(&store, STATE_OWNER)? };
         let run = match unfinished {
-            Some(run) if !entries.is_empty() => {
+            Some(run) if !steps.is_empty() => {
                 let mut done =
-                    entries.iter().filter(|(_, entry)| entry.results.is_some()).map(|(step, _)| step);
+                    steps.iter().filter(|(_, entry)| entry.results.is_some()).map(|(step, _)| step);
                 if let Some(step) = done.clone().find(|step| job.steps().iter().all(|own| own.name != **step))
                 {
                     return Err(RunError::new(format!(
@@ -97,7 +123,44 @@ impl Journal {
                 store.start_run(RunRecord::new(full, BTreeMap::new()))?
             }
         };
-        Ok(Self { store, run, entries })
+        let surveys = entries(&store, SURVEY_OWNER)?;
+        Ok(Self { store, run, entries: steps, surveys })
+    }
+
+    /// Starts another run under the same lock. The one before must have succeeded.
+    pub(crate) fn start_next_run(&mut self, full: bool) -> Result<()> {
+        self.run = self.store.start_run(RunRecord::new(full, BTreeMap::new()))?;
+        self.entries.clear();
+        self.surveys.clear();
+        Ok(())
+    }
+
+    /// Before any step has run: whether an earlier process began this run.
+    pub(crate) fn is_resumed(&self) -> bool {
+        !self.entries.is_empty()
+    }
+
+    pub(crate) fn is_done(&self, step: &str) -> bool {
+        self.entry(step).is_some_and(|entry| entry.results.is_some())
+    }
+
+    /// The results of the steps that are done.
+    pub(crate) fn results(&self) -> JobResults {
+        let done = self.entries.iter().filter_map(|(step, entry)| Some((step.clone(), entry.results()?)));
+        JobResults { steps: done.collect(), failure: None }
+    }
+
+    pub(crate) fn survey(&self, step: &str) -> Option<&NotedSurvey> {
+        self.surveys.get(step)
+    }
+
+    pub(crate) fn record_survey(&self, step: &str, survey: InputSurvey, was_done: bool) -> Result<()> {
+        self.save(SURVEY_OWNER, step, &NotedSurvey { survey, was_done })
+    }
+
+    fn save(&self, owner: &str, step: &str, entry: &impl Serialize) -> Result<()> {
+        let value = serde_json::to_string(entry).map_err(RunError::internal)?;
+        self.store.save_journal_entry(owner, StateEntry { key: step.into(), value }, self.run.first_sequence)
     }
 
     pub(crate) fn run_id(&self) -> &str {
@@ -118,18 +181,13 @@ impl Journal {
     }
 
     pub(crate) fn record(&mut self, step: &str, entry: JournalEntry) -> Result<()> {
-        let value = serde_json::to_string(&entry).map_err(RunError::internal)?;
-        self.store.save_journal_entry(
-            STATE_OWNER,
-            StateEntry { key: step.into(), value },
-            self.run.first_sequence,
-        )?;
+        self.save(STATE_OWNER, step, &entry)?;
         self.entries.insert(step.into(), entry);
         Ok(())
     }
 
     /// Records how the run ended. A failed run stays unfinished, so that the next run resumes it.
-    pub(crate) fn close(self, error: Option<&RunError>) -> Result<()> {
+    pub(crate) fn close(&self, error: Option<&RunError>) -> Result<()> {
         self.store.update_run(|run| run.error = error.map(RunError::to_string))?;
         if error.is_none() { self.store.end_run(RunStatus::Succeeded) } else { Ok(()) }
     }
@@ -147,7 +205,7 @@ impl Journal {
     /// The job's past runs. The positions are the steps that the next run will not repeat.
     pub fn status(job: &Job, state: &State) -> Result<Status> {
         let Some(store) = Store::open(state, &job.store_name())? else { return Ok(Status::default()) };
-        let entries = entries(&store)?;
+        let entries: BTreeMap<String, JournalEntry> = entries(&store, STATE_OWNER)?;
         let done =
             job.steps().iter().filter(|step| entries.get(&step.name).is_some_and(|it| it.results.is_some()));
         let positions = done.map(|step| format!("step `{}` is done", step.name)).collect();

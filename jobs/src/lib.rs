@@ -7,7 +7,9 @@ mod journal;
 mod run;
 mod runnable;
 
-pub use definition::{Job, StepKind, StepOutline, job_editor_schema, job_schema, step_schema};
+pub use definition::{
+    Job, JobFailure, Obstacle, StepKind, StepOutline, job_editor_schema, job_schema, step_schema,
+};
 pub use journal::Journal;
-pub use run::run_job;
+pub use run::JobStart;
 pub use runnable::Runnable;

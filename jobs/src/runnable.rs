@@ -14,11 +14,12 @@ pub enum Runnable {
 }
 
 impl Runnable {
+    /// A job's [faults](Job::faults) are left for the caller to ask for.
     pub fn load(path: &Path, invocation: Invocation, catalog: &'static Catalog) -> Result<Self, Diagnostics> {
         let text = document::read("pipeline", path, &invocation.files)?;
         let (file, findings) = document::parse(path, &text)?;
         Ok(if is_job(&file) {
-            Self::Job(Job::check(path, file, findings, invocation, catalog)?.into())
+            Self::Job(Job::read(path, file, findings, invocation, catalog).into())
         } else {
             Self::Pipeline(Definition::parse(path, &text, invocation, catalog)?.into())
         })

@@ -12,7 +12,7 @@ use crate::{catalog::CATALOG, failure::Failure};
 
 #[derive(Args)]
 pub struct InvocationArgs {
-    /// DEV, TEST or PROD. Only PROD may receive sensitive fields unmasked
+    /// DEV, TEST, PROD, or one that the file declares. Only PROD may receive sensitive fields unmasked
     #[arg(long = "env", env = "PIPELINE_ENV", default_value = "DEV", value_name = "ENV")]
     pub environment: Environment,
     /// A value for a parameter that the file declares
@@ -61,6 +61,15 @@ impl PipelineArgs {
 
     /// Like [`Self::load`], but the file may be a job.
     pub fn load_any(&self, stop: Stop) -> Result<Runnable, Failure> {
+        let runnable = self.load_to_run(stop)?;
+        if let Runnable::Job(job) = &runnable {
+            job.faults(false)?;
+        }
+        Ok(runnable)
+    }
+
+    /// Like [`Self::load_any`], but a job may have faults, since its failure steps are to report them.
+    pub fn load_to_run(&self, stop: Stop) -> Result<Runnable, Failure> {
         let runnable = Runnable::load(&self.file, self.context.invocation(stop)?, &CATALOG)
             .map_err(Failure::Diagnostics)?;
         if let Runnable::Pipeline(definition) = &runnable {

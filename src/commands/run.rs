@@ -32,7 +32,7 @@ fn shard(text: &str) -> Result<(usize, usize), &'static str> {
 impl Run {
     pub fn execute(self) -> Result<(), Failure> {
         let Some((index, count)) = self.shard else {
-            return self.launch.run(|stop| self.pipeline.load_any(stop));
+            return self.launch.run(|stop| self.pipeline.load_to_run(stop));
         };
         let name = self.run_id.as_deref();
         let is_full = self.launch.run_args.full;

@@ -10,8 +10,8 @@ use jiff::{Timestamp, tz::TimeZone};
 use pipeline_api::{Interval, Stop};
 use pipeline_data::find_zone;
 use pipeline_engine::{Definition, MetricsRegistry, RunOptions};
-use pipeline_jobs::{Job, Runnable};
-use pipeline_report::{PipelineRun, logging};
+use pipeline_jobs::{Job, JobStart, Obstacle, Runnable};
+use pipeline_report::PipelineRun;
 
 use self::schedule::Schedule;
 use crate::{
@@ -65,13 +65,26 @@ impl LaunchArgs {
         };
         let registry = Arc::new(self.prepare(&runnable)?);
         let signal = signals::watch(stop.clone())?;
-        if let Some(address) = &self.metrics {
-            metrics_server::serve(address, registry.clone())?;
+        let served =
+            self.metrics.as_ref().map_or(Ok(()), |address| metrics_server::serve(address, registry.clone()));
+        let is_scheduled = self.schedule.is_some();
+        if let Runnable::Job(job) = &runnable {
+            if let Err(obstacle) = job.get_ready(true).and(served.map_err(Obstacle::Other)) {
+                let start =
+                    JobStart { job, options: &options, registry: &registry, stop: &stop, is_scheduled };
+                // The obstacle decides the exit status.
+                _ = self.result_files.conclude(start.refuse(obstacle.failure()), &registry, 1);
+                return Err(obstacle.into());
+            }
+        } else {
+            served?;
         }
         let run = |options: &RunOptions| {
             let finished = match &runnable {
                 Runnable::Pipeline(definition) => run_pipeline(definition, options, &registry).finished,
-                Runnable::Job(job) => pipeline_jobs::run_job(job, options, &registry, &stop),
+                Runnable::Job(job) => {
+                    JobStart { job, options, registry: &registry, stop: &stop, is_scheduled }.run()
+                }
             };
             let status_if_stopped = if self.follow { 0 } else { signal.get().copied().unwrap_or(1) };
             self.result_files.conclude(finished, &registry, status_if_stopped)
@@ -88,10 +101,7 @@ impl LaunchArgs {
             Runnable::Job(_) if self.follow => {
                 Err(Failure::usage("a job cannot follow; repeat it with --schedule"))
             }
-            Runnable::Job(job) => {
-                enter_job(job)?;
-                Ok(MetricsRegistry::new(job.name(), job.environment())?)
-            }
+            Runnable::Job(job) => Ok(MetricsRegistry::new(job.name(), job.environment())?),
             Runnable::Pipeline(definition) => {
                 if self.follow
                     && let Some(obstacle) = definition.obstacle_to_following()
@@ -141,22 +151,7 @@ impl LaunchArgs {
     }
 }
 
-/// Enters the job's directory, and checks every pipeline that can be checked before the first step runs.
-/// Returns each step's pipeline, if it could be loaded.
+/// Checks a job as `validate` does. Returns each step's pipeline, if it could be loaded.
 pub fn enter_job(job: &Job) -> Result<Vec<Option<Definition>>, Failure> {
-    job.enter_directory()?;
-    let mut pipelines = Vec::new();
-    let mut faults = Vec::new();
-    for index in 0..job.steps().len() {
-        match job.preload_pipeline(index) {
-            Ok(pipeline) => pipelines.push(pipeline),
-            Err(diagnostics) => faults.push(diagnostics),
-        }
-    }
-    // A failure holds the diagnostics of one file, so those of the other files are printed here.
-    let Some(last) = faults.pop() else { return Ok(pipelines) };
-    for diagnostics in faults {
-        logging::say(&diagnostics.to_string());
-    }
-    Err(Failure::Diagnostics(last))
+    Ok(job.get_ready(false)?)
 }

@@ -1,23 +1,28 @@
 //! The job file: steps that run in turn. A step is built just before it runs, when the earlier results are known.
 
 mod outline;
+mod readiness;
 mod settings;
 mod step;
 
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
-use pipeline_api::{Environment, Result, RunError, Stop};
-use pipeline_config::{Diagnostics, Findings, Pointer};
+use pipeline_api::{Environment, Result, RunError};
+use pipeline_config::{Findings, Interval, Pointer};
 use pipeline_data::Value;
-use pipeline_engine::{
-    Catalog, Definition, Inherited, Invocation, SettingsReader, in_utc, scope_of, store_name,
-};
+use pipeline_engine::{Catalog, Inherited, Invocation, SettingsReader, in_utc, scope_of, store_name};
 use pipeline_expression::Scope;
 use serde_json::{Value as Json, json};
 
+pub use self::{
+    outline::{JobFailure, StepKind, StepOutline},
+    readiness::Obstacle,
+    settings::{job_editor_schema, job_schema, step_schema},
+};
 pub(crate) use self::{
     outline::{JobResults, StepResults},
     settings::RunOn,
@@ -27,15 +32,14 @@ use self::{
     outline::{RESULT_NAMES, outline_steps},
     step::StepContext,
 };
-pub use self::{
-    outline::{StepKind, StepOutline},
-    settings::{job_editor_schema, job_schema, step_schema},
-};
 
 /// A time that differs from the stopped clock in every part, from the year to the second.
 const A_LATER_TIME: i64 = 1_000_000_000;
 
-/// A job file without errors, as far as they can be found before it runs.
+/// Less than a day, with room for a change of the clocks and for a late start.
+const DEFAULT_RETRY_WINDOW: Duration = Duration::from_hours(20);
+
+/// A job file that is valid JSON. It may have [faults](Self::faults), and then only the steps that follow a failure run.
 pub struct Job {
     file: Json,
     findings: Findings,
@@ -45,7 +49,10 @@ pub struct Job {
     invocation: Invocation,
     catalog: &'static Catalog,
     directory: Option<PathBuf>,
+    retry_window: Duration,
     steps: Vec<StepOutline>,
+    /// What is wrong with the file, apart from its steps' settings.
+    outer_findings: Findings,
 }
 
 /// The id and the start time that a job's expressions see. A resumed run keeps those of the run that it continues.
@@ -55,14 +62,21 @@ pub(crate) struct JobClock {
     pub started: i64,
 }
 
+impl JobClock {
+    /// The clock of a run that would start now.
+    pub(crate) fn now() -> Self {
+        Self { run_id: 0, started: jiff::Timestamp::now().as_second() }
+    }
+}
+
 impl Job {
-    pub(crate) fn check(
+    pub(crate) fn read(
         path: &Path,
         file: Json,
         findings: Findings,
         invocation: Invocation,
         catalog: &'static Catalog,
-    ) -> Result<Self, Diagnostics> {
+    ) -> Self {
         let scope = scope_of(path, &file, &invocation);
         let mut found = findings.clone();
         for name in RESULT_NAMES.iter().filter(|name| file["parameters"].get(name).is_some()) {
@@ -75,6 +89,12 @@ impl Job {
         let mut reader =
             SettingsReader::new(&file, job_schema(), &invocation, scope.clone(), catalog, &mut found);
         let directory = reader.section::<String>("directory").map(|directory| scope.folder.join(directory));
+        let retry_window = reader.section::<Interval>("retry_window").and_then(|window| {
+            window
+                .duration()
+                .map_err(|cause| reader.findings.error(&Pointer::default().join("retry_window"), cause))
+                .ok()
+        });
         let steps = outline_steps(&file, &mut reader);
         let stopped_clock_scope = reader.context.scope.clone();
         let later = Scope { started: in_utc(A_LATER_TIME), ..scope.clone() };
@@ -85,11 +105,19 @@ impl Job {
             let message = "`directory` holds the job's progress, so it cannot depend on the time; put the date in the steps' paths";
             found.error(&Pointer::default().join("directory"), message);
         }
-        let job = Self { file, findings, scope, stopped_clock_scope, invocation, catalog, directory, steps };
-        for index in 0..job.steps.len() {
-            job.build(index, JobClock::default(), None, Stop::default(), &mut found);
+        let retry_window = retry_window.unwrap_or(DEFAULT_RETRY_WINDOW);
+        Self {
+            file,
+            findings,
+            scope,
+            stopped_clock_scope,
+            invocation,
+            catalog,
+            directory,
+            retry_window,
+            steps,
+            outer_findings: found,
         }
-        if found.error_count() > 0 { Err(found.finish()) } else { Ok(job) }
     }
 
     pub fn name(&self) -> &str {
@@ -98,6 +126,19 @@ impl Job {
 
     pub fn environment(&self) -> Environment {
         self.invocation.environment
+    }
+
+    pub(crate) fn has_declared_environment(&self) -> bool {
+        self.invocation.environments_of(&self.file).contains(&self.environment())
+    }
+
+    /// The folder of the job file.
+    pub(crate) fn folder(&self) -> &Path {
+        &self.scope.folder
+    }
+
+    pub(crate) fn retry_window(&self) -> Duration {
+        self.retry_window
     }
 
     pub fn steps(&self) -> &[StepOutline] {
@@ -114,49 +155,51 @@ impl Job {
     }
 
     /// Makes the job's directory the process's current directory. Call this before any step's pipeline is loaded.
-    pub fn enter_directory(&self) -> Result<()> {
-        let Some(directory) = &self.directory else { return Ok(()) };
+    pub(crate) fn enter_directory(&self) -> Result<()> {
+        let Some(directory) = &self.directory else {
+            return if self.file["directory"].is_null() {
+                Ok(())
+            } else {
+                Err(RunError::new("`directory` has a fault"))
+            };
+        };
         let entered = std::fs::create_dir_all(directory).and_then(|()| std::env::set_current_dir(directory));
         entered.map_err(RunError::io("enter", directory))
     }
 
-    /// Loads a step's pipeline ahead of the run, to check it. `None` for a step that is no pipeline, that is skipped,
-    /// or that depends on an earlier step's results.
-    pub fn preload_pipeline(&self, index: usize) -> Result<Option<Definition>, Diagnostics> {
-        let clock = JobClock { run_id: 0, started: jiff::Timestamp::now().as_second() };
-        let built = self.build(index, clock, None, self.invocation.stop.clone(), &mut self.findings.clone());
-        if let Some(BuiltStep::Ready(step)) = built
-            && let Work::Pipeline(call) = step.work
-        {
-            return call.load(None).map(Some);
-        }
-        Ok(None)
+    /// Whether any step would do something else by the one clock than by the other.
+    pub(crate) fn differs_between(&self, clocks: [JobClock; 2], results: &JobResults) -> bool {
+        let steps = self.steps.iter().enumerate().filter(|(_, step)| step.run_on != RunOn::Failure);
+        steps
+            .map(|(index, _)| clocks.map(|clock| self.step(index, JobClock { run_id: 0, ..clock }, results)))
+            .any(|built| match built {
+                [Ok(BuiltStep::Ready(first)), Ok(BuiltStep::Ready(second))] => !first.is_like(&second),
+                built => !matches!(built, [Ok(BuiltStep::Skipped), Ok(BuiltStep::Skipped)]),
+            })
     }
 
     /// Builds a step that is about to run.
     pub(crate) fn step(&self, index: usize, clock: JobClock, results: &JobResults) -> Result<BuiltStep> {
         let mut found = self.findings.clone();
-        match self.build(index, clock, Some(results), self.invocation.stop.clone(), &mut found) {
-            Some(step) if found.error_count() == 0 => Ok(step),
-            _ => Err(found.finish().into()),
-        }
+        self.build(index, clock, Some(results), self.invocation.clone(), &mut found)
+            .ok_or_else(|| found.finish().into())
     }
 
-    /// `None` if the step has a fault. Without `results` the step is only checked, and is also `None` if it needs them.
+    /// `None` if the step has a fault, or needs a parameter that has no value. Without `results` the step is only
+    /// checked, and is also `None` if it needs them.
     fn build(
         &self,
         index: usize,
         clock: JobClock,
         results: Option<&JobResults>,
-        stop: Stop,
+        invocation: Invocation,
         findings: &mut Findings,
     ) -> Option<BuiltStep> {
         let started = in_utc(clock.started);
         let scope = Scope { run_id: clock.run_id, started, ..self.scope.clone() };
-        let invocation = Invocation { stop, ..self.invocation.clone() };
         let mut reader =
             SettingsReader::new(&self.file, job_schema(), &invocation, scope, self.catalog, findings);
-        let values = self.results_before(index, results.unwrap_or(&JobResults::new()));
+        let values = self.results_before(index, results.unwrap_or(&JobResults::default()));
         let with_results = |scope: &Scope| {
             let mut scope = scope.clone();
             scope.closed = RESULT_NAMES.map(String::from).into();
@@ -173,6 +216,7 @@ impl Job {
         };
         let inherited = reader.context.scope.names.iter().map(inherit).collect();
         reader.context.scope = with_results(&reader.context.scope);
+        let (unset, outer_faults) = (reader.unset.clone(), reader.findings.error_count());
         if results.is_none() {
             reader.unset.extend(RESULT_NAMES.map(String::from));
         }
@@ -180,23 +224,31 @@ impl Job {
             index,
             kind: self.steps[index].kind,
             has_results: results.is_some(),
-            invocation: Invocation { parameters: Vec::new(), inherited, ..invocation },
+            invocation: Invocation {
+                parameters: Vec::new(),
+                inherited,
+                job_environments: invocation.environments_of(&self.file),
+                ..invocation
+            },
+            unset,
             stopped_clock_scope: with_results(&self.stopped_clock_scope),
         };
         step::build(&self.file, context, &mut reader)
+            .filter(|_| reader.findings.error_count() == outer_faults)
     }
 
     /// The values of [`RESULT_NAMES`] for the step at `index`. A result that is not known is null.
     fn results_before(&self, index: usize, results: &JobResults) -> [Value<'static>; 2] {
-        let result = |step: &str, name: &str| results.get(step)?.get(name).cloned();
+        let result = |step: &str, name: &str| results.steps.get(step)?.get(name).cloned();
         let of_step = |step: &StepOutline| {
             let named = |name: &str| (name.to_owned(), result(&step.name, name).unwrap_or_default());
             (step.name.clone(), Value::Map(step.kind.result_names().map(named).collect()))
         };
-        let earlier = || self.steps[..index].iter();
-        let failed = earlier().find_map(|step| Some((step.name.clone(), result(&step.name, "error")?)));
-        let (step, error) = failed.unzip();
-        let failure = vec![("step".into(), step.into()), ("error".into(), error.unwrap_or_default())];
-        [Value::Map(earlier().map(of_step).collect()), Value::Map(failure)]
+        let failure = results.failure.as_ref();
+        let failure = vec![
+            ("step".into(), failure.and_then(|failure| failure.step.clone()).into()),
+            ("error".into(), failure.map(|failure| failure.error.to_string()).into()),
+        ];
+        [Value::Map(self.steps[..index].iter().map(of_step).collect()), Value::Map(failure)]
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use pipeline_api::RunError;
 use pipeline_config::{Pointer, schema_of};
 use pipeline_data::{Value, same_name};
 use pipeline_engine::SettingsReader;
@@ -15,13 +16,32 @@ pub(super) const RESULT_NAMES: [&str; 2] = ["steps", "failure"];
 /// One step's results, by the names in [`StepKind::result_names`].
 pub(crate) type StepResults = BTreeMap<String, Value<'static>>;
 
-/// The results of the steps so far, by step.
-pub(crate) type JobResults = BTreeMap<String, StepResults>;
+/// What has become of a run so far.
+#[derive(Default)]
+pub(crate) struct JobResults {
+    pub steps: BTreeMap<String, StepResults>,
+    pub failure: Option<JobFailure>,
+}
+
+/// What expressions read as `failure`.
+pub struct JobFailure {
+    /// `None` if the fault is no one step's.
+    pub(crate) step: Option<String>,
+    pub(crate) error: RunError,
+}
+
+impl From<RunError> for JobFailure {
+    fn from(error: RunError) -> Self {
+        Self { step: None, error }
+    }
+}
 
 pub struct StepOutline {
     pub name: String,
     pub kind: StepKind,
     pub(crate) run_on: RunOn,
+    /// False if a fault hides the step's kind. Such a step is never built.
+    pub(super) is_clear: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -67,17 +87,16 @@ pub(super) fn step_pointer(index: usize) -> Pointer {
     Pointer::default().join("steps").join(index)
 }
 
-/// Reports every fault to `reader`. The result is empty if the kind of any step is unclear.
+/// Reports every fault to `reader`.
 pub(super) fn outline_steps(file: &Json, reader: &mut SettingsReader<'_>) -> Vec<StepOutline> {
     let entries = file["steps"].as_array().map_or(&[][..], Vec::as_slice);
     if entries.is_empty() {
         reader.findings.error(&Pointer::default().join("steps"), "a job needs a step");
     }
-    let outlines: Vec<_> = (0..entries.len()).map(|index| outline_step(entries, index, reader)).collect();
-    outlines.into_iter().collect::<Option<_>>().unwrap_or_default()
+    (0..entries.len()).map(|index| outline_step(entries, index, reader)).collect()
 }
 
-fn outline_step(entries: &[Json], index: usize, reader: &mut SettingsReader<'_>) -> Option<StepOutline> {
+fn outline_step(entries: &[Json], index: usize, reader: &mut SettingsReader<'_>) -> StepOutline {
     let entry = &entries[index];
     let at = step_pointer(index);
     let name = entry["name"].as_str().unwrap_or_default();
@@ -89,7 +108,12 @@ fn outline_step(entries: &[Json], index: usize, reader: &mut SettingsReader<'_>)
     let [(key, kind, own)] = kinds[..] else {
         let keys = KINDS.map(|(key, ..)| key).join("`, `");
         reader.findings.error(&at, format!("step `{name}` needs exactly one of `{keys}`"));
-        return None;
+        return StepOutline {
+            name: name.into(),
+            kind: StepKind::Pipeline,
+            run_on: RunOn::Success,
+            is_clear: false,
+        };
     };
     let others = KINDS.iter().flat_map(|(.., theirs)| *theirs).filter(|other| !own.contains(other));
     for other in others.filter(|other| entry.get(other).is_some()) {
@@ -97,5 +121,5 @@ fn outline_step(entries: &[Json], index: usize, reader: &mut SettingsReader<'_>)
     }
     let run_on = reader.check(&entry["run_on"], &schema_of::<Option<RunOn>>(), &at.join("run_on"));
     let run_on = run_on.and_then(|run_on| serde_json::from_value(run_on).ok()).unwrap_or_default();
-    Some(StepOutline { name: name.into(), kind: *kind, run_on })
+    StepOutline { name: name.into(), kind: *kind, run_on, is_clear: true }
 }

@@ -23,7 +23,8 @@ pub(super) struct JobFile {
     /// Each parameter's default; `null` makes it required. A step's pipeline is given those that it declares too.
     #[serde(default)]
     parameters: IndexMap<String, Json>,
-    /// For DEV, TEST or PROD, values for some of the parameters.
+    /// By environment, values for some of the parameters. A name other than DEV, TEST and PROD declares a further
+    /// environment, which masks like DEV.
     #[serde(default)]
     environments: IndexMap<String, IndexMap<String, Json>>,
     /// Names for the database URLs of the SQL steps.
@@ -33,6 +34,9 @@ pub(super) struct JobFile {
     network: Option<NetworkSettings>,
     /// The working directory of every step, relative to this file. It is made if need be. The default is the current one.
     directory: Option<String>,
+    /// For how long after a failed run began a start that finds no new input is a retry, and only finishes that run. A
+    /// later start then does a run of its own. Keep it below the time between starts. The default is 20h.
+    retry_window: Option<Interval>,
     /// The steps, in order. Each has one of `pipeline`, `sql`, `sql_file`, `query` and `command`.
     steps: Vec<Json>,
 }
@@ -86,7 +90,7 @@ pub(crate) enum RunOn {
     /// Only while no step has failed.
     #[default]
     Success,
-    /// Only once one has.
+    /// Only once one has, or if the job cannot start.
     Failure,
     /// In either case.
     Always,

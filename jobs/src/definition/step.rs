@@ -52,6 +52,8 @@ pub(super) struct StepContext {
     pub invocation: Invocation,
     /// The step's scope with the clock stopped, from which its pipeline's fingerprint is made.
     pub stopped_clock_scope: Arc<Scope>,
+    /// The job's parameters that have no value. A step that follows a failure is built only if it needs none of them.
+    pub unset: Vec<String>,
 }
 
 pub(crate) struct PipelineCall {
@@ -59,17 +61,43 @@ pub(crate) struct PipelineCall {
     invocation: Invocation,
     /// The parameters that the step names, which the pipeline must declare.
     parameter_names: Vec<String>,
+    /// The job's parameters that have no value, and for which the step gives none.
+    unset: Vec<String>,
     catalog: &'static Catalog,
 }
 
+impl Step {
+    /// Whether both steps, built from the same settings, would do the same.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        match (&self.work, &other.work) {
+            (Work::Pipeline(own), Work::Pipeline(other)) => {
+                own.path == other.path && own.values().eq(other.values())
+            }
+            _ => self.fingerprint == other.fingerprint,
+        }
+    }
+}
+
 impl PipelineCall {
+    fn values(&self) -> impl Iterator<Item = &Value<'static>> {
+        self.invocation.inherited.values().map(|inherited| &inherited.value)
+    }
+
     /// The pipeline is asked to stop after `timeout`, and waits no longer than that for any server.
     pub(crate) fn load(&self, timeout: Option<Duration>) -> Result<Definition, Diagnostics> {
         let stop =
             self.invocation.stop.until(timeout.and_then(|timeout| Instant::now().checked_add(timeout)));
-        let invocation = Invocation { stop, timeout, ..self.invocation.clone() };
+        // Each load reads the pipeline's files anew.
+        let invocation = Invocation { stop, timeout, files: Default::default(), ..self.invocation.clone() };
         let definition = Definition::load(&self.path, invocation, self.catalog)?;
         let declared = || definition.parameter_names();
+        if let Some(name) = declared().find(|name| self.unset.iter().any(|unset| unset == name)) {
+            return Err(fatal(
+                &self.path,
+                None,
+                format!("it takes the job's parameter `{name}`, which has no value"),
+            ));
+        }
         let Some(name) = self.parameter_names.iter().find(|name| declared().all(|known| known != *name))
         else {
             return Ok(definition);
@@ -84,13 +112,21 @@ impl PipelineCall {
 
 /// `None` if the step has a fault, which is reported to `reader`, or if it needs results that are not known yet.
 pub(super) fn build(file: &Json, context: StepContext, reader: &mut SettingsReader<'_>) -> Option<BuiltStep> {
-    let StepContext { index, kind, has_results, mut invocation, stopped_clock_scope } = context;
+    let StepContext { index, kind, has_results, mut invocation, stopped_clock_scope, unset } = context;
     let catalog = reader.catalog;
     let entry = &file["steps"][index];
     let name = entry["name"].as_str().unwrap_or_default();
     if let Some(when) = entry.get("when").filter(|when| !when.is_null()) {
         let mut builder = reader.builder("step", name, step_pointer(index));
         let condition = builder.condition(&["when"], &Formula(when.clone()));
+        if needs_any(&unset, &builder) || (has_results && condition.is_none()) {
+            return None;
+        }
+        // The step may be skipped, so the job can start without its secrets.
+        if condition.as_ref().is_some_and(reads_results) {
+            builder.context.requires_secrets = false;
+            invocation.requires_secrets = false;
+        }
         if let Some(condition) = condition.filter(|it| has_results || !reads_results(it))
             && !condition_holds(&condition, &mut builder)?
         {
@@ -125,6 +161,11 @@ pub(super) fn build(file: &Json, context: StepContext, reader: &mut SettingsRead
                     path,
                     invocation,
                     parameter_names: settings.parameters.keys().cloned().collect(),
+                    unset: unset
+                        .iter()
+                        .filter(|name| !settings.parameters.contains_key(*name))
+                        .cloned()
+                        .collect(),
                     catalog,
                 }
                 .into(),
@@ -135,6 +176,9 @@ pub(super) fn build(file: &Json, context: StepContext, reader: &mut SettingsRead
         }
         StepKind::Command => command(&settings, builder)?,
     };
+    if needs_any(&unset, builder) {
+        return None;
+    }
     // The earlier steps' results are left out of the fingerprint. Any that the step reads show in its own settings.
     for name in RESULT_NAMES {
         builder.fingerprint.remove(&format!("the parameter `{name}`"));
@@ -149,6 +193,11 @@ pub(super) fn build(file: &Json, context: StepContext, reader: &mut SettingsRead
             _ => digest(&format!("{:?}", builder.fingerprint)),
         },
     })))
+}
+
+/// Whether an expression that `builder` has compiled reads one of these parameters.
+fn needs_any(parameters: &[String], builder: &Builder<'_>) -> bool {
+    parameters.iter().any(|name| builder.fingerprint.contains_key(&format!("the parameter `{name}`")))
 }
 
 fn reads_results(template: &Template) -> bool {

@@ -4,47 +4,44 @@ use std::time::Instant;
 
 use pipeline_api::{Action, CountsByStage, ErrorKind, Result, RunError, Stop};
 use pipeline_data::Value;
-use pipeline_engine::{Definition, Ending, MetricsRegistry, RunOptions, RunStatus};
+use pipeline_engine::{Definition, Ending, RunOptions, RunStatus, State};
 use pipeline_platform::crash_point;
 use pipeline_report::{PipelineRun, Totals, logging};
 
 use super::{
-    command,
+    JobStart, command,
+    next_run::{JustLoaded, holds_input},
     outcome::{StepOutcome, StepStatus},
 };
 use crate::{
-    definition::{BuiltStep, Job, JobResults, Step, StepKind, StepResults, Work},
+    definition::{BuiltStep, JobClock, JobResults, Step, StepKind, StepResults, Work},
     journal::{Journal, JournalEntry},
 };
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Journaling {
-    On,
-    /// For a step that runs after a failure. It is not recorded, so it runs again when the job is resumed.
-    Off,
-}
-
 pub(super) struct StepRunner<'a> {
-    pub job: &'a Job,
-    pub journal: &'a mut Journal,
-    pub options: &'a RunOptions,
-    pub registry: &'a MetricsRegistry,
-    pub stop: &'a Stop,
+    pub start: JobStart<'a>,
+    /// `None` for the steps that run after a failure.
+    pub journal: Option<&'a mut Journal>,
+    pub clock: JobClock,
+    pub is_full: bool,
+    pub loaded: &'a JustLoaded,
 }
 
 impl StepRunner<'_> {
     /// The step's outcome, if the run that is being resumed has done the step. Fails if the step has changed since.
-    pub(super) fn earlier_outcome(&self, index: usize, results: &JobResults) -> Result<Option<StepOutcome>> {
-        let name = &self.job.steps()[index].name;
-        let Some(entry) = self.journal.entry(name) else { return Ok(None) };
+    fn earlier_outcome(&self, index: usize, results: &JobResults) -> Result<Option<StepOutcome>> {
+        let name = &self.start.job.steps()[index].name;
+        let Some(entry) = self.journal.as_ref().and_then(|journal| journal.entry(name)) else {
+            return Ok(None);
+        };
         let Some(stored) = entry.results() else { return Ok(None) };
         let was_skipped = stored.get("status") == Some(&StepStatus::Skipped.name().into());
-        if let BuiltStep::Ready(step) = self.job.step(index, self.journal.clock(), results)? {
+        if let BuiltStep::Ready(step) = self.start.job.step(index, self.clock, results)? {
             let fingerprint = match step.work {
                 Work::Pipeline(call) => call.load(None)?.fingerprint_digest(),
                 _ => step.fingerprint,
             };
-            if was_skipped || fingerprint != entry.fingerprint {
+            if was_skipped || (fingerprint != entry.fingerprint && !entry.has_moved()) {
                 return Err(RunError::new(format!(
                     "the unfinished run of this job has done the step `{name}` with other settings or parameters"
                 ))
@@ -55,29 +52,36 @@ impl StepRunner<'_> {
         Ok(Some(StepOutcome { status, was_done_earlier: true, results: stored, ..StepOutcome::default() }))
     }
 
-    /// Runs the step, or skips it if its condition does not hold. `outcome` is filled in even if the step fails.
+    /// Runs the step, unless it is done or its condition does not hold. `outcome` is filled in even if the step fails.
     pub(super) fn run(
         &mut self,
         index: usize,
         results: &JobResults,
-        journaling: Journaling,
         outcome: &mut StepOutcome,
     ) -> Result<()> {
-        let name = &self.job.steps()[index].name;
+        let name = &self.start.job.steps()[index].name;
         let mut attempt = || {
-            if self.stop.is_requested() {
+            if let Some(earlier) = self.earlier_outcome(index, results)? {
+                tracing::info!("step `{name}` is done already");
+                *outcome = earlier;
+                return Ok(outcome.status);
+            }
+            if self.start.stop.is_requested() {
                 return Err(RunError::stopped());
             }
-            let (status, fingerprint) = match self.job.step(index, self.journal.clock(), results)? {
+            let (status, fingerprint) = match self.start.job.step(index, self.clock, results)? {
                 BuiltStep::Ready(step) => {
-                    (StepStatus::Succeeded, self.run_with_retries(index, &step, journaling, outcome)?)
+                    (StepStatus::Succeeded, self.run_with_retries(index, &step, results, outcome)?)
                 }
                 BuiltStep::Skipped => (StepStatus::Skipped, String::new()),
             };
             crash_point("stepped");
             outcome.results.insert("status".into(), status.name().into());
-            if journaling == Journaling::On {
-                self.journal.record(name, JournalEntry::done(fingerprint, &outcome.results))?;
+            if let Some(journal) = &mut self.journal {
+                journal.record(
+                    name,
+                    JournalEntry::done(fingerprint, self.start.job.folder(), &outcome.results),
+                )?;
             }
             Ok(status)
         };
@@ -98,20 +102,20 @@ impl StepRunner<'_> {
         &mut self,
         index: usize,
         step: &Step,
-        journaling: Journaling,
+        results: &JobResults,
         outcome: &mut StepOutcome,
     ) -> Result<String> {
-        let name = &self.job.steps()[index].name;
+        let name = &self.start.job.steps()[index].name;
         loop {
             tracing::info!("step `{name}`");
             outcome.attempts += 1;
             let attempt_stop =
-                self.stop.until(step.timeout.and_then(|timeout| Instant::now().checked_add(timeout)));
-            let mut error = match self.attempt(index, step, journaling, &attempt_stop, outcome) {
+                self.start.stop.until(step.timeout.and_then(|timeout| Instant::now().checked_add(timeout)));
+            let mut error = match self.attempt(index, step, results, &attempt_stop, outcome) {
                 Ok(fingerprint) => return Ok(fingerprint),
                 Err(error) => error,
             };
-            if self.stop.is_requested() {
+            if self.start.stop.is_requested() {
                 return Err(RunError::stopped());
             }
             if attempt_stop.is_requested()
@@ -123,7 +127,7 @@ impl StepRunner<'_> {
                 return Err(error);
             }
             tracing::warn!("step `{name}`: {}; trying again in {:?}", error.message, step.retry_pause);
-            if self.stop.comes_within(step.retry_pause) {
+            if self.start.stop.comes_within(step.retry_pause) {
                 return Err(RunError::stopped());
             }
         }
@@ -133,19 +137,21 @@ impl StepRunner<'_> {
         &mut self,
         index: usize,
         step: &Step,
-        journaling: Journaling,
+        results: &JobResults,
         stop: &Stop,
         outcome: &mut StepOutcome,
     ) -> Result<String> {
-        let outline = &self.job.steps()[index];
+        let outline = &self.start.job.steps()[index];
         match &step.work {
             Work::Pipeline(call) => {
                 let definition = call.load(step.timeout)?;
-                let earlier = if journaling == Journaling::On {
-                    self.begin_pipeline(&outline.name, &definition)?
-                } else {
-                    None
-                };
+                let mut earlier = self.begin_pipeline(&outline.name, &definition)?;
+                if let Some(survey) = self.loaded.get(&index).filter(|_| outcome.attempts == 1)
+                    && holds_input(self.start, index, results, &definition, survey.as_ref())
+                {
+                    tracing::info!("step `{}` has just loaded this input, and is not repeated", outline.name);
+                    earlier = Some(CountsByStage::default());
+                }
                 match earlier {
                     Some(tally) => outcome.results = pipeline_results(&definition, &tally),
                     None => self.run_pipeline(&definition, outcome)?,
@@ -157,7 +163,7 @@ impl StepRunner<'_> {
                 outcome.results.insert(result.into(), task.run(stop, step.timeout)?);
             }
             Work::Command { arguments, variables } => {
-                command::run(arguments, variables, self.job.environment(), stop)?
+                command::run(arguments, variables, self.start.job.environment(), stop)?
             }
         }
         Ok(step.fingerprint.clone())
@@ -167,22 +173,19 @@ impl StepRunner<'_> {
     /// returns that run's counts: the job was killed before it could note the success, or someone ran the pipeline by
     /// hand. Running the pipeline again could load its rows twice.
     fn begin_pipeline(&mut self, step: &str, definition: &Definition) -> Result<Option<CountsByStage>> {
-        let runs = pipeline_engine::status(definition, &self.options.state)?.runs;
-        let Some(begun) =
-            self.journal.entry(step).filter(|entry| entry.fingerprint == definition.fingerprint_digest())
-        else {
-            let finished = runs.into_iter().find(|run| run.status != RunStatus::Unfinished);
-            let entry = JournalEntry::begun(definition.fingerprint_digest(), finished.map(|run| run.id));
-            return self.journal.record(step, entry).map(|()| None);
-        };
-        let mut since = runs.into_iter().take_while(|run| Some(&run.id) != begun.run_before.as_ref());
-        // Only the newest run decides, since finishing an interrupted run may have begun another.
-        let done = since
-            .find(|run| !run.is_replay())
-            .filter(|run| run.status == RunStatus::Succeeded && definition.has_settings_of(run));
-        Ok(done
-            .inspect(|_| tracing::info!("`{}` has succeeded since this step began", definition.name()))
-            .map(|run| run.counts))
+        let Some(journal) = &mut self.journal else { return Ok(None) };
+        let state = &self.start.options.state;
+        if let Some(begun) =
+            journal.entry(step).filter(|entry| entry.fingerprint == definition.fingerprint_digest())
+        {
+            let counts = success_since(begun, definition, state)?;
+            return Ok(counts
+                .inspect(|_| tracing::info!("`{}` has succeeded since this step began", definition.name())));
+        }
+        let runs = pipeline_engine::status(definition, state)?.runs;
+        let finished = runs.into_iter().find(|run| run.status != RunStatus::Unfinished);
+        let entry = JournalEntry::begun(definition.fingerprint_digest(), finished.map(|run| run.id));
+        journal.record(step, entry).map(|()| None)
     }
 
     fn run_pipeline(&self, definition: &Definition, outcome: &mut StepOutcome) -> Result<()> {
@@ -190,12 +193,12 @@ impl StepRunner<'_> {
         // Only the first attempt obeys `--restart`. A later attempt resumes it.
         let is_first = outcome.attempts == 1;
         let options = RunOptions {
-            restart: self.options.restart && is_first,
-            full: self.journal.is_full(),
-            ..self.options.clone()
+            restart: self.start.options.restart && is_first,
+            full: self.is_full,
+            ..self.start.options.clone()
         };
         let PipelineRun { finished, tally } =
-            pipeline_report::run_pipeline(definition, &options, self.registry);
+            pipeline_report::run_pipeline(definition, &options, self.start.registry);
         outcome.results = pipeline_results(definition, &tally);
         outcome.documents = Some(finished.documents);
         match finished.ending {
@@ -204,6 +207,21 @@ impl StepRunner<'_> {
             Ending::Failed(error) => Err(error),
         }
     }
+}
+
+/// The counts of the run with which the pipeline has succeeded since its step began, if it has.
+pub(super) fn success_since(
+    begun: &JournalEntry,
+    definition: &Definition,
+    state: &State,
+) -> Result<Option<CountsByStage>> {
+    let runs = pipeline_engine::status(definition, state)?.runs;
+    let mut since = runs.into_iter().take_while(|run| Some(&run.id) != begun.run_before.as_ref());
+    // Only the newest run decides, since finishing an interrupted run may have begun another.
+    let newest = since.find(|run| !run.is_replay());
+    Ok(newest
+        .filter(|run| run.status == RunStatus::Succeeded && definition.has_settings_of(run))
+        .map(|run| run.counts))
 }
 
 fn pipeline_results(definition: &Definition, tally: &CountsByStage) -> StepResults {

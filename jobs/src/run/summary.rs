@@ -9,7 +9,7 @@ use pipeline_report::{FinishedRun, RunDocuments, logging, seconds, status, text:
 use serde_json::{Value as Json, json};
 
 use super::outcome::{StepOutcome, StepStatus};
-use crate::definition::{Job, StepOutline};
+use crate::definition::{Job, RunOn, StepOutline};
 
 fn counts(outcome: &StepOutcome) -> impl Iterator<Item = (&str, u64)> {
     outcome.results.iter().filter_map(|(name, value)| match value {
@@ -60,8 +60,11 @@ pub(super) fn finish(
     if outcomes.iter().any(|outcome| outcome.status != StepStatus::NotRun) {
         let header = ["step", "status", "time", ""].map(String::from).to_vec();
         let rows: Vec<_> = [header].into_iter().chain(steps().map(table_row)).collect();
-        let unfinished =
-            steps().find(|(_, outcome)| matches!(outcome.status, StepStatus::Failed | StepStatus::Stopped));
+        let unfinished = steps().find(|(step, outcome)| {
+            run_id.is_some()
+                && step.run_on != RunOn::Failure
+                && matches!(outcome.status, StepStatus::Failed | StepStatus::Stopped)
+        });
         let next = unfinished.map(|(step, _)| format!(" The next run starts at step `{}`.", step.name));
         logging::say(&format!(
             "\n{}\nJob `{}`: {} {:.2} s.{}\n",
@@ -81,4 +84,14 @@ pub(super) fn finish(
     audit["pipelines"] =
         outcomes.iter().filter_map(|outcome| Some(outcome.documents.as_ref()?.audit.clone())).collect();
     FinishedRun { ending, documents: RunDocuments { report, audit } }
+}
+
+/// The documents of a start that has finished an earlier run, and then done its own.
+pub(super) fn after_finishing(earlier: FinishedRun, mut own: FinishedRun) -> FinishedRun {
+    let RunDocuments { report, audit } = &mut own.documents;
+    report["finished_first"] = earlier.documents.report;
+    let pipelines = [&earlier.documents.audit, &*audit]
+        .map(|audit| audit["pipelines"].as_array().cloned().unwrap_or_default());
+    audit["pipelines"] = pipelines.concat().into();
+    own
 }
