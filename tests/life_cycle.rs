@@ -18,7 +18,15 @@ const STEPS: usize = 8;
 /// Bad values are numbered from here. Good ones are few, so that a key's value often returns.
 const FIRST_BAD_VALUE: usize = 100;
 const CRASH_POINTS: [&str; 9] = [
-    "spooled", "sealed", "delivering", "written", "delivered", "receipted", "rejects_published", "input_released", "released",
+    "spooled",
+    "sealed",
+    "delivering",
+    "written",
+    "delivered",
+    "receipted",
+    "rejects_published",
+    "input_released",
+    "released",
 ];
 
 /// What has happened since the last success, and may make a run stop.
@@ -76,7 +84,8 @@ impl Life<'_> {
     fn add_file(&mut self, day: usize, is_empty: bool, change: impl FnOnce(&mut Layout)) {
         let ids: Vec<usize> = (1..=KEYS).filter(|_| !is_empty && (self.roll)(5) < 3).collect();
         let rows = ids.into_iter().map(|id| self.new_row(id)).collect();
-        let before = self.feed.layouts.range(..day).next_back().map(|(_, layout)| *layout).unwrap_or_default();
+        let before =
+            self.feed.layouts.range(..day).next_back().map(|(_, layout)| *layout).unwrap_or_default();
         let mut layout = Layout { slip: None, ..before };
         change(&mut layout);
         self.excuses.has_dropped_note |= before.has_note && !layout.has_note;
@@ -91,8 +100,12 @@ impl Life<'_> {
         let id = 1 + (self.roll)(KEYS);
         let id = rows.iter().find(|row| row.health == Health::Bad).map_or(id, |bad| bad.id);
         match rows.iter().position(|row| row.id == id) {
-            Some(index) if self.feed.strategy.removes_dropped_rows() && (self.roll)(2) == 0 => _ = rows.remove(index),
-            Some(index) => rows[index] = Row { value: (rows[index].value + 1) % 3, health: Health::Good, ..rows[index] },
+            Some(index) if self.feed.strategy.removes_dropped_rows() && (self.roll)(2) == 0 => {
+                _ = rows.remove(index)
+            }
+            Some(index) => {
+                rows[index] = Row { value: (rows[index].value + 1) % 3, health: Health::Good, ..rows[index] }
+            }
             None => rows.push(self.new_row(id)),
         }
         self.tell(format!("d{day:02} is corrected to {rows:?}"));
@@ -111,8 +124,21 @@ impl Life<'_> {
         let (old, newest) = (self.pick(&days).unwrap(), *days.last().unwrap());
         let next = newest + 1 + (self.roll)(2);
         let events = [
-            "new file", "new file", "empty file", "re-sent file", "corrected file", "corrected file", "late file", "added or dropped column",
-            "moved columns", "renamed or dropped amount", "lost state", "lost state", "edit", "new name", "added table",
+            "new file",
+            "new file",
+            "empty file",
+            "re-sent file",
+            "corrected file",
+            "corrected file",
+            "late file",
+            "added or dropped column",
+            "moved columns",
+            "renamed or dropped amount",
+            "lost state",
+            "lost state",
+            "edit",
+            "new name",
+            "added table",
         ];
         let event = self.pick(&events).unwrap();
         self.tell(event);
@@ -120,7 +146,9 @@ impl Life<'_> {
             "re-sent file" => self.feed.write_file(old),
             "corrected file" => self.correct(old),
             "late file" => {
-                if let Some(day) = self.pick(&(1..newest).filter(|day| !days.contains(day)).collect::<Vec<_>>()) {
+                if let Some(day) =
+                    self.pick(&(1..newest).filter(|day| !days.contains(day)).collect::<Vec<_>>())
+                {
                     self.add_file(day, false, |_| {});
                     self.excuses.has_late_file = true;
                 }
@@ -168,7 +196,8 @@ impl Life<'_> {
     /// Does what the message says, and returns the flags for the next run.
     fn remedy(&mut self, stopped: &Finished) -> Vec<&'static str> {
         let says = |phrase: &str| stopped.stderr.contains(phrase);
-        let Excuses { has_correction, has_late_file, was_killed, has_lost_state, has_dropped_note, .. } = self.excuses;
+        let Excuses { has_correction, has_late_file, was_killed, has_lost_state, has_dropped_note, .. } =
+            self.excuses;
         let strategy = self.feed.strategy;
         let slip = self.feed.layouts.iter().find(|(_, layout)| layout.slip.is_some()).map(|(day, _)| *day);
         let cannot_reload = (has_correction && strategy == Strategy::Insert)
@@ -183,14 +212,20 @@ impl Life<'_> {
             assert!(has_lost_state || self.excuses.former_name.is_some() || self.feed.tables.len() > 1);
             self.has_unlisted_reject = true;
             return vec!["--restart"];
-        } else if says("pass --restart to give it up") && (was_killed || self.story.iter().any(|line| line.contains("error:"))) {
+        } else if says("pass --restart to give it up")
+            && (was_killed || self.story.iter().any(|line| line.contains("error:")))
+        {
             return vec!["--restart"];
         } else if self.excuses.former_name.is_some() && says("set \"name\": ") {
-            self.feed.name = stopped.stderr.split("set \"name\": \"").nth(1).unwrap().split('"').next().unwrap().into();
+            self.feed.name =
+                stopped.stderr.split("set \"name\": \"").nth(1).unwrap().split('"').next().unwrap().into();
         } else if cannot_reload && says("empty the targets, and load every file with --restart --full") {
             self.feed.tables.iter().for_each(|table| strategy.empty(self.feed.db, table));
             self.feed.files.keys().for_each(|day| self.feed.write_file(*day));
-            self.feed.rows_mut().filter(|row| row.health == Health::Dismissed).for_each(|row| row.health = Health::Repaired);
+            self.feed
+                .rows_mut()
+                .filter(|row| row.health == Health::Dismissed)
+                .for_each(|row| row.health = Health::Repaired);
             return vec!["--restart", "--full"];
         } else {
             panic!("the run had no reason to stop so, after {:?}:\n{}", self.excuses, stopped.stderr);
@@ -204,8 +239,14 @@ impl Life<'_> {
             self.feed.write_pipeline();
             let commit_rows = self.pick(&["2", "100"]).unwrap();
             let finished = self.feed.db.sandbox.run(&[&flags[..], &["--commit-rows", commit_rows]].concat());
-            let notes = finished.stderr.lines().filter(|line| ["INFO g", "INFO the", "INFO res", "error:"].iter().any(|note| line.contains(note)));
-            let told = format!("run {flags:?} by {commit_rows}: {:?} {}", finished.status, notes.collect::<Vec<_>>().join("\n    "));
+            let notes = finished.stderr.lines().filter(|line| {
+                ["INFO g", "INFO the", "INFO res", "error:"].iter().any(|note| line.contains(note))
+            });
+            let told = format!(
+                "run {flags:?} by {commit_rows}: {:?} {}",
+                finished.status,
+                notes.collect::<Vec<_>>().join("\n    ")
+            );
             self.tell(told);
             if finished.status == Some(0) {
                 self.excuses = Excuses::default();
@@ -253,7 +294,11 @@ impl Life<'_> {
     fn check(&self) {
         let Feed { db, strategy, files, tables, .. } = &self.feed;
         for table in tables {
-            assert_eq!(strategy.found(db, table), strategy.expected(files), "the table {table} differs from the model");
+            assert_eq!(
+                strategy.found(db, table),
+                strategy.expected(files),
+                "the table {table} differs from the model"
+            );
         }
     }
 }
@@ -275,8 +320,18 @@ fn live(db: &Database, seed: usize) {
         may_lack_note: false,
         revision: 0,
     };
-    let story = vec![format!("seed {seed}: {strategy:?} on {:?}; archives: {}; converts: {}", db.kind, feed.archives, feed.converts)];
-    let mut life = Life { feed, roll: Box::new(roll), excuses: Excuses::default(), has_unlisted_reject: false, next_bad_value: FIRST_BAD_VALUE, story };
+    let story = vec![format!(
+        "seed {seed}: {strategy:?} on {:?}; archives: {}; converts: {}",
+        db.kind, feed.archives, feed.converts
+    )];
+    let mut life = Life {
+        feed,
+        roll: Box::new(roll),
+        excuses: Excuses::default(),
+        has_unlisted_reject: false,
+        next_bad_value: FIRST_BAD_VALUE,
+        story,
+    };
     strategy.create(db, "t");
     life.add_file(2, false, |_| {});
     life.run_until_it_succeeds();
@@ -299,7 +354,8 @@ fn live(db: &Database, seed: usize) {
 
 /// Lives the seeds of `PIPELINE_TEST_SEEDS`, such as `0..1000`, or else one for each strategy from `first` on.
 fn live_all(db: Database, first: usize) {
-    let bounds = std::env::var("PIPELINE_TEST_SEEDS").map(|range| range.split("..").map(|bound| bound.parse().unwrap()).collect());
+    let bounds = std::env::var("PIPELINE_TEST_SEEDS")
+        .map(|range| range.split("..").map(|bound| bound.parse().unwrap()).collect());
     let bounds: Vec<usize> = bounds.unwrap_or(vec![first, first + Strategy::ALL.len()]);
     let has_failed = |seed: &usize| {
         let failed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| live(&db, *seed))).is_err();
@@ -309,7 +365,9 @@ fn live_all(db: Database, first: usize) {
             MySql => "SHOW TABLES",
         ));
         db.execute(&own.iter().map(|table| format!("DROP TABLE {table};")).collect::<String>());
-        ["in", "done", "bad", ".pipeline"].iter().for_each(|folder| _ = fs::remove_dir_all(db.sandbox.path(folder)));
+        ["in", "done", "bad", ".pipeline"]
+            .iter()
+            .for_each(|folder| _ = fs::remove_dir_all(db.sandbox.path(folder)));
         failed
     };
     let failed: Vec<usize> = (bounds[0]..bounds[1]).filter(has_failed).collect();

@@ -3,8 +3,9 @@
 //! State entries are copied to the targets. Whoever sees the masked records there could test guesses at a masked value
 //! against a plain hash that covers it.
 
-use pipeline_api::Builder;
+use pipeline_api::{Builder, FileInfo, format::OPENING_BYTES};
 use pipeline_masking::MaskKey;
+use twox_hash::XxHash3_64;
 
 use crate::tagging::sensitive::Sensitive;
 
@@ -37,5 +38,23 @@ impl Concealment {
             }
             Self::Impossible => None,
         }
+    }
+
+    /// Gives each short file whose version is a hash of its content a version that may be saved. Without a key, that is
+    /// its size and its time.
+    pub(crate) fn of_versions(&self, mut files: Vec<FileInfo>) -> Vec<FileInfo> {
+        for file in files.iter_mut().filter(|file| self.is_needed() && file.size < OPENING_BYTES) {
+            let Some(etag) = &file.etag else { continue };
+            file.version = match self.conceal(XxHash3_64::oneshot(etag.as_bytes())) {
+                Some(hash) => format!("{hash:016x}"),
+                None => format!("{} bytes at {}", file.size, file.modified.unwrap_or_default()),
+            };
+        }
+        files
+    }
+
+    /// Whether a file could be a copy of one whose version was its size and its time. A copy has a time of its own.
+    pub(crate) fn may_be_copy(file: &FileInfo, version: &str) -> bool {
+        version.starts_with(&format!("{} bytes at ", file.size))
     }
 }

@@ -20,18 +20,20 @@ mod state;
 pub use attempt::options::RunOptions;
 pub use config::{
     catalog::Catalog,
+    groups::settings::{GroupSettings, is_group},
     invocation::{Inherited, Invocation, is_job, scope_of},
     placeholder::PlaceholderSettings,
     reader::SettingsReader,
-    schema::{common_schema, editor_schema, file_schema},
+    schema::{common_schema, editor_schema, file_schema, group_editor_schema, group_schema},
     settings::{Connection, NetworkSettings},
 };
 pub use metrics::{monitor::Monitor, registry::MetricsRegistry};
 pub use modes::{
+    input_survey::{InputSurvey, survey_input},
     preview::{BadRecord, StageTrace, TraceMode, dry_run, sample, trace},
     replay::{
-        listing::{Outstanding, Selection, dismiss, outstanding},
-        mode::replay,
+        listing::{Outstanding, RejectList, Selection, dismiss},
+        mode::{ReplayOptions, ReplayOutcome, replay},
     },
     reset::reset,
     shard::{

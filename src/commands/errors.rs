@@ -4,7 +4,7 @@ use clap::Args;
 use indicatif::HumanCount;
 use pipeline_api::{ErrorKind, RunError, Stop};
 use pipeline_engine::{
-    Definition, MetricsRegistry, Outstanding, ReplayOptions, ReplayOutcome, RunOptions, Selection,
+    Definition, MetricsRegistry, Outstanding, RejectList, ReplayOptions, ReplayOutcome, RunOptions, Selection,
 };
 use pipeline_report::{
     Totals, logging, stage_table,
@@ -55,12 +55,11 @@ impl Errors {
         let selection = Selection { stage: self.stage, code: self.code, superseded: self.superseded };
         let title = format!("`{}` for {}", definition.name(), definition.environment());
         let kind = if self.superseded { "superseded" } else { "outstanding" };
-        let listed = pipeline_engine::outstanding(&definition, &state, &selection)?;
-        let count_all = |superseded| {
-            let all = Selection { superseded, ..Selection::default() };
-            pipeline_engine::outstanding(&definition, &state, &all).map(|listed| count(&listed))
-        };
-        let footnote = match count_all(true)? {
+        let rejects = RejectList::current(&definition, &state)?;
+        let listed = rejects.select(&selection);
+        let count_all =
+            |superseded| count(&rejects.select(&Selection { superseded, ..Selection::default() }));
+        let footnote = match count_all(true) {
             others if others.0 > 0 && !self.superseded => format!(
                 "Loading other versions of their files has settled {others} more. If those were new deliveries, see \
                  --superseded.\n"
@@ -68,9 +67,9 @@ impl Errors {
             _ => String::new(),
         };
         if listed.is_empty() && self.from.is_none() {
-            let others = count_all(self.superseded)?;
+            let others = count_all(self.superseded);
             return print(match others.0 {
-                0 if pipeline_engine::status(&definition, &state)?.runs.is_empty() => {
+                0 if !rejects.has_run => {
                     format!("{title} has not run with these targets and this state store.\n")
                 }
                 0 => format!("{title} has no {kind} rejects.\n{footnote}"),

@@ -24,6 +24,7 @@ impl Storage for Stdio {
     /// The version is new each time, since nothing tells whether the same input was read before.
     fn list(&self, _: &Glob) -> Result<Vec<FileInfo>> {
         Ok(vec![FileInfo {
+            etag: None,
             location: Location::parse(PATH),
             identity: Location::parse(PATH),
             version: uuid::Uuid::new_v4().to_string(),

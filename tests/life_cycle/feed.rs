@@ -36,7 +36,8 @@ impl Feed<'_> {
         let Layout { has_note, is_reversed, slip } = self.layouts[&day];
         let line = |id: &str, amount: &str, op: &str, sent: &str, note: &str| {
             let cells = [(id, true), (amount, slip != Some("")), (op, true), (sent, true), (note, has_note)];
-            let mut cells: Vec<&str> = cells.iter().filter(|(_, is_there)| *is_there).map(|(cell, _)| *cell).collect();
+            let mut cells: Vec<&str> =
+                cells.iter().filter(|(_, is_there)| *is_there).map(|(cell, _)| *cell).collect();
             if is_reversed {
                 cells.reverse();
             }
@@ -44,10 +45,19 @@ impl Feed<'_> {
         };
         let record = |row: &Row| {
             let amount = format!("{}{}", if row.health == Health::Good { "" } else { "x" }, row.value);
-            line(&row.id.to_string(), &amount, if row.is_delete { "d" } else { "u" }, &format!("2024-01-{day:02}"), "n")
+            line(
+                &row.id.to_string(),
+                &amount,
+                if row.is_delete { "d" } else { "u" },
+                &format!("2024-01-{day:02}"),
+                "n",
+            )
         };
         let header = line("id", slip.unwrap_or("amount"), "op", "sent", "note");
-        self.db.sandbox.write(&format!("in/d{day:02}.csv"), header + &self.files[&day].iter().map(record).collect::<String>());
+        self.db.sandbox.write(
+            &format!("in/d{day:02}.csv"),
+            header + &self.files[&day].iter().map(record).collect::<String>(),
+        );
     }
 
     pub fn write_pipeline(&self) {
@@ -60,7 +70,8 @@ impl Feed<'_> {
         }
         let (amount, limit) = ("record:value('/amount')", self.repairs_up_to);
         let number = format!("str:replace({amount}, 'x', '')");
-        let repair = format!("${{{number} + {} <= {} ? {number} : {amount}}}", self.revision, limit + self.revision);
+        let repair =
+            format!("${{{number} + {} <= {} ? {number} : {amount}}}", self.revision, limit + self.revision);
         let mut stages = vec![origin, json!({"type": "expression_evaluator", "set": {"amount": repair}})];
         if self.converts {
             stages.push(json!({"type": "type_converter", "fields": {"amount": "long"}}));

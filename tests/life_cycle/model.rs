@@ -50,8 +50,20 @@ pub struct Row {
 
 impl Strategy {
     pub const ALL: [Self; 14] = [
-        Insert, Replace, ReplaceByFile, Update, Upsert, InsertMissing, Delete, Changes, CdcHash, DataDriven, Diff,
-        DiffDeletingMissing, Scd, ScdWithTimes,
+        Insert,
+        Replace,
+        ReplaceByFile,
+        Update,
+        Upsert,
+        InsertMissing,
+        Delete,
+        Changes,
+        CdcHash,
+        DataDriven,
+        Diff,
+        DiffDeletingMissing,
+        Scd,
+        ScdWithTimes,
     ];
 
     pub fn settings(self) -> Json {
@@ -60,7 +72,9 @@ impl Strategy {
         match self {
             Insert => json!({}),
             Replace => json!({"strategy": "replace", "max_delete": "100%", "allow_empty": true}),
-            ReplaceByFile => json!({"strategy": "replace", "scope": {"file": "file"}, "max_delete": "100%", "allow_empty": true}),
+            ReplaceByFile => {
+                json!({"strategy": "replace", "scope": {"file": "file"}, "max_delete": "100%", "allow_empty": true})
+            }
             Update => json!({"strategy": "update"}),
             Upsert => json!({"strategy": "upsert"}),
             InsertMissing => json!({"strategy": "insert_missing"}),
@@ -69,9 +83,13 @@ impl Strategy {
             CdcHash => json!({"strategy": "cdc_hash"}),
             DataDriven => json!({"strategy": "data_driven", "rules": withdrawn, "otherwise": "upsert"}),
             Diff => json!({"strategy": "diff"}),
-            DiffDeletingMissing => json!({"strategy": "diff", "delete_missing": true, "max_delete": "100%", "allow_empty": true}),
+            DiffDeletingMissing => {
+                json!({"strategy": "diff", "delete_missing": true, "max_delete": "100%", "allow_empty": true})
+            }
             Scd => json!({"strategy": "scd", "key": "id", "roles": {"version": "version"}}),
-            ScdWithTimes => json!({"strategy": "scd", "key": "id", "effective_time": "sent", "roles": {"since": "effective", "until": "expiration"}}),
+            ScdWithTimes => {
+                json!({"strategy": "scd", "key": "id", "effective_time": "sent", "roles": {"since": "effective", "until": "expiration"}})
+            }
         }
     }
 
@@ -116,8 +134,11 @@ impl Strategy {
             ScdWithTimes => {
                 let versions = db.rows(&format!("SELECT id, amount, since, until FROM {table}"));
                 let days = |version: &String| {
-                    let [id, amount, since, until] = version.split('|').collect::<Vec<_>>()[..] else { unreachable!() };
-                    let day = |date: &str| if date == "NULL" { LAST_DAY + 1 } else { date[8..10].parse().unwrap() };
+                    let [id, amount, since, until] = version.split('|').collect::<Vec<_>>()[..] else {
+                        unreachable!()
+                    };
+                    let day =
+                        |date: &str| if date == "NULL" { LAST_DAY + 1 } else { date[8..10].parse().unwrap() };
                     assert!(day(since) < day(until), "a version lasts no time: {version}");
                     (day(since)..day(until)).map(|day| format!("{id}|{amount}|{day}")).collect::<Vec<_>>()
                 };
@@ -133,9 +154,12 @@ impl Strategy {
     pub fn expected(self, files: &BTreeMap<usize, Vec<Row>>) -> Vec<String> {
         let mut lines = Vec::new();
         for id in 1..=KEYS {
-            let is_loaded = |row: &&Row| row.id == id && matches!(row.health, Health::Good | Health::Repaired);
-            let records: Vec<(usize, &Row)> =
-                files.iter().flat_map(|(day, rows)| rows.iter().filter(is_loaded).map(|row| (*day, row))).collect();
+            let is_loaded =
+                |row: &&Row| row.id == id && matches!(row.health, Health::Good | Health::Repaired);
+            let records: Vec<(usize, &Row)> = files
+                .iter()
+                .flat_map(|(day, rows)| rows.iter().filter(is_loaded).map(|row| (*day, row)))
+                .collect();
             let mut values: Vec<usize> = records.iter().map(|(_, row)| row.value).collect();
             let is_deleted = records.last().is_some_and(|(_, row)| row.is_delete);
             let last = values.last().copied();
@@ -152,7 +176,12 @@ impl Strategy {
                     continue;
                 }
                 ScdWithTimes => {
-                    let on = |day: usize| Some(format!("{id}|{}|{day}", records.iter().rfind(|(since, _)| *since <= day)?.1.value));
+                    let on = |day: usize| {
+                        Some(format!(
+                            "{id}|{}|{day}",
+                            records.iter().rfind(|(since, _)| *since <= day)?.1.value
+                        ))
+                    };
                     lines.extend((1..=LAST_DAY).filter_map(on));
                     continue;
                 }

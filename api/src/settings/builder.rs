@@ -24,6 +24,10 @@ use crate::{Batch, Environment, FieldList, Network};
 pub struct BuildContext {
     pub scope: Arc<Scope>,
     pub environment: Environment,
+    /// The built-in environments, and those that are declared.
+    pub environments: Vec<Environment>,
+    /// See [`Builder::lacks_secret`].
+    pub requires_secrets: bool,
     pub network: Network,
     /// Each connection's URL by its name. A connection whose fault has been reported has `None`.
     pub connections: IndexMap<String, Option<Secret>>,
@@ -98,6 +102,19 @@ impl Builder<'_> {
 
     pub fn environment(&self) -> Environment {
         self.context.environment
+    }
+
+    /// The environments that a setting may name.
+    pub fn environments(&self) -> &[Environment] {
+        &self.context.environments
+    }
+
+    /// Says that the stage will not open, for lack of a variable. That is an error only for a job that is about to
+    /// start: `validate` and `status` need no secret, and a lone pipeline finds out before it has done anything.
+    pub fn lacks_secret(&mut self, at: &[&str], cause: impl Display) {
+        if self.context.requires_secrets {
+            self.report_error(at, cause);
+        }
     }
 
     pub fn network(&self) -> Network {
@@ -213,7 +230,19 @@ impl Builder<'_> {
     }
 
     /// The URL that a `connection` setting gives, by name or directly.
-    pub fn connection(&mut self, ConnectionRef(given): &ConnectionRef) -> Option<Secret> {
+    pub fn connection(&mut self, given: &ConnectionRef) -> Option<Secret> {
+        let url = self.url_of(given)?;
+        if let Some(found) =
+            regex::regex!(r"(?i)[?&;:]\s*password_env=(\w+)\s*(?:[&;]|$)").captures(url.expose())
+            && std::env::var_os(&found[1]).is_none()
+        {
+            let cause = format!("`password_env` names the variable {}, which is not set", &found[1]);
+            self.lacks_secret(&["connection"], cause);
+        }
+        Some(url)
+    }
+
+    fn url_of(&mut self, ConnectionRef(given): &ConnectionRef) -> Option<Secret> {
         let (connections, setting) = (&self.context.connections, given.expose());
         match connections.get(setting) {
             Some(url) => url.clone(),
@@ -258,7 +287,7 @@ impl Builder<'_> {
             }
         };
         self.depends_on("policy", &policy.fingerprint());
-        let made = policy.rules(self.scope(), make);
+        let made = policy.rules(make);
         made.map_err(|faults| self.findings.include(&Pointer::default().join("policy"), &faults)).ok()
     }
 

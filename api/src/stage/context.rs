@@ -54,6 +54,8 @@ pub struct RunContext {
     pub follow: bool,
     /// This process has looked for input before, and has given its warnings then.
     pub is_repeat: bool,
+    /// The run's input is rejects that are being replayed.
+    pub is_replay: bool,
     /// Nothing will be delivered, so a stage may change nothing outside the process.
     pub is_dry_run: bool,
     /// In a shard, the only input that each origin may read, by the origin's name.

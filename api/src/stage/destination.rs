@@ -57,15 +57,27 @@ pub struct Repeats {
     pub order_matters: bool,
     /// Some destination has [`WriteMode::Replace`], and so needs the whole input in every run.
     pub needs_whole_input: bool,
+    /// Some destination would keep a record twice if a copy of its file came under another name.
+    pub doubles_copies: bool,
+    /// A stage holds back the records that earlier runs have seen, so reading them again restores no order.
+    pub is_deduplicated: bool,
 }
 
 impl Repeats {
     pub fn of(destinations: impl IntoIterator<Item = DestinationProperties>) -> Self {
-        let none = Self { safe: SafeRepeats::OlderInput, order_matters: false, needs_whole_input: false };
+        let none = Self {
+            safe: SafeRepeats::OlderInput,
+            order_matters: false,
+            needs_whole_input: false,
+            doubles_copies: false,
+            is_deduplicated: false,
+        };
         destinations.into_iter().fold(none, |all, destination| Self {
             safe: all.safe.min(destination.safe_repeats),
             order_matters: all.order_matters || destination.safe_repeats.order_matters(),
             needs_whole_input: all.needs_whole_input || destination.replaces(),
+            doubles_copies: all.doubles_copies || !destination.is_idempotent() || destination.has_slices,
+            ..all
         })
     }
 
@@ -94,6 +106,8 @@ pub struct DestinationProperties {
     pub guarantee: Guarantee,
     pub safe_repeats: SafeRepeats,
     pub write_mode: WriteMode,
+    /// A file replaces only the records that came from a file of its own name.
+    pub has_slices: bool,
     pub distribution: Distribution,
     /// Set if the destination has a lane for each [`crate::Action`].
     pub actions: Option<Mappings>,
@@ -112,6 +126,7 @@ impl DestinationProperties {
             guarantee,
             safe_repeats,
             write_mode: WriteMode::Update,
+            has_slices: false,
             distribution: Distribution::Anywhere,
             actions: None,
             remaps_refusals: false,

@@ -34,9 +34,6 @@ pub struct OriginProperties {
     /// same input. It is kept with the pipeline's position, so it must be the same in every release. Empty if each run
     /// has input of its own, as with standard input.
     pub input: String,
-    /// Each state entry says which input it is about, so the state of the same origin with another `input` cannot make
-    /// this one leave anything out by mistake.
-    pub has_portable_state: bool,
     /// What an incremental read is sure to find, and what it may miss. `pipeline validate` prints it.
     pub guarantee: Option<String>,
     /// Unless this is [`Distribution::Never`], the origin must be [`Splittable`].
@@ -50,7 +47,6 @@ impl Default for OriginProperties {
             content: Content::Rows,
             is_incremental: false,
             input: String::new(),
-            has_portable_state: false,
             guarantee: None,
             distribution: Distribution::Never("its input is one stream, which must stay in order"),
         }

@@ -19,6 +19,13 @@ pub trait Resumable {
         Ok(None)
     }
 
+    /// Called for a destination that has been added, with the entries of the others, if the origin takes its input away.
+    /// Returns the entries from which a run reads all that input again. A part that has gone is an error, unless
+    /// `may_omit` is set.
+    fn rewound(&mut self, _entries: &StateEntries, _may_omit: bool) -> Result<Vec<StateEntry>> {
+        Ok(Vec::new())
+    }
+
     /// Puts an entry into words for `pipeline status`. `None` if it means nothing to people.
     fn describe(&self, entry: &StateEntry) -> Option<String>;
 }
@@ -52,6 +59,16 @@ pub trait Rereadable {
     /// one, in the order of their loading, each as `reopen` takes it. `None` if the origin cannot tell.
     fn loaded_after(&self, _entries: &StateEntries, _source: &Source) -> Option<Vec<Source>> {
         None
+    }
+
+    /// Called on an origin that is not open, with its saved entries. If the source has been edited since it was loaded,
+    /// returns it as it is now, and the entries by which that version would count as loaded.
+    fn changed_version(
+        &self,
+        _entries: &StateEntries,
+        _source: &Source,
+    ) -> Result<Option<(Source, Vec<StateEntry>)>> {
+        Ok(None)
     }
 }
 

@@ -32,9 +32,23 @@ pub struct FileInfo {
     pub identity: Location,
     /// Changes when the content does.
     pub version: String,
+    /// The version as the storage gave it, if that may be a hash of the content. The storage goes by this alone, so an
+    /// origin may put something in `version` from which no value can be guessed.
+    pub etag: Option<String>,
     pub size: u64,
     /// When the file was last written, in seconds since 1970, if the storage tells.
     pub modified: Option<i64>,
+}
+
+impl FileInfo {
+    pub fn has_version(&self, version: &str) -> bool {
+        self.version == version || self.stored_version() == version
+    }
+
+    /// The version by which the storage knows the file.
+    pub fn stored_version(&self) -> &str {
+        self.etag.as_deref().unwrap_or(&self.version)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -12,6 +12,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{lake, partitions};
+use crate::concealment::Concealment;
 
 #[derive(Default, Deserialize, JsonSchema)]
 pub(crate) struct InputSettings {
@@ -47,7 +48,15 @@ impl InputSettings {
         // A stream has no extension to go by.
         let format = self.format.or(storage.properties().is_stream.then(FormatId::default));
         let glob = builder.check(&["path"], Glob::new(&path))?;
-        Some(InputFiles { path, storage, glob, format, decoders, is_sensitive })
+        Some(InputFiles {
+            path,
+            storage,
+            glob,
+            format,
+            decoders,
+            is_sensitive,
+            concealment: Concealment::Needless,
+        })
     }
 }
 
@@ -59,9 +68,14 @@ pub(crate) struct InputFiles {
     format: Option<FormatId>,
     decoders: Decoders,
     is_sensitive: bool,
+    pub concealment: Concealment,
 }
 
 impl InputFiles {
+    pub(super) fn concealing(self, concealment: Concealment) -> Self {
+        Self { concealment, ..self }
+    }
+
     /// Takes the last line of each file for a trailer, and not for a record.
     pub(super) fn with_trailer(mut self, has_trailer: bool) -> Self {
         self.decoders.has_trailer = has_trailer;
@@ -85,7 +99,12 @@ impl InputFiles {
     }
 
     pub(super) fn list(&self) -> Result<Vec<FileInfo>> {
-        self.storage.list_file_or_folder(&self.glob)
+        Ok(self.concealment.of_versions(self.storage.list_file_or_folder(&self.glob)?))
+    }
+
+    /// Lists other files of the same storage, with versions like those of [`Self::list`].
+    pub(super) fn list_if_present(&self, glob: &Glob) -> Result<Vec<FileInfo>> {
+        Ok(self.concealment.of_versions(self.storage.list_if_present(glob)?))
     }
 
     pub(super) fn no_match(&self) -> RunError {

@@ -21,7 +21,8 @@ pub(super) fn describe(file: &OpenFile<'_>) -> ApiResult {
             "figures": figures(&definition, &run.counts, redactor),
         })
     };
-    let outstanding = pipeline_engine::outstanding(&definition, &file.session.state, &Selection::default())?;
+    let outstanding =
+        pipeline_engine::RejectList::stored(&definition, &file.session.state)?.select(&Selection::default());
     let describe_rejects = |Outstanding { stage, field, cause, count, first, .. }: &Outstanding| {
         json!({
             "stage": stage,

@@ -51,6 +51,7 @@ impl<'a> Attempt<'a> {
             full: run.full,
             follow: options.follow.is_some(),
             is_repeat,
+            is_replay: run.is_replay(),
             splits: mode.splits(),
             ..definition.run_context()
         };

@@ -56,10 +56,12 @@ fn add_reports(
     let mut files = Vec::new();
     for StageReport { stage, prepared, counts, rejects, sources } in reports {
         let mut seen = HashSet::new();
-        let distinct = sources.iter().filter(|source| seen.insert((&source.name, &source.version)));
-        commit.sources.extend(
-            distinct.map(|source| SourceRead { origin: stage.clone(), source: Source::clone(source) }),
-        );
+        let distinct = sources.iter().filter(|(source, _)| seen.insert((&source.name, &source.version)));
+        commit.sources.extend(distinct.map(|(source, first_position)| SourceRead {
+            origin: stage.clone(),
+            source: Source::clone(source),
+            first_position: *first_position,
+        }));
         files.extend(prepared.also_sync.iter().map(|file| attempt.spool.locate(file)));
         if let Some(mut chunk) = prepared.chunk {
             attempt.spool.relocate(&mut chunk.files);

@@ -15,8 +15,8 @@ pub(crate) struct StageReport {
     pub counts: Counts,
     /// The spool file with the stage's error records, if there are any.
     pub rejects: Option<PathBuf>,
-    /// For an origin, the sources that it has read from.
-    pub sources: Vec<Arc<Source>>,
+    /// For an origin, the sources that it has read from, each with the first position read.
+    pub sources: Vec<(Arc<Source>, Option<u64>)>,
 }
 
 pub(crate) struct StageStats<'a> {
@@ -26,7 +26,7 @@ pub(crate) struct StageStats<'a> {
     warned: HashSet<String>,
     rejects: Option<(PathBuf, File)>,
     /// `None` unless the stage is an origin.
-    sources: Option<Vec<Arc<Source>>>,
+    sources: Option<Vec<(Arc<Source>, Option<u64>)>>,
     attempt: &'a Attempt<'a>,
 }
 
@@ -49,9 +49,17 @@ impl<'a> StageStats<'a> {
     /// Counts the output, logs its warnings and spools its rejects. The records stay in the output.
     pub(crate) fn record(&mut self, output: &mut Output, busy: Duration) -> Result<()> {
         if let Some(sources) = &mut self.sources {
-            for source in output.sources() {
-                if sources.last().is_none_or(|last| !Arc::ptr_eq(last, source)) {
-                    sources.push(source.clone());
+            let records = output.lanes.iter().map(|(_, batch)| {
+                let top = batch.source.has_no_records.then_some(0);
+                (&batch.source, batch.positions().first().copied().or(top))
+            });
+            let rejects = output.rejections.iter().map(|it| (&it.source, Some(it.position)));
+            for (source, position) in records.chain(rejects) {
+                match sources.last_mut() {
+                    Some((last, first)) if Arc::ptr_eq(last, source) => {
+                        *first = first.iter().copied().chain(position).min();
+                    }
+                    _ => sources.push((source.clone(), position)),
                 }
             }
         }

@@ -6,4 +6,5 @@ pub(crate) mod bad_records;
 pub(crate) mod call;
 pub(crate) mod egress;
 pub(crate) mod port;
+pub(crate) mod reread;
 pub(crate) mod workspace;

@@ -72,7 +72,7 @@ pub(super) fn catch_up(pipeline: ClaimedPipeline<'_>, survey: &Survey<'_>, is_re
                 "the destinations have had different input, so this part of the run is for `{}`",
                 stages.join("`, `")
             );
-            survey.adopt_alone(group)?;
+            survey.adopt_alone(group, shelved.first())?;
             adopt_renamed_state(definition, options, store)?;
         } else {
             survey.restore(&shelved[number])?;

@@ -2,7 +2,8 @@
 //! [`RunMode`](crate::attempt::mode::RunMode). The others start no run, and call the stages themselves.
 
 pub(crate) mod catch_up;
-mod dry_run;
+pub(crate) mod dry_run;
+pub(crate) mod input_survey;
 pub(crate) mod preview;
 pub(crate) mod replay;
 pub(crate) mod reset;

@@ -16,7 +16,16 @@ pub(crate) struct Plan {
 
 impl Plan {
     pub(crate) fn repeats(&self) -> Repeats {
-        Repeats::of(self.stages.iter().filter_map(PlannedStage::destination_properties))
+        let remembers = |planned: &PlannedStage| {
+            planned.is_incremental
+                && matches!(&planned.stage, Stage::Processor(processor) if processor.properties().drops_repeats)
+        };
+        let is_deduplicated = self.stages.iter().enumerate().any(|(index, planned)| {
+            planned.destination_properties().is_some_and(|it| it.safe_repeats.order_matters())
+                && upstream(&self.stages, [index]).into_iter().any(|earlier| remembers(&self.stages[earlier]))
+        });
+        let destinations = self.stages.iter().filter_map(PlannedStage::destination_properties);
+        Repeats { is_deduplicated, ..Repeats::of(destinations) }
     }
 
     pub(crate) fn is_bounded(&self) -> bool {

@@ -70,7 +70,7 @@ impl Survey<'_> {
         }
         let mut merged = Vec::new();
         let mut add = |saved: &SavedRejects, listed: &RejectGroup| -> Result<()> {
-            if !listed.positions.is_empty() {
+            if !listed.is_spent() {
                 merged.push(SavedRejects { number: merged.len() as u64 + 1, ..saved.with_group(listed)? });
             }
             Ok(())
@@ -81,6 +81,9 @@ impl Survey<'_> {
             if number == 0 {
                 listed.positions = common;
                 add(saved, &listed)?;
+            }
+            if own.is_empty() {
+                continue;
             }
             listed.positions = own;
             let from = listed.route.toward.clone().unwrap_or_else(|| listed.cause.stage.clone());

@@ -267,6 +267,11 @@ impl<'a> Survey<'a> {
         }
     }
 
+    /// Whether some target has had a run that the store does not know of.
+    pub(crate) fn is_store_behind(&self) -> bool {
+        self.findings.iter().any(|finding| matches!(finding.position, Position::CopyOf(_)))
+    }
+
     pub(super) fn copy_at(&self, position: Position) -> Option<&Copy> {
         if let Position::CopyOf(index) = position { self.findings[index].copy() } else { None }
     }

@@ -10,7 +10,7 @@ use crate::{
     state::{
         owner::StateOwner,
         records::run::{RunRecord, RunStatus},
-        snapshot::{Import, Snapshot},
+        snapshot::{Import, SavedEntry, Snapshot},
     },
 };
 
@@ -132,10 +132,34 @@ impl Survey<'_> {
         })
     }
 
-    /// Like [`Self::adopt`], for one of several groups. The store then tells of no other destination.
-    pub(crate) fn adopt_alone(&self, group: &Group) -> Result<()> {
+    /// Like [`Self::adopt`], for one of several groups. The store then tells of no other destination. A group that has
+    /// had nothing is owed the input that `leader` has had, even where that has been archived.
+    pub(crate) fn adopt_alone(&self, group: &Group, leader: Option<&Shelved>) -> Result<()> {
+        if let Some(leader) =
+            leader.filter(|_| group.position == Position::Start && self.needs().releases_input)
+        {
+            let snapshot = self.rewind(&leader.snapshot)?;
+            self.give_up_unfinished()?;
+            return self.restore(&Shelved { snapshot, copies: self.tokens_of(group) });
+        }
         self.adopt(group, Unfinished::GiveUp)?;
         if group.position == Position::Store { self.restore(&self.shelve(group)?) } else { Ok(()) }
+    }
+
+    fn rewind(&self, loaded: &Snapshot) -> Result<Snapshot> {
+        let mut rewound = Snapshot::default();
+        for (name, origin) in self.definition.plan_for_now()?.origins() {
+            let (owner, takes_away) =
+                (self.definition.state_owner(name).stored_name(), origin.input_releaser().is_some());
+            let Some(origin) = origin.as_resumable().filter(|_| takes_away) else { continue };
+            let own = loaded.entries.iter().filter(|entry| entry.owner == owner);
+            let own = own.map(|entry| (entry.key.clone(), entry.value.clone())).collect();
+            let entries = origin.rewound(&own, self.options.append).map_err(|error| error.in_stage(name))?;
+            let saved =
+                |StateEntry { key, value }| SavedEntry { owner: owner.clone(), key, sequence: 0, value };
+            rewound.entries.extend(entries.into_iter().map(saved));
+        }
+        Ok(rewound)
     }
 
     pub(super) fn snapshot_of(&self, index: usize, copy: &Copy) -> Result<Snapshot> {

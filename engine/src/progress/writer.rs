@@ -368,7 +368,9 @@ impl<'a> ProgressWriter<'a> {
         // The release, and the lane readers, add to a commit that the copy may have already.
         let (first_entry, first_reject, settled) = match moment {
             Moment::Delivery(commit) => (next, next, commit.settled.clone()),
-            Moment::Release(release) if release.entries.is_empty() && !release.commit.has_lane_output => {
+            Moment::Release(Release { entries, commit, rejects, .. })
+                if entries.is_empty() && rejects.forgotten.is_empty() && !commit.has_lane_output =>
+            {
                 (next, next.min(sequence), Vec::new())
             }
             Moment::Release(_) | Moment::Rest => (next.min(sequence), next.min(sequence), Vec::new()),

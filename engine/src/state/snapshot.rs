@@ -1,6 +1,6 @@
 //! Takes a pipeline's progress out of the store, and puts other progress in its place.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use pipeline_api::{Result, RunError, StateEntry, state_root};
 use serde::{Deserialize, Serialize};
@@ -55,16 +55,15 @@ pub(crate) struct Snapshot {
 
 impl Snapshot {
     pub(crate) fn settle(&mut self, settled: &[SettledRejects]) -> Result<()> {
-        let settled: BTreeMap<u64, &Vec<u64>> =
-            settled.iter().map(|(number, gone)| (*number, gone)).collect();
+        let settled: BTreeMap<u64, &SettledRejects> = settled.iter().map(|gone| (gone.group, gone)).collect();
         for saved in std::mem::take(&mut self.rejects) {
             let Some(gone) = settled.get(&saved.number) else {
                 self.rejects.push(saved);
                 continue;
             };
             let mut group = saved.parse()?;
-            group.positions.retain(|position| gone.binary_search(position).is_err());
-            if !group.positions.is_empty() {
+            group.settle(gone);
+            if !group.is_spent() {
                 self.rejects.push(saved.with_group(&group)?);
             }
         }
@@ -90,7 +89,12 @@ impl StoreView<'_, '_> {
         let is_of_stage = |entry: &SavedEntry| {
             matches!(StateOwner::from_stored_name(&entry.owner), StateOwner::Origin(_) | StateOwner::Stage(_))
         };
-        Ok(entries.filter(is_of_stage).collect())
+        // A value that has been replaced may be one that an earlier release saved, and that no target is to see.
+        let mut seen = HashSet::new();
+        let is_latest = |entry: &SavedEntry| seen.insert((entry.owner.clone(), entry.key.clone()));
+        let mut latest: Vec<SavedEntry> = entries.rev().filter(is_of_stage).filter(is_latest).collect();
+        latest.reverse();
+        Ok(latest)
     }
 
     /// The outstanding rejects of the commits from `first` on.

@@ -5,7 +5,7 @@ use pipeline_api::{
 };
 use pipeline_masking::MaskKey;
 
-/// The state entry that holds the key's id.
+/// The state entry that holds the key's fingerprint. Earlier releases saved its id, which no target may see.
 const KEY_ID_ENTRY: &str = "mask key";
 
 /// Whether a stage masks in this environment, and with which key.
@@ -34,11 +34,8 @@ impl MaskerSetup {
     }
 
     /// `None` if the stage is skipped, needs no key, or could not load the key.
-    fn key_id(&self) -> Option<String> {
-        match &self.key {
-            Some(Ok(key)) if !self.is_skipped => Some(key.id()),
-            _ => None,
-        }
+    fn key_in_use(&self) -> Option<&MaskKey> {
+        self.key.as_ref()?.as_ref().ok().filter(|_| !self.is_skipped)
     }
 
     /// Adds the masks and the key to the pipeline's fingerprint. Call this after the last rule has been built.
@@ -52,17 +49,17 @@ impl MaskerSetup {
                 builder.lacks_secret(&[], cause);
             }
         }
-        if let Some(id) = self.key_id() {
-            builder.depends_on(MASK_KEY_SETTING, &id);
+        if let Some(key) = self.key_in_use() {
+            builder.depends_on(MASK_KEY_SETTING, &key.id());
         }
     }
 
     /// Fails if the key is missing, or is not the key of earlier runs: one real value would then have two masked
     /// values.
     pub(super) fn open(&self, context: &OpenContext<'_>) -> Result<()> {
-        match (&self.key, self.key_id().zip(context.restored_state().get(KEY_ID_ENTRY))) {
+        match (&self.key, self.key_in_use().zip(context.restored_state().get(KEY_ID_ENTRY))) {
             (Some(Err(cause)), _) if !self.is_skipped => Err(RunError::new(cause)),
-            (_, Some((id, earlier))) if id != *earlier => {
+            (_, Some((key, earlier))) if key.fingerprint() != *earlier && key.id() != *earlier => {
                 Err(RunError::new("the mask key is not the one that earlier runs used, so new records would not match those loaded")
                     .advise("use that key, or load everything again with --restart --full --overwrite"))
             }
@@ -70,13 +67,13 @@ impl MaskerSetup {
         }
     }
 
-    /// Saves the key's id, at the first checkpoint only.
+    /// Saves the key's fingerprint, at the first checkpoint only.
     pub(super) fn checkpoint(&mut self) -> Vec<StateEntry> {
         if self.is_key_saved {
             return Vec::new();
         }
-        let Some(id) = self.key_id() else { return Vec::new() };
+        let Some(value) = self.key_in_use().map(MaskKey::fingerprint) else { return Vec::new() };
         self.is_key_saved = true;
-        vec![StateEntry { key: KEY_ID_ENTRY.into(), value: id }]
+        vec![StateEntry { key: KEY_ID_ENTRY.into(), value }]
     }
 }

@@ -73,6 +73,7 @@ impl Storage for Local {
                 location,
                 identity,
                 version: version(&metadata),
+                etag: None,
                 size: metadata.len(),
                 modified: modified.map(|age| age.as_secs().cast_signed()),
             }))

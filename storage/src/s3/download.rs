@@ -25,7 +25,7 @@ impl Download {
 
     /// Makes one attempt at the next piece. After an error `body` is unset, so that the next attempt asks again.
     fn receive(&mut self) -> Result<Bytes> {
-        let FileInfo { location, version, size, .. } = &self.file;
+        let (FileInfo { location, size, .. }, version) = (&self.file, self.file.stored_version());
         let received = self.received;
         let (bucket, key) = location.authority_and_path();
         let what = format!("read {location}");

@@ -53,7 +53,15 @@ impl Storage for S3 {
                     let version = object.e_tag().unwrap_or_default().to_owned();
                     let size = object.size().unwrap_or(0).unsigned_abs();
                     let modified = object.last_modified().map(|time| time.secs());
-                    files.push(FileInfo { identity: location.clone(), location, version, size, modified });
+                    let etag = Some(version.clone());
+                    files.push(FileInfo {
+                        identity: location.clone(),
+                        location,
+                        version,
+                        etag,
+                        size,
+                        modified,
+                    });
                 }
             }
             token = page.next_continuation_token;
@@ -84,7 +92,7 @@ impl Storage for S3 {
     }
 
     fn retire(&self, file: &FileInfo, archive: Option<&Location>) -> Result<bool> {
-        let FileInfo { location, version, size, .. } = file;
+        let (FileInfo { location, size, .. }, version) = (file, file.stored_version());
         let (bucket, key) = location.authority_and_path();
         if let Some(archive) = archive {
             let (to_bucket, to_key) = archive.authority_and_path();

@@ -110,7 +110,12 @@ pub(super) fn type_of(column: &Column) -> Option<Type> {
     column_type(&column.values).or_else(|| {
         let values =
             (0..column.values.len()).map(|row| column.cells().get(row)).filter(|value| !value.is_null());
-        values.map(|value| value.scalar_type().unwrap_or(Type::String)).reduce(Type::widen)
+        // A decimal in a column of no one type may have any number of places in the next run.
+        let kind = |value: pipeline_data::Value<'_>| match value.scalar_type() {
+            Some(Type::Decimal(_)) => Type::Decimal(None),
+            other => other.unwrap_or(Type::String),
+        };
+        values.map(kind).reduce(Type::widen)
     })
 }
 

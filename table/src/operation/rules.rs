@@ -83,6 +83,10 @@ pub(super) fn apply_rules(
 ) -> Vec<Operation> {
     let mut chosen: Vec<Option<Operation>> = vec![None; batch.len()];
     for Rule { when, operation, label } in rules {
+        // A rule that no record reaches may read a column that an earlier rule has found to be missing.
+        if chosen.iter().all(Option::is_some) {
+            break;
+        }
         let mut failures = Rejects::default();
         let holds = when.as_ref().map(|when| failures.test(when, batch, output));
         for (row, Reason { fault, .. }) in failures.into_reasons() {

@@ -34,7 +34,6 @@ pub(super) enum Likeness {
 pub(super) struct Recogniser<'a> {
     pub input: &'a InputFiles,
     retirement: Option<&'a Retirement>,
-    concealment: &'a Concealment,
     /// By location and version, so that no file is hashed twice.
     digests: RefCell<HashMap<(Location, String), Hashes>>,
     archive_folders: RefCell<HashMap<Location, Rc<[FileInfo]>>>,
@@ -66,18 +65,8 @@ pub(super) fn if_readable<T>(result: Result<T>) -> Result<Option<T>> {
 }
 
 impl<'a> Recogniser<'a> {
-    pub(super) fn new(
-        input: &'a InputFiles,
-        retirement: Option<&'a Retirement>,
-        concealment: &'a Concealment,
-    ) -> Self {
-        Self {
-            input,
-            retirement,
-            concealment,
-            digests: RefCell::default(),
-            archive_folders: RefCell::default(),
-        }
+    pub(super) fn new(input: &'a InputFiles, retirement: Option<&'a Retirement>) -> Self {
+        Self { input, retirement, digests: RefCell::default(), archive_folders: RefCell::default() }
     }
 
     /// `path` is the name under which the file counts, which gives its partition folders.
@@ -92,12 +81,15 @@ impl<'a> Recogniser<'a> {
     }
 
     pub(super) fn digest(&self, file: &FileInfo) -> Result<Option<ContentDigest>> {
-        Ok(saved_digest(file, self.hash(file, &file.location)?, self.concealment))
+        self.digest_as(file, &file.location)
+    }
+
+    pub(super) fn digest_as(&self, file: &FileInfo, path: &Location) -> Result<Option<ContentDigest>> {
+        Ok(saved_digest(file, self.hash(file, path)?, &self.input.concealment))
     }
 
     fn has_content(&self, file: &FileInfo, path: &Location, known: &ContentDigest) -> Result<bool> {
-        let own = saved_digest(file, self.hash(file, path)?, self.concealment);
-        Ok(own.is_some_and(|own| own.hash == known.hash))
+        Ok(self.digest_as(file, path)?.is_some_and(|own| own.hash == known.hash))
     }
 
     pub(super) fn has_records(&self, file: &FileInfo) -> Result<bool> {
@@ -116,7 +108,7 @@ impl<'a> Recogniser<'a> {
 
     fn is_same(&self, file: &FileInfo, load: &Load) -> Result<bool> {
         let bookmark = &load.bookmark;
-        let has_version = bookmark.version == file.version;
+        let has_version = file.has_version(&bookmark.version);
         if has_version && !load.is_taken_away && load.key.identity == file.identity.as_str() {
             return Ok(true);
         }
@@ -183,11 +175,11 @@ impl<'a> Recogniser<'a> {
         }
     }
 
-    fn file_at(&self, location: &Location) -> Result<Option<FileInfo>> {
+    pub(super) fn file_at(&self, location: &Location) -> Result<Option<FileInfo>> {
         if !self.input.storage.contains(location) {
             return Ok(None);
         }
-        let files = self.input.storage.list_if_present(&Glob::new(location)?)?;
+        let files = self.input.list_if_present(&Glob::new(location)?)?;
         Ok(files.into_iter().find(|file| file.location == *location))
     }
 
@@ -197,14 +189,15 @@ impl<'a> Recogniser<'a> {
             Some(digest) => {
                 if_readable(self.has_content(file, &Location::parse(&bookmark.path), digest))? == Some(true)
             }
-            None => [&*bookmark.version, bookmark.source_version()].contains(&&*file.version),
+            None => file.has_version(&bookmark.version) || file.has_version(bookmark.source_version()),
         })
     }
 
     /// Finds a loaded file again: in its place, in the archive, or among the kept files.
     pub(super) fn find(&self, bookmark: &Bookmark) -> Result<Option<FileInfo>> {
         if let Some(file) = self.file_at(&Location::parse(&bookmark.path))?
-            && ((file.version == bookmark.version && !bookmark.is_retired) || self.fits(&file, bookmark)?)
+            && ((file.has_version(&bookmark.version) && !bookmark.is_retired)
+                || self.fits(&file, bookmark)?)
         {
             return Ok(Some(file));
         }
@@ -213,28 +206,38 @@ impl<'a> Recogniser<'a> {
 
     fn find_retired(&self, bookmark: &Bookmark) -> Result<Option<FileInfo>> {
         let path = Location::parse(&bookmark.path);
-        if let Some(archived) = self.retirement.and_then(|own| own.archive_location(&path)) {
-            let (folder, name) = (self.archive_folder(&archived.folder())?, archived.name());
-            // The file has a prefix if its name was taken.
-            let is_named = |file: &&FileInfo| {
-                let prefix = file.location.name().strip_suffix(name);
-                prefix
-                    .is_some_and(|prefix| prefix.is_empty() || (prefix.len() == 33 && prefix.ends_with('-')))
-            };
-            let mut copies: Vec<&FileInfo> = folder.iter().filter(is_named).collect();
-            if let ([only], "") = (&copies[..], &*bookmark.version) {
-                return Ok(Some((*only).clone()));
+        let mut copies = self.archived_as(&path)?;
+        if let ([only], "") = (&copies[..], &*bookmark.version) {
+            return Ok(Some(only.clone()));
+        }
+        let size = bookmark.digest.as_ref().map(|digest| digest.sizes[0]);
+        copies.sort_by_key(|copy| (copy.version != bookmark.version, Some(copy.size) != size));
+        for copy in &copies {
+            if self.fits(copy, bookmark)? {
+                return Ok(Some(copy.clone()));
             }
-            let size = bookmark.digest.as_ref().map(|digest| digest.sizes[0]);
-            copies.sort_by_key(|copy| (copy.version != bookmark.version, Some(copy.size) != size));
-            for copy in copies {
-                if self.fits(copy, bookmark)? {
-                    return Ok(Some(copy.clone()));
-                }
-            }
+        }
+        if let [only] = &copies[..]
+            && bookmark.digest.is_none()
+            && Concealment::may_be_copy(only, &bookmark.version)
+        {
+            return Ok(Some(only.clone()));
         }
         // The name of a kept file vouches for its content. The file may be a copy, with another version.
         self.file_at(&kept_location(&path, bookmark.source_version()))
+    }
+
+    /// The archived files that had this path.
+    pub(super) fn archived_as(&self, path: &Location) -> Result<Vec<FileInfo>> {
+        let Some(archived) = self.retirement.and_then(|own| own.archive_location(path)) else {
+            return Ok(Vec::new());
+        };
+        // A file has a prefix if its name was taken.
+        let is_named = |file: &&FileInfo| {
+            let prefix = file.location.name().strip_suffix(archived.name());
+            prefix.is_some_and(|prefix| prefix.is_empty() || (prefix.len() == 33 && prefix.ends_with('-')))
+        };
+        Ok(self.archive_folder(&archived.folder())?.iter().filter(is_named).cloned().collect())
     }
 
     /// The files that lie directly in one folder of the archive.
@@ -242,8 +245,7 @@ impl<'a> Recogniser<'a> {
         if let Some(files) = self.archive_folders.borrow().get(folder) {
             return Ok(files.clone());
         }
-        let files: Rc<[FileInfo]> =
-            self.input.storage.list_if_present(&Glob::new(&folder.join("*"))?)?.into();
+        let files: Rc<[FileInfo]> = self.input.list_if_present(&Glob::new(&folder.join("*"))?)?.into();
         self.archive_folders.borrow_mut().insert(folder.clone(), files.clone());
         Ok(files)
     }

@@ -9,6 +9,7 @@ mod names;
 mod order;
 mod plan;
 mod retire;
+mod revisit;
 mod selection;
 mod settings;
 mod simulator;
@@ -20,6 +21,7 @@ mod survey;
 use std::sync::Arc;
 
 use pipeline_api::{Builder, OneOrMany, Role, Stage, StageSettings};
+use pipeline_table::scope::FileNotices;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -93,7 +95,10 @@ impl StageSettings for FileOriginSettings {
         };
         let max_age =
             self.expect.max_age.and_then(|age| builder.check(&["expect", "max_age"], age.duration()));
-        let input = self.input.build(!sensitive.is_empty(), builder)?;
+        let input = self
+            .input
+            .build(!sensitive.is_empty(), builder)?
+            .concealing(Concealment::build(&sensitive, builder));
         let input = Arc::new(input.with_trailer(expected.trailer.is_some()));
         builder.simulate_with(FileSimulator { input: input.clone(), sensitive: sensitive.clone() });
         if self.incremental && input.is_stream() {
@@ -111,8 +116,13 @@ impl StageSettings for FileOriginSettings {
             on_duplicate: self.on_duplicate,
             order: self.order,
         };
-        let concealment = Concealment::build(&sensitive, builder);
-        let selector = FileSelector { input, retirement, concealment, rules, max_age };
-        Some(Stage::Origin(Box::new(FileOrigin::new(selector, sensitive, expected, layouts))))
+        let selector = FileSelector { input, retirement, rules, max_age };
+        Some(Stage::Origin(Box::new(FileOrigin::new(
+            selector,
+            sensitive,
+            expected,
+            layouts,
+            FileNotices::shared(builder),
+        ))))
     }
 }

@@ -17,6 +17,7 @@ use super::{
 };
 
 const ARRIVAL: &str = "set \"order\": \"arrival\" if it is the newest data";
+const CUT_SHORT: &str = "a run that loaded an older file was cut short";
 
 /// A loaded file, in a list that is sorted by name.
 struct LoadedName {
@@ -29,7 +30,7 @@ struct LoadedName {
 impl Survey<'_> {
     pub(super) fn into_plan(mut self) -> Result<ReadPlan> {
         let repeats = self.context.repeats;
-        let wanted = std::mem::take(&mut self.wanted);
+        let mut wanted = std::mem::take(&mut self.wanted);
         let mut listed: HashSet<usize> = self.unchanged.keys().copied().collect();
         listed.extend(wanted.iter().filter_map(|wanted| wanted.load));
         // `--full` forgets earlier entries, but a file that comes back must still find its place among them.
@@ -45,9 +46,26 @@ impl Survey<'_> {
         if repeats.order_matters && !replaces_all && self.rules.order != Some(Order::Arrival) {
             self.order_by_place(wanted)?;
         } else {
+            wanted.splice(0..0, self.pending_outside(&listed)?);
             self.order_by_arrival(wanted);
         }
         Ok(self.plan)
+    }
+
+    /// The [pending](Bookmark::is_pending) files that are not among the `listed` loads.
+    fn pending_outside(&mut self, listed: &HashSet<usize>) -> Result<Vec<Wanted>> {
+        let (history, mut pending) = (self.history, Vec::new());
+        for (index, load) in history.loads.iter().enumerate() {
+            if load.bookmark.is_pending()
+                && load.era != Era::BeforeFull
+                && self.counts(load)
+                && !listed.contains(&index)
+            {
+                let cause = if load.bookmark.next.is_some() { Cause::Unfinished } else { Cause::Again };
+                pending.push(Wanted { step: self.read_again(index, CUT_SHORT)?, cause, load: Some(index) });
+            }
+        }
+        Ok(pending)
     }
 
     fn push(&mut self, mut step: Step) {
@@ -90,7 +108,8 @@ impl Survey<'_> {
                 (None, _) => places.entry(end).or_default().0.push(wanted),
             }
         }
-        let first_owed = history.loads.iter().position(|load| load.bookmark.is_owed && self.counts(load));
+        let first_owed =
+            history.loads.iter().position(|load| load.bookmark.is_pending() && self.counts(load));
         let first = first_owed.into_iter().chain(places.keys().next().copied()).min().unwrap_or(end);
         // Says why the files from here on are read again.
         let mut reason = None;
@@ -108,15 +127,19 @@ impl Survey<'_> {
             let reason = reason.get_or_insert_with(|| match own.as_ref().map(|own| own.cause) {
                 Some(Cause::Changed) => format!("{} has changed since it was loaded", load.bookmark.path),
                 _ if self.context.run.full => format!("--full reads {} again", load.bookmark.path),
-                _ => "a run that loaded an older file was cut short".into(),
+                _ => CUT_SHORT.into(),
             });
             let is_decided = is_first || load.bookmark.is_owed || load.era == Era::BeforeFull;
-            if !is_decided && self.context.repeats.safe < SafeRepeats::InputInOrder {
-                return Err(RunError::new(format!(
-                    "{reason}, and {} was loaded after it; the destinations cannot take the files again in order",
-                    load.bookmark.path
-                ))
-                .advise(format!("{ARRIVAL}; or take it away; or empty the targets, and load every file with --full")));
+            let repeats = self.context.repeats;
+            if !is_decided && (repeats.safe < SafeRepeats::InputInOrder || repeats.is_deduplicated) {
+                let obstacle = if repeats.is_deduplicated {
+                    "a deduplicator would hold that file's records back"
+                } else {
+                    "the destinations cannot take the files again in order"
+                };
+                let path = &load.bookmark.path;
+                return Err(RunError::new(format!("{reason}, and {path} was loaded after it; {obstacle}"))
+                    .advise(format!("{ARRIVAL}; or take it away; or {}", self.rules.start_over())));
             }
             let mut step = match own {
                 Some(own) => own.step,

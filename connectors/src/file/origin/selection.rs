@@ -19,7 +19,7 @@ use super::{
     splits,
     survey::Survey,
 };
-use crate::{concealment::Concealment, file::input::InputFiles};
+use crate::file::input::InputFiles;
 
 /// Under `--follow`, how long a file must stay as it is before it is read.
 const SETTLING_TIME: Duration = Duration::from_millis(500);
@@ -27,14 +27,13 @@ const SETTLING_TIME: Duration = Duration::from_millis(500);
 pub(super) struct FileSelector {
     pub input: Arc<InputFiles>,
     pub retirement: Option<Retirement>,
-    pub concealment: Concealment,
     pub rules: Rules,
     pub max_age: Option<Duration>,
 }
 
 impl FileSelector {
     pub(super) fn recogniser(&self) -> Recogniser<'_> {
-        Recogniser::new(&self.input, self.retirement.as_ref(), &self.concealment)
+        Recogniser::new(&self.input, self.retirement.as_ref())
     }
 
     /// What this run has yet to read. `history` is that of the context's state.

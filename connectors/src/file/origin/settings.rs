@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::names::is_numbered;
+
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum OnChange {
@@ -33,4 +35,17 @@ pub(super) struct Rules {
     pub on_change: Option<OnChange>,
     pub on_duplicate: Option<OnDuplicate>,
     pub order: Option<Order>,
+}
+
+impl Rules {
+    /// Whether new content under this name is the next delivery, and not a correction of the last.
+    pub(super) fn reuses(&self, name: &str) -> bool {
+        self.order == Some(Order::Arrival) || !is_numbered(name)
+    }
+
+    /// The remedy for a correction that the destinations cannot take.
+    pub(super) fn start_over(&self) -> String {
+        let first = if self.retires { "put all the files back, " } else { "" };
+        format!("{first}empty the targets, and load every file with --restart --full")
+    }
 }

@@ -10,6 +10,7 @@ use pipeline_api::{
     OriginProperties, Output, ReadProgress, Rereadable, Result, Resumable, RunError, Source, Split,
     Splittable, StageState, StateEntries, StateEntry, format::BatchReader,
 };
+use pipeline_table::scope::FileNotices;
 
 use super::{
     content::{hash_rest, saved_digest},
@@ -17,6 +18,7 @@ use super::{
     inspection::{FileContract, Inspection},
     layouts::Layouts,
     plan::Step,
+    revisit::{edited_version, rewind},
     selection::FileSelector,
     splits,
     state::{Bookmark, FileKey, FileState, RETIRING_KEY},
@@ -38,6 +40,7 @@ pub(super) struct FileOrigin {
     sensitive: Sensitive,
     expected: FileContract,
     layouts: Layouts,
+    notices: Arc<FileNotices>,
     limits: Limits,
     waiting: VecDeque<Step>,
     current: Option<OpenFile>,
@@ -58,12 +61,14 @@ impl FileOrigin {
         sensitive: Sensitive,
         expected: FileContract,
         layouts: Layouts,
+        notices: Arc<FileNotices>,
     ) -> Self {
         Self {
             selector,
             sensitive,
             expected,
             layouts,
+            notices,
             limits: Limits::default(),
             waiting: VecDeque::new(),
             current: None,
@@ -90,6 +95,9 @@ impl FileOrigin {
         let precedent =
             precedent.filter(|it| !input.is_stream() && (input.glob.has_wildcards() || !it.is_distant));
         let is_whole = bookmark.next.is_none();
+        if !is_whole {
+            self.notices.starts_midway(&bookmark.source());
+        }
         let inspection =
             Inspection::new(bookmark.path.clone(), &self.expected, precedent, is_whole, step.is_repeat);
         let offset = bookmark.next.map_or(0, |position| position.offset);
@@ -108,7 +116,10 @@ impl FileOrigin {
         let is_whole_file = before == 0 && is_finished;
         // An empty sparse batch does not even tell the file's fields.
         let mut batch = batch.filter(|batch| !(batch.is_sparse && batch.is_empty()));
-        output.note(EMPTY_FILES, usize::from(is_whole_file && batch.is_none()));
+        if is_whole_file && batch.is_none() {
+            output.note(EMPTY_FILES, 1);
+            self.notices.found_empty(&open.step.bookmark.source());
+        }
         if let Some(batch) = &mut batch {
             if is_whole_file && batch.is_empty() {
                 Arc::make_mut(&mut batch.source).has_no_records = true;
@@ -142,7 +153,7 @@ impl FileOrigin {
 
     fn finish(&mut self, open: OpenFile, output: &mut Output) -> Result<()> {
         let OpenFile { step: Step { file, key, bookmark, is_repeat }, mut reader, inspection, .. } = open;
-        let digest = saved_digest(&file, hash_rest(&mut *reader)?, &self.selector.concealment);
+        let digest = saved_digest(&file, hash_rest(&mut *reader)?, &self.selector.input.concealment);
         let mut bookmark = Bookmark { next: None, checksum: None, digest, ..bookmark };
         if let Some(columns) = inspection.finish(&self.expected, reader.trailer())? {
             self.unsaved.extend(self.layouts.record(&mut bookmark, columns));
@@ -174,7 +185,6 @@ impl Origin for FileOrigin {
             } else {
                 self.selector.input.path.to_string()
             },
-            has_portable_state: true,
             distribution,
             ..OriginProperties::default()
         }
@@ -251,6 +261,10 @@ impl Resumable for FileOrigin {
         self.selector.repeated_input(entries)
     }
 
+    fn rewound(&mut self, entries: &StateEntries, may_omit: bool) -> Result<Vec<StateEntry>> {
+        rewind(&self.selector, entries, may_omit)
+    }
+
     fn describe(&self, StateEntry { key, value }: &StateEntry) -> Option<String> {
         let name = FileKey::parse(key)?.identity;
         let state = match FileState::parse(value) {
@@ -309,5 +323,13 @@ impl Rereadable for FileOrigin {
         let index = load_of(source).or_else(|| load_of(&Source::file(&source.name)))?;
         let later = history.loads[index + 1..].iter().map(|load| &load.bookmark);
         Some(later.filter(|bookmark| !bookmark.is_duplicate).map(Bookmark::source).collect())
+    }
+
+    fn changed_version(
+        &self,
+        entries: &StateEntries,
+        source: &Source,
+    ) -> Result<Option<(Source, Vec<StateEntry>)>> {
+        edited_version(&self.selector, entries, source)
     }
 }

@@ -156,6 +156,11 @@ pub(super) struct ContentDigest {
 }
 
 impl Bookmark {
+    /// Whether the file must be read even if it is not listed: it is owed, or a run began to read it in the archive.
+    pub(super) fn is_pending(&self) -> bool {
+        self.is_owed || (self.is_retired && self.next.is_some() && !self.predates_full)
+    }
+
     pub(super) fn source_version(&self) -> &str {
         self.read_as.as_deref().unwrap_or(&self.version)
     }

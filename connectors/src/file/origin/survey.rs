@@ -2,15 +2,14 @@
 
 use std::collections::HashMap;
 
-use pipeline_api::{FileInfo, OpenContext, Result, RunError, StateEntry, format::InputPosition};
+use pipeline_api::{FileInfo, OpenContext, Result, RunError, SafeRepeats, StateEntry, format::InputPosition};
 
 use super::{
     content::{Likeness, Recogniser, if_readable},
     duplicates::LoadedContents,
     history::{Era, History, Load},
-    names::is_numbered,
     plan::{ReadPlan, Step},
-    settings::{OnChange, OnDuplicate, Order, Rules},
+    settings::{OnChange, OnDuplicate, Rules},
     state::{Bookmark, FileKey, FileState},
 };
 
@@ -57,7 +56,7 @@ fn fresh_bookmark(file: &FileInfo) -> Bookmark {
 
 /// A load's bookmark, for the same records in a file that is in its place.
 fn carried_over(known: &Bookmark, file: &FileInfo) -> Bookmark {
-    let read_as = Some(known.source_version()).filter(|old| *old != file.version && !old.is_empty());
+    let read_as = Some(known.source_version()).filter(|old| !file.has_version(old) && !old.is_empty());
     Bookmark {
         version: file.version.clone(),
         read_as: read_as.map(Into::into),
@@ -89,7 +88,7 @@ impl<'a> Survey<'a> {
             loaded: LoadedContents::default(),
         };
         if survey.remembers()
-            && !context.repeats.is_idempotent()
+            && context.repeats.doubles_copies
             && rules.on_duplicate != Some(OnDuplicate::Load)
         {
             survey.loaded = LoadedContents::of(history);
@@ -110,6 +109,17 @@ impl<'a> Survey<'a> {
 
     fn want(&mut self, file: FileInfo, key: FileKey, bookmark: Bookmark, cause: Cause, load: Option<usize>) {
         self.wanted.push(Wanted { step: Step { file, key, bookmark, is_repeat: false }, cause, load });
+    }
+
+    fn is_name_reused(&self, file: &FileInfo) -> bool {
+        self.rules.reuses(self.recogniser.input.relative(&file.location))
+    }
+
+    /// Whether loading a correction leaves the targets as if the file had been right at first. A destination that keeps
+    /// a key's first record, or all of them, would keep the wrong one.
+    fn takes_corrections(&self) -> bool {
+        let repeats = self.context.repeats;
+        repeats.safe >= SafeRepeats::InputInOrder || (repeats.is_idempotent() && repeats.needs_whole_input)
     }
 
     fn save(&mut self, entry: StateEntry) {
@@ -150,9 +160,7 @@ impl<'a> Survey<'a> {
         let load = &history.loads[index];
         let key = FileKey { identity: file.identity.to_string(), delivery: load.key.delivery };
         let likeness = if load.bookmark.predates_full { Likeness::Changed } else { likeness };
-        let is_name_reused = self.rules.order == Some(Order::Arrival)
-            || !is_numbered(self.recogniser.input.relative(&file.location));
-        if likeness != Likeness::Same && load.is_taken_away && is_name_reused {
+        if likeness != Likeness::Same && load.is_taken_away && self.is_name_reused(&file) {
             return self.add_new(FileKey { delivery: key.delivery + 1, ..key }, file, Cause::NextDelivery);
         }
         if key != load.key {
@@ -231,7 +239,7 @@ impl<'a> Survey<'a> {
             return Ok(());
         }
         let bookmark = match end {
-            Some(end) if !is_full && !known.is_owed && !self.context.repeats.is_idempotent() => Bookmark {
+            Some(end) if !is_full && !known.is_owed && !self.takes_corrections() => Bookmark {
                 next: Some(end).filter(|end| end.offset > 0),
                 digest: None,
                 is_duplicate: false,
@@ -249,7 +257,8 @@ impl<'a> Survey<'a> {
         let location = &file.location;
         match self.rules.on_change {
             Some(OnChange::Reload) => Ok(true),
-            None if adds_only || self.context.repeats.is_idempotent() => Ok(true),
+            None if adds_only || self.takes_corrections() => Ok(true),
+            None if self.context.repeats.is_idempotent() && self.is_name_reused(file) => Ok(true),
             Some(OnChange::Skip) => {
                 if !self.context.run.is_repeat {
                     tracing::warn!("{location} has changed since it was loaded, and is skipped");
@@ -258,17 +267,27 @@ impl<'a> Survey<'a> {
             }
             Some(OnChange::Stop) => Err(RunError::new(format!("{location} has changed since it was loaded"))
                 .advise("put it back as it was, or set `on_change` to `reload` or `skip`")),
-            None => Err(RunError::new(format!(
-                "{location} has changed since it was loaded, and loading it again could write its rows twice"
-            ))
-            .advise(format!(
-                "set `on_change` to `reload` or `skip`, or write with \"strategy\": \"upsert\"{}",
-                if load.is_taken_away {
+            None => {
+                let (harm, other) = if self.context.repeats.is_idempotent() {
+                    ("would leave what its earlier version wrote", "")
+                } else {
+                    (
+                        "could write its rows twice",
+                        "; or write with \"strategy\": \"upsert\", or `replace` with a `scope`",
+                    )
+                };
+                let reused = if load.is_taken_away {
                     "; or, if each delivery has this name, set \"order\": \"arrival\""
                 } else {
                     ""
-                }
-            ))),
+                };
+                Err(RunError::new(format!("{location} has changed since it was loaded, and loading it again {harm}"))
+                    .advise(format!(
+                        "if only its rejected lines were corrected, use `pipeline errors FILE --replay`; or {}; or set \
+                         `on_change` to `reload` or `skip`{other}{reused}",
+                        self.rules.start_over()
+                    )))
+            }
         }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use indexmap::IndexMap;
-use pipeline_api::{Repeats, Result, RunError, Source};
+use pipeline_api::{Repeats, Result, RunError, SafeRepeats, Source};
 
 use crate::{
     attempt::context::Attempt,
@@ -227,7 +227,7 @@ impl<'a> RejectLister<'a> {
     fn digest_loaded_parts(&self, commit: &Commit, update: &mut RejectListUpdate) -> Result<()> {
         let Attempt { definition, store, .. } = self.attempt;
         let repeats = Repeats::of(definition.stages().iter().filter_map(|stage| stage.destination.clone()));
-        if repeats.is_idempotent() || repeats.needs_whole_input {
+        if repeats.safe >= SafeRepeats::InputInOrder || repeats.needs_whole_input {
             return Ok(());
         }
         let mut listed = store.rejects()?;

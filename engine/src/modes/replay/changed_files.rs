@@ -7,6 +7,7 @@ use pipeline_api::Result;
 use crate::{
     execute::reread::loaded_part,
     plan::definition::Definition,
+    progress::writer::ProgressWriter,
     state::{
         records::reject::{LoadedPart, RejectGroup},
         store::Store,
@@ -60,6 +61,7 @@ pub(super) fn adopt_corrected_files(
                     {
                         let entries: Vec<_> = owner.clone().own(loaded).collect();
                         store.adopt_version(&group.source, &present, &entries)?;
+                        ProgressWriter::sync(definition, store, false)?;
                         tracing::info!("{} has changed only in its rejected records", present.name);
                         continue;
                     }

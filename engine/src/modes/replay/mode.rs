@@ -21,7 +21,7 @@ use crate::{
         error_record::ErrorRecord,
         input::ReplayInput,
         later_records::LaterRecords,
-        listing::Selection,
+        listing::{Selection, claim_in_step},
         order::{Examined, examine},
         path::ReplayPath,
         sorter::{RecordStock, SortedRejects, sort_rejects},
@@ -114,7 +114,7 @@ pub fn replay(
     wanted: &ReplayOptions,
     monitor: &Monitor,
 ) -> Result<ReplayOutcome> {
-    let store = Store::claim(&options.state, &definition.store_name(), false, "pipeline")?;
+    let store = claim_in_step(definition, options)?;
     let pipeline = ClaimedPipeline { definition, options, monitor, store: &store };
     if let Some(run) = store.unfinished_run()? {
         let RunKind::Replay(route) = run.kind() else {

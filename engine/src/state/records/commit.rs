@@ -31,4 +31,7 @@ pub(crate) struct Commit {
 pub(crate) struct SourceRead {
     pub origin: String,
     pub source: Source,
+    /// Where the commit's part of the source starts, if that is known.
+    #[serde(default)]
+    pub first_position: Option<u64>,
 }

@@ -197,9 +197,11 @@ impl FileRead {
     pub(crate) fn fate_of(&self, group: &RejectGroup) -> Fate {
         let is_remembered = group.is_remembered.unwrap_or(!group.route.passed.is_empty());
         let first = group.positions.iter().chain(&group.dismissed).chain(group.corrected.keys()).min();
-        if (self.is_incremental && is_remembered) || first.is_none_or(|first| *first < self.start) {
+        let is_same_version = self.version == group.source.version;
+        let is_left_out = first.is_none_or(|first| is_same_version && *first < self.start);
+        if (self.is_incremental && is_remembered) || is_left_out {
             Fate::Outstanding
-        } else if self.version == group.source.version {
+        } else if is_same_version {
             Fate::Settled
         } else if self.corrects.contains(&group.source.version) {
             Fate::Superseded

@@ -16,6 +16,7 @@ pub(super) fn properties_of(
     DestinationProperties {
         clearance: if takes_tagged { Clearance::InProduction } else { Clearance::Never },
         write_mode: load.strategy.write_mode(),
+        has_slices: load.strategy.scope().is_some(),
         distribution,
         actions: Some(load.mappings.clone()),
         remaps_refusals: !load.mappings.0.is_empty() || load.strategy.chooser().is_some(),

@@ -5,7 +5,7 @@ use pipeline_data::{Column, Conversion, Type, Value};
 use twox_hash::XxHash3_64;
 
 /// The partition of each row, out of `count`.
-pub(super) fn partitions(key: &[Column], rows: usize, count: usize) -> Vec<usize> {
+pub(crate) fn partitions(key: &[Column], rows: usize, count: usize) -> Vec<usize> {
     // The fields' hashes are summed, since records may have their fields in any order, and lack those that are null.
     let mut sums = vec![0u64; rows];
     for cells in key.iter().map(Column::cells) {

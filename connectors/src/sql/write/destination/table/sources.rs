@@ -51,6 +51,7 @@ impl SourceFiles {
     /// `held` are the pieces that an interrupted run has held back.
     pub(super) fn open(&mut self, context: &OpenContext<'_>, claim: &Claim, held: &[Chunk]) -> Result<()> {
         self.reading = match (context.run.full, context.incremental, claim.releases_input) {
+            _ if context.run.is_replay => Reading::Rejects,
             (false, true, _) => Reading::NewFiles,
             (false, false, true) => Reading::WhatIsLeft,
             _ => Reading::Everything,
