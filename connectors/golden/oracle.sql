@@ -33,6 +33,7 @@ INSERT INTO "sales"."_pipeline_ledger" VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?);
 UPDATE "sales"."_pipeline_ledger" SET last_commit = ?, committed_at = ?, format_version = ? WHERE lineage = ? AND stage = ? AND table_name = ? AND last_commit < ?;
 SELECT last_commit, outcomes FROM "sales"."_pipeline_ledger" WHERE lineage = ? AND stage = ? AND table_name = ?;
 DELETE FROM "sales"."_pipeline_ledger" WHERE table_name = ? AND lineage <> ? AND (environment <> ? OR (pipeline = ? AND committed_at < ?));
+DELETE FROM "sales"."_pipeline_ledger" WHERE table_name = ? AND stage = ? AND lineage LIKE ? AND committed_at < ?;
 UPDATE "sales"."_pipeline_ledger" SET outcomes = ? WHERE lineage = ? AND stage = ? AND table_name = ?;
 UPDATE "sales"."_pipeline_ledger" SET last_commit = 0, outcomes = '[]' WHERE table_name = ? AND pipeline = ? AND environment = ?;
 SELECT 1 FROM "sales"."orders" FETCH FIRST 1 ROWS ONLY;

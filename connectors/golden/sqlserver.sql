@@ -39,6 +39,7 @@ INSERT INTO [sales].[_pipeline_ledger] VALUES (@P1, @P2, @P3, @P4, @P5, @P6, @P7
 UPDATE [sales].[_pipeline_ledger] SET last_commit = @P1, committed_at = @P2, format_version = @P3 WHERE lineage = @P4 AND stage = @P5 AND table_name = @P6 AND last_commit < @P7; SELECT @@ROWCOUNT;
 SELECT last_commit, outcomes FROM [sales].[_pipeline_ledger] WHERE lineage = @P1 AND stage = @P2 AND table_name = @P3;
 DELETE FROM [sales].[_pipeline_ledger] WHERE table_name = @P1 AND lineage <> @P2 AND (environment <> @P3 OR (pipeline = @P4 AND committed_at < @P5)); SELECT @@ROWCOUNT;
+DELETE FROM [sales].[_pipeline_ledger] WHERE table_name = @P1 AND stage = @P2 AND lineage LIKE @P3 AND committed_at < @P4; SELECT @@ROWCOUNT;
 UPDATE [sales].[_pipeline_ledger] SET outcomes = @P1 WHERE lineage = @P2 AND stage = @P3 AND table_name = @P4; SELECT @@ROWCOUNT;
 UPDATE [sales].[_pipeline_ledger] SET last_commit = 0, outcomes = '[]' WHERE table_name = @P1 AND pipeline = @P2 AND environment = @P3; SELECT @@ROWCOUNT;
 SELECT TOP 1 1 FROM [sales].[orders];

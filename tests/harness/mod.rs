@@ -167,7 +167,7 @@ impl Sandbox {
 
     /// Builds a `pipeline` command for this sandbox without starting it, so that the test can change it.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_pipeline"));
+        let mut command = Command::new(binary());
         // The command inherits no environment variable, so that no test can reach a real account.
         command
             .env_clear()
@@ -447,4 +447,9 @@ pub fn transform(input: impl AsRef<[u8]>, stages: Json) -> Transformed {
 /// Parses JSON text, and keeps each number's digits as they are written.
 pub fn exact(text: &str) -> Json {
     serde_json::from_str(text).unwrap()
+}
+
+/// `PIPELINE_TEST_BINARY` names a faster build, for long runs.
+fn binary() -> std::ffi::OsString {
+    std::env::var_os("PIPELINE_TEST_BINARY").unwrap_or_else(|| env!("CARGO_BIN_EXE_pipeline").into())
 }
