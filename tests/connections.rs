@@ -192,7 +192,7 @@ fn a_jdbc_url_works_with_its_password_in_it_or_in_a_variable_or_a_file(db: Datab
         let sandbox = Sandbox::new().with_variable("SECRET", password);
         sandbox.write("secret.txt", format!("{password}\r\n"));
         loading(&sandbox, &format!("jdbc:{scheme}://{place}?user={user}&{secret}&{options}"), Json::Null)
-            .run(&[])
+            .run(&["--append"])
     };
     for secret in [&format!("password={password}"), "password_env=SECRET", "password_file=secret.txt"] {
         run(secret).succeeds();

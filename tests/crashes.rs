@@ -148,9 +148,13 @@ impl Trial<'_> {
         let mut lines: Vec<String> = self.world.databases.iter().flat_map(|db| db.rows(&query)).collect();
         for folder in ["parts", "whole", "log", "bad"] {
             let place = self.sandbox.path("").display().to_string();
+            let records = if folder == "bad" {
+                self.sandbox.rejects_without_ids()
+            } else {
+                self.sandbox.records(folder)
+            };
             lines.extend(
-                self.sandbox
-                    .records(folder)
+                records
                     .iter()
                     .map(|record| format!("{folder} {record}").replace(&place, "").replace(&self.name, "t")),
             );

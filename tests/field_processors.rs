@@ -193,7 +193,7 @@ fn a_stages_memory_survives_interruptions_and_incremental_runs_but_not_full_ones
             .eq((1..=9001).chain([4000]))
     );
     assert!(records.iter().map(|record| record["number"].as_u64().unwrap()).eq(1..=9002));
-    assert_eq!(sandbox.run(&["--full"]).succeeds().report["delivered"], 9002);
+    assert_eq!(sandbox.run(&["--full", "--append"]).succeeds().report["delivered"], 9002);
 }
 
 #[test]

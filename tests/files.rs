@@ -29,10 +29,10 @@ fn a_file_that_arrives_late_is_read_once_whatever_its_name_or_time() {
     assert_eq!(ids(&sandbox), ["1", "2", "3"]);
     assert!(sandbox.subcommand(&["status", "p.json"]).succeeds().stdout.contains("in/m.csv: finished"));
 
-    assert_eq!(sandbox.run(&["--full"]).succeeds().report["read"], 3);
+    assert_eq!(sandbox.run(&["--full", "--append"]).succeeds().report["read"], 3);
     assert_eq!(sandbox.run(&[]).succeeds().report["read"], 0);
     sandbox.subcommand(&["reset", "p.json"]).succeeds();
-    assert_eq!(sandbox.run(&[]).succeeds().report["read"], 3);
+    assert_eq!(sandbox.run(&["--append"]).succeeds().report["read"], 3);
 }
 
 #[test]

@@ -4,7 +4,7 @@
 use std::{fs, ops::RangeInclusive};
 
 use crate::harness::{
-    Json, Sandbox,
+    Json, MASK_KEY, Sandbox,
     bucket::Bucket,
     database::{Database, Kind},
     json, numbered_csv, with,
@@ -366,4 +366,71 @@ fn a_bucket_keeps_the_progress_too() {
     lose_state(&sandbox).run(&[]).succeeds();
     lose_state(&sandbox).run(&[]).succeeds();
     assert_eq!(bucket.read("lake/").concat().lines().count(), 25);
+}
+
+#[test]
+fn an_added_destination_is_filled_from_the_archive() {
+    for crash_point in ["", "delivered:2", "released:3"] {
+        let db = Database::sqlite();
+        db.execute("CREATE TABLE t (id integer, name text)");
+        let archiving = with(&origin(), json!({"archive": "done/"}));
+        let sandbox = with_stages(&db.sandbox, json!([archiving, table(&db)]));
+        sandbox.write("in/today.csv", numbered_csv(1..=5)).run(&[]).succeeds();
+        sandbox.write("in/today.csv", numbered_csv(6..=9)).run(&[]).succeeds();
+        with_stages(sandbox, json!([archiving, table(&db), folder("lake/")]));
+        sandbox.write("in/today.csv", numbered_csv(10..=11));
+        sandbox
+            .spawn_run_crashing_at(crash_point, &["--commit-rows", "2", "--batch-rows", "2"])
+            .exit_status();
+        lose_state(sandbox).run(&[]).succeeds();
+        assert_table(&db, "t", 1..=11);
+        assert_folder(sandbox, "lake", 1..=11);
+        assert_eq!((sandbox.files("in").len(), sandbox.files("done").len()), (0, 3));
+    }
+}
+
+#[test]
+fn an_added_destination_goes_without_deleted_files_only_when_told_to() {
+    let db = Database::sqlite();
+    db.execute("CREATE TABLE t (id integer, name text)");
+    let deleting = with(&origin(), json!({"after": "delete"}));
+    let sandbox = with_stages(&db.sandbox, json!([deleting, table(&db)]));
+    sandbox.write("in/d1.csv", numbered_csv(1..=2)).run(&[]).succeeds();
+    with_stages(sandbox, json!([deleting, table(&db), folder("lake/")]))
+        .write("in/d2.csv", numbered_csv(3..=4));
+    sandbox.run(&[]).fails(&["in/d1.csv has gone", "--append"]);
+    sandbox.run(&["--append"]).succeeds();
+    sandbox.write("in/d3.csv", numbered_csv(5..=5)).run(&[]).succeeds();
+    assert_table(&db, "t", 1..=5);
+    assert_folder(sandbox, "lake", 3..=5);
+}
+
+#[test]
+#[ignore = "needs S3"]
+fn a_copy_confirms_no_guess_at_the_key_or_at_a_short_file() {
+    for key in [MASK_KEY, ""] {
+        let bucket = Bucket::new();
+        let sandbox = Bucket::sandbox(&bucket.endpoint).with_variable("PIPELINE_MASK_KEY", key);
+        let upload = json!([{"type": "file_origin", "path": "a.csv"}, {"type": "file_destination", "path": bucket.url("in/a.csv")}]);
+        with_stages(sandbox.write("a.csv", "id,ssn\n1,900-00-0001\n"), upload).run(&[]).succeeds();
+        let mask = json!({"fields": "ssn", "method": if key.is_empty() { "null" } else { "hash" }});
+        with_stages(
+            &sandbox,
+            json!([
+                {"type": "file_origin", "path": bucket.url("in/"), "incremental": true, "sensitive": "ssn"},
+                {"type": "field_masker", "rules": [mask]},
+                {"type": "file_destination", "path": "lake/", "format": "jsonl"},
+            ]),
+        );
+        sandbox.run(&[]).succeeds();
+        assert_eq!(lose_state(&sandbox).run(&[]).succeeds().report["read"], 0);
+        // These are the file's MD5, which is its ETag, and the key's id.
+        let copy = sandbox.read_all("lake");
+        assert!(
+            copy.contains("a.csv")
+                && !copy.contains("1d6a9e0875c2df0044da4360ef34e08f")
+                && !copy.contains("d0fab3f26a161bc3"),
+            "{copy}"
+        );
+    }
 }

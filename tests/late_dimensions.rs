@@ -226,13 +226,18 @@ fn without_times_a_reloaded_file_invents_no_versions() {
         sandbox.run(&["--commit-rows", "1", "--batch-rows", "1"]).succeeds();
         db.rows("SELECT x FROM t ORDER BY id, v").concat()
     };
-    load("in/d1.csv", "1,a 2,m");
-    assert_eq!(load("in/d2.csv", "1,b 2,n 1,c 2,o"), "abcmno");
-    assert_eq!(load("in/d2.csv", "1,b 2,n 1,c 2,p 3,z"), "abcmnopz");
-    assert_eq!(load("in/d2.csv", "1,b 2,n 1,c 2,p 3,y 3,y"), "abcmnopzy");
+    load("in/first.csv", "1,a 2,m");
+    assert_eq!(load("in/today.csv", "1,b 2,n 1,c 2,o"), "abcmno");
+    assert_eq!(load("in/today.csv", "1,b 2,n 1,c 2,p 3,z"), "abcmnopz");
+    assert_eq!(load("in/today.csv", "1,b 2,n 1,c 2,p 3,y 3,y"), "abcmnopzy");
     // In a new file, the same changes have happened again.
-    assert_eq!(load("in/d3.csv", "1,b 1,c"), "abcbcmnopzy");
+    assert_eq!(load("in/week2.csv", "1,b 1,c"), "abcbcmnopzy");
     assert_eq!(db.rejects(), [""; 0]);
+    // A name with a number stands for one delivery, whose correction would leave the wrong versions in the history.
+    sandbox
+        .write("in/week2.csv", "id,x\n1,d\n")
+        .run(&[])
+        .fails(&["week2.csv has changed", "--restart --full"]);
 }
 
 #[test]

@@ -364,6 +364,8 @@ fn a_deduplicator_resumes_on_sensitive_values_only_under_a_key() {
         assert_eq!(saved_hashes(&sandbox).is_empty(), key.is_empty());
         if key.is_empty() {
             sandbox.run(&flags).fails(&["had no mask key", "--restart"]);
+            sandbox.run(&["--restart"]).fails(&["empty the target"]);
+            std::fs::remove_dir_all(sandbox.path("out")).unwrap();
             assert_eq!(sandbox.run(&["--restart"]).succeeds().report["delivered"], 3);
             assert!(saved_hashes(&sandbox).is_empty());
         } else {
@@ -389,7 +391,7 @@ fn an_incremental_script_does_not_silently_forget_its_state() {
     sandbox.write("in/1.csv", "ssn\nCANARY\n");
     through(&count, &hash).fails(&["`state` cannot be saved", "`hash`"]);
     through(&hash, &count).succeeds();
-    sandbox.write("in/2.csv", "ssn\nCANARY\n");
+    sandbox.write("in/2.csv", "ssn,more\nCANARY,1\n");
     through(&hash, &count).succeeds();
     assert_eq!(sandbox.records("out")[1]["nth"], 2);
 }

@@ -87,7 +87,8 @@ fn an_incremental_pipeline_refuses_another_key() {
         ]}));
         sandbox.run(&[]).succeeds();
         let sandbox = sandbox.with_variable("PIPELINE_MASK_KEY", &MASK_KEY.replace('0', "7"));
-        sandbox.write("in/2.csv", "v\n1\n").run(&[]).fails(&["not the one that earlier runs used"]);
+        sandbox.write("in/2.csv", "v\n2\n").run(&[]).fails(&["not the one that earlier runs used"]);
+        std::fs::remove_dir_all(sandbox.path("out")).unwrap();
         sandbox.run(&["--restart", "--full"]).succeeds();
     }
 }

@@ -163,7 +163,11 @@ fn the_dashboard_and_the_alerts_are_sound_and_use_only_what_is_exported() {
 fn json_logs_hold_one_object_a_line_whatever_happens() {
     let sandbox = Sandbox::new().with_variable("PIPELINE_LOG_FORMAT", "json");
     let logged = |stages: Json, status: i32, phrase: &str| -> Vec<Json> {
-        let run = sandbox.write("in.csv", "n\n2\n10\n").pipeline(json!({"stages": stages})).run(&["-v"]);
+        let run = sandbox
+            .write("in.jsonl", "{\"n\":2}\n{\"n\":10}\n")
+            .write("in.csv", "n\n2\n")
+            .pipeline(json!({"stages": stages}))
+            .run(&["-v"]);
         let lines: Vec<Json> = run.exits(status, &[phrase]).stderr.lines().map(exact).collect();
         assert!(
             lines
@@ -174,7 +178,7 @@ fn json_logs_hold_one_object_a_line_whatever_happens() {
     };
     let (read, trash) = (json!({"type": "file_origin", "path": "in.csv"}), json!({"type": "trash"}));
     let lines = logged(
-        json!([read, {"type": "expression_evaluator", "set": {"n": "${record:value('/m')}"}}, trash]),
+        json!([{"type": "file_origin", "path": "in.jsonl"}, {"type": "expression_evaluator", "set": {"n": "${record:value('/m')}"}}, trash]),
         0,
         "Succeeded in",
     );

@@ -6,7 +6,7 @@ use crate::harness::{database::Database, *};
 fn reading(files: &[(&str, &str)], stages: Json) -> Sandbox {
     let sandbox = Sandbox::new();
     files.iter().for_each(|(name, text)| _ = sandbox.write(&format!("in/{name}"), text));
-    let mut all = vec![json!({"type": "file_origin", "path": "in/*"})];
+    let mut all = vec![json!({"type": "file_origin", "path": "in/*", "expect": {"columns": "*?"}})];
     all.extend(stages.as_array().cloned().unwrap());
     all.push(json!({"type": "file_destination", "path": "out/all.jsonl"}));
     sandbox.pipeline(json!({"errors": {"path": "bad/"}, "stages": all}));

@@ -303,3 +303,33 @@ fn a_short_file_with_sensitive_values_has_no_plain_digest_outside_production() {
     assert!(plain.0.is_some() && plain.1 && keyed.0.is_some() && keyed.0 != plain.0 && !keyed.1);
     assert_eq!(saved("DEV", None), (None, false));
 }
+
+#[test]
+fn a_deduplicator_lets_no_corrected_file_overwrite_a_later_one() {
+    let db = Database::sqlite();
+    db.execute("CREATE TABLE t (id integer PRIMARY KEY, city varchar(20))");
+    let sandbox = db.sandbox.pipeline(json!({"stages": [
+        {"type": "file_origin", "path": "in/", "incremental": true},
+        {"type": "deduplicator"},
+        db.stage("sql_destination", json!({"strategy": "upsert"})),
+    ]}));
+    send(send(sandbox, "d1.csv", "1,Cork 2,Rome"), "d2.csv", "1,Oslo").run(&[]).succeeds();
+    send(sandbox, "d1.csv", "1,Bern 2,Riga")
+        .run(&[])
+        .fails(&["a deduplicator would hold", "--restart --full"]);
+    sandbox.run(&["--restart", "--full"]).succeeds();
+    assert_eq!(cities(&db), "1,Oslo 2,Riga");
+}
+
+#[test]
+fn a_copy_under_another_name_is_no_new_slice() {
+    let db = Database::sqlite();
+    let load = json!({"strategy": "replace", "scope": {"file": "source"}, "create": true});
+    let origin = json!({"type": "file_origin", "path": "in/", "incremental": true});
+    let sandbox = db.sandbox.pipeline(json!({"stages": [origin, db.stage("sql_destination", load)]}));
+    send(sandbox, "d1.csv", "1,Cork").run(&[]).succeeds();
+    send(sandbox, "d1 (1).csv", "1,Cork")
+        .run(&[])
+        .fails(&["the same content as in/d1.csv", "`on_duplicate`"]);
+    assert_eq!(cities(&db), "1,Cork");
+}

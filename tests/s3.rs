@@ -118,7 +118,9 @@ fn parquet_goes_to_s3_and_back_and_is_then_archived() {
     sandbox.write("in.csv", numbered_csv(1..=3)).pipeline(json!({"stages": stages})).run(&[]).succeeds();
     let copy = |origin: Json| {
         sandbox
-            .pipeline(json!({"stages": [origin, {"type": "file_destination", "path": "-"}]}))
+            .pipeline(
+                json!({"name": unique_name(), "stages": [origin, {"type": "file_destination", "path": "-"}]}),
+            )
             .run(&[])
             .succeeds()
             .stdout

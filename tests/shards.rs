@@ -82,7 +82,7 @@ fn shards_started_at_once_load_every_row_once(db: Database) {
     db.sandbox
         .run(&["--shard", "0/2", "--run-id", "monday"])
         .fails(&["`monday` of 4 shards", "another --run-id"]);
-    run_together(&db.sandbox, 12, &["--run-id", "tuesday"]);
+    run_together(&db.sandbox, 12, &["--run-id", "tuesday", "--append"]);
     assert_eq!(db.count("t"), 180);
     assert_eq!(
         std::fs::read_dir(db.sandbox.path(".pipeline")).unwrap().count(),
@@ -289,6 +289,7 @@ fn a_host_without_the_spool_refuses_to_go_on() {
     has_each_once(&db, 20);
     sandbox.subcommand(&["reset", "p.json"]).succeeds();
     db.execute("DELETE FROM t");
+    std::fs::remove_dir_all(sandbox.path("out")).unwrap();
     assert_eq!(sandbox.run(&[]).succeeds().report["read"], 20);
 }
 

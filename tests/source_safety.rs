@@ -307,7 +307,7 @@ fn extra_a_read_through_a_pooler_leaves_row_security_on_for_the_application() {
 fn reading(db: &Database, stages: Json) -> Finished {
     let mut stages = stages.as_array().cloned().unwrap();
     stages.push(json!({"type": "file_destination", "path": "out/", "format": "csv"}));
-    db.sandbox.pipeline(json!({"stages": stages})).run(&["--full"])
+    db.sandbox.pipeline(json!({"stages": stages})).run(&["--full", "--append"])
 }
 
 const POLICY: &str = "ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY first ON t USING (id = 1)";

@@ -392,7 +392,8 @@ fn a_file_of_only_bad_rows_is_rejected_whole(db: Database) {
     db.execute("CREATE TABLE t (id integer PRIMARY KEY, name text, CHECK (id < 30000))")
         .run_csv_load(numbered_csv(0..30_000), &json!({}));
     for (ids, code) in [(0..30_000, "duplicate_key"), (30_000..32_000, "check")] {
-        assert_eq!(db.run_csv_load(numbered_csv(ids.clone()), &json!({})), json!({}));
+        // The file's rows come in another order, so that it is not the one that was loaded.
+        assert_eq!(db.run_csv_load(numbered_csv(ids.clone().rev()), &json!({})), json!({}));
         assert_eq!(db.rejects().iter().filter(|reject| reject.contains(code)).count(), ids.len());
     }
 }

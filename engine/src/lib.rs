@@ -20,11 +20,14 @@ mod state;
 pub use attempt::options::RunOptions;
 pub use config::{
     catalog::Catalog,
-    groups::settings::{GroupSettings, is_group},
+    groups::{
+        schema::{group_editor_schema, group_schema},
+        settings::{GroupSettings, is_group},
+    },
     invocation::{Inherited, Invocation, is_job, scope_of},
     placeholder::PlaceholderSettings,
     reader::SettingsReader,
-    schema::{common_schema, editor_schema, file_schema, group_editor_schema, group_schema},
+    schema::{common_schema, editor_schema, file_schema},
     settings::{Connection, NetworkSettings},
 };
 pub use metrics::{monitor::Monitor, registry::MetricsRegistry};

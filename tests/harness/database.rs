@@ -312,10 +312,9 @@ impl Database {
     }
 
     /// Writes `in.csv`, and a pipeline that loads it into `t` and keeps rejected records in `bad/`. Nothing
-    /// is run.
+    /// is run. The file may have other columns than the last one.
     pub fn prepare_csv_load(&self, csv: impl AsRef<[u8]>, settings: Json) -> &Sandbox {
-        let stages =
-            json!([{"type": "file_origin", "path": "in.csv"}, self.stage("sql_destination", settings)]);
+        let stages = json!([{"type": "file_origin", "path": "in.csv", "expect": {"columns": "*?"}}, self.stage("sql_destination", settings)]);
         self.sandbox.write("in.csv", csv).pipeline(json!({"errors": {"path": "bad/"}, "stages": stages}))
     }
 

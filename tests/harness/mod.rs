@@ -155,6 +155,13 @@ impl Sandbox {
         text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
+    /// Returns the error records in `bad/` without their ids, which differ from run to run.
+    pub fn rejects_without_ids(&self) -> Vec<Json> {
+        let mut rejects = self.records("bad");
+        rejects.iter_mut().for_each(|reject| _ = reject.as_object_mut().unwrap().shift_remove("id").unwrap());
+        rejects
+    }
+
     /// Writes the pipeline file `p.json`. A stage without a name is named after its type.
     pub fn pipeline(&self, mut file: Json) -> &Self {
         for stage in
@@ -428,7 +435,7 @@ pub fn transform_with(input: impl AsRef<[u8]>, origin: Json, stages: Json) -> Tr
             .write(all[0]["path"].as_str().unwrap(), &input)
             .pipeline(json!({"errors": {"path": "bad/"}, "stages": all}));
         sandbox.run(&["--batch-rows", batch_rows, "--commit-rows", commit_rows]).succeeds();
-        let mut rejects = sandbox.records("bad");
+        let mut rejects = sandbox.rejects_without_ids();
         rejects.sort_by_key(|reject| reject["line"].as_u64());
         results.push((Json::from(sandbox.records("out")), rejects));
     }

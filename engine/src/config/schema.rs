@@ -6,18 +6,12 @@ use serde_json::{Map, Value as Json, json};
 
 use crate::config::{
     catalog::Catalog,
-    groups::settings::GroupFile,
     settings::{CommonSettings, PipelineFile},
 };
 
 /// The file's top level, in which a stage is any JSON.
 pub fn file_schema() -> Json {
     schema_of::<PipelineFile>()
-}
-
-/// The top level of a group file, in which a stage is any JSON.
-pub fn group_schema() -> Json {
-    schema_of::<GroupFile>()
 }
 
 /// The settings that every stage has.
@@ -41,12 +35,7 @@ pub fn editor_schema(catalog: &Catalog) -> Json {
     with_stages(file_schema(), catalog)
 }
 
-/// Like [`editor_schema`], for a group file.
-pub fn group_editor_schema(catalog: &Catalog) -> Json {
-    with_stages(group_schema(), catalog)
-}
-
-fn with_stages(top_level: Json, catalog: &Catalog) -> Json {
+pub(crate) fn with_stages(top_level: Json, catalog: &Catalog) -> Json {
     let branch = |kind: &StageType| {
         let is_this_type = json!({"properties": {"type": {"const": kind.name}}, "required": ["type"]});
         json!({"if": is_this_type, "then": as_written(stage_schema(kind))})

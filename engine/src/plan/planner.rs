@@ -11,10 +11,7 @@ use serde_json::Value as Json;
 use crate::{
     config::{
         catalog::Catalog,
-        groups::{
-            expansion::{StageEntry, expand},
-            settings::is_group,
-        },
+        groups::{expansion::expand, listing::StageEntry, settings::is_group},
         invocation::Invocation,
         placeholder::placeholder_wiring,
         reader::SettingsReader,

@@ -63,6 +63,18 @@ pub(crate) fn check(
                 );
                 findings.warning(at, message);
             }
+            if properties.has_slices
+                && other.is_incremental
+                && matches!(&other.stage, Stage::Processor(stage) if stage.properties().drops_repeats)
+                && graph.leads(other_index, index)
+            {
+                let message = format!(
+                    "stage `{}` would drop the records of a file that is reloaded, and `{name}` would then lose their rows; \
+                     take it out, or use `distinct` with \"per_run\": true",
+                    other.name
+                );
+                findings.error(at, message);
+            }
             if let Stage::Processor(lookup) = &other.stage
                 && lookup.properties().reads.is_some_and(|table| table.eq_ignore_ascii_case(location))
                 && !properties.is_idempotent()

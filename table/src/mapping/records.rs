@@ -21,7 +21,7 @@ impl Load {
         resolved: &ResolvedTable,
     ) -> Result<(Batch, Rejects)> {
         let mut fields = self.written_fields(action, records, &resolved.key)?;
-        fields.attributes.retain(|attribute| *attribute.name == *Batch::ORIGIN);
+        fields.attributes.retain(Batch::goes_with_rejects);
         fields.columns.retain(|column| {
             let needs_no_column = self.new_fields == NewFields::Ignore
                 || self.strategy.is_control_field(&column.name)

@@ -42,6 +42,12 @@ impl Batch {
     /// An attribute that no pipeline can name. It holds a record's source and position once a sort or a join has renumbered it.
     pub const ORIGIN: &str = "\0origin";
 
+    /// Whether a destination must spool this attribute, since the engine needs it for a row that the target refuses.
+    pub fn goes_with_rejects(attribute: &Column) -> bool {
+        *attribute.name == *Self::ORIGIN
+            || attribute.name.starts_with(crate::ProcessorProperties::NUMBER_ATTRIBUTE)
+    }
+
     /// Every column must have a value for each position.
     pub fn new(columns: Vec<Column>, source: Arc<Source>, positions: impl Into<ScalarBuffer<u64>>) -> Self {
         Self {

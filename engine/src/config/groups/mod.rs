@@ -3,5 +3,8 @@
 
 mod arguments;
 pub(crate) mod expansion;
+mod group_use;
+pub(crate) mod listing;
+pub(crate) mod schema;
 pub(crate) mod settings;
 mod wiring;

@@ -129,7 +129,7 @@ impl TableDestination {
         let choice = self.load.strategy.chooser().map(|chooser| chooser.choose(batch, output));
         // Attributes may be sensitive, and only lanes read them.
         batch.attributes.retain(|column| {
-            *column.name == *Batch::ORIGIN
+            Batch::goes_with_rejects(column)
                 || (self.run.has_lane_readers && (self.takes_tagged || column.tag.is_none()))
         });
         for attribute in choice.unwrap_or_default() {

@@ -9,7 +9,7 @@ use pipeline_expression::Scope;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::{Expansion, Level, StageEntry, inputs_of, name_of};
+use super::listing::{Expansion, Level, StageEntry, inputs_of, name_of};
 use crate::config::{
     groups::{
         arguments::{Bindings, GroupUse},

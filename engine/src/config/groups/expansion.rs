@@ -1,19 +1,15 @@
 //! Lists a pipeline's stages, with each group replaced by its own.
 
-mod group;
-
-use std::path::PathBuf;
-
 use pipeline_api::Role;
 use pipeline_config::{
-    OneOrMany, Pointer, connection_settings,
+    Pointer, connection_settings,
     secrets::{NameKind, is_secret_name, looks_like_connection},
 };
-use serde::Deserialize;
 use serde_json::Value as Json;
 
 use super::{
     arguments::Bindings,
+    listing::{Expansion, Level, StageEntry, inputs_of, name_of},
     settings::is_group,
     wiring::{Ports, split_output},
 };
@@ -23,40 +19,6 @@ use crate::config::{placeholder::placeholder_wiring, reader::SettingsReader};
 const MAX_MEMBERS: usize = 500;
 /// The settings, other than `input`, that name a stage.
 const STAGE_REFERENCES: [&str; 1] = ["copy_of"];
-
-/// A stage of the pipeline file, or of a group file.
-pub(crate) struct StageEntry {
-    /// The name in the pipeline, such as `clean/trim`.
-    pub name: String,
-    /// As its file spells them. `None` for a group whose fault has been reported.
-    pub settings: Option<Json>,
-    pub pointer: Pointer,
-    pub bindings: Bindings,
-    /// The outputs of stages that it reads. `None` leaves the default to the graph.
-    pub inputs: Option<Vec<String>>,
-}
-
-/// A file whose stages are being listed.
-struct Level {
-    /// Empty for the pipeline, and otherwise the group's name and a `/`.
-    prefix: String,
-    at: Pointer,
-    bindings: Bindings,
-    on_error: Json,
-    /// The group files that lead here, each as its real path and as it is written.
-    files: Vec<(PathBuf, String)>,
-}
-
-struct Expansion<'a, 'b> {
-    reader: &'a mut SettingsReader<'b>,
-    entries: Vec<StageEntry>,
-    ports: Ports,
-    /// Each lane of a group, and where that group is used.
-    lanes: Vec<(String, Pointer)>,
-    /// What the files say, less connections and secrets.
-    spelling: Vec<Json>,
-    members: usize,
-}
 
 /// Reports every fault of a group to `reader`. `None` if there is no list of stages to check.
 pub(crate) fn expand(reader: &mut SettingsReader<'_>) -> Option<Vec<StageEntry>> {
@@ -88,23 +50,9 @@ pub(crate) fn expand(reader: &mut SettingsReader<'_>) -> Option<Vec<StageEntry>>
     Some(expansion.entries)
 }
 
-fn name_of(stage: &Json) -> &str {
-    stage["name"].as_str().unwrap_or_default()
-}
-
-fn inputs_of(stage: &Json) -> Option<Vec<String>> {
-    OneOrMany::<String>::deserialize(&stage["input"]).ok().map(|inputs| inputs.items().to_vec())
-}
-
-impl Level {
-    fn qualify(&self, name: &str) -> String {
-        format!("{}{name}", self.prefix)
-    }
-}
-
 impl Expansion<'_, '_> {
     /// `first_input` is what the first stage reads by default.
-    fn add_stages(&mut self, stages: &[Json], level: &Level, first_input: Option<&str>) {
+    pub(super) fn add_stages(&mut self, stages: &[Json], level: &Level, first_input: Option<&str>) {
         for (index, stage) in stages.iter().enumerate() {
             self.members += usize::from(!level.files.is_empty());
             if self.members > MAX_MEMBERS {
@@ -143,7 +91,7 @@ impl Expansion<'_, '_> {
         }
     }
 
-    fn spell(&mut self, stage: &Json) {
+    pub(super) fn spell(&mut self, stage: &Json) {
         let mut spelt = stage.clone();
         let kind = self.reader.catalog.type_of(stage);
         let connections = kind.map(|kind| connection_settings(&(kind.schema)())).unwrap_or_default();
