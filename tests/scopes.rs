@@ -243,3 +243,16 @@ fn what_could_lose_or_double_rows_is_refused() {
     sandbox.run(&["--shard", "0/2", "--run-id", "r"]).exits(2, &["it replaces a slice"]);
     assert_eq!(db.rows(IDS), ["1"]);
 }
+
+#[test]
+fn a_row_that_is_refused_commits_after_it_was_read_is_replayed_into_its_file_s_slice() {
+    let db = Database::sqlite();
+    db.execute("CREATE TABLE shops (id integer PRIMARY KEY); INSERT INTO shops VALUES (1), (3), (4), (5)");
+    db.execute("CREATE TABLE t (id integer REFERENCES shops, source text)");
+    let sandbox =
+        feed(&db, json!([]), by_file()).write("in/a.csv", "id\n1\n2\n").write("in/b.csv", "id\n3\n4\n5\n");
+    sandbox.run(&["--commit-rows", "2", "--batch-rows", "2"]).succeeds();
+    db.execute("INSERT INTO shops VALUES (2)");
+    sandbox.subcommand(&["errors", "p.json", "--replay"]).succeeds();
+    assert_eq!(db.rows("SELECT source FROM t WHERE id = 2"), ["in/a.csv"]);
+}

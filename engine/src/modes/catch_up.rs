@@ -5,8 +5,8 @@ use pipeline_api::{Result, Stage};
 
 use crate::{
     attempt::{
-        context::ClaimedPipeline,
-        mode::{ModeProperties, RunMode},
+        context::{Attempt, ClaimedPipeline},
+        mode::{ModeProperties, Recovery, RunMode},
     },
     plan::{
         graph::Edge,
@@ -15,8 +15,11 @@ use crate::{
         streams::{divide_into_streams, upstream},
     },
     progress::survey::Survey,
-    runtime::{lifecycle::start_run, renaming::adopt_renamed_state},
-    state::records::run::RunStatus,
+    runtime::{
+        lifecycle::{recover, start_run},
+        renaming::adopt_renamed_state,
+    },
+    state::records::run::{RunKind, RunRecord, RunStatus},
 };
 
 /// A source that is never quiet for this many rounds leaves the groups apart, and the next run tries again.
@@ -27,7 +30,7 @@ struct CatchUpMode(Vec<String>);
 
 impl RunMode for CatchUpMode {
     fn properties(&self) -> ModeProperties {
-        ModeProperties { releases_input: false, ..ModeProperties::WHOLE }
+        ModeProperties { releases_input: false, recovery: Recovery::DeliverOnly, ..ModeProperties::WHOLE }
     }
 
     fn narrow(&self, plan: Plan) -> Result<Plan> {
@@ -49,6 +52,15 @@ impl RunMode for CatchUpMode {
         divide_into_streams(&mut stages);
         Ok(Plan { stages, ..plan })
     }
+}
+
+/// Ends the store's unfinished run, while the destinations are apart. If it was one group's, its checkpointed commits are
+/// delivered first, so that their error records are not lost.
+pub(super) fn settle_apart(pipeline: ClaimedPipeline<'_>, survey: &Survey<'_>, run: RunRecord) -> Result<()> {
+    if let Some(stages) = survey.stages_of_store().filter(|_| matches!(run.kind(), RunKind::Plain)) {
+        recover(&Attempt::new(pipeline, &CatchUpMode(stages), run, false))?;
+    }
+    survey.give_up_unfinished()
 }
 
 /// Returns whether the groups have become one, whose progress is then in the store.

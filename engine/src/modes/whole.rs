@@ -12,9 +12,13 @@ use crate::{
         options::RunOptions,
     },
     metrics::monitor::Monitor,
-    modes::{catch_up::catch_up, replay::mode::recover_replay, shard::finish::displace_run},
+    modes::{
+        catch_up::{catch_up, settle_apart},
+        replay::mode::recover_replay,
+        shard::finish::displace_run,
+    },
     plan::definition::Definition,
-    progress::survey::Survey,
+    progress::{survey::Survey, take::Unfinished},
     runtime::{
         lifecycle::{recover, start_run},
         renaming::adopt_renamed_state,
@@ -99,6 +103,10 @@ fn settle_and_run(pipeline: ClaimedPipeline<'_>, is_repeat: bool) -> Result<()> 
         let survey = Survey::take(definition, options, store)?;
         let Some((group, unfinished)) = survey.as_one_group(full)? else {
             survey.check_nothing_is_doubled(full)?;
+            if let Some(run) = store.unfinished_run()? {
+                settle_apart(pipeline, &survey, run)?;
+                continue;
+            }
             if catch_up(pipeline, &survey, is_repeat)? {
                 return start_run(pipeline, &WholeMode, false, true);
             }
@@ -106,6 +114,10 @@ fn settle_and_run(pipeline: ClaimedPipeline<'_>, is_repeat: bool) -> Result<()> 
         };
         if options.restart || !survey.has_run_to_resume(&group, unfinished) {
             survey.check_nothing_is_doubled(full)?;
+        }
+        if unfinished == Unfinished::GiveUp && store.unfinished_run()?.is_some() {
+            survey.give_up_unfinished()?;
+            continue;
         }
         survey.adopt(&group, unfinished)?;
         drop(survey);

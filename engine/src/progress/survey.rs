@@ -322,6 +322,15 @@ impl<'a> Survey<'a> {
         self.known.latest_run.as_ref().filter(|run| run.status == RunStatus::Unfinished)
     }
 
+    /// The destinations that the store tells of, if it is in step with them all.
+    pub(crate) fn stages_of_store(&self) -> Option<Vec<String>> {
+        let covered =
+            self.members.list.iter().zip(&self.findings).filter(|(member, _)| self.known.covers(member));
+        covered
+            .map(|(member, finding)| (finding.position == Position::Store).then(|| member.stage.clone()))
+            .collect()
+    }
+
     pub(crate) fn stages_of(&self, group: &Group) -> Vec<String> {
         group.members.iter().map(|index| self.members.list[*index].stage.clone()).collect()
     }

@@ -189,7 +189,8 @@ impl Survey<'_> {
         group.members.iter().map(entry).collect()
     }
 
-    fn give_up_unfinished(&self) -> Result<()> {
+    /// The survey is then out of date, since a target may have a commit that the store has forgotten.
+    pub(crate) fn give_up_unfinished(&self) -> Result<()> {
         if self.store.unfinished_run()?.is_some() {
             self.store.end_run(RunStatus::GivenUp)?;
             self.store.clear_spool(&self.definition.plan_for_now()?.staging_folders());

@@ -4,7 +4,7 @@ use std::{io::Write, sync::Arc, time::Instant};
 
 use pipeline_api::{
     Chunk, ChunkReader, Counts, CountsByStage, Delivery, EMPTY_FILES, ErrorKind, Outcome, PendingChunk,
-    Reason, Refusal, Rejection, Result, RunError,
+    Reason, Refusal, Rejection, Result, RunError, Source,
 };
 use pipeline_data::Fault;
 use pipeline_platform::crash_point;
@@ -187,13 +187,13 @@ impl<'a> HandOver<'a> {
     }
 }
 
-/// Counts what became of a chunk's rows. Applies `policy` to the refused rows, and writes their error records to `out`.
+/// Counts what became of a chunk's rows. Applies `policy` to the refused rows, and writes their error records to `out`. Also returns the sources of the refused rows.
 pub(super) fn count_outcome(
     chunk: &Chunk,
     outcome: &Outcome,
     policy: &BadRecordPolicy,
     out: &mut dyn Write,
-) -> Result<Counts> {
+) -> Result<(Counts, Vec<Arc<Source>>)> {
     let refused = outcome.refused();
     let mut counts = Counts {
         output: chunk.rows.saturating_sub(outcome.skipped + refused),
@@ -202,19 +202,23 @@ pub(super) fn count_outcome(
         ..Counts::default()
     };
     if refused == 0 {
-        return Ok(counts);
+        return Ok((counts, Vec::new()));
     }
-    let mut first = 0;
+    let (mut first, mut sources) = (0, Vec::new());
     for batch in ChunkReader::open(chunk) {
         let batch = Arc::new(batch?);
         let mut lines = Vec::new();
         for (row, refusal) in outcome.refused_within(first, batch.len()) {
             let reason = Reason::new(Fault::new(&refusal.code, &refusal.cause), refusal.field.as_deref());
-            policy.apply(&Rejection::of(&batch, row, reason), &mut counts, &mut lines)?;
+            let rejection = Rejection::of(&batch, row, reason);
+            policy.apply(&rejection, &mut counts, &mut lines)?;
+            if sources.last() != Some(&rejection.source) {
+                sources.push(rejection.source);
+            }
         }
         out.write_all(&lines)
             .map_err(|error| RunError::new(format!("cannot spool the rejected records: {error}")))?;
         first += batch.len() as u64;
     }
-    Ok(counts)
+    Ok((counts, sources))
 }

@@ -5,6 +5,7 @@ use std::{
     fs::File,
     io::{BufRead, BufReader},
     path::Path,
+    sync::Arc,
 };
 
 use indexmap::IndexMap;
@@ -25,6 +26,9 @@ pub(super) struct RejectLister<'a> {
     attempt: &'a Attempt<'a>,
     /// Found out when the first file is read.
     earlier: Option<EarlierFiles>,
+    /// The files of the rows that targets have refused in this commit. A destination that holds its records back gets
+    /// them commits after they were read.
+    refused: Vec<SourceRead>,
 }
 
 struct EarlierFiles {
@@ -39,7 +43,25 @@ type NewGroup = (RejectGroup, Vec<String>);
 
 impl<'a> RejectLister<'a> {
     pub(super) fn new(attempt: &'a Attempt<'a>) -> Self {
-        Self { attempt, earlier: None }
+        Self { attempt, earlier: None, refused: Vec::new() }
+    }
+
+    pub(super) fn note_refused(&mut self, stage: &str, sources: &[Arc<Source>]) {
+        let definition = self.attempt.definition;
+        let origins = definition
+            .stages()
+            .iter()
+            .filter(|it| it.is_origin && definition.routes().connects(&it.name, stage));
+        for (origin, source) in origins.flat_map(|origin| sources.iter().map(move |source| (origin, source)))
+        {
+            let (origin, source) =
+                (origin.name.clone(), Source { parts: Vec::new(), ..Source::clone(source) });
+            self.refused.extend(source.is_file.then_some(SourceRead {
+                origin,
+                source,
+                first_position: None,
+            }));
+        }
     }
 
     /// The [`RejectGroup::run`] of the records that this run is the first to reject.
@@ -80,6 +102,7 @@ impl<'a> RejectLister<'a> {
         if part.exists() {
             self.group_rejects(commit, part, &mut update)?;
         }
+        self.refused.clear();
         if commit.last {
             self.digest_loaded_parts(commit, &mut update)?;
         }
@@ -167,6 +190,13 @@ impl<'a> RejectLister<'a> {
         let mut reads_by_name: HashMap<&str, Vec<&SourceRead>> = HashMap::new();
         for read in &commit.sources {
             reads_by_name.entry(&read.source.name).or_default().push(read);
+        }
+        let read_now: HashSet<&str> = reads_by_name.keys().copied().collect();
+        let mut seen = HashSet::new();
+        for read in self.refused.iter().filter(|read| !read_now.contains(&*read.source.name)) {
+            if seen.insert((&read.origin, source_key(&read.source))) {
+                reads_by_name.entry(&read.source.name).or_default().push(read);
+            }
         }
         let new_group = |header: &RejectHeader, numbered_by: &[String]| {
             let RejectHeader { source: name, cause, .. } = header;

@@ -49,7 +49,7 @@ impl<'a> RejectPublisher<'a> {
 
     /// Writes the commit's part, if it has error records: those of the stages, and then the rows that targets refused.
     /// The part gets its name only when it is whole, so writing it again does no harm. Returns the delivery's counts.
-    pub(super) fn collect(&self, commit: &Commit, delivered: &[DeliveredChunk]) -> Result<CountsByStage> {
+    pub(super) fn collect(&mut self, commit: &Commit, delivered: &[DeliveredChunk]) -> Result<CountsByStage> {
         let mut draft = Draft {
             path: self.attempt.spool.chunk_path(None),
             file: None,
@@ -63,7 +63,9 @@ impl<'a> RejectPublisher<'a> {
             // The target has gone on without these rows, so it is too late to stop, and they would be lost if not kept.
             let on_error = if *on_refusal == OnError::Stop { OnError::ToError } else { *on_refusal };
             let policy = BadRecordPolicy::new(&chunk.stage, on_error, self.attempt.environment());
-            counts.add(&chunk.stage, &count_outcome(chunk, outcome, &policy, &mut draft)?);
+            let (own, sources) = count_outcome(chunk, outcome, &policy, &mut draft)?;
+            counts.add(&chunk.stage, &own);
+            self.lister.note_refused(&chunk.stage, &sources);
         }
         if let Some(mut file) = draft.file {
             let part = self.part_path(commit.sequence);
