@@ -398,7 +398,7 @@ fn an_added_destination_goes_without_deleted_files_only_when_told_to() {
     sandbox.write("in/d1.csv", numbered_csv(1..=2)).run(&[]).succeeds();
     with_stages(sandbox, json!([deleting, table(&db), folder("lake/")]))
         .write("in/d2.csv", numbered_csv(3..=4));
-    sandbox.run(&[]).fails(&["in/d1.csv has gone", "--append"]);
+    sandbox.run(&[]).fails(&["in/d1.csv, which has gone", "--append"]);
     sandbox.run(&["--append"]).succeeds();
     sandbox.write("in/d3.csv", numbered_csv(5..=5)).run(&[]).succeeds();
     assert_table(&db, "t", 1..=5);

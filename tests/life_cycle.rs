@@ -221,7 +221,10 @@ impl Life<'_> {
                 stopped.stderr.split("set \"name\": \"").nth(1).unwrap().split('"').next().unwrap().into();
         } else if cannot_reload && says("empty the targets, and load every file with --restart --full") {
             self.feed.tables.iter().for_each(|table| strategy.empty(self.feed.db, table));
-            self.feed.files.keys().for_each(|day| self.feed.write_file(*day));
+            // The run finds archived files itself, but some users put them back.
+            if (self.roll)(2) == 0 {
+                self.feed.files.keys().for_each(|day| self.feed.write_file(*day));
+            }
             self.feed
                 .rows_mut()
                 .filter(|row| row.health == Health::Dismissed)

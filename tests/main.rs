@@ -57,6 +57,7 @@ mod s3;
 mod saved_csv;
 mod scopes;
 mod scripts;
+mod second_week;
 mod sensitive;
 mod shards;
 mod source_safety;

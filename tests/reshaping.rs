@@ -47,7 +47,7 @@ fn unpivot_makes_a_record_of_each_field() {
     let long = "id,name,value\n1,jan,10\n1,feb,\n2,jan,\n2,feb,\n3,jan,30\n3,feb,31\n";
     assert_eq!(through(WIDE, json!([{"type": "unpivot", "keep": "ID"}])), long);
     let some = json!({"type": "unpivot", "fields": ["f*", "JAN", "mar?"], "name_into": "month", "value_into": "jan", "skip_nulls": true});
-    assert_eq!(through(WIDE, json!([some])), "id,month,jan\n1,jan,10\n3,feb,31\n3,jan,30\n");
+    assert_eq!(through(WIDE, json!([some])), "id,month,jan\n1,JAN,10\n3,feb,31\n3,JAN,30\n");
     let counts = run(WIDE, some);
     assert_eq!(["in", "created", "filtered", "out"].map(|key| &counts.stage("unpivot")[key]), [3, 1, 1, 3]);
 }

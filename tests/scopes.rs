@@ -171,13 +171,14 @@ fn a_replay_adds_to_its_slice() {
 
 #[test]
 fn an_interrupted_reload_leaves_the_old_rows_and_then_finishes() {
-    for flags in [&[][..], &["--restart"]] {
+    for (point, flags) in
+        [("sealed:2", &[][..]), ("sealed:2", &["--restart"]), ("delivering:1", &["--restart"])]
+    {
         let db = Database::sqlite();
         let sandbox = feed(&db, json!([]), by_file());
         sandbox.write("in/a.csv", numbered_csv(0..9)).run(&[]).succeeds();
         sandbox.write("in/a.csv", numbered_csv(10..16));
-        let mut killed =
-            sandbox.spawn_run_crashing_at("sealed:2", &["--commit-rows", "2", "--batch-rows", "2"]);
+        let mut killed = sandbox.spawn_run_crashing_at(point, &["--commit-rows", "2", "--batch-rows", "2"]);
         assert_ne!(killed.exit_status(), Some(0));
         assert_eq!(db.count("t WHERE CAST(id AS integer) < 9"), 9);
         sandbox.run(flags).succeeds();

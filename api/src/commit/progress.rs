@@ -53,6 +53,8 @@ pub struct KeeperProperties {
     pub adds_history: bool,
     /// The destination judges a run with `--overwrite` itself.
     pub judges_overwrite: bool,
+    /// The destination itself refuses a run for another environment than the last.
+    pub judges_environment: bool,
     /// The copy is in nobody's way, so it stays when a pipeline that reads everything each time has finished.
     pub outlasts_runs: bool,
 }

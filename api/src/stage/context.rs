@@ -58,6 +58,11 @@ pub struct RunContext {
     pub is_replay: bool,
     /// Nothing will be delivered, so a stage may change nothing outside the process.
     pub is_dry_run: bool,
+    /// For an origin: by the name and version of a source, the first position that was loaded from a corrected error
+    /// record. Reading that source again would undo the correction.
+    pub corrected: BTreeMap<(String, String), u64>,
+    /// For an origin: the names of the sources whose rejects are outstanding, or have been replayed since the last run.
+    pub rejected: Vec<String>,
     /// In a shard, the only input that each origin may read, by the origin's name.
     pub splits: BTreeMap<String, Split>,
 }

@@ -57,8 +57,8 @@ pub struct Repeats {
     pub order_matters: bool,
     /// Some destination has [`WriteMode::Replace`], and so needs the whole input in every run.
     pub needs_whole_input: bool,
-    /// Some destination would keep a record twice if a copy of its file came under another name.
-    pub doubles_copies: bool,
+    /// [`DestinationProperties::has_slices`] holds for some destination.
+    pub has_slices: bool,
     /// A stage holds back the records that earlier runs have seen, so reading them again restores no order.
     pub is_deduplicated: bool,
 }
@@ -69,16 +69,21 @@ impl Repeats {
             safe: SafeRepeats::OlderInput,
             order_matters: false,
             needs_whole_input: false,
-            doubles_copies: false,
+            has_slices: false,
             is_deduplicated: false,
         };
         destinations.into_iter().fold(none, |all, destination| Self {
             safe: all.safe.min(destination.safe_repeats),
             order_matters: all.order_matters || destination.safe_repeats.order_matters(),
             needs_whole_input: all.needs_whole_input || destination.replaces(),
-            doubles_copies: all.doubles_copies || !destination.is_idempotent() || destination.has_slices,
+            has_slices: all.has_slices || destination.has_slices,
             ..all
         })
+    }
+
+    /// Whether a record would be kept twice if a copy of its file came under another name.
+    pub fn doubles_copies(self) -> bool {
+        !self.is_idempotent() || self.has_slices
     }
 
     /// Whether the same input may come again.

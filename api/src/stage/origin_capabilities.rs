@@ -19,10 +19,15 @@ pub trait Resumable {
         Ok(None)
     }
 
-    /// Called for a destination that has been added, with the entries of the others, if the origin takes its input away.
-    /// Returns the entries from which a run reads all that input again. A part that has gone is an error, unless
-    /// `may_omit` is set.
-    fn rewound(&mut self, _entries: &StateEntries, _may_omit: bool) -> Result<Vec<StateEntry>> {
+    /// Called if the origin takes its input away, for a destination that is new or has lost records. `loaded` are the
+    /// furthest entries known, and `had` those of that destination. Returns the entries to add to `had`, so that a run
+    /// reads what it lacks. A part of that which has gone is an error, unless `may_omit` is set.
+    fn rewound(
+        &mut self,
+        _loaded: &StateEntries,
+        _had: &StateEntries,
+        _may_omit: bool,
+    ) -> Result<Vec<StateEntry>> {
         Ok(Vec::new())
     }
 

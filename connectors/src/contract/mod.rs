@@ -184,7 +184,8 @@ impl Contract {
         let noun = if lacking.len() == 1 { "column" } else { "columns" };
         Err(RunError::new(format!("{subject} lacks the {noun} {}, which {had}", quoted.join(", "))).advise(
             format!(
-                "correct the input; or accept the change with \"expect\": {{\"columns\": {}}}",
+                "correct the input; or accept the change with \"expect\": {{\"columns\": {}}}, in which `*?` stands for any column. \
+                 A renamed column also needs a field_renamer",
                 serde_json::json!(optional)
             ),
         ))

@@ -90,7 +90,7 @@ impl Sensitive {
                 source.name
             );
             return Err(RunError::new(message)
-                .advise("give the file a header, or name its fields under `columns`; if that line is the header, set \"header\": true"));
+                .advise("if a sensitive column has been renamed, declare its new name; or give the file a header, or name its fields under `columns`; if that line is the header, set \"header\": true"));
         }
         Ok(())
     }

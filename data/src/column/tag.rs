@@ -8,13 +8,18 @@ pub struct Tag {
     /// Never empty.
     sources: Arc<BTreeSet<String>>,
     has_computed_keys: bool,
+    is_unpivoted: bool,
 }
 
 impl Tag {
     /// `None` if there are no sources.
     pub fn of(sources: impl IntoIterator<Item = impl Into<String>>) -> Option<Self> {
         let sources: BTreeSet<String> = sources.into_iter().map(Into::into).collect();
-        (!sources.is_empty()).then(|| Self { sources: Arc::new(sources), has_computed_keys: false })
+        (!sources.is_empty()).then(|| Self {
+            sources: Arc::new(sources),
+            has_computed_keys: false,
+            is_unpivoted: false,
+        })
     }
 
     /// The tag of a value that is derived from values with these tags. `None` if there are no tags.
@@ -28,6 +33,7 @@ impl Tag {
     pub fn add_to(&self, known: &mut Option<Self>) {
         let known = known.get_or_insert_with(|| self.clone());
         known.has_computed_keys |= self.has_computed_keys;
+        known.is_unpivoted |= self.is_unpivoted;
         if !Arc::ptr_eq(&self.sources, &known.sources) && !self.sources.is_subset(&known.sources) {
             Arc::make_mut(&mut known.sources).extend(self.sources.iter().cloned());
         }
@@ -45,7 +51,7 @@ impl Tag {
     /// A tag with only the sources for which `stays` is true. `None` if no source is left.
     pub fn retain(&self, stays: impl Fn(&str) -> bool) -> Option<Self> {
         let kept = Self::of(self.sources().filter(|source| stays(source)))?;
-        Some(kept.with_computed_keys(self.has_computed_keys))
+        Some(Self { sources: kept.sources, ..*self })
     }
 
     /// Whether the keys of the column's maps were made from sensitive text, and so are as sensitive as its values.
@@ -53,7 +59,16 @@ impl Tag {
         self.has_computed_keys
     }
 
-    /// Sets the flag if `are_computed` is true, and never clears it.
+    /// Whether only another field tells which of the column's values are sensitive, by a name that the input spells.
+    pub fn is_unpivoted(&self) -> bool {
+        self.is_unpivoted
+    }
+
+    pub fn unpivoted(self) -> Self {
+        Self { is_unpivoted: true, ..self }
+    }
+
+    /// Sets [`Self::has_computed_keys`] if `are_computed` is true, and never clears it.
     pub fn with_computed_keys(self, are_computed: bool) -> Self {
         Self { has_computed_keys: self.has_computed_keys || are_computed, ..self }
     }
@@ -61,7 +76,7 @@ impl Tag {
 
 impl From<&str> for Tag {
     fn from(source: &str) -> Self {
-        Self { sources: Arc::new([source.to_owned()].into()), has_computed_keys: false }
+        Self { sources: Arc::new([source.to_owned()].into()), has_computed_keys: false, is_unpivoted: false }
     }
 }
 

@@ -7,6 +7,7 @@ use crate::{
     attempt::{mode::RunMode, options::RunOptions},
     metrics::monitor::Monitor,
     plan::{definition::Definition, pipeline::Plan, planned_stage::PlannedStage},
+    state::records::reject::RejectGroup,
     state::{
         records::run::{RunRecord, id_of},
         spool::SpoolFolder,
@@ -97,6 +98,14 @@ impl<'a> Attempt<'a> {
     /// Opens a stage with its saved state. `repeats` is [`Plan::repeats`].
     pub(crate) fn open(&self, planned: &mut PlannedStage, repeats: Repeats) -> Result<()> {
         let state = self.state_of(&planned.name)?;
-        planned.open(&self.run_context, &state, self.options.limits, repeats)
+        let mut run = self.run_context.clone();
+        if planned.is_origin() {
+            for RejectGroup { source, corrected, positions, was_replayed, .. } in self.store.rejects()? {
+                run.rejected.extend((was_replayed || !positions.is_empty()).then(|| source.name.clone()));
+                run.corrected
+                    .extend(corrected.keys().next().map(|first| ((source.name, source.version), *first)));
+            }
+        }
+        planned.open(&run, &state, self.options.limits, repeats)
     }
 }

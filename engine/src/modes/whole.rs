@@ -119,6 +119,7 @@ fn settle_and_run(pipeline: ClaimedPipeline<'_>, is_repeat: bool) -> Result<()> 
             survey.give_up_unfinished()?;
             continue;
         }
+        full &= !survey.rebuilds(&group);
         survey.adopt(&group, unfinished)?;
         drop(survey);
         adopt_renamed_state(definition, options, store)?;

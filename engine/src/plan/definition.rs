@@ -161,6 +161,12 @@ impl Definition {
         self.stages.iter().all(|stage| stage.is_incremental)
     }
 
+    /// The destinations that build on what they have had, and so suffer if a run goes on past records that they lack.
+    pub(crate) fn updating_destinations(&self) -> Vec<&str> {
+        let updates = |stage: &&StageOutline| stage.destination.as_ref().is_some_and(|it| !it.replaces());
+        self.stages.iter().filter(updates).map(|stage| stage.name.as_str()).collect()
+    }
+
     /// The owner of a stage's state entries. The stage may also be one that a mode has added to the plan.
     pub(crate) fn state_owner(&self, stage: &str) -> StateOwner {
         let is_origin = self.stages.iter().any(|known| known.is_origin && known.name == stage);

@@ -129,8 +129,16 @@ fn check_streams(
             );
             findings.error(&at.join("input"), message);
         }
-        let is_incremental =
-            |edge: &Edge| stages[edge.stage].as_ref().is_some_and(|input| input.is_incremental);
+        // An origin that archives or deletes its files gives each once, unless every run starts its output anew.
+        let is_read_once = |edge: &Edge| {
+            let mut feeders =
+                built(stages).filter(|(other, _)| *other == edge.stage || graph.leads(*other, edge.stage));
+            feeders.any(|(_, other)| matches!(&other.stage, Stage::Origin(origin) if origin.input_releaser().is_some()))
+                && !built(stages).any(|(_, other)| other.replaces())
+        };
+        let is_incremental = |edge: &Edge| {
+            stages[edge.stage].as_ref().is_some_and(|input| input.is_incremental) || is_read_once(edge)
+        };
         let mut sides: Vec<bool> = graph.inputs[index].iter().map(is_incremental).collect();
         if !operator.has_sides() {
             sides = vec![sides.contains(&true)];
@@ -146,7 +154,7 @@ fn check_streams(
         }
         if let Some(fault) = operator.fault_if_incremental(&sides, downstream) {
             let message = format!(
-                "stage `{name}` reads from an incremental origin, so {fault}. If each run's records do stand alone, set \"per_run\": true"
+                "stage `{name}` reads from an incremental origin, or one that archives or deletes, so {fault}. If each run's records do stand alone, set \"per_run\": true"
             );
             findings.error(at, message);
         }

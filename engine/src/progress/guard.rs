@@ -26,21 +26,51 @@ impl Doubt {
 impl Survey<'_> {
     /// Call this before a new run starts, and before an unfinished one is given up to make way for it.
     pub(crate) fn check_nothing_is_doubled(&self, full: bool) -> Result<()> {
+        self.check_environments()?;
         if self.options.append {
             return Ok(());
         }
-        for (index, member) in
-            self.members.list.iter().enumerate().filter(|(_, member)| member.suffers_rereading)
-        {
+        for (index, member) in self.members.list.iter().enumerate() {
             let Some(keeper) = &member.keeper else { continue };
-            let Some(Doubt { cause, remedy }) = self.doubt(index, full)? else { continue };
+            // The later files would undo an old one, were they not archived or deleted.
+            let may_go_back =
+                member.order_matters && self.needs().releases_input && self.findings[index].copy().is_none();
+            let (doubt, harm) = match member.suffers_rereading {
+                true => (self.doubt(index, full)?, "would be written twice"),
+                false if may_go_back => (self.doubt_from_others(index)?, "could overwrite newer ones"),
+                false => continue,
+            };
+            let Some(Doubt { cause, remedy }) = doubt else { continue };
             let state_id = self.findings[index].copy().map_or("", |copy| &copy.head.state_id);
             if keeper.with(|keeper, place| keeper.contents(place, state_id))? == Contents::Present {
                 let advice = format!(
                     "{remedy}empty the target first; or pass --append if it does not have them, or is to have them again"
                 );
-                let message = format!("{cause}, so its records would be written twice");
+                let message = format!("{cause}, so its records {harm}");
                 return Err(RunError::new(message).advise(advice).in_stage(&member.stage));
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps masked records and real ones out of one folder.
+    fn check_environments(&self) -> Result<()> {
+        for (member, finding) in
+            self.members.list.iter().zip(&self.findings).filter(|_| !self.options.switch_environment)
+        {
+            let Some((keeper, other)) = member.keeper.as_ref().zip(finding.foreign.as_ref()) else {
+                continue;
+            };
+            if !keeper.properties.judges_environment
+                && keeper.with(|keeper, place| keeper.contents(place, ""))? == Contents::Present
+            {
+                let message = format!(
+                    "this target was last written for {other}, and this run is for {}",
+                    self.definition.environment()
+                );
+                return Err(RunError::new(message)
+                    .advise(format!("pass --env {other}; or, to mix the two, --switch-env"))
+                    .in_stage(&member.stage));
             }
         }
         Ok(())
@@ -122,8 +152,7 @@ impl Survey<'_> {
                     "undo that change; or ",
                 ));
             }
-            let has_same_input = other.head.inputs == needs.inputs && !needs.releases_input;
-            if has_same_input || self.repeated_input(index, other)?.is_some() {
+            if other.head.inputs == needs.inputs || self.repeated_input(index, other)?.is_some() {
                 return Ok(Doubt::new(
                     format!("the pipeline `{pipeline}` has loaded this target from the same input"),
                     format!(

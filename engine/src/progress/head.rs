@@ -30,8 +30,8 @@ pub(super) struct Head {
     pub inputs: String,
     /// A digest of the settings of the stages that lead to the destination.
     pub settings: String,
-    /// A digest of the origins' names, under which their entries are saved.
-    pub origins: String,
+    /// A digest of the names of the stages, under which their entries are saved.
+    pub owners: String,
     /// A digest of the destination's location in that run.
     pub location: String,
     /// Counts the pipeline's earlier destinations that have the same location.
@@ -138,7 +138,7 @@ pub(super) fn fold(bodies: &[String]) -> Result<Snapshot> {
 }
 
 /// The fingerprint as a target may keep it. The mask key is left out, since the masking stages' entries tell of that.
-pub(super) fn shorten(fingerprint: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+pub(crate) fn shorten(fingerprint: &BTreeMap<String, String>) -> BTreeMap<String, String> {
     let public = fingerprint.iter().filter(|(setting, _)| !setting.contains(MASK_KEY_SETTING));
     public.map(|(setting, digest)| (setting.clone(), digest.chars().take(DIGITS_KEPT).collect())).collect()
 }

@@ -29,7 +29,7 @@ pub(crate) struct Needs {
     /// An origin reads a log, which its server discards once any run has had it.
     pub reads_log: bool,
     pub(super) inputs: String,
-    pub(super) origins: String,
+    pub(super) owners: String,
     has_named_inputs: bool,
 }
 
@@ -49,7 +49,13 @@ impl Needs {
             reads_log: origins.iter().any(|(_, properties)| properties.content == Content::Changes),
             has_named_inputs: inputs.iter().all(|input| !input.is_empty()),
             inputs: short_digest(&json!(inputs)),
-            origins: short_digest(&json!(origins.iter().map(|(name, _)| name).collect::<Vec<_>>())),
+            owners: short_digest(&json!(
+                plan.stages
+                    .iter()
+                    .filter(|it| it.destination_properties().is_none())
+                    .map(|it| &it.name)
+                    .collect::<Vec<_>>()
+            )),
         }
     }
 }
@@ -67,6 +73,7 @@ pub(crate) struct Member {
     pub(super) settings: String,
     /// Reading all the input again would double the records, or invent a history.
     pub(super) suffers_rereading: bool,
+    pub(super) order_matters: bool,
     pub(super) lists_refusals: bool,
     pub(super) has_lane_readers: bool,
     pub(super) keeper: Option<Keeper>,
@@ -155,6 +162,7 @@ impl Members {
                 location: short_digest(&json!(location)),
                 settings: settings_of(definition, &upstream),
                 suffers_rereading: !properties.is_idempotent() || (adds_history && needs.remembers),
+                order_matters: properties.safe_repeats.order_matters(),
                 lists_refusals: planned.on_refusal() != OnError::Discard,
                 has_lane_readers: !planned.routed.is_empty(),
                 upstream,

@@ -8,6 +8,7 @@ pub(crate) mod guard;
 pub(crate) mod head;
 pub(crate) mod member;
 pub(crate) mod merge;
+mod record;
 pub(crate) mod reset;
 pub(crate) mod survey;
 pub(crate) mod take;

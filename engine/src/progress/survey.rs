@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use pipeline_api::{Contents, Outcome, Patience, Result, StateEntries, state_root};
+use pipeline_api::{Contents, Environment, Outcome, Patience, Result, StateEntries, state_root};
 
 use crate::{
     attempt::options::RunOptions,
@@ -58,7 +58,7 @@ impl StoreKnowledge {
     }
 
     /// Whether the store has seen a table take a later commit than its copy has, as when a backup was restored.
-    fn is_ahead_of(&self, member: &Member, Copy { head, .. }: &Copy) -> bool {
+    pub(super) fn is_ahead_of(&self, member: &Member, Copy { head, .. }: &Copy) -> bool {
         let has_later =
             |(sequence, outcome): &(u64, Outcome)| *sequence > head.sequence && !outcome.location.is_empty();
         state_root(&head.state_id) == state_root(&self.state_id)
@@ -93,6 +93,8 @@ pub(super) struct Finding {
     pub inherited: Option<Copy>,
     /// The other logs of the same environment.
     pub others: Vec<Copy>,
+    /// The environment of the latest run that wrote here, if it was another, and one of the two is PROD.
+    pub foreign: Option<String>,
     pub position: Position,
 }
 
@@ -195,6 +197,17 @@ impl<'a> Survey<'a> {
     fn sort(&self, member: &Member, mut copies: Vec<Copy>) -> Finding {
         let (needs, name) = (self.needs(), self.definition.name());
         let feed = member.keeper.as_ref().map(|keeper| &keeper.feed);
+        let written = copies
+            .iter()
+            .map(|copy| &copy.head)
+            .filter(|head| head.has_had_records && head.location == member.location);
+        let environment = self.definition.environment();
+        let latest = written.max_by_key(|head| (head.run.started, head.environment == environment.name()));
+        let foreign = latest.map(|head| head.environment.clone()).filter(|other| {
+            other
+                .parse::<Environment>()
+                .is_ok_and(|other| other.is_production() != environment.is_production())
+        });
         copies.retain(|copy| {
             copy.head.environment == self.definition.environment().name()
                 && copy.head.ordinal == member.ordinal
@@ -206,8 +219,11 @@ impl<'a> Survey<'a> {
         let own = take(&|copy| Some(&copy.feed) == feed);
         let mut inherited = None;
         if own.is_none() && !needs.reads_log {
-            inherited =
-                take(&|copy| copy.head.inputs == needs.inputs && copy.head.settings == member.settings);
+            // Only one pipeline can take an input's files away, so its other settings may have changed as well.
+            let is_alike = |copy: &Copy| {
+                copy.head.settings == member.settings || (needs.releases_input && needs.remembers)
+            };
+            inherited = take(&|copy| copy.head.inputs == needs.inputs && is_alike(copy));
             // Entries say which file or table they are about, so those for another path leave nothing out by mistake.
             if inherited.is_none()
                 && needs.remembers
@@ -216,7 +232,7 @@ impl<'a> Survey<'a> {
                 inherited = take(&|copy| copy.head.pipeline == name && !copy.head.is_reset);
             }
         }
-        Finding { own, inherited, others: copies, position: Position::Start }
+        Finding { own, inherited, others: copies, foreign, position: Position::Start }
     }
 
     fn position_by_copy(&self, index: usize) -> Result<Position> {
@@ -227,13 +243,14 @@ impl<'a> Survey<'a> {
         let is_ahead = self.known.is_ahead_of(member, copy);
         let is_in_step = !is_ahead && self.known.is_in_step(member, copy);
         // Without --restart, the target's claim refuses a table that has lost what the store saw it take.
-        if (is_in_step || is_ahead) && !self.options.restart {
+        let may_rebuild = self.options.restart || (self.options.full && self.needs().releases_input);
+        if (is_in_step || is_ahead) && !may_rebuild {
             return Ok(Position::Store);
         }
         // With a date in its name, today's table is not the one that had the records.
         let may_be_lost = copy.head.has_had_records
             && copy.head.location == member.location
-            && !self.needs().releases_input;
+            && (may_rebuild || !self.needs().releases_input);
         let contents = if may_be_lost {
             keeper.with(|keeper, place| keeper.contents(place, &copy.head.state_id))?
         } else {
@@ -245,7 +262,8 @@ impl<'a> Survey<'a> {
                 member.stage
             );
         }
-        Ok(if contents == Contents::Lost || (copy.head.is_reset && !is_in_step) {
+        let is_emptied = contents == Contents::Collected && self.options.full && self.needs().releases_input;
+        Ok(if contents == Contents::Lost || is_emptied || (copy.head.is_reset && !is_in_step) {
             Position::Start
         } else if is_in_step {
             Position::Store

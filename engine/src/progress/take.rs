@@ -36,7 +36,7 @@ impl Survey<'_> {
             return Ok(groups.pop().map(|group| (group, Unfinished::Resume)));
         }
         let mut positions = groups.iter().map(|group| group.position);
-        let position = if full || !self.needs().remembers {
+        let position = if (full && !self.needs().releases_input) || !self.needs().remembers {
             positions.next()
         } else if !self.needs().reads_log {
             return Ok(None);
@@ -91,7 +91,16 @@ impl Survey<'_> {
         }
         let Some(copy) = self.copy_at(group.position) else {
             if group.position == Position::Start {
-                return self.restore(&Shelved { snapshot: Snapshot::default(), copies });
+                let mut snapshot = Snapshot::default();
+                if let Some((index, copy)) = self.copy_of_lost(group) {
+                    let loaded = if self.known.has_entries {
+                        self.store.snapshot()?
+                    } else {
+                        self.snapshot_of(index, copy)?
+                    };
+                    self.rewind(&loaded, &mut snapshot)?;
+                }
+                return self.restore(&Shelved { snapshot, copies });
             }
             let is_new = |entry: &&StateEntry| self.known.tokens.get(&entry.key) != Some(&entry.value);
             let changed: Vec<_> = copies.iter().filter(is_new).cloned().collect();
@@ -100,6 +109,9 @@ impl Survey<'_> {
         let Position::CopyOf(index) = group.position else { return Ok(()) };
         self.check_nothing_is_owed(group)?;
         let mut snapshot = self.snapshot_of(index, copy)?;
+        if self.known.is_ahead_of(&self.members.list[index], copy) {
+            self.rewind(&self.store.snapshot()?, &mut snapshot)?;
+        }
         let head = &copy.head;
         if head.inputs != self.needs().inputs {
             // The other input's own log may still be in use, and a reject must be replayed from one list only.
@@ -138,7 +150,8 @@ impl Survey<'_> {
         if let Some(leader) =
             leader.filter(|_| group.position == Position::Start && self.needs().releases_input)
         {
-            let snapshot = self.rewind(&leader.snapshot)?;
+            let mut snapshot = Snapshot::default();
+            self.rewind(&leader.snapshot, &mut snapshot)?;
             self.give_up_unfinished()?;
             return self.restore(&Shelved { snapshot, copies: self.tokens_of(group) });
         }
@@ -146,20 +159,37 @@ impl Survey<'_> {
         if group.position == Position::Store { self.restore(&self.shelve(group)?) } else { Ok(()) }
     }
 
-    fn rewind(&self, loaded: &Snapshot) -> Result<Snapshot> {
-        let mut rewound = Snapshot::default();
+    /// The copy of a destination in the group that has lost its records, if its input has been taken away.
+    fn copy_of_lost(&self, group: &Group) -> Option<(usize, &Copy)> {
+        let mut copies =
+            group.members.iter().filter_map(|index| Some((*index, self.findings[*index].copy()?)));
+        copies.find(|(_, copy)| {
+            !copy.head.is_reset && group.position == Position::Start && self.needs().releases_input
+        })
+    }
+
+    /// Whether adopting the group's position makes a plain run load everything, the archive included.
+    pub(crate) fn rebuilds(&self, group: &Group) -> bool {
+        self.copy_of_lost(group).is_some()
+    }
+
+    /// Adds to `had` that the input is owed which only `loaded` has, for each origin that takes its input away.
+    fn rewind(&self, loaded: &Snapshot, had: &mut Snapshot) -> Result<()> {
         for (name, origin) in self.definition.plan_for_now()?.origins() {
             let (owner, takes_away) =
                 (self.definition.state_owner(name).stored_name(), origin.input_releaser().is_some());
             let Some(origin) = origin.as_resumable().filter(|_| takes_away) else { continue };
-            let own = loaded.entries.iter().filter(|entry| entry.owner == owner);
-            let own = own.map(|entry| (entry.key.clone(), entry.value.clone())).collect();
-            let entries = origin.rewound(&own, self.options.append).map_err(|error| error.in_stage(name))?;
+            let [loaded, own] = [loaded, &*had].map(|snapshot| {
+                let own = snapshot.entries.iter().filter(|entry| entry.owner == owner);
+                own.map(|entry| (entry.key.clone(), entry.value.clone())).collect()
+            });
+            let entries =
+                origin.rewound(&loaded, &own, self.options.append).map_err(|error| error.in_stage(name))?;
             let saved =
                 |StateEntry { key, value }| SavedEntry { owner: owner.clone(), key, sequence: 0, value };
-            rewound.entries.extend(entries.into_iter().map(saved));
+            had.entries.extend(entries.into_iter().map(saved));
         }
-        Ok(rewound)
+        Ok(())
     }
 
     pub(super) fn snapshot_of(&self, index: usize, copy: &Copy) -> Result<Snapshot> {
@@ -192,7 +222,7 @@ impl Survey<'_> {
     /// The survey is then out of date, since a target may have a commit that the store has forgotten.
     pub(crate) fn give_up_unfinished(&self) -> Result<()> {
         if self.store.unfinished_run()?.is_some() {
-            self.store.end_run(RunStatus::GivenUp)?;
+            self.store.give_up_run(&self.definition.updating_destinations())?;
             self.store.clear_spool(&self.definition.plan_for_now()?.staging_folders());
         }
         Ok(())

@@ -4,63 +4,30 @@
 //! is released, a second record goes to each copy that lacks anything. A destination gets its first copy with its first
 //! chunk, so a lane that stays empty writes nothing.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
-use pipeline_api::{Patience, ProgressRecord, Result, RunError, StateEntry, digest, progress_conflict};
+use pipeline_api::{Patience, ProgressRecord, Result, StateEntry, progress_conflict};
 
 use crate::{
     plan::{definition::Definition, pipeline::Plan},
     progress::{
-        head::{Body, Copy, FORMAT_VERSION, Head, Owed, shorten},
+        head::Copy,
         member::{Member, Members},
+        record::{Log, Logs, Made, Moment, has_records_in},
         survey::StoreKnowledge,
     },
     state::{
         commits::Release,
-        records::{
-            commit::Commit,
-            run::{RunRecord, RunStatus},
-        },
-        snapshot::StoreView,
+        owner::UNKNOWN_TOKEN,
+        records::{commit::Commit, run::RunRecord},
         store::Store,
     },
 };
 
-/// A log is replaced by one whole record once it has this many, or once they outweigh the last whole one.
-const MAX_LATER_RECORDS: usize = 100;
-/// Is the token of no record, so the next survey asks the destination.
-const UNKNOWN_TOKEN: &str = "?";
-
-/// One destination's log, as far as this process knows it.
-#[derive(Default)]
-struct Log {
-    is_read: bool,
-    latest: Option<Copy>,
-    /// The log that the pipeline kept under its former name. It is removed once the new one has a record.
-    former: Option<Copy>,
-}
-
-/// When a record is saved.
-#[derive(Clone, Copy)]
-enum Moment<'a> {
-    /// With a chunk of this commit.
-    Delivery(&'a Commit),
-    /// Just before the release.
-    Release(&'a Release<'a>),
-    /// While no commit is under way.
-    Rest,
-}
-
 pub(crate) struct ProgressWriter<'a> {
-    definition: &'a Definition,
-    store: &'a Store,
-    members: Members,
-    known: StoreKnowledge,
-    /// One for each member.
-    logs: Vec<Log>,
+    logs: Logs<'a>,
     /// By stage, the records that go with the chunks of the present commit.
     offered: BTreeMap<String, (ProgressRecord, Copy)>,
-    has_single_error_file: bool,
 }
 
 impl<'a> ProgressWriter<'a> {
@@ -80,21 +47,25 @@ impl<'a> ProgressWriter<'a> {
         members
             .list
             .retain(|member| known.tokens.is_empty() || known.tokens.contains_key(&member.copy_key()));
-        let logs = members.list.iter().map(|_| Log::default()).collect();
+        let list = members.list.iter().map(|_| Log::default()).collect();
         let has_single_error_file =
             attempt.is_some_and(|(run, _)| !run.is_replay()) && plan.has_single_error_file();
-        Ok(Self { definition, store, members, known, logs, offered: BTreeMap::new(), has_single_error_file })
+        Ok(Self {
+            logs: Logs { definition, store, members, known, list, has_single_error_file },
+            offered: BTreeMap::new(),
+        })
     }
 
     /// Reads a destination's log, and fails if another store's run has added to it.
     fn read_log(&mut self, index: usize) -> Result<()> {
-        let (member, log) = (&self.members.list[index], &mut self.logs[index]);
+        let (member, log) = (&self.logs.members.list[index], &mut self.logs.list[index]);
         let Some(keeper) = member.keeper.as_ref().filter(|_| !log.is_read) else { return Ok(()) };
-        let known = StoreKnowledge::of(self.store)?;
+        let known = StoreKnowledge::of(self.logs.store)?;
         for copy in keeper.copies(Patience::Retry)? {
             let is_in_step = known.is_in_step(member, &copy);
             if copy.feed == keeper.feed && !is_in_step {
-                self.store
+                self.logs
+                    .store
                     .save_copies(&[StateEntry { key: member.copy_key(), value: UNKNOWN_TOKEN.into() }])?;
                 return Err(progress_conflict().in_stage(&member.stage));
             } else if copy.feed == keeper.feed {
@@ -107,42 +78,38 @@ impl<'a> ProgressWriter<'a> {
         Ok(())
     }
 
-    /// Whether the destination has a copy, or records from before it had one.
-    fn is_active(&self, index: usize) -> bool {
-        let member = &self.members.list[index];
-        let has_token = self.known.tokens.get(&member.copy_key()).is_some_and(|token| !token.is_empty());
-        member.keeper.is_some()
-            && (self.logs[index].latest.is_some()
-                || has_token
-                || self.known.receipts.contains_key(&member.stage))
-    }
-
     /// Makes the records that go with a commit's chunks. Call this before any target is given the commit.
     pub(crate) fn prepare(&mut self, commit: &Commit) -> Result<()> {
         self.offered.clear();
-        for index in 0..self.logs.len() {
-            let member = &self.members.list[index];
+        for index in 0..self.logs.list.len() {
+            let member = &self.logs.members.list[index];
             // A target that has given its receipt is not handed the commit again.
-            let has_receipt =
-                self.known.receipts.get(&member.stage).is_some_and(|(taken, _)| *taken == commit.sequence);
+            let has_receipt = self
+                .logs
+                .known
+                .receipts
+                .get(&member.stage)
+                .is_some_and(|(taken, _)| *taken == commit.sequence);
             if member.keeper.is_none() || !has_records_in(commit, member) || has_receipt {
                 continue;
             }
             self.read_log(index)?;
-            let state_id = self.store.state_id();
+            let state_id = self.logs.store.state_id();
             let has_commit =
                 |copy: &Copy| copy.head.state_id == state_id && copy.head.sequence >= commit.sequence;
-            if !self.logs[index].latest.as_ref().is_some_and(has_commit) {
-                let made =
-                    self.store.view(None, |view| self.record(index, Moment::Delivery(commit), view))?;
-                self.offered.insert(self.members.list[index].stage.clone(), made.record);
+            if !self.logs.list[index].latest.as_ref().is_some_and(has_commit) {
+                let made = self
+                    .logs
+                    .store
+                    .view(None, |view| self.logs.record(index, Moment::Delivery(commit), view))?;
+                self.offered.insert(self.logs.members.list[index].stage.clone(), made.record);
             }
         }
         Ok(())
     }
 
     pub(crate) fn offered_to(&self, stage: &str) -> Option<(&pipeline_api::ProgressPlace, &ProgressRecord)> {
-        let member = self.members.list.iter().find(|member| member.stage == stage)?;
+        let member = self.logs.members.list.iter().find(|member| member.stage == stage)?;
         Some((&member.keeper.as_ref()?.place, &self.offered.get(stage)?.0))
     }
 
@@ -150,13 +117,13 @@ impl<'a> ProgressWriter<'a> {
     /// [`crate::state::owner::StateOwner::Copies`] to save with the release. `is_quiet` says that the commit is of a
     /// poll that found nothing, whose entries can wait.
     pub(crate) fn confirm(&mut self, release: &Release<'_>, is_quiet: bool) -> Result<Vec<StateEntry>> {
-        for (index, member) in self.members.list.iter().enumerate() {
+        for (index, member) in self.logs.members.list.iter().enumerate() {
             if let Some((_, copy)) = self.offered.remove(&member.stage) {
-                self.logs[index].latest = Some(copy);
+                self.logs.list[index].latest = Some(copy);
             }
         }
         // Until its delivery starts, the run can be undone.
-        if is_quiet || !(release.commit.last || self.store.current_run()?.delivery_started) {
+        if is_quiet || !(release.commit.last || self.logs.store.current_run()?.delivery_started) {
             return Ok(Vec::new());
         }
         self.save(Moment::Release(release), &|_| false)
@@ -166,7 +133,7 @@ impl<'a> ProgressWriter<'a> {
     /// each destination that would suffer if that run were forgotten, unless the destination is known to be idle.
     pub(crate) fn sync(definition: &'a Definition, store: &'a Store, begins_shards: bool) -> Result<()> {
         let mut writer = Self::new(definition, store, None)?;
-        let is_alone = writer.members.list.len() == 1;
+        let is_alone = writer.logs.members.list.len() == 1;
         let copies =
             writer.save(Moment::Rest, &|member| begins_shards && is_alone && member.suffers_rereading)?;
         store.save_copies(&copies)
@@ -175,31 +142,34 @@ impl<'a> ProgressWriter<'a> {
     /// Saves a record in every copy, if any of them lacks something.
     fn save(&mut self, moment: Moment<'_>, needs_copy: &dyn Fn(&Member) -> bool) -> Result<Vec<StateEntry>> {
         let is_due = |index: &usize| {
-            let member = &self.members.list[*index];
-            self.is_active(*index) || (member.keeper.is_some() && needs_copy(member))
+            let member = &self.logs.members.list[*index];
+            self.logs.is_active(*index) || (member.keeper.is_some() && needs_copy(member))
         };
-        let due: Vec<usize> = (0..self.logs.len()).filter(is_due).collect();
+        let due: Vec<usize> = (0..self.logs.list.len()).filter(is_due).collect();
         if due.is_empty() {
             return Ok(Vec::new());
         }
         due.iter().try_for_each(|index| self.read_log(*index))?;
         let release = if let Moment::Release(release) = moment { Some(release) } else { None };
-        let made = self.store.view(release, |view| {
+        let made = self.logs.store.view(release, |view| {
             let mut made = Vec::new();
             for index in &due {
-                if !self.is_holding(&self.members.list[*index], moment, view)? {
-                    made.push((*index, self.record(*index, moment, view)?));
+                if !self.logs.is_holding(&self.logs.members.list[*index], moment, view)? {
+                    made.push((*index, self.logs.record(*index, moment, view)?));
                 }
             }
             Ok(made)
         })?;
         let has_news = made.iter().any(|(_, made)| made.has_news);
         for (index, Made { record: (record, copy), has_news: is_new }) in made {
-            let log = &mut self.logs[index];
-            let Some(keeper) = &self.members.list[index].keeper else { continue };
+            let log = &mut self.logs.list[index];
+            let Some(keeper) = &self.logs.members.list[index].keeper else { continue };
             let is_level =
                 log.latest.as_ref().is_some_and(|latest| latest.head.position() == copy.head.position());
-            if copy.head.is_finished() && !self.members.needs.remembers && !keeper.properties.outlasts_runs {
+            if copy.head.is_finished()
+                && !self.logs.members.needs.remembers
+                && !keeper.properties.outlasts_runs
+            {
                 keeper.with(|keeper, place| keeper.remove(place, &record.feed))?;
                 log.latest = None;
             } else if is_new || (has_news && !is_level) {
@@ -207,220 +177,19 @@ impl<'a> ProgressWriter<'a> {
                 log.latest = Some(copy);
             }
             if let Some(former) =
-                log.former.take().filter(|former| former.head.inputs == self.members.needs.inputs)
+                log.former.take().filter(|former| former.head.inputs == self.logs.members.needs.inputs)
             {
                 keeper.with(|keeper, place| keeper.remove(place, &former.feed))?;
             }
         }
         let token = |index: &usize| StateEntry {
-            key: self.members.list[*index].copy_key(),
-            value: self.logs[*index].latest.as_ref().map(|copy| copy.head.token.clone()).unwrap_or_default(),
+            key: self.logs.members.list[*index].copy_key(),
+            value: self.logs.list[*index]
+                .latest
+                .as_ref()
+                .map(|copy| copy.head.token.clone())
+                .unwrap_or_default(),
         };
         Ok(due.iter().map(token).collect())
     }
-
-    /// A destination that has state entries in an unfinished run holds records back, so it has not had their input.
-    fn is_holding(&self, member: &Member, moment: Moment<'_>, view: &mut StoreView<'_, '_>) -> Result<bool> {
-        let (Moment::Delivery(commit) | Moment::Release(&Release { commit, .. })) = moment else {
-            return Ok(false);
-        };
-        let first = view.latest_run()?.map_or(0, |run| run.first_sequence);
-        Ok(!commit.last && view.has_entries(&member.stage, first, commit.sequence)?)
-    }
-
-    fn record(&self, index: usize, moment: Moment<'_>, view: &mut StoreView<'_, '_>) -> Result<Made> {
-        let (member, log, needs) = (&self.members.list[index], &self.logs[index], &self.members.needs);
-        let mut run =
-            view.latest_run()?.ok_or_else(|| RunError::internal("there is progress without a run"))?;
-        let (commit, sequence) = match moment {
-            Moment::Delivery(commit) | Moment::Release(&Release { commit, .. }) => {
-                (Some(commit), commit.sequence)
-            }
-            Moment::Rest => (None, view.last_sequence()?),
-        };
-        if let Moment::Delivery(commit) = moment {
-            run.counts.merge(&commit.counts);
-            // What becomes of the commit's records is not known yet, so a run that resumes from here counts them as written.
-            run.counts.0.values_mut().for_each(|counts| counts.output += counts.pending());
-        }
-        let state_id = self.store.state_id();
-        let earlier = log.latest.as_ref().or(log.former.as_ref()).map(|copy| &copy.head);
-        let has_ended = run.status == RunStatus::Succeeded;
-        // The end of such a run deletes the entries of earlier runs.
-        let has_deleted =
-            has_ended && !run.is_replay() && (run.full || !(needs.is_incremental || needs.releases_input));
-        let base = log.latest.as_ref().map(|copy| &copy.head).filter(|head| {
-            head.state_id == state_id
-                && head.origins == needs.origins
-                && !head.is_reset
-                && !has_deleted
-                && head.run.shards.is_none()
-        });
-
-        let mut body = self.body_since(base, sequence, moment, view)?;
-        let mut rejects =
-            base.filter(|_| body.rejects.is_empty()).map(|head| head.rejects.clone()).unwrap_or_default();
-        if has_ended || base.is_none() || commit.is_none() {
-            let all = view.rejects(0)?;
-            rejects = digest(&to_text(&all)?)[..16].into();
-            if base.is_none_or(|head| head.rejects != rejects) {
-                (body.rejects, body.has_all_rejects) = (all, true);
-            }
-        }
-        let owed = self.owed(member, moment, &run);
-        let followers = self.followers(moment, has_ended, view)?;
-        let has_news = base.is_none_or(|head| {
-            let has_refusals = head.owed.refusals
-                && matches!(moment, Moment::Release(release) if !release.rejects.groups.is_empty());
-            !body.entries.is_empty()
-                || !body.rejects.is_empty()
-                || body.has_all_rejects
-                || has_refusals
-                || (head.owed.rejects, head.owed.lanes) != (owed.rejects, owed.lanes)
-                || head.followers != followers
-                || head.run.status != run.status
-        });
-        let mut text = to_text(&body)?;
-        let base = base.filter(|head| {
-            head.later_records < MAX_LATER_RECORDS && head.later_bytes + text.len() <= head.whole_bytes
-        });
-        if base.is_none() && (earlier.is_some() || !body.has_all_rejects) {
-            let all = Body {
-                rejects: view.rejects(0)?,
-                has_all_rejects: true,
-                ..self.body_since(None, sequence, moment, view)?
-            };
-            text = to_text(&all)?;
-        }
-
-        let head = Head {
-            format: FORMAT_VERSION,
-            token: uuid::Uuid::new_v4().simple().to_string(),
-            pipeline: self.definition.name().into(),
-            environment: self.definition.environment().name().into(),
-            inputs: needs.inputs.clone(),
-            settings: member.settings.clone(),
-            origins: needs.origins.clone(),
-            location: member.location.clone(),
-            ordinal: member.ordinal,
-            state_id,
-            sequence,
-            followers,
-            has_had_records: earlier.is_some_and(|head| head.has_had_records)
-                || self.known.receipts.contains_key(&member.stage)
-                || commit.is_none_or(|commit| has_records_in(commit, member)),
-            is_reset: false,
-            owed,
-            rejects,
-            whole_bytes: base.map_or(text.len(), |head| head.whole_bytes),
-            later_bytes: base.map_or(0, |head| head.later_bytes + text.len()),
-            later_records: base.map_or(0, |head| head.later_records + 1),
-            run: RunRecord {
-                fingerprint: shorten(&run.fingerprint),
-                error: None,
-                spool: None,
-                delivery_started: true,
-                read_all: commit.map_or(has_ended, |commit| commit.last),
-                ..run
-            },
-        };
-        let feed = member.keeper.as_ref().map(|keeper| keeper.feed.clone()).unwrap_or_default();
-        let number = log.latest.as_ref().map_or(1, |copy| copy.number + 1);
-        let record = ProgressRecord {
-            feed: feed.clone(),
-            number,
-            head: to_text(&head)?,
-            body: text,
-            is_whole: base.is_none(),
-        };
-        Ok(Made { record: (record, Copy { feed, number, head, refused: 0 }), has_news })
-    }
-
-    /// The keys of the destinations that have no copy, and have had all the input so far.
-    fn followers(
-        &self,
-        moment: Moment<'_>,
-        has_ended: bool,
-        view: &mut StoreView<'_, '_>,
-    ) -> Result<Vec<String>> {
-        let mut followers = Vec::new();
-        for (_, member) in self.members.list.iter().enumerate().filter(|(index, _)| !self.is_active(*index)) {
-            let is_awaiting_chunk =
-                matches!(moment, Moment::Delivery(commit) if has_records_in(commit, member));
-            // Without a keeper, a destination of a full read may be one that replaces all its output at the end.
-            let may_need_all = member.keeper.is_none() && !self.members.needs.remembers && !has_ended;
-            if !is_awaiting_chunk && !may_need_all && !self.is_holding(member, moment, view)? {
-                followers.push(member.key.clone());
-            }
-        }
-        Ok(followers)
-    }
-
-    /// What a copy with the head `base` lacks. The entries of destinations are about spool files, and are left out.
-    fn body_since(
-        &self,
-        base: Option<&Head>,
-        sequence: u64,
-        moment: Moment<'_>,
-        view: &mut StoreView<'_, '_>,
-    ) -> Result<Body> {
-        let next = base.map_or(0, |head| head.sequence + 1);
-        // The release, and the lane readers, add to a commit that the copy may have already.
-        let (first_entry, first_reject, settled) = match moment {
-            Moment::Delivery(commit) => (next, next, commit.settled.clone()),
-            Moment::Release(Release { entries, commit, rejects, .. })
-                if entries.is_empty() && rejects.forgotten.is_empty() && !commit.has_lane_output =>
-            {
-                (next, next.min(sequence), Vec::new())
-            }
-            Moment::Release(_) | Moment::Rest => (next.min(sequence), next.min(sequence), Vec::new()),
-        };
-        let outlines = self.definition.stages().iter();
-        let destinations: HashSet<&String> =
-            outlines.filter(|stage| stage.destination.is_some()).map(|stage| &stage.name).collect();
-        let mut entries = view.entries(first_entry, sequence)?;
-        entries.retain(|entry| !destinations.contains(&entry.owner));
-        Ok(Body { entries, rejects: view.rejects(first_reject)?, has_all_rejects: false, settled })
-    }
-
-    fn owed(&self, member: &Member, moment: Moment<'_>, run: &RunRecord) -> Owed {
-        let rejected =
-            |counts: &pipeline_api::CountsByStage| counts.0.values().map(|counts| counts.rejected).sum();
-        let (Moment::Delivery(commit) | Moment::Release(&Release { commit, .. })) = moment else {
-            return Owed::default();
-        };
-        let is_delivering = matches!(moment, Moment::Delivery(_));
-        let rejects = if self.has_single_error_file && run.status != RunStatus::Succeeded {
-            rejected(&run.counts)
-        } else if is_delivering {
-            rejected(&commit.counts)
-        } else {
-            0
-        };
-        if !is_delivering && rejects == 0 {
-            return Owed::default();
-        }
-        let source = commit.sources.first().map(|read| read.source.name.clone()).unwrap_or_default();
-        Owed {
-            rejects,
-            refusals: is_delivering && member.lists_refusals,
-            lanes: is_delivering && member.has_lane_readers,
-            source,
-        }
-    }
-}
-
-/// A record that is ready to be saved, and the copy that it will make.
-struct Made {
-    record: (ProgressRecord, Copy),
-    /// The log lacks something that the record has.
-    has_news: bool,
-}
-
-fn has_records_in(commit: &Commit, member: &Member) -> bool {
-    commit.chunks.iter().any(|chunk| chunk.stage == member.stage && (chunk.rows > 0 || chunk.is_whole))
-}
-
-fn to_text(value: &impl serde::Serialize) -> Result<String> {
-    serde_json::to_string(value).map_err(RunError::internal)
 }

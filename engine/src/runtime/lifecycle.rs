@@ -138,7 +138,8 @@ fn changed_after_delivery(changes: &[String]) -> RunError {
 
 /// Ends the run, and removes all that it has spooled.
 fn give_up(attempt: &Attempt<'_>, mut plan: Plan) -> Result<()> {
-    Rollback::of(&mut plan, attempt).after(|| attempt.store.end_run(RunStatus::GivenUp))?;
+    Rollback::of(&mut plan, attempt)
+        .after(|| attempt.store.give_up_run(&attempt.definition.updating_destinations()))?;
     attempt.spool.sweep(&plan.staging_folders(), Sweep::Everything);
     Ok(())
 }

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use pipeline_api::{CountsByStage, Outcome, Result, StateEntry};
 
 use crate::state::{
-    backend::{Transaction, to_json, to_long},
-    owner::{OwnedEntry, StateOwner},
+    backend::{Transaction, from_text, to_json, to_long},
+    owner::{OwnedEntry, StateOwner, UNKNOWN_TOKEN},
     records::{commit::Commit, reject::RejectListUpdate, run::RunStatus},
     store::Store,
 };
@@ -142,6 +142,27 @@ impl Store {
     pub(crate) fn release(&self, release: &Release<'_>, copies: &[StateEntry]) -> Result<()> {
         self.transact(|transaction| {
             transaction.release(release).and_then(|()| transaction.save_copies(copies))
+        })
+    }
+
+    /// Gives the latest run up. A destination among `holders` that has state entries in it has held its records back, and
+    /// so lacks even the commits that were released. The run is then undone, and the copies say what each target has.
+    pub(crate) fn give_up_run(&self, holders: &[&str]) -> Result<()> {
+        self.transact(|transaction| {
+            let first = to_long(transaction.latest_run()?.map_or(0, |run| run.first_sequence));
+            let select = "SELECT DISTINCT stage FROM _pipeline_marks WHERE store = ?1 AND sequence >= ?2";
+            let owners: Vec<String> =
+                transaction.rows(select, &[first])?.into_iter().flatten().map(from_text).collect();
+            if holders.iter().any(|holder| owners.iter().any(|owner| owner == holder))
+                && transaction.latest_run()?.is_some_and(|run| run.delivery_started)
+            {
+                transaction.update_run(|run| run.delivery_started = false)?;
+                let forget =
+                    "UPDATE _pipeline_marks SET value = ?3 WHERE store = ?1 AND stage = ?2 AND value <> ''";
+                transaction
+                    .execute(forget, &[StateOwner::Copies.stored_name().into(), UNKNOWN_TOKEN.into()])?;
+            }
+            transaction.end_run(RunStatus::GivenUp)
         })
     }
 

@@ -54,6 +54,9 @@ impl StateOwner {
     }
 }
 
+/// A value for an entry of [`StateOwner::Copies`]. It is the token of no record, so the next survey goes by the copy.
+pub(crate) const UNKNOWN_TOKEN: &str = "?";
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -98,9 +98,14 @@ impl Transaction<'_> {
     fn drop_spent_groups(&mut self) -> Result<()> {
         let groups = self.reject_groups("", &[])?;
         let may_replay = groups.iter().any(RejectGroup::is_outstanding);
-        for group in
-            groups.iter().filter(|group| group.is_spent() || (group.positions.is_empty() && !may_replay))
-        {
+        // A later run must know of a correction too, before it reads that file again to keep the order.
+        let is_needed = |group: &RejectGroup| {
+            !group.positions.is_empty()
+                || group.was_replayed
+                || may_replay
+                || (group.is_ordered && group.source.is_file && !group.corrected.is_empty())
+        };
+        for group in groups.iter().filter(|group| group.is_spent() || !is_needed(group)) {
             self.execute(
                 "DELETE FROM _pipeline_rejects WHERE store = ?1 AND number = ?2",
                 &[to_long(group.number)],
@@ -143,7 +148,12 @@ impl Transaction<'_> {
         )?;
         self.supersede_flagged()?;
         update.loaded_parts.iter().try_for_each(|(source, part)| self.save_loaded_part(source, part))?;
-        if commit.settled.is_empty() && update.read_anew.is_empty() {
+        let mut replayed = self.reject_groups("AND entry LIKE ?2", &[r#"%"was_replayed":true%"#.into()])?;
+        replayed.retain(|_| !run.is_replay());
+        for group in &replayed {
+            self.save_reject_group(&RejectGroup { was_replayed: false, ..group.clone() })?;
+        }
+        if commit.settled.is_empty() && update.read_anew.is_empty() && replayed.is_empty() {
             Ok(())
         } else {
             self.drop_spent_groups()

@@ -65,7 +65,12 @@ pub(super) fn finish(
                 && step.run_on != RunOn::Failure
                 && matches!(outcome.status, StepStatus::Failed | StepStatus::Stopped)
         });
-        let next = unfinished.map(|(step, _)| format!(" The next run starts at step `{}`.", step.name));
+        let next = unfinished.map(|(step, _)| {
+            format!(
+                " The next run starts at step `{}`. With --restart it does the earlier steps again.",
+                step.name
+            )
+        });
         logging::say(&format!(
             "\n{}\nJob `{}`: {} {:.2} s.{}\n",
             table(&rows, 2),

@@ -71,6 +71,16 @@ struct Unpivot {
 }
 
 impl Unpivot {
+    /// A listed column has the name as `fields` spells it, which stays when a header changes its letter case.
+    fn name_of<'a>(&'a self, column: &'a Column, is_sparse: bool) -> &'a str {
+        let listed =
+            || self.listed.paths().map(|path| path.name()).filter(|_| !self.lists_kept && !is_sparse);
+        let name = listed()
+            .find(|name| *name == &*column.name)
+            .or_else(|| listed().find(|name| same_name(name, &column.name)));
+        name.unwrap_or(&column.name)
+    }
+
     /// The columns that become records, in the order of those records, and the columns that stay.
     fn divide<'a>(&self, batch: &'a Batch, output: &mut Output) -> Result<(Vec<&'a Column>, Vec<Column>)> {
         let found = self.listed.resolve(batch, output)?;
@@ -104,7 +114,7 @@ impl Unpivot {
 
 /// Gives the column of values what is known of the columns that they came from.
 fn inheriting(column: Column, sources: &[&Column]) -> Column {
-    let tag = Tag::union(sources.iter().flat_map(|source| &source.tag));
+    let tag = Tag::union(sources.iter().flat_map(|source| &source.tag)).map(Tag::unpivoted);
     let declared = sources.iter().map(|source| source.declared.clone()).reduce(Classification::in_common);
     // Declared parts are paths that start with the name of their field.
     let declared = declared.flatten().filter(|declared| !matches!(**declared, Classification::Parts(_)));
@@ -156,7 +166,8 @@ impl Processor for Unpivot {
             output.created((picks.len() - before).saturating_sub(1));
         }
         let mut batch = unpaired.with_columns(kept).take(picks.iter().map(|(row, _)| *row))?;
-        let names = picks.iter().map(|(_, index)| Value::from(&*turned[*index].name));
+        let names: Vec<&str> = turned.iter().map(|column| self.name_of(column, input.is_sparse)).collect();
+        let names = picks.iter().map(|(_, index)| Value::from(names[*index]));
         batch.columns.push(Column::new(&*self.name_into, ColumnBuilder::collect(Some(Type::String), names)));
         let kind = turned.iter().find_map(|column| column_type(&column.values));
         let values = ColumnBuilder::collect(kind, picks.iter().map(|(row, index)| cells[*index].get(*row)));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use arrow_buffer::BooleanBuffer;
 use pipeline_api::{
     Batch, Builder, FieldList, Formula, OneOrMany, OpenContext, Output, Processor, Rejects, Result, Role,
-    Stage, StageSettings, StateEntry,
+    RunError, Stage, StageSettings, StateEntry,
 };
 use pipeline_data::{FieldPath, Tag};
 use pipeline_expression::Template;
@@ -194,6 +194,16 @@ impl Processor for FieldMasker {
             for path in fields {
                 let index = input.require(path)?;
                 let column = &mut batch.columns[index];
+                if rule.keeps_the_rest
+                    && rule.when.is_some()
+                    && column.tag.as_ref().is_some_and(Tag::is_unpivoted)
+                {
+                    let message = format!(
+                        "`{}` has been unpivoted, so a `when` cannot be trusted to find its sensitive values",
+                        column.name
+                    );
+                    return Err(RunError::new(message).advise("mask those fields before the unpivot"));
+                }
                 let filled = input.columns[index].filled();
                 let MaskCounts { masked, kept, parts, .. } =
                     rule.method.apply(column, path, &selected, &input, &mut rejects)?;

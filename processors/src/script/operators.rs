@@ -38,7 +38,8 @@ pub(super) struct OperatorUses {
     on_text: HashSet<Position>,
     /// Each `+=` on a variable. If the variable holds text, it is being built up, whatever it looks like so far.
     appends: HashSet<Position>,
-    /// Each `+` that has a number or a calculation among its terms, and no literal text.
+    /// Each `+` that has a number or a calculation among its terms, or whose result is calculated with. Those that have
+    /// a literal text join all the same.
     sums: HashSet<Position>,
     /// The script has an operator for which rhai's built-in answer on text is not ours.
     overrides_built_ins: bool,
@@ -90,6 +91,12 @@ impl OperatorUses {
 
     fn note_call(&mut self, call: &FnCallExpr, position: Position) {
         let has_term = |test| call.args.iter().any(|operand| any_term(operand, test));
+        let calculates = match call.name.as_str() {
+            "*" | "/" | "%" | "-" => !has_term(is_literal_text),
+            "+" | "<" | "<=" | ">" | ">=" => has_term(is_calculation) && !has_term(is_literal_text),
+            _ => false,
+        };
+        call.args.iter().filter(|_| calculates).for_each(|operand| self.note_sum(operand));
         match call.name.as_str() {
             "+" if has_term(is_literal_text) => _ = self.on_text.insert(position),
             "+" if has_term(is_calculation) => {
@@ -102,12 +109,23 @@ impl OperatorUses {
         }
     }
 
-    /// Whether the `+` at this position joins its operands, of which one is text and the other a number or null.
+    fn note_sum(&mut self, operand: &Expr) {
+        if let Expr::FnCall(call, position) = operand
+            && call.name == "+"
+        {
+            self.sums.insert(*position);
+            self.overrides_built_ins = true;
+            call.args.iter().for_each(|term| self.note_sum(term));
+        }
+    }
+
+    /// Whether the `+` at this position joins its operands, of which at least one is text.
     fn is_join(&self, at: Position, left: &Dynamic, right: &Dynamic) -> bool {
         if self.on_text.contains(&at) || (self.appends.contains(&at) && left.is_string()) {
             return true;
         }
-        ((is_blank(left) || is_blank(right)) && !self.sums.contains(&at)) || is_word(left) || is_word(right)
+        let joins_by_default = is_blank(left) || is_blank(right) || (left.is_string() && right.is_string());
+        (joins_by_default && !self.sums.contains(&at)) || is_word(left) || is_word(right)
     }
 
     fn apply(
@@ -172,7 +190,7 @@ pub(super) fn register(engine: &mut Engine, uses: &OperatorUses) {
     let uses = Arc::new(uses.clone());
     for types in ordered.iter().copied().chain(with_null) {
         for (name, operator) in ARITHMETIC {
-            if operator == Arithmetic::Add && types == [text, text] {
+            if operator == Arithmetic::Add && types == [text, text] && uses.sums.is_empty() {
                 continue;
             }
             let uses = uses.clone();

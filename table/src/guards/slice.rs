@@ -79,7 +79,7 @@ impl SliceInput<'_> {
         let message = format!("the `scope` of {table} has rows {cause}, so replacing it would lose them");
         Err(RunError::new(message)
             .advise(
-                "nothing was written; with all of the scope's files in place, run with --restart --full. \
+                "nothing was written; put all of the scope's files in place, archived ones too, and run with --restart --full. \
                  A `scope` that also has `file` reloads each file alone",
             )
             .into())

@@ -35,7 +35,7 @@ impl FileInput {
 /// What a pipeline's origins know of their files, and no batch shows. An origin adds a notice before the checkpoint that
 /// covers it.
 #[derive(Default)]
-pub struct FileNotices(Mutex<Vec<(String, FileInput)>>);
+pub struct FileNotices(Mutex<Vec<(Source, FileInput)>>);
 
 impl FileNotices {
     /// The list that all the pipeline's stages share.
@@ -45,20 +45,20 @@ impl FileNotices {
 
     /// The file was read whole, and gave neither a record nor a header.
     pub fn found_empty(&self, source: &Source) {
-        self.lock().push((source.name.clone(), FileInput::Empty));
+        self.lock().push((source.clone(), FileInput::Empty));
     }
 
     /// The reading starts after the file's top, because this run or an earlier one has read that.
     pub fn starts_midway(&self, source: &Source) {
-        self.lock().push((source.name.clone(), FileInput::Appended));
+        self.lock().push((source.clone(), FileInput::Appended));
     }
 
-    /// All but the first `known` notices, each with its file's location.
-    pub fn after(&self, known: usize) -> Vec<(String, FileInput)> {
+    /// All but the first `known` notices, each with its file.
+    pub fn after(&self, known: usize) -> Vec<(Source, FileInput)> {
         self.lock().iter().skip(known).cloned().collect()
     }
 
-    fn lock(&self) -> MutexGuard<'_, Vec<(String, FileInput)>> {
+    fn lock(&self) -> MutexGuard<'_, Vec<(Source, FileInput)>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -111,7 +111,8 @@ impl FileNames {
 
     /// `None` for a source that is not a file with a name, such as a table or standard input.
     pub fn of(&self, source: &Source) -> Option<String> {
-        (source.is_file && source.name != "-").then(|| self.of_location(&source.name))
+        (source.is_file && source.name != "-")
+            .then(|| source.slice.clone().unwrap_or_else(|| self.of_location(&source.name)))
     }
 
     /// The file of each record, as a list of names and each record's index in it. `None` if some record has no file.

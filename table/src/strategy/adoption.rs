@@ -3,7 +3,7 @@
 
 use jiff::{SignedDuration, civil::Date};
 use pipeline_api::{Result, RunError};
-use pipeline_data::Value;
+use pipeline_data::{Type, Value};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -12,12 +12,13 @@ use super::{
 };
 use crate::{
     conversion::{as_limit, convert_setting, time_for_column},
+    rows::same_value,
     schema::{ColumnSchema, TableSchema},
     store::DimensionProbe,
 };
 
-/// An expiration from this day on may stand for "never".
-const FAR_FUTURE: Date = Date::constant(2099, 1, 1);
+/// An expiration from this day on may stand for "never". SQL Server's `smalldatetime` ends in this year.
+const FAR_FUTURE: Date = Date::constant(2079, 1, 1);
 
 /// By how much an inclusive end may lie before the start of the next version.
 const END_STEPS: [SignedDuration; 6] = [
@@ -75,6 +76,20 @@ impl Dimension {
             let flags = probe.sample(table, &[column], None)?.concat();
             self.adopt_flags(settings, table, column, &flags)?;
         }
+        let times = self.effective.iter().chain(&self.expiration).map(|index| &table.columns[*index]);
+        for column in times.filter(|column| column.kind.is_some_and(Type::is_numeric)) {
+            let spells_date =
+                |value: &Value<'_>| Date::strptime("%Y%m%d", &*value.borrowed().into_text()).is_ok();
+            if probe.sample(table, &[column], None)?.iter().flatten().any(spells_date) {
+                let message = format!(
+                    "`{}` of {} holds dates as numbers such as 20240131, and `scd` writes times",
+                    column.name, table.name
+                );
+                return Err(RunError::new(message)
+                    .advise("give the role to a date column, and let the database compute this one from it")
+                    .into());
+            }
+        }
         let effective = self.effective.map(|index| &table.columns[index]);
         if let Some(column) = effective.filter(|it| it.has_collation() || it.bounds.compares_as_text) {
             let mut starts = probe.sample(table, &[column], None)?.concat();
@@ -85,7 +100,8 @@ impl Dimension {
         let Some(expiration) = self.expiration.map(|index| &table.columns[index]) else { return Ok(()) };
         let wanted: Vec<_> =
             [expiration].into_iter().chain(self.surrogate.map(|it| &table.columns[it])).collect();
-        let far = self.first_of_day(expiration, self.open_from.min(FAR_FUTURE))?;
+        let flagged = self.end_of_flagged(probe, table, expiration)?.unwrap_or(FAR_FUTURE);
+        let far = self.first_of_day(expiration, self.open_from.min(FAR_FUTURE).min(flagged))?;
         let open_rows = probe.sample(table, &wanted, Some(&far))?;
         self.adopt_open_end(settings, table, expiration, open_rows)?;
 
@@ -120,6 +136,25 @@ impl Dimension {
             (_, Some(step)) => step,
         };
         Ok(())
+    }
+
+    /// The future day on which most of the rows expire that are flagged as current, unless most have a null.
+    fn end_of_flagged<P: DimensionProbe>(
+        &self,
+        probe: &mut P,
+        table: &TableSchema,
+        expiration: &ColumnSchema,
+    ) -> Result<Option<Date>, P::Error> {
+        let Some(flag) = self.current.map(|index| &table.columns[index]) else { return Ok(None) };
+        let next_year =
+            self.first_of_day(expiration, self.started.date().saturating_add(jiff::Span::new().years(1)))?;
+        let is_current = |value: &Value<'static>| {
+            convert_setting("roles", value.clone(), flag).is_ok_and(|own| same_value(&own, &self.active))
+        };
+        let rows = probe.sample(table, &[expiration, flag], Some(&next_year))?;
+        let ends: Vec<_> =
+            rows.iter().filter(|row| is_current(&row[1])).map(|row| self.time_of(&row[0])).collect();
+        Ok(most_common(&ends).and_then(|end| Some((*end)?.date())))
     }
 
     /// See [`EndStep::layout`].

@@ -14,6 +14,9 @@ pub struct Source {
     /// Changes whenever the same name and position may mean another record, as when a file is rewritten.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub version: String,
+    /// The name of the file's slice in a table, which stays when the file is moved or compressed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slice: Option<String>,
     /// Positions are line numbers in a file, and row numbers in anything else.
     pub is_file: bool,
     /// Header attributes that all its records share.
@@ -68,6 +71,7 @@ impl Source {
         let is_one = self.name == other.name;
         Arc::new(Self {
             name: if is_one { self.name.clone() } else { String::new() },
+            slice: self.slice.clone().filter(|_| self.slice == other.slice),
             is_file: is_one && self.is_file,
             attributes: self
                 .attributes

@@ -180,6 +180,7 @@ impl ProgressKeeper for FileTarget {
         self.keeps_progress.then_some(KeeperProperties {
             adds_history: false,
             judges_overwrite: false,
+            judges_environment: false,
             outlasts_runs: false,
         })
     }

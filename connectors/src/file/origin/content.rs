@@ -137,7 +137,11 @@ impl<'a> Recogniser<'a> {
         let bookmark = &load.bookmark;
         let is_skipped = bookmark.skipped.as_ref() == Some(&file.version);
         let end = bookmark.digest.as_ref().and_then(|digest| digest.end);
+        let was_empty = bookmark.digest.as_ref().is_some_and(|digest| digest.sizes[1] == 0);
         Ok(match end {
+            _ if was_empty && !is_skipped => {
+                Likeness::Grown(InputPosition { offset: 0, line: 1, checksum: 0 })
+            }
             Some(end) if !is_skipped && bookmark.next.is_none() && self.is_intact_up_to(file, end)? => {
                 Likeness::Grown(end)
             }
@@ -156,6 +160,9 @@ impl<'a> Recogniser<'a> {
             let old = Location::parse(&history.loads[index].key.identity);
             !self.input.storage.contains(&old) || !matches!(self.input.storage.version(&old), Ok(Some(_)))
         };
+        if let Some(index) = history.twin_of(file).filter(|index| is_gone(*index)) {
+            return compared(index).map(Some);
+        }
         let (elsewhere, written) = (history.elsewhere(), file.location.as_str());
         let relative = self.input.relative(&file.location);
         // Where a bookmark has no rank it has no path either, and the end of its identity stands in for that.
@@ -169,7 +176,12 @@ impl<'a> Recogniser<'a> {
         }
         match elsewhere.by_ending.get(relative) {
             Some(&index) if is_gone(index) => {
-                Ok(Some(compared(index)?).filter(|found| found.1 != Likeness::Changed))
+                // Folders of one series, such as a day's, may each have a file of this name.
+                let folders = [&history.loads[index].bookmark.path, written]
+                    .map(|path| path.strip_suffix(relative).unwrap_or(path));
+                let is_correction = is_numbered(relative)
+                    && !folders.into_iter().any(|folder| is_numbered(&format!("{folder}x")));
+                Ok(Some(compared(index)?).filter(|found| found.1 != Likeness::Changed || is_correction))
             }
             _ => Ok(None),
         }

@@ -5,7 +5,7 @@ use std::{cell::OnceCell, collections::HashMap};
 use pipeline_api::{FileInfo, KEPT_FOLDER, Location, Result, RunError, Source, StageState, StateEntries};
 
 use super::{
-    names::sort_key,
+    names::{other_compressions, sort_key},
     state::{Bookmark, FileKey, FileState, RETIRING_KEY},
 };
 use crate::file::input::InputFiles;
@@ -113,6 +113,12 @@ impl History {
                 .advise("use the release that saved it, or start again with `pipeline reset`"));
         }
         Ok(self.by_identity.get(file.identity.as_str()).copied())
+    }
+
+    /// The latest load from this file's place that differed in its compression.
+    pub(super) fn twin_of(&self, file: &FileInfo) -> Option<usize> {
+        let twins = other_compressions(file.identity.as_str());
+        twins.iter().filter_map(|identity| self.by_identity.get(identity).copied()).max()
     }
 
     /// Whether no later delivery has had this load's name.

@@ -21,7 +21,7 @@ mod survey;
 use std::sync::Arc;
 
 use pipeline_api::{Builder, OneOrMany, Role, Stage, StageSettings};
-use pipeline_table::scope::FileNotices;
+use pipeline_table::scope::{FileNames, FileNotices};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -116,7 +116,8 @@ impl StageSettings for FileOriginSettings {
             on_duplicate: self.on_duplicate,
             order: self.order,
         };
-        let selector = FileSelector { input, retirement, rules, max_age };
+        let file_names = FileNames::new(&builder.scope().folder);
+        let selector = FileSelector { input, retirement, file_names, rules, max_age };
         Some(Stage::Origin(Box::new(FileOrigin::new(
             selector,
             sensitive,

@@ -30,7 +30,8 @@ fn without_extensions(path: &str) -> &str {
 
 /// Whether the name has a date or a number, and so stands for one delivery and not for each in turn.
 pub(super) fn is_numbered(path: &str) -> bool {
-    without_extensions(path).contains(|character: char| character.is_ascii_digit())
+    // A lone digit inside a word, as in `b2b`, is no number.
+    regex!(r"(^|\P{Alphabetic})[0-9]|[0-9](\P{Alphabetic}|$)").is_match(without_extensions(path))
 }
 
 /// What the files of one feed have in common: the words of their names, without numbers, ids and single letters.
@@ -90,6 +91,40 @@ pub(super) fn is_order_evident(left: &str, right: &str) -> bool {
     }
     let is_letter = |token: &str| matches!(token.as_bytes(), [letter] if letter.is_ascii_alphabetic());
     differs_only_there && pair.into_iter().all(is_letter)
+}
+
+/// Whether `left`, which sorts first, may have the later date if the day or the month comes before the year.
+pub(super) fn may_be_misordered(left: &str, right: &str) -> bool {
+    let readings = |path: &str| {
+        let date = regex!(r"(?:^|\D)(?:(\d\d?)[-_.](\d\d?)[-_.]|(\d\d)(\d\d))((?:19|20)\d\d)(?:\D|$)");
+        let found = date.captures(path)?;
+        let numbers: Vec<u16> =
+            found.iter().skip(1).flatten().filter_map(|part| part.as_str().parse().ok()).collect();
+        let [first, second, year] = numbers[..] else { return None };
+        Some(
+            [(first, second), (second, first)]
+                .map(|(month, day)| (month <= 12 && day <= 31).then_some((year, month, day))),
+        )
+    };
+    let is_later =
+        |(left, right): (Option<_>, Option<_>)| left.zip(right).is_some_and(|(left, right)| left > right);
+    let conflict = readings(left)
+        .zip(readings(right))
+        .is_some_and(|(left, right)| left.into_iter().zip(right).any(is_later));
+    conflict
+        && sort_key(left) < sort_key(right)
+        && series(left) == series(right)
+        && !is_order_evident(left, right)
+}
+
+/// The path with each other compression, or with none.
+pub(super) fn other_compressions(path: &str) -> Vec<String> {
+    let plain = regex!(r"\.(gz|zst)$").replace(path, "");
+    ["", ".gz", ".zst"]
+        .iter()
+        .map(|ending| format!("{plain}{ending}"))
+        .filter(|other| other != path)
+        .collect()
 }
 
 pub(super) fn is_evidently_before(left: &str, right: &str) -> bool {

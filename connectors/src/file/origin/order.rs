@@ -5,13 +5,13 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use pipeline_api::{Location, Result, RunError, SafeRepeats};
+use pipeline_api::{Location, Result, RunError, SafeRepeats, Source};
 
 use super::{
     history::Era,
-    names::{is_order_evident, sort_key},
+    names::{is_order_evident, may_be_misordered, sort_key},
     plan::{ReadPlan, Step},
-    settings::Order,
+    settings::{Order, START_OVER},
     state::Bookmark,
     survey::{Cause, Survey, Wanted},
 };
@@ -34,7 +34,7 @@ impl Survey<'_> {
         let mut listed: HashSet<usize> = self.unchanged.keys().copied().collect();
         listed.extend(wanted.iter().filter_map(|wanted| wanted.load));
         // `--full` forgets earlier entries, but a file that comes back must still find its place among them.
-        if repeats.order_matters && self.remembers() {
+        if (repeats.order_matters || self.rules.retires) && self.remembers() {
             for (index, load) in self.history.loads.iter().enumerate() {
                 if load.era == Era::BeforeFull && !listed.contains(&index) {
                     let bookmark = Bookmark { predates_full: true, is_owed: false, ..load.bookmark.clone() };
@@ -75,8 +75,12 @@ impl Survey<'_> {
     }
 
     /// Files that were begun or are read again come first, in the order that they had, and then the others by name.
+    /// Where order matters, those go by the time that they were written.
     fn order_by_arrival(&mut self, mut wanted: Vec<Wanted>) {
         let order_matters = self.context.repeats.order_matters;
+        if order_matters && self.rules.order == Some(Order::Arrival) && self.context.split().is_none() {
+            wanted.sort_by_key(|wanted| wanted.step.file.modified);
+        }
         wanted.sort_by_key(|wanted| match (wanted.cause, wanted.load) {
             (Cause::Unfinished, Some(load)) => load,
             (Cause::Again, Some(load)) if order_matters => load,
@@ -96,6 +100,7 @@ impl Survey<'_> {
         let end = history.loads.len();
         let has_new = wanted.iter().any(|wanted| wanted.cause == Cause::New);
         let names = if has_new { self.loaded_names() } else { Vec::new() };
+        self.check_dates(&wanted, &names)?;
         // By the index of a load: the new files that go before it, and the listed file that replaces it.
         let mut places: BTreeMap<usize, (Vec<Wanted>, Option<Wanted>)> = BTreeMap::new();
         for wanted in wanted {
@@ -139,7 +144,7 @@ impl Survey<'_> {
                 };
                 let path = &load.bookmark.path;
                 return Err(RunError::new(format!("{reason}, and {path} was loaded after it; {obstacle}"))
-                    .advise(format!("{ARRIVAL}; or take it away; or {}", self.rules.start_over())));
+                    .advise(format!("{ARRIVAL}; or take it away; or {START_OVER}")));
             }
             let mut step = match own {
                 Some(own) => own.step,
@@ -160,12 +165,39 @@ impl Survey<'_> {
         Ok(())
     }
 
+    /// Refuses new files whose names would put them in another order than their dates do.
+    fn check_dates(&self, wanted: &[Wanted], loaded: &[LoadedName]) -> Result<()> {
+        let new = wanted
+            .iter()
+            .filter(|wanted| wanted.cause == Cause::New)
+            .map(|wanted| &wanted.step.bookmark.path);
+        let names: Vec<&String> = loaded.last().map(|last| &last.name).into_iter().chain(new).collect();
+        match names.windows(2).find(|pair| may_be_misordered(pair[0], pair[1])) {
+            Some([left, right]) if self.rules.order.is_none() => {
+                Err(RunError::new(format!("{left} sorts before {right}, and may have the later date")).advise(
+                    "put the year first in their names; or set `order` to `arrival` if the files are written in the order \
+                     of their data, or to `name` if the names give the order",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The step that reads a loaded file once more, from wherever it is.
     fn read_again(&mut self, index: usize, reason: &str) -> Result<Step> {
+        let load = &self.history.loads[index];
+        let Source { name, version, .. } = load.bookmark.source();
+        if let Some(line) =
+            self.context.run.corrected.get(&(name.clone(), version)).filter(|_| !load.bookmark.is_pending())
+        {
+            return Err(RunError::new(format!(
+                "{reason}, so {name} must be loaded again, which would undo the corrected error record of its line {line}"
+            ))
+            .advise(format!("put {name} in its place with the same corrections; or take the older file away, or {ARRIVAL}")));
+        }
         if let Some(step) = self.unchanged.remove(&index) {
             return Ok(step);
         }
-        let load = &self.history.loads[index];
         let Some(file) = self.recogniser.find(&load.bookmark)? else {
             let path = &load.bookmark.path;
             return Err(RunError::new(format!(

@@ -1,4 +1,6 @@
-//! Goes back to loaded files outside a run: to one that has been edited, or to all of them for a new destination.
+//! Goes back to loaded files outside a run: to one that has been edited, or to those that a destination lacks.
+
+use std::collections::HashMap;
 
 use pipeline_api::{Location, Result, RunError, Source, StateEntries, StateEntry};
 
@@ -6,7 +8,7 @@ use super::{
     content::Likeness,
     history::{History, Load},
     selection::FileSelector,
-    state::Bookmark,
+    state::{Bookmark, FileKey},
 };
 
 /// See [`pipeline_api::Rereadable::changed_version`].
@@ -48,21 +50,38 @@ pub(super) fn edited_version(
 /// See [`pipeline_api::Resumable::rewound`].
 pub(super) fn rewind(
     selector: &FileSelector,
-    entries: &StateEntries,
+    loaded: &StateEntries,
+    had: &StateEntries,
     may_omit: bool,
 ) -> Result<Vec<StateEntry>> {
-    let (history, recogniser) = (History::of_entries(entries, &selector.input), selector.recogniser());
-    let mut rewound = Vec::new();
-    for Load { key, bookmark, .. } in history.loads.iter().filter(|load| !load.bookmark.predates_full) {
-        let is_owed = !bookmark.is_duplicate && recogniser.find(bookmark)?.is_some();
-        if !is_owed && !bookmark.is_duplicate && !may_omit {
-            return Err(RunError::new(format!(
-                "a new destination is to have all that the others have had, and {} has gone or changed",
-                bookmark.path
-            ))
-            .advise("put it back as it was; or pass --append once, to fill the destination from the files that are left"));
+    let [history, had] = [loaded, had].map(|entries| History::of_entries(entries, &selector.input));
+    let had: HashMap<&FileKey, &Bookmark> =
+        had.loads.iter().map(|load| (&load.key, &load.bookmark)).collect();
+    let (recogniser, mut rewound) = (selector.recogniser(), Vec::new());
+    for load @ Load { key, bookmark, .. } in &history.loads {
+        let (path, own) = (Location::parse(&bookmark.path), had.get(key));
+        let is_same = own.is_some_and(|own| own.source_version() == bookmark.source_version());
+        if is_same && own.is_some_and(|own| own.next.is_none() && own.rank == bookmark.rank) {
+            continue;
         }
-        rewound.push(key.bookmarked(Bookmark { is_owed, next: None, ..bookmark.clone() }));
+        // A file that is in place, and is no next delivery, is the loaded one or its correction. A run finds it itself.
+        let is_reused = load.is_taken_away && selector.rules.reuses(selector.input.relative(&path));
+        if own.is_none()
+            && !is_reused
+            && let Some(file) = recogniser.file_at(&path)?
+            && recogniser.compare(&file, load)? != Likeness::Same
+        {
+            continue;
+        }
+        let is_owed =
+            !bookmark.is_duplicate && (own.is_none() || is_same) && recogniser.find(bookmark)?.is_some();
+        if !is_owed && !bookmark.is_duplicate && !may_omit {
+            return Err(RunError::new(format!("a destination lacks the records of {path}, which has gone or changed"))
+                .advise("put it back as it was; or pass --append once, to fill the destination from the files that are left"));
+        }
+        let next = own.and_then(|own| own.next).filter(|_| is_owed);
+        let is_owed = is_owed && next.is_none();
+        rewound.push(key.bookmarked(Bookmark { is_owed, next, predates_full: false, ..bookmark.clone() }));
     }
     Ok(rewound)
 }

@@ -8,6 +8,7 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use pipeline_api::{FileInfo, OpenContext, Result, RunError, StageState, StateEntries};
+use pipeline_table::scope::FileNames;
 
 use super::{
     content::{Likeness, Recogniser, if_readable},
@@ -27,6 +28,7 @@ const SETTLING_TIME: Duration = Duration::from_millis(500);
 pub(super) struct FileSelector {
     pub input: Arc<InputFiles>,
     pub retirement: Option<Retirement>,
+    pub file_names: FileNames,
     pub rules: Rules,
     pub max_age: Option<Duration>,
 }
@@ -54,7 +56,7 @@ impl FileSelector {
         if is_start && files.is_empty() {
             self.check_may_be_empty(context)?;
         }
-        let mut survey = Survey::new(rules, context, &recogniser, history);
+        let mut survey = Survey::new(rules, context, &recogniser, history, &self.file_names);
         files.into_iter().try_for_each(|file| survey.add(file))?;
         if is_start {
             self.check_age(&survey)?;

@@ -5,6 +5,9 @@ use serde::Deserialize;
 
 use super::names::is_numbered;
 
+/// The remedy for a correction that the destinations cannot take.
+pub(super) const START_OVER: &str = "empty the targets, and load every file with --restart --full";
+
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum OnChange {
@@ -41,11 +44,5 @@ impl Rules {
     /// Whether new content under this name is the next delivery, and not a correction of the last.
     pub(super) fn reuses(&self, name: &str) -> bool {
         self.order == Some(Order::Arrival) || !is_numbered(name)
-    }
-
-    /// The remedy for a correction that the destinations cannot take.
-    pub(super) fn start_over(&self) -> String {
-        let first = if self.retires { "put all the files back, " } else { "" };
-        format!("{first}empty the targets, and load every file with --restart --full")
     }
 }

@@ -261,8 +261,13 @@ impl Resumable for FileOrigin {
         self.selector.repeated_input(entries)
     }
 
-    fn rewound(&mut self, entries: &StateEntries, may_omit: bool) -> Result<Vec<StateEntry>> {
-        rewind(&self.selector, entries, may_omit)
+    fn rewound(
+        &mut self,
+        loaded: &StateEntries,
+        had: &StateEntries,
+        may_omit: bool,
+    ) -> Result<Vec<StateEntry>> {
+        rewind(&self.selector, loaded, had, may_omit)
     }
 
     fn describe(&self, StateEntry { key, value }: &StateEntry) -> Option<String> {
@@ -305,6 +310,7 @@ impl Rereadable for FileOrigin {
             let as_read = Bookmark {
                 path: source.name.clone(),
                 version: source.version.clone(),
+                slice: source.slice.clone(),
                 ..Bookmark::default()
             };
             let known = load_of(source).map_or(&as_read, |index| &history.loads[index].bookmark);

@@ -17,7 +17,7 @@ const MOVED: &str = "moved";
 pub(super) const RETIRING_KEY: &str = "\nretiring up to";
 
 /// The key of a file's entry. Where a feed uses one name again and again, each delivery has an entry of its own.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct FileKey {
     pub identity: String,
     /// How many deliveries had this name before.
@@ -119,6 +119,9 @@ pub(super) struct Bookmark {
     /// Names the list of the file's columns.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub layout: String,
+    /// See [`Source::slice`]. Set only where a destination has slices.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slice: Option<String>,
     /// A version with other content, which `on_change` has skipped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub skipped: Option<String>,
@@ -167,7 +170,7 @@ impl Bookmark {
 
     /// What the file's records say that they were read from.
     pub(super) fn source(&self) -> Source {
-        source_of(&Location::parse(&self.path), self.source_version())
+        Source { slice: self.slice.clone(), ..source_of(&Location::parse(&self.path), self.source_version()) }
     }
 }
 

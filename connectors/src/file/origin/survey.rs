@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 
 use pipeline_api::{FileInfo, OpenContext, Result, RunError, SafeRepeats, StateEntry, format::InputPosition};
+use pipeline_table::scope::FileNames;
 
 use super::{
     content::{Likeness, Recogniser, if_readable},
-    duplicates::LoadedContents,
+    duplicates::KnownContents,
     history::{Era, History, Load},
+    names::is_evidently_before,
     plan::{ReadPlan, Step},
-    settings::{OnChange, OnDuplicate, Rules},
+    settings::{OnChange, OnDuplicate, Order, Rules, START_OVER},
     state::{Bookmark, FileKey, FileState},
 };
 
@@ -44,8 +46,9 @@ pub(super) struct Survey<'a> {
     pub unchanged: HashMap<usize, Step>,
     /// It has no steps until they are put in order.
     pub plan: ReadPlan,
-    /// Only filled where a destination adds records.
-    loaded: LoadedContents<'a>,
+    /// `None` where a copy of a file under another name does no harm.
+    known: Option<KnownContents>,
+    file_names: &'a FileNames,
 }
 
 /// The bookmark of a file whose content has not been seen before.
@@ -75,6 +78,7 @@ impl<'a> Survey<'a> {
         context: &'a OpenContext<'a>,
         recogniser: &'a Recogniser<'a>,
         history: &'a History,
+        file_names: &'a FileNames,
     ) -> Self {
         let plan = ReadPlan { highest_rank: history.highest_rank(), ..ReadPlan::default() };
         let mut survey = Self {
@@ -85,13 +89,15 @@ impl<'a> Survey<'a> {
             wanted: Vec::new(),
             unchanged: HashMap::new(),
             plan,
-            loaded: LoadedContents::default(),
+            known: None,
+            file_names,
         };
+        let may_be_stale = context.repeats.order_matters && rules.order != Some(Order::Arrival);
         if survey.remembers()
-            && context.repeats.doubles_copies
+            && (context.repeats.doubles_copies() || may_be_stale)
             && rules.on_duplicate != Some(OnDuplicate::Load)
         {
-            survey.loaded = LoadedContents::of(history);
+            survey.known = Some(KnownContents::of(history));
         }
         survey
     }
@@ -107,7 +113,18 @@ impl<'a> Survey<'a> {
         self.remembers() || load.era == Era::ThisRun
     }
 
-    fn want(&mut self, file: FileInfo, key: FileKey, bookmark: Bookmark, cause: Cause, load: Option<usize>) {
+    fn want(
+        &mut self,
+        file: FileInfo,
+        key: FileKey,
+        mut bookmark: Bookmark,
+        cause: Cause,
+        load: Option<usize>,
+    ) {
+        if self.context.repeats.has_slices && bookmark.slice.is_none() && !self.recogniser.input.is_stream() {
+            let earlier = load.and_then(|index| self.history.loads[index].bookmark.slice.clone());
+            bookmark.slice = earlier.or_else(|| Some(self.file_names.of_location(&bookmark.path)));
+        }
         self.wanted.push(Wanted { step: Step { file, key, bookmark, is_repeat: false }, cause, load });
     }
 
@@ -155,13 +172,17 @@ impl<'a> Survey<'a> {
                 self.want(file, key, bookmark, Cause::New, None);
                 return Ok(());
             }
-            return self.add_new(FileKey::first(&file.identity), file, Cause::New);
+            return self.add_new(FileKey::first(&file.identity), fresh_bookmark(&file), file, Cause::New);
         };
         let load = &history.loads[index];
         let key = FileKey { identity: file.identity.to_string(), delivery: load.key.delivery };
         let likeness = if load.bookmark.predates_full { Likeness::Changed } else { likeness };
         if likeness != Likeness::Same && load.is_taken_away && self.is_name_reused(&file) {
-            return self.add_new(FileKey { delivery: key.delivery + 1, ..key }, file, Cause::NextDelivery);
+            return self.add_next_delivery(
+                FileKey { delivery: key.delivery + 1, ..key },
+                file,
+                &load.bookmark,
+            );
         }
         if key != load.key {
             let moved = Bookmark { path: file.location.to_string(), ..load.bookmark.clone() };
@@ -175,18 +196,66 @@ impl<'a> Survey<'a> {
         }
     }
 
-    fn add_new(&mut self, key: FileKey, file: FileInfo, cause: Cause) -> Result<()> {
-        let Some(original) = self.loaded.original_of(&file, self.recogniser)? else {
-            let bookmark = fresh_bookmark(&file);
+    /// New content under the name of a file that was taken away.
+    fn add_next_delivery(&mut self, key: FileKey, file: FileInfo, last: &Bookmark) -> Result<()> {
+        let mut slice = None;
+        if self.context.repeats.has_slices && self.rules.on_change == Some(OnChange::Reload) {
+            slice.clone_from(&last.slice);
+        } else if self.context.repeats.has_slices && self.rules.order == Some(Order::Arrival) {
+            slice = Some(format!(
+                "{} ({})",
+                self.file_names.of_location(file.location.as_str()),
+                key.delivery + 1
+            ));
+        } else if self.context.repeats.has_slices {
+            return Err(RunError::new(format!(
+                "{} has the name of a loaded file, and may be its correction or the next delivery",
+                file.location
+            ))
+            .advise("set \"on_change\": \"reload\" if it replaces that file's rows, or \"order\": \"arrival\" if it adds to them"));
+        }
+        self.add_new(key, Bookmark { slice, ..fresh_bookmark(&file) }, file, Cause::NextDelivery)
+    }
+
+    /// The file of which a new one is a copy, unless loading it is right all the same.
+    fn original_of(&mut self, file: &FileInfo, cause: Cause) -> Result<Option<String>> {
+        let Some(known) = &mut self.known else { return Ok(None) };
+        let original = known.original_of(file, self.recogniser)?;
+        if let Some(twin) = self.history.twin_of(file).filter(|_| original.is_none() && cause == Cause::New) {
+            let path = &self.history.loads[twin].bookmark.path;
+            return Err(RunError::new(format!(
+                "{} may be another version of {path}, which is loaded and still there",
+                file.location
+            ))
+            .advise(
+                "take the older version away; or, if both are to be loaded, set `on_duplicate` to `load`",
+            ));
+        }
+        // Where the last record of a key wins, a later day may well bring back the values of an earlier one.
+        let is_later = |original: &String| {
+            cause == Cause::NextDelivery || is_evidently_before(original, file.location.as_str())
+        };
+        Ok(original.filter(|original| self.context.repeats.doubles_copies() || !is_later(original)))
+    }
+
+    fn add_new(&mut self, key: FileKey, bookmark: Bookmark, file: FileInfo, cause: Cause) -> Result<()> {
+        let Some(original) = self.original_of(&file, cause)? else {
             self.want(file, key, bookmark, cause, None);
             return Ok(());
         };
         if self.rules.on_duplicate.is_none() {
+            let harm = if self.context.repeats.doubles_copies() {
+                "be written twice"
+            } else {
+                "overwrite newer ones"
+            };
             return Err(RunError::new(format!(
-                "{} has the same content as {original}, which was loaded before, so its rows could be written twice",
+                "{} has the same content as {original}, so its rows could {harm}",
                 file.location
             ))
-            .advise("set `on_duplicate` to `skip` if such a file is a copy, or to `load` if its records are new"));
+            .advise(
+                "set `on_duplicate` to `skip` if such a file is a copy, or to `load` if its records are new",
+            ));
         }
         let (rank, digest) = (self.plan.next_rank(), self.recogniser.digest(&file)?);
         self.save(key.bookmarked(Bookmark { rank, digest, is_duplicate: true, ..fresh_bookmark(&file) }));
@@ -283,9 +352,8 @@ impl<'a> Survey<'a> {
                 };
                 Err(RunError::new(format!("{location} has changed since it was loaded, and loading it again {harm}"))
                     .advise(format!(
-                        "if only its rejected lines were corrected, use `pipeline errors FILE --replay`; or {}; or set \
-                         `on_change` to `reload` or `skip`{other}{reused}",
-                        self.rules.start_over()
+                        "if only its rejected lines were corrected, use `pipeline errors FILE --replay`; or put it back as it was; or \
+                     {START_OVER}; or set `on_change` to `skip`, or to `reload` to write all its records again{other}{reused}"
                     )))
             }
         }

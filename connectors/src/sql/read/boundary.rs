@@ -41,6 +41,8 @@ pub(super) fn prepare_filter(
     let found = if is_unknown { find_recipe(database, scanner, last)? } else { None };
     let Some(filter) = &mut scanner.seen_filter else { return Ok(()) };
     (filter.last, filter.next) = (hashes_of(last), hashes_of(next));
+    filter.ignores_changes &=
+        !may_repeat && !scanner.is_key_given && filter.last.key.as_ref().is_some_and(|key| !key.is_empty());
     let unmatched = filter.unmatched.get_mut();
     match found {
         Some(Found::Columns(hasher)) => filter.last.values = Some(hasher),

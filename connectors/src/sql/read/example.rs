@@ -31,6 +31,7 @@ pub(in crate::sql) fn example(
     cursor.highest(database, &projection, now)?;
     let floor = Some(CursorValue::Time(now));
     let seen_filter = SeenRowFilter {
+        ignores_changes: false,
         cursor,
         last_floor: floor,
         next_floor: floor,

@@ -288,6 +288,7 @@ impl ReadPlanner {
         };
         let unmatched = Mutex::new(last.hashes(entries, &projection.name())?);
         let seen_filter = cursor.map(|cursor| SeenRowFilter {
+            ignores_changes: context.run.rejected.contains(&projection.source.name),
             cursor,
             last_floor: last.floor,
             next_floor: progress.watermark.floor,

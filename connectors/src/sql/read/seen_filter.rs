@@ -25,6 +25,9 @@ pub(super) struct SeenRowFilter {
     pub last: RowHashes,
     /// What is saved of a row for the next scan.
     pub next: RowHashes,
+    /// A row with a seen key and cursor is not emitted again even if its values have changed. It may be a reject that
+    /// was corrected, which a replay loads.
+    pub ignores_changes: bool,
 }
 
 /// Which of a row's two hashes are made.
@@ -88,6 +91,7 @@ impl SeenRowFilter {
         }
         if let Some(hasher) = &self.last.values {
             let is_seen = take(&mut unmatched, hasher.hash(row, scratch));
+            let is_seen = is_seen || (self.ignores_changes && identity.is_some());
             if let Some(identity) = identity.filter(|_| is_seen) {
                 take(&mut unmatched, identity);
             }
@@ -118,6 +122,7 @@ mod tests {
                 unmatched: Mutex::new(hashes.iter().map(|hash| (*hash, 1)).collect()),
                 last: both(),
                 next: both(),
+                ignores_changes: false,
             };
             let mut notes = FilterNotes::default();
             let new: Vec<bool> =

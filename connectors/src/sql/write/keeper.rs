@@ -44,6 +44,7 @@ impl ProgressKeeper for DatabaseTarget {
         Some(KeeperProperties {
             adds_history: load.adds_history(),
             judges_overwrite: true,
+            judges_environment: true,
             outlasts_runs: true,
         })
     }

@@ -102,7 +102,9 @@ impl SearchResult {
             (false, true) => format!("{name} has gone or changed since it was read"),
             (false, false) => format!("{name} cannot be read again as it was"),
             (true, true) => format!("their lines of {name} don't hold one record each"),
-            (true, false) => format!("no one row of {name} is as they were"),
+            (true, false) => format!(
+                "no one row of {name} is as they were; if a run loads their corrected rows, --dismiss them"
+            ),
         }
     }
 }

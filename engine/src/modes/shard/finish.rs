@@ -98,7 +98,7 @@ pub(crate) fn displace_run(
         Displacement::GiveUp => {}
     }
     let RunKind::Sharded(shards) = run.kind() else {
-        parent.end_run(RunStatus::GivenUp)?;
+        parent.give_up_run(&definition.updating_destinations())?;
         parent.clear_spool(&plan.staging_folders());
         return Ok(());
     };

@@ -81,6 +81,9 @@ pub(crate) struct RejectGroup {
     /// The rejects that were replayed from corrected error records, which the source cannot give again.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub corrected: KeysByPosition,
+    /// Some rows of a table have been replayed since the last run, which must not take them for changed ones.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_replayed: bool,
     /// One group of a source has this for all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loaded_part: Option<LoadedPart>,
@@ -126,6 +129,7 @@ impl RejectGroup {
 
     pub(crate) fn settle(&mut self, SettledRejects { positions, how, .. }: &SettledRejects) {
         self.positions.retain(|position| positions.binary_search(position).is_err());
+        self.was_replayed |= !self.source.is_file && !matches!(how, Settlement::Dismissed);
         match how {
             Settlement::Replayed => {}
             Settlement::Dismissed => self.dismissed.extend(positions),
@@ -136,7 +140,7 @@ impl RejectGroup {
     /// Whether the group has nothing to tell any replay.
     pub(crate) fn is_spent(&self) -> bool {
         let is_bare = self.dismissed.is_empty() && self.corrected.is_empty() && self.loaded_part.is_none();
-        self.positions.is_empty() && (is_bare || self.is_superseded)
+        self.positions.is_empty() && !self.was_replayed && (is_bare || self.is_superseded)
     }
 
     /// [`RejectListUpdate::read_anew`] has this key if a run reads the group's records again.

@@ -53,7 +53,7 @@ impl SourceFiles {
         self.reading = match (context.run.full, context.incremental, claim.releases_input) {
             _ if context.run.is_replay => Reading::Rejects,
             (false, true, _) => Reading::NewFiles,
-            (false, false, true) => Reading::WhatIsLeft,
+            (_, _, true) => Reading::WhatIsLeft,
             _ => Reading::Everything,
         };
         for piece in held {
@@ -65,9 +65,9 @@ impl SourceFiles {
     /// The files that have been met since the last call.
     pub(super) fn take(&mut self, load: &Load) -> FilesRead {
         if load.strategy.scope().is_some() && !self.is_idle {
-            for (location, input) in self.notices.after(self.notices_noted) {
-                let name = load.file_names.of_location(&location);
-                if !self.begun.contains_key(&name) {
+            for (source, input) in self.notices.after(self.notices_noted) {
+                if let Some(name) = load.file_names.of(&source).filter(|name| !self.begun.contains_key(name))
+                {
                     input.note(name, &mut self.files);
                 }
                 self.notices_noted += 1;
