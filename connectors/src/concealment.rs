@@ -29,6 +29,11 @@ impl Concealment {
         !matches!(self, Self::Needless)
     }
 
+    /// Whether the file's content can be neither saved as a digest nor compared with one.
+    pub(crate) fn lacks_key_for(&self, file: &FileInfo) -> bool {
+        matches!(self, Self::Impossible) && file.size < OPENING_BYTES
+    }
+
     /// What may be saved in the place of a hash that covers sensitive values.
     pub(crate) fn conceal(&self, hash: u64) -> Option<u64> {
         match self {

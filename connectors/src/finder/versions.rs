@@ -25,7 +25,8 @@ pub(crate) struct Validity {
 
 /// One row's time in force, in UTC: from `start` up to but not including `end`.
 struct Period {
-    start: DateTime,
+    /// An [`ordinal`].
+    start: i128,
     end: DateTime,
     /// The latest end of this period and of those before it. A search backwards can stop once this has passed.
     reach: DateTime,
@@ -55,6 +56,24 @@ struct Version {
     start: DateTime,
     expiration: Zoned,
     row: usize,
+}
+
+/// A number that sorts as the time does, and compares without a branch.
+#[inline]
+fn ordinal(time: DateTime) -> i128 {
+    let parts = [time.month(), time.day(), time.hour(), time.minute(), time.second()];
+    let whole = parts.into_iter().fold(i64::from(time.year()), |sum, part| sum * 64 + i64::from(part));
+    (i128::from(whole) << 32) + i128::from(time.subsec_nanosecond())
+}
+
+impl Timeline {
+    /// How many periods have begun at this time. The search mostly waits for memory, so a batch's searches are best made
+    /// in a loop of their own, where they overlap.
+    #[inline]
+    pub(crate) fn begun_by(&self, time: DateTime) -> usize {
+        let time = ordinal(time);
+        self.periods.partition_point(|period| period.start <= time)
+    }
 }
 
 impl Validity {
@@ -101,7 +120,12 @@ impl Validity {
                 _ => version.expiration.utc(),
             };
             reach = reach.max(end);
-            (version.start < end).then_some(Period { start: version.start, end, reach, row: version.row })
+            (version.start < end).then_some(Period {
+                start: ordinal(version.start),
+                end,
+                reach,
+                row: version.row,
+            })
         };
         let periods = versions.iter().filter_map(period).collect();
         let doubt = if self.is_inclusive.is_none() { self.doubt(&versions) } else { Doubt::None };
@@ -138,7 +162,8 @@ impl Validity {
         if ends_the_day_before { Doubt::EndsTheDayBefore } else { Doubt::Unproven }
     }
 
-    /// Fills `rows` with up to `limit` of the rows that hold at `time`, in the order of their starts.
+    /// Fills `rows` with up to `limit` of the rows that hold at `time`, in the order of their starts. `begun` is
+    /// [`Timeline::begun_by`] that time.
     ///
     /// Fails if the expirations look inclusive. They look the same where a key was deleted and came back a day later,
     /// so only a setting can tell. That is asked for even if this record is far from the gap, because the last day of a
@@ -148,17 +173,17 @@ impl Validity {
         &self,
         timeline: &Timeline,
         time: DateTime,
+        begun: usize,
         limit: usize,
         rows: &mut Vec<usize>,
     ) -> Result<()> {
-        let (begun, later) =
-            timeline.periods.split_at(timeline.periods.partition_point(|period| period.start <= time));
+        let (begun, later) = timeline.periods.split_at(begun);
         let candidates = begun.iter().rev().take_while(|period| period.reach > time);
         rows.extend(candidates.filter(|period| period.end > time).map(|period| period.row).take(limit));
         rows.reverse();
         let is_in_a_tick_between = || {
             let around = begun.last().zip(later.first());
-            around.is_some_and(|(one, next)| next.start <= one.reach.saturating_add(SECOND))
+            around.is_some_and(|(one, next)| next.start <= ordinal(one.reach.saturating_add(SECOND)))
         };
         let how = match timeline.doubt {
             Doubt::EndsTheDayBefore => "on the day",

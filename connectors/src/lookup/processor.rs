@@ -116,6 +116,11 @@ impl Lookup {
     ) -> Result<Vec<Pick<'a>>> {
         let (mut picks, mut matching, mut found) = (Vec::with_capacity(answers.len()), Vec::new(), 0);
         let field = self.matches.first().map(FieldPath::to_string);
+        let begun_by = |(answer, time): (&Answer, &Option<DateTime>)| match (&**answer, time) {
+            (Ok(matches), Some(time)) => matches.timeline.begun_by(*time),
+            _ => 0,
+        };
+        let begun: Vec<usize> = answers.iter().zip(times).map(begun_by).collect();
         for (row, answer) in answers.iter().enumerate() {
             if rejects.contains(row) {
                 continue;
@@ -138,7 +143,13 @@ impl Lookup {
                 None => matching.extend(0..matches.rows.len()),
                 Some(ValidAt { validity, .. }) => {
                     if let Some(time) = times[row] {
-                        validity.find(&matches.timeline, time, self.max_matches, &mut matching)?;
+                        validity.find(
+                            &matches.timeline,
+                            time,
+                            begun[row],
+                            self.max_matches,
+                            &mut matching,
+                        )?;
                     }
                 }
             }
@@ -154,7 +165,7 @@ impl Lookup {
                 ([index], ..) | ([index, ..], _, OnMultiple::First) => picks.push(pick(index)),
                 (_, _, OnMultiple::Error) if self.valid_at.is_some() => reject(
                     "many_matches",
-                    "versions of the key overlap at the record's time; correct their times",
+                    "versions of the key overlap at the record's time; correct their times, or `inclusive`",
                 ),
                 (_, _, OnMultiple::Error) => {
                     reject("many_matches", "several rows match; set `on_multiple` to first or split")

@@ -324,7 +324,11 @@ impl<'a> Survey<'a> {
             Position::CopyOf(_) => 1,
             Position::Store | Position::Start => 2,
         });
-        if is_blank && groups.len() > 1 {
+        let has_lost = self
+            .findings
+            .iter()
+            .any(|finding| finding.position == Position::Start && finding.copy().is_some());
+        if is_blank && (groups.len() > 1 || has_lost) {
             groups
                 .iter_mut()
                 .filter(|group| group.position == Position::Store)

@@ -336,6 +336,12 @@ impl<'a> Survey<'a> {
             }
             Some(OnChange::Stop) => Err(RunError::new(format!("{location} has changed since it was loaded"))
                 .advise("put it back as it was, or set `on_change` to `reload` or `skip`")),
+            None if self.recogniser.input.concealment.lacks_key_for(file) => {
+                Err(RunError::new(format!(
+                    "{location} has changed or was sent again; without the mask key, a short file with sensitive fields is known only by its size and time"
+                ))
+                .advise(format!("set PIPELINE_MASK_KEY, if earlier runs had it; or set `on_change` to `skip` or `reload`; or {START_OVER}")))
+            }
             None => {
                 let (harm, other) = if self.context.repeats.is_idempotent() {
                     ("would leave what its earlier version wrote", "")
