@@ -203,3 +203,17 @@ fn a_table_is_held_to_its_contract(db: Database) {
     }
     assert_eq!(loaded(&db.sandbox), 2);
 }
+
+#[test]
+fn a_trailer_is_found_however_a_spreadsheet_saves_it() {
+    for text in
+        ["id;amt\n1;2\nTOTAL;1\n", "id\tamt\n1\t2\nTOTAL\t1\n", "id,amt\r\n1,2\r\n,\r\nTOTAL,1\r\n,\r\n,\r\n"]
+    {
+        let sandbox = Sandbox::new();
+        reading(&sandbox, json!({"expect": {"trailer": "TOTAL,{count}"}}))
+            .write("in/a.csv", text)
+            .run(&[])
+            .succeeds();
+        assert_eq!(sandbox.records("out"), [json!({"id": "1", "amt": "2"})], "{text}");
+    }
+}

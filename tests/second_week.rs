@@ -211,7 +211,7 @@ fn a_forgotten_environment_mixes_nothing_into_production_s_folder() {
     let sandbox = Sandbox::new();
     let stages = json!([{"type": "file_origin", "path": "in/", "incremental": true}, {"type": "file_destination", "path": "out/", "format": "jsonl"}]);
     send(sandbox.pipeline(json!({"stages": stages})), "d1.csv", "1,1").run(&["--env", "PROD"]).succeeds();
-    sandbox.run(&[]).fails(&["last written for PROD", "--switch-env"]);
+    sandbox.run(&[]).fails(&["written for PROD", "--switch-env"]);
     assert_eq!(sandbox.records("out").len(), 1);
     sandbox.run(&["--switch-env"]).succeeds();
 }

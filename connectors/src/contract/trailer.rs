@@ -21,11 +21,12 @@ enum Figure {
 #[derive(Default)]
 pub(crate) struct Totals(Vec<Option<Decimal>>);
 
-/// A pattern for the fixed text of a trailer. Writers differ in their spaces and quotes, so those are ignored.
+/// A pattern for the fixed text of a trailer. Writers differ in their spaces, quotes and delimiters.
 fn literal(text: &str) -> String {
     let spell = |character: char| match character {
         '*' => ".*?".to_owned(),
         ' ' | '"' => r#"[\s"]*"#.to_owned(),
+        ',' | ';' | '|' | '\t' => r#"[\s"]*[,;|\t][\s"]*"#.to_owned(),
         _ if character.is_alphanumeric() => character.to_string(),
         _ => format!(r#"[\s"]*{}[\s"]*"#, regex::escape(&character.to_string())),
     };

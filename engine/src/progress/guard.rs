@@ -53,23 +53,21 @@ impl Survey<'_> {
         Ok(())
     }
 
-    /// Keeps masked records and real ones out of one folder.
+    /// Keeps a forgotten `--env` from adding masked records to a folder of real ones.
     fn check_environments(&self) -> Result<()> {
-        for (member, finding) in
-            self.members.list.iter().zip(&self.findings).filter(|_| !self.options.switch_environment)
-        {
-            let Some((keeper, other)) = member.keeper.as_ref().zip(finding.foreign.as_ref()) else {
-                continue;
-            };
-            if !keeper.properties.judges_environment
+        for (member, finding) in self.members.list.iter().zip(&self.findings) {
+            if let Some(keeper) =
+                member.keeper.as_ref().filter(|keeper| !keeper.properties.judges_environment)
+                && finding.belongs_to_production
+                && !self.options.switch_environment
                 && keeper.with(|keeper, place| keeper.contents(place, ""))? == Contents::Present
             {
                 let message = format!(
-                    "this target was last written for {other}, and this run is for {}",
+                    "this target has been written for PROD, and this run is for {}",
                     self.definition.environment()
                 );
                 return Err(RunError::new(message)
-                    .advise(format!("pass --env {other}; or, to mix the two, --switch-env"))
+                    .advise("pass --env PROD; or, to mix the two, --switch-env")
                     .in_stage(&member.stage));
             }
         }

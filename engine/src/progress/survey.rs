@@ -93,8 +93,8 @@ pub(super) struct Finding {
     pub inherited: Option<Copy>,
     /// The other logs of the same environment.
     pub others: Vec<Copy>,
-    /// The environment of the latest run that wrote here, if it was another, and one of the two is PROD.
-    pub foreign: Option<String>,
+    /// PROD has written here, and this environment never has.
+    pub belongs_to_production: bool,
     pub position: Position,
 }
 
@@ -201,13 +201,10 @@ impl<'a> Survey<'a> {
             .iter()
             .map(|copy| &copy.head)
             .filter(|head| head.has_had_records && head.location == member.location);
-        let environment = self.definition.environment();
-        let latest = written.max_by_key(|head| (head.run.started, head.environment == environment.name()));
-        let foreign = latest.map(|head| head.environment.clone()).filter(|other| {
-            other
-                .parse::<Environment>()
-                .is_ok_and(|other| other.is_production() != environment.is_production())
-        });
+        let environments: Vec<Environment> =
+            written.filter_map(|head| head.environment.parse().ok()).collect();
+        let belongs_to_production = environments.iter().any(|other| other.is_production())
+            && !environments.contains(&self.definition.environment());
         copies.retain(|copy| {
             copy.head.environment == self.definition.environment().name()
                 && copy.head.ordinal == member.ordinal
@@ -232,7 +229,7 @@ impl<'a> Survey<'a> {
                 inherited = take(&|copy| copy.head.pipeline == name && !copy.head.is_reset);
             }
         }
-        Finding { own, inherited, others: copies, foreign, position: Position::Start }
+        Finding { own, inherited, others: copies, belongs_to_production, position: Position::Start }
     }
 
     fn position_by_copy(&self, index: usize) -> Result<Position> {

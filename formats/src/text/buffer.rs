@@ -96,7 +96,9 @@ impl TextBuffer {
             self.held.pop_if(|last| self.is_last && *last == 0x1a);
             if let Some(withheld) = &mut self.withheld {
                 let start = if self.is_last {
-                    memchr::memrchr2(b'\n', b'\r', self.held.trim_ascii_end()).map_or(0, |end| end + 1)
+                    // A spreadsheet saves an empty row as delimiters.
+                    let last = self.held.iter().rposition(|byte| !b" \t\r\n,;|".contains(byte));
+                    memchr::memrchr2(b'\n', b'\r', &self.held[..last.unwrap_or(0)]).map_or(0, |end| end + 1)
                 } else {
                     self.held.len() - MAX_TRAILER_BYTES
                 };
