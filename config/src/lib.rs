@@ -15,7 +15,7 @@ pub use document::{Diagnostic, Diagnostics, Findings, Pointer};
 pub use files::PipelineFiles;
 pub use kinds::{Formula, Interval, OneOrMany, Verbatim, escape_template};
 pub use layout::JsonLayout;
-pub use policy::{Policy, PolicyEntry};
+pub use policy::{Policy, PolicyEntry, Relation, edit_policy_columns};
 pub use schema::{
     SettingType, as_written, connection_settings, input_settings, schema_of, selects_input, setting_type,
 };

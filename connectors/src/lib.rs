@@ -19,8 +19,8 @@ use pipeline_api::StageType;
 
 pub use self::{
     sql::{
-        ColumnFacts, Endpoint, SqlRequest, SqlSource, SqlStep, TableFacts, endpoint, overlap_of,
-        state_server, survey,
+        ColumnFacts, Endpoint, SqlRequest, SqlSource, SqlStep, SurveyRequest, TableFacts, TableProbe,
+        endpoint, overlap_of, state_server, survey,
     },
     tagging::classify::file_as_table,
 };
@@ -34,5 +34,6 @@ pub const STAGES: &[StageType] = &[
     StageType::of::<lookup::LookupSettings>(),
     StageType::of::<file::FileDestinationSettings>(),
     StageType::of::<sql::SqlDestinationSettings>(),
+    StageType::of::<sql::CopyDestinationSettings>(),
     StageType::of::<trash::TrashSettings>(),
 ];

@@ -8,6 +8,7 @@ mod digest;
 mod fault;
 mod names;
 mod path;
+mod record_log;
 mod time;
 mod value;
 
@@ -17,6 +18,7 @@ pub use digest::HashAlgorithm;
 pub use fault::{Failure, Fault};
 pub use names::{did_you_mean, folded, nearest, nearest_typo, resolve, same_name, wildcard_match};
 pub use path::{FieldPath, PathStep};
+pub use record_log::RecordLog;
 pub use time::{
     DatePattern, Zoned,
     epoch::{self, from_micros as datetime_from_micros},

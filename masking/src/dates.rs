@@ -31,8 +31,13 @@ impl DateText {
                     self.change(method, &by_pattern(Type::Zoned).value(text.as_ref().into())?, change)?;
                 return by_pattern(Type::String).value(time);
             }
-            // PostgreSQL's `infinity` and `-infinity` reveal nothing about anyone.
-            (Value::String(text), None) if text.trim_start_matches('-') == "infinity" => {
+            // PostgreSQL's `infinity` and `-infinity`, and MySQL's zero date, reveal nothing about anyone.
+            (Value::String(text), None)
+                if matches!(
+                    text.trim_start_matches('-'),
+                    "infinity" | "0000-00-00" | "0000-00-00 00:00:00"
+                ) =>
+            {
                 Some(value.clone().into_owned())
             }
             (Value::String(text), None) => change_iso_text(text, change)?,

@@ -31,7 +31,7 @@ impl MaskKey {
         }
     }
 
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim_start_matches('\u{feff}').trim();
         let distinct = text.chars().collect::<BTreeSet<_>>().len();
         if text.chars().count() < MIN_CHARACTERS || distinct < MIN_DISTINCT_CHARACTERS {

@@ -1,26 +1,32 @@
 //! Masks, as functions of a key and a value. Users store masked values, so no result may ever change between releases.
 //! The one exception is that `scrub` may learn to recognise more.
 
+mod constants;
 mod dates;
 mod detect;
 mod fakes;
 mod fpe;
 mod hash;
 mod key;
+mod leaks;
 mod numbers;
+mod scramble;
 #[cfg(test)]
 mod tests;
 
 use pipeline_data::{Fault, Value};
 
 pub use self::{
+    constants::{Constant, KnownPassword, is_password_hash},
     dates::{DateShift, DateText, DateTruncation, Period},
     detect::{PersonalDataKind, Scrub, contains_personal_data, is_personal_key, is_plain_name, name_parts},
     fakes::{FakeKind, FakeLocale, FakeValues},
     fpe::{FormatPreserving, FpeOptions},
     hash::KeyedHash,
     key::MaskKey,
+    leaks::{ColumnValues, Leak, LeakSearch, Sensitivity},
     numbers::{Bucket, Noise, NoiseRange},
+    scramble::Scramble,
 };
 
 /// A masked value, or a fault, which never quotes the value.

@@ -52,6 +52,13 @@ pub struct Noise {
 
 impl Mask for Noise {
     fn mask(&self, value: &Value<'_>, subject: &Value<'_>) -> Masked {
+        // PostgreSQL writes a point as `(x,y)`.
+        let point =
+            value.as_str().and_then(|text| text.strip_prefix('(')?.strip_suffix(')')?.split_once(','));
+        if let Some((x, y)) = point.and_then(|(x, y)| x.parse::<f64>().ok().zip(y.parse::<f64>().ok())) {
+            let [x, y] = [x, y].map(|part| self.mask(&part.into(), subject));
+            return Ok(format!("({},{})", x?.into_text(), y?.into_text()).into());
+        }
         change_units("noise", value, |number| {
             let (units, scale) = (number.units(), number.scale());
             let max_change = match self.range {

@@ -82,7 +82,14 @@ fn any_text_keeps_its_classes_and_can_be_reversed() {
             (0..rng.random_range(1..longest)).map(|_| pool[rng.random_range(0..kinds)]).collect();
         let (keep_prefix, keep_suffix, luhn) = (rng.random_range(0..3), rng.random_range(0..3), rng.random());
         let [forth, back] = [false, true].map(|reverse| {
-            fpe(FpeOptions { keep_prefix, keep_suffix, luhn, reverse, except: vec!["1".into()] })
+            fpe(FpeOptions {
+                any_script: false,
+                keep_prefix,
+                keep_suffix,
+                luhn,
+                reverse,
+                except: vec!["1".into()],
+            })
         });
         let secret = text(&forth, &plain);
         assert!(secret.chars().map(class).eq(plain.chars().map(class)), "{plain} became {secret}");

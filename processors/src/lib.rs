@@ -12,6 +12,8 @@ mod script;
 
 use pipeline_api::StageType;
 
+pub use self::masks::TrialRule;
+
 /// Every processor. A new one needs a line here.
 pub const STAGES: &[StageType] = &[
     StageType::of::<fields::ExpressionEvaluatorSettings>(),

@@ -72,11 +72,11 @@ enum Command {
     Test(test::Test),
     /// Serve a web console in which to see, edit, preview and run pipelines
     Ui(ui::Ui),
-    /// Copy tables from one database to another, with no pipeline file
+    /// Copy a database, or some of its tables, to another, with no pipeline file
     Copy(copy::Copy),
     /// Look for personal data in a file or a database, and draft a policy that masks it
     Scan(scan::Scan),
-    /// Compare what a pipeline would write with what its tables hold
+    /// Compare what a pipeline or a copy would write with what the target holds
     Verify(verify::Verify),
     /// Print an expression's value as JSON
     Eval(eval::Eval),

@@ -3,25 +3,65 @@
 use clap::Args;
 use indicatif::HumanCount;
 use pipeline_api::{Comparison, Difference, RunError, Stop};
+use pipeline_config::Secret;
+use pipeline_connectors::endpoint;
+use pipeline_engine::Definition;
 use pipeline_report::logging;
 
-use crate::{args::PipelineArgs, failure::Failure, output::print};
+use super::copy::{CopyArgs, CopyDefinition, Reading, SchemaArgs};
+use crate::{
+    args::{InvocationArgs, PipelineArgs},
+    failure::Failure,
+    output::print,
+};
 
 /// In the order of the variants of `Discrepancy`.
 const KINDS: [&str; 3] = ["missing", "extra", "different"];
 
 #[derive(Args)]
 pub struct Verify {
+    /// A pipeline file, or the connection that a copy has read
+    #[arg(value_name = "FILE|FROM")]
+    first: Secret,
+    /// The connection that the copy has written. Give the copy's own --policy, --tables and the like too
+    to: Option<Secret>,
     #[command(flatten)]
-    pipeline: PipelineArgs,
+    context: InvocationArgs,
+    #[command(flatten)]
+    copy: CopyArgs,
     /// Further fields to leave out of the comparison
     #[arg(long, value_name = "FIELD", value_delimiter = ',')]
     ignore: Vec<String>,
 }
 
 impl Verify {
+    fn definition(
+        first: &Secret,
+        to: Option<&Secret>,
+        context: InvocationArgs,
+        args: &CopyArgs,
+    ) -> Result<Definition, Failure> {
+        let Some(to) = to else {
+            if args.is_given() || endpoint(first.expose()).is_ok() {
+                return Err(Failure::usage("to compare two databases, give both: pipeline verify FROM TO"));
+            }
+            return PipelineArgs { file: first.expose().into(), context }.load(Stop::default());
+        };
+        let (schema, environment) = (&SchemaArgs::default(), context.environment);
+        let copy = CopyDefinition {
+            from: first,
+            to,
+            args,
+            schema,
+            reading: Reading::Everything,
+            environment,
+            file: None,
+        };
+        copy.parse(&format!("{:#}\n", copy.pipeline()?), Stop::default())
+    }
+
     pub fn execute(self) -> Result<(), Failure> {
-        let definition = self.pipeline.load(Stop::default())?;
+        let definition = Self::definition(&self.first, self.to.as_ref(), self.context, &self.copy)?;
         let mut printed = Ok(());
         let mut list = |Difference { table, kind, key }: Difference<'_>| {
             if printed.is_ok() {

@@ -120,6 +120,9 @@ pub struct DestinationProperties {
     pub remaps_refusals: bool,
     /// Where the destination puts its [`Spool`] files, if not in the state folder.
     pub staging_folder: Option<PathBuf>,
+    /// The whole input must come in one commit, which only the process that was given it can deliver. An interrupted run
+    /// is given up, and starts again. Such a destination may spool into open transactions of its target.
+    pub is_one_commit: bool,
 }
 
 impl DestinationProperties {
@@ -136,6 +139,7 @@ impl DestinationProperties {
             actions: None,
             remaps_refusals: false,
             staging_folder: None,
+            is_one_commit: false,
         }
     }
 

@@ -51,6 +51,12 @@ pub trait Processor: Send {
     /// were cut into batches, and whatever is derived from a tagged column must be tagged.
     fn process(&mut self, batch: Batch, output: &mut Output) -> Result<()>;
 
+    /// Called once all the input has been processed, and before its last checkpoint. An error ends the run. Of a stage
+    /// with several workers, one is called that has had no batch.
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Returns the entries that have changed since the last call, for a stage that remembers records.
     /// A stage with several workers is asked once, before any record.
     fn checkpoint(&mut self) -> Vec<StateEntry> {

@@ -90,7 +90,8 @@ impl SqlFinder {
             _ => None,
         };
         let policy_subject = match governed {
-            Some(table) => ForeignKeys::around(database, [&table.name])?.policy_subject(&table.name),
+            Some(table) => ForeignKeys::with_relations(database, [&table.name], policy.policy())?
+                .policy_subject(&table.name),
             None => policy.policy_subject(None),
         };
         let (keys, fetched) =

@@ -28,5 +28,5 @@ pub use job_step::{SqlRequest, SqlSource, SqlStep};
 pub(crate) use lookup::SqlFinder;
 pub use read::SqlOriginSettings;
 pub use state_server::state_server;
-pub use survey::{ColumnFacts, TableFacts, survey};
-pub use write::SqlDestinationSettings;
+pub use survey::{ColumnFacts, SurveyRequest, TableFacts, TableProbe, survey};
+pub use write::{CopyDestinationSettings, SqlDestinationSettings};

@@ -45,6 +45,10 @@ impl Classifier {
         self.policy.is_some()
     }
 
+    pub(crate) fn policy(&self) -> Option<&Policy> {
+        self.policy.as_deref()
+    }
+
     /// Describes input that is no table. The policy knows it by the name of its file, if any, and by the stage's name.
     pub(crate) fn policy_subject(&self, file: Option<&str>) -> PolicySubject {
         let names = file.map(file_as_table).into_iter().chain([self.stage.as_str()]);

@@ -39,7 +39,16 @@ impl Plan {
 
     /// A plan with several streams checkpoints only at the end of its input: no earlier barrier passes every stage.
     pub(crate) fn checkpoints_once(&self) -> bool {
-        self.stages.iter().any(|planned| !planned.is_lane_reader && planned.stream > 0)
+        self.is_one_commit()
+            || self.stages.iter().any(|planned| !planned.is_lane_reader && planned.stream > 0)
+    }
+
+    /// See [`pipeline_api::DestinationProperties::is_one_commit`].
+    pub(crate) fn is_one_commit(&self) -> bool {
+        self.stages
+            .iter()
+            .filter_map(PlannedStage::destination_properties)
+            .any(|properties| properties.is_one_commit)
     }
 
     /// Whether an origin archives or deletes its input once that is loaded.

@@ -61,7 +61,8 @@ pub(crate) fn recover<'a>(attempt: &'a Attempt<'a>) -> Result<NextRun> {
     let ModeProperties { recovery, may_start_next_run, .. } = mode.properties();
     let mut plan = attempt.plan()?;
     // Finding changes may need the origins' servers, so it is left out where it cannot affect the decision.
-    let may_read_on = recovery == Recovery::ReadOn && !options.restart;
+    let restart = options.restart || plan.is_one_commit();
+    let may_read_on = recovery == Recovery::ReadOn && !restart;
     let changes = if may_read_on { find_changes(attempt, &mut plan)? } else { Vec::new() };
     let checkpointed = attempt.store.checkpointed_counts()?;
     let decision = decide_resume(ResumeFacts {
@@ -69,7 +70,7 @@ pub(crate) fn recover<'a>(attempt: &'a Attempt<'a>) -> Result<NextRun> {
         has_checkpoint: !checkpointed.0.is_empty(),
         was_full: run.full,
         has_changes: !changes.is_empty(),
-        restart: options.restart,
+        restart,
         full: options.full,
         is_incremental: plan.is_incremental(),
         has_ledgers: plan.repeats().safe >= SafeRepeats::SameCommit,

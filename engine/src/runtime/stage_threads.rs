@@ -94,6 +94,9 @@ pub(super) fn run_processor(
                 outlet.pass_on(output?, busy)?;
             }
             Message::Barrier(barrier) => {
+                if barrier == Barrier::End {
+                    processor.finish()?;
+                }
                 outlet.pass_barrier(
                     barrier,
                     Prepared { state: processor.checkpoint(), ..Prepared::default() },

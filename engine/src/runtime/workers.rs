@@ -30,7 +30,7 @@ pub(super) fn run_workers(
     outlet: &mut Outlet<'_>,
 ) -> ThreadResult {
     let mut processors: Vec<Box<dyn Processor>> = (1..workers).filter_map(|_| first.fork()).collect();
-    let state = first.checkpoint();
+    let (state, finisher) = (first.checkpoint(), first.fork());
     processors.push(first);
     let environment = outlet.attempt.environment();
     let stage = inlet.stage.clone();
@@ -56,7 +56,7 @@ pub(super) fn run_workers(
             })?;
         }
         let dealer = spawn(scope, &stage, move || deal(&mut inlet, &to_workers))?;
-        let collected = collect(&from_workers, state, outlet);
+        let collected = collect(&from_workers, state, finisher, outlet);
         // The dealer may be waiting for stages that are waiting for this one, so those must see this one gone first.
         outlet.close();
         drop(from_workers);
@@ -80,12 +80,16 @@ fn deal(inlet: &mut Inlet<'_>, workers: &[Sender<Message>]) -> ThreadResult {
 fn collect(
     workers: &[Receiver<WorkerResult>],
     mut state: Vec<StateEntry>,
+    mut finisher: Option<Box<dyn Processor>>,
     outlet: &mut Outlet<'_>,
 ) -> ThreadResult {
     for worker in workers.iter().cycle() {
         match worker.recv().map_err(|_| Halt::Aborted)? {
             WorkerResult::Batch(output, busy) => outlet.pass_on((*output)?, busy)?,
             WorkerResult::Barrier(barrier) => {
+                if let Some(finisher) = finisher.as_mut().filter(|_| barrier == Barrier::End) {
+                    finisher.finish()?;
+                }
                 outlet.pass_barrier(
                     barrier,
                     Prepared { state: std::mem::take(&mut state), ..Prepared::default() },

@@ -31,6 +31,8 @@ pub struct FpeOptions {
     pub keep_suffix: usize,
     pub luhn: bool,
     pub reverse: bool,
+    /// A letter of an alphabet that we lack is first replaced by a Latin one, which cannot be reversed.
+    pub any_script: bool,
     /// Values that are left as they are. No other value is masked to one of them.
     pub except: Vec<String>,
 }
@@ -108,7 +110,7 @@ impl FormatPreserving {
     /// A fast path with the same result as [`Self::mask_text`], for up to 19 digits among ASCII separators, under the
     /// default settings. `None` for any other text or settings.
     fn mask_digits(&self, text: &str) -> Option<String> {
-        let FpeOptions { keep_prefix: 0, keep_suffix: 0, luhn: false, reverse: false, except } =
+        let FpeOptions { keep_prefix: 0, keep_suffix: 0, luhn: false, reverse: false, except, .. } =
             &self.options
         else {
             return None;
@@ -227,10 +229,13 @@ impl FormatPreserving {
             }
             let symbol = match Symbol::of(character) {
                 Some(letter) if is_uuid && !letter.is_digit() => Some(Symbol { size: 6, ..letter }),
+                None if character.is_alphanumeric() && self.options.any_script => {
+                    Symbol::of(char::from(b'a' + (u32::from(character) % 26) as u8))
+                }
                 None if character.is_alphanumeric() => {
                     return Err(Fault::new(
                         "mask",
-                        "`fpe` doesn't know the alphabet of a letter in the value; use `hash` or `fake`",
+                        "`fpe` doesn't know the alphabet of a letter in the value; set `any_script`, or use `hash` or `fake`",
                     ));
                 }
                 found => found,

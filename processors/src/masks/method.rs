@@ -5,10 +5,10 @@ use std::sync::Arc;
 use arrow_buffer::BooleanBuffer;
 use pipeline_api::{Batch, Rejects, Result, RunError};
 use pipeline_data::{
-    Column, ColumnBuilder, Converted, Failure, Fault, FieldPath, HashAlgorithm, Masking, Tag, Type, Value,
-    column_type,
+    Column, ColumnBuilder, Converted, Failure, Fault, FieldPath, HashAlgorithm, Masking, Notation, Tag, Type,
+    Value, column_type,
 };
-use pipeline_masking::{Mask, is_personal_key};
+use pipeline_masking::{FakeKind, Mask, Scramble, Sensitivity, is_personal_key};
 
 use super::redaction::Redaction;
 
@@ -18,6 +18,7 @@ pub(super) enum MaskAction {
     Redact(Redaction),
     /// Text that is JSON is scrubbed value by value, so that it stays valid JSON.
     Scrub(Arc<dyn Mask>),
+    Scramble(Arc<Scramble>),
     Replace(Arc<dyn Mask>),
     /// The mask needs a key, and there is none. This holds the reason.
     Unavailable(String),
@@ -40,6 +41,9 @@ pub(super) struct MaskMethod {
     pub reverses: bool,
     pub subject: Option<FieldPath>,
     pub except: Vec<String>,
+    /// What the choice of this method says of the values.
+    pub sensitivity: Sensitivity,
+    pub fake_kind: Option<FakeKind>,
 }
 
 /// What a mask did to one column.
@@ -135,7 +139,7 @@ impl MaskMethod {
                 return value;
             }
             let subject = subjects.map_or(Value::Null, |subjects| subjects.cells().get(row));
-            if let Err(fault) = self.mask_field(&mut value, path, &subject, counts) {
+            if let Err(fault) = self.mask_field(&mut value, column.notation, path, &subject, counts) {
                 failures.push(Failure { row, fault });
                 counts.parts += 1;
                 return Value::Null;
@@ -150,6 +154,7 @@ impl MaskMethod {
     fn mask_field(
         &self,
         value: &mut Value<'_>,
+        notation: Notation,
         path: &FieldPath,
         subject: &Value<'_>,
         counts: &mut MaskCounts,
@@ -163,7 +168,12 @@ impl MaskMethod {
         };
         let mut mask_part = |part: &mut Value<'_>| {
             counts.parts += 1;
-            self.mask_value(part, subject, counts)
+            self.mask_value(
+                part,
+                if path.is_nested() { Notation::JsonValue } else { notation },
+                subject,
+                counts,
+            )
         };
         let Some(mut json) = json else { return path.for_each_match_mut(value, &mut mask_part) };
         path.for_each_match_mut(&mut json, &mut mask_part)?;
@@ -178,6 +188,7 @@ impl MaskMethod {
     fn mask_value(
         &self,
         value: &mut Value<'_>,
+        notation: Notation,
         subject: &Value<'_>,
         counts: &mut MaskCounts,
     ) -> Result<(), Fault> {
@@ -193,8 +204,14 @@ impl MaskMethod {
         *value = match (&mut *value, &self.action) {
             (_, MaskAction::Null | MaskAction::Unavailable(_)) => Value::Null,
             (value, MaskAction::Redact(redaction)) => redaction.mask(value, subject)?,
+            (value, MaskAction::Scramble(scramble)) => {
+                counts.has_kept_keys |= value.has_key(&|_| true);
+                scramble.mask_in(value, notation)?
+            }
             (Value::List(items), _) => {
-                return items.iter_mut().try_for_each(|item| self.mask_value(item, subject, counts));
+                return items
+                    .iter_mut()
+                    .try_for_each(|item| self.mask_value(item, notation, subject, counts));
             }
             (Value::Map(entries), action) => {
                 let is_personal = |key: &str| match action {
@@ -209,7 +226,9 @@ impl MaskMethod {
                 }
                 // `scrub` promises to hide only what it recognises.
                 counts.has_kept_keys |= !entries.is_empty() && !matches!(action, MaskAction::Scrub(_));
-                return entries.iter_mut().try_for_each(|(_, inner)| self.mask_value(inner, subject, counts));
+                return entries
+                    .iter_mut()
+                    .try_for_each(|(_, inner)| self.mask_value(inner, notation, subject, counts));
             }
             (Value::String(text), _) if text.is_empty() => return Ok(()),
             (value, MaskAction::Scrub(mask) | MaskAction::Replace(mask)) => mask.mask(value, subject)?,

@@ -3,6 +3,8 @@
 mod field_masker;
 mod method;
 mod policy_masker;
+mod policy_rule;
+mod proof;
 mod redaction;
 mod seen_paths;
 mod settings;
@@ -14,7 +16,9 @@ use pipeline_api::{Batch, Coverage};
 use pipeline_data::FieldPath;
 
 pub(crate) use self::untagging::untag_removed;
-pub use self::{field_masker::FieldMaskerSettings, policy_masker::PolicyMaskerSettings};
+pub use self::{
+    field_masker::FieldMaskerSettings, policy_masker::PolicyMaskerSettings, policy_rule::TrialRule,
+};
 
 /// One line of the report on which fields were masked, and how.
 fn coverage(

@@ -2,21 +2,22 @@
 
 use std::sync::Arc;
 
-use arrow_buffer::BooleanBuffer;
 use indexmap::IndexMap;
 use pipeline_api::{
-    Batch, Builder, OneOrMany, OpenContext, Output, Policy, PolicyEntry, Processor, Rejects, Result, Role,
-    RunError, Stage, StageSettings, StateEntry,
+    Batch, Builder, OneOrMany, OpenContext, Output, Policy, PolicyEntry, Processor, ProcessorProperties,
+    Rejects, Result, Role, RunError, Stage, StageSettings, StateEntry,
 };
 use pipeline_data::{Classification, Column, FieldPath, Masking, Tag};
+use pipeline_masking::LeakSearch;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
     coverage,
-    method::{MaskCounts, MaskMethod},
+    method::MaskCounts,
+    policy_rule::{PolicyRule, RuleSettings},
+    proof::Proof,
     seen_paths::SeenPaths,
-    settings::MethodSettings,
     setup::MaskerSetup,
     unclassified::{ClassifiedPath, first_unclassified},
 };
@@ -29,32 +30,9 @@ pub struct PolicyMaskerSettings {
     /// The environments in which records pass through unmasked, usually `["PROD"]`.
     #[serde(default)]
     skip_in: OneOrMany<String>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[schemars(deny_unknown_fields)]
-struct RuleSettings {
-    path: Option<String>,
-    #[serde(flatten)]
-    method: MethodSettings,
-}
-
-struct PolicyRule {
-    /// The top-level name is a placeholder, which is replaced with each column's name.
-    path: FieldPath,
-    is_optional: bool,
-    method: MaskMethod,
-}
-
-impl RuleSettings {
-    fn build(self, setup: &mut MaskerSetup) -> Result<PolicyRule, String> {
-        let method = self.method.build(setup).map_err(|(_, cause)| cause)?;
-        let given = self.path.unwrap_or_default();
-        if method.reverses {
-            return Err("a policy cannot `reverse`; use a field_masker".into());
-        }
-        Ok(PolicyRule { path: PolicyEntry::parse_path(&given)?, is_optional: given.ends_with('?'), method })
-    }
+    /// At the end of the input, looks for the masked values among those that passed unmasked, and fails if it finds any.
+    #[serde(default)]
+    proof: bool,
 }
 
 impl StageSettings for PolicyMaskerSettings {
@@ -65,9 +43,13 @@ impl StageSettings for PolicyMaskerSettings {
         let mut setup = MaskerSetup::new(&self.skip_in, builder);
         let rules = builder.policy_rules(|rule: RuleSettings| rule.build(&mut setup))?;
         setup.finish(builder);
+        let policy = builder.policy()?;
+        let is_proven = self.proof && !setup.is_skipped;
         Some(Stage::Processor(Box::new(PolicyMasker {
+            proof: is_proven
+                .then(|| Proof { search: builder.shared("", LeakSearch::default), policy: policy.clone() }),
             setup,
-            policy: builder.policy()?,
+            policy,
             is_production: builder.environment().is_production(),
             rules: Arc::new(rules),
             seen_paths: SeenPaths::default(),
@@ -83,6 +65,7 @@ struct PolicyMasker {
     /// The rules of each entry, by its name, in the policy's order. An entry that is declared safe has no rules.
     rules: Arc<IndexMap<String, Vec<PolicyRule>>>,
     seen_paths: SeenPaths,
+    proof: Option<Proof>,
 }
 
 impl PolicyMasker {
@@ -134,6 +117,10 @@ impl PolicyMasker {
 }
 
 impl Processor for PolicyMasker {
+    fn properties(&self) -> ProcessorProperties {
+        ProcessorProperties { is_costly: self.proof.is_some(), ..ProcessorProperties::default() }
+    }
+
     fn fork(&self) -> Option<Box<dyn Processor>> {
         Some(Box::new(self.clone()))
     }
@@ -148,7 +135,7 @@ impl Processor for PolicyMasker {
 
     fn process(&mut self, input: Batch, output: &mut Output) -> Result<()> {
         let (mut batch, mut rejects) = (input.clone(), Rejects::default());
-        let all = BooleanBuffer::new_set(input.len());
+        let mut methods = Vec::new();
         let is_unknown =
             input.columns.iter().all(|column| column.declared.is_none() && column.masking.is_none());
         if is_unknown && !input.is_empty() {
@@ -176,10 +163,11 @@ impl Processor for PolicyMasker {
             };
             let known = entry.and_then(|name| self.rules.get_full(name));
             let rules = known.map_or(&[][..], |(.., rules)| rules);
+            methods.push(rules.iter().map(|rule| &rule.method).collect());
             for rule in rules {
                 let path = rule.path.under(&original.name);
                 let MaskCounts { masked, kept, parts, .. } =
-                    rule.method.apply(column, &path, &all, &input, &mut rejects)?;
+                    rule.method.apply(column, &path, &rule.rows(&input)?, &input, &mut rejects)?;
                 if path.is_nested() && !rule.is_optional {
                     self.seen_paths.require(&path, parts, original, &input)?;
                 }
@@ -201,6 +189,11 @@ impl Processor for PolicyMasker {
                 output.cover(coverage(&input, &path, entry, method, 0, original.filled().count_set_bits()));
             }
         }
+        self.proof.iter().for_each(|proof| proof.add(&input, &batch, &methods));
         output.emit_survivors(&input, &batch, rejects)
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.proof.as_ref().map_or(Ok(()), Proof::conclude)
     }
 }

@@ -6,8 +6,9 @@ use pipeline_api::OneOrMany;
 use pipeline_data::{DatePattern, Decimal, FieldPath, Value};
 use pipeline_expression::Pattern;
 use pipeline_masking::{
-    Bucket, DateShift, DateText, DateTruncation, FakeKind, FakeLocale, FakeValues, FormatPreserving,
-    FpeOptions, KeyedHash, Mask, MaskKey, Noise, NoiseRange, Period, PersonalDataKind, Scrub,
+    Bucket, Constant, DateShift, DateText, DateTruncation, FakeKind, FakeLocale, FakeValues,
+    FormatPreserving, FpeOptions, KeyedHash, KnownPassword, Mask, MaskKey, Noise, NoiseRange, Period,
+    PersonalDataKind, Scramble, Scrub, Sensitivity,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -43,6 +44,8 @@ pub(super) struct MethodSettings {
     luhn: Option<bool>,
     /// For `fpe`: gives the real values back, given the same key and settings. They are sensitive again.
     reverse: Option<bool>,
+    /// For `fpe`: a letter of an alphabet that it lacks becomes a Latin one, instead of making a bad record.
+    any_script: Option<bool>,
     /// For `hash`: the number of hex digits. The default is 32.
     #[schemars(range(min = 1, max = 64))]
     length: Option<usize>,
@@ -77,6 +80,12 @@ pub(super) struct MethodSettings {
     bucket: Option<Number>,
     /// For `scrub`: what to look for. The default is all.
     find: Option<OneOrMany<PersonalDataKind>>,
+    /// For `constant`: the value. Bytes are given as hex digits.
+    value: Option<Json>,
+    /// For `scramble`: the paths of the plain values within JSON that stay, such as `/plan` or `/tags[*]`.
+    except_paths: Option<Vec<String>>,
+    /// For `scramble`: the keys within JSON that stay. The default is those that look like names in a program.
+    keys: Option<Vec<String>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -109,6 +118,12 @@ enum MethodName {
     Generalize,
     /// Hides e-mail addresses, card numbers and the like within free text.
     Scrub,
+    /// Changes any value, and keeps its form: text as `fpe` does, and JSON and arrays part by part.
+    Scramble,
+    /// Replaces the value with `value`.
+    Constant,
+    /// Replaces a password's hash with that of the word `password`, in the same scheme.
+    Password,
 }
 
 /// The name of the setting at fault, and the message.
@@ -139,7 +154,7 @@ impl MethodSettings {
     fn check_combination(&self) -> Result<(), SettingError> {
         use MethodName::{Custom, Fixed, Fpe, Generalize, KeepLast, Regex, Variable};
         let (fake, shift, noise) = (MethodName::Fake, MethodName::DateShift, MethodName::Noise);
-        let uses: [(&str, bool, &[MethodName]); 24] = [
+        let uses: [(&str, bool, &[MethodName]); 28] = [
             ("pattern", self.pattern.is_some(), &[Custom]),
             ("regex", self.regex.is_some(), &[Regex]),
             ("groups", self.groups.is_some(), &[Regex]),
@@ -149,6 +164,7 @@ impl MethodSettings {
             ("keep_suffix", self.keep_suffix.is_some(), &[Fpe]),
             ("luhn", self.luhn.is_some(), &[Fpe]),
             ("reverse", self.reverse.is_some(), &[Fpe]),
+            ("any_script", self.any_script.is_some(), &[Fpe]),
             ("length", self.length.is_some(), &[MethodName::Hash]),
             ("kind", self.kind.is_some(), &[fake]),
             ("locale", self.locale.is_some(), &[fake]),
@@ -164,6 +180,9 @@ impl MethodSettings {
             ("to", self.to.is_some(), &[Generalize]),
             ("bucket", self.bucket.is_some(), &[Generalize]),
             ("find", self.find.is_some(), &[MethodName::Scrub]),
+            ("value", self.value.is_some(), &[MethodName::Constant]),
+            ("except_paths", self.except_paths.is_some(), &[MethodName::Scramble]),
+            ("keys", self.keys.is_some(), &[MethodName::Scramble]),
         ];
         let stray = uses.into_iter().find(|(_, is_set, methods)| *is_set && !methods.contains(&self.method));
         stray.map_or(Ok(()), |(setting, ..)| {
@@ -191,6 +210,7 @@ impl MethodSettings {
             keep_suffix: self.keep_suffix.unwrap_or(0),
             luhn: self.luhn == Some(true),
             reverse: self.reverse == Some(true),
+            any_script: self.any_script == Some(true),
             except: except.to_vec(),
         };
         keyed(setup, |key| FormatPreserving::new(&key, format))
@@ -272,6 +292,17 @@ impl MethodSettings {
                     );
                 }
             },
+            MethodName::Scramble => setup.key().map_or_else(MaskAction::Unavailable, |key| {
+                let set = |names: &Vec<String>| names.iter().cloned().collect();
+                let (paths, keys) =
+                    (self.except_paths.as_ref().map(set).unwrap_or_default(), self.keys.as_ref().map(set));
+                MaskAction::Scramble(Arc::new(Scramble::new(key, except.to_vec(), paths, keys)))
+            }),
+            MethodName::Constant => match self.value.clone().map(Value::from_json) {
+                Some(value) => MaskAction::Replace(Arc::new(Constant(value))),
+                None => return refuse("method", "`constant` needs a `value`"),
+            },
+            MethodName::Password => MaskAction::Replace(Arc::new(KnownPassword)),
             MethodName::Scrub => {
                 match self.find.as_ref().map_or(&PersonalDataKind::ALL[..], OneOrMany::items) {
                     [] => return refuse("find", "`find` names nothing"),
@@ -286,11 +317,11 @@ impl MethodSettings {
     /// order.
     fn fingerprint_text(&self) -> String {
         let defaults = serde_json::json!({
-            "except": [], "count": 4, "symbol": "x", "keep_prefix": 0, "keep_suffix": 0, "luhn": false, "reverse": false,
+            "except": [], "count": 4, "symbol": "x", "keep_prefix": 0, "keep_suffix": 0, "luhn": false, "reverse": false, "any_script": false,
             "length": KeyedHash::DISTINCT_LENGTH, "locale": FakeLocale::default(), "unique": false, "days": 365, "percent": 10,
         });
         let mut settings = serde_json::json!(self);
-        for list in ["except", "find"] {
+        for list in ["except", "find", "except_paths", "keys"] {
             if let Some(items) = settings[list].as_array_mut() {
                 items.sort_by_cached_key(Json::to_string);
             }
@@ -312,7 +343,7 @@ impl MethodSettings {
             .map(|value| Value::from_json(value.clone()).into_text().into_owned())
             .collect();
         let is_one_to_one = match self.method {
-            MethodName::Fpe => true,
+            MethodName::Fpe | MethodName::Scramble => true,
             MethodName::Hash => self.length.is_none_or(|length| length >= KeyedHash::DISTINCT_LENGTH),
             MethodName::Fake => self.unique == Some(true),
             MethodName::DateShift => self.subject.is_none() && except.is_empty(),
@@ -324,9 +355,24 @@ impl MethodSettings {
         );
         let is_keyed = matches!(
             self.method,
-            MethodName::Fpe | MethodName::Hash | MethodName::Fake | MethodName::DateShift | MethodName::Noise
+            MethodName::Fpe
+                | MethodName::Hash
+                | MethodName::Fake
+                | MethodName::DateShift
+                | MethodName::Noise
+                | MethodName::Scramble
         );
+        let sensitivity = match (self.method, self.kind) {
+            (_, Some(FakeKind::Name | FakeKind::FirstName | FakeKind::LastName)) => Sensitivity::Name,
+            (MethodName::Scramble | MethodName::Constant | MethodName::Noise | MethodName::Generalize, _)
+            | (_, Some(FakeKind::Text | FakeKind::City | FakeKind::Company | FakeKind::Postcode)) => {
+                Sensitivity::Possible
+            }
+            _ => Sensitivity::Personal,
+        };
         Ok(MaskMethod {
+            sensitivity,
+            fake_kind: self.kind,
             settings: self.fingerprint_text(),
             key_fingerprint: if is_keyed { setup.key().ok().map(|key| key.fingerprint()) } else { None },
             name: serde_json::json!(self.method).as_str().unwrap_or_default().to_owned(),

@@ -29,6 +29,11 @@ impl MaskerSetup {
         Self { is_skipped: skipped.contains(&builder.environment()), key: None, is_key_saved: false }
     }
 
+    /// For masks whose results are thrown away.
+    pub(super) fn with_key(key: MaskKey) -> Self {
+        Self { is_skipped: false, key: Some(Ok(key)), is_key_saved: true }
+    }
+
     pub(super) fn key(&mut self) -> Result<MaskKey, String> {
         self.key.get_or_insert_with(MaskKey::from_environment).clone()
     }

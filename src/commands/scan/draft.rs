@@ -1,240 +1,169 @@
-//! Drafts a policy from the evidence. Its masks keep the database usable: keys still join, and values still fit.
+//! The draft of a whole policy: what follows from several tables together, and how it is shown.
 
-use indexmap::{IndexMap, IndexSet};
-use pipeline_config::escape_template;
-use pipeline_data::Type;
-use pipeline_masking::FakeKind;
+use indexmap::IndexMap;
+use pipeline_api::{Result, RunError};
+use pipeline_masking::LeakSearch;
 use pipeline_report::text::table;
 use serde_json::{Value as Json, json};
 
-use super::{
-    category::Category,
-    evidence::{ColumnEvidence, Evidence, Survey},
-};
+use super::{category::Category, judge::Verdict, table::DraftColumn};
 
-struct Finding<'a> {
-    path: &'a str,
-    evidence: &'a Evidence,
-    category: Category,
-    reason: String,
+#[derive(Default)]
+pub(super) struct PolicyDraft {
+    /// By `table.column`.
+    pub columns: IndexMap<String, DraftColumn>,
+    pub leaks: LeakSearch,
+    /// Some records may lack the columns.
+    pub is_sparse: bool,
 }
 
-pub struct PolicyDraft<'a> {
-    survey: &'a Survey,
-    /// The findings of every column. A foreign key has none of its own, since it is masked like the key that it refers
-    /// to.
-    findings: IndexMap<&'a str, Vec<Finding<'a>>>,
-}
-
-fn findings_in(column: &ColumnEvidence) -> Vec<Finding<'_>> {
-    if column.personal_keys > 0
-        && let Some(evidence) = column.parts.get("")
-    {
-        let reason = format!("{} keys", column.personal_keys);
-        return vec![Finding { path: "", evidence, category: Category::Keys, reason }];
-    }
-    let is_nested = column.parts.len() > 1;
-    let judged = column.parts.iter().filter(|(path, _)| path.is_empty() != is_nested).filter_map(
-        |(path, evidence)| {
-            let names = path
-                .split('/')
-                .map(|step| step.trim_end_matches("[*]"))
-                .filter(|step| !matches!(*step, "" | "*"));
-            let names: Vec<&str> =
-                [column.table.as_str(), &column.facts.name].into_iter().chain(names).collect();
-            // The innermost name that suggests a category decides for everything nested in it.
-            let named = (1..names.len())
-                .rev()
-                .find_map(|place| Category::of_name(&names[..place].join(" "), names[place]));
-            let (category, reason) =
-                evidence.judge(named, if is_nested { None } else { column.facts.kind })?;
-            Some(Finding { path, evidence, category, reason })
-        },
-    );
-    let judged: Vec<Finding<'_>> = judged.collect();
-    // A path cannot be followed into a value that is no JSON, so a mixed column is taken as a whole.
-    match column.parts.get("").filter(|plain| is_nested && plain.values > 0) {
-        Some(evidence) => vec![Finding {
-            path: "",
-            evidence,
-            category: Category::FreeText,
-            reason: "JSON among other values".into(),
-        }],
-        None => judged,
-    }
-}
-
-/// The parts of a JSON column that get no rule. The policy lists them, so that a key which appears later is not taken
-/// for safe. `None` if the column is not JSON, if one rule covers all of it, or if rules cover all its parts.
-fn safe_paths<'a>(column: &'a ColumnEvidence, findings: &[Finding<'_>]) -> Option<IndexSet<&'a str>> {
-    let has_rule = |path: &str| findings.iter().any(|finding| finding.path == path);
-    let has_only_json = column.parts.get("").is_some_and(|plain| plain.values == 0)
-        && (column.parts.len() > 1 || !column.empty_parts.is_empty());
-    let paths = column.parts.keys().chain(&column.empty_parts).map(String::as_str);
-    let safe: IndexSet<&str> = paths.filter(|path| !path.is_empty() && !has_rule(path)).collect();
-    (has_only_json && !has_rule("") && (findings.is_empty() || !safe.is_empty())).then_some(safe)
-}
-
-impl<'a> PolicyDraft<'a> {
-    /// `None` if there is no column.
-    pub fn of(survey: &'a Survey) -> Option<Self> {
-        let mut findings: IndexMap<&str, Vec<Finding<'_>>> =
-            survey.0.iter().map(|(name, column)| (name.as_str(), findings_in(column))).collect();
-        for (name, column) in &survey.0 {
-            if let Some(key) = column.facts.follows.as_deref().filter(|key| findings.contains_key(key)) {
-                let own = std::mem::take(&mut findings[name.as_str()]);
-                if findings[key].is_empty() {
-                    findings[key] = own
-                        .into_iter()
-                        .map(|own| Finding { reason: format!("{name} refers to it"), ..own })
-                        .collect();
-                }
-            }
+impl PolicyDraft {
+    /// Masks each column that repeats a masked one, as the proof of a copy would demand.
+    fn mask_repeats(&mut self) -> Result<()> {
+        for leak in self.leaks.finish().map_err(RunError::io("write", "a temporary file"))? {
+            let Some(DraftColumn { verdict, rule, parts, .. }) = self.columns.get_mut(&leak.place) else {
+                continue;
+            };
+            let reason = format!("it repeats {}", leak.sources.first().map_or("", String::as_str));
+            *verdict = Verdict::masked(verdict.category.unwrap_or(Category::Derived), reason).doubtful();
+            rule.as_object_mut()
+                .into_iter()
+                .for_each(|rule| rule.retain(|setting, _| !setting.starts_with("except")));
+            parts.retain(|(_, verdict)| verdict.category.is_some());
         }
-        (!findings.is_empty()).then_some(Self { survey, findings })
+        Ok(())
     }
 
-    /// The key that the column refers to, if that key is masked.
-    fn masked_key(&self, column: &'a ColumnEvidence) -> Option<&'a str> {
-        column
-            .facts
-            .follows
-            .as_deref()
-            .filter(|key| self.findings.get(key).is_some_and(|found| !found.is_empty()))
-    }
-
-    /// The `fake` rule for a category, if a fake fits all its columns. They all get the same rule, so that they can
-    /// still be joined.
-    fn fake(&self, category: Category, kind: FakeKind, name: &str) -> Option<Json> {
-        let alike = self
-            .findings
-            .iter()
-            .filter(|(_, found)| found.iter().any(|one| one.category == category && one.path.is_empty()));
-        let alike: Vec<&str> = alike.map(|(name, _)| *name).collect();
-        let is_alike = |(name, column): &(&String, &ColumnEvidence)| {
-            alike.contains(&self.masked_key(column).unwrap_or(name))
-        };
-        let columns = || self.survey.0.iter().filter(is_alike).map(|(_, column)| &column.facts);
-        let max_length = columns().filter_map(|facts| facts.characters).min();
-        let is_unique = category == Category::Email || columns().any(|facts| facts.is_unique);
-        let mut rule = json!({"method": "fake", "kind": name});
-        if is_unique {
-            rule["unique"] = true.into();
-        }
-        if let Some(max_length) = max_length {
-            rule["max_length"] = max_length.into();
-        }
-        // A foreign key may match in any letter case, which only `fpe` keeps.
-        let is_joined = kind != FakeKind::Ip && columns().any(|facts| facts.follows.is_some());
-        (max_length.is_none_or(|max_length| max_length >= kind.shortest(is_unique)) && !is_joined)
-            .then_some(rule)
-    }
-
-    fn rule(&self, column: &ColumnEvidence, Finding { path, evidence, category, .. }: &Finding<'_>) -> Json {
-        let (facts, fpe) = (&column.facts, json!({"method": "fpe"}));
-        let is_text = evidence.texts == evidence.values
-            && (!path.is_empty() || matches!(facts.kind, None | Some(Type::String)));
-        let fake = |kind, name| if is_text { self.fake(*category, kind, name) } else { None };
-        let is_dated = evidence.dates == evidence.values && !facts.kind.is_some_and(Type::is_numeric);
-        let rule = match category {
-            // No mask can change the keys of a JSON object, so the whole value is dropped.
-            Category::Keys => Some(json!({"method": "null"})),
-            _ if facts.is_enumerated && !facts.is_required => Some(json!({"method": "null"})),
-            _ if facts.is_array => None,
-            Category::BirthDate
-                if !is_dated
-                    && !facts.is_unique
-                    && let Some(format) = evidence.date_format() =>
+    /// A foreign key is masked like its key, so what is known of the one must go for the other.
+    fn join_keys(&mut self) {
+        for index in 0..self.columns.len() {
+            let Some((name, DraftColumn { facts, verdict, rule, .. })) = self.columns.get_index(index) else {
+                continue;
+            };
+            let Some(key) = facts.follows.as_ref().and_then(|key| self.columns.get_index_of(key)) else {
+                continue;
+            };
+            if verdict.category.is_some()
+                && !verdict.is_doubtful
+                && self.columns[key].verdict.category.is_none()
             {
-                Some(json!({"method": "generalize", "to": "year", "format": format}))
+                let own =
+                    (Verdict { reason: format!("{name} refers to it"), ..verdict.clone() }, rule.clone());
+                (self.columns[key].verdict, self.columns[key].rule) = own;
             }
-            Category::Email => fake(FakeKind::Email, "email"),
-            Category::FirstName => fake(FakeKind::FirstName, "first_name"),
-            Category::LastName => fake(FakeKind::LastName, "last_name"),
-            Category::Name => fake(FakeKind::Name, "name"),
-            Category::Street => fake(FakeKind::Street, "street"),
-            Category::City => fake(FakeKind::City, "city"),
-            Category::Ip => fake(FakeKind::Ip, "ip"),
-            Category::Card => Some(json!({"method": "fpe", "luhn": true})),
-            Category::Iban => Some(json!({"method": "fpe", "keep_prefix": 2})),
-            Category::BirthDate if is_dated && facts.is_unique => Some(json!({"method": "date_shift"})),
-            Category::BirthDate if is_dated => Some(match &column.subject {
-                Some(subject) => json!({"method": "date_shift", "subject": escape_template(subject)}),
-                None => json!({"method": "generalize", "to": "year"}),
-            }),
-            Category::FreeText if !facts.is_unique => Some(json!({"method": "scrub"})),
-            Category::Binary if !facts.is_required && !facts.is_unique => Some(json!({"method": "null"})),
-            // Unlike `fpe`, these two methods cannot be reversed with the mask key.
-            Category::Secret if is_text && !facts.is_unique && !path.is_empty() => {
-                Some(json!({"method": "variable"}))
-            }
-            Category::Secret if is_text && !facts.is_unique => {
-                Some(json!({"method": "hash", "length": facts.characters.unwrap_or(32).clamp(1, 32)}))
-            }
-            _ => None,
-        };
-        let mut rule = rule.unwrap_or(fpe);
-        if !path.is_empty() {
-            rule["path"] = format!("{path}?").into();
         }
-        rule
     }
 
-    /// The findings, as a table for people.
-    pub fn findings(&self) -> String {
+    /// An address must mask alike in every table, since applications join by it.
+    fn align_addresses(&mut self) {
+        let mut rules: Vec<&mut Json> = self
+            .columns
+            .values_mut()
+            .map(|column| &mut column.rule)
+            .filter(|rule| rule["kind"] == "email")
+            .collect();
+        if let Some(shortest) = rules.iter().filter_map(|rule| rule["max_length"].as_u64()).min() {
+            rules.iter_mut().for_each(|rule| rule["max_length"] = shortest.into());
+        }
+    }
+
+    pub(super) fn complete(&mut self) -> Result<()> {
+        self.mask_repeats()?;
+        self.join_keys();
+        self.align_addresses();
+        Ok(())
+    }
+
+    /// The key that the column refers to, if the draft has it.
+    fn key_of(&self, column: &DraftColumn) -> Option<(&String, &DraftColumn)> {
+        self.columns.get_key_value(column.facts.follows.as_ref()?)
+    }
+
+    /// What the column's values become, which for a foreign key is its key's verdict.
+    fn verdict<'a>(&'a self, column: &'a DraftColumn) -> &'a Verdict {
+        &self.key_of(column).map_or(column, |(_, key)| key).verdict
+    }
+
+    fn is_doubtful(&self, column: &DraftColumn) -> bool {
+        column.verdict.is_doubtful && self.key_of(column).is_none()
+    }
+
+    /// The doubtful columns come first.
+    fn in_order(&self) -> Vec<(&String, &DraftColumn)> {
+        let mut columns: Vec<_> = self.columns.iter().collect();
+        columns.sort_by_key(|(_, column)| !self.is_doubtful(column));
+        columns
+    }
+
+    /// The columns that are masked or doubtful, as a table for people.
+    pub(super) fn findings(&self) -> String {
         let mut rows = vec![["column", "likely", "evidence", "mask"].map(String::from).to_vec()];
-        for (name, column) in &self.survey.0 {
-            rows.extend(self.masked_key(column).map(|key| {
-                vec![name.clone(), "foreign key".into(), format!("refers to {key}"), "as that".into()]
-            }));
-            for finding in &self.findings[name.as_str()] {
-                let method = self.rule(column, finding)["method"].as_str().unwrap_or_default().to_owned();
-                rows.push(vec![
-                    format!("{name}{}", finding.path),
-                    finding.category.label().into(),
-                    finding.reason.clone(),
-                    method,
-                ]);
+        for (name, column) in self.in_order() {
+            let Verdict { category, reason, .. } = self.verdict(column);
+            let review = if self.is_doubtful(column) { "review: " } else { "" };
+            let method =
+                if category.is_some() { column.rule["method"].as_str().unwrap_or_default() } else { "safe" };
+            match (self.key_of(column), category) {
+                (_, None) if review.is_empty() => continue,
+                (Some((key, _)), _) => rows.push(vec![
+                    name.clone(),
+                    "foreign key".into(),
+                    format!("refers to {key}"),
+                    "as that".into(),
+                ]),
+                (None, _) => rows.push(vec![
+                    name.clone(),
+                    category.map_or("harmless", Category::label).into(),
+                    format!("{review}{reason}"),
+                    method.into(),
+                ]),
+            }
+            for (part, verdict) in &column.parts {
+                if let Some(category) = verdict.category.filter(|category| *category != Category::Unknown) {
+                    let separator = if part.starts_with(['/', '[']) { "" } else { " for " };
+                    rows.push(vec![
+                        format!("{name}{separator}{part}"),
+                        category.label().into(),
+                        verdict.reason.clone(),
+                        method.into(),
+                    ]);
+                }
             }
         }
         if rows.len() > 1 { table(&rows, 4) } else { String::new() }
     }
 
-    pub fn summary(&self) -> String {
-        let is_masked = |(name, column): &(&String, &ColumnEvidence)| {
-            !self.findings[name.as_str()].is_empty() || self.masked_key(column).is_some()
-        };
+    pub(super) fn summary(&self) -> String {
+        let masked = self.columns.values().filter(|column| self.verdict(column).category.is_some()).count();
+        let doubtful = self.columns.values().filter(|column| self.is_doubtful(column)).count();
         format!(
-            "{} of {} columns may hold personal data",
-            self.survey.0.iter().filter(is_masked).count(),
-            self.survey.0.len()
+            "{masked} of {} columns are masked, and {doubtful} are listed first for review",
+            self.columns.len()
         )
     }
 
-    /// The policy file's text. Each column has a line of its own, so that the file is easy to read and to diff.
-    pub fn policy(&self) -> String {
-        let line = |(name, column): (&String, &ColumnEvidence)| {
-            let findings = &self.findings[name.as_str()];
-            let rules = findings.iter().map(|finding| self.rule(column, finding));
-            let safe = safe_paths(column, findings).map(|paths| json!({"safe": paths}));
-            let rules: Vec<String> = rules.chain(safe).map(|rule| on_one_line(&rule)).collect();
-            let name =
-                json!(format!("{name}{}", if column.is_optional && !rules.is_empty() { "?" } else { "" }));
-            match &rules[..] {
-                [] => format!("    {name}: \"safe\""),
-                [rule] => format!("    {name}: {rule}"),
-                rules => format!("    {name}: [\n      {}\n    ]", rules.join(",\n      ")),
-            }
+    /// The policy's entries, each on one line, so that the file is easy to read and to diff. A foreign key has none if its
+    /// key is masked.
+    pub(super) fn entries(&self) -> Vec<String> {
+        let entry = |(name, column): (&String, &DraftColumn)| {
+            let Verdict { category, reason, is_doubtful, .. } = self.verdict(column);
+            let Some(category) = category else { return Some(format!("{}: \"safe\"", json!(name))) };
+            let mut rule = Some(column.rule.clone()).filter(|_| self.key_of(column).is_none())?;
+            let why = format!("{}{}: {reason}", if *is_doubtful { "review: " } else { "" }, category.label());
+            rule["why"] = pipeline_config::escape_template(&why).into();
+            let name = json!(format!("{name}{}", if self.is_sparse { "?" } else { "" }));
+            Some(format!(
+                "{name}: {}",
+                format!("{rule:#}").lines().map(str::trim).collect::<Vec<_>>().join(" ")
+            ))
         };
-        let lines: Vec<String> =
-            self.survey.0.iter().filter(|(_, column)| self.masked_key(column).is_none()).map(line).collect();
+        self.in_order().into_iter().filter_map(entry).collect()
+    }
+
+    pub(super) fn policy(&self) -> String {
         format!(
-            "{{\n  \"version\": 1,\n  \"strict\": true,\n  \"columns\": {{\n{}\n  }}\n}}\n",
-            lines.join(",\n")
+            "{{\n  \"version\": 1,\n  \"strict\": true,\n  \"columns\": {{\n    {}\n  }}\n}}\n",
+            self.entries().join(",\n    ")
         )
     }
-}
-
-fn on_one_line(rule: &Json) -> String {
-    format!("{rule:#}").lines().map(str::trim).collect::<Vec<_>>().join(" ")
 }

@@ -1,21 +1,21 @@
-//! Counts what the values of each column, and of each part of nested ones, look like.
+//! Counts what some values look like: those of a column, of a path within its documents, or of one key's rows.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::LazyLock};
+use std::{
+    collections::{BTreeMap, HashSet},
+    net::IpAddr,
+    sync::LazyLock,
+};
 
-use indexmap::{IndexMap, IndexSet};
 use jiff::{Timestamp, civil::Date, tz::Offset};
-use pipeline_api::Batch;
-use pipeline_connectors::{ColumnFacts, TableFacts};
 use pipeline_data::{Conversion, DatePattern, Type, Value};
-use pipeline_masking::{PersonalDataKind, is_personal_key, is_plain_name, name_parts};
+use pipeline_masking::{PersonalDataKind, is_password_hash, name_parts};
+use regex::regex;
 
 use super::category::Category;
 
-/// If one JSON column has more paths than this, its further keys are likely to be data rather than names.
-const MAX_PATHS: usize = 200;
+/// No list of codes is longer than this.
+pub(super) const MAX_CODES: usize = 300;
 const ADULT_AGES: std::ops::Range<i16> = 18..110;
-/// With fewer matching values than this, names, birth dates and identifiers are not guessed from content.
-const MIN_VALUES_FOR_A_GUESS: u64 = 5;
 const WORDS_OF_PROSE: usize = 8;
 const DATE_FORMATS: [&str; 8] = [
     "MM/dd/yyyy",
@@ -33,101 +33,36 @@ static DATE_READERS: LazyLock<[Conversion; DATE_FORMATS.len()]> = LazyLock::new(
         ..Conversion::to(Type::Date)
     })
 });
+static THIS_YEAR: LazyLock<i16> = LazyLock::new(|| Offset::UTC.to_datetime(Timestamp::now()).year());
 
+/// Each figure is a number of values.
 #[derive(Default)]
 pub(super) struct Evidence {
-    /// How many values are neither null nor empty.
+    /// Those that are neither null nor empty.
     pub values: u64,
-    /// For each category, how many values are wholly of that category.
+    /// Up to one more than [`MAX_CODES`] of them. They are never shown.
+    pub distinct: HashSet<String>,
+    /// For each category, those that are wholly of it.
     whole: BTreeMap<Category, u64>,
-    /// How many values contain personal data among other text.
+    /// Those that contain personal data among other text.
     containing: u64,
-    prose: u64,
     pub texts: u64,
-    /// How many values have a date type, or are written like `2024-01-31`.
+    pub flags: u64,
+    pub uuids: u64,
+    pub numbers: u64,
+    /// The whole numbers of nine digits or more.
+    pub long_numbers: u64,
+    /// The least and the greatest number.
+    pub extremes: Option<(f64, f64)>,
+    /// Those that have a type of date or time, or are written like `2024-01-31`.
     pub dates: u64,
     /// For each of [`DATE_FORMATS`], how many values it has read before the first that it could not.
     formatted: [u64; DATE_FORMATS.len()],
-    /// How many values are of a type that no mask for text or whole numbers accepts.
-    others: u64,
-}
-
-#[derive(Default)]
-pub(super) struct ColumnEvidence {
-    pub facts: ColumnFacts,
-    pub table: String,
-    /// The table's primary key, if that is one column.
-    pub subject: Option<String>,
-    /// Some records may lack the column.
-    pub is_optional: bool,
-    /// How many keys of the column's nested values are personal data themselves.
-    pub personal_keys: u64,
-    /// The evidence for each nested path. The column itself has the empty path.
-    pub parts: IndexMap<String, Evidence>,
-    /// The paths at which an empty list or map was found.
-    pub empty_parts: IndexSet<String>,
-}
-
-/// The evidence for each column, by `table.column`.
-#[derive(Default)]
-pub struct Survey(pub(super) IndexMap<String, ColumnEvidence>);
-
-impl Survey {
-    pub fn add(&mut self, table: &TableFacts, batch: &Batch) {
-        let year = Offset::UTC.to_datetime(Timestamp::now()).year();
-        for column in &batch.columns {
-            let examined =
-                self.0.entry(format!("{}.{}", table.name, column.name.trim())).or_insert_with(|| {
-                    let facts = table.columns.iter().find(|facts| *facts.name == *column.name).cloned();
-                    ColumnEvidence {
-                        facts: facts.unwrap_or_else(|| ColumnFacts {
-                            name: column.name.trim().into(),
-                            ..ColumnFacts::default()
-                        }),
-                        table: table.name.clone(),
-                        subject: <[String; 1]>::try_from(table.primary_key.clone()).ok().map(|[key]| key),
-                        is_optional: batch.is_sparse,
-                        personal_keys: 0,
-                        parts: IndexMap::from([(String::new(), Evidence::default())]),
-                        empty_parts: IndexSet::new(),
-                    }
-                });
-            for value in (0..batch.len()).map(|row| column.cells().get(row)) {
-                examined.add("", &value, year);
-            }
-        }
-    }
-}
-
-impl ColumnEvidence {
-    fn add(&mut self, path: &str, value: &Value<'_>, year: i16) {
-        match value {
-            Value::String(text)
-                if text.trim_start().starts_with(['{', '['])
-                    && !self.facts.is_array
-                    && let Ok(json) = Value::parse_json(text.as_bytes()) =>
-            {
-                self.add(path, &json, year)
-            }
-            Value::List(items) if items.is_empty() => _ = self.empty_parts.insert(path.to_owned()),
-            Value::Map(entries) if entries.is_empty() => _ = self.empty_parts.insert(path.to_owned()),
-            Value::List(items) => items.iter().for_each(|item| self.add(&format!("{path}[*]"), item, year)),
-            Value::Map(entries) => {
-                for (key, inner) in entries {
-                    self.personal_keys += u64::from(is_personal_key(key));
-                    let named = format!("{path}/{key}");
-                    let has_room = self.parts.len() + self.empty_parts.len() < MAX_PATHS
-                        || self.parts.contains_key(&named);
-                    self.add(
-                        &if is_plain_name(key) && has_room { named } else { format!("{path}/*") },
-                        inner,
-                        year,
-                    );
-                }
-            }
-            scalar => self.parts.entry(path.to_owned()).or_default().add(scalar, year),
-        }
-    }
+    /// The single words in one case, such as `in_progress` and `EUR`, that are nobody's name.
+    pub codes: u64,
+    /// The texts of a few words, with no long number.
+    pub labels: u64,
+    pub prose: u64,
 }
 
 fn name_in(text: &str) -> Option<Category> {
@@ -137,7 +72,7 @@ fn name_in(text: &str) -> Option<Category> {
     let parts: Vec<[bool; 2]> =
         words.iter().map_while(|word| is_written_as_name(word).then(|| name_parts(word))).collect();
     match parts[..] {
-        _ if parts.len() < words.len() || words.len() > 4 => None,
+        _ if parts.len() < words.len() || words.len() > 4 || text.len() < 3 => None,
         [[true, _]] => Some(Category::FirstName),
         [[_, true]] => Some(Category::LastName),
         [[true, _], _, ..] | [_, [true, _]] => Some(Category::Name),
@@ -145,8 +80,30 @@ fn name_in(text: &str) -> Option<Category> {
     }
 }
 
+/// A key with a well-known prefix, a signed token, or a long run of random characters.
+fn is_secret(text: &str) -> bool {
+    let known = regex!(
+        r"(?-u)^(-----BEGIN |eyJ[\w-]+\.[\w-]+\.|(sk|pk|rk)_(live|test)_|gh[pousr]_\w{20}|glpat-|xox[abprs]-|AKIA[A-Z\d]{16}|ssh-(rsa|ed25519) )"
+    );
+    let is_random = || {
+        regex!(r"(?-u)^[\w+/=-]{24,}$").is_match(text)
+            && text.matches(|own: char| own.is_ascii_digit()).count() > 3
+            && text.matches(['-', '_', '/']).count() < 3
+    };
+    text.len() >= 16 && (known.is_match(text) || is_random())
+}
+
 impl Evidence {
-    fn add(&mut self, value: &Value<'_>, year: i16) {
+    pub(super) fn of<'a>(values: impl IntoIterator<Item = Value<'a>>) -> Self {
+        let mut evidence = Self::default();
+        values.into_iter().for_each(|value| evidence.add(&value));
+        evidence
+    }
+
+    pub(super) fn add(&mut self, value: &Value<'_>) {
+        if let Value::List(items) = value {
+            return items.iter().for_each(|item| self.add(item));
+        }
         let text = value.borrowed().into_text();
         let (text, is_text) = (text.trim(), value.as_str().is_some());
         if value.is_null() || text.is_empty() {
@@ -154,43 +111,57 @@ impl Evidence {
         }
         self.values += 1;
         self.texts += u64::from(is_text);
-        for (count, reader) in self.formatted.iter_mut().zip(&*DATE_READERS) {
-            *count += u64::from(is_text && *count + 1 == self.values && reader.value(text.into()).is_ok());
+        if self.distinct.len() <= MAX_CODES && !self.distinct.contains(text) {
+            self.distinct.insert(text.to_owned());
         }
-        let date = text
-            .get(..10)
-            .filter(|date| date.as_bytes()[4] == b'-')
-            .and_then(|date| date.parse::<Date>().ok());
-        let has_words_after = || text[10..].contains(|own: char| own.is_alphabetic() && !"TZ".contains(own));
-        let date = if date.is_some() && has_words_after() { None } else { date };
-        let whole = match (value, date) {
-            (Value::Bytes(_), _) => Some(Category::Binary),
-            (_, Some(date)) => {
-                self.dates += 1;
-                let has_no_time = text[10..].chars().all(|own| !own.is_ascii_digit() || own == '0');
-                (has_no_time && ADULT_AGES.contains(&(year - date.year()))).then_some(Category::BirthDate)
+        for (count, reader) in self.formatted.iter_mut().zip(&*DATE_READERS) {
+            *count +=
+                u64::from(*count + 1 == self.values && text.len() <= 10 && reader.value(text.into()).is_ok());
+        }
+        self.flags += u64::from(regex!(r"(?i-u)^(true|false|yes|no|on|off|[tfyn01])$").is_match(text));
+        let whole = match value {
+            Value::Bytes(bytes) if std::str::from_utf8(bytes).is_ok_and(is_password_hash) => Some(Category::Password),
+            Value::Bytes(bytes) => {
+                self.uuids += u64::from(bytes.len() == 16);
+                Some(Category::Binary)
             }
-            (Value::String(_) | Value::Long(_) | Value::Integer(_), _) => self.classify_text(text),
-            (Value::Decimal(number), _) if number.scale() == 0 => self.classify_text(text),
-            _ => {
-                self.others += 1;
+            Value::Boolean(_) => None,
+            _ if regex!(r"(?-u)^(\d{4}-\d\d-\d\d([ T]\d\d:[\d:.]+ ?(Z|UTC|[-+][\d:]+)?)?|-?\d+:\d\d:\d\d[\d.]*|-?infinity)$").is_match(text) => self.add_date(text),
+            _ if let Some(number) = text.parse::<f64>().ok().filter(|_| !is_text || regex!(r"^-?(0|[1-9]\d*)(\.\d+)?$").is_match(text)) => self.add_number(text, number),
+            _ if regex!(r"(?i-u)^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$").is_match(text) => {
+                self.uuids += 1;
                 None
             }
+            _ => self.add_text(text),
         };
         if let Some(category) = whole {
             *self.whole.entry(category).or_default() += 1;
         }
     }
 
-    /// A date format that reads every value.
-    pub(super) fn date_format(&self) -> Option<&'static str> {
-        self.formatted.iter().position(|count| *count == self.values).map(|index| DATE_FORMATS[index])
+    fn add_date(&mut self, text: &str) -> Option<Category> {
+        self.dates += 1;
+        let (date, clock) = text.split_at_checked(10)?;
+        let has_no_time = clock.chars().all(|own| !own.is_ascii_digit() || own == '0');
+        (has_no_time && ADULT_AGES.contains(&(*THIS_YEAR - date.parse::<Date>().ok()?.year())))
+            .then_some(Category::BirthDate)
     }
 
-    fn classify_text(&mut self, text: &str) -> Option<Category> {
-        if self.texts > 0 && text.len() == 9 && text.bytes().all(|byte| byte.is_ascii_digit()) {
-            return Some(Category::Identifier);
+    fn add_number(&mut self, text: &str, number: f64) -> Option<Category> {
+        self.numbers += 1;
+        self.extremes = Some(
+            self.extremes.map_or((number, number), |(least, most)| (least.min(number), most.max(number))),
+        );
+        let (digits, decimals) = text.trim_start_matches('-').split_once('.').unwrap_or((text, ""));
+        let decimals = decimals.trim_end_matches('0').len();
+        if decimals > 0 || digits.len() < 9 {
+            return (decimals >= 4 && (1.0..=180.0).contains(&number.abs())).then_some(Category::Coordinate);
         }
+        self.long_numbers += 1;
+        (!PersonalDataKind::Card.find(digits).is_empty()).then_some(Category::Card)
+    }
+
+    fn add_text(&mut self, text: &str) -> Option<Category> {
         // An IP network is an address followed by its prefix length.
         let text = text
             .split_once('/')
@@ -208,65 +179,65 @@ impl Evidence {
         });
         self.containing += u64::from(whole.is_none() && !found.is_empty());
         self.prose += u64::from(is_prose);
-        whole.map(|(shape, _)| Category::of_shape(*shape)).or_else(|| name_in(text))
+        self.labels += u64::from(!is_prose && text.len() <= 80 && !regex!(r"\d{7}|@").is_match(text));
+        let is_word = regex!(r"(?-u)^([a-z][a-z\d_.:/+-]*|[A-Z][A-Z\d_-]*|[a-z]{2}[-_][A-Z]{2})$")
+            .is_match(text)
+            && text.len() <= 40;
+        self.codes += u64::from(
+            is_word && !regex!(r"\d{3}").is_match(text) && (text.len() < 4 || name_parts(text) == [false; 2]),
+        );
+        match whole {
+            Some((shape, _)) => Some(Category::of_shape(*shape)),
+            None if is_password_hash(text) => Some(Category::Password),
+            None if regex!(r"(?i-u)^([a-z]+://|www\.)[!-~]+$").is_match(text) => Some(Category::Url),
+            None if is_secret(text) => Some(Category::Secret),
+            None if regex!(r"^\(?-?\d{1,3}\.\d{3,}, ?-?\d{1,3}\.\d{3,}\)?$").is_match(text) => {
+                Some(Category::Coordinate)
+            }
+            None if regex!(r"^\d{9,}$").is_match(text) => Some(Category::Identifier),
+            None => name_in(text),
+        }
     }
 
-    /// The values' category, and the reason in words. `named` is what the name suggests. `kind` is the column's
-    /// declared type, which decides where the sample has no value.
-    pub(super) fn judge(&self, named: Option<Category>, kind: Option<Type>) -> Option<(Category, String)> {
-        let fraction = |count: u64| format!("{count} of {} values", self.values);
-        let is_guess = |category| {
-            matches!(
-                category,
-                Category::BirthDate
-                    | Category::FirstName
-                    | Category::LastName
-                    | Category::Name
-                    | Category::Identifier
-            )
-        };
-        let commonest =
-            self.whole.iter().max_by_key(|(_, count)| **count).map(|(category, count)| (*category, *count));
-        let by_content = commonest.filter(|(category, count)| {
-            2 * count > self.values && (!is_guess(*category) || *count >= MIN_VALUES_FOR_A_GUESS)
-        });
-        let is_dated = self.dates > 0
-            || kind.is_some_and(|kind| matches!(kind, Type::Date | Type::DateTime | Type::Zoned));
-        let is_other = self.others > 0 || matches!(kind, Some(Type::Boolean | Type::Double | Type::Time));
-        let is_text = self.texts > 0 || (self.values == 0 && matches!(kind, None | Some(Type::String)));
-        let by_name = named.filter(|category| match category {
-            Category::BirthDate => !is_other,
-            Category::Card
-            | Category::Ssn
-            | Category::Phone
-            | Category::Postcode
-            | Category::Identifier
-            | Category::Secret
-            | Category::Ip => !is_other && (!is_dated || self.dates < self.values),
-            _ => is_text,
-        });
-        // One long number in ten has a valid Luhn digit by chance.
-        let scattered = self
+    /// Whether there are values, and the count is of them all.
+    pub(super) fn all(&self, count: u64) -> bool {
+        self.values > 0 && count == self.values
+    }
+
+    pub(super) fn fraction(&self, count: u64) -> String {
+        format!("{count} of {} values", self.values)
+    }
+
+    /// A date format that reads every value.
+    pub(super) fn date_format(&self) -> Option<&'static str> {
+        self.formatted.iter().position(|count| self.all(*count)).map(|index| DATE_FORMATS[index])
+    }
+
+    /// The category of more than half the values, with their number. All kinds of name count together.
+    pub(super) fn majority(&self) -> Option<(Category, u64)> {
+        let (category, mut count) = self
             .whole
             .iter()
-            .filter(|(category, _)| !is_guess(**category) && (**category != Category::Card || is_text));
-        let scattered = self.containing + scattered.map(|(_, count)| count).sum::<u64>();
-        match (by_name, by_content) {
-            (Some(named), Some((seen, count))) if named == seen => {
-                Some((named, format!("its name; {}", fraction(count))))
-            }
-            (Some(named), Some((seen, count))) if !is_guess(seen) || named == Category::FreeText => {
-                Some((seen, fraction(count)))
-            }
-            (None, Some((seen, count))) => Some((seen, fraction(count))),
-            (None | Some(Category::FreeText), _) if scattered > 0 && is_text => {
-                Some((Category::FreeText, format!("{} hold personal data", fraction(scattered))))
-            }
-            (Some(named), _) => Some((named, "its name".into())),
-            (None, None) if kind == Some(Type::Bytes) => Some((Category::Binary, "its type".into())),
-            (None, None) => {
-                (2 * self.prose > self.values).then(|| (Category::FreeText, fraction(self.prose)))
-            }
+            .max_by_key(|(_, count)| **count)
+            .map(|(category, count)| (*category, *count))?;
+        let names = [Category::FirstName, Category::LastName, Category::Name];
+        if names.contains(&category) {
+            count = names.iter().filter_map(|name| self.whole.get(name)).sum();
         }
+        (2 * count > self.values).then_some((category, count))
+    }
+
+    /// How many values are personal data by their form, or contain some. One long number in ten has a valid Luhn digit by chance.
+    pub(super) fn scattered(&self) -> u64 {
+        let is_sure = |category: Category| {
+            !category.is_guessed() && (category != Category::Card || self.numbers < self.values)
+        };
+        self.containing
+            + self
+                .whole
+                .iter()
+                .filter(|(category, _)| is_sure(**category))
+                .map(|(_, count)| count)
+                .sum::<u64>()
     }
 }

@@ -133,6 +133,11 @@ impl Provenance {
         self.masks.values().any(|column| !column.setup.is_empty())
     }
 
+    /// Whether a mask has changed any of the column's values.
+    pub fn is_masked(&self, column: &str) -> bool {
+        self.masks.iter().any(|(name, masks)| same_name(name, column) && !masks.was_always_clear())
+    }
+
     /// The fingerprints of the mask keys.
     pub fn keys(&self) -> BTreeSet<&str> {
         let rules =

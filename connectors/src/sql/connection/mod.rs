@@ -24,6 +24,8 @@ pub struct Endpoint {
     pub may_hold_password: bool,
     /// Whether a database of this kind is divided into schemas.
     pub has_schemas: bool,
+    /// Whether a copy can read its whole schema, or make one there.
+    pub has_definitions: bool,
 }
 
 pub fn endpoint(connection: &str) -> Result<Endpoint, String> {
@@ -32,6 +34,7 @@ pub fn endpoint(connection: &str) -> Result<Endpoint, String> {
         identity: address.identity(),
         may_hold_password: address.may_hold_password(),
         has_schemas: address.properties().has_schemas,
+        has_definitions: address.definitions().is_some(),
     })
 }
 

@@ -4,7 +4,10 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 use pipeline_api::RunContext;
 
-use super::{change_log::ChangeLog, database::Database, error::SqlResult, script::ScriptSyntax};
+use super::{
+    change_log::ChangeLog, database::Database, definitions::Definitions, error::SqlResult,
+    script::ScriptSyntax,
+};
 
 /// A connection as the user wrote it, taken apart for a driver. It may hold a password, so no message quotes it.
 pub(crate) struct ConnectionText<'a> {
@@ -95,6 +98,11 @@ pub(crate) trait Address: Send + Sync {
 
     /// The file of an embedded database.
     fn file(&self) -> Option<&Path> {
+        None
+    }
+
+    /// `None` if a copy can neither read nor make the whole schema of this kind of database.
+    fn definitions(&self) -> Option<&dyn Definitions> {
         None
     }
 

@@ -1,15 +1,23 @@
 //! Foreign keys, and where they lead.
 
+use std::collections::HashSet;
+
+use pipeline_api::{Policy, RunError};
 use pipeline_table::schema::{TableName, TableSchema, find_column};
 
 use super::{database::Database, error::SqlResult};
 use crate::tagging::classify::PolicySubject;
 
+#[derive(PartialEq)]
 pub(crate) struct ForeignKey {
+    /// Unique within the child. It is a number where the key has no name of its own there.
+    pub name: String,
     pub child: TableName,
     pub parent: TableName,
     /// Each column of the child, with the parent's column that it refers to.
     pub columns: Vec<[String; 2]>,
+    /// For a policy's polymorphic relation: a column of the child, and its value in the rows that the key is for.
+    pub when: Option<[String; 2]>,
 }
 
 impl ForeignKey {
@@ -33,7 +41,7 @@ impl ForeignKeys {
     ) -> SqlResult<Self> {
         let Some(query) = database.dialect().references_query() else { return Ok(Self::default()) };
         let mut waiting: Vec<Option<String>> = tables.into_iter().map(|table| table.schema.clone()).collect();
-        let (mut keys, mut asked) = (Vec::new(), Vec::new());
+        let (mut keys, mut asked, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         while let Some(schema) = waiting.pop() {
             if asked.contains(&schema) {
                 continue;
@@ -41,16 +49,68 @@ impl ForeignKeys {
             let rows = database.catalog::<7>(query, &[schema.as_deref().into()])?;
             asked.push(schema);
             for columns in rows.chunk_by(|left, right| left[..3] == right[..3]) {
-                let [schema, table, _, other_schema, other, ..] = columns[0].clone();
-                let key = keys.push_mut(ForeignKey {
+                let [schema, table, name, other_schema, other, ..] = columns[0].clone();
+                let key = ForeignKey {
+                    name,
+                    when: None,
                     child: TableName::listed(schema, table),
                     parent: TableName::listed(other_schema, other),
                     columns: columns.iter().map(|[.., own, other]| [own.clone(), other.clone()]).collect(),
-                });
+                };
                 waiting.push(key.parent.schema.clone());
+                // Each partition of a table may declare the same key.
+                if seen.insert((key.child.clone(), key.parent.clone(), key.columns.clone())) {
+                    keys.push(key);
+                }
             }
         }
         Ok(Self(keys))
+    }
+
+    /// Like [`Self::around`], with the relations that a policy declares. One is passed over if the database has neither
+    /// of its tables, since a policy may serve several databases.
+    pub(crate) fn with_relations<'a>(
+        database: &mut dyn Database,
+        tables: impl IntoIterator<Item = &'a TableName>,
+        policy: Option<&Policy>,
+    ) -> SqlResult<Self> {
+        let mut keys = Self::around(database, tables)?;
+        for relation in policy.iter().flat_map(|policy| &policy.relations) {
+            let ends = [&relation.from, &relation.to];
+            let names = ends
+                .iter()
+                .map(|[table, _]| TableName::parse(table))
+                .collect::<Result<Vec<_>, _>>()
+                .map_err(RunError::new)?;
+            let (child, parent) =
+                match [database.describe_table(&names[0])?, database.describe_table(&names[1])?] {
+                    [None, None] => continue,
+                    [Some(child), Some(parent)] => (child, parent),
+                    [child, _] => {
+                        let missing = database.no_table(&names[usize::from(child.is_some())]);
+                        return Err(RunError::new(format!(
+                            "the policy has a relation from `{}`, and {missing}",
+                            relation.from.join(".")
+                        ))
+                        .into());
+                    }
+                };
+            let named = |table: &TableSchema, column: &str| {
+                table.column("relations", column).map(|column| column.name.clone())
+            };
+            let when = relation
+                .when
+                .as_ref()
+                .map(|[column, value]| named(&child, column).map(|column| [column, value.clone()]));
+            keys.0.push(ForeignKey {
+                name: String::new(),
+                columns: vec![[named(&child, &relation.from[1])?, named(&parent, &relation.to[1])?]],
+                when: when.transpose()?,
+                child: child.name,
+                parent: parent.name,
+            });
+        }
+        Ok(keys)
     }
 
     /// The foreign keys by which `child` refers to other tables, or to itself.
@@ -74,7 +134,10 @@ impl ForeignKeys {
         column: &'a str,
     ) -> Vec<(&'a TableName, &'a str)> {
         reachable((table, column), |(table, column)| {
-            let pairs = self.of(table).flat_map(|key| key.columns.iter().map(|pair| (&key.parent, pair)));
+            let pairs = self
+                .of(table)
+                .filter(|key| key.when.is_none())
+                .flat_map(|key| key.columns.iter().map(|pair| (&key.parent, pair)));
             let pairs = pairs.filter(|(_, [own, _])| pipeline_data::same_name(own, column));
             pairs.map(|(parent, [_, other])| (parent, other.as_str())).collect()
         })

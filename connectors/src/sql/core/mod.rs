@@ -5,6 +5,7 @@ mod address;
 mod change_log;
 mod database;
 pub(super) mod deadline;
+mod definitions;
 mod error;
 mod foreign_key;
 pub(super) mod keywords;
@@ -34,6 +35,11 @@ pub(super) use self::{
             syntax::{KeyRows, Syntax, double_quoted, numbered_values},
         },
         list, owned,
+    },
+    definitions::{
+        ColumnDetails, DefaultValue, Definitions, IndexDetails, NativeSchema, ObjectKind, PortableColumn,
+        PortableDdl, PortableType, SchemaObject, Suspension, TableDetails, calls_out, mentions,
+        plain_literal,
     },
     error::{SqlError, SqlResult, if_answered},
     foreign_key::{ForeignKey, ForeignKeys, reachable},

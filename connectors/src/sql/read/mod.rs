@@ -20,6 +20,7 @@ mod source_tables;
 mod splits;
 mod state;
 mod subset;
+mod subset_root;
 mod watermark;
 
 use indexmap::IndexMap;
@@ -75,7 +76,7 @@ pub struct SqlOriginSettings {
     /// The columns that hold personal data, each `column` or `table.column`.
     #[serde(default)]
     sensitive: OneOrMany<String>,
-    /// Table → a condition in SQL. Reads only the rows that meet it, the rows that refer to them, and the parents that
+    /// Table → a condition in SQL, or a percentage such as `10%`. Reads only the rows that meet it, the rows that refer to them, and the parents that
     /// those need. A table that no foreign key ties to them is read whole.
     #[schemars(transform = selects_input)]
     subset: Option<IndexMap<String, Verbatim>>,
@@ -84,6 +85,9 @@ pub struct SqlOriginSettings {
     /// Splits each table's keys into this many ranges, and reads them at once. The default is 1.
     #[schemars(range(min = 1, max = 64))]
     readers: Option<usize>,
+    /// Reads rows and tables in no order, and each table as one commit. From PostgreSQL, this many tables are read at once.
+    #[schemars(range(min = 1, max = 64))]
+    tables_at_once: Option<usize>,
     /// What each table must be like. One that is not stops the run before any of it is delivered.
     #[serde(default)]
     expect: TableExpectations,
@@ -106,6 +110,12 @@ impl StageSettings for SqlOriginSettings {
         {
             builder
                 .report_error(&["subset"], "`subset` goes with neither `query`, `incremental` nor `readers`");
+        }
+        if self.tables_at_once.is_some() && (self.incremental.is_some() || self.readers.is_some()) {
+            builder.report_error(
+                &["tables_at_once"],
+                "`tables_at_once` goes with neither `incremental` nor `readers`",
+            );
         }
         let subset = self.subset.map_or(Some(None), |roots| Subset::build(&roots, builder).map(Some));
         let subject = match (self.tables, self.exclude, self.table.is_some() || self.query.is_some()) {
@@ -134,6 +144,7 @@ impl StageSettings for SqlOriginSettings {
             subset: subset?,
             incremental: incremental?,
             readers: self.readers.unwrap_or(1),
+            tables_at_once: self.tables_at_once,
             concealment: Concealment::build(&sensitive, builder).into(),
             contract,
             sensitive,

@@ -1,14 +1,8 @@
 //! The origin itself: it takes the planned scans in turn, and records how far each has come.
 
-use std::{
-    collections::VecDeque,
-    sync::{
-        Arc,
-        mpsc::{Receiver, RecvTimeoutError, sync_channel},
-    },
-    time::Duration,
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
+use crossbeam_channel::{Receiver, Select, bounded};
 use pipeline_api::{
     Distribution, Flow, OpenContext, Origin, OriginProperties, Output, Rereadable, Result, Resumable,
     RunError, Source, Split, Splittable, StateEntries, StateEntry,
@@ -37,7 +31,9 @@ pub(super) struct SqlOrigin {
     /// The connections that no range is using. One may be in a snapshot's transaction, which is why they are reused.
     idle: Vec<LazyConnection>,
     waiting: VecDeque<PlannedScan>,
-    current: Option<RunningScan>,
+    running: Vec<RunningScan>,
+    /// How many tables may be read at once, which is how many connections share the snapshot.
+    most_running: usize,
     /// The state entries of the tables that were finished since the last checkpoint.
     unsaved: Vec<StateEntry>,
     is_repeat: bool,
@@ -60,7 +56,8 @@ impl SqlOrigin {
             template,
             idle: Vec::new(),
             waiting: VecDeque::new(),
-            current: None,
+            running: Vec::new(),
+            most_running: 1,
             unsaved: Vec::new(),
             is_repeat: false,
             idempotent: false,
@@ -99,6 +96,28 @@ impl SqlOrigin {
         self.idle.pop().unwrap_or_else(|| self.template.clone())
     }
 
+    /// Opens further connections that see what `first` sees, if several tables are to be read at once and that can be done.
+    fn share_snapshot(&mut self, first: &mut LazyConnection) -> Result<()> {
+        let wanted = self.planner.tables_at_once.unwrap_or(1).min(self.waiting.len());
+        if wanted < 2 {
+            return Ok(());
+        }
+        let Some(join) =
+            first.once(Purpose::Read, |database| database.dialect().export_snapshot(database))?
+        else {
+            return Ok(());
+        };
+        for _ in 1..wanted {
+            let mut other = self.template.clone();
+            other.with(Purpose::Read, |database| {
+                database.begin_snapshot().and_then(|()| database.execute(&join, &[]))
+            })?;
+            self.idle.push(other);
+        }
+        self.most_running = wanted;
+        Ok(())
+    }
+
     fn start_scan(&mut self, mut table: PlannedScan) -> Result<RunningScan> {
         if table.progress.ranges.is_empty() {
             let mut connection = self.take_connection();
@@ -107,7 +126,7 @@ impl SqlOrigin {
             table.progress.ranges = ranges.into_iter().map(Some).collect();
             self.idle.push(connection);
         }
-        let (sender, batches) = sync_channel(1);
+        let (sender, batches) = bounded(1);
         for (index, range) in table.progress.ranges.iter().enumerate() {
             let Some(range) = range.clone() else { continue };
             let (scanner, connection, sender) =
@@ -199,36 +218,43 @@ impl Origin for SqlOrigin {
             connection.with(Purpose::Read, |database| self.planner.plan(database, context))?.into();
         self.is_repeat = context.run.is_repeat;
         self.idempotent = context.repeats.is_idempotent();
+        self.share_snapshot(&mut connection)?;
         self.idle.push(connection);
         Ok(())
     }
 
     fn read(&mut self, output: &mut Output) -> Result<Flow> {
-        let mut current = match self.current.take() {
-            Some(current) => current,
-            None => match self.waiting.pop_front() {
-                Some(table) => self.start_scan(table)?,
-                None => return Ok(Flow::End),
-            },
-        };
-        match current.batches.recv_timeout(POLL_INTERVAL) {
-            Err(RecvTimeoutError::Timeout) => {}
-            Err(RecvTimeoutError::Disconnected) => {
-                return Err(RunError::internal("the query's thread ended early"));
-            }
-            Ok(read) => self.emit(&mut current, read?, output)?,
+        while self.running.len() < self.most_running
+            && let Some(table) = self.waiting.pop_front()
+        {
+            let scan = self.start_scan(table)?;
+            self.running.push(scan);
         }
+        if self.running.is_empty() {
+            return Ok(Flow::End);
+        }
+        let mut select = Select::new();
+        self.running.iter().for_each(|scan| _ = select.recv(&scan.batches));
+        let Ok(ready) = select.select_timeout(POLL_INTERVAL) else { return Ok(Flow::More) };
+        let index = ready.index();
+        let read = ready.recv(&self.running[index].batches);
+        let mut current = self.running.swap_remove(index);
+        self.emit(
+            &mut current,
+            read.map_err(|_| RunError::internal("the query's thread ended early"))??,
+            output,
+        )?;
         if current.table.progress.is_finished() {
             self.finish_scan(current);
         } else {
-            self.current = Some(current);
+            self.running.push(current);
         }
-        Ok(if self.current.is_none() && self.waiting.is_empty() { Flow::End } else { Flow::More })
+        Ok(if self.running.is_empty() && self.waiting.is_empty() { Flow::End } else { Flow::More })
     }
 
     fn checkpoint(&mut self) -> Option<Vec<StateEntry>> {
-        if let Some(RunningScan { table, unsaved_hashes, .. }) = &mut self.current
-            && table.progress.rows > 0
+        for RunningScan { table, unsaved_hashes, .. } in
+            self.running.iter_mut().filter(|scan| scan.table.progress.rows > 0)
         {
             if table.scanner.key.is_empty() || table.contract.is_some() {
                 return None;

@@ -40,6 +40,8 @@ pub(super) struct ReadPlanner {
     pub subset: Option<Subset>,
     pub incremental: Option<Incremental>,
     pub readers: usize,
+    /// Set if the tables are read in no order, this many at a time.
+    pub tables_at_once: Option<usize>,
     pub concealment: Arc<Concealment>,
     pub contract: Contract,
 }
@@ -187,7 +189,7 @@ impl ReadPlanner {
         let mut subsets = Vec::new().into_iter();
         if let Some(subset) = &self.subset {
             database.begin_snapshot()?;
-            subsets = subset.choose(database, &projections)?.into_iter();
+            subsets = subset.choose(database, &projections, self.sensitive.policy.policy())?.into_iter();
         }
         let table_name =
             |projection: &Projection| projection.source.attribute("table").unwrap_or_default().to_owned();
@@ -263,8 +265,11 @@ impl ReadPlanner {
     ) -> SqlResult<PlannedScan> {
         let SurveyedTable { projection, cursor, state, highest, subset_rows, contract } = table;
         let TableState { fingerprint, watermark: last, progress } = state;
-        let (key, is_key_given) =
-            if subset_rows.is_some() { (Vec::new(), false) } else { self.key(database, &projection) };
+        let (key, is_key_given) = if subset_rows.is_some() || self.tables_at_once.is_some() {
+            (Vec::new(), false)
+        } else {
+            self.key(database, &projection)
+        };
         let key_names: Vec<String> =
             key.iter().map(|index| projection.columns[*index].name.clone()).collect();
         let progress = match progress {

@@ -93,7 +93,11 @@ impl Projection {
             .collect();
         sensitive.tag_several(&mut tagged, &subject)?;
         let governed = if sensitive.policy.has_policy() { &described[..] } else { &[] };
-        let keys = ForeignKeys::around(database, governed.iter().map(|(.., table)| &table.name))?;
+        let keys = ForeignKeys::with_relations(
+            database,
+            governed.iter().map(|(.., table)| &table.name),
+            sensitive.policy.policy(),
+        )?;
         let mut unclassified = Vec::new();
         for (fields, .., table) in &mut described {
             let columns = sensitive.policy.tag(&keys.policy_subject(&table.name), fields)?;

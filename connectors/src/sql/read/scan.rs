@@ -1,7 +1,8 @@
 //! Reads one range of one table's keys, on a connection of its own.
 
-use std::sync::{Arc, mpsc::SyncSender};
+use std::sync::Arc;
 
+use crossbeam_channel::Sender;
 use pipeline_api::{Batch, Limits, Result, RunError};
 use pipeline_data::{Type, Value};
 use pipeline_table::schema::ColumnSchema;
@@ -173,7 +174,7 @@ impl Scanner {
         mut connection: LazyConnection,
         range_index: usize,
         range: KeyRange,
-        sender: &SyncSender<Result<ScanBatch>>,
+        sender: &Sender<Result<ScanBatch>>,
     ) {
         let mut reader = RangeReader {
             scanner: self,
@@ -223,7 +224,7 @@ impl RangeReader<'_> {
         }
     }
 
-    fn read(&mut self, database: &mut dyn Database, sender: &SyncSender<Result<ScanBatch>>) -> SqlResult<()> {
+    fn read(&mut self, database: &mut dyn Database, sender: &Sender<Result<ScanBatch>>) -> SqlResult<()> {
         let scanner = self.scanner;
         let key = &scanner.key;
         // Sending a batch may wait for a write to the same file, so a query that blocks writers must end first.

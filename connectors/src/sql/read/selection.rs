@@ -1,5 +1,7 @@
 //! The `tables` setting: which tables it means, and in what order they are read.
 
+use std::collections::BTreeSet;
+
 use pipeline_api::{Builder, RunError};
 use pipeline_data::wildcard_match;
 use pipeline_table::schema::{TableName, TableSchema};
@@ -21,7 +23,39 @@ pub(in crate::sql) struct SelectedTable {
     pub is_linked: bool,
 }
 
+fn is_pattern(name: &TableName) -> bool {
+    name.schema.iter().chain([&name.table]).any(|part| part.contains('*'))
+}
+
+/// The tables that a pattern matches, as the catalogue spells them.
+fn matches(database: &mut dyn Database, pattern: &TableName) -> SqlResult<Vec<TableName>> {
+    let dialect = database.dialect();
+    let query = dialect.tables_query();
+    let query = query
+        .ok_or_else(|| SqlError::Failed("this database cannot list its tables; name each one".into()))?;
+    let schemas =
+        match (pattern.schema.as_ref().filter(|schema| schema.contains('*')), dialect.all_schemas_query()) {
+            (Some(pattern), Some(all)) => {
+                let all = database.texts(all, &[])?.into_iter();
+                all.filter(|[schema]| wildcard_match(pattern, schema)).map(|[schema]| Some(schema)).collect()
+            }
+            (Some(_), None) => vec![None],
+            (None, _) => vec![pattern.schema.clone()],
+        };
+    let mut found = BTreeSet::new();
+    for schema in schemas {
+        found.extend(database.catalog::<2>(query, &[schema.as_deref().into()])?);
+    }
+    found.retain(|[_, table]| wildcard_match(&pattern.table, table) && !table.starts_with(OWN_TABLE_PREFIX));
+    Ok(found.into_iter().map(|[schema, table]| TableName::listed(schema, table)).collect())
+}
+
 impl TableSelection {
+    /// Every table of the database, in every schema.
+    pub(in crate::sql) fn all_names(database: &mut dyn Database) -> SqlResult<Vec<TableName>> {
+        matches(database, &TableName { schema: Some("*".into()), table: "*".into() })
+    }
+
     pub(in crate::sql) fn build(
         wanted: &[String],
         excluded: &[String],
@@ -45,30 +79,22 @@ impl TableSelection {
     }
 
     pub(super) fn is_one(&self) -> bool {
-        matches!(&self.wanted[..], [only] if !only.table.contains('*'))
+        matches!(&self.wanted[..], [only] if !is_pattern(only))
     }
 
     /// The selected names. A pattern's matches are spelt as in the catalogue, and other names as in the setting.
     pub(in crate::sql) fn names(&self, database: &mut dyn Database) -> SqlResult<Vec<TableName>> {
         let mut names = Vec::new();
         for wanted in &self.wanted {
-            if !wanted.table.contains('*') {
+            if !is_pattern(wanted) {
                 names.push(wanted.clone());
                 continue;
             }
-            let query = database.dialect().tables_query();
-            let query = query.ok_or_else(|| {
-                SqlError::Failed("this database cannot list its tables; name each one".into())
-            })?;
-            let mut found = database.catalog::<2>(query, &[wanted.schema.as_deref().into()])?;
-            found.retain(|[_, table]| {
-                wildcard_match(&wanted.table, table) && !table.starts_with(OWN_TABLE_PREFIX)
-            });
+            let found = matches(database, wanted)?;
             if found.is_empty() {
                 return Err(SqlError::MissingTable(format!("no table matches {wanted}")));
             }
-            found.sort();
-            names.extend(found.into_iter().map(|[schema, table]| TableName::listed(schema, table)));
+            names.extend(found);
         }
         let excludes = |pattern: &TableName, name: &TableName| {
             let schemas = pattern.schema.as_ref().zip(name.schema.as_ref());
@@ -92,8 +118,9 @@ impl TableSelection {
             }
         }
         if let Some(guard) = database.as_guarded().map(|guarded| guarded.guard()) {
-            for pattern in self.wanted.iter().filter(|wanted| wanted.table.contains('*')) {
-                guard.check_pattern(database, pattern)?;
+            for pattern in self.wanted.iter().filter(|wanted| is_pattern(wanted)) {
+                let schema = pattern.schema.clone().filter(|schema| !schema.contains('*'));
+                guard.check_pattern(database, &TableName { schema, ..pattern.clone() })?;
             }
         }
         let mut keys = match tables.len() {

@@ -44,6 +44,10 @@ impl SourceTables {
         Some(self.0.get()?.connection.lock().clone())
     }
 
+    pub(in crate::sql) fn selection(&self) -> Option<&TableSelection> {
+        Some(&self.0.get()?.selection)
+    }
+
     /// The name of the [`Subscription`] that the origin reads, such as a replication slot, if it has one.
     pub(in crate::sql) fn slot(&self, run: &RunContext) -> Option<String> {
         let origin = self.0.get().filter(|origin| origin.content == Content::Changes)?;

@@ -5,20 +5,18 @@
 use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
-use pipeline_api::{Builder, RunError, Verbatim};
+use pipeline_api::{Builder, Policy, RunError, Verbatim};
 use pipeline_data::{Value, did_you_mean, same_name};
 use pipeline_table::schema::{ColumnSchema, TableName, TableSchema};
 
-use super::projection::Projection;
-use crate::sql::core::{
-    Database, ForeignKey, ForeignKeys, Query, RowSink, SqlResult, list, owned, reachable,
-};
+use super::{projection::Projection, subset_root::SubsetRoot};
+use crate::sql::core::{Database, ForeignKey, ForeignKeys, RowSink, SqlResult, list, owned, reachable};
 
 /// The most keys in one statement. SQLite nests an expression only 1,000 deep.
 const MAX_KEYS: usize = 500;
 
 /// Each root table with its condition.
-pub(super) struct Subset(Vec<(TableName, Query)>);
+pub(super) struct Subset(Vec<(TableName, SubsetRoot)>);
 
 /// The rows of one table that are in the subset.
 #[derive(Default)]
@@ -40,6 +38,12 @@ fn encoded<'a>(key: impl IntoIterator<Item = &'a Value<'a>>) -> Vec<u8> {
 }
 
 impl SubsetRows {
+    fn add(&mut self, key: &[Value<'_>], seen: &mut HashSet<Vec<u8>>) {
+        if seen.insert(encoded(key)) {
+            self.keys.push(owned(key));
+        }
+    }
+
     /// Passes each chosen row to `sink` once. The keys that come back are checked, since a collation may match other
     /// rows, and an inexact value may not match itself.
     pub(super) fn read(
@@ -50,7 +54,8 @@ impl SubsetRows {
     ) -> SqlResult<()> {
         let mut next = Some(0);
         while let Some(first) = next {
-            let ((sql, parameters), more) = self.statement(database, &projection.select, "", first);
+            let ((sql, parameters), more) =
+                self.statement(database, (projection.select.clone(), Vec::new()), "", first);
             let asked = &self.keys[first..more.unwrap_or(self.keys.len())];
             let mut is_found: HashMap<_, _> = asked.iter().map(|key| (encoded(key), false)).collect();
             let mut goes_on = true;
@@ -90,15 +95,15 @@ impl SubsetRows {
     fn statement(
         &self,
         database: &dyn Database,
-        select: &str,
+        (select, mut values): Statement,
         alias: &str,
         first: usize,
     ) -> (Statement, Option<usize>) {
-        let end = self
-            .keys
-            .len()
-            .min(first + (database.properties().parameters / self.columns.len()).clamp(1, MAX_KEYS));
-        let (keys, mut values) = (&self.keys[first..end], Vec::new());
+        let end = self.keys.len().min(
+            first
+                + ((database.properties().parameters - values.len()) / self.columns.len()).clamp(1, MAX_KEYS),
+        );
+        let keys = &self.keys[first..end];
         let name = |column: &ColumnSchema| format!("{alias}{}", database.quote(&column.name));
         let mut bind = |column: &ColumnSchema, value: &Value<'static>| {
             values.push(column.to_bind(value.clone()));
@@ -135,9 +140,7 @@ struct SubsetWalk<'a> {
 impl SubsetWalk<'_> {
     fn add(&mut self, table: usize, (sql, parameters): &Statement) -> SqlResult<()> {
         self.database.query(sql, parameters, &mut |key| {
-            if self.seen[table].insert(encoded(key)) {
-                self.chosen[table].keys.push(owned(key));
-            }
+            self.chosen[table].add(key, &mut self.seen[table]);
             true
         })
     }
@@ -157,6 +160,12 @@ impl SubsetWalk<'_> {
                 .columns
                 .iter()
                 .map(|pair| format!("a.{} = b.{}", database.quote(&pair[near]), database.quote(&pair[far])));
+            let child = if to_children { "b" } else { "a" };
+            let condition = key.when.iter().map(|[column, _]| {
+                format!("{child}.{} = {}", database.quote(column), database.placeholder(1))
+            });
+            let (equal, values) =
+                (equal.chain(condition), key.when.iter().map(|[_, value]| value.clone().into()).collect());
             let select = format!(
                 "SELECT {} FROM {} a JOIN {} b ON {}",
                 self.chosen[to].list(database, "b."),
@@ -164,7 +173,7 @@ impl SubsetWalk<'_> {
                 self.projections[to].from,
                 equal.collect::<Vec<_>>().join(" AND ")
             );
-            let (statement, next) = from.statement(database, &select, "a.", followed[index]);
+            let (statement, next) = from.statement(database, (select, values), "a.", followed[index]);
             followed[index] = next.unwrap_or(from.keys.len());
             self.add(to, &statement)?;
         }
@@ -176,7 +185,7 @@ impl Subset {
     pub(super) fn build(roots: &IndexMap<String, Verbatim>, builder: &mut Builder<'_>) -> Option<Self> {
         let root = |(table, condition): (&String, &Verbatim)| {
             let at = ["subset", table];
-            builder.check(&at, TableName::parse(table)).zip(Query::build(&condition.0, false, &at, builder))
+            builder.check(&at, TableName::parse(table)).zip(SubsetRoot::build(&condition.0, &at, builder))
         };
         let roots: Vec<_> = roots.iter().map(root).collect::<Option<_>>()?;
         if roots.is_empty() {
@@ -192,9 +201,10 @@ impl Subset {
         &self,
         database: &mut dyn Database,
         projections: &[Projection],
+        policy: Option<&Policy>,
     ) -> SqlResult<Vec<Option<SubsetRows>>> {
         let tables: Vec<&TableSchema> = projections.iter().flat_map(|projection| &projection.table).collect();
-        let keys = ForeignKeys::around(database, tables.iter().map(|table| &table.name))?;
+        let keys = ForeignKeys::with_relations(database, tables.iter().map(|table| &table.name), policy)?;
         let index_of = |name: &TableName| tables.iter().position(|table| table.name == *name);
         let references: Vec<_> = keys
             .0
@@ -204,7 +214,14 @@ impl Subset {
         let identified = |(index, table): (usize, &&TableSchema)| {
             let is_linked = |name: &str| {
                 let side_has = |(ends, key): &([usize; 2], &ForeignKey), side: usize| {
-                    ends[side] == index && key.columns.iter().any(|pair| same_name(&pair[side], name))
+                    let condition = key.when.iter().filter(|_| side == 0).map(|[column, _]| column);
+                    ends[side] == index
+                        && key
+                            .columns
+                            .iter()
+                            .map(|pair| &pair[side])
+                            .chain(condition)
+                            .any(|own| same_name(own, name))
                 };
                 references.iter().any(|reference| side_has(reference, 0) || side_has(reference, 1))
             };
@@ -240,15 +257,11 @@ impl Subset {
                 let error = RunError::new(format!("the subset starts from {name}, which has no primary key"));
                 return Err(error.advise("start from a table that it refers to").into());
             }
-            let (columns, text) =
-                (walk.chosen[root].list(walk.database, ""), condition.render(walk.database, 0));
-            walk.add(
-                root,
-                &(
-                    format!("SELECT {columns} FROM {} WHERE ({text})", projections[root].from),
-                    condition.constants().unwrap_or_default(),
-                ),
-            )?;
+            let from = &projections[root].from;
+            let select = format!("SELECT {} FROM {from}", walk.chosen[root].list(walk.database, ""));
+            condition.keys(walk.database, &select, from, &mut |key| {
+                walk.chosen[root].add(key, &mut walk.seen[root])
+            })?;
             let neighbours = |table| {
                 references
                     .iter()

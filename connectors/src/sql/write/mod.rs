@@ -14,8 +14,10 @@
 //! | `verify` | The comparison of `pipeline verify` |
 //! | `target`, `keeper` | The database as the engine's `Target`, and as the keeper of a pipeline's progress |
 //! | `destination`, `settings` | The stage, which spools records |
+//! | `copy` | The stage `copy_destination`, which makes a whole schema and fills it |
 
 mod apply;
+mod copy;
 mod ddl;
 mod destination;
 mod guards;
@@ -30,4 +32,4 @@ mod transaction;
 mod verify;
 
 pub(super) use self::destination::TablesToCreate;
-pub use self::settings::SqlDestinationSettings;
+pub use self::{copy::CopyDestinationSettings, settings::SqlDestinationSettings};

@@ -16,7 +16,7 @@ use pipeline_table::{
 use super::{
     ddl::{check_names, clear_hash_table, find_hash_table},
     guards::{check_key_spelling, check_nothing_is_lost, resolve_table},
-    ledger::Ledger,
+    ledger::{Ledger, SchemaRecord},
     transaction::{DeliveryPlan, transact},
     verify::Expectations,
 };
@@ -30,6 +30,8 @@ pub(super) struct DatabaseTarget {
     pub loads: Vec<Arc<Load>>,
     pub claim: Claim,
     has_written: bool,
+    /// Read by the first delivery of a copy.
+    copied_objects: Option<SchemaRecord>,
     expected: Expectations,
 }
 
@@ -40,6 +42,7 @@ impl DatabaseTarget {
             loads: Vec::new(),
             claim: Claim::default(),
             has_written: false,
+            copied_objects: None,
             expected: Expectations::default(),
         }
     }
@@ -129,6 +132,13 @@ impl Target for DatabaseTarget {
         let mut in_doubt = false;
         self.has_written = true;
         let delivered = self.connection.with(Purpose::Write, |database| {
+            if self.loads.iter().any(|load| load.is_copy) {
+                let record = self.copied_objects.take();
+                let mut record =
+                    record.map_or_else(|| SchemaRecord::read(database, &self.claim, None), Ok)?;
+                record.disarm(database, &self.claim, &plan.loaded)?;
+                self.copied_objects = Some(record);
+            }
             // Creating a table would commit the transaction there.
             if !database.properties().transactional_ddl {
                 ledgers().try_for_each(|(_, ledger, _)| ledger.create(database))?;

@@ -6,9 +6,9 @@ use indexmap::IndexMap;
 use pipeline_api::{Batch, Comparison, Difference, Result, RunError};
 use pipeline_table::{
     load::{Load, ResolvedTable},
-    schema::TableSchema,
+    schema::{TableName, TableSchema},
     store::RowReader,
-    verify::ExpectedRows,
+    verify::{ExpectedRows, RowLog},
 };
 
 use super::statements::Statements;
@@ -19,9 +19,17 @@ use crate::sql::{
 
 /// The expected rows by table, since several destinations may share a table.
 #[derive(Default)]
-pub(super) struct Expectations(IndexMap<String, (Arc<Load>, ExpectedRows)>);
+pub(super) struct Expectations {
+    tables: IndexMap<String, (Arc<Load>, ExpectedRows)>,
+    log: RowLog,
+}
 
 impl Expectations {
+    /// The table, if records have been added for it.
+    pub(super) fn table(&self, name: &TableName) -> Option<&TableSchema> {
+        Some(self.tables.get(&name.to_string())?.1.table())
+    }
+
     /// `resolved` is `None` if the table doesn't exist.
     pub(super) fn add(
         &mut self,
@@ -36,48 +44,47 @@ impl Expectations {
                 RunError::new(format!("there is no table {}, so every record is missing", load.table));
             return if records.is_empty() { Ok(()) } else { Err(error.advise("run the pipeline first")) };
         };
-        let table = &resolved.table;
+        let (table, number) = (&resolved.table, self.tables.len());
         let (_, expected) = self
-            .0
+            .tables
             .entry(table.name.to_string())
-            .or_insert_with(|| (load.clone(), ExpectedRows::new(load, resolved)));
-        expected.add(load, resolved, records, volatile, |rows| {
+            .or_insert_with(|| (load.clone(), ExpectedRows::new(number, load, resolved)));
+        expected.add(load, resolved, records, volatile, &mut self.log, |rows| {
             connection.with(Purpose::Read, |database| as_stored(database, load, table, rows))
         })
     }
 
     pub(super) fn compare(
-        self,
+        mut self,
         connection: &mut LazyConnection,
         report: &mut dyn FnMut(Difference<'_>),
     ) -> Result<Vec<Comparison>> {
-        self.0
-            .into_values()
-            .map(|(load, expected)| compare_table(connection, &load, expected, report))
-            .collect()
+        self.tables
+            .values()
+            .try_for_each(|(load, expected)| read_table(connection, load, expected, &mut self.log))?;
+        self.log.compare(self.tables.into_values().map(|(_, expected)| expected).collect(), report)
     }
 }
 
-fn compare_table(
+fn read_table(
     connection: &mut LazyConnection,
     load: &Load,
-    mut expected: ExpectedRows,
-    report: &mut dyn FnMut(Difference<'_>),
-) -> Result<Comparison> {
-    let table = expected.table().clone();
+    expected: &ExpectedRows,
+    log: &mut RowLog,
+) -> Result<()> {
+    let table = expected.table();
     let names: Vec<&str> = table.columns.iter().map(|column| column.name.as_str()).collect();
-    let mut has_begun = false;
+    let mut added = None;
     connection.with(Purpose::Read, |database| {
         // A second read would count the first one's rows again.
-        if has_begun {
+        if added.is_some() {
             return Err(RunError::new(format!("the read of {} broke off", table.name)).into());
         }
-        Statements::of(database, load).scan(&table, &names, &mut |row| {
-            has_begun = true;
-            expected.check(row, report);
+        Statements::of(database, load).scan(table, &names, &mut |row| {
+            added = Some(added.take().unwrap_or(Ok(())).and_then(|()| expected.add_stored(row, log)));
         })
     })?;
-    Ok(expected.finish(report))
+    added.unwrap_or(Ok(()))
 }
 
 /// The rows as they would be read back from the table. Only temporary tables are written, and they are rolled back.

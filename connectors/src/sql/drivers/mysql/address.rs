@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::{MySql, binlog::Binlog};
 use crate::sql::core::{
-    Address, ChangeLog, ChangeLogSource, ConnectionText, Database, DriverProperties, ParsedAddress, Purpose,
-    ScriptSyntax, Server, SqlResult, Timeouts,
+    Address, ChangeLog, ChangeLogSource, ConnectionText, Database, Definitions, DriverProperties,
+    ParsedAddress, Purpose, ScriptSyntax, Server, SqlResult, Timeouts,
 };
 use pipeline_api::RunContext;
 
-struct MySqlAddress(Server);
+pub(super) struct MySqlAddress(Server);
 
 pub(in crate::sql::drivers) fn parse(text: &ConnectionText<'_>) -> ParsedAddress {
     let server = Server::parse(text.url, Server { port: 3306, ..Server::default() }, &[])?;
@@ -40,6 +40,10 @@ impl Address for MySqlAddress {
 
     fn is_visible_only(&self) -> bool {
         self.0.visible_only
+    }
+
+    fn definitions(&self) -> Option<&dyn Definitions> {
+        Some(self)
     }
 
     fn as_change_log_source(&self) -> Option<&dyn ChangeLogSource> {

@@ -60,6 +60,10 @@ impl Syntax for MySqlDialect {
         format!("SELECT {columns} FROM {from} LIMIT {rows}")
     }
 
+    fn sample_of(&self, table: &str, share: f64) -> Option<String> {
+        Some(format!("{table} WHERE rand(0) < {share}"))
+    }
+
     fn exact_text(&self, expression: &str) -> String {
         format!("CAST(CONVERT({expression} USING utf8mb4) AS BINARY)")
     }

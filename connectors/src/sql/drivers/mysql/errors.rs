@@ -82,6 +82,10 @@ pub(in crate::sql) fn classify(code: u16, state: &str, text: &str) -> SqlError {
         (1021 | 1114 | 1290 | 1267 | 1129 | 1130 | 3159, _) | (_, "28" | "3D" | "42" | "0A" | "21") => {
             SqlError::Failed(message)
         }
+        // A table, a foreign key, a view or a routine that cannot be made.
+        (1005 | 1215 | 1273 | 1356 | 1418 | 1419 | 1553 | 1822 | 1824 | 1826 | 3780, _) => {
+            SqlError::Failed(message)
+        }
         (code, _) => SqlError::Failed(format!(
             "the statement failed with MySQL error {code}; `perror {code}` says what that means"
         )),

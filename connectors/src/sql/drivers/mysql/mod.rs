@@ -3,6 +3,7 @@
 mod address;
 mod binlog;
 mod catalog;
+mod definitions;
 mod dialect;
 pub(super) mod errors;
 mod server;
@@ -187,6 +188,22 @@ fn bound(parameters: &[Value<'_>]) -> Vec<mysql::Value> {
     parameters.iter().map(types::parameter).collect()
 }
 
+fn pass_rows(rows: impl Iterator<Item = mysql::Result<mysql::Row>>, sink: &mut RowSink<'_>) -> SqlResult<()> {
+    let mut kinds = Vec::new();
+    for row in rows {
+        let row = row?;
+        if kinds.is_empty() {
+            kinds = row.columns_ref().iter().map(types::describe_result).collect();
+        }
+        let value =
+            |(index, column)| row.as_ref(index).map_or(Value::Null, |value| types::read(value, column));
+        if !sink(&kinds.iter().enumerate().map(value).collect::<Vec<_>>()) {
+            break;
+        }
+    }
+    Ok(())
+}
+
 impl Database for MySql {
     fn dialect(&self) -> &'static dyn Dialect {
         MySqlDialect::of(self.is_mariadb)
@@ -201,19 +218,11 @@ impl Database for MySql {
     }
 
     fn query(&mut self, sql: &str, parameters: &[Value<'_>], sink: &mut RowSink<'_>) -> SqlResult<()> {
-        let mut kinds = Vec::new();
-        for row in self.connection.exec_iter(sql, bound(parameters))? {
-            let row = row?;
-            if kinds.is_empty() {
-                kinds = row.columns_ref().iter().map(types::describe_result).collect();
-            }
-            let value =
-                |(index, column)| row.as_ref(index).map_or(Value::Null, |value| types::read(value, column));
-            if !sink(&kinds.iter().enumerate().map(value).collect::<Vec<_>>()) {
-                break;
-            }
+        // MySQL cannot prepare this one statement.
+        if sql.starts_with("SHOW CREATE trigger") {
+            return pass_rows(self.connection.query_iter(sql)?, sink);
         }
-        Ok(())
+        pass_rows(self.connection.exec_iter(sql, bound(parameters))?, sink)
     }
 
     fn describe_query(&mut self, sql: &str) -> SqlResult<Vec<ColumnSchema>> {

@@ -7,11 +7,11 @@ use twox_hash::XxHash3_64;
 
 use super::{Postgres, change_log::Slot, environment};
 use crate::sql::core::{
-    Address, ChangeLog, ChangeLogSource, ConnectionText, Database, DriverProperties, ParsedAddress, Purpose,
-    ScriptSyntax, Server, SqlResult, Timeouts,
+    Address, ChangeLog, ChangeLogSource, ConnectionText, Database, Definitions, DriverProperties,
+    ParsedAddress, Purpose, ScriptSyntax, Server, SqlResult, Timeouts,
 };
 
-struct PostgresAddress(Server);
+pub(super) struct PostgresAddress(pub Server);
 
 pub(in crate::sql::drivers) fn parse(text: &ConnectionText<'_>) -> ParsedAddress {
     let server = Server::parse(text.url, environment::defaults()?, &["options", "application_name"])?;
@@ -43,6 +43,10 @@ impl Address for PostgresAddress {
 
     fn is_visible_only(&self) -> bool {
         self.0.visible_only
+    }
+
+    fn definitions(&self) -> Option<&dyn Definitions> {
+        Some(self)
     }
 
     fn as_change_log_source(&self) -> Option<&dyn ChangeLogSource> {

@@ -29,7 +29,7 @@ impl From<ServerError<'_>> for SqlError {
             ("22" | "23", _) | (_, "54000") => refused(Violation::Value),
             (_, "42P01") => Self::MissingTable(message),
             ("08" | "40" | "53" | "57", _) | (_, "55P03" | "55006") => Self::Transient(message),
-            ("0A" | "25" | "28" | "3D" | "3F" | "42" | "54" | "55" | "58", _) => Self::Failed(message),
+            ("0A" | "25" | "28" | "2B" | "3D" | "3F" | "42" | "54" | "55" | "58", _) => Self::Failed(message),
             _ => Self::Failed(format!("the statement failed ({detail})")),
         }
     }
@@ -49,7 +49,12 @@ impl From<tokio_postgres::Error> for SqlError {
                 error.is_closed() || io.is_some_and(|io| io.kind() != std::io::ErrorKind::InvalidData);
             return if is_transient { Self::Transient(message) } else { Self::Failed(message) };
         };
-        let message = (answer.routine() != Some("exec_stmt_raise")).then(|| answer.message());
+        // The detail of a refused `DROP` lists what depends on the object. Other details quote values.
+        let message = match answer.detail().filter(|_| answer.code().code() == "2BP01") {
+            Some(dependents) => format!("{}: {}", answer.message(), dependents.replace('\n', "; ")),
+            None => answer.message().to_owned(),
+        };
+        let message = (answer.routine() != Some("exec_stmt_raise")).then_some(message.as_str());
         ServerError {
             code: answer.code().code(),
             constraint: answer.constraint(),

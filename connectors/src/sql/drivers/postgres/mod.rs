@@ -4,6 +4,7 @@ mod address;
 mod binary_copy;
 mod cancel;
 mod change_log;
+mod definitions;
 mod dialect;
 mod environment;
 mod errors;

@@ -1,5 +1,7 @@
 //! SQLite, which every build has.
 
+mod definitions;
+mod details;
 mod dialect;
 mod errors;
 mod types;
@@ -20,8 +22,8 @@ use self::{
     types::{bind, column, read},
 };
 use crate::sql::core::{
-    Address, ConnectionText, Database, Dialect, Dml, DriverProperties, Interrupt, ParsedAddress, Purpose,
-    RowSink, ScriptRunner, SqlError, SqlResult, Syntax, Timeouts, list,
+    Address, ConnectionText, Database, Definitions, Dialect, Dml, DriverProperties, Interrupt, ParsedAddress,
+    Purpose, RowSink, ScriptRunner, SqlError, SqlResult, Syntax, Timeouts, list,
 };
 
 struct SqliteAddress {
@@ -60,6 +62,10 @@ impl Address for SqliteAddress {
 
     fn is_visible_only(&self) -> bool {
         false
+    }
+
+    fn definitions(&self) -> Option<&dyn Definitions> {
+        Some(self)
     }
 
     fn file(&self) -> Option<&Path> {

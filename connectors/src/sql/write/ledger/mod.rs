@@ -6,6 +6,7 @@
 
 mod encoding;
 mod progress;
+mod schema;
 
 use pipeline_api::{Claim, Outcome, RunError, state_root};
 use pipeline_data::{Type, Value};
@@ -13,6 +14,8 @@ use pipeline_table::{guards::Provenance, load::LedgerEntry, schema::TableName};
 
 use self::encoding::{pack, unpack};
 use crate::sql::core::{Database, SqlError, SqlResult, list};
+
+pub(super) use self::schema::{MadeObject, SchemaRecord};
 
 const NAME: &str = "_pipeline_ledger";
 const FORMAT_VERSION: i64 = 2;
@@ -101,9 +104,26 @@ impl<'a> Ledger<'a> {
 
     /// The table's provenance, if a load has saved one. The ledger must exist.
     pub(crate) fn provenance(&self, database: &mut dyn Database) -> SqlResult<Option<Provenance>> {
+        self.lock_outcomes(database)?
+            .map_or(Ok(None), |[text, version]| self.parse_provenance(&text, &version))
+    }
+
+    /// The columns `outcomes` and `format_version` of the lock row.
+    fn lock_outcomes(&self, database: &mut dyn Database) -> SqlResult<Option<[String; 2]>> {
         let sql = self.sql(database, "SELECT outcomes, format_version FROM {ledger} WHERE lineage = ? AND stage = ? AND table_name = ?");
-        let found = database.texts(&sql, &[LOCK.into(), LOCK.into(), self.table.into()])?.pop();
-        found.map_or(Ok(None), |[text, version]| self.parse_provenance(&text, &version))
+        Ok(database.texts(&sql, &[LOCK.into(), LOCK.into(), self.table.into()])?.pop())
+    }
+
+    /// The schemas that have a ledger which we may read.
+    fn schemas(database: &mut dyn Database, claim: &Claim) -> SqlResult<Vec<Option<String>>> {
+        if let Some(query) = database.dialect().schemas_query() {
+            return Ok(database
+                .catalog(query, &[NAME.into()])?
+                .into_iter()
+                .map(|[schema]| Some(schema))
+                .collect());
+        }
+        Ok(Vec::from_iter(Ledger::of(&TableName::default(), claim).exists(database)?.then_some(None)))
     }
 
     fn parse_provenance(&self, text: &str, version: &str) -> SqlResult<Option<Provenance>> {
@@ -116,19 +136,10 @@ impl<'a> Ledger<'a> {
         database: &mut dyn Database,
         claim: &Claim,
     ) -> SqlResult<Vec<(TableName, Provenance)>> {
-        let schemas = match database.dialect().schemas_query() {
-            Some(query) => {
-                database.catalog(query, &[NAME.into()])?.into_iter().map(|[schema]| Some(schema)).collect()
-            }
-            None => vec![None],
-        };
         let mut found = Vec::new();
-        for schema in schemas {
+        for schema in Self::schemas(database, claim)? {
             let name = TableName { schema, table: NAME.into() };
             let ledger = Ledger::of(&name, claim);
-            if !ledger.exists(database)? {
-                continue;
-            }
             let sql = ledger
                 .sql(database, "SELECT table_name, outcomes, format_version FROM {ledger} WHERE lineage = ?");
             for [table, text, version] in database.texts(&sql, &[LOCK.into()])? {
@@ -144,8 +155,16 @@ impl<'a> Ledger<'a> {
         database: &mut dyn Database,
         provenance: &Provenance,
     ) -> SqlResult<()> {
+        self.save_lock_outcomes(database, provenance)
+    }
+
+    fn save_lock_outcomes(
+        &self,
+        database: &mut dyn Database,
+        value: &impl serde::Serialize,
+    ) -> SqlResult<()> {
         self.lock_table(database)?;
-        let text = pack(provenance).map_err(RunError::internal)?;
+        let text = pack(value).map_err(RunError::internal)?;
         let save = "UPDATE {ledger} SET outcomes = ?, format_version = ? WHERE lineage = ? AND stage = ? AND table_name = ?";
         self.execute(
             database,

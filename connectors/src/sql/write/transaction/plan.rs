@@ -24,7 +24,7 @@ pub(crate) struct DeliveryPlan<'a> {
     pub(super) parts: Vec<TablePart<'a>>,
     pub(super) write_order: Vec<(usize, u64)>,
     /// The tables on the connection that the run loads, whether or not this delivery has rows for them.
-    pub(super) loaded: Vec<TableName>,
+    pub(crate) loaded: Vec<TableName>,
 }
 
 impl<'a> DeliveryPlan<'a> {

@@ -21,6 +21,12 @@ pub(crate) trait Introspect {
         None
     }
 
+    /// Lists the users' schemas, for a pattern such as `*.*`. It has no parameter. With `None`, such a pattern means the
+    /// default schema.
+    fn all_schemas_query(&self) -> Option<&'static str> {
+        None
+    }
+
     /// Given a schema or null, lists the columns of its foreign keys for `ForeignKeys`, with each key's rows together.
     /// A row has the schema, the table and the key's name; the parent's schema and name; the column; and the parent's
     /// column.

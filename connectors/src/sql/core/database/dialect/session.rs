@@ -29,6 +29,12 @@ pub(crate) trait Session {
         &[]
     }
 
+    /// Called within a snapshot. Returns the statement with which another connection, straight after [`Self::snapshot`],
+    /// comes to see the same moment. `None` if the database has none.
+    fn export_snapshot(&self, _database: &mut dyn Database) -> SqlResult<Option<String>> {
+        Ok(None)
+    }
+
     /// The destination sets the savepoint before some rows, rolls back to it if a row is refused, and then releases it.
     /// Returns false if the rollback could not be done, so that the transaction must be given up.
     fn savepoint(&self, database: &mut dyn Database, step: Savepoint) -> SqlResult<bool> {

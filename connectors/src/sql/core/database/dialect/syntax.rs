@@ -29,6 +29,11 @@ pub(crate) trait Syntax {
         format!("SELECT {columns} FROM {from} FETCH FIRST {rows} ROWS ONLY")
     }
 
+    /// What follows `FROM` for about this share of a table's rows, from all over it. `None` if the server cannot choose them.
+    fn sample_of(&self, _table: &str, _share: f64) -> Option<String> {
+        None
+    }
+
     /// The operator with which the destination finds the keys that its input lacks.
     fn except(&self) -> &'static str {
         "EXCEPT"
@@ -44,6 +49,11 @@ pub(crate) trait Syntax {
 
     /// Takes the place of [`Self::parameter_for`] where the value is compared with the column.
     fn comparand_for(&self, placeholder: String, column: &ColumnSchema) -> String {
+        self.parameter_for(placeholder, column)
+    }
+
+    /// Takes the place of [`Self::parameter_for`] where no column tells the server the value's type, which is `declared`.
+    fn typed_parameter(&self, placeholder: String, column: &ColumnSchema, _declared: &str) -> String {
         self.parameter_for(placeholder, column)
     }
 

@@ -60,18 +60,30 @@ impl Introspect for PostgresDialect {
         }))
     }
 
+    /// An extension makes and fills its own tables, so those are not listed.
     fn tables_query(&self) -> Option<&'static str> {
         Some(
-            "SELECT nspname, relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
-             WHERE relkind IN ('r', 'p') AND NOT relispartition AND lower(nspname) = lower(coalesce(?, current_schema()::text))",
+            "SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+             WHERE relkind IN ('r', 'p') AND NOT relispartition AND lower(nspname) = lower(coalesce(?, current_schema()::text))
+                AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = c.tableoid AND objid = c.oid AND deptype = 'e')",
         )
     }
 
+    fn all_schemas_query(&self) -> Option<&'static str> {
+        Some(
+            "SELECT nspname FROM pg_namespace WHERE nspname !~ '^pg_' AND nspname <> 'information_schema' ORDER BY 1",
+        )
+    }
+
+    /// A key that is declared on a partition, or refers to one, is also listed as a key of the partitioned table.
     fn references_query(&self) -> Option<&'static str> {
         Some(
-            "SELECT n.nspname, c.relname, conname, m.nspname, p.relname, a.attname, b.attname FROM pg_constraint
-             JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = c.relnamespace
-             JOIN pg_class p ON p.oid = confrelid JOIN pg_namespace m ON m.oid = p.relnamespace
+            "SELECT n.nspname, c.relname, e.name, m.nspname, p.relname, a.attname, b.attname FROM pg_constraint k
+             CROSS JOIN LATERAL (SELECT coalesce(pg_partition_root(conrelid), conrelid), coalesce(pg_partition_root(confrelid), confrelid)) r (child, parent)
+             CROSS JOIN LATERAL (SELECT conrelid, confrelid, conname::text WHERE conparentid = 0 OR r.parent = confrelid
+                UNION ALL SELECT r.child, r.parent, k.oid::text WHERE conparentid = 0 AND (r.child <> conrelid OR r.parent <> confrelid)) e (child, parent, name)
+             JOIN pg_class c ON c.oid = e.child JOIN pg_namespace n ON n.oid = c.relnamespace
+             JOIN pg_class p ON p.oid = e.parent JOIN pg_namespace m ON m.oid = p.relnamespace
              CROSS JOIN generate_subscripts(conkey, 1) AS place
              JOIN pg_attribute a ON a.attrelid = conrelid AND a.attnum = conkey[place]
              JOIN pg_attribute b ON b.attrelid = confrelid AND b.attnum = confkey[place]

@@ -9,7 +9,7 @@ use pipeline_table::schema::{ColumnSchema, TableName};
 
 use crate::sql::core::{
     Database, Ddl, Dialect, DialectProperties, Dml, KeyRows, OpenTransaction, Session, SqlResult,
-    StagingTable, Syntax, VisibilityGuard, Watermarks, numbered_values,
+    StagingTable, Syntax, VisibilityGuard, Watermarks, numbered_values, plain_literal,
 };
 
 pub(in crate::sql) struct PostgresDialect;
@@ -38,6 +38,14 @@ impl Dialect for PostgresDialect {
 impl Syntax for PostgresDialect {
     fn exact_text(&self, expression: &str) -> String {
         format!("{expression}::text COLLATE \"C\"")
+    }
+
+    fn sample_of(&self, table: &str, share: f64) -> Option<String> {
+        Some(format!("{table} TABLESAMPLE BERNOULLI ({}) REPEATABLE (0)", 100.0 * share))
+    }
+
+    fn typed_parameter(&self, placeholder: String, column: &ColumnSchema, declared: &str) -> String {
+        format!("CAST({placeholder} AS {})", if declared.is_empty() { &column.native } else { declared })
     }
 
     fn key_rows(
@@ -177,6 +185,11 @@ impl Session for PostgresDialect {
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
             "SET LOCAL idle_in_transaction_session_timeout = 0",
         ]
+    }
+
+    fn export_snapshot(&self, database: &mut dyn Database) -> SqlResult<Option<String>> {
+        let id = database.texts("SELECT pg_export_snapshot()", &[])?.pop();
+        Ok(id.map(|[id]| format!("SET TRANSACTION SNAPSHOT {}", plain_literal(&id))))
     }
 
     /// The default is what the server, the database and the role give a new session.

@@ -19,7 +19,7 @@ use crate::sql::{
         overlap::{identify, overlap},
     },
     core::{ForeignKeys, Purpose},
-    read::SourceTables,
+    read::{SourceTables, TableSelection},
 };
 
 pub(crate) struct CopyOf {
@@ -52,17 +52,26 @@ impl CopyOf {
         self.slot.get_or_init(|| self.origin.slot(run));
     }
 
-    fn connection(&self) -> Result<LazyConnection> {
-        self.origin.connection().ok_or_else(|| {
-            RunError::new(format!(
-                "`copy_of` names `{}`, which is not an origin that reads tables",
-                self.stage
-            ))
+    fn no_origin(&self) -> RunError {
+        RunError::new(format!("`copy_of` names `{}`, which is not an origin that reads tables", self.stage))
             .advise("name a cdc_origin, or a sql_origin with `table` or `tables`")
-        })
     }
 
-    fn database(&self) -> Result<SourceDatabase> {
+    /// A new connection to the source.
+    pub(crate) fn connection(&self) -> Result<LazyConnection> {
+        self.origin.connection().ok_or_else(|| self.no_origin())
+    }
+
+    pub(crate) fn selection(&self) -> Result<&TableSelection> {
+        self.origin.selection().ok_or_else(|| self.no_origin())
+    }
+
+    /// The source's tables that are copied.
+    pub(crate) fn tables(&self, connection: &mut LazyConnection) -> Result<Vec<TableName>> {
+        self.origin.list(connection)
+    }
+
+    pub(crate) fn database(&self) -> Result<SourceDatabase> {
         if let Some(known) = self.database.get() {
             return Ok(known.clone());
         }
@@ -72,7 +81,7 @@ impl CopyOf {
         Ok(self.database.get_or_init(|| found).clone())
     }
 
-    fn source(&self, table: TableName, load: &Load) -> Result<SourceTable> {
+    pub(crate) fn source(&self, table: TableName, load: &Load) -> Result<SourceTable> {
         let (database, slot) = (self.database()?, self.slot.get().cloned().flatten());
         Ok(SourceTable { database, table, slot, keeps_deleted_rows: load.strategy.keeps_deleted_rows() })
     }

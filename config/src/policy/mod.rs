@@ -1,5 +1,8 @@
 //! A policy file: each `table.column` is safe, or has masking rules. The masker interprets the rules.
 
+mod edit;
+mod relation;
+
 use std::{collections::HashMap, path::Path, sync::Arc};
 
 use indexmap::IndexMap;
@@ -9,12 +12,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value as Json;
 
+use self::relation::{RelationSettings, rules_by_case};
 use crate::{
     Diagnostics,
     checker::Checker,
     document::{self, Findings, Pointer},
     schema::schema_of,
 };
+
+pub use self::{edit::edit_policy_columns, relation::Relation};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -24,6 +30,10 @@ struct PolicyFile {
     version: Option<u32>,
     strict: Option<bool>,
     columns: IndexMap<String, Json>,
+    #[serde(default)]
+    relations: Vec<RelationSettings>,
+    #[serde(default)]
+    may_repeat: Vec<String>,
 }
 
 pub struct PolicyEntry {
@@ -38,6 +48,9 @@ pub struct PolicyEntry {
 pub struct Policy {
     /// A column that no entry covers counts as sensitive.
     pub is_strict: bool,
+    pub relations: Vec<Relation>,
+    /// Patterns of the places that may have values which are masked elsewhere.
+    may_repeat: Vec<String>,
     entries: Vec<PolicyEntry>,
     /// The indices of the entries without a `*`, by case-folded name.
     plain: HashMap<String, Vec<usize>>,
@@ -100,6 +113,15 @@ fn safe_paths(given: &Json) -> Result<Vec<FieldPath>, String> {
     Ok(paths)
 }
 
+/// Takes each rule's `why` out, which is only for its reader.
+fn forget_reasons(given: &mut Json) {
+    match given {
+        Json::Array(rules) => rules.iter_mut().for_each(forget_reasons),
+        Json::Object(settings) => _ = settings.shift_remove("why"),
+        _ => {}
+    }
+}
+
 fn pointer_to(entry: &str) -> Pointer {
     Pointer::default().join("columns").join(entry)
 }
@@ -112,13 +134,14 @@ impl Policy {
             &schema_of::<PolicyFile>(),
             &Pointer::default(),
         );
-        let Some(PolicyFile { strict, columns, .. }) =
+        let Some(PolicyFile { strict, columns, relations, may_repeat, .. }) =
             checked.and_then(|json| serde_json::from_value(json).ok())
         else {
             return Err(findings.finish());
         };
         let (mut entries, mut plain, mut patterns) = (Vec::new(), HashMap::<_, Vec<_>>::new(), Vec::new());
-        for (index, (name, given)) in columns.into_iter().enumerate() {
+        for (index, (name, mut given)) in columns.into_iter().enumerate() {
+            forget_reasons(&mut given);
             let is_safe = given.as_str().is_some_and(|word| word.eq_ignore_ascii_case("safe"));
             if !name.contains('.') {
                 findings.error(
@@ -148,7 +171,15 @@ impl Policy {
             }
         }
         patterns.sort_by_key(|index| entries[*index].rules.is_none());
-        let policy = Self {
+        let relation = |(index, settings): (usize, RelationSettings)| {
+            settings
+                .build()
+                .map_err(|cause| findings.error(&Pointer::default().join("relations").join(index), cause))
+                .ok()
+        };
+        let mut policy = Self {
+            relations: relations.into_iter().enumerate().filter_map(relation).collect(),
+            may_repeat,
             is_strict: strict.unwrap_or(true),
             entries,
             plain,
@@ -156,7 +187,52 @@ impl Policy {
             findings,
             scope: scope.clone(),
         };
+        policy.follow_polymorphic_relations();
         if policy.findings.error_count() == 0 { Ok(policy) } else { Err(policy.findings.finish()) }
+    }
+
+    /// The rules of a table, which may have its schema, and a column.
+    fn rules_of(&self, [table, column]: &[String; 2]) -> Vec<Json> {
+        let names: Vec<String> = [table.as_str()]
+            .into_iter()
+            .chain(table.split_once('.').map(|(_, bare)| bare))
+            .map(str::to_owned)
+            .collect();
+        self.find(&names, column).map(|entry| entry.each_rule().cloned().collect()).unwrap_or_default()
+    }
+
+    /// Gives each polymorphic column an entry that masks each row like the key which that row refers to.
+    fn follow_polymorphic_relations(&mut self) {
+        let mut columns = IndexMap::<&[String; 2], Vec<_>>::new();
+        for Relation { from, to, when } in &self.relations {
+            columns.entry(from).or_default().extend(when.iter().map(|when| (when, self.rules_of(to))));
+        }
+        columns.retain(|_, cases| !cases.is_empty());
+        let entry = |(from, cases): (&&[String; 2], &Vec<_>)| {
+            let rules = rules_by_case(cases, self.rules_of(from));
+            PolicyEntry {
+                name: from.join("."),
+                rules: (!rules.is_empty()).then(|| rules.into()),
+                safe_paths: Vec::new(),
+            }
+        };
+        for entry in columns.iter().map(entry).collect::<Vec<_>>() {
+            match self.entries.iter().position(|own| folded(own.pattern()) == folded(&entry.name)) {
+                Some(index) => self.entries[index].rules = entry.rules,
+                None => {
+                    self.plain.entry(folded(&entry.name)).or_default().push(self.entries.len());
+                    self.entries.push(entry);
+                }
+            }
+        }
+    }
+
+    /// Whether a column, given with its schema, or another object may have values that are masked elsewhere.
+    pub fn may_repeat(&self, place: &str) -> bool {
+        let without_schema = place.split_once('.').map_or(place, |(_, rest)| rest);
+        self.may_repeat
+            .iter()
+            .any(|pattern| wildcard_match(pattern, place) || wildcard_match(pattern, without_schema))
     }
 
     pub fn entries(&self) -> &[PolicyEntry] {

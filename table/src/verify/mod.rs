@@ -1,5 +1,7 @@
 //! For `pipeline verify`: a hash of each row that a table should have, to compare with the rows that it has.
 
+mod matching;
+
 use std::collections::HashMap;
 
 use indexmap::IndexSet;
@@ -8,6 +10,7 @@ use pipeline_api::{Action, Batch, Comparison, Difference, Discrepancy, Result};
 use pipeline_data::{Value, same_name};
 use twox_hash::XxHash3_64;
 
+use self::matching::{Effect, Record};
 use crate::{
     load::{Load, ResolvedTable},
     operation::Operation,
@@ -17,8 +20,13 @@ use crate::{
     strategy::Dimension,
 };
 
-/// The rows that one table should have. `add` takes all the records, `check` each stored row, and then comes `finish`.
+pub use self::matching::RowLog;
+
+/// The rows that one table should have. `add` takes all the records and `add_stored` each stored row, and then comes
+/// [`RowLog::compare`].
 pub struct ExpectedRows {
+    /// The table's number in the log.
+    number: usize,
     table: TableSchema,
     /// The indexes of the key's columns. Empty if the table has no key, and rows are then known by their hashes.
     key: Vec<usize>,
@@ -33,20 +41,9 @@ pub struct ExpectedRows {
     reports_extra_rows: bool,
     /// The sets of columns that the hashes cover. Records may differ in the fields that they have.
     column_sets: IndexSet<Vec<usize>>,
-    rows: HashMap<Box<[u8]>, ExpectedRow>,
-    /// For a dimension whose records have times, the latest time of each key.
-    latest: HashMap<Box<[u8]>, DateTime>,
+    has_records: bool,
+    truncates: u64,
     comparison: Comparison,
-    scratch: Vec<u8>,
-}
-
-struct ExpectedRow {
-    column_set: u32,
-    hash: u64,
-    /// How many such rows should exist: 0 for a deleted key, and more than 1 only in a table with no key.
-    count: u32,
-    /// The row may be absent, since only updates were made to its key.
-    is_optional: bool,
 }
 
 fn hash<'a>(values: impl Iterator<Item = Value<'a>>, scratch: &mut Vec<u8>) -> u64 {
@@ -62,7 +59,7 @@ fn key_bytes(values: &[Value<'_>]) -> Box<[u8]> {
 }
 
 impl ExpectedRows {
-    pub fn new(load: &Load, resolved: &ResolvedTable) -> Self {
+    pub fn new(number: usize, load: &Load, resolved: &ResolvedTable) -> Self {
         let table = resolved.table.clone();
         let place = |name: &str| table.columns.iter().position(|column| column.name == name);
         let key = if resolved.key.is_empty() { &table.primary_key } else { &resolved.key };
@@ -83,9 +80,9 @@ impl ExpectedRows {
             is_key_sensitive: false,
             reports_extra_rows: false,
             column_sets: IndexSet::new(),
-            rows: HashMap::new(),
-            latest: HashMap::new(),
-            scratch: Vec::new(),
+            has_records: false,
+            truncates: 0,
+            number,
             table,
         }
     }
@@ -98,6 +95,7 @@ impl ExpectedRows {
         resolved: &ResolvedTable,
         records: &Batch,
         volatile: &[&str],
+        log: &mut RowLog,
         as_stored: impl FnOnce(&Batch) -> Result<Batch>,
     ) -> Result<()> {
         let table = &resolved.table;
@@ -147,7 +145,7 @@ impl ExpectedRows {
             }
         }
         // The database may number the rows itself.
-        if self.rows.is_empty()
+        if !std::mem::replace(&mut self.has_records, true)
             && !self.key.iter().all(|index| fields.iter().any(|(known, _)| known == index))
         {
             self.key.clear();
@@ -177,45 +175,25 @@ impl ExpectedRows {
             } else {
                 key_bytes(&self.key.iter().map(part).collect::<Vec<_>>())
             };
-            // A late record is not its key's current version.
-            if let Some(time) =
-                effective.as_ref().and_then(|(dimension, times)| dimension.time_of(&times.get(row)))
-            {
-                let latest = self.latest.entry(Box::clone(&key)).or_insert(time);
-                *latest = time.max(*latest);
-                if time < *latest {
+            let effect = match operation {
+                Operation::Truncate => {
+                    self.truncates += 1;
                     continue;
                 }
-            }
-            self.apply(
-                operation,
-                key,
-                ExpectedRow {
-                    column_set: number as u32,
-                    hash,
-                    count: 1,
-                    is_optional: operation == Operation::Update,
-                },
-            );
+                Operation::Insert | Operation::InsertMissing => Effect::Insert,
+                Operation::Delete | Operation::Rekey => Effect::Delete,
+                Operation::Update => Effect::Update,
+                _ => Effect::Upsert,
+            };
+            let time = effective.as_ref().and_then(|(dimension, times)| dimension.time_of(&times.get(row)));
+            let time = time.map_or(i64::MIN, |time| time.duration_since(DateTime::ZERO).as_micros() as i64);
+            log.push_record(
+                self.number,
+                &key,
+                &Record { effect, column_set: number, hash, truncates: self.truncates, time },
+            )?;
         }
         Ok(())
-    }
-
-    fn apply(&mut self, operation: Operation, key: Box<[u8]>, row: ExpectedRow) {
-        match (operation, self.rows.get_mut(&key)) {
-            (Operation::Truncate, _) => self.rows.clear(),
-            (_, Some(known)) if self.key.is_empty() => known.count += 1,
-            (Operation::Insert | Operation::InsertMissing, Some(_)) => {}
-            // The row must be gone, even where extra rows are not reported.
-            (Operation::Delete | Operation::Rekey, _) => {
-                _ = self.rows.insert(key, ExpectedRow { count: 0, ..row })
-            }
-            (_, known) => {
-                let is_optional =
-                    row.is_optional && known.is_none_or(|known| known.is_optional || known.count == 0);
-                self.rows.insert(key, ExpectedRow { is_optional, ..row });
-            }
-        }
     }
 
     fn describe(&self, key: &[u8]) -> String {
@@ -233,36 +211,12 @@ impl ExpectedRows {
         }
     }
 
-    /// What is wrong with a stored row, if anything, and its key.
-    fn discrepancy(&mut self, row: &[Value<'_>]) -> Option<(Discrepancy, Box<[u8]>)> {
-        let mut hash_by = |column_set: &[usize]| {
-            hash(column_set.iter().map(|index| row[*index].borrowed()), &mut self.scratch)
-        };
-        let key = if self.key.is_empty() {
-            let mut keys =
-                self.column_sets.iter().map(|column_set| Box::from(hash_by(column_set).to_le_bytes()));
-            keys.find(|key| self.rows.get(key).is_some_and(|known| known.count > 0)).unwrap_or_default()
-        } else {
-            key_bytes(&self.key.iter().map(|index| row[*index].borrowed()).collect::<Vec<_>>())
-        };
-        match self.rows.get_mut(&key) {
-            None => self.reports_extra_rows.then_some((Discrepancy::Extra, key)),
-            Some(ExpectedRow { count: 0, .. }) => Some((Discrepancy::Extra, key)),
-            Some(known) => {
-                known.count -= 1;
-                let is_equal = known.hash == hash_by(&self.column_sets[known.column_set as usize]);
-                self.comparison.equal += u64::from(is_equal);
-                (!is_equal).then_some((Discrepancy::Different, key))
-            }
-        }
-    }
-
     pub fn table(&self) -> &TableSchema {
         &self.table
     }
 
-    /// Compares one stored row, which has all the table's columns.
-    pub fn check(&mut self, row: &[Value<'_>], report: &mut dyn FnMut(Difference<'_>)) {
+    /// Takes in one stored row, which has all the table's columns.
+    pub fn add_stored(&self, row: &[Value<'_>], log: &mut RowLog) -> Result<()> {
         let is_live = self
             .live_indicator
             .as_ref()
@@ -276,32 +230,16 @@ impl ExpectedRows {
         });
         let has_row = |(slice, files): &(Slice, FilesRead)| slice.has_row(&self.table, row, files);
         let is_loaded = self.slices.values().any(|slice| slice.as_ref().is_none_or(has_row));
-        if is_live
-            && is_current
-            && is_loaded
-            && let Some((kind, key)) = self.discrepancy(row)
-        {
-            self.report(kind, &key, report);
+        if !(is_live && is_current && is_loaded) {
+            return Ok(());
         }
-    }
-
-    /// Reports the expected rows that the table lacks.
-    pub fn finish(mut self, report: &mut dyn FnMut(Difference<'_>)) -> Comparison {
-        let mut missing: Vec<_> = std::mem::take(&mut self.rows)
-            .into_iter()
-            .filter(|(_, row)| row.count > 0 && !row.is_optional)
-            .collect();
-        // Shorter keys come first, so that numbers are listed in their order.
-        missing.sort_by_cached_key(|(key, _)| {
-            let text = self.describe(key);
-            (text.len(), text)
-        });
-        for (key, row) in missing {
-            for _ in 0..row.count {
-                self.report(Discrepancy::Missing, &key, report);
-            }
-        }
-        self.comparison
+        let mut scratch = Vec::new();
+        let hash_by = |column_set: &Vec<usize>| {
+            hash(column_set.iter().map(|index| row[*index].borrowed()), &mut scratch)
+        };
+        let hashes: Vec<u64> = self.column_sets.iter().map(hash_by).collect();
+        let key = key_bytes(&self.key.iter().map(|index| row[*index].borrowed()).collect::<Vec<_>>());
+        log.push_stored(self.number, Some(&*key).filter(|_| !self.key.is_empty()), &hashes)
     }
 
     fn report(&mut self, kind: Discrepancy, key: &[u8], report: &mut dyn FnMut(Difference<'_>)) {

@@ -1,0 +1,108 @@
+//! What the ledger remembers of the objects that copies have made in its database. It is the `outcomes` of one lock row.
+
+use indexmap::IndexMap;
+use pipeline_api::{Claim, RunError};
+use pipeline_table::{guards::SourceDatabase, schema::TableName};
+use serde::{Deserialize, Serialize};
+
+use super::{Ledger, NOTHING, encoding::unpack};
+use crate::sql::core::{Database, ObjectKind, SqlResult, Suspension, if_answered};
+
+/// Stands in the column `table_name`.
+const SCHEMA: &str = "(schema)";
+const FORMAT: u32 = 1;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct SchemaRecord {
+    format: u32,
+    /// The databases that the objects were copied from.
+    pub sources: Vec<SourceDatabase>,
+    /// By key, in an order in which they can be made.
+    pub made: IndexMap<String, MadeObject>,
+    /// What a copy has taken away, and has not yet put back.
+    pub suspended: Vec<Suspension>,
+    /// The schema whose ledger has this record.
+    #[serde(skip)]
+    home: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct MadeObject {
+    pub kind: ObjectKind,
+    /// A digest of the definition. It is empty until the copy that made the object has ended.
+    pub digest: String,
+    pub drop: Vec<String>,
+    /// An index into [`SchemaRecord::sources`].
+    pub source: usize,
+    /// See `SchemaObject`.
+    pub schema: Option<String>,
+    pub table: Option<TableName>,
+    /// The target's name for that table.
+    pub target: Option<String>,
+}
+
+impl SchemaRecord {
+    /// The database's record, or else an empty one that will be saved in `default_schema`.
+    pub(crate) fn read(
+        database: &mut dyn Database,
+        claim: &Claim,
+        default_schema: Option<String>,
+    ) -> SqlResult<Self> {
+        for schema in Ledger::schemas(database, claim)? {
+            let place = TableName { schema, table: SCHEMA.into() };
+            let text = Ledger::of(&place, claim).lock_outcomes(database)?;
+            let Some([text, _]) = text.filter(|[text, _]| text != NOTHING) else { continue };
+            let json: serde_json::Value = unpack(&text).map_err(RunError::internal)?;
+            if json["format"] != FORMAT {
+                return Err(RunError::newer_format(
+                    "the ledger's list of copied objects".into(),
+                    &json["format"],
+                )
+                .into());
+            }
+            return Ok(Self {
+                home: place.schema,
+                ..serde_json::from_value(json).map_err(RunError::internal)?
+            });
+        }
+        Ok(Self { format: FORMAT, home: default_schema, ..Self::default() })
+    }
+
+    pub(crate) fn save(&self, database: &mut dyn Database, claim: &Claim) -> SqlResult<()> {
+        let place = TableName { schema: self.home.clone(), table: SCHEMA.into() };
+        let ledger = Ledger::of(&place, claim);
+        ledger.create(database)?;
+        ledger.save_lock_outcomes(database, self)
+    }
+
+    /// Drops the triggers and the foreign keys that a copy of the whole schema has given these tables. A copy that writes
+    /// only rows calls this first: the source's own triggers and cascades have acted already, and would act twice.
+    pub(crate) fn disarm(
+        &mut self,
+        database: &mut dyn Database,
+        claim: &Claim,
+        tables: &[TableName],
+    ) -> SqlResult<()> {
+        let is_armed = |object: &MadeObject| {
+            let is_its = |table: &TableName| {
+                Some(&table.table) == object.target.as_ref()
+                    && table.schema.as_ref().is_none_or(|schema| Some(schema) == object.schema.as_ref())
+            };
+            matches!(object.kind, ObjectKind::Trigger | ObjectKind::ForeignKey) && tables.iter().any(is_its)
+        };
+        let armed: Vec<(String, MadeObject)> =
+            self.made.extract_if(.., |_, object| is_armed(object)).collect();
+        if armed.is_empty() {
+            return Ok(());
+        }
+        for statement in armed.iter().flat_map(|(_, object)| &object.drop) {
+            // The object may be gone already.
+            if_answered(database.execute(statement, &[]))?;
+        }
+        tracing::info!(
+            "dropped {} triggers and foreign keys of an earlier copy, which would act on these rows again",
+            armed.len()
+        );
+        self.save(database, claim)
+    }
+}
