@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from measure import BENCH
@@ -15,8 +16,27 @@ EXPECTED = BENCH / "expected.py"
 
 @dataclass(frozen=True)
 class Dataset:
-    folder: Path
+    """Its files are made on first use, since some suites need only the number of rows."""
+
+    cache: Path
     rows: int
+
+    @cached_property
+    def folder(self) -> Path:
+        recipe = hashlib.sha256(GENERATE.read_bytes() + EXPECTED.read_bytes()).hexdigest()[:12]
+        folder = self.cache / f"{self.rows}-{recipe}"
+        if folder.exists():
+            return folder
+
+        print(f"generating {self.rows:,} rows in {folder}", file=sys.stderr)
+        self.cache.mkdir(parents=True, exist_ok=True)
+        # Renamed into place, so that an interrupted attempt is never taken for a whole one.
+        with tempfile.TemporaryDirectory(dir=self.cache) as scratch:
+            draft = Path(scratch) / "draft"
+            command = [sys.executable, str(GENERATE), str(draft / "input")]
+            subprocess.run([*command, "--rows", str(self.rows)], check=True)
+            draft.rename(folder)
+        return folder
 
     @property
     def input(self) -> Path:
@@ -32,19 +52,3 @@ class Dataset:
                 subprocess.run(command, stdout=file, check=True)
             draft.rename(path)
         return path
-
-
-def prepare(cache: Path, rows: int) -> Dataset:
-    recipe = hashlib.sha256(GENERATE.read_bytes() + EXPECTED.read_bytes()).hexdigest()[:12]
-    data = Dataset(cache / f"{rows}-{recipe}", rows)
-    if data.folder.exists():
-        return data
-
-    print(f"generating {rows:,} rows in {data.folder}", file=sys.stderr)
-    cache.mkdir(parents=True, exist_ok=True)
-    # Renamed into place, so that an interrupted attempt is never taken for a whole one.
-    with tempfile.TemporaryDirectory(dir=cache) as scratch:
-        draft = Dataset(Path(scratch) / "draft", rows)
-        subprocess.run([sys.executable, GENERATE, draft.input, "--rows", str(rows)], check=True)
-        draft.folder.rename(data.folder)
-    return data

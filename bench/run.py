@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import copy_suite
 import csv_suite
 import dataset
 import lookup_suite
@@ -29,6 +30,7 @@ SUITES: dict[str, tuple[Suite, int]] = {
     "sql": (sql_suite.run, sql_suite.ROWS),
     "unchanged": (unchanged_suite.run, unchanged_suite.ROWS),
     "replication": (replication_suite.run, replication_suite.ROWS),
+    "copy": (copy_suite.run, copy_suite.ROWS),
     "masking": (masking_suite.run, masking_suite.ROWS),
     "sort": (sort_suite.run, sort_suite.ROWS),
     "lookup": (lookup_suite.run, lookup_suite.ROWS),
@@ -81,7 +83,7 @@ def main() -> None:
         print(f"{machine()}; {output_of([args.binary, '--version'])}.")
         for name in args.suites or ["csv"]:
             suite, rows = SUITES[name]
-            data = dataset.prepare(args.cache.absolute(), args.rows or rows)
+            data = dataset.Dataset(args.cache.absolute(), args.rows or rows)
             failures += suite(Pipeline(args.binary), data, args.runs)
     except BenchError as error:
         failures.append(str(error))

@@ -88,7 +88,7 @@ fn a_copy_makes_like_tables_and_can_be_repeated(db: Database) {
     };
     assert!(!copy(&["--overwrite"]).succeeds().stderr.contains("masked"));
     db.sandbox
-        .subcommand(&["copy", db.connection(), "sqlite:one.db", "--tables", "a.people,b.*"])
+        .subcommand(&["copy", db.connection(), "sqlite:one.db", "--rows-only", "--tables", "a.people,b.*"])
         .exits(2, &["into one table"]);
     let incremental = ["--incremental", "changed", "--tables", "people,ord*"];
     copy(&incremental).succeeds();

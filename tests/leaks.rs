@@ -441,11 +441,11 @@ fn a_strict_policy_refuses_the_parts_that_it_does_not_list() {
 }
 
 on_every_database!(
-    a_draft_runs_on_its_sample_and_refuses_a_later_key,
+    a_draft_masks_a_json_key_that_its_sample_lacked,
     a_lookup_sends_no_sensitive_key_to_the_database_that_is_being_loaded,
 );
 
-fn a_draft_runs_on_its_sample_and_refuses_a_later_key(db: Database) {
+fn a_draft_masks_a_json_key_that_its_sample_lacked(db: Database) {
     let document = per_database!(db, Sqlite => "text", Postgres => "jsonb", MySql => "json");
     let sandbox = &db.sandbox;
     db.execute(&format!(
@@ -473,17 +473,15 @@ fn a_draft_runs_on_its_sample_and_refuses_a_later_key(db: Database) {
     finished.succeeds();
     assert!(!target.rows("SELECT profile FROM t").concat().contains("CANARY"));
     let unmasked = "SELECT prefs, spare FROM t ORDER BY id";
-    assert_eq!(target.rows(unmasked), db.rows(unmasked));
+    assert_eq!(target.rows(unmasked).concat().replace(' ', ""), db.rows(unmasked).concat().replace(' ', ""));
 
-    for column in ["spare", "prefs", "profile"] {
-        db.execute(&format!(r#"UPDATE t SET {column} = '{{"ssn": "CANARY"}}' WHERE id = 2"#));
-        for (environment, phrase) in
-            [("DEV", format!("`t.{column}` doesn't classify `/ssn`")), ("PROD", format!("`/{column}/ssn`"))]
-        {
-            let (finished, target) = copy(environment);
-            finished.fails(&[&phrase]);
-            assert!(!target.has_table("t"));
-        }
+    let later = r#"'{"ssn": "CANARY", "CANARY": 1}'"#;
+    db.execute(&format!("UPDATE t SET spare = {later}, prefs = {later}, profile = {later} WHERE id = 2"));
+    for environment in ["DEV", "PROD"] {
+        let (finished, target) = copy(environment);
+        finished.succeeds();
+        let rows = target.rows("SELECT * FROM t");
+        assert!(rows.len() == 2 && !rows.concat().contains("CANARY"), "{rows:?}");
     }
 }
 

@@ -141,7 +141,7 @@ fn a_database_goes_through_scan_and_copy(db: Database) {
     ] {
         assert!(findings.contains(finding), "no `{finding}` in:\n{}", scan.stdout);
     }
-    assert!(!findings.contains("products"), "{findings}");
+    assert!(findings.contains("products.name harmless") && !findings.contains("products.price"), "{findings}");
     assert_clean("the scan", &(scan.stdout + &scan.stderr), &marked);
     sandbox.subcommand(&["scan", db.connection()]).exits(2, &["exists already"]);
 
@@ -295,7 +295,14 @@ fn a_rule_on_a_key_follows_foreign_keys(db: Database) {
         let chain = "SELECT a.id, a.parent FROM unit a JOIN unit b ON b.parent = a.id JOIN unit c ON c.parent = b.id JOIN desk d ON d.unit = c.id WHERE c.id <> 3000";
         assert_eq!(target.rows(chain), ["1|NULL"]);
     }
-    copy(columns, "unit").fails(&["cannot be replaced while rows of", "desk"]);
+    // A parent may be replaced alone, for as long as its children in the target keep theirs.
+    if db.odbc.is_none() {
+        copy(columns.clone(), "unit").succeeds();
+    }
+    db.execute("UPDATE desk SET unit = 20; UPDATE unit SET id = 3001 WHERE id = 3000");
+    copy(columns, "unit").fails(&["desk"]);
+    assert_eq!(target.count("desk JOIN unit ON unit.id = desk.unit"), 1);
+    db.execute("UPDATE unit SET id = 3000 WHERE id = 3001; UPDATE desk SET unit = 3000");
     // A file refers to the same key as text, and a lookup fetches it.
     sandbox.write("staff.csv", "unit\n3000\n").pipeline(json!({"policy": "policy.json", "stages": [
         {"type": "file_origin", "path": "staff.csv"},
@@ -454,11 +461,12 @@ fn a_file_is_scanned_by_its_content_and_its_draft_runs() {
         .write("people.csv", format!("id,a,b,c,d,e\n{rows}"))
         .subcommand(&["scan", "people.csv"])
         .succeeds()
-        .says(&["3 of 6 columns"]);
+        .says(&["4 of 6 columns"]);
     let findings = scan.stdout.split_whitespace().skip(4).collect::<Vec<_>>().join(" ");
     assert_eq!(
         findings,
-        "people.a name 6 of 6 values fake people.b birth date 6 of 6 values generalize people.c phone 6 of 6 values fpe"
+        "people.a name review: 6 of 6 values fake people.b birth date review: 6 of 6 values generalize \
+         people.e unknown review: nothing shows that it is safe scramble people.c phone 6 of 6 values fpe"
     );
     sandbox.run(&[]).succeeds();
     assert_clean(
@@ -516,7 +524,7 @@ fn a_subset_refuses_keys_that_cannot_be_found_again() {
     let db = Database::sqlite();
     db.execute("CREATE TABLE t (at datetime PRIMARY KEY); INSERT INTO t VALUES ('2024-01-01T10:00:00')");
     db.sandbox
-        .subcommand(&["copy", &db.url, "sqlite:to.db", "--where", "t: 1 = 1"])
+        .subcommand(&["copy", &db.url, "sqlite:to.db", "--rows-only", "--where", "t: 1 = 1"])
         .fails(&["cannot be found again"]);
 }
 

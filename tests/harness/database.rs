@@ -57,6 +57,19 @@ macro_rules! on_servers {
     ($($name:ident),* $(,)?) => {$( mod $name { on_servers!(@tests $name); } )*};
 }
 
+/// Like `on_every_database!`, but without ODBC.
+macro_rules! on_native_databases {
+    ($($name:ident),* $(,)?) => {$(
+        mod $name {
+            #[test]
+            fn sqlite() {
+                super::$name(crate::harness::database::Database::sqlite());
+            }
+            on_servers!(@tests $name);
+        }
+    )*};
+}
+
 /// Chooses the alternative that names the kind of this database:
 /// `per_database!(db, Sqlite | MySql => "datetime", Postgres => "timestamp")`.
 ///

@@ -17,6 +17,8 @@ pub mod bucket;
 pub mod console;
 #[macro_use]
 pub mod database;
+// It uses the macros of `database`.
+pub mod clinic;
 pub mod http;
 pub mod proxy;
 pub mod servers;
@@ -100,6 +102,10 @@ impl Sandbox {
     pub fn with_variable(mut self, name: &str, value: &str) -> Self {
         self.variables.push((name.into(), value.into()));
         self
+    }
+
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.variables.iter().find(|(own, _)| own == name).map(|(_, value)| value.as_str())
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

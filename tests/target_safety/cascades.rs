@@ -105,7 +105,7 @@ fn a_snapshot_spares_the_tables_that_are_left_out(db: Database) {
     copy(&db, &target, &["--changes", "--restart", "--full"]).succeeds();
     assert_eq!(target.rows("SELECT id FROM orders"), ["2"]);
 
-    for flags in [&["--changes", "--restart", "--full"][..], &["--restart"]] {
+    for flags in [&["--changes", "--restart", "--full"][..], &["--restart", "--rows-only"]] {
         copy(&db, &target, &[flags, &["--tables", "people"]].concat())
             .fails(&["cannot be replaced while", "orders"]);
     }

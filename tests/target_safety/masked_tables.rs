@@ -256,7 +256,8 @@ fn the_schemas_of_a_database_share_a_policy_and_can_be_copied_together() {
     Finished::without_report(other_key.env("PIPELINE_MASK_KEY", OTHER_KEY).output().unwrap())
         .fails(&["another key"]);
     masked("billing.*").succeeds();
-    masked("*").fails(&["replace billing.people in the same run"]);
+    masked("*").succeeds();
+    assert_eq!(target.count("billing.people"), 1);
     masked("*,billing.*").succeeds();
     assert_eq!([target.count("people JOIN billing.people b USING (email)"), real_addresses(&target)], [1, 0]);
 }

@@ -73,6 +73,6 @@ impl Proof {
             )
         };
         Err(RunError::new(format!("masked values would reach the target unmasked:{}", leaks.iter().map(line).collect::<String>()))
-            .advise("give each of those columns a rule in the policy. If its values give nobody away, list it under the policy's `may_repeat`"))
+            .advise("give each of those columns a rule in the policy, and take the value out of any definition in the source. If a place gives nobody away, list it under the policy's `may_repeat`"))
     }
 }

@@ -148,6 +148,9 @@ impl CopyDefinition<'_> {
                 .ok_or_else(|| Failure::usage("--where takes a table and its one condition or percentage, as in \"customers: region = 'EU'\" or \"customers: 10%\""))?;
             origin["subset"][table] = escape_template(condition).into();
         }
+        if brings_schema && !self.schema.portable_schema && self.endpoints()?.iter().all(|end| end.stores_any_value) {
+            origin["as_stored"] = true.into();
+        }
         match self.reading {
             Reading::Everything if brings_schema => origin["tables_at_once"] = self.jobs().into(),
             Reading::Everything => {}

@@ -46,6 +46,7 @@ impl PolicyDraft {
             if verdict.category.is_some()
                 && !verdict.is_doubtful
                 && self.columns[key].verdict.category.is_none()
+                && !self.columns[key].facts.is_numbered
             {
                 let own =
                     (Verdict { reason: format!("{name} refers to it"), ..verdict.clone() }, rule.clone());

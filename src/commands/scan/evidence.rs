@@ -49,6 +49,9 @@ pub(super) struct Evidence {
     pub texts: u64,
     pub flags: u64,
     pub uuids: u64,
+    /// The texts that could be generated keys, such as ULIDs: long single words, all of one length.
+    pub tokens: u64,
+    token_length: Option<usize>,
     pub numbers: u64,
     /// The whole numbers of nine digits or more.
     pub long_numbers: u64,
@@ -179,6 +182,8 @@ impl Evidence {
         });
         self.containing += u64::from(whole.is_none() && !found.is_empty());
         self.prose += u64::from(is_prose);
+        let is_token = found.is_empty() && regex!(r"(?-u)^[\w-]{20,32}$").is_match(text) && !regex!(r"^\d+$").is_match(text);
+        self.tokens += u64::from(is_token && *self.token_length.get_or_insert(text.len()) == text.len());
         self.labels += u64::from(!is_prose && text.len() <= 80 && !regex!(r"\d{7}|@").is_match(text));
         let is_word = regex!(r"(?-u)^([a-z][a-z\d_.:/+-]*|[A-Z][A-Z\d_-]*|[a-z]{2}[-_][A-Z]{2})$")
             .is_match(text)

@@ -6,7 +6,7 @@ use pipeline_data::Type;
 use super::{
     category::Category,
     evidence::{Evidence, MAX_CODES},
-    vocabulary::{EVENTS, IDENTIFIERS, MEASURES, Name},
+    vocabulary::{ACCESS, EVENTS, IDENTIFIERS, MEASURES, Name, OTHER_SYSTEMS},
 };
 
 /// With fewer matching values than this, a category is not guessed from content.
@@ -14,6 +14,8 @@ const MIN_VALUES_FOR_A_GUESS: u64 = 5;
 /// Words under a name that says nothing are taken for codes if there are so few, each this often on average.
 const MAX_UNNAMED_CODES: usize = 20;
 const MIN_REPEATS: u64 = 5;
+/// No national or account number is as small as this.
+const SMALL_KEYS: f64 = 1e5;
 
 #[derive(Clone)]
 pub(super) struct Verdict {
@@ -111,8 +113,12 @@ impl Subject<'_> {
         let is_flag = self.form() == Form::Flag
             || self.evidence.all(self.evidence.flags)
             || self.facts.declared == "tinyint(1)";
+        let is_small_key = self.name.ends_with("id") && self.evidence.extremes.is_some_and(|(_, most)| most < SMALL_KEYS);
         self.name.category(self.owner).filter(|category| match self.form() {
             _ if is_flag => *category == Category::Health,
+            _ if self.facts.is_enumerated && matches!(category, Category::BirthDate | Category::LifeEvent) => false,
+            Form::Number if is_small_key => false,
+            Form::Uuid if self.facts.follows.is_some() => false,
             Form::Number => {
                 category.may_be_a_number() || self.evidence.texts > 0 && *category != Category::UserName
             }
@@ -146,10 +152,25 @@ impl Subject<'_> {
             || self.name.has("id")
     }
 
-    /// Whether the values are the names of a catalogue's things, whatever the column is called.
+    /// Whether the values are random words that identify rows, as UUIDs do.
+    fn is_generated_key(&self) -> bool {
+        let is_access = self.owner.has(ACCESS) && self.name.is("id");
+        self.evidence.all(self.evidence.tokens) && (self.name.ends_with("id ids") || self.facts.is_joined) && !is_access
+    }
+
+    /// Whether the values are what another system knows people or their things by.
+    fn is_external_key(&self) -> bool {
+        let Evidence { numbers, long_numbers, values, .. } = *self.evidence;
+        let is_long_text = self.facts.kind == Some(Type::String) && 2 * long_numbers > values;
+        self.name.ends_with("id ids uid")
+            && !self.facts.is_joined
+            && (is_long_text || (self.name.has(OTHER_SYSTEMS) && numbers - long_numbers < values))
+    }
+
+    /// Whether the values are the names of things, by their table or their column.
     fn is_label(&self, named: Option<Category>) -> bool {
         let Evidence { labels, numbers, long_numbers, .. } = self.evidence;
-        self.is_in_catalogue
+        (self.is_in_catalogue || self.name.is_of_labels(self.owner))
             && self.evidence.all(labels + numbers - long_numbers)
             && matches!(named, None | Some(Category::City | Category::FreeText | Category::Derived))
     }
@@ -194,7 +215,7 @@ impl Subject<'_> {
         if self.facts.is_enumerated {
             Verdict::safe("a list of codes in its type")
         } else if self.is_label(named) {
-            Verdict::safe("the labels of a catalogue").doubtful()
+            Verdict::safe("the labels of things").doubtful()
         } else if named == Some(Category::FreeText) {
             Verdict::masked(Category::FreeText, "its name")
         } else if self.name.is_of_codes() && are_labels && distinct <= MAX_CODES {
@@ -228,6 +249,10 @@ impl Subject<'_> {
             is_vague(named) || !(seen.is_guessed() || seen == Category::Secret || named == Category::Password)
         };
         match (named, self.seen()) {
+            (None, _) if self.is_external_key() => {
+                return Verdict::masked(Category::Identifier, "it is another system's key").doubtful();
+            }
+            (None, _) if self.is_generated_key() => return Verdict::safe("a surrogate key").doubtful(),
             (Some(named), Some((seen, count))) if named == seen => {
                 return Verdict::masked(named, format!("its name; {}", evidence.fraction(count)));
             }

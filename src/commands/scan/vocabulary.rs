@@ -69,7 +69,7 @@ const HINTS: [(Category, &str); 22] = [
     ),
     (
         Category::Identifier,
-        "passport* licence license dl_number taxpayer_id tax_id taxid tax_number tin vat_number vat_id account_number account_no acct_no \
+        "passport* licence license dl_number taxpayer_id tax_id taxid tax_number tax_code fiscal_code tin vat_number vat_id account_number account_no acct_no \
         acct_num bank_account routing_number sort_code mrn nhs_number id_number id_card personal_id personal_number personnummer steuer_id steuernummer \
         *ausweis* kontonummer dni nie nif cpf curp bsn pesel codice_fiscale ahv aadhaar imei mac_address device_id vin plate kennzeichen last4 last_four",
     ),
@@ -79,7 +79,7 @@ const HINTS: [(Category, &str); 22] = [
     ),
     (
         Category::Pay,
-        "salary* salaries sal wage* income bonus commission compensation pay_rate base_pay net_pay gross_pay annual_pay hourly_rate payroll earnings pension \
+        "salary* salaries sal wage* income bonus compensation pay_rate base_pay net_pay gross_pay annual_pay hourly_rate payroll earnings pension \
         credit_score credit_limit net_worth *gehalt* *lohn* einkommen salaire* revenu salario* sueldo* stipendio salaris wynagrodzenie",
     ),
     (
@@ -90,7 +90,7 @@ const HINTS: [(Category, &str); 22] = [
     ),
 ];
 
-const NAMES: &str = "full_name fullname full_nm display_name real_name cardholder holder author contact_person next_of_kin ship_name ansprechpartner";
+const NAMES: &str = "full_name fullname full_nm real_name cardholder holder author contact_person next_of_kin ship_name ansprechpartner";
 const NAME_WORDS: &str = "name nm nom nombre nome naam";
 const COMPANIES: &str = "company* employer firma arbeitgeber entreprise societe empresa azienda bedrijf";
 const PROSE: &str = "note notes comment comments remark* description message body bio memo feedback bemerkung* kommentar* notiz* commentaire* comentario* opmerking*";
@@ -99,21 +99,28 @@ const DERIVED: &str = "slug permalink search* fulltext tsv tsvector normalized c
 const PEOPLE: &str = "customer* cust client* user* patient* employee* emp person* people contact* member* staff student* doctor* owner* author* actor* \
     recipient* sender* driver* guest* manager* spouse* parent guardian* applicant* subscriber* profile* candidate* billing shipping emergency \
     kunde* mitarbeiter* benutzer* employe* utilisateur* empleado* usuario* utent* klant*";
-/// In a table of people, these are about their bodies.
+/// In a table of people, these are about their bodies, and their pay.
 const BODY: &str = "weight height gewicht poids";
+const EARNINGS: &str = "commission* comm";
 /// A column whose name ends so says who did something.
 const ACTORS: &str =
     "by user owner creator editor approver reviewer assignee operator agent handler contact manager";
+const NOT_ACTORS: &str = "group* sort* order paginate* preferred default";
 
 /// A column whose name ends in one of these words describes personal data rather than holding it, as `email_verified` does.
 const ABOUT: &str = "id ids type kind status count verified confirmed enabled disabled required flag at on country state brand format length \
-    year month size limit level mode attempts version algorithm algo expires expiry ttl days currency";
+    year month size limit level mode attempts version algorithm algo expires expiry ttl days currency color colour settings";
 
 pub(super) const CODES: &str = "type types kind status state category class currency locale lang language country region province timezone tz zone role roles \
     level tier plan unit uom format mode method provider action event rating color colour size priority severity visibility scope scopes queue version theme \
     channel source platform stage phase mime mimetype brand carrier department courtesy salutation frequency interval period policy strategy protocol \
-    direction algorithm features environment typ art statut estado stato tipo land pays pais wahrung";
+    direction algorithm features environment error reason service typ art statut estado stato tipo land pays pais wahrung";
 pub(super) const IDENTIFIERS: &str = "id ids uuid guid key pk sk fk oid by";
+/// An identifier whose name has one of these is another system's, by which that system knows somebody.
+pub(super) const OTHER_SYSTEMS: &str = "external* ext remote provider oauth* oidc sso saml ldap stripe paypal braintree facebook google* apple \
+    linkedin twitter github discord slack telegram salesforce hubspot zendesk intercom advertising visitor";
+/// The key of such a table may be all that it takes to log in.
+pub(super) const ACCESS: &str = "session* token* secret* key keys credential* invit* nonce* grant* reset* link links";
 pub(super) const MEASURES: &str = "*count* cnt amount total sum size bytes qty quantity price cost fee rate ratio score percent* pct avg average duration ms seconds \
     length weight balance value volume views position rank version at time timestamp date epoch limit quota used usage flags mask";
 pub(super) const EVENTS: &str = "at on time timestamp create* update* modified changed deleted last order* ship* due start* end* begin* expir* paid pay* release* \
@@ -123,7 +130,11 @@ pub(super) const EVENTS: &str = "at on time timestamp create* update* modified c
 const CATALOGUES: &str = "country countries city cities state states province* region* territory territories continent* currency currencies language* locale* \
     timezone* category categories genre* type types status statuses kind kinds role roles permission* product* sku* film* movie* album* track* brand* \
     unit units color* colour* size sizes plan plans feature* department* warehouse* carrier* shipper* courier* method* rate rates zone* holiday* badge* \
-    priority priorities reason* licenses catalog* lander produkt* artikel* kategorie* produit* producto* categoria*";
+    priority priorities reason* licenses catalog* tax taxes addon* ons charge* metric* campaign* privilege* template* integration* provider* \
+    service* lander produkt* artikel* kategorie* produit* producto* categoria*";
+const LABELS: &str = "name title label code";
+const PAPERS: &str = "invoice* order* quote* receipt* credit_note* document* shipment* ticket*";
+const ASSETS: &str = "logo favicon icon stylesheet";
 const MIGRATIONS: &str = "*migration* flyway_schema_history schema_version* alembic_version ar_internal_metadata databasechangelog* goose_db_version \
     sequelize_meta sequelizemeta schema_info";
 const APPLIED: &str =
@@ -158,6 +169,10 @@ impl Name {
         self.0.match_indices(word).any(is_whole)
     }
 
+    pub(super) fn is(&self, name: &str) -> bool {
+        self.0 == name
+    }
+
     pub(super) fn has(&self, list: &str) -> bool {
         list.split_whitespace().any(|word| self.has_word(word))
     }
@@ -169,6 +184,14 @@ impl Name {
     /// Whether it names codes, as `status` and `currency_code` do.
     pub(super) fn is_of_codes(&self) -> bool {
         self.ends_with(CODES) || (self.ends_with("code cd iso") && self.has(CODES))
+    }
+
+    /// Whether it names the label of a thing, as `product_name`, `job_title` and an invoice's `number` do.
+    pub(super) fn is_of_labels(&self, owner: &Self) -> bool {
+        let is_number = self.ends_with("number no nr") && (self.has(PAPERS) || (self.0 == self.last() && owner.has(PAPERS)));
+        let is_job = self.last() == "title" && (self.has(PEOPLE) || self.has("job") || owner.is_of_people());
+        let is_thing = (self.ends_with(LABELS) && self.has(CATALOGUES)) || self.has(ASSETS);
+        is_job || is_number || (is_thing && !self.has(PEOPLE) && !owner.is_of_people())
     }
 
     pub(super) fn is_of_people(&self) -> bool {
@@ -217,15 +240,19 @@ impl Name {
                         || word == last)
             })
         };
-        if let Some((category, _)) = HINTS.iter().find(hints) {
+        if self.has("max_age min_age") {
+            return None;
+        } else if let Some((category, _)) = HINTS.iter().find(hints) {
             return Some(*category);
         }
         let is_name = self.ends_with(NAME_WORDS)
             && if self.0 == last { owner.is_of_people() } else { self.has(PEOPLE) };
+        let is_display_name = self.has("display_name") && !owner.is_catalogue() && !self.has(PAPERS);
         let others = [
             (Category::Company, self.has(COMPANIES) && !owner.is_catalogue()),
-            (Category::Name, is_name || self.has(NAMES)),
-            (Category::UserName, self.ends_with(ACTORS)),
+            (Category::Name, is_name || is_display_name || self.has(NAMES)),
+            (Category::UserName, self.ends_with(ACTORS) && !self.has(NOT_ACTORS)),
+            (Category::Pay, self.has(EARNINGS) && owner.is_of_people()),
             (Category::Health, self.has(BODY) && owner.is_of_people()),
             (Category::Derived, self.has(DERIVED)),
             (Category::FreeText, self.has(PROSE)),

@@ -34,6 +34,12 @@ impl ColumnSchema {
         Self { name: name.to_owned(), kind: Some(kind), ..Self::default() }
     }
 
+    /// The same column, as one that takes and gives any value as it is, which SQLite's columns do.
+    pub fn untyped(&self) -> Self {
+        let Self { name, native, filling, is_required, declaration, .. } = self.clone();
+        Self { name, native, filling, is_required, declaration, ..Self::default() }
+    }
+
     /// Whether two values that differ for us may be equal for the database.
     pub fn has_collation(&self) -> bool {
         matches!(self.kind, None | Some(Type::String))

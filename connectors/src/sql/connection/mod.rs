@@ -26,6 +26,8 @@ pub struct Endpoint {
     pub has_schemas: bool,
     /// Whether a copy can read its whole schema, or make one there.
     pub has_definitions: bool,
+    /// Whether a column may hold any value, whatever its declared type.
+    pub stores_any_value: bool,
 }
 
 pub fn endpoint(connection: &str) -> Result<Endpoint, String> {
@@ -34,6 +36,7 @@ pub fn endpoint(connection: &str) -> Result<Endpoint, String> {
         identity: address.identity(),
         may_hold_password: address.may_hold_password(),
         has_schemas: address.properties().has_schemas,
+        stores_any_value: address.properties().stores_any_value,
         has_definitions: address.definitions().is_some(),
     })
 }

@@ -54,6 +54,8 @@ pub(crate) enum Purpose {
 pub(crate) struct DriverProperties {
     /// Whether a database is divided into schemas.
     pub has_schemas: bool,
+    /// Whether a column may hold any value, whatever its declared type.
+    pub stores_any_value: bool,
     /// Whether the state store's statements run there.
     pub can_hold_state: bool,
     pub script_syntax: ScriptSyntax,
@@ -66,6 +68,7 @@ pub(crate) struct DriverProperties {
 impl DriverProperties {
     pub(crate) const PLAIN: Self = Self {
         has_schemas: false,
+        stores_any_value: false,
         can_hold_state: false,
         script_syntax: ScriptSyntax::PLAIN,
         late_commits: None,

@@ -88,6 +88,9 @@ pub struct SqlOriginSettings {
     /// Reads rows and tables in no order, and each table as one commit. From PostgreSQL, this many tables are read at once.
     #[schemars(range(min = 1, max = 64))]
     tables_at_once: Option<usize>,
+    /// For SQLite's tables: a column that is not sensitive gives its values as they are stored, whatever its declared type.
+    #[serde(default)]
+    as_stored: bool,
     /// What each table must be like. One that is not stops the run before any of it is delivered.
     #[serde(default)]
     expect: TableExpectations,
@@ -117,6 +120,9 @@ impl StageSettings for SqlOriginSettings {
                 "`tables_at_once` goes with neither `incremental` nor `readers`",
             );
         }
+        if self.as_stored && self.tables_at_once.is_none() {
+            builder.report_error(&["as_stored"], "`as_stored` needs `tables_at_once`");
+        }
         let subset = self.subset.map_or(Some(None), |roots| Subset::build(&roots, builder).map(Some));
         let subject = match (self.tables, self.exclude, self.table.is_some() || self.query.is_some()) {
             (Some(tables), exclude, false) => {
@@ -145,6 +151,7 @@ impl StageSettings for SqlOriginSettings {
             incremental: incremental?,
             readers: self.readers.unwrap_or(1),
             tables_at_once: self.tables_at_once,
+            as_stored: self.as_stored,
             concealment: Concealment::build(&sensitive, builder).into(),
             contract,
             sensitive,

@@ -42,6 +42,7 @@ pub(super) struct ReadPlanner {
     pub readers: usize,
     /// Set if the tables are read in no order, this many at a time.
     pub tables_at_once: Option<usize>,
+    pub as_stored: bool,
     pub concealment: Arc<Concealment>,
     pub contract: Contract,
 }
@@ -99,7 +100,11 @@ impl ReadPlanner {
             ReadInput::Tables(selection) => {
                 let tables =
                     selection.resolve(database)?.into_iter().map(|selected| selected.table).collect();
-                Projection::of_tables(database, tables, &self.sensitive, &Source::default())?
+                let mut all = Projection::of_tables(database, tables, &self.sensitive, &Source::default())?;
+                if self.as_stored && self.address.properties().stores_any_value {
+                    all.iter_mut().for_each(|projection| projection.read_as_stored(database));
+                }
+                all
             }
         };
         for (setting, names) in

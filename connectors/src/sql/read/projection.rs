@@ -144,6 +144,18 @@ impl Projection {
         Ok(described.into_iter().map(projection).collect())
     }
 
+    /// Makes the table's columns that are not sensitive give their values whatever their declared types. A mask needs those types.
+    pub(super) fn read_as_stored(&mut self, database: &dyn Database) {
+        let Some(mut table) = self.table.clone() else { return };
+        for (index, _) in self.fields.iter().enumerate().filter(|(_, field)| field.tag.is_none()) {
+            table.columns[index] = table.columns[index].untyped();
+            self.columns[index].kind = None;
+        }
+        self.list = select_list(database, &table);
+        self.select = format!("SELECT {} FROM {}", self.list, self.from);
+        Arc::make_mut(&mut self.source).layout = Some(Layout::describe(database.dialect(), &table, &self.columns, &self.fields));
+    }
+
     pub(super) fn column_index(&self, name: &str) -> Option<usize> {
         resolve(name, self.columns.iter().map(|column| column.name.as_str()))
     }

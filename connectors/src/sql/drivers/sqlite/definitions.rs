@@ -9,7 +9,7 @@ use regex::regex;
 use super::{SqliteAddress, details::details};
 use crate::sql::core::{
     Database, DefaultValue, Definitions, NativeSchema, ObjectKind, PortableColumn, PortableDdl, PortableType,
-    SchemaObject, SqlResult, Suspension, TableDetails, if_answered, list, plain_literal,
+    SchemaObject, SqlResult, Suspension, TableDetails, if_answered, list, mentions, plain_literal,
 };
 
 /// The kind, the name, the table and the statement of each object. A virtual table makes its shadow tables itself.
@@ -44,12 +44,18 @@ impl Definitions for SqliteAddress {
                 listed[..objects.len()].iter().position(|[_, other, ..]| is_part && same_name(other, owner));
             let own = (kind == ObjectKind::Table).then(|| TableName { schema: None, table: name.clone() });
             let drop = format!("DROP {noun} IF EXISTS {}", database.quote(name));
+            // SQLite takes a view of a missing table, and then refuses to alter any table.
+            let selects_from = |index: &usize| {
+                let [noun, other, ..] = &listed[*index];
+                kind == ObjectKind::View && noun != "index" && mentions(create, other)
+            };
+            let needs = (0..objects.len()).filter(selects_from).chain(owner).collect();
             objects.push(SchemaObject {
                 table: own.or_else(|| objects[owner?].table.clone()),
                 is_after_rows: noun != "table",
                 // The module of a virtual table may be an extension that we lack.
                 is_optional: kind == ObjectKind::Other,
-                needs: Vec::from_iter(owner),
+                needs,
                 ..SchemaObject::new(format!("{noun} {name}"), kind, create.clone(), drop)
             });
         }

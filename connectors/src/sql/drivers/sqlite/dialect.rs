@@ -46,6 +46,17 @@ impl Dialect for SqliteDialect {
 }
 
 impl Syntax for SqliteDialect {
+    /// An expression has no declared type, so its value is not converted to one.
+    fn readable(&self, expression: String, own: &ColumnSchema) -> String {
+        let is_untyped = own.kind.is_none() && column("", &own.native).kind.is_some();
+        if is_untyped { format!("+{expression}") } else { expression }
+    }
+
+    /// A decimal is bound as text, which only a column would turn into a number.
+    fn typed_parameter(&self, placeholder: String, column: &ColumnSchema, _declared: &str) -> String {
+        if column.bounds.through_double { format!("CAST({placeholder} AS NUMERIC)") } else { placeholder }
+    }
+
     fn first_rows(&self, columns: &str, from: &str, rows: usize) -> String {
         format!("SELECT {columns} FROM {from} LIMIT {rows}")
     }

@@ -18,6 +18,7 @@ use super::{
     CopyOptions,
     blueprint::{Blueprint, Naming, with_ends},
     rebuild::{CopyContext, Rebuild, lock},
+    rows::untyped_like,
     tables::TargetTables,
 };
 use crate::sql::{
@@ -285,7 +286,10 @@ impl Verifiable for CopyDestination {
         let load = Arc::new(target.load.for_table(name.clone(), target.connection.location_of(&name)));
         let table = match target.expected.table(&name) {
             Some(table) => Some(table.clone()),
-            None => target.connection.with(Purpose::Inspect, |database| database.describe_table(&name))?,
+            None => target.connection.with(Purpose::Inspect, |database| {
+                let (table, family) = (database.describe_table(&name)?, database.dialect().family());
+                Ok(table.map(|table| untyped_like(&table, records, family).unwrap_or(table)))
+            })?,
         };
         let Some(table) = table else {
             return Err(RunError::new(format!("the target has no table {name}"))

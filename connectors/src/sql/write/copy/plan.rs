@@ -153,6 +153,7 @@ impl Planner<'_> {
             let is_ours = |need: &usize| to_make[*need] || self.record.made.contains_key(&objects[*need].key);
             let is_due = match object.kind {
                 _ if !object.key.is_empty() => !is_present,
+                _ if object.left_out.is_some() => true,
                 ObjectKind::Content => true,
                 ObjectKind::Comment => object.needs.iter().all(is_ours),
                 _ => object.needs.iter().any(|need| to_make[*need]),

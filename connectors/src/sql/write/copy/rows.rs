@@ -57,6 +57,17 @@ impl ZeroDates {
     }
 }
 
+/// The table with each column untyped that was read as it is stored, from a column of the same declaration. `None` if it has none.
+pub(super) fn untyped_like(table: &TableSchema, records: &Batch, family: &str) -> Option<TableSchema> {
+    let layout = records.source.layout.as_ref().filter(|layout| layout.family == family)?;
+    let is_stored = |column: &ColumnSchema| {
+        let source = layout.columns.iter().find(|source| source.name == column.name);
+        source.is_some_and(|source| source.kind.is_none() && !source.is_sensitive && source.declaration == column.declaration)
+    };
+    let like = |column: &ColumnSchema| if is_stored(column) { column.untyped() } else { column.clone() };
+    table.columns.iter().any(is_stored).then(|| TableSchema { columns: table.columns.iter().map(like).collect(), ..table.clone() })
+}
+
 /// A table that is ready for its rows.
 pub(super) struct TableWriter {
     pub load: Load,
@@ -74,7 +85,10 @@ impl TableWriter {
     }
 
     pub(super) fn write(&self, database: &mut dyn Database, mut records: Batch) -> SqlResult<()> {
-        let table = &self.resolved.table;
+        let untyped = untyped_like(&self.resolved.table, &records, database.dialect().family());
+        let untyped = untyped.map(|table| self.load.resolve(table, Vec::new(), None, Vec::new())).transpose()?;
+        let resolved = untyped.as_ref().unwrap_or(&self.resolved);
+        let table = &resolved.table;
         self.zero_dates_replaced.fetch_add(self.zero_dates.replace(&mut records, table), Ordering::Relaxed);
         let has_mask = |name: Option<&str>| {
             records
@@ -82,7 +96,7 @@ impl TableWriter {
                 .iter()
                 .any(|field| is_masked(field) && name.is_none_or(|name| *field.name == *name))
         };
-        let (rows, rejects) = self.load.to_rows(Action::Insert, &records, &self.resolved)?;
+        let (rows, rejects) = self.load.to_rows(Action::Insert, &records, resolved)?;
         if let Some((row, reason)) = rejects.into_reasons().next() {
             let cause = format!("{}: {}", records.source.place(records.positions()[row]), reason.summary());
             return Err(self.refusal(cause, has_mask(reason.field.as_deref())));

@@ -63,13 +63,13 @@ impl Definitions for MySqlAddress {
         let mut suspensions = Vec::new();
         for [kind, name, table] in database.texts(INVENTORY, &[])? {
             if kind == "trigger" && tables.iter().any(|loaded| loaded.table == table) {
-                let [_, mode, create, _, collation] = objects::show_create(database, "trigger", &name)?;
+                let [_, mode, create, character_set, collation] = objects::show_create(database, "trigger", &name)?;
                 // Only a privileged user may name another as the definer.
                 let create = objects::without_definer(&create);
                 suspensions.push(Suspension {
                     key: format!("trigger {name}"),
                     suspend: vec![format!("DROP TRIGGER {}", database.quote(&name))],
-                    restore: objects::in_own_mode(&mode, &collation, create),
+                    restore: objects::in_own_mode([&mode, &character_set, &collation], create),
                 });
             }
         }

@@ -54,12 +54,15 @@ pub(super) fn without_definer(definition: &str) -> String {
     definer.replace(definition, "$1").into_owned()
 }
 
-/// The statements that make a trigger or a routine under the mode and the collation in which it was written.
-pub(super) fn in_own_mode(mode: &str, collation: &str, create: String) -> Vec<String> {
+/// The statements that make a trigger or a routine under the mode, the character set and the collation in which it was written.
+pub(super) fn in_own_mode([mode, character_set, collation]: [&str; 3], create: String) -> Vec<String> {
+    // We send UTF-8, which other character sets agree with only in ASCII.
+    let character_set = if create.is_ascii() { character_set } else { "utf8mb4" };
     vec![
         format!(
-            "SET @pipeline_mode = @@sql_mode, sql_mode = {}, collation_connection = {}",
+            "SET @pipeline_mode = @@sql_mode, sql_mode = {}, character_set_client = {}, collation_connection = {}",
             literal(mode),
+            literal(character_set),
             literal(collation)
         ),
         create,
@@ -178,12 +181,12 @@ impl Reader<'_> {
     /// A view, a routine or a trigger. `table` is a trigger's.
     fn program(&mut self, noun: &str, name: &str, table: &str) -> SqlResult<SchemaObject> {
         let [_, second, third, fourth, fifth] = show_create(self.database, noun, name)?;
-        let (kind, mode, definition, collation) = match noun {
-            "view" => (ObjectKind::View, String::new(), second, fourth),
-            "trigger" => (ObjectKind::Trigger, second, third, fifth),
-            _ => (ObjectKind::Routine, second, third, fifth),
+        let (kind, definition, session): (_, _, [&str; 3]) = match noun {
+            "view" => (ObjectKind::View, &second, ["", &third, &fourth]),
+            "trigger" => (ObjectKind::Trigger, &third, [&second, &fourth, &fifth]),
+            _ => (ObjectKind::Routine, &third, [&second, &fourth, &fifth]),
         };
-        let (create, names_another) = self.relocation.apply(&definition);
+        let (create, names_another) = self.relocation.apply(definition);
         let left_out = if definition.is_empty() { Some(HIDDEN) } else { calls_out(&create) };
         let drop = format!("DROP {noun} {}", self.database.quote(name));
         let sources = regex!(r"(?:from|join) \(*(?:`[^`]+`\.)?`([^`]+)`").captures_iter(&create);
@@ -201,7 +204,7 @@ impl Reader<'_> {
             is_optional: kind == ObjectKind::View,
             left_out: left_out.or(names_another.then_some("it names another database")),
             needs: keys.filter_map(|key| self.index_of(&key)).collect(),
-            create: in_own_mode(&mode, &collation, create),
+            create: in_own_mode(session, create),
             ..SchemaObject::new(format!("{noun} {name}"), kind, String::new(), drop)
         })
     }

@@ -43,6 +43,11 @@ const CONTENTS: &str = "
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relpersistence <> 't'
         AND CASE relkind WHEN 'm' THEN relispopulated WHEN 'S' THEN has_sequence_privilege(c.oid, 'SELECT, USAGE') END";
 
+/// The tables in which extensions keep their users' rows, each with the condition that picks those rows.
+const EXTENSION_TABLES: &str = "
+    SELECT c.oid::regclass::text, condition FROM pg_extension, unnest(extconfig, extcondition) own (id, condition), pg_class c
+    WHERE c.oid = id AND relkind = 'r' AND has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(id, 'SELECT')";
+
 const RELATIONS: &str = "1259";
 
 /// `None` for an entry that is about the dump or the whole database.
@@ -80,8 +85,8 @@ fn object_of(entry: &Entry, kind: ObjectKind, known: Option<&(String, Option<Tab
     let is_second_step = entry.kind == "RULE" && kind == ObjectKind::Other;
     let (key, table) =
         known.filter(|_| !is_second_step && entry.kind != "SHELL TYPE").cloned().unwrap_or_default();
-    let label =
-        if key.is_empty() { format!("{} {}", entry.kind.to_lowercase(), entry.name) } else { key.clone() };
+    let name = entry.name.strip_prefix(&entry.kind).unwrap_or(&entry.name).trim_start();
+    let label = if key.is_empty() { format!("{} {name}", entry.kind.to_lowercase()) } else { key.clone() };
     let method = match entry.access_method.as_str() {
         "" => String::new(),
         method => format!("SET LOCAL default_table_access_method = {};", double_quoted(method)),
@@ -158,6 +163,11 @@ pub(super) fn objects(database: &mut dyn Database, server: &Server) -> SqlResult
     let mut left_out = Vec::new();
     if entries.iter().any(|entry| entry.kind.ends_with("ACL") && entry.name != "SCHEMA public") {
         left_out.push(("owners and grants".to_owned(), "roles belong to the source's server"));
+    }
+    for [table, condition] in database.texts(EXTENSION_TABLES, &[])? {
+        if database.has_rows(&format!("{table} {condition}"))? {
+            left_out.push((format!("the rows of {table}"), "the table is an extension's"));
+        }
     }
     let has_large_objects = database.has_rows("pg_largeobject_metadata")?;
     left_out.extend(has_large_objects.then(|| ("large objects".to_owned(), "no mask could reach them")));
