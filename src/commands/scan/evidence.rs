@@ -63,7 +63,7 @@ pub(super) struct Evidence {
     formatted: [u64; DATE_FORMATS.len()],
     /// The single words in one case, such as `in_progress` and `EUR`, that are nobody's name.
     pub codes: u64,
-    /// The texts of a few words, with no long number.
+    /// The texts of a few words, with no long number or serial.
     pub labels: u64,
     pub prose: u64,
 }
@@ -184,7 +184,9 @@ impl Evidence {
         self.prose += u64::from(is_prose);
         let is_token = found.is_empty() && regex!(r"(?-u)^[\w-]{20,32}$").is_match(text) && !regex!(r"^\d+$").is_match(text);
         self.tokens += u64::from(is_token && *self.token_length.get_or_insert(text.len()) == text.len());
-        self.labels += u64::from(!is_prose && text.len() <= 80 && !regex!(r"\d{7}|@").is_match(text));
+        let has_number = regex!(r"\d{7}|@").is_match(text)
+            || regex!(r"[A-Za-z\d]{11,}").find_iter(text).any(|word| word.as_str().contains(char::is_numeric));
+        self.labels += u64::from(!is_prose && text.len() <= 80 && !has_number);
         let is_word = regex!(r"(?-u)^([a-z][a-z\d_.:/+-]*|[A-Z][A-Z\d_-]*|[a-z]{2}[-_][A-Z]{2})$")
             .is_match(text)
             && text.len() <= 40;

@@ -160,11 +160,11 @@ impl Subject<'_> {
 
     /// Whether the values are what another system knows people or their things by.
     fn is_external_key(&self) -> bool {
-        let Evidence { numbers, long_numbers, values, .. } = *self.evidence;
+        let Evidence { numbers, long_numbers, uuids, values, .. } = *self.evidence;
         let is_long_text = self.facts.kind == Some(Type::String) && 2 * long_numbers > values;
         self.name.ends_with("id ids uid")
             && !self.facts.is_joined
-            && (is_long_text || (self.name.has(OTHER_SYSTEMS) && numbers - long_numbers < values))
+            && (is_long_text || (self.name.has(OTHER_SYSTEMS) && numbers - long_numbers + uuids < values))
     }
 
     /// Whether the values are the names of things, by their table or their column.

@@ -69,7 +69,7 @@ const HINTS: [(Category, &str); 22] = [
     ),
     (
         Category::Identifier,
-        "passport* licence license dl_number taxpayer_id tax_id taxid tax_number tax_code fiscal_code tin vat_number vat_id account_number account_no acct_no \
+        "passport* licence license dl_number taxpayer_id tax_id taxid tax_number fiscal_code tin vat_number vat_id account_number account_no acct_no \
         acct_num bank_account routing_number sort_code mrn nhs_number id_number id_card personal_id personal_number personnummer steuer_id steuernummer \
         *ausweis* kontonummer dni nie nif cpf curp bsn pesel codice_fiscale ahv aadhaar imei mac_address device_id vin plate kennzeichen last4 last_four",
     ),
@@ -133,7 +133,7 @@ const CATALOGUES: &str = "country countries city cities state states province* r
     priority priorities reason* licenses catalog* tax taxes addon* ons charge* metric* campaign* privilege* template* integration* provider* \
     service* lander produkt* artikel* kategorie* produit* producto* categoria*";
 const LABELS: &str = "name title label code";
-const PAPERS: &str = "invoice* order* quote* receipt* credit_note* document* shipment* ticket*";
+const PAPERS: &str = "invoice* order* quote* receipt* credit_note credit_notes document* shipment* ticket*";
 const ASSETS: &str = "logo favicon icon stylesheet";
 const MIGRATIONS: &str = "*migration* flyway_schema_history schema_version* alembic_version ar_internal_metadata databasechangelog* goose_db_version \
     sequelize_meta sequelizemeta schema_info";
@@ -247,7 +247,7 @@ impl Name {
         }
         let is_name = self.ends_with(NAME_WORDS)
             && if self.0 == last { owner.is_of_people() } else { self.has(PEOPLE) };
-        let is_display_name = self.has("display_name") && !owner.is_catalogue() && !self.has(PAPERS);
+        let is_display_name = self.is("display_name") && (owner.is_of_people() || owner.ends_with("account*"));
         let others = [
             (Category::Company, self.has(COMPANIES) && !owner.is_catalogue()),
             (Category::Name, is_name || is_display_name || self.has(NAMES)),

@@ -309,9 +309,12 @@ impl Rebuild {
                 && object.table.is_some()
                 && (is_index || object.kind == ObjectKind::ForeignKey)
         };
-        self.make_keys(definitions, is_key)?;
+        // A foreign key that is not checked takes no time, and MySQL's lock so many tables that two of them can deadlock.
+        let is_quick = |object: &SchemaObject| object.kind == ObjectKind::ForeignKey && !definitions.checks_new_foreign_keys();
+        self.make_keys(definitions, |object| is_key(object) && !is_quick(object))?;
         let work = &mut self.work;
         self.connection.once(Purpose::Write, |database| {
+            work.make_all(database, definitions, |object| is_key(object) && is_quick(object))?;
             work.restore(database, definitions, false)?;
             work.check_references(database, definitions, tables, source)?;
             work.make_all(database, definitions, |object| object.is_after_rows && !is_key(object))?;
