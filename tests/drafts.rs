@@ -16,7 +16,8 @@ fn the_unedited_draft_gives_nobody_away(db: Database) {
     let log = copy(&db, &target, &POLICY).succeeds().says(&["no masked value was found"]).stderr;
     assert_eq!(schema_dump(&target), schema_dump(&db));
 
-    let derived = per_database!(db, Postgres => "TABLE mailing", Sqlite | MySql => "SELECT email FROM regulars");
+    let derived =
+        per_database!(db, Postgres => "TABLE mailing", Sqlite | MySql => "SELECT email FROM regulars");
     let derived = target.rows(derived);
     assert_eq!(derived.len(), PATIENTS);
     let shown = [all_rows(&target), derived, vec![scan.stdout, db.sandbox.read("policy.json"), log]];
@@ -93,6 +94,8 @@ fn only_evidence_makes_a_column_safe() {
         ("facebook_id text", "717600621046949 + n * 982451653", "identifier"),
         ("stripe_customer_id text", "printf('cus_%020X', n)", "identifier"),
         ("pesel integer", "44051401359 + n * 100003", "identifier"),
+        ("account text", "40000000 + n * 9", "identifier"),
+        ("absence_kind text", "iif(n % 2, 'sick', 'holiday')", "health"),
         ("usr text", "'xq' || n", "user name"),
         ("lname text", "'L' || char(97 + n % 26) || 'vz'", "last name"),
         ("prénom text", "'P' || char(97 + n % 26) || 'vz'", "first name"),
@@ -109,6 +112,8 @@ fn only_evidence_makes_a_column_safe() {
     let doubts: Vec<bool> = policy.as_object().unwrap().values().filter_map(is_doubtful).collect();
     assert!(doubts[0] && doubts.is_sorted_by(|first, next| first >= next), "{policy}");
 
+    let payslips = drafted("payslips", &[("net real", "3000.5 + n")]);
+    assert_eq!(payslips["payslips.net"]["method"], "noise");
     let sessions = drafted("sessions", &[("id text PRIMARY KEY", "printf('01HV%022X', n * 7919)")]);
     assert!(sessions["sessions.id"]["method"].is_string(), "{sessions}");
 }
@@ -116,7 +121,9 @@ fn only_evidence_makes_a_column_safe() {
 #[test]
 fn a_reviewed_policy_is_checked_and_brought_up_to_date() {
     let (db, target) = (Database::sqlite(), Database::sqlite());
-    db.execute("CREATE TABLE t (id integer PRIMARY KEY, old text, city text); INSERT INTO t VALUES (1, 'a', 'Ulm')");
+    db.execute(
+        "CREATE TABLE t (id integer PRIMARY KEY, old text, city text); INSERT INTO t VALUES (1, 'a', 'Ulm')",
+    );
     let reviewed = r#"{ "columns": {
       "t.id":   "safe",
       "t.old":  {"method": "null"},
@@ -137,4 +144,49 @@ fn a_reviewed_policy_is_checked_and_brought_up_to_date() {
     assert_eq!(exact(&updated)["columns"]["t.phone"]["method"], "fpe");
     copy(&db, &target, &POLICY).succeeds();
     assert_eq!(target.rows("SELECT city, phone = '212-555-0100' FROM t"), ["Ulm|0"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_draft_fits_checks_on_form_and_on_sums() {
+    let (db, target) = (Database::postgres(), Database::postgres());
+    db.execute(
+        r"CREATE TABLE employees (id integer PRIMARY KEY, badge text NOT NULL CHECK (badge ~ '^E\d{6}$'),
+            phone text NOT NULL CHECK (phone ~ '^\+49\d+$'), email text NOT NULL UNIQUE CHECK (email LIKE '%@acme.example'),
+            salary integer NOT NULL, bonus integer NOT NULL, gross_pay integer NOT NULL CHECK (gross_pay = salary + bonus));
+          INSERT INTO employees SELECT n, 'E' || 700000 + n, '+49' || 1700000000 + n, 'canary' || n || '@acme.example', 3000 + n, 100, 3100 + n
+          FROM generate_series(1, 50) n;
+          CREATE TABLE homes (id integer, city text NOT NULL) PARTITION BY LIST (city);
+          CREATE TABLE south PARTITION OF homes FOR VALUES IN ('Ulm', 'Passau'); INSERT INTO homes VALUES (1, 'Ulm'), (2, 'Passau')",
+    );
+    assert!(!db.sandbox.subcommand(&["scan", &db.url]).succeeds().stderr.contains("no mask was found"));
+    copy(&db, &target, &POLICY).succeeds();
+    let real = "employees WHERE badge = 'E' || 700000 + id OR phone = '+49' || 1700000000 + id OR email LIKE 'canary%' OR salary = 3000 + id";
+    assert_eq!([target.count("employees"), target.count(real), db.count(real)], [50, 0, 50]);
+    assert_eq!(target.rows("SELECT count(DISTINCT city) FROM homes"), ["1"]);
+
+    db.execute("CREATE TABLE towns (city text PRIMARY KEY CHECK (city IN ('Ulm', 'Passau'))); INSERT INTO towns VALUES ('Ulm')");
+    db.sandbox.subcommand(&["scan", &db.url, "--update"]).succeeds().says(&["no mask was found", "towns.city"]);
+}
+
+#[test]
+fn user_names_are_masked_as_the_keys_of_json_too() {
+    let (db, target) = (Database::sqlite(), Database::sqlite());
+    db.execute(
+        "CREATE TABLE users (id integer PRIMARY KEY, username text); INSERT INTO users VALUES (1, 'canary'), (2, 'canaryb');
+         CREATE TABLE docs (read_by json); INSERT INTO docs SELECT json_object(a.username, 1) FROM users a, users b, users c",
+    );
+    let scan = db.sandbox.subcommand(&["scan", &db.url]).succeeds();
+    copy(&db, &target, &POLICY).succeeds();
+    let shown = [scan.stdout, db.sandbox.read("policy.json"), target.rows("SELECT * FROM docs").concat()].concat();
+    assert!(target.count("docs") == 8 && !shown.contains("canary"), "{shown}");
+}
+
+#[test]
+fn a_time_that_sqlite_holds_as_a_number_stays_one() {
+    let (db, target) = (Database::sqlite(), Database::sqlite());
+    db.execute("CREATE TABLE people (id integer PRIMARY KEY, dob datetime); INSERT INTO people VALUES (1, 315619200000)");
+    db.sandbox.subcommand(&["scan", &db.url]).succeeds();
+    copy(&db, &target, &POLICY).succeeds();
+    assert_eq!(target.rows("SELECT typeof(dob), dob = 315619200000 FROM people"), ["integer|0"]);
 }

@@ -260,9 +260,26 @@ fn rejects_that_were_lost_with_the_state_folder_are_not_passed_over() {
     let sandbox =
         with_stages(&db.sandbox, json!([origin(), table(&db)])).write("in/a.csv", "id,name\n1,a\nx,b\n");
     assert_eq!(sandbox.spawn_run_crashing_at("delivered:1", &[]).exit_status(), None);
-    lose_state(sandbox).run(&[]).fails(&["in/a.csv", "1 bad record", "--restart"]);
-    sandbox.run(&["--restart"]).succeeds();
+    for flags in [&[][..], &["--restart"]] {
+        lose_state(sandbox).run(flags).fails(&["in/a.csv", "1 bad record", "--append"]);
+    }
+    sandbox.run(&["--append"]).succeeds().says(&["WARN", "1 bad record"]);
     assert_table(&db, "t", 1..=1);
+}
+
+#[test]
+fn restart_keeps_the_rejects_of_a_commit_that_the_table_has_taken() {
+    for point in ["delivered:1", "receipted:1", "rejects_published:1"] {
+        let db = Database::sqlite();
+        db.execute("CREATE TABLE t (id integer, name text CHECK (name <> 'b'))");
+        let sandbox = with_stages(&db.sandbox, json!([origin(), table(&db)]));
+        sandbox.write("in/a.csv", "id,name\n1,a\n9,b\n2,c\n");
+        assert_eq!(sandbox.spawn_run_crashing_at(point, &["--commit-rows", "2"]).exit_status(), None);
+        sandbox.run(&["--restart"]).succeeds();
+        assert_table(&db, "t", 1..=2);
+        assert_eq!(db.rejects(), ["3 check -"], "{point}");
+        assert!(sandbox.subcommand(&["errors", "p.json"]).succeeds().stdout.contains("in/a.csv, line 3"));
+    }
 }
 
 #[test]

@@ -208,10 +208,10 @@ impl Life<'_> {
             self.feed.write_file(day);
         } else if has_dropped_note && says("[\"note?\"]") {
             self.feed.may_lack_note = true;
-        } else if was_killed && says("--restart to go on without them") {
+        } else if was_killed && says("--append to go on without them") {
             assert!(has_lost_state || self.excuses.former_name.is_some() || self.feed.tables.len() > 1);
             self.has_unlisted_reject = true;
-            return vec!["--restart"];
+            return vec!["--restart", "--append"];
         } else if says("pass --restart to give it up")
             && (was_killed || self.story.iter().any(|line| line.contains("error:")))
         {

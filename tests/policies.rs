@@ -141,7 +141,10 @@ fn a_database_goes_through_scan_and_copy(db: Database) {
     ] {
         assert!(findings.contains(finding), "no `{finding}` in:\n{}", scan.stdout);
     }
-    assert!(findings.contains("products.name harmless") && !findings.contains("products.price"), "{findings}");
+    assert!(
+        findings.contains("products.name harmless") && !findings.contains("products.price"),
+        "{findings}"
+    );
     assert_clean("the scan", &(scan.stdout + &scan.stderr), &marked);
     sandbox.subcommand(&["scan", db.connection()]).exits(2, &["exists already"]);
 

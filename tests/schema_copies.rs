@@ -24,12 +24,15 @@ fn assert_alike(source: &Database, target: &Database) {
 /// The defaults, the numbering, the trigger, the views and each kind of constraint are in force.
 #[track_caller]
 fn assert_works(target: &Database) {
-    let insert = |email| format!("INSERT INTO patients (vorname, nachname, email) VALUES ('A', 'B', '{email}')");
+    let insert =
+        |email| format!("INSERT INTO patients (vorname, nachname, email) VALUES ('A', 'B', '{email}')");
     target.execute(&insert("new@clinic.example"));
     let newest = "SELECT id, shown, tier FROM patients WHERE id = (SELECT max(patient) FROM trail)";
     assert_eq!(target.rows(newest), [format!("{}|A B|basic", PATIENTS + 1)]);
     assert_eq!(target.count("keen"), PATIENTS / 4);
-    for refused in [insert("NEW@clinic.example"), insert("no address"), "UPDATE visits SET patient = 999".into()] {
+    for refused in
+        [insert("NEW@clinic.example"), insert("no address"), "UPDATE visits SET patient = 999".into()]
+    {
         assert!(target.try_rows(&refused).is_err(), "{refused}");
     }
 }
@@ -68,7 +71,10 @@ fn a_schema_that_is_there_already_fires_no_trigger(db: Database) {
 fn some_tables_come_with_what_they_need(db: Database) {
     clinic::make(&db);
     let target = db.sibling();
-    copy(&db, &target, &["--exclude", "patients,trail"]).succeeds().says(&["left out", "patients", "regulars"]);
+    copy(&db, &target, &["--exclude", "pateints"]).fails(&["did you mean `patients`"]);
+    copy(&db, &target, &["--exclude", "patients,trail"])
+        .succeeds()
+        .says(&["left out", "patients", "regulars"]);
     assert!(!target.has_table("patients"));
     assert_eq!(target.count("visits"), db.count("visits"));
     copy(&db, &target, &[]).succeeds();
@@ -118,7 +124,10 @@ fn postgres_keeps_its_credentials_and_its_calls() {
          CREATE FUNCTION login() RETURNS text LANGUAGE sql AS $$SELECT 'postgres://app:CANARY@127.0.0.1/app'$$;
          CREATE PUBLICATION everything FOR ALL TABLES",
     );
-    let log = copy(&db, &target, &[]).succeeds().says(&["user mapping", "remote", "near", "function public.login", "everything"]).stderr;
+    let log = copy(&db, &target, &[])
+        .succeeds()
+        .says(&["user mapping", "remote", "near", "function public.login", "everything"])
+        .stderr;
     let dump = schema_dump(&target);
     assert!(dump.contains("CREATE TABLE public.t"), "{dump}");
     for word in ["CANARY", "CREATE SERVER", "PUBLICATION"] {
@@ -160,4 +169,16 @@ fn sqlite_values_stay_as_they_are_stored() {
     verify().succeeds();
     target.execute("UPDATE t SET day = '2024-01-02 03:04:00' WHERE flag = 2");
     verify().fails(&["1 different"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn an_inheriting_tables_rows_are_copied_and_verified_once() {
+    let (db, target) = (Database::postgres(), Database::postgres());
+    db.execute("CREATE TABLE a (id integer PRIMARY KEY); CREATE TABLE b () INHERITS (a); INSERT INTO a VALUES (1); INSERT INTO b VALUES (2)");
+    for _ in 0..2 {
+        copy(&db, &target, &[]).succeeds();
+    }
+    assert_eq!(target.rows("SELECT tableoid::regclass, id FROM a ORDER BY id"), ["a|1", "b|2"]);
+    db.sandbox.subcommand(&["verify", &db.url, &target.url]).succeeds();
 }

@@ -21,6 +21,7 @@ fn a_percentage_takes_the_same_rows_each_time(db: Database) {
     let visits = format!("SELECT id FROM visits WHERE patient IN ({}) ORDER BY id", quarter.join(", "));
     assert_eq!(target.rows("SELECT id FROM visits ORDER BY id"), db.rows(&visits));
     db.sandbox.subcommand(&["verify", &db.url, &target.url, "--where", "patients: 25%"]).succeeds();
+    copy(&db, &target, &["--where", "patients: 10"]).exits(2, &["add `%`"]);
     copy(&db, &target, &["--where", "patients: 120%"]).exits(2, &["from 0% to 100%"]);
 }
 
@@ -47,5 +48,25 @@ fn subsets_and_masks_follow_declared_relations(db: Database) {
     let [user] = &target.rows("SELECT id FROM users")[..] else { panic!("the subset has one user") };
     assert_ne!(user, "111111");
     assert_eq!(target.rows("SELECT * FROM posts"), [format!("222222|{user}")]);
-    assert_eq!(target.rows("SELECT id, item_id FROM likes ORDER BY id"), [format!("1|{user}"), "3|222222".into()]);
+    assert_eq!(
+        target.rows("SELECT id, item_id FROM likes ORDER BY id"),
+        [format!("1|{user}"), "3|222222".into()]
+    );
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_table_needs_its_schema_only_where_two_share_its_name() {
+    let (db, target) = (Database::postgres(), Database::postgres());
+    db.execute(
+        "CREATE SCHEMA hr; CREATE TABLE hr.users (id integer PRIMARY KEY); CREATE TABLE hr.posts (author integer);
+         INSERT INTO hr.users VALUES (111111), (222222); INSERT INTO hr.posts TABLE hr.users",
+    );
+    let policy = json!({"columns": {"users.id": {"method": "fpe"}, "*.*": "safe"}, "relations": [{"from": "posts.author", "to": "users.id"}]});
+    db.sandbox.write("policy.json", policy.to_string());
+    let flags = ["--policy", "policy.json", "--where", "users: id = 111111"];
+    copy(&db, &target, &flags).succeeds();
+    assert_eq!(target.rows("TABLE hr.posts"), target.rows("TABLE hr.users"));
+    db.execute("CREATE TABLE posts (author integer)");
+    copy(&db, &target, &flags).fails(&["hr and public both have a table posts"]);
 }

@@ -11,7 +11,8 @@ use super::{
 
 pub const PATIENTS: usize = 40;
 /// The tables that every kind has.
-pub const TABLES: [&str; 7] = ["teams", "staff", "patients", "visits", "attributes", "trail", "schema_migrations"];
+pub const TABLES: [&str; 7] =
+    ["teams", "staff", "patients", "visits", "attributes", "trail", "schema_migrations"];
 /// Each personal value has one of these, in some letter case.
 pub const PLANTED: [&str; 6] = ["quillon", "zarnowitz", "901-55-", "real.example", "plantedhash", "41.8812"];
 
@@ -25,9 +26,13 @@ pub fn make(db: &Database) {
     make_schema(db);
     let rows = |count: usize, row: &dyn Fn(usize, char, char) -> String| {
         let letter = |index: usize| char::from(b'a' + index as u8);
-        (1..=count).map(|n| format!("({})", row(n, letter(n / 26), letter(n % 26)))).collect::<Vec<_>>().join(", ")
+        (1..=count)
+            .map(|n| format!("({})", row(n, letter(n / 26), letter(n % 26))))
+            .collect::<Vec<_>>()
+            .join(", ")
     };
-    let staff = rows(8, &|n, _, b| format!("{n}, 1, 'quillon{b}', '$2b$12$plantedhash{n:042}', {}", 1000 + 999 * n));
+    let staff =
+        rows(8, &|n, _, b| format!("{n}, 1, 'quillon{b}', '$2b$12$plantedhash{n:042}', {}", 1000 + 999 * n));
     let patients = rows(PATIENTS, &|n, a, b| {
         format!(
             "'Quillon{a}{b}', 'Zarnowitz{b}{a}', 'quillon{a}{b}-zarnowitz{b}{a}', 'q{n}@real.example', '901-55-{n:04}', 41.8812{n}, \
@@ -37,7 +42,10 @@ pub fn make(db: &Database) {
     });
     let visits = rows(PATIENTS + PATIENTS / 4, &|n, a, b| {
         let patient = if n > PATIENTS { 4 * (n - PATIENTS) } else { n };
-        format!("{patient}, {}, 'Quillon{a}{b} is off sick until further notice, says her sister'", 2024 + n % 2)
+        format!(
+            "{patient}, {}, 'Quillon{a}{b} is off sick until further notice, says her sister'",
+            2024 + n % 2
+        )
     });
     let attributes = rows(PATIENTS, &|n, a, b| match n % 2 {
         0 => format!("{n}, 'maiden_name', 'Zarnowitz{a}{b}'"),
@@ -82,7 +90,9 @@ pub fn schema_dump(db: &Database) -> String {
         }
         Kind::Postgres => {
             let program = db.sandbox.variable("PIPELINE_PG_DUMP").unwrap_or("pg_dump");
-            let dump = Command::new(program).args(["--schema-only", "--exclude-table=*._pipeline_ledger", &db.url]).output();
+            let dump = Command::new(program)
+                .args(["--schema-only", "--exclude-table=*._pipeline_ledger", &db.url])
+                .output();
             let dump = Finished::without_report(dump.unwrap()).succeeds().stdout;
             dump.lines().filter(|line| !line.starts_with('\\')).collect::<Vec<_>>().join("\n")
         }
@@ -92,7 +102,8 @@ pub fn schema_dump(db: &Database) -> String {
                  UNION ALL SELECT concat(routine_type, ' ', routine_name) FROM information_schema.routines WHERE routine_schema = database() ORDER BY 1",
             );
             let shown: String = objects.iter().map(|object| format!("SHOW CREATE {object};")).collect();
-            let triggers = "SELECT trigger_name, event_manipulation, action_timing, action_statement, sql_mode
+            let triggers =
+                "SELECT trigger_name, event_manipulation, action_timing, action_statement, sql_mode
                 FROM information_schema.triggers WHERE trigger_schema = database() ORDER BY 1";
             // MySQL keeps the `;` that ends a definition among several statements.
             db.rows(&(shown + triggers)).join("\n").replace(db.name(), "").replace(";|", "|")

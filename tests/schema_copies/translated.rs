@@ -18,11 +18,18 @@ fn keys_defaults_and_numbering_reach_the_other_kinds(db: Database) {
     let others = [Database::sqlite(), Database::postgres(), Database::mysql()];
     for target in others.iter().filter(|target| target.kind != db.kind) {
         for _ in 0..2 {
-            copy(&db, target, &[]).succeeds().says(&["left out", "regulars", "record_patient", "the expression of patients.shown"]);
+            copy(&db, target, &[]).succeeds().says(&[
+                "left out",
+                "regulars",
+                "record_patient",
+                "the expression of patients.shown",
+            ]);
         }
         assert_eq!(TABLES.map(|table| target.count(table)), TABLES.map(|table| db.count(table)));
         db.sandbox.subcommand(&["verify", &db.url, &target.url]).succeeds();
-        target.execute("INSERT INTO patients (vorname, nachname, email) VALUES ('A', 'B', 'new@clinic.example')");
+        target.execute(
+            "INSERT INTO patients (vorname, nachname, email) VALUES ('A', 'B', 'new@clinic.example')",
+        );
         let newest = "SELECT id, tier, touched FROM patients WHERE vorname = 'A' AND is_active = '1' AND created_at > '2025-01-01'";
         assert_eq!(target.rows(newest), [format!("{}|basic|0", PATIENTS + 1)]);
         let refused = [
@@ -46,7 +53,8 @@ fn mysqls_own_types_have_rules_that_can_be_overridden() {
         "CREATE TABLE t (id bigint unsigned AUTO_INCREMENT PRIMARY KEY, uuid binary(16), seen datetime NOT NULL, flag tinyint(1));
          INSERT INTO t VALUES (12, x'00112233445566778899aabbccddeeff', '0000-00-00', 1), (9, NULL, '2024-01-01', 0)",
     );
-    let (row, target) = ("SELECT uuid, seen, flag FROM t WHERE id = (SELECT max(id) FROM t)", Database::postgres());
+    let (row, target) =
+        ("SELECT uuid, seen, flag FROM t WHERE id = (SELECT max(id) FROM t)", Database::postgres());
     copy(&db, &target, &[]).succeeds().says(&["zero dates replaced: 1", "NOT NULL of t.seen"]);
     assert_eq!(target.rows(row), ["00112233-4455-6677-8899-aabbccddeeff|NULL|1"]);
     assert_eq!(target.rows("INSERT INTO t (seen) VALUES (now()) RETURNING id"), ["13"]);

@@ -1,7 +1,7 @@
 //! Serves destinations that have had different input, as when one has been added: each group gets a run of its own,
 //! until all have had the same.
 
-use pipeline_api::{Result, Stage};
+use pipeline_api::{ErrorKind, Result, Stage};
 
 use crate::{
     attempt::{
@@ -16,7 +16,7 @@ use crate::{
     },
     progress::survey::Survey,
     runtime::{
-        lifecycle::{recover, start_run},
+        lifecycle::{complete_commit, recover, start_run},
         renaming::adopt_renamed_state,
     },
     state::records::run::{RunKind, RunRecord, RunStatus},
@@ -61,6 +61,23 @@ pub(super) fn settle_apart(pipeline: ClaimedPipeline<'_>, survey: &Survey<'_>, r
         recover(&Attempt::new(pipeline, &CatchUpMode(stages), run, false))?;
     }
     survey.give_up_unfinished()
+}
+
+/// For `--restart`: saves the error records of a commit that the targets have taken. Returns whether there was one.
+pub(super) fn save_owed_records(pipeline: ClaimedPipeline<'_>, survey: &Survey<'_>) -> Result<bool> {
+    let run = pipeline.store.unfinished_run()?.filter(|run| matches!(run.kind(), RunKind::Plain));
+    let Some(((run, stages), commit)) = run.zip(survey.stages_of_store()).zip(survey.commit_that_owes()?)
+    else {
+        return Ok(false);
+    };
+    match complete_commit(&Attempt::new(pipeline, &CatchUpMode(stages), run, false), commit) {
+        // The flag must get the user past whatever is wrong with the run.
+        Err(error) if error.kind == ErrorKind::Permanent => {
+            tracing::warn!("the interrupted run's error records cannot be saved: {}", error.message);
+            Ok(false)
+        }
+        result => result.map(|()| true),
+    }
 }
 
 /// Returns whether the groups have become one, whose progress is then in the store.

@@ -13,7 +13,7 @@ use crate::{
     },
     metrics::monitor::Monitor,
     modes::{
-        catch_up::{catch_up, settle_apart},
+        catch_up::{catch_up, save_owed_records, settle_apart},
         replay::mode::recover_replay,
         shard::finish::displace_run,
     },
@@ -101,6 +101,9 @@ fn settle_and_run(pipeline: ClaimedPipeline<'_>, is_repeat: bool) -> Result<()> 
     // Settling a run changes what the destinations have had, so they are surveyed again after it.
     loop {
         let survey = Survey::take(definition, options, store)?;
+        if options.restart && save_owed_records(pipeline, &survey)? {
+            continue;
+        }
         let Some((group, unfinished)) = survey.as_one_group(full)? else {
             survey.check_nothing_is_doubled(full)?;
             if let Some(run) = store.unfinished_run()? {

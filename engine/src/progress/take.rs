@@ -1,6 +1,6 @@
 //! Brings the state store to the position of some destinations, so that a run goes on from there.
 
-use pipeline_api::{Result, RunError, SafeRepeats, StateEntry};
+use pipeline_api::{Chunk, Result, RunError, SafeRepeats, StateEntry};
 
 use crate::{
     progress::{
@@ -9,7 +9,10 @@ use crate::{
     },
     state::{
         owner::StateOwner,
-        records::run::{RunRecord, RunStatus},
+        records::{
+            commit::Commit,
+            run::{RunRecord, RunStatus},
+        },
         snapshot::{Import, SavedEntry, Snapshot},
     },
 };
@@ -228,10 +231,27 @@ impl Survey<'_> {
         Ok(())
     }
 
+    /// The store's first undelivered commit, if every destination has taken it, and its error records or its lanes are still
+    /// owed. Giving that commit up would lose them, since its input is not read again.
+    pub(crate) fn commit_that_owes(&self) -> Result<Option<Commit>> {
+        let Some(commit) = self.store.undelivered()?.into_iter().next() else { return Ok(None) };
+        let record_of = |chunk: &Chunk| {
+            let index = self.members.list.iter().position(|member| member.stage == chunk.stage)?;
+            self.findings[index].copy().filter(|copy| copy.head.sequence == commit.sequence)
+        };
+        let is_taken = commit.chunks.iter().all(|chunk| chunk.rows == 0 || record_of(chunk).is_some());
+        let owes = commit
+            .chunks
+            .iter()
+            .filter_map(record_of)
+            .any(|copy| copy.owed_rejects() > 0 || copy.head.owed.lanes);
+        Ok((is_taken && owes).then_some(commit))
+    }
+
     /// Refuses to go on past a commit whose error records, or whose lanes, were only in a spool that is not here.
     fn check_nothing_is_owed(&self, group: &Group) -> Result<()> {
         let Some(Copy { head, .. }) = self.copy_at(group.position) else { return Ok(()) };
-        if self.options.restart || head.owed == Default::default() {
+        if head.owed == Default::default() {
             return Ok(());
         }
         let copies = group.members.iter().filter_map(|index| self.findings[*index].copy());
@@ -241,11 +261,18 @@ impl Survey<'_> {
             0 => "the readers of its lanes had its records".into(),
             count => format!("the error output had its {count} bad record(s)"),
         };
+        if self.options.append {
+            tracing::warn!(
+                "going on, although a run delivered a commit from {} and ended before {lost}",
+                head.owed.source
+            );
+            return Ok(());
+        }
         Err(RunError::new(format!(
             "a run with another state store delivered a commit from {}, and ended before {lost}",
             head.owed.source
         ))
-        .advise("let that run finish, with its own --state; or, if that store is gone, pass --restart to go on without them"))
+        .advise("let that run finish, with its own --state and its own destinations; or, if that store is gone, pass --append to go on without them"))
     }
 
     /// Takes the store's progress for this group into memory.

@@ -21,7 +21,10 @@ use crate::{
         },
         server_resources::Rollback,
     },
-    state::{records::run::RunStatus, spool::Sweep},
+    state::{
+        records::{commit::Commit, run::RunStatus},
+        spool::Sweep,
+    },
 };
 
 /// What an attempt does once it has delivered the commits that were waiting.
@@ -93,6 +96,14 @@ pub(crate) fn recover<'a>(attempt: &'a Attempt<'a>) -> Result<NextRun> {
     attempt.monitor.carry_over(&checkpointed);
     work(attempt, plan, after_delivery)?;
     Ok(next)
+}
+
+/// Completes one commit that the targets have taken, and leaves the rest of the run as it is.
+pub(crate) fn complete_commit<'a>(attempt: &'a Attempt<'a>, commit: Commit) -> Result<()> {
+    let mut plan = attempt.plan()?;
+    adopt_spool(attempt, &plan)?;
+    attempt.monitor.carry_over(&commit.counts);
+    Deliverer::start(attempt, &mut plan)?.deliver(commit)
 }
 
 /// Lists how the pipeline differs from what the interrupted run had. If it does not, asks the origins about their

@@ -9,6 +9,7 @@ use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     hash::{BuildHasher, RandomState},
     io,
+    ops::Range,
 };
 
 use indexmap::IndexSet;
@@ -34,9 +35,10 @@ pub enum Sensitivity {
     Possible,
 }
 
-/// A place that has values which are masked in other places.
+/// A place that has values which are masked in other places, or which are personal by their form.
 pub struct Leak {
     pub place: String,
+    /// Those other places, or else the forms.
     pub sources: BTreeSet<String>,
 }
 
@@ -49,6 +51,8 @@ struct Gathered {
     sensitive: RecordLog,
     /// Each record is a place and a text.
     written: RecordLog,
+    /// The places that have values which are personal by their very form, each with that form.
+    suspects: BTreeSet<(usize, &'static str)>,
     /// By place, how many texts `written` has.
     counts: HashMap<usize, u64>,
     error: Option<io::Error>,
@@ -116,6 +120,19 @@ fn parts_of(text: &str) -> Option<Value<'_>> {
         .then(|| Value::parse_json(text.as_bytes()).ok().or_else(|| Value::parse_array(text)))?
 }
 
+/// Names the form of a text that is personal data wherever it stands.
+fn personal_form(text: &str) -> Option<&'static str> {
+    use PersonalDataKind::{Email, Iban, Ssn};
+    let is_whole = |kind: PersonalDataKind| kind.find(text).iter().any(|found| found.len() == text.len());
+    // `logo@2x.png` and `react@18.2.0` are no addresses.
+    let is_address = |found: &Range<usize>| !regex::regex!(r"(?i)\.(\d\w*|png|jpe?g|gif|svg|webp)$").is_match(&text[found.clone()]);
+    match text.as_bytes() {
+        [_, _, _, b'-', _, _, b'-', _, _, _, _] if is_whole(Ssn) => Some("the form of an SSN"),
+        [b'A'..=b'Z', b'A'..=b'Z', b'0'..=b'9', b'0'..=b'9', ..] if is_whole(Iban) => Some("the form of an IBAN"),
+        _ => (text.contains('@') && Email.find(text).iter().any(is_address)).then_some("the form of an e-mail address"),
+    }
+}
+
 /// Gathers one batch of one column, and hands it over when it is dropped.
 pub struct ColumnValues<'a> {
     search: &'a LeakSearch,
@@ -123,6 +140,7 @@ pub struct ColumnValues<'a> {
     words: Words,
     sensitive: Vec<u8>,
     written: HashSet<String>,
+    personal_form: Option<&'static str>,
 }
 
 impl ColumnValues<'_> {
@@ -145,16 +163,22 @@ impl ColumnValues<'_> {
         }
     }
 
-    /// A value that is written as it was read.
+    /// A value that is written as it was read, since its place was taken for safe.
     pub fn written(&mut self, value: &Value<'_>) {
         match value {
             Value::List(items) => items.iter().for_each(|item| self.written(item)),
             Value::Map(entries) => entries.iter().for_each(|(_, inner)| self.written(inner)),
             _ => {
-                if let Some(text) = text_of(value).filter(|text| !self.written.contains(&**text)) {
-                    self.written.insert(text.into_owned());
-                }
+                self.personal_form = self.personal_form.or_else(|| personal_form(value.as_str()?));
+                self.exempted(value);
             }
+        }
+    }
+
+    /// A plain value that is meant to be written although it may look personal, as one that a rule exempts does.
+    fn exempted(&mut self, value: &Value<'_>) {
+        if let Some(text) = text_of(value).filter(|text| !self.written.contains(&**text)) {
+            self.written.insert(text.into_owned());
         }
     }
 
@@ -167,27 +191,34 @@ impl ColumnValues<'_> {
         sensitivity: Sensitivity,
         is_scrubbed: bool,
     ) {
+        match real {
+            Value::String(text) if real == masked && parts_of(text).is_none() => self.exempted(real),
+            _ => self.compare(real, masked, sensitivity, is_scrubbed),
+        }
+    }
+
+    fn compare(&mut self, real: &Value<'_>, masked: &Value<'_>, sensitivity: Sensitivity, is_scrubbed: bool) {
         match (real, masked) {
             _ if real == masked => self.written(real),
             (Value::List(real), Value::List(masked)) if real.len() == masked.len() => {
                 real.iter()
                     .zip(masked)
-                    .for_each(|(real, masked)| self.masked(real, masked, sensitivity, is_scrubbed));
+                    .for_each(|(real, masked)| self.compare(real, masked, sensitivity, is_scrubbed));
             }
             (Value::Map(real), Value::Map(masked)) if real.len() == masked.len() => {
                 real.iter()
                     .zip(masked)
-                    .for_each(|(real, masked)| self.masked(&real.1, &masked.1, sensitivity, is_scrubbed));
+                    .for_each(|(real, masked)| self.compare(&real.1, &masked.1, sensitivity, is_scrubbed));
             }
             (Value::String(real), Value::String(masked))
                 if let Some((real, masked)) = parts_of(real).zip(parts_of(masked)) =>
             {
-                self.masked(&real, &masked, sensitivity, is_scrubbed);
+                self.compare(&real, &masked, sensitivity, is_scrubbed);
             }
             (Value::String(text), _) if is_scrubbed => {
                 let found = PersonalDataKind::ALL.into_iter().flat_map(|kind| kind.find(text));
                 found.for_each(|range| self.sensitive(&text[range].into(), Sensitivity::Personal));
-                self.written(masked);
+                self.exempted(masked);
             }
             _ => self.sensitive(real, sensitivity),
         }
@@ -196,7 +227,8 @@ impl ColumnValues<'_> {
 
 impl Drop for ColumnValues<'_> {
     fn drop(&mut self) {
-        let Gathered { sensitive, written, counts, error, .. } = &mut *self.search.gathered.lock();
+        let Gathered { sensitive, written, counts, suspects, error, .. } = &mut *self.search.gathered.lock();
+        suspects.extend(self.personal_form.map(|form| (self.place as usize, form)));
         *counts.entry(self.place as usize).or_default() += self.written.len() as u64;
         let mut texts = self.written.iter();
         let pushed = texts.try_for_each(|text| written.push(&[&self.place.to_le_bytes(), text.as_bytes()]));
@@ -226,6 +258,7 @@ impl LeakSearch {
             words: Words::default(),
             sensitive: Vec::new(),
             written: HashSet::new(),
+            personal_form: None,
         }
     }
 
@@ -236,7 +269,7 @@ impl LeakSearch {
             [Email, Iban, Card, Ssn, Phone].into_iter().flat_map(|kind| kind.find(statement)).peekable();
         if found.peek().is_some() {
             let mut values = self.values_of(label.to_owned());
-            found.for_each(|range| values.written(&statement[range].into()));
+            found.for_each(|range| values.exempted(&statement[range].into()));
         }
     }
 
@@ -327,14 +360,19 @@ impl LeakSearch {
                 })
             },
         )?;
+        gathered.suspects.retain(|(place, _)| !gathered.passed_over.contains(place));
+        gathered.suspects.iter().for_each(|(place, _)| _ = by_place.entry(*place).or_default());
         let leak = |(place, mut matches): (usize, Matches)| {
             if matches.weak_values.len() >= MIN_WEAK_MATCHES
                 && 2 * matches.weak_count >= gathered.counts[&place]
             {
                 matches.certain.append(&mut matches.weak);
             }
-            let sources: BTreeSet<String> =
+            let mut sources: BTreeSet<String> =
                 matches.certain.iter().map(|source| gathered.places[*source].clone()).collect();
+            if sources.is_empty() {
+                sources.extend(gathered.suspects.iter().filter(|(own, _)| *own == place).map(|(_, form)| (*form).to_owned()));
+            }
             (!sources.is_empty()).then(|| Leak { place: gathered.places[place].clone(), sources })
         };
         Ok(by_place.into_iter().filter_map(leak).collect())

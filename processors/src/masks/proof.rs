@@ -72,7 +72,7 @@ impl Proof {
                 Vec::from_iter(leak.sources.iter().map(String::as_str)).join(", ")
             )
         };
-        Err(RunError::new(format!("masked values would reach the target unmasked:{}", leaks.iter().map(line).collect::<String>()))
+        Err(RunError::new(format!("personal values would reach the target unmasked:{}", leaks.iter().map(line).collect::<String>()))
             .advise("give each of those columns a rule in the policy, and take the value out of any definition in the source. If a place gives nobody away, list it under the policy's `may_repeat`"))
     }
 }

@@ -148,7 +148,10 @@ impl CopyDefinition<'_> {
                 .ok_or_else(|| Failure::usage("--where takes a table and its one condition or percentage, as in \"customers: region = 'EU'\" or \"customers: 10%\""))?;
             origin["subset"][table] = escape_template(condition).into();
         }
-        if brings_schema && !self.schema.portable_schema && self.endpoints()?.iter().all(|end| end.stores_any_value) {
+        if brings_schema
+            && !self.schema.portable_schema
+            && self.endpoints()?.iter().all(|end| end.stores_any_value)
+        {
             origin["as_stored"] = true.into();
         }
         match self.reading {
@@ -164,7 +167,7 @@ impl CopyDefinition<'_> {
     }
 
     fn schema_destination(&self) -> Result<Json, Failure> {
-        let mut destination = json!({"name": "write", "type": "copy_destination", "connection": "${TO}", "copy_of": "read", "jobs": self.jobs()});
+        let mut destination = json!({"name": "write", "type": "copy_destination", "connection": "${TO}", "copy_of": "read", "new_fields": "add", "jobs": self.jobs()});
         if self.schema.portable_schema {
             destination["portable_schema"] = true.into();
         }

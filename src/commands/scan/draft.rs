@@ -1,5 +1,7 @@
 //! The draft of a whole policy: what follows from several tables together, and how it is shown.
 
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
 use pipeline_api::{Result, RunError};
 use pipeline_masking::LeakSearch;
@@ -24,7 +26,7 @@ impl PolicyDraft {
             let Some(DraftColumn { verdict, rule, parts, .. }) = self.columns.get_mut(&leak.place) else {
                 continue;
             };
-            let reason = format!("it repeats {}", leak.sources.first().map_or("", String::as_str));
+            let reason = format!("it has values of {}", leak.sources.first().map_or("", String::as_str));
             *verdict = Verdict::masked(verdict.category.unwrap_or(Category::Derived), reason).doubtful();
             rule.as_object_mut()
                 .into_iter()
@@ -32,6 +34,26 @@ impl PolicyDraft {
             parts.retain(|(_, verdict)| verdict.category.is_some());
         }
         Ok(())
+    }
+
+    /// Masks the keys of documents that have people's names for keys.
+    fn mask_named_keys(&mut self) {
+        let names: HashSet<String> = self.columns.values_mut().flat_map(|column| std::mem::take(&mut column.names)).collect();
+        let is_name = |key: &Json| key.as_str().is_some_and(|key| names.contains(&key.to_lowercase()));
+        for DraftColumn { verdict, rule, parts, .. } in self.columns.values_mut() {
+            // One such key may be a word that a user has taken for a name, such as `admin`.
+            if rule["keys"].as_array().is_some_and(|keys| keys.iter().filter(|key| is_name(key)).count() >= keys.len().clamp(1, 2)) {
+                *rule = json!({"method": "scramble", "keys": []});
+                *verdict = Verdict::masked(Category::Document, "its keys are people's names").doubtful();
+                parts.clear();
+            }
+        }
+    }
+
+    /// The columns at which a copy will stop, until a person has given them rules.
+    pub(super) fn unfit(&self) -> Vec<&str> {
+        let unfit = self.columns.iter().filter(|(_, column)| column.is_unfit && self.key_of(column).is_none());
+        unfit.map(|(name, _)| name.as_str()).collect()
     }
 
     /// A foreign key is masked like its key, so what is known of the one must go for the other.
@@ -70,6 +92,7 @@ impl PolicyDraft {
 
     pub(super) fn complete(&mut self) -> Result<()> {
         self.mask_repeats()?;
+        self.mask_named_keys();
         self.join_keys();
         self.align_addresses();
         Ok(())

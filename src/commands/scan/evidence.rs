@@ -53,6 +53,7 @@ pub(super) struct Evidence {
     pub tokens: u64,
     token_length: Option<usize>,
     pub numbers: u64,
+    pub whole_numbers: u64,
     /// The whole numbers of nine digits or more.
     pub long_numbers: u64,
     /// The least and the greatest number.
@@ -156,6 +157,7 @@ impl Evidence {
             self.extremes.map_or((number, number), |(least, most)| (least.min(number), most.max(number))),
         );
         let (digits, decimals) = text.trim_start_matches('-').split_once('.').unwrap_or((text, ""));
+        self.whole_numbers += u64::from(decimals.is_empty());
         let decimals = decimals.trim_end_matches('0').len();
         if decimals > 0 || digits.len() < 9 {
             return (decimals >= 4 && (1.0..=180.0).contains(&number.abs())).then_some(Category::Coordinate);
@@ -182,10 +184,14 @@ impl Evidence {
         });
         self.containing += u64::from(whole.is_none() && !found.is_empty());
         self.prose += u64::from(is_prose);
-        let is_token = found.is_empty() && regex!(r"(?-u)^[\w-]{20,32}$").is_match(text) && !regex!(r"^\d+$").is_match(text);
+        let is_token = found.is_empty()
+            && regex!(r"(?-u)^[\w-]{20,32}$").is_match(text)
+            && !regex!(r"^\d+$").is_match(text);
         self.tokens += u64::from(is_token && *self.token_length.get_or_insert(text.len()) == text.len());
         let has_number = regex!(r"\d{7}|@").is_match(text)
-            || regex!(r"[A-Za-z\d]{11,}").find_iter(text).any(|word| word.as_str().contains(char::is_numeric));
+            || regex!(r"[A-Za-z\d]{11,}")
+                .find_iter(text)
+                .any(|word| word.as_str().contains(char::is_numeric));
         self.labels += u64::from(!is_prose && text.len() <= 80 && !has_number);
         let is_word = regex!(r"(?-u)^([a-z][a-z\d_.:/+-]*|[A-Z][A-Z\d_-]*|[a-z]{2}[-_][A-Z]{2})$")
             .is_match(text)

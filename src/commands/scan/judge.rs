@@ -113,10 +113,15 @@ impl Subject<'_> {
         let is_flag = self.form() == Form::Flag
             || self.evidence.all(self.evidence.flags)
             || self.facts.declared == "tinyint(1)";
-        let is_small_key = self.name.ends_with("id") && self.evidence.extremes.is_some_and(|(_, most)| most < SMALL_KEYS);
+        let is_small_key =
+            self.name.ends_with("id") && self.evidence.extremes.is_some_and(|(_, most)| most < SMALL_KEYS);
         self.name.category(self.owner).filter(|category| match self.form() {
             _ if is_flag => *category == Category::Health,
-            _ if self.facts.is_enumerated && matches!(category, Category::BirthDate | Category::LifeEvent) => false,
+            _ if self.facts.is_enumerated
+                && matches!(category, Category::BirthDate | Category::LifeEvent) =>
+            {
+                false
+            }
             Form::Number if is_small_key => false,
             Form::Uuid if self.facts.follows.is_some() => false,
             Form::Number => {
@@ -155,7 +160,9 @@ impl Subject<'_> {
     /// Whether the values are random words that identify rows, as UUIDs do.
     fn is_generated_key(&self) -> bool {
         let is_access = self.owner.has(ACCESS) && self.name.is("id");
-        self.evidence.all(self.evidence.tokens) && (self.name.ends_with("id ids") || self.facts.is_joined) && !is_access
+        self.evidence.all(self.evidence.tokens)
+            && (self.name.ends_with("id ids") || self.facts.is_joined)
+            && !is_access
     }
 
     /// Whether the values are what another system knows people or their things by.
@@ -179,6 +186,11 @@ impl Subject<'_> {
         let (evidence, is_long) = (self.evidence, 2 * self.evidence.long_numbers > self.evidence.values);
         // A national number has some ten digits, and unlike a counter it is spread over its whole range.
         let is_scattered = evidence.extremes.is_some_and(|(least, most)| most < 1e12 && most - least > 1e7);
+        let is_serial = evidence.all(evidence.whole_numbers)
+            && evidence.extremes.is_some_and(|(least, _)| least >= SMALL_KEYS)
+            && !self.name.has(MEASURES)
+            && !self.name.is_of_labels(self.owner)
+            && !self.is_in_catalogue;
         let is_natural_key = is_long
             && is_scattered
             && !self.facts.is_numbered
@@ -195,6 +207,8 @@ impl Subject<'_> {
                 format!("{} are long numbers", evidence.fraction(evidence.long_numbers)),
             )
             .doubtful()
+        } else if is_serial && evidence.date_format().is_none() {
+            Verdict::masked(Category::Identifier, "its values are large whole numbers, and its name is no measure's").doubtful()
         } else if evidence.date_format().is_some()
             && !self.name.has(EVENTS)
             && !self.name.has(MEASURES)
@@ -212,7 +226,10 @@ impl Subject<'_> {
         let are_labels = evidence.labels + evidence.numbers - evidence.long_numbers == evidence.values;
         let is_repeated =
             distinct <= MAX_UNNAMED_CODES && evidence.values >= MIN_REPEATS * distinct.max(4) as u64;
-        if self.facts.is_enumerated {
+        let is_about_health = |code: &String| Name::new(code).category(self.owner) == Some(Category::Health);
+        if !self.is_in_catalogue && self.name.ends_with("kind type reason category") && distinct <= MAX_UNNAMED_CODES && evidence.distinct.iter().any(is_about_health) {
+            Verdict::masked(Category::Health, "some of its codes").doubtful()
+        } else if self.facts.is_enumerated {
             Verdict::safe("a list of codes in its type")
         } else if self.is_label(named) {
             Verdict::safe("the labels of things").doubtful()

@@ -163,6 +163,12 @@ impl Scan {
             Ok(())
         })?;
         draft.complete()?;
+        if !draft.unfit().is_empty() {
+            tracing::warn!(
+                "no mask was found that the table would take for {}; a copy will stop there until you choose a rule, or \"safe\"",
+                draft.unfit().join(", ")
+            );
+        }
         match reviewed {
             Some(_) if draft.columns.is_empty() && gone.is_empty() => {
                 logging::say(&format!("{file} classifies every column.\n"))

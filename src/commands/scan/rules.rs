@@ -202,6 +202,25 @@ impl Candidates<'_> {
         }
     }
 
+    /// `fpe` that keeps the start and the end which all the values share, as far as a check spells those out.
+    fn keeping_affixes(&self) -> Option<Json> {
+        let plain = |text: &str| -> Vec<char> { text.chars().filter(|own| own.is_alphanumeric()).collect() };
+        let values: Vec<Vec<char>> = self.subject.evidence.distinct.iter().map(|value| plain(value)).collect();
+        let literals: Vec<Vec<char>> = self.facts().literals.iter().map(|literal| plain(literal)).collect();
+        let shared = |part: fn(&[char], usize) -> Option<&[char]>| {
+            let is_shared = |length: &usize| {
+                values.first().and_then(|first| part(first, *length)).is_some_and(|affix| {
+                    values.iter().all(|value| part(value, *length) == Some(affix))
+                        && literals.iter().any(|literal| literal.windows(*length).any(|run| run == affix))
+                })
+            };
+            (1..).take_while(is_shared).count()
+        };
+        let prefix = shared(|value, length| value.get(..length));
+        let suffix = shared(|value, length| value.get(value.len().checked_sub(length)?..));
+        (prefix + suffix > 0).then(|| json!({"method": "fpe", "any_script": true, "keep_prefix": prefix, "keep_suffix": suffix}))
+    }
+
     /// Values that the column may take, whatever it holds now.
     fn constants(&self) -> Vec<Json> {
         let facts = self.facts();
@@ -253,6 +272,7 @@ impl Candidates<'_> {
         let mut rules = if is_listed { Vec::new() } else { self.particular() };
         let scramble = json!({"method": "scramble"});
         rules.extend((keeps_form && !is_listed).then(|| scramble.clone()));
+        rules.extend(self.keeping_affixes().filter(|_| !is_listed));
         rules.extend(
             (!facts.is_required && !facts.is_joined && self.key != Some(&facts.name))
                 .then(|| json!({"method": "null"})),

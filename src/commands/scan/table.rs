@@ -1,10 +1,12 @@
 //! Drafts the entries of one table from its sample.
 
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
 use pipeline_api::{Batch, Result};
 use pipeline_config::escape_template;
 use pipeline_connectors::{ColumnFacts, TableFacts, TableProbe};
-use pipeline_data::{Column, Value};
+use pipeline_data::{Column, Type, Value};
 use pipeline_masking::LeakSearch;
 use pipeline_processors::TrialRule;
 use serde_json::{Value as Json, json};
@@ -25,6 +27,10 @@ pub(super) struct DraftColumn {
     pub rule: Json,
     /// What was found at each path of its documents, or under each key of a key/value table.
     pub parts: Vec<(String, Verdict)>,
+    /// No rule was found whose results the table would take.
+    pub is_unfit: bool,
+    /// For a column of people's names or user names, the sample's values in lower case.
+    pub names: HashSet<String>,
 }
 
 pub(super) struct TableDraft<'a> {
@@ -129,6 +135,28 @@ impl TableDraft<'_> {
         Ok(None)
     }
 
+    /// A check may tie several numbers together, as a total and its parts, so that none can be masked alone. Zero suits them all.
+    fn fit_together(&mut self, columns: &mut [DraftColumn], mut masked: Batch) -> Result<()> {
+        let zero = json!({"method": "constant", "value": "0"});
+        let is_free = |facts: &ColumnFacts| facts.kind.is_some_and(Type::is_numeric) && !facts.is_unique && !facts.is_joined;
+        let unfit: Vec<usize> = (0..columns.len()).filter(|index| columns[*index].is_unfit && is_free(&columns[*index].facts)).collect();
+        for index in &unfit {
+            if let Some(column) = TrialRule::new(&zero).ok().and_then(|rule| rule.mask(self.sample, *index)) {
+                masked.columns[*index] = column;
+            }
+        }
+        for index in unfit {
+            if self.probe.accepts(index, self.sample, &masked)? {
+                (columns[index].rule, columns[index].is_unfit) = (zero.clone(), false);
+            }
+        }
+        for DraftColumn { verdict, .. } in columns.iter_mut().filter(|column| column.is_unfit) {
+            verdict.reason += "; no mask was found that fits its type and checks";
+            verdict.is_doubtful = true;
+        }
+        Ok(())
+    }
+
     /// A generated column is as safe as those that it is computed from.
     fn judge_generated(columns: &mut [DraftColumn]) {
         for index in 0..columns.len() {
@@ -200,13 +228,13 @@ impl TableDraft<'_> {
             } else {
                 self.judge(index, &subject(index))?
             };
-            columns.push(DraftColumn { facts: own.clone(), verdict, rule, parts });
+            columns.push(DraftColumn { facts: own.clone(), verdict, rule, parts, is_unfit: false, names: HashSet::new() });
         }
         Self::judge_generated(&mut columns);
 
         let (mut masked, key) =
             (sample.clone(), <&[String; 1]>::try_from(&facts.primary_key[..]).ok().map(|[key]| key));
-        for (index, DraftColumn { facts: own, verdict, rule, .. }) in columns.iter_mut().enumerate() {
+        for (index, DraftColumn { facts: own, verdict, rule, is_unfit, names, .. }) in columns.iter_mut().enumerate() {
             let (subject, column) = (&subject(index), &sample.columns[index]);
             let candidates =
                 Candidates { subject, category: verdict.category.unwrap_or(Category::Unknown), column, key };
@@ -223,20 +251,19 @@ impl TableDraft<'_> {
                 }
                 continue;
             }
-            *rule = self.choose(index, &rules, &mut masked)?.unwrap_or_else(|| {
-                *verdict = Verdict {
-                    reason: format!("{}; no mask was found that fits its type and checks", verdict.reason),
-                    ..verdict.clone()
-                }
-                .doubtful();
-                rules[0].clone()
-            });
+            let chosen = self.choose(index, &rules, &mut masked)?;
+            *is_unfit = chosen.is_none();
+            *rule = chosen.unwrap_or_else(|| rules[0].clone());
+            if matches!(verdict.category, Some(Category::UserName | Category::Name | Category::FirstName | Category::LastName)) {
+                names.extend(values_of(column).filter_map(|value| Some(value.as_str()?.to_lowercase())));
+            }
             if let Ok(trial) = TrialRule::new(rule) {
                 values_of(column)
                     .zip(values_of(&masked.columns[index]))
                     .for_each(|(real, own)| values.masked(&real, &own, trial.sensitivity(), false));
             }
         }
+        self.fit_together(&mut columns, masked)?;
         Ok(columns)
     }
 }

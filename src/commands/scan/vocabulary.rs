@@ -79,13 +79,13 @@ const HINTS: [(Category, &str); 22] = [
     ),
     (
         Category::Pay,
-        "salary* salaries sal wage* income bonus compensation pay_rate base_pay net_pay gross_pay annual_pay hourly_rate payroll earnings pension \
+        "salary* salaries sal wage* income bonus compensation pay_rate base_pay net_pay gross_pay annual_pay hourly_rate payroll* payslip* pay_slip pay_slips paycheck* paystub* earnings pension \
         credit_score credit_limit net_worth *gehalt* *lohn* einkommen salaire* revenu salario* sueldo* stipendio salaris wynagrodzenie",
     ),
     (
         Category::Health,
         "diagnos* dx icd* disease* illness medical* medication* medicine drug allerg* symptom* treatment prescription* blood* bmi hiv pregnan* \
-        disability smoker diabet* vaccin* sick* gender sex ethnic* race religio* sexual* political nationality citizenship marital* criminal \
+        disability maternity smoker diabet* vaccin* sick* gender sex ethnic* race religio* sexual* political nationality citizenship marital* criminal \
         krank* geschlecht konfession maladie sexe enfermedad sexo malattia sesso ziekte geslacht",
     ),
 ];
@@ -120,8 +120,9 @@ pub(super) const IDENTIFIERS: &str = "id ids uuid guid key pk sk fk oid by";
 pub(super) const OTHER_SYSTEMS: &str = "external* ext remote provider oauth* oidc sso saml ldap stripe paypal braintree facebook google* apple \
     linkedin twitter github discord slack telegram salesforce hubspot zendesk intercom advertising visitor";
 /// The key of such a table may be all that it takes to log in.
-pub(super) const ACCESS: &str = "session* token* secret* key keys credential* invit* nonce* grant* reset* link links";
-pub(super) const MEASURES: &str = "*count* cnt amount total sum size bytes qty quantity price cost fee rate ratio score percent* pct avg average duration ms seconds \
+pub(super) const ACCESS: &str =
+    "session* token* secret* key keys credential* invit* nonce* grant* reset* link links";
+pub(super) const MEASURES: &str = "count counts counter discount headcount cnt cents amount total sum size bytes qty quantity price cost fee rate ratio score percent* pct avg average duration ms seconds \
     length weight balance value volume views position rank version at time timestamp date epoch limit quota used usage flags mask";
 pub(super) const EVENTS: &str = "at on time timestamp create* update* modified changed deleted last order* ship* due start* end* begin* expir* paid pay* release* \
     publish* valid* effective required invoice* deliver* rental return* from to since until booking posted period day week month";
@@ -188,7 +189,8 @@ impl Name {
 
     /// Whether it names the label of a thing, as `product_name`, `job_title` and an invoice's `number` do.
     pub(super) fn is_of_labels(&self, owner: &Self) -> bool {
-        let is_number = self.ends_with("number no nr") && (self.has(PAPERS) || (self.0 == self.last() && owner.has(PAPERS)));
+        let is_number = self.ends_with("number no nr")
+            && (self.has(PAPERS) || (self.0 == self.last() && owner.has(PAPERS)));
         let is_job = self.last() == "title" && (self.has(PEOPLE) || self.has("job") || owner.is_of_people());
         let is_thing = (self.ends_with(LABELS) && self.has(CATALOGUES)) || self.has(ASSETS);
         is_job || is_number || (is_thing && !self.has(PEOPLE) && !owner.is_of_people())
@@ -247,7 +249,8 @@ impl Name {
         }
         let is_name = self.ends_with(NAME_WORDS)
             && if self.0 == last { owner.is_of_people() } else { self.has(PEOPLE) };
-        let is_display_name = self.is("display_name") && (owner.is_of_people() || owner.ends_with("account*"));
+        let is_display_name =
+            self.is("display_name") && (owner.is_of_people() || owner.ends_with("account*"));
         let others = [
             (Category::Company, self.has(COMPANIES) && !owner.is_catalogue()),
             (Category::Name, is_name || is_display_name || self.has(NAMES)),

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use pipeline_api::{Policy, RunError};
+use pipeline_data::same_name;
 use pipeline_table::schema::{TableName, TableSchema, find_column};
 
 use super::{database::Database, error::SqlResult};
@@ -77,11 +78,10 @@ impl ForeignKeys {
         let mut keys = Self::around(database, tables)?;
         for relation in policy.iter().flat_map(|policy| &policy.relations) {
             let ends = [&relation.from, &relation.to];
-            let names = ends
-                .iter()
-                .map(|[table, _]| TableName::parse(table))
-                .collect::<Result<Vec<_>, _>>()
-                .map_err(RunError::new)?;
+            let names = ends.iter().map(|[table, _]| {
+                locate(database, TableName::parse(table).map_err(RunError::new)?)
+            });
+            let names = names.collect::<SqlResult<Vec<_>>>()?;
             let (child, parent) =
                 match [database.describe_table(&names[0])?, database.describe_table(&names[1])?] {
                     [None, None] => continue,
@@ -138,7 +138,7 @@ impl ForeignKeys {
                 .of(table)
                 .filter(|key| key.when.is_none())
                 .flat_map(|key| key.columns.iter().map(|pair| (&key.parent, pair)));
-            let pairs = pairs.filter(|(_, [own, _])| pipeline_data::same_name(own, column));
+            let pairs = pairs.filter(|(_, [own, _])| same_name(own, column));
             pairs.map(|(parent, [_, other])| (parent, other.as_str())).collect()
         })
     }
@@ -150,6 +150,26 @@ impl ForeignKeys {
             ancestors.map(|(parent, column)| (own.clone(), parent.in_policy(), column.to_owned()))
         });
         PolicySubject { names: table.in_policy(), ancestors: own.collect() }
+    }
+}
+
+/// Gives a name without a schema that of the only table which has the name, as a policy's entries have it.
+pub(crate) fn locate(database: &mut dyn Database, name: TableName) -> SqlResult<TableName> {
+    let dialect = database.dialect();
+    let Some((schemas, tables)) = dialect.all_schemas_query().zip(dialect.tables_query()).filter(|_| name.schema.is_none()) else {
+        return Ok(name);
+    };
+    let mut found = Vec::new();
+    for [schema] in database.texts(schemas, &[])? {
+        found.extend(database.catalog::<2>(tables, &[schema.into()])?.into_iter().filter(|[_, table]| same_name(table, &name.table)));
+    }
+    match &found[..] {
+        [[schema, table]] => Ok(TableName::listed(schema.clone(), table.clone())),
+        [[first, _], .., [last, _]] if first != last => {
+            let error = RunError::new(format!("the schemas {first} and {last} both have a table {name}"));
+            Err(error.advise(format!("name it with its schema, as {first}.{name}")).into())
+        }
+        _ => Ok(name),
     }
 }
 

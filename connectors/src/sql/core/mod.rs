@@ -42,7 +42,7 @@ pub(super) use self::{
         plain_literal,
     },
     error::{SqlError, SqlResult, if_answered},
-    foreign_key::{ForeignKey, ForeignKeys, reachable},
+    foreign_key::{ForeignKey, ForeignKeys, locate, reachable},
     password::{Password, PasswordSource},
     query::Query,
     relation::{Relation, select_all, select_list},

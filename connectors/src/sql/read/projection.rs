@@ -153,7 +153,8 @@ impl Projection {
         }
         self.list = select_list(database, &table);
         self.select = format!("SELECT {} FROM {}", self.list, self.from);
-        Arc::make_mut(&mut self.source).layout = Some(Layout::describe(database.dialect(), &table, &self.columns, &self.fields));
+        Arc::make_mut(&mut self.source).layout =
+            Some(Layout::describe(database.dialect(), &table, &self.columns, &self.fields));
     }
 
     pub(super) fn column_index(&self, name: &str) -> Option<usize> {

@@ -10,7 +10,7 @@ use pipeline_data::{Value, did_you_mean, same_name};
 use pipeline_table::schema::{ColumnSchema, TableName, TableSchema};
 
 use super::{projection::Projection, subset_root::SubsetRoot};
-use crate::sql::core::{Database, ForeignKey, ForeignKeys, RowSink, SqlResult, list, owned, reachable};
+use crate::sql::core::{Database, ForeignKey, ForeignKeys, RowSink, SqlResult, list, locate, owned, reachable};
 
 /// The most keys in one statement. SQLite nests an expression only 1,000 deep.
 const MAX_KEYS: usize = 500;
@@ -245,8 +245,11 @@ impl Subset {
         let mut walk = SubsetWalk { database, projections, chosen, seen: vec![HashSet::new(); tables.len()] };
         let mut tied = Vec::new();
         for (name, condition) in &self.0 {
-            let Some(root) = walk.database.describe_table(name)?.and_then(|table| index_of(&table.name))
-            else {
+            let located = match walk.database.describe_table(name)? {
+                Some(table) => table.name,
+                None => locate(walk.database, name.clone())?,
+            };
+            let Some(root) = index_of(&located) else {
                 let hint = did_you_mean(&name.table, tables.iter().map(|table| table.name.table.as_str()));
                 return Err(RunError::new(format!(
                     "the subset starts from {name}, which is not among the tables{hint}"

@@ -36,6 +36,11 @@ pub(crate) trait Definitions: PortableDdl + Sync {
     /// What would fire, refuse or slow the rows while the tables are emptied and filled in any order.
     fn suspensions(&self, database: &mut dyn Database, tables: &[TableName]) -> SqlResult<Vec<Suspension>>;
 
+    /// The views that would keep the objects with these keys from being dropped, each after those that it selects from.
+    fn dependent_views(&self, _database: &mut dyn Database, _keys: &[String]) -> SqlResult<Vec<Suspension>> {
+        Ok(Vec::new())
+    }
+
     /// By an object's key, a statement that gives back a right which would go if the object were dropped.
     fn grants(&self, _database: &mut dyn Database) -> SqlResult<Vec<[String; 2]>> {
         Ok(Vec::new())

@@ -44,6 +44,8 @@ pub(crate) struct SchemaObject {
     pub left_out: Option<&'static str>,
     pub create: Vec<String>,
     pub drop: Vec<String>,
+    /// Makes a view or a routine again in place, whatever depends on it. Every copy does so, which undoes any edit in the target.
+    pub replace: Vec<String>,
     /// The indexes, in the same list, of the objects that must be made first.
     pub needs: Vec<usize>,
 }

@@ -56,6 +56,7 @@ impl Definitions for SqliteAddress {
                 // The module of a virtual table may be an extension that we lack.
                 is_optional: kind == ObjectKind::Other,
                 needs,
+                replace: if kind == ObjectKind::View { vec![drop.clone(), create.clone()] } else { Vec::new() },
                 ..SchemaObject::new(format!("{noun} {name}"), kind, create.clone(), drop)
             });
         }
@@ -134,6 +135,8 @@ impl Definitions for SqliteAddress {
 
     fn begin_copy(&self, database: &mut dyn Database) -> SqlResult<()> {
         database.execute("PRAGMA foreign_keys = OFF", &[])?;
+        // The rows that are replaced may be real ones, which would stay in the file's free pages.
+        database.number("PRAGMA secure_delete = ON", &[])?;
         database.begin()
     }
 }

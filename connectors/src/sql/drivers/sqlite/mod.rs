@@ -41,7 +41,11 @@ pub(super) fn parse(text: &ConnectionText<'_>) -> ParsedAddress {
 
 impl Address for SqliteAddress {
     fn properties(&self) -> DriverProperties {
-        DriverProperties { late_commits: Some("late commits cannot happen"), stores_any_value: true, ..DriverProperties::PLAIN }
+        DriverProperties {
+            late_commits: Some("late commits cannot happen"),
+            stores_any_value: true,
+            ..DriverProperties::PLAIN
+        }
     }
 
     fn identity(&self) -> String {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use pipeline_api::{Result, RunError};
-use pipeline_data::wildcard_match;
+use pipeline_data::{nearest, same_name, wildcard_match};
 use pipeline_table::schema::{Filling, TableName, TableSchema};
 
 use super::{CopyOptions, portable::Translator};
@@ -163,6 +163,7 @@ impl Blueprint {
         }
         let mut other_tables: HashSet<TableName> =
             TableSelection::all_names(ends.source)?.into_iter().collect();
+        check_exclusions(selection, &other_tables)?;
         other_tables.retain(|name| !index_of.contains_key(name));
         Translator::new(&mut ends, naming, options, &mut schema).translate(&undefined)?;
         let NativeSchema { objects, left_out } = schema;
@@ -176,6 +177,17 @@ impl Blueprint {
         };
         self.whole_schemas.iter().any(matches)
     }
+}
+
+/// Refuses an excluded name that is nearly a table's, since that table would be copied by mistake.
+fn check_exclusions(selection: &TableSelection, all: &HashSet<TableName>) -> Result<()> {
+    for name in selection.excluded.iter().map(|name| &name.table).filter(|name| !name.contains('*')) {
+        if let Some(near) = nearest(name, all.iter().map(|name| name.table.as_str())).filter(|near| !same_name(near, name)) {
+            let error = RunError::new(format!("there is no table `{name}` to exclude; did you mean `{near}`?"));
+            return Err(error.advise(format!("if it is a table that comes and goes, exclude the pattern '{name}*'")));
+        }
+    }
+    Ok(())
 }
 
 fn computed_columns(ends: &mut Ends<'_>, table: &TableSchema) -> SqlResult<Vec<(String, Vec<String>)>> {

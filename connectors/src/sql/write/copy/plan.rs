@@ -136,6 +136,16 @@ impl Planner<'_> {
         dropped.rev().map(|(key, _)| key.clone()).collect()
     }
 
+    /// The indexes of the views and the routines that an earlier copy made, and that are still there.
+    pub(super) fn unchanged(&self, inventory: &HashSet<String>) -> Vec<usize> {
+        let (objects, wanted) = (&self.blueprint.objects, self.wanted(inventory));
+        let is_there = |index: &usize| {
+            let SchemaObject { key, replace, left_out, .. } = &objects[*index];
+            wanted[*index] && !replace.is_empty() && left_out.is_none() && inventory.contains(key) && self.record.made.contains_key(key)
+        };
+        (0..objects.len()).filter(is_there).collect()
+    }
+
     /// For each object, whether to make it; and the objects that are wanted and cannot be had, each with the reason.
     /// `inventory` is what the target has once the stale objects have gone.
     pub(super) fn missing(&self, inventory: &HashSet<String>) -> Result<(Vec<bool>, Vec<[String; 2]>)> {

@@ -66,7 +66,7 @@ impl ReferenceCheck<'_> {
                     "rows of {} would refer to rows that {} lacks",
                     key.child, key.parent
                 ));
-                return Err(error.advise("copy both tables in one run, with their keys masked alike").into());
+                return Err(error.advise("copy both tables in one run, with their keys masked alike; or if one is the target's own, delete those rows").into());
             }
             self.checked.push(key);
         }

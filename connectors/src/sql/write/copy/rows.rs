@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use jiff::civil::Date;
 use pipeline_api::{Action, Batch, RunError};
-use pipeline_data::{ColumnBuilder, Type, Value, column_type};
+use pipeline_data::{Column, ColumnBuilder, Type, Value, column_type};
 use pipeline_table::{
     load::{Load, ResolvedTable},
     schema::{ColumnSchema, TableSchema, find_column},
@@ -15,7 +15,8 @@ use crate::sql::core::{Database, SqlError, SqlResult};
 
 const ZERO_DATE: &str = "0000-00-00";
 pub(super) const FIT_THE_MASK: &str = "a masked column keeps its type, its checks and its unique indexes, so give it a rule that fits them, such as \
-    `fpe`, or a `fake` with `max_length` and `unique`; `pipeline scan` drafts one";
+    `fpe` with `keep_prefix`, or a `fake` with `max_length` and `unique`. If the target's table has constraints or partitions that differ from \
+    the source's, drop that table";
 
 /// What MySQL's zero date becomes: a date, or null.
 #[derive(Clone, Copy)]
@@ -62,10 +63,19 @@ pub(super) fn untyped_like(table: &TableSchema, records: &Batch, family: &str) -
     let layout = records.source.layout.as_ref().filter(|layout| layout.family == family)?;
     let is_stored = |column: &ColumnSchema| {
         let source = layout.columns.iter().find(|source| source.name == column.name);
-        source.is_some_and(|source| source.kind.is_none() && !source.is_sensitive && source.declaration == column.declaration)
+        // A time that is held as a number stays one under its mask.
+        let is_number = |field: &Column| column_type(&field.values).is_some_and(Type::is_numeric);
+        let holds_numbers = || column.kind.is_some_and(Type::is_temporal) && records.columns.iter().any(|field| *field.name == *column.name && is_number(field));
+        source.is_some_and(|source| {
+            ((source.kind.is_none() && !source.is_sensitive) || holds_numbers()) && source.declaration == column.declaration
+        })
     };
     let like = |column: &ColumnSchema| if is_stored(column) { column.untyped() } else { column.clone() };
-    table.columns.iter().any(is_stored).then(|| TableSchema { columns: table.columns.iter().map(like).collect(), ..table.clone() })
+    table
+        .columns
+        .iter()
+        .any(is_stored)
+        .then(|| TableSchema { columns: table.columns.iter().map(like).collect(), ..table.clone() })
 }
 
 /// A table that is ready for its rows.
@@ -86,7 +96,8 @@ impl TableWriter {
 
     pub(super) fn write(&self, database: &mut dyn Database, mut records: Batch) -> SqlResult<()> {
         let untyped = untyped_like(&self.resolved.table, &records, database.dialect().family());
-        let untyped = untyped.map(|table| self.load.resolve(table, Vec::new(), None, Vec::new())).transpose()?;
+        let untyped =
+            untyped.map(|table| self.load.resolve(table, Vec::new(), None, Vec::new())).transpose()?;
         let resolved = untyped.as_ref().unwrap_or(&self.resolved);
         let table = &resolved.table;
         self.zero_dates_replaced.fetch_add(self.zero_dates.replace(&mut records, table), Ordering::Relaxed);

@@ -86,7 +86,7 @@ pub(super) fn failed(action: String, advice: &str) -> impl FnOnce(SqlError) -> S
         let message = format!("cannot {action}: {}", cause_of(&error));
         let advice = match &error {
             SqlError::Refused(fault, _) if fault.code() == "foreign_key" => {
-                "copy the tables at both of its ends in one run, with their keys masked alike"
+                "copy the tables at both of its ends in one run, with their keys masked alike; or if one is the target's own, delete its rows that have lost their parents"
             }
             SqlError::Refused(..) => FIT_THE_MASK,
             SqlError::Transient(cause) if cause.to_lowercase().contains("lock") => {

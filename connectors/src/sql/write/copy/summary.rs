@@ -9,7 +9,10 @@ pub(super) struct Summary {
     pub made: IndexMap<&'static str, u64>,
     /// The objects that an earlier copy made, and that the source no longer has.
     pub removed: Vec<String>,
-    /// The tables that keep their own definitions.
+    /// The tables that were dropped and made again, and the target's own objects that went with them.
+    pub remade: Vec<String>,
+    pub lost: Vec<String>,
+    /// The tables and the other objects that keep their own definitions.
     pub foreign: Vec<String>,
     /// By reason.
     left_out: IndexMap<String, Vec<String>>,
@@ -33,9 +36,13 @@ impl Summary {
         };
         say("dropped, since the source no longer has them", &self.removed);
         say(
-            "these tables were there before, and keep their own definitions; drop one to have the source's",
+            "these were there before, and keep their own definitions; drop one to have the source's",
             &self.foreign,
         );
+        say("made again from the source's definitions, without any columns or other changes of the target's", &self.remade);
+        if !self.lost.is_empty() {
+            tracing::warn!("these objects of the target's own went with the tables that they belonged to: {}", self.lost.join(", "));
+        }
         self.left_out.iter().for_each(|(reason, list)| say(&format!("left out ({reason})"), list));
     }
 }

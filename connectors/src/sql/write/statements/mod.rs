@@ -32,6 +32,8 @@ pub(super) struct Statements<'a> {
     pub database: &'a mut dyn Database,
     /// Text keys match only the same characters, whatever the collation.
     pub is_exact: bool,
+    /// The load is a copy, which fills each inheriting table by itself.
+    pub is_copy: bool,
 }
 
 fn whole_number(value: &Value<'_>) -> Option<i64> {
@@ -72,7 +74,7 @@ impl DenseKeys {
 
 impl<'a> Statements<'a> {
     pub(crate) fn of(database: &'a mut dyn Database, load: &Load) -> Self {
-        Self { database, is_exact: load.key_case == KeyCase::Sensitive }
+        Self { database, is_exact: load.key_case == KeyCase::Sensitive, is_copy: load.is_copy }
     }
 
     fn is_few(&self, batch: &Batch) -> bool {

@@ -99,7 +99,8 @@ impl RowReader for Statements<'_> {
         sink: &mut dyn FnMut(&[Value<'_>]),
     ) -> SqlResult<()> {
         let columns = table.columns_named(wanted.iter())?;
-        let sql = format!("SELECT {} FROM {}", self.select_list("", &columns), self.name(table));
+        let only = if table.has_heirs && self.is_copy { "ONLY " } else { "" };
+        let sql = format!("SELECT {} FROM {only}{}", self.select_list("", &columns), self.name(table));
         read_typed(self.database, &sql, &[], &columns, sink)
     }
 

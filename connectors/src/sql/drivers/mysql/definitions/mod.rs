@@ -7,6 +7,7 @@ mod portable;
 
 use std::collections::HashSet;
 
+use pipeline_api::RunError;
 use pipeline_table::schema::{TableName, TableSchema};
 
 use super::address::MySqlAddress;
@@ -63,7 +64,8 @@ impl Definitions for MySqlAddress {
         let mut suspensions = Vec::new();
         for [kind, name, table] in database.texts(INVENTORY, &[])? {
             if kind == "trigger" && tables.iter().any(|loaded| loaded.table == table) {
-                let [_, mode, create, character_set, collation] = objects::show_create(database, "trigger", &name)?;
+                let [_, mode, create, character_set, collation] =
+                    objects::show_create(database, "trigger", &name)?;
                 // Only a privileged user may name another as the definer.
                 let create = objects::without_definer(&create);
                 suspensions.push(Suspension {
@@ -78,6 +80,10 @@ impl Definitions for MySqlAddress {
 
     fn lock(&self, database: &mut dyn Database) -> SqlResult<bool> {
         database.execute("SET wait_timeout = 604800", &[])?;
+        if self.default_schema(database)?.is_none() {
+            let error = RunError::new("the target's URL names no database");
+            return Err(error.advise("end it with one that exists, as in mysql://host/shop").into());
+        }
         Ok(database.number("SELECT get_lock(right(concat('pipeline copy ', database()), 64), 0)", &[])? == 1)
     }
 
@@ -85,9 +91,22 @@ impl Definitions for MySqlAddress {
         // A view that could not be made has left the session in its own mode, so the mode is set again.
         database.execute_all(&database.dialect().session()[1..])?;
         database.execute(
-            "SET NAMES utf8mb4, foreign_key_checks = 0, lock_wait_timeout = 60, wait_timeout = 604800",
+            "SET NAMES utf8mb4, foreign_key_checks = 0, lock_wait_timeout = 60, wait_timeout = 604800
+                /*M! , system_versioning_alter_history = KEEP */",
             &[],
         )?;
         database.begin()
+    }
+
+    /// The history of a system-versioned table goes too, since the rows of an earlier copy may be real ones.
+    fn empty(&self, database: &mut dyn Database, table: &TableSchema) -> SqlResult<()> {
+        let name = database.table_sql(&table.name);
+        database.execute(&format!("DELETE FROM {name}"), &[])?;
+        let is_versioned = "SELECT count(*) FROM information_schema.tables
+            WHERE table_schema = database() AND table_name = ? AND table_type = 'SYSTEM VERSIONED'";
+        if database.number(is_versioned, &[table.name.table.as_str().into()])? > 0 {
+            database.execute(&format!("DELETE HISTORY FROM {name}"), &[])?;
+        }
+        Ok(())
     }
 }

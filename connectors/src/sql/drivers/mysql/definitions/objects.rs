@@ -126,6 +126,9 @@ impl Reader<'_> {
         if split.was_remote {
             self.schema.left_out.push((format!("the engine of {name}"), "it would call another system"));
         }
+        if split.create.contains("WITH SYSTEM VERSIONING") {
+            self.schema.left_out.push((format!("the history of {name}"), "only the current rows are read"));
+        }
         let sequences = regex!(r"nextval\((?:`[^`]+`\.)?`([^`]+)`\)").captures_iter(&split.create);
         let needs = sequences.filter_map(|found| self.index_of(&format!("sequence {}", &found[1]))).collect();
         let index = self.schema.objects.len();
@@ -204,6 +207,11 @@ impl Reader<'_> {
             is_optional: kind == ObjectKind::View,
             left_out: left_out.or(names_another.then_some("it names another database")),
             needs: keys.filter_map(|key| self.index_of(&key)).collect(),
+            replace: match kind {
+                ObjectKind::View => in_own_mode(session, create.replacen("CREATE", "CREATE OR REPLACE", 1)),
+                ObjectKind::Routine => [vec![drop.clone()], in_own_mode(session, create.clone())].concat(),
+                _ => Vec::new(),
+            },
             create: in_own_mode(session, create),
             ..SchemaObject::new(format!("{noun} {name}"), kind, String::new(), drop)
         })
@@ -258,7 +266,10 @@ pub(super) fn objects(
         }
     }
     let grants = if_answered(database.texts::<1>("SHOW GRANTS", &[]))?;
-    let sees_all = grants.iter().any(|[grant]| grant.contains("ALL PRIVILEGES") || grant.contains("TRIGGER"));
+    let has_any = |rights: &[&str]| grants.iter().any(|[grant]| rights.iter().any(|right| grant.contains(right)));
+    let reads_catalogue = grants.iter().any(|[grant]| regex!(r"SELECT.* ON (\*\.\*|`mysql`\.)").is_match(grant));
+    let sees_triggers = has_any(&["ALL PRIVILEGES", "TRIGGER"]);
+    let sees_routines = reads_catalogue || has_any(&["ALL PRIVILEGES", "ROUTINE", "EXECUTE"]);
 
     let of = |noun: &'static str| listed.iter().filter(move |[kind, ..]| kind == noun);
     let mut reader = Reader { database, relocation, schema: NativeSchema::default() };
@@ -280,11 +291,10 @@ pub(super) fn objects(
     schema
         .left_out
         .extend(of("event").map(|[_, name, _]| (format!("event {name}"), "it would run by itself")));
-    if !sees_all {
-        schema.left_out.push((
-            "any triggers and routines that are hidden".into(),
-            "the source's user lacks the privilege TRIGGER",
-        ));
-    }
+    let hidden = [
+        (sees_triggers, "any triggers", "the source's user lacks the privilege TRIGGER"),
+        (sees_routines, "any routines", "the source's user lacks SHOW_ROUTINE, or in MariaDB SELECT on mysql.proc"),
+    ];
+    schema.left_out.extend(hidden.into_iter().filter(|(is_seen, ..)| !is_seen).map(|(_, what, reason)| (what.into(), reason)));
     Ok(schema)
 }

@@ -55,6 +55,19 @@ const SUSPENSIONS: &str = "
     FROM pg_class WHERE oid IN (TABLE loaded) AND relforcerowsecurity AND pg_has_role(relowner, 'USAGE')
     ORDER BY 5, 1";
 
+/// Given objects' keys as a JSON list, gives the views that depend on them, directly or not, with their statements.
+const DEPENDENT_VIEWS: &str = "
+    WITH RECURSIVE found (classid, objid, depth) AS (
+        SELECT o.classid, o.objid, 0 FROM {objects} o, pg_identify_object_as_address(o.classid, o.objid, 0) a
+        WHERE {key} IN (SELECT json_array_elements_text(?::json))
+        UNION SELECT 'pg_class'::regclass::oid, ev_class, depth + 1 FROM found f
+        JOIN pg_depend d ON (refclassid, refobjid) = (f.classid, f.objid) AND d.classid = 'pg_rewrite'::regclass
+        JOIN pg_rewrite r ON r.oid = d.objid AND ev_class <> f.objid WHERE depth < 100)
+    SELECT {key}, format('DROP VIEW %s', c.oid::regclass), format('CREATE VIEW %s %s AS %s', c.oid::regclass,
+        'WITH (' || array_to_string(reloptions, ', ') || ')', pg_get_viewdef(c.oid))
+    FROM (SELECT objid, max(depth) AS depth FROM found WHERE depth > 0 GROUP BY 1) f JOIN pg_class c ON c.oid = f.objid AND relkind = 'v'
+    CROSS JOIN pg_identify_object_as_address(c.tableoid, c.oid, 0) a ORDER BY depth, 1";
+
 const GRANTS: &str = "
     WITH owned AS (
         SELECT tableoid AS classid, oid AS objid, relowner AS owner, relacl AS rights,
@@ -120,6 +133,12 @@ impl Definitions for PostgresAddress {
             Ok(Suspension { key, suspend: vec![suspend], restore: vec![restore] })
         };
         found.into_iter().map(suspension).collect()
+    }
+
+    fn dependent_views(&self, database: &mut dyn Database, keys: &[String]) -> SqlResult<Vec<Suspension>> {
+        let found = database.catalog(&expanded(DEPENDENT_VIEWS), &[serde_json::json!(keys).to_string().into()])?;
+        let suspension = |[key, suspend, restore]: [String; 3]| Suspension { key, suspend: vec![suspend], restore: vec![restore] };
+        Ok(found.into_iter().map(suspension).collect())
     }
 
     fn grants(&self, database: &mut dyn Database) -> SqlResult<Vec<[String; 2]>> {

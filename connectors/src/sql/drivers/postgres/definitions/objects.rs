@@ -95,6 +95,7 @@ fn object_of(entry: &Entry, kind: ObjectKind, known: Option<&(String, Option<Tab
     let is_schema = entry.kind == "SCHEMA";
     // A partition or a sequence may have gone with its table.
     let drop = regex::regex!("^DROP (TABLE|SEQUENCE) ").replace(&entry.drop, "${0}IF EXISTS ");
+    let replace = entry.create.strip_prefix("CREATE").filter(|_| matches!(entry.kind.as_str(), "VIEW" | "FUNCTION" | "PROCEDURE"));
     SchemaObject {
         key,
         label,
@@ -112,6 +113,7 @@ fn object_of(entry: &Entry, kind: ObjectKind, known: Option<&(String, Option<Tab
         left_out: reason_to_leave_out(entry),
         create: vec![format!("{method}{}", entry.create)],
         drop: Vec::from_iter(Some(drop.into_owned()).filter(|drop| !drop.is_empty() && !is_schema)),
+        replace: Vec::from_iter(replace.map(|rest| format!("CREATE OR REPLACE{rest}"))),
         needs: Vec::new(),
     }
 }
@@ -142,6 +144,10 @@ pub(super) fn objects(database: &mut dyn Database, server: &Server) -> SqlResult
         object.needs = earlier.filter(|need| *need < objects.len()).collect();
         if object.key.is_empty() && entry.kind != "RULE" {
             object.table = object.needs.iter().find_map(|need| objects[*need].table.clone());
+        }
+        // The first step of a view that is made in two has no query.
+        if entry.kind == "RULE" && object.key.is_empty() {
+            object.needs.iter().for_each(|need| objects[*need].replace.clear());
         }
         objects.push(object);
     }

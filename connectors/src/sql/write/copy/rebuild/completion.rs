@@ -35,7 +35,7 @@ impl Work {
                 Some(error) if !is_undoing && !matches!(error, SqlError::MissingTable(_)) => {
                     return Err(failed(
                         format!("put the target's {key} back"),
-                        "drop it in the target, and copy again",
+                        "it does not suit the source's new rows or definitions. Drop it in the target, or delete the target's own rows that break it",
                     )(error));
                 }
                 _ => {}
@@ -81,7 +81,11 @@ impl Work {
     }
 
     /// Saves the record as it is to stay, and completes the summary.
-    pub(super) fn conclude(&mut self, database: &mut dyn Database, definitions: &dyn Definitions) -> SqlResult<()> {
+    pub(super) fn conclude(
+        &mut self,
+        database: &mut dyn Database,
+        definitions: &dyn Definitions,
+    ) -> SqlResult<()> {
         let (context, failures) = (self.context.clone(), std::mem::take(self.failures.get_mut()));
         let blueprint = &context.blueprint;
         for index in self.due(|_| true).collect::<Vec<_>>() {
@@ -111,13 +115,19 @@ impl Work {
         self.summary.zero_dates =
             self.writers.iter().map(|writer| writer.zero_dates_replaced.load(Ordering::Relaxed)).sum();
         let inventory = definitions.inventory(database)?;
+        self.summary.lost = self.own_objects.difference(&inventory).cloned().collect();
+        self.summary.lost.sort();
         self.record.made.retain(|key, _| inventory.contains(key));
         self.record.suspended.clear();
         self.save_record(database, definitions)
     }
 
     /// Leaves a target that had no rows without any, and any target with what was suspended.
-    pub(super) fn undo(&mut self, database: &mut dyn Database, definitions: &dyn Definitions) -> SqlResult<()> {
+    pub(super) fn undo(
+        &mut self,
+        database: &mut dyn Database,
+        definitions: &dyn Definitions,
+    ) -> SqlResult<()> {
         let (steps, context) = (self.steps(definitions), self.context.clone());
         if !self.had_rows {
             let mut made: Vec<&SchemaObject> =

@@ -4,7 +4,7 @@
 mod completion;
 mod preparation;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::{HashMap, HashSet}, sync::Arc};
 
 use parking_lot::Mutex;
 use pipeline_api::{Batch, Claim, Result, RunError, Stop};
@@ -73,6 +73,10 @@ struct Work {
     /// Each of these has an item for each object.
     digests: Vec<String>,
     to_make: Vec<bool>,
+    /// The indexes of the objects to make again in place.
+    to_replace: Vec<usize>,
+    /// The keys of the objects that the target had, and that no copy made.
+    own_objects: HashSet<String>,
     failures: Mutex<HashMap<usize, String>>,
     /// The statements that give the objects which are made again their rights back.
     grants: Vec<String>,
@@ -113,6 +117,18 @@ impl Work {
             self.context.check_stop()?;
             maker.make(database, index)
         })
+    }
+
+    /// Undoes any edits of the views and the routines of one phase.
+    fn replace_all(&self, database: &mut dyn Database, definitions: &dyn Definitions, is_after_rows: bool) -> SqlResult<()> {
+        let (steps, objects) = (self.steps(definitions), &self.context.blueprint.objects);
+        for object in self.to_replace.iter().map(|index| &objects[*index]).filter(|object| object.is_after_rows == is_after_rows) {
+            if let Some(error) = steps.attempt(database, &object.replace)?.filter(|_| !object.is_optional) {
+                let action = format!("give the {} the source's definition again", object.label);
+                return Err(failed(action, "it was edited in the target; drop it there")(error));
+            }
+        }
+        Ok(())
     }
 
     fn save_record(&self, database: &mut dyn Database, definitions: &dyn Definitions) -> SqlResult<()> {
@@ -192,6 +208,8 @@ impl Rebuild {
             standings: Vec::new(),
             writers: Vec::new(),
             to_make: Vec::new(),
+            to_replace: Vec::new(),
+            own_objects: HashSet::new(),
             failures: Mutex::default(),
             grants: Vec::new(),
             checked_keys: Vec::new(),
@@ -208,6 +226,7 @@ impl Rebuild {
             crash_point("suspended");
             work.plan(database, definitions)?;
             work.make_all(database, definitions, |object| !object.is_after_rows)?;
+            work.replace_all(database, definitions, false)?;
             work.prepare_writers(database, definitions, |table| names.location_of(table))?;
             crash_point("tables_made");
             if atomicity == Atomicity::Rows {
@@ -310,7 +329,9 @@ impl Rebuild {
                 && (is_index || object.kind == ObjectKind::ForeignKey)
         };
         // A foreign key that is not checked takes no time, and MySQL's lock so many tables that two of them can deadlock.
-        let is_quick = |object: &SchemaObject| object.kind == ObjectKind::ForeignKey && !definitions.checks_new_foreign_keys();
+        let is_quick = |object: &SchemaObject| {
+            object.kind == ObjectKind::ForeignKey && !definitions.checks_new_foreign_keys()
+        };
         self.make_keys(definitions, |object| is_key(object) && !is_quick(object))?;
         let work = &mut self.work;
         self.connection.once(Purpose::Write, |database| {
@@ -318,6 +339,7 @@ impl Rebuild {
             work.restore(database, definitions, false)?;
             work.check_references(database, definitions, tables, source)?;
             work.make_all(database, definitions, |object| object.is_after_rows && !is_key(object))?;
+            work.replace_all(database, definitions, true)?;
             work.advance_sequences(database)?;
             for grant in &work.grants {
                 // The object may have gone for good.

@@ -1,14 +1,28 @@
 //! The steps before the rows: setting objects aside, dropping the stale ones, and making the tables ready.
 
-use std::{collections::{HashMap, HashSet}, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use pipeline_data::Type;
-use pipeline_table::{load::NewFields, schema::{TableName, TableSchema, find_column}};
+use pipeline_table::{
+    load::NewFields,
+    schema::{TableName, TableSchema, find_column},
+};
 
 use super::{CopyContext, Work};
 use crate::sql::{
     core::{Database, Definitions, ObjectKind, SchemaObject, SqlResult, Suspension},
-    write::{copy::{plan::{Planner, Standing}, rows::TableWriter, steps::failed, tables::TargetTables}, ledger::{Ledger, MadeObject}},
+    write::{
+        copy::{
+            plan::{Planner, Standing},
+            rows::TableWriter,
+            steps::failed,
+            tables::TargetTables,
+        },
+        ledger::{Ledger, MadeObject},
+    },
 };
 
 impl Work {
@@ -28,7 +42,7 @@ impl Work {
             self.standings.push(match &table.found {
                 None => Standing::Missing,
                 Some(found) if !is_ours => {
-                    self.summary.foreign.push(found.table.name.to_string());
+                    self.summary.foreign.push(format!("table {}", found.table.name));
                     Standing::Foreign
                 }
                 Some(found) if found.is_like(&copied.source, blueprint.is_native) => Standing::Made,
@@ -46,7 +60,13 @@ impl Work {
     ) -> SqlResult<()> {
         let names: Vec<TableName> =
             tables.all.iter().flat_map(|table| &table.found).map(|found| found.table.name.clone()).collect();
+        let inventory = definitions.inventory(database)?.into_iter();
+        self.own_objects = inventory.filter(|key| !self.record.made.contains_key(key)).collect();
         let fresh = definitions.suspensions(database, &names)?;
+        self.set_aside(database, definitions, &fresh)
+    }
+
+    fn set_aside(&mut self, database: &mut dyn Database, definitions: &dyn Definitions, fresh: &[Suspension]) -> SqlResult<()> {
         self.record.suspended.retain(|earlier| fresh.iter().all(|own| own.key != earlier.key));
         self.record.suspended.extend(fresh.iter().cloned());
         self.save_record(database, definitions)?;
@@ -60,7 +80,11 @@ impl Work {
     }
 
     /// Drops the stale objects, and decides which to make.
-    pub(super) fn plan(&mut self, database: &mut dyn Database, definitions: &dyn Definitions) -> SqlResult<()> {
+    pub(super) fn plan(
+        &mut self,
+        database: &mut dyn Database,
+        definitions: &dyn Definitions,
+    ) -> SqlResult<()> {
         let context = self.context.clone();
         let CopyContext { blueprint, .. } = &*context;
         let standings = blueprint
@@ -74,8 +98,11 @@ impl Work {
         let stale = planner.stale(&inventory, &self.digests);
         if !stale.is_empty() {
             let grants = definitions.grants(database)?;
+            let mut views = definitions.dependent_views(database, &stale)?;
+            views.retain(|view| !self.record.made.contains_key(&view.key));
+            self.set_aside(database, definitions, &views)?;
             for key in &stale {
-                let advice = "it differs from the source's. Drop whatever else in the target depends on it, or copy that too";
+                let advice = "it has changed in the source, and must be made again. Drop what depends on it in the target, or if that is the source's, copy it too";
                 self.steps(definitions)
                     .execute(database, &self.record.made[key].drop)
                     .map_err(failed(format!("drop the {key}"), advice))?;
@@ -84,11 +111,17 @@ impl Work {
             self.grants =
                 grants.into_iter().filter(|[key, _]| !inventory.contains(key)).map(|[_, sql]| sql).collect();
         }
+        let planner = Planner { blueprint, standings: &standings, record: &self.record, source: self.source };
         let (to_make, left_out) = planner.missing(&inventory)?;
+        self.to_replace = planner.unchanged(&inventory);
+        let is_twin = |object: &&SchemaObject| object.table.is_none() && !object.drop.is_empty() && self.own_objects.contains(&object.key);
+        self.summary.foreign.extend(blueprint.objects.iter().filter(is_twin).map(|object| object.label.clone()));
         self.to_make = to_make;
         left_out.into_iter().for_each(|[what, reason]| self.summary.leave_out(what, &reason));
         let keys: HashSet<&String> = blueprint.objects.iter().map(|object| &object.key).collect();
-        self.summary.removed = stale.into_iter().filter(|key| !keys.contains(key)).collect();
+        let is_table = |key: &String| self.record.made[key].kind == ObjectKind::Table;
+        (self.summary.remade, self.summary.removed) = stale.into_iter().partition(|key| keys.contains(key));
+        self.summary.remade.retain(is_table);
 
         let targets: HashMap<_, _> =
             blueprint.tables.iter().map(|table| (&table.source.name, &table.target.table)).collect();
@@ -162,7 +195,9 @@ impl Work {
                 Standing::Foreign => {
                     "change the target's table; or drop it, so that the copy makes it like the source's"
                 }
-                _ if blueprint.is_native => "correct the row in the source",
+                _ if blueprint.is_native => {
+                    "drop any constraint that only the target has, and any type that was there before the copy; or else correct the row in the source"
+                }
                 _ => "give the column another type, as in --type 'table.column=text'",
             };
             let load = load.for_table(table.name.clone(), location_of(&table.name));

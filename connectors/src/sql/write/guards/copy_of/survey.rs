@@ -29,6 +29,8 @@ pub(super) struct TargetSurvey {
     pub keeps_deleted_rows: Option<TableName>,
     /// A masked table that this copy would load; or a masked neighbour, if this copy adds a new table.
     pub masked: Option<TableName>,
+    /// The tables that this copy leaves out, and that have real rows of the same source.
+    pub unmasked: Vec<String>,
     /// The tables that have lost rows which this incremental run will not bring again.
     pub emptied: Vec<String>,
     /// The other replication slots through which the tables were fed, each with the source address that its copy used.
@@ -49,15 +51,17 @@ impl TargetSurvey {
             has_new_table |= !survey.add_table(database, claim, name, from)?;
         }
         for (table, provenance) in Ledger::all_provenances(database, claim)? {
-            let from = provenance
-                .source
-                .as_ref()
-                .filter(|from| from.database.is_same(source) && provenance.was_masked());
+            let Some(from) = provenance.source.as_ref().filter(|from| from.database.is_same(source)) else { continue };
+            let (from, was_masked) = (from.table.clone(), provenance.was_masked());
+            if !was_masked && (provenance.masks.is_empty() || pairs.iter().any(|(_, own)| own.table == from)) {
+                continue;
+            }
             // The ledger outlasts a table that is dropped.
-            if let Some(from) = from.map(|from| from.table.clone())
-                && let Some(table) = database.describe_table(&table)?
-            {
+            let Some(table) = database.describe_table(&table)? else { continue };
+            if was_masked {
                 survey.neighbours.push(Neighbour { table: table.name, source: from, provenance });
+            } else if database.is_filled(&table)? {
+                survey.unmasked.push(table.name.to_string());
             }
         }
         if has_new_table && survey.masked.is_none() {
