@@ -166,7 +166,10 @@ fn the_draft_fits_checks_on_form_and_on_sums() {
     assert_eq!(target.rows("SELECT count(DISTINCT city) FROM homes"), ["1"]);
 
     db.execute("CREATE TABLE towns (city text PRIMARY KEY CHECK (city IN ('Ulm', 'Passau'))); INSERT INTO towns VALUES ('Ulm')");
-    db.sandbox.subcommand(&["scan", &db.url, "--update"]).succeeds().says(&["no mask was found", "towns.city"]);
+    db.sandbox
+        .subcommand(&["scan", &db.url, "--update"])
+        .succeeds()
+        .says(&["no mask was found", "towns.city"]);
 }
 
 #[test]
@@ -178,7 +181,8 @@ fn user_names_are_masked_as_the_keys_of_json_too() {
     );
     let scan = db.sandbox.subcommand(&["scan", &db.url]).succeeds();
     copy(&db, &target, &POLICY).succeeds();
-    let shown = [scan.stdout, db.sandbox.read("policy.json"), target.rows("SELECT * FROM docs").concat()].concat();
+    let shown =
+        [scan.stdout, db.sandbox.read("policy.json"), target.rows("SELECT * FROM docs").concat()].concat();
     assert!(target.count("docs") == 8 && !shown.contains("canary"), "{shown}");
 }
 

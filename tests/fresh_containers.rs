@@ -407,6 +407,18 @@ fn an_added_destination_is_filled_from_the_archive() {
 }
 
 #[test]
+fn a_file_that_was_loaded_in_part_and_sent_again_can_fill_an_emptied_table() {
+    let db = Database::sqlite();
+    let sandbox = with_stages(&db.sandbox, json!([with(&origin(), json!({"archive": "done/"})), table(&db)]));
+    sandbox.write("in/a.csv", numbered_csv(1..=50));
+    let flags = ["--commit-rows", "2", "--batch-rows", "2"];
+    assert_eq!(sandbox.spawn_run_crashing_at("released:1", &flags).exit_status(), None);
+    db.execute("DELETE FROM t");
+    sandbox.write("in/a.csv", numbered_csv(1..=50)).run(&["--restart", "--full"]).succeeds();
+    assert_table(&db, "t", 1..=50);
+}
+
+#[test]
 fn an_added_destination_goes_without_deleted_files_only_when_told_to() {
     let db = Database::sqlite();
     db.execute("CREATE TABLE t (id integer, name text)");

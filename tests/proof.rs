@@ -1,10 +1,17 @@
 //! A masked copy looks for the values that it masks in everything else that it writes.
 
-use crate::harness::{clinic::copy, database::{Database, Kind}, *};
+use crate::harness::{
+    clinic::copy,
+    database::{Database, Kind},
+    *,
+};
 
 const POLICY: [&str; 2] = ["--policy", "policy.json"];
 
-on_native_databases!(a_value_that_is_repeated_elsewhere_stops_the_copy, masking_after_a_forgotten_policy_leaves_no_real_value);
+on_native_databases!(
+    a_value_that_is_repeated_elsewhere_stops_the_copy,
+    masking_after_a_forgotten_policy_leaves_no_real_value
+);
 
 fn with_people(db: &Database, more: Json) {
     let rules = json!({
@@ -69,10 +76,13 @@ fn a_generated_column_cannot_be_masked_without_its_inputs() {
 #[test]
 fn a_safe_column_that_has_come_to_hold_personal_data_stops_the_copy() {
     let db = Database::sqlite();
-    db.execute(PEOPLE).execute("CREATE TABLE t (ref text); INSERT INTO t VALUES ('logo@2x.png'), ('react@18.2.0')");
+    db.execute(PEOPLE)
+        .execute("CREATE TABLE t (ref text); INSERT INTO t VALUES ('logo@2x.png'), ('react@18.2.0')");
     with_people(&db, json!({}));
     copy(&db, &db.sibling(), &POLICY).succeeds();
-    for (value, form) in [("ask other@real.example", "e-mail"), ("902-11-2222", "SSN"), ("DE89370400440532013000", "IBAN")] {
+    for (value, form) in
+        [("ask other@real.example", "e-mail"), ("902-11-2222", "SSN"), ("DE89370400440532013000", "IBAN")]
+    {
         db.execute(&format!("UPDATE t SET ref = '{value}'"));
         copy(&db, &db.sibling(), &POLICY).fails(&["t.ref has", form]);
     }
@@ -81,7 +91,10 @@ fn a_safe_column_that_has_come_to_hold_personal_data_stops_the_copy() {
 fn masking_after_a_forgotten_policy_leaves_no_real_value(db: Database) {
     let target = db.execute(PEOPLE).sibling();
     let many: Vec<String> = (2..500).map(|n| format!("({n}, 'canary{n}@real.example')")).collect();
-    db.execute(&format!("INSERT INTO people (id, email) VALUES {}; CREATE TABLE log AS SELECT id FROM people", many.join(", ")));
+    db.execute(&format!(
+        "INSERT INTO people (id, email) VALUES {}; CREATE TABLE log AS SELECT id FROM people",
+        many.join(", ")
+    ));
     let is_mariadb = db.kind == Kind::MySql && db.rows("SELECT version()")[0].contains("MariaDB");
     if is_mariadb {
         db.execute("CREATE UNIQUE INDEX once ON people (ssn); ALTER TABLE people ADD SYSTEM VERSIONING");

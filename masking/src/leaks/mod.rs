@@ -125,11 +125,16 @@ fn personal_form(text: &str) -> Option<&'static str> {
     use PersonalDataKind::{Email, Iban, Ssn};
     let is_whole = |kind: PersonalDataKind| kind.find(text).iter().any(|found| found.len() == text.len());
     // `logo@2x.png` and `react@18.2.0` are no addresses.
-    let is_address = |found: &Range<usize>| !regex::regex!(r"(?i)\.(\d\w*|png|jpe?g|gif|svg|webp)$").is_match(&text[found.clone()]);
+    let is_address = |found: &Range<usize>| {
+        !regex::regex!(r"(?i)\.(\d\w*|png|jpe?g|gif|svg|webp)$").is_match(&text[found.clone()])
+    };
     match text.as_bytes() {
         [_, _, _, b'-', _, _, b'-', _, _, _, _] if is_whole(Ssn) => Some("the form of an SSN"),
-        [b'A'..=b'Z', b'A'..=b'Z', b'0'..=b'9', b'0'..=b'9', ..] if is_whole(Iban) => Some("the form of an IBAN"),
-        _ => (text.contains('@') && Email.find(text).iter().any(is_address)).then_some("the form of an e-mail address"),
+        [b'A'..=b'Z', b'A'..=b'Z', b'0'..=b'9', b'0'..=b'9', ..] if is_whole(Iban) => {
+            Some("the form of an IBAN")
+        }
+        _ => (text.contains('@') && Email.find(text).iter().any(is_address))
+            .then_some("the form of an e-mail address"),
     }
 }
 
@@ -371,7 +376,13 @@ impl LeakSearch {
             let mut sources: BTreeSet<String> =
                 matches.certain.iter().map(|source| gathered.places[*source].clone()).collect();
             if sources.is_empty() {
-                sources.extend(gathered.suspects.iter().filter(|(own, _)| *own == place).map(|(_, form)| (*form).to_owned()));
+                sources.extend(
+                    gathered
+                        .suspects
+                        .iter()
+                        .filter(|(own, _)| *own == place)
+                        .map(|(_, form)| (*form).to_owned()),
+                );
             }
             (!sources.is_empty()).then(|| Leak { place: gathered.places[place].clone(), sources })
         };

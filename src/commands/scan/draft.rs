@@ -38,11 +38,15 @@ impl PolicyDraft {
 
     /// Masks the keys of documents that have people's names for keys.
     fn mask_named_keys(&mut self) {
-        let names: HashSet<String> = self.columns.values_mut().flat_map(|column| std::mem::take(&mut column.names)).collect();
+        let names: HashSet<String> =
+            self.columns.values_mut().flat_map(|column| std::mem::take(&mut column.names)).collect();
         let is_name = |key: &Json| key.as_str().is_some_and(|key| names.contains(&key.to_lowercase()));
         for DraftColumn { verdict, rule, parts, .. } in self.columns.values_mut() {
             // One such key may be a word that a user has taken for a name, such as `admin`.
-            if rule["keys"].as_array().is_some_and(|keys| keys.iter().filter(|key| is_name(key)).count() >= keys.len().clamp(1, 2)) {
+            if rule["keys"]
+                .as_array()
+                .is_some_and(|keys| keys.iter().filter(|key| is_name(key)).count() >= keys.len().clamp(1, 2))
+            {
                 *rule = json!({"method": "scramble", "keys": []});
                 *verdict = Verdict::masked(Category::Document, "its keys are people's names").doubtful();
                 parts.clear();
@@ -52,7 +56,8 @@ impl PolicyDraft {
 
     /// The columns at which a copy will stop, until a person has given them rules.
     pub(super) fn unfit(&self) -> Vec<&str> {
-        let unfit = self.columns.iter().filter(|(_, column)| column.is_unfit && self.key_of(column).is_none());
+        let unfit =
+            self.columns.iter().filter(|(_, column)| column.is_unfit && self.key_of(column).is_none());
         unfit.map(|(name, _)| name.as_str()).collect()
     }
 

@@ -208,7 +208,11 @@ impl Subject<'_> {
             )
             .doubtful()
         } else if is_serial && evidence.date_format().is_none() {
-            Verdict::masked(Category::Identifier, "its values are large whole numbers, and its name is no measure's").doubtful()
+            Verdict::masked(
+                Category::Identifier,
+                "its values are large whole numbers, and its name is no measure's",
+            )
+            .doubtful()
         } else if evidence.date_format().is_some()
             && !self.name.has(EVENTS)
             && !self.name.has(MEASURES)
@@ -227,7 +231,11 @@ impl Subject<'_> {
         let is_repeated =
             distinct <= MAX_UNNAMED_CODES && evidence.values >= MIN_REPEATS * distinct.max(4) as u64;
         let is_about_health = |code: &String| Name::new(code).category(self.owner) == Some(Category::Health);
-        if !self.is_in_catalogue && self.name.ends_with("kind type reason category") && distinct <= MAX_UNNAMED_CODES && evidence.distinct.iter().any(is_about_health) {
+        if !self.is_in_catalogue
+            && self.name.ends_with("kind type reason category")
+            && distinct <= MAX_UNNAMED_CODES
+            && evidence.distinct.iter().any(is_about_health)
+        {
             Verdict::masked(Category::Health, "some of its codes").doubtful()
         } else if self.facts.is_enumerated {
             Verdict::safe("a list of codes in its type")

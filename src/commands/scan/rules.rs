@@ -205,7 +205,8 @@ impl Candidates<'_> {
     /// `fpe` that keeps the start and the end which all the values share, as far as a check spells those out.
     fn keeping_affixes(&self) -> Option<Json> {
         let plain = |text: &str| -> Vec<char> { text.chars().filter(|own| own.is_alphanumeric()).collect() };
-        let values: Vec<Vec<char>> = self.subject.evidence.distinct.iter().map(|value| plain(value)).collect();
+        let values: Vec<Vec<char>> =
+            self.subject.evidence.distinct.iter().map(|value| plain(value)).collect();
         let literals: Vec<Vec<char>> = self.facts().literals.iter().map(|literal| plain(literal)).collect();
         let shared = |part: fn(&[char], usize) -> Option<&[char]>| {
             let is_shared = |length: &usize| {
@@ -218,7 +219,9 @@ impl Candidates<'_> {
         };
         let prefix = shared(|value, length| value.get(..length));
         let suffix = shared(|value, length| value.get(value.len().checked_sub(length)?..));
-        (prefix + suffix > 0).then(|| json!({"method": "fpe", "any_script": true, "keep_prefix": prefix, "keep_suffix": suffix}))
+        (prefix + suffix > 0).then(
+            || json!({"method": "fpe", "any_script": true, "keep_prefix": prefix, "keep_suffix": suffix}),
+        )
     }
 
     /// Values that the column may take, whatever it holds now.

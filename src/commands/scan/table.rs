@@ -138,8 +138,12 @@ impl TableDraft<'_> {
     /// A check may tie several numbers together, as a total and its parts, so that none can be masked alone. Zero suits them all.
     fn fit_together(&mut self, columns: &mut [DraftColumn], mut masked: Batch) -> Result<()> {
         let zero = json!({"method": "constant", "value": "0"});
-        let is_free = |facts: &ColumnFacts| facts.kind.is_some_and(Type::is_numeric) && !facts.is_unique && !facts.is_joined;
-        let unfit: Vec<usize> = (0..columns.len()).filter(|index| columns[*index].is_unfit && is_free(&columns[*index].facts)).collect();
+        let is_free = |facts: &ColumnFacts| {
+            facts.kind.is_some_and(Type::is_numeric) && !facts.is_unique && !facts.is_joined
+        };
+        let unfit: Vec<usize> = (0..columns.len())
+            .filter(|index| columns[*index].is_unfit && is_free(&columns[*index].facts))
+            .collect();
         for index in &unfit {
             if let Some(column) = TrialRule::new(&zero).ok().and_then(|rule| rule.mask(self.sample, *index)) {
                 masked.columns[*index] = column;
@@ -228,13 +232,22 @@ impl TableDraft<'_> {
             } else {
                 self.judge(index, &subject(index))?
             };
-            columns.push(DraftColumn { facts: own.clone(), verdict, rule, parts, is_unfit: false, names: HashSet::new() });
+            columns.push(DraftColumn {
+                facts: own.clone(),
+                verdict,
+                rule,
+                parts,
+                is_unfit: false,
+                names: HashSet::new(),
+            });
         }
         Self::judge_generated(&mut columns);
 
         let (mut masked, key) =
             (sample.clone(), <&[String; 1]>::try_from(&facts.primary_key[..]).ok().map(|[key]| key));
-        for (index, DraftColumn { facts: own, verdict, rule, is_unfit, names, .. }) in columns.iter_mut().enumerate() {
+        for (index, DraftColumn { facts: own, verdict, rule, is_unfit, names, .. }) in
+            columns.iter_mut().enumerate()
+        {
             let (subject, column) = (&subject(index), &sample.columns[index]);
             let candidates =
                 Candidates { subject, category: verdict.category.unwrap_or(Category::Unknown), column, key };
@@ -254,7 +267,10 @@ impl TableDraft<'_> {
             let chosen = self.choose(index, &rules, &mut masked)?;
             *is_unfit = chosen.is_none();
             *rule = chosen.unwrap_or_else(|| rules[0].clone());
-            if matches!(verdict.category, Some(Category::UserName | Category::Name | Category::FirstName | Category::LastName)) {
+            if matches!(
+                verdict.category,
+                Some(Category::UserName | Category::Name | Category::FirstName | Category::LastName)
+            ) {
                 names.extend(values_of(column).filter_map(|value| Some(value.as_str()?.to_lowercase())));
             }
             if let Ok(trial) = TrialRule::new(rule) {

@@ -201,7 +201,14 @@ impl<'a> Recogniser<'a> {
             Some(digest) => {
                 if_readable(self.has_content(file, &Location::parse(&bookmark.path), digest))? == Some(true)
             }
-            None => file.has_version(&bookmark.version) || file.has_version(bookmark.source_version()),
+            None if file.has_version(&bookmark.version) || file.has_version(bookmark.source_version()) => {
+                true
+            }
+            // A file that was read in part has no digest yet, and may have been sent again since.
+            None => match bookmark.next {
+                Some(next) if file.location.as_str() == bookmark.path => self.is_intact_up_to(file, next)?,
+                _ => false,
+            },
         })
     }
 

@@ -78,9 +78,9 @@ impl ForeignKeys {
         let mut keys = Self::around(database, tables)?;
         for relation in policy.iter().flat_map(|policy| &policy.relations) {
             let ends = [&relation.from, &relation.to];
-            let names = ends.iter().map(|[table, _]| {
-                locate(database, TableName::parse(table).map_err(RunError::new)?)
-            });
+            let names = ends
+                .iter()
+                .map(|[table, _]| locate(database, TableName::parse(table).map_err(RunError::new)?));
             let names = names.collect::<SqlResult<Vec<_>>>()?;
             let (child, parent) =
                 match [database.describe_table(&names[0])?, database.describe_table(&names[1])?] {
@@ -156,12 +156,19 @@ impl ForeignKeys {
 /// Gives a name without a schema that of the only table which has the name, as a policy's entries have it.
 pub(crate) fn locate(database: &mut dyn Database, name: TableName) -> SqlResult<TableName> {
     let dialect = database.dialect();
-    let Some((schemas, tables)) = dialect.all_schemas_query().zip(dialect.tables_query()).filter(|_| name.schema.is_none()) else {
+    let Some((schemas, tables)) =
+        dialect.all_schemas_query().zip(dialect.tables_query()).filter(|_| name.schema.is_none())
+    else {
         return Ok(name);
     };
     let mut found = Vec::new();
     for [schema] in database.texts(schemas, &[])? {
-        found.extend(database.catalog::<2>(tables, &[schema.into()])?.into_iter().filter(|[_, table]| same_name(table, &name.table)));
+        found.extend(
+            database
+                .catalog::<2>(tables, &[schema.into()])?
+                .into_iter()
+                .filter(|[_, table]| same_name(table, &name.table)),
+        );
     }
     match &found[..] {
         [[schema, table]] => Ok(TableName::listed(schema.clone(), table.clone())),

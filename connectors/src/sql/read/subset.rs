@@ -10,7 +10,9 @@ use pipeline_data::{Value, did_you_mean, same_name};
 use pipeline_table::schema::{ColumnSchema, TableName, TableSchema};
 
 use super::{projection::Projection, subset_root::SubsetRoot};
-use crate::sql::core::{Database, ForeignKey, ForeignKeys, RowSink, SqlResult, list, locate, owned, reachable};
+use crate::sql::core::{
+    Database, ForeignKey, ForeignKeys, RowSink, SqlResult, list, locate, owned, reachable,
+};
 
 /// The most keys in one statement. SQLite nests an expression only 1,000 deep.
 const MAX_KEYS: usize = 500;

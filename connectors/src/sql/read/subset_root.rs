@@ -18,7 +18,9 @@ impl SubsetRoot {
         match setting.trim().strip_suffix('%').and_then(|number| number.trim().parse().ok()) {
             Some(percent @ 0.0..=100.0) => Some(Self::Percentage(percent)),
             Some(_) => builder.error(at, "a percentage is from 0% to 100%"),
-            None if setting.trim().parse::<f64>().is_ok() => builder.error(at, "a number is no condition; for a percentage, add `%`"),
+            None if setting.trim().parse::<f64>().is_ok() => {
+                builder.error(at, "a number is no condition; for a percentage, add `%`")
+            }
             None => Query::build(setting, false, at, builder).map(Self::Condition),
         }
     }

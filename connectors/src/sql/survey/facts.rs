@@ -68,7 +68,8 @@ pub(super) fn facts(
     let column = |column: &ColumnSchema| {
         let name = &column.name;
         let own = details.columns.get(name).cloned().unwrap_or_default();
-        let checks = || details.checks.iter().chain(&details.partition_bounds).filter(|check| mentions(check, name));
+        let checks =
+            || details.checks.iter().chain(&details.partition_bounds).filter(|check| mentions(check, name));
         let is_list = |check: &String| {
             regex!(r#"(?i)^\(*[\w"`]+\)?(::\w+)? (= ANY \(+ARRAY\[|IN ?\() ?(_\w+)?'"#).is_match(check)
         };

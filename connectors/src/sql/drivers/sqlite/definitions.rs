@@ -56,7 +56,11 @@ impl Definitions for SqliteAddress {
                 // The module of a virtual table may be an extension that we lack.
                 is_optional: kind == ObjectKind::Other,
                 needs,
-                replace: if kind == ObjectKind::View { vec![drop.clone(), create.clone()] } else { Vec::new() },
+                replace: if kind == ObjectKind::View {
+                    vec![drop.clone(), create.clone()]
+                } else {
+                    Vec::new()
+                },
                 ..SchemaObject::new(format!("{noun} {name}"), kind, create.clone(), drop)
             });
         }

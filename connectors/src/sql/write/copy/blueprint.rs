@@ -182,9 +182,14 @@ impl Blueprint {
 /// Refuses an excluded name that is nearly a table's, since that table would be copied by mistake.
 fn check_exclusions(selection: &TableSelection, all: &HashSet<TableName>) -> Result<()> {
     for name in selection.excluded.iter().map(|name| &name.table).filter(|name| !name.contains('*')) {
-        if let Some(near) = nearest(name, all.iter().map(|name| name.table.as_str())).filter(|near| !same_name(near, name)) {
-            let error = RunError::new(format!("there is no table `{name}` to exclude; did you mean `{near}`?"));
-            return Err(error.advise(format!("if it is a table that comes and goes, exclude the pattern '{name}*'")));
+        if let Some(near) =
+            nearest(name, all.iter().map(|name| name.table.as_str())).filter(|near| !same_name(near, name))
+        {
+            let error =
+                RunError::new(format!("there is no table `{name}` to exclude; did you mean `{near}`?"));
+            return Err(
+                error.advise(format!("if it is a table that comes and goes, exclude the pattern '{name}*'"))
+            );
         }
     }
     Ok(())

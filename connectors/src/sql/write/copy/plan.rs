@@ -141,7 +141,11 @@ impl Planner<'_> {
         let (objects, wanted) = (&self.blueprint.objects, self.wanted(inventory));
         let is_there = |index: &usize| {
             let SchemaObject { key, replace, left_out, .. } = &objects[*index];
-            wanted[*index] && !replace.is_empty() && left_out.is_none() && inventory.contains(key) && self.record.made.contains_key(key)
+            wanted[*index]
+                && !replace.is_empty()
+                && left_out.is_none()
+                && inventory.contains(key)
+                && self.record.made.contains_key(key)
         };
         (0..objects.len()).filter(is_there).collect()
     }

@@ -65,9 +65,13 @@ pub(super) fn untyped_like(table: &TableSchema, records: &Batch, family: &str) -
         let source = layout.columns.iter().find(|source| source.name == column.name);
         // A time that is held as a number stays one under its mask.
         let is_number = |field: &Column| column_type(&field.values).is_some_and(Type::is_numeric);
-        let holds_numbers = || column.kind.is_some_and(Type::is_temporal) && records.columns.iter().any(|field| *field.name == *column.name && is_number(field));
+        let holds_numbers = || {
+            column.kind.is_some_and(Type::is_temporal)
+                && records.columns.iter().any(|field| *field.name == *column.name && is_number(field))
+        };
         source.is_some_and(|source| {
-            ((source.kind.is_none() && !source.is_sensitive) || holds_numbers()) && source.declaration == column.declaration
+            ((source.kind.is_none() && !source.is_sensitive) || holds_numbers())
+                && source.declaration == column.declaration
         })
     };
     let like = |column: &ColumnSchema| if is_stored(column) { column.untyped() } else { column.clone() };

@@ -39,9 +39,15 @@ impl Summary {
             "these were there before, and keep their own definitions; drop one to have the source's",
             &self.foreign,
         );
-        say("made again from the source's definitions, without any columns or other changes of the target's", &self.remade);
+        say(
+            "made again from the source's definitions, without any columns or other changes of the target's",
+            &self.remade,
+        );
         if !self.lost.is_empty() {
-            tracing::warn!("these objects of the target's own went with the tables that they belonged to: {}", self.lost.join(", "));
+            tracing::warn!(
+                "these objects of the target's own went with the tables that they belonged to: {}",
+                self.lost.join(", ")
+            );
         }
         self.left_out.iter().for_each(|(reason, list)| say(&format!("left out ({reason})"), list));
     }

@@ -266,8 +266,10 @@ pub(super) fn objects(
         }
     }
     let grants = if_answered(database.texts::<1>("SHOW GRANTS", &[]))?;
-    let has_any = |rights: &[&str]| grants.iter().any(|[grant]| rights.iter().any(|right| grant.contains(right)));
-    let reads_catalogue = grants.iter().any(|[grant]| regex!(r"SELECT.* ON (\*\.\*|`mysql`\.)").is_match(grant));
+    let has_any =
+        |rights: &[&str]| grants.iter().any(|[grant]| rights.iter().any(|right| grant.contains(right)));
+    let reads_catalogue =
+        grants.iter().any(|[grant]| regex!(r"SELECT.* ON (\*\.\*|`mysql`\.)").is_match(grant));
     let sees_triggers = has_any(&["ALL PRIVILEGES", "TRIGGER"]);
     let sees_routines = reads_catalogue || has_any(&["ALL PRIVILEGES", "ROUTINE", "EXECUTE"]);
 
@@ -293,8 +295,14 @@ pub(super) fn objects(
         .extend(of("event").map(|[_, name, _]| (format!("event {name}"), "it would run by itself")));
     let hidden = [
         (sees_triggers, "any triggers", "the source's user lacks the privilege TRIGGER"),
-        (sees_routines, "any routines", "the source's user lacks SHOW_ROUTINE, or in MariaDB SELECT on mysql.proc"),
+        (
+            sees_routines,
+            "any routines",
+            "the source's user lacks SHOW_ROUTINE, or in MariaDB SELECT on mysql.proc",
+        ),
     ];
-    schema.left_out.extend(hidden.into_iter().filter(|(is_seen, ..)| !is_seen).map(|(_, what, reason)| (what.into(), reason)));
+    schema.left_out.extend(
+        hidden.into_iter().filter(|(is_seen, ..)| !is_seen).map(|(_, what, reason)| (what.into(), reason)),
+    );
     Ok(schema)
 }

@@ -136,8 +136,13 @@ impl Definitions for PostgresAddress {
     }
 
     fn dependent_views(&self, database: &mut dyn Database, keys: &[String]) -> SqlResult<Vec<Suspension>> {
-        let found = database.catalog(&expanded(DEPENDENT_VIEWS), &[serde_json::json!(keys).to_string().into()])?;
-        let suspension = |[key, suspend, restore]: [String; 3]| Suspension { key, suspend: vec![suspend], restore: vec![restore] };
+        let found =
+            database.catalog(&expanded(DEPENDENT_VIEWS), &[serde_json::json!(keys).to_string().into()])?;
+        let suspension = |[key, suspend, restore]: [String; 3]| Suspension {
+            key,
+            suspend: vec![suspend],
+            restore: vec![restore],
+        };
         Ok(found.into_iter().map(suspension).collect())
     }
 

@@ -95,7 +95,10 @@ fn object_of(entry: &Entry, kind: ObjectKind, known: Option<&(String, Option<Tab
     let is_schema = entry.kind == "SCHEMA";
     // A partition or a sequence may have gone with its table.
     let drop = regex::regex!("^DROP (TABLE|SEQUENCE) ").replace(&entry.drop, "${0}IF EXISTS ");
-    let replace = entry.create.strip_prefix("CREATE").filter(|_| matches!(entry.kind.as_str(), "VIEW" | "FUNCTION" | "PROCEDURE"));
+    let replace = entry
+        .create
+        .strip_prefix("CREATE")
+        .filter(|_| matches!(entry.kind.as_str(), "VIEW" | "FUNCTION" | "PROCEDURE"));
     SchemaObject {
         key,
         label,

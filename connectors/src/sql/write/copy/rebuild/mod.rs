@@ -4,7 +4,10 @@
 mod completion;
 mod preparation;
 
-use std::{collections::{HashMap, HashSet}, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 use pipeline_api::{Batch, Claim, Result, RunError, Stop};
@@ -120,9 +123,19 @@ impl Work {
     }
 
     /// Undoes any edits of the views and the routines of one phase.
-    fn replace_all(&self, database: &mut dyn Database, definitions: &dyn Definitions, is_after_rows: bool) -> SqlResult<()> {
+    fn replace_all(
+        &self,
+        database: &mut dyn Database,
+        definitions: &dyn Definitions,
+        is_after_rows: bool,
+    ) -> SqlResult<()> {
         let (steps, objects) = (self.steps(definitions), &self.context.blueprint.objects);
-        for object in self.to_replace.iter().map(|index| &objects[*index]).filter(|object| object.is_after_rows == is_after_rows) {
+        for object in self
+            .to_replace
+            .iter()
+            .map(|index| &objects[*index])
+            .filter(|object| object.is_after_rows == is_after_rows)
+        {
             if let Some(error) = steps.attempt(database, &object.replace)?.filter(|_| !object.is_optional) {
                 let action = format!("give the {} the source's definition again", object.label);
                 return Err(failed(action, "it was edited in the target; drop it there")(error));

@@ -66,7 +66,12 @@ impl Work {
         self.set_aside(database, definitions, &fresh)
     }
 
-    fn set_aside(&mut self, database: &mut dyn Database, definitions: &dyn Definitions, fresh: &[Suspension]) -> SqlResult<()> {
+    fn set_aside(
+        &mut self,
+        database: &mut dyn Database,
+        definitions: &dyn Definitions,
+        fresh: &[Suspension],
+    ) -> SqlResult<()> {
         self.record.suspended.retain(|earlier| fresh.iter().all(|own| own.key != earlier.key));
         self.record.suspended.extend(fresh.iter().cloned());
         self.save_record(database, definitions)?;
@@ -114,8 +119,12 @@ impl Work {
         let planner = Planner { blueprint, standings: &standings, record: &self.record, source: self.source };
         let (to_make, left_out) = planner.missing(&inventory)?;
         self.to_replace = planner.unchanged(&inventory);
-        let is_twin = |object: &&SchemaObject| object.table.is_none() && !object.drop.is_empty() && self.own_objects.contains(&object.key);
-        self.summary.foreign.extend(blueprint.objects.iter().filter(is_twin).map(|object| object.label.clone()));
+        let is_twin = |object: &&SchemaObject| {
+            object.table.is_none() && !object.drop.is_empty() && self.own_objects.contains(&object.key)
+        };
+        self.summary
+            .foreign
+            .extend(blueprint.objects.iter().filter(is_twin).map(|object| object.label.clone()));
         self.to_make = to_make;
         left_out.into_iter().for_each(|[what, reason]| self.summary.leave_out(what, &reason));
         let keys: HashSet<&String> = blueprint.objects.iter().map(|object| &object.key).collect();

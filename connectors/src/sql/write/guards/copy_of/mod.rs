@@ -160,7 +160,10 @@ impl CopyOf {
         }
         if !survey.unmasked.is_empty() && !load.mask_setup.digest().is_empty() {
             return refuse(
-                format!("an earlier copy left real rows in {}, which this masked one would not replace", survey.unmasked.join(", ")),
+                format!(
+                    "an earlier copy left real rows in {}, which this masked one would not replace",
+                    survey.unmasked.join(", ")
+                ),
                 "copy those tables too, or empty or drop them in the target",
             );
         } else if claim.overwrite {

@@ -51,9 +51,12 @@ impl TargetSurvey {
             has_new_table |= !survey.add_table(database, claim, name, from)?;
         }
         for (table, provenance) in Ledger::all_provenances(database, claim)? {
-            let Some(from) = provenance.source.as_ref().filter(|from| from.database.is_same(source)) else { continue };
+            let Some(from) = provenance.source.as_ref().filter(|from| from.database.is_same(source)) else {
+                continue;
+            };
             let (from, was_masked) = (from.table.clone(), provenance.was_masked());
-            if !was_masked && (provenance.masks.is_empty() || pairs.iter().any(|(_, own)| own.table == from)) {
+            if !was_masked && (provenance.masks.is_empty() || pairs.iter().any(|(_, own)| own.table == from))
+            {
                 continue;
             }
             // The ledger outlasts a table that is dropped.
