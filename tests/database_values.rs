@@ -201,9 +201,13 @@ fn seconds_since_1970_are_not_taken_for_milliseconds(db: Database) {
         ["2024-05-10 08:00:00", "2024-05-10 08:00:00", "1970-01-02 00:00:00"]
     );
 
-    let copy = db.sibling();
-    db.sandbox.subcommand(&["copy", &source.url, &copy.url]).succeeds().says(&["`at` is declared as a time"]);
-    assert_eq!(copy.rows("SELECT at FROM t ORDER BY id"), ["1715328000", "1715328000000"]);
+    let (whole, rows_only) = (db.sibling(), db.sibling());
+    db.sandbox.subcommand(&["copy", &source.url, &whole.url]).succeeds();
+    let copied = db.sandbox.subcommand(&["copy", &source.url, &rows_only.url, "--rows-only"]);
+    copied.succeeds().says(&["`at` is declared as a time"]);
+    for copy in [whole, rows_only] {
+        assert_eq!(copy.rows("SELECT at FROM t ORDER BY id"), ["1715328000", "1715328000000"]);
+    }
 }
 
 /// A column's type, values that it keeps, and values that it would change.

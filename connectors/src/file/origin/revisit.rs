@@ -64,12 +64,13 @@ pub(super) fn rewind(
         if is_same && own.is_some_and(|own| own.next.is_none() && own.rank == bookmark.rank) {
             continue;
         }
-        // A file that is in place, and is no next delivery, is the loaded one or its correction. A run finds it itself.
+        // A file that is in place, and is no next delivery, is the loaded one or its correction. A run finds a correction itself,
+        // and also the last file, if that was read only in part.
         let is_reused = load.is_taken_away && selector.rules.reuses(selector.input.relative(&path));
         if own.is_none()
             && !is_reused
             && let Some(file) = recogniser.file_at(&path)?
-            && recogniser.compare(&file, load)? != Likeness::Same
+            && (bookmark.next.is_some() || recogniser.compare(&file, load)? != Likeness::Same)
         {
             continue;
         }

@@ -127,6 +127,10 @@ impl Blueprint {
         let mut index_of = HashMap::new();
         for name in selection.names(ends.source)? {
             let source = ends.source.existing_table(&name)?;
+            // This says better than a definition's failure does which right is lacking.
+            if let Some(guard) = ends.source.as_guarded().map(|guarded| guarded.guard()) {
+                guard.check_table(ends.source, &source)?;
+            }
             if index_of.insert(source.name.clone(), tables.len()).is_none() {
                 tables.push(CopiedTable {
                     target: naming.target_of(&source.name),

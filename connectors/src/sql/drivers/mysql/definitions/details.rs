@@ -4,7 +4,9 @@ use pipeline_table::schema::TableSchema;
 use regex::regex;
 
 use super::create_table::items;
-use crate::sql::core::{ColumnDetails, Database, IndexDetails, SqlResult, TableDetails, plain_literal};
+use crate::sql::core::{
+    ColumnDetails, Database, IndexDetails, SqlResult, TableDetails, if_answered, plain_literal,
+};
 
 const COLUMNS: &str = "
     SELECT column_name, column_type, column_default IS NULL, column_default, extra, generation_expression
@@ -58,7 +60,9 @@ pub(super) fn details(database: &mut dyn Database, table: &TableSchema) -> SqlRe
         details.actions.insert(name, [on_delete, on_update]);
     }
     let show = format!("SHOW CREATE TABLE {}", database.table_sql(&table.name));
-    let [_, statement] = database.texts(&show, &[])?.pop().unwrap_or_default();
+    let [_, statement] = if_answered(database.texts(&show, &[]))?.pop().unwrap_or_default();
+    // A user with rights on single columns is not shown the statement.
+    details.features.extend(statement.is_empty().then(|| "any indexes and checks".into()));
     for item in items(&statement) {
         details.indexes.extend(index(item));
         let check = regex!(r" CHECK \((.*)\)$").captures(item).map(|found| found[1].to_owned());
