@@ -202,7 +202,8 @@ fn seconds_since_1970_are_not_taken_for_milliseconds(db: Database) {
     );
 
     let (whole, rows_only) = (db.sibling(), db.sibling());
-    db.sandbox.subcommand(&["copy", &source.url, &whole.url]).succeeds();
+    let log = db.sandbox.subcommand(&["copy", &source.url, &whole.url]).succeeds().stderr;
+    assert_eq!(log.contains("`at` is declared as a time"), db.kind != source.kind, "{log}");
     let copied = db.sandbox.subcommand(&["copy", &source.url, &rows_only.url, "--rows-only"]);
     copied.succeeds().says(&["`at` is declared as a time"]);
     for copy in [whole, rows_only] {

@@ -108,6 +108,15 @@ impl Translator<'_, '_> {
                 }
                 (_, kind) => kind,
             };
+            if rule.is_none()
+                && column.kind.is_some_and(Type::is_temporal)
+                && own.holds.is_some_and(Type::is_numeric)
+            {
+                tracing::warn!(
+                    "`{name}` is declared as a time in {} but holds numbers, which don't say their unit, so it becomes a column of numbers",
+                    source.name
+                );
+            }
             let is_whole = matches!(kind, PortableType::Plain(Type::Integer | Type::Long))
                 || (matches!(kind, PortableType::Given(_))
                     && column.kind.is_some_and(Type::is_numeric)
