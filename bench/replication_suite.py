@@ -23,7 +23,7 @@ from sql_suite import check, expected_totals
 ROWS = 1_000_000
 TRANSACTION_ROWS = 1000
 LOADED = "loaded"
-PIPED, COPY = "Two piped `psql` copies", "`pipeline copy`"
+PIPED, COPY = "Two piped `psql` copies", "`pipeline copy --rows-only`"
 CATCH_UP, ONE_TRANSACTION = "Change-log catch-up", "Catch-up of one huge transaction"
 # Each step, the one that it is measured against, and the most that it may take of that.
 GOALS = [(COPY, PIPED, 1.2), (CATCH_UP, COPY, 2.0), (ONE_TRANSACTION, COPY, None)]
@@ -78,7 +78,7 @@ def turn(
         for step in [COPY, PIPED] if isinstance(server, Postgres) else [COPY]:
             with server.fresh("replica") as target:
                 source.query(server.settle)
-                copy: Command = [pipeline.binary, "copy", source.url, target.url]
+                copy: Command = [pipeline.binary, "copy", source.url, target.url, "--rows-only"]
                 samples[step] = piped(source, target) if step == PIPED else measure(copy, folder)
                 check(target, totals, step)
     return samples
