@@ -46,7 +46,10 @@ class Database(ABC):
 
     @abstractmethod
     def command(self, *statements: str) -> Command:
-        """The client, running these on one connection and printing tab-separated values."""
+        """The client, running these on one connection and printing tab-separated values.
+
+        Given none, it runs those on its standard input, and answers each at once.
+        """
 
     @abstractmethod
     def load(self, table: str = "customers") -> str: ...
@@ -103,10 +106,11 @@ class MariaDb(Database):
 
     def command(self, *statements: str) -> Command:
         url = urlsplit(self.url)
+        work = f"--execute={'; '.join(statements)}" if statements else "--unbuffered"
         return [
             "mariadb", "--no-defaults", "--batch", "--skip-column-names", "--local-infile",
             f"--host={url.hostname}", f"--port={url.port}", f"--user={url.username}",
-            f"--password={url.password}", f"--execute={'; '.join(statements)}", url.path[1:],
+            f"--password={url.password}", work, url.path[1:],
         ]  # fmt: skip
 
     def load(self, table: str = "customers") -> str:

@@ -28,6 +28,12 @@ class Sample:
     peak_mib: float
 
 
+def unwind_on_signals() -> None:
+    """Unwinding stops the servers and frees the tmpfs."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda caught, _: sys.exit(128 + caught))
+
+
 def output_of(command: Command, cwd: Path | None = None) -> str:
     done = subprocess.run(
         command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True

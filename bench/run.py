@@ -3,14 +3,15 @@
 import argparse
 import os
 import shutil
-import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import changes_suite
 import copy_suite
 import csv_suite
 import dataset
+import follow_suite
 import lookup_suite
 import masking_suite
 import replication_suite
@@ -19,7 +20,7 @@ import shards_suite
 import sort_suite
 import sql_suite
 import unchanged_suite
-from measure import STOP_SIGNALS, BenchError, Pipeline, output_of
+from measure import BenchError, Pipeline, output_of, unwind_on_signals
 
 Suite = Callable[[Pipeline, dataset.Dataset, int], list[str]]
 """Given the binary, the data and a number of runs, prints a table and returns the missed goals."""
@@ -35,6 +36,8 @@ SUITES: dict[str, tuple[Suite, int]] = {
     "sort": (sort_suite.run, sort_suite.ROWS),
     "lookup": (lookup_suite.run, lookup_suite.ROWS),
     "shards": (shards_suite.run, shards_suite.ROWS),
+    "changes": (changes_suite.run, changes_suite.CHANGES),
+    "follow": (follow_suite.run, follow_suite.CHANGES),
 }
 
 
@@ -74,10 +77,7 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, required=True, help=argparse.SUPPRESS)
     args = parser.parse_args()
 
-    # Unwinding stops the servers and frees the tmpfs.
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda caught, _: sys.exit(128 + caught))
-
+    unwind_on_signals()
     failures: list[str] = []
     try:
         print(f"{machine()}; {output_of([args.binary, '--version'])}.")
