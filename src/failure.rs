@@ -1,7 +1,5 @@
 //! The ways in which a command fails, and their exit statuses.
 
-use std::process::ExitCode;
-
 use pipeline_api::RunError;
 use pipeline_config::Diagnostics;
 use pipeline_jobs::Obstacle;
@@ -42,8 +40,8 @@ impl Failure {
         Self::Usage(message.into())
     }
 
-    /// Prints the failure on standard error.
-    pub fn report(self) -> ExitCode {
+    /// Prints the failure on standard error, and returns its exit status.
+    pub fn report(self) -> u8 {
         let (message, status) = match self {
             Self::Run(error) => (format!("error: {error}\n"), 1),
             Self::Usage(message) => (format!("error: {message}\n"), 2),
@@ -51,6 +49,6 @@ impl Failure {
             Self::Signal(status) => (String::new(), status),
         };
         logging::fail(&message);
-        status.into()
+        status
     }
 }

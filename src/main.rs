@@ -12,8 +12,6 @@ mod output;
 mod signals;
 mod spark;
 
-use std::process::ExitCode;
-
 use clap::Parser;
 
 use crate::{commands::CommandLine, failure::Failure};
@@ -21,7 +19,7 @@ use crate::{commands::CommandLine, failure::Failure};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-fn main() -> ExitCode {
+fn main() {
     // This fails only if a provider is installed already.
     _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let result = match CommandLine::try_parse() {
@@ -32,5 +30,5 @@ fn main() -> ExitCode {
         )),
         Err(error) => error.exit(),
     };
-    result.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    pipeline_platform::exit(result.map_or_else(Failure::report, |()| 0))
 }

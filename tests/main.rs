@@ -53,6 +53,7 @@ mod proof;
 mod record_order;
 mod releases;
 mod replay;
+mod replicas;
 mod resent_files;
 mod reshaping;
 mod s3;

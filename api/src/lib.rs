@@ -59,7 +59,8 @@ pub use stage::{
         CommitListener, InputReleaser, Rereadable, Resumable, ServerResources, Splittable,
     },
     processor::{Processor, ProcessorProperties},
-    verify::{Comparison, Difference, Discrepancy, Verifiable},
+    replica::{Keeps, ReplicaStep, Replicas},
+    verify::{Comparison, Difference, Discrepancy, Suspects, Verifiable},
 };
 pub use state_server::StateServer;
 pub use stop::Stop;

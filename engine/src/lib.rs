@@ -33,6 +33,7 @@ pub use config::{
 pub use metrics::{monitor::Monitor, registry::MetricsRegistry};
 pub use modes::{
     input_survey::{InputSurvey, survey_input},
+    live_verify::verify_live,
     preview::{BadRecord, StageTrace, TraceMode, dry_run, sample, trace},
     replay::{
         listing::{Outstanding, RejectList, Selection, dismiss},

@@ -210,6 +210,7 @@ impl Journal {
             job.steps().iter().filter(|step| entries.get(&step.name).is_some_and(|it| it.results.is_some()));
         let positions = done.map(|step| format!("step `{}` is done", step.name)).collect();
         Ok(Status {
+            complete_until: None,
             running: store.is_claimed_by_another()?,
             runs: store.runs()?,
             undelivered_rows: 0,

@@ -22,6 +22,13 @@ use signal_hook::{
 const GRACE_PERIOD: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
+/// Ends the process without running the C libraries' exit handlers. Those of the TLS library abort the process if
+/// another thread, such as a reader that has been given up, is still using it.
+pub fn exit(status: u8) -> ! {
+    _ = io::Write::flush(&mut io::stdout());
+    signal_hook::low_level::exit(status.into())
+}
+
 /// Creates the folder if it is missing, and makes it accessible only to its owner.
 pub fn make_private(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;

@@ -73,7 +73,7 @@ enum Command {
     /// Serve a web console in which to see, edit, preview and run pipelines
     Ui(ui::Ui),
     /// Copy a database, or some of its tables, to another, with no pipeline file
-    Copy(copy::Copy),
+    Copy(Box<copy::Copy>),
     /// Look for personal data in a file or a database, and draft a policy that masks it
     Scan(scan::Scan),
     /// Compare what a pipeline or a copy would write with what the target holds

@@ -1,27 +1,22 @@
 //! `pipeline reset`
 
 use clap::Args;
-use pipeline_api::Stop;
 use pipeline_jobs::{Journal, Runnable};
 use pipeline_report::logging;
 
-use crate::{
-    args::{PipelineArgs, StateArgs},
-    failure::Failure,
-};
+use super::copy::{Purpose, SubjectArgs};
+use crate::failure::Failure;
 
 #[derive(Args)]
 pub struct Reset {
     #[command(flatten)]
-    pipeline: PipelineArgs,
-    #[command(flatten)]
-    state: StateArgs,
+    subject: SubjectArgs,
 }
 
 impl Reset {
     pub fn execute(self) -> Result<(), Failure> {
-        let runnable = self.pipeline.load_any(Stop::default())?;
-        let state = self.state.of(&runnable)?;
+        let (runnable, state) = self.subject.load(Purpose::Reset)?;
+        let state = state.of(&runnable)?;
         let definition = match runnable {
             Runnable::Pipeline(definition) => definition,
             Runnable::Job(job) => {

@@ -3,16 +3,12 @@
 use clap::Args;
 use indicatif::HumanCount;
 use jiff::Timestamp;
-use pipeline_api::Stop;
 use pipeline_engine::RunRecord;
 use pipeline_jobs::{Journal, Runnable};
 use pipeline_report::{Totals, status::of_past_run, text::table};
 
-use crate::{
-    args::{PipelineArgs, StateArgs},
-    failure::Failure,
-    output::print,
-};
+use super::copy::{Purpose, SubjectArgs};
+use crate::{failure::Failure, output::print};
 
 const MAX_RUNS: usize = 10;
 const MAX_POSITIONS: usize = 20;
@@ -20,9 +16,7 @@ const MAX_POSITIONS: usize = 20;
 #[derive(Args)]
 pub struct Status {
     #[command(flatten)]
-    pipeline: PipelineArgs,
-    #[command(flatten)]
-    state: StateArgs,
+    subject: SubjectArgs,
     /// List every position, and every run that is remembered
     #[arg(long)]
     all: bool,
@@ -30,8 +24,8 @@ pub struct Status {
 
 impl Status {
     pub fn execute(self) -> Result<(), Failure> {
-        let runnable = self.pipeline.load_any(Stop::default())?;
-        let state = self.state.of(&runnable)?;
+        let (runnable, state) = self.subject.load(Purpose::Status)?;
+        let state = state.of(&runnable)?;
         let (status, name, environment) = match &runnable {
             Runnable::Pipeline(it) => (pipeline_engine::status(it, &state)?, it.name(), it.environment()),
             Runnable::Job(job) => (Journal::status(job, &state)?, job.name(), job.environment()),
@@ -65,10 +59,27 @@ impl Status {
                 HumanCount(status.undelivered_rows)
             );
         }
-        let hidden = status.positions.len().saturating_sub(limit(MAX_POSITIONS));
-        text += if status.positions.is_empty() { "" } else { "\nPositions:\n" };
+        // A table that needs a look is listed whatever the limit.
+        let earliest = status.positions.len().saturating_sub(limit(MAX_POSITIONS));
+        let is_shown = |(index, line): &(usize, &String)| {
+            *index >= earliest
+                || [": held: ", ": waiting ", ": dropped ", ": in the middle "]
+                    .iter()
+                    .any(|state| line.contains(state))
+        };
+        let shown: Vec<_> = status.positions.iter().enumerate().filter(is_shown).collect();
+        let hidden = status.positions.len() - shown.len();
+        text += if shown.is_empty() { "" } else { "\nPositions:\n" };
         text.extend((hidden > 0).then(|| format!("  ({hidden} more with --all)\n")));
-        text.extend(status.positions[hidden..].iter().map(|position| format!("  {position}\n")));
+        text.extend(shown.iter().map(|(_, position)| format!("  {position}\n")));
+        if let Some(until) = status
+            .complete_until
+            .filter(|until| *until > 0 && !status.positions.is_empty())
+            .and_then(|until| Timestamp::from_millisecond(until).ok())
+        {
+            let lag = Timestamp::now().duration_since(until).as_secs().max(0);
+            text += &format!("\nLag: {lag} s. All that the source had at {until:.0} has been read.\n");
+        }
         print(text)
     }
 }

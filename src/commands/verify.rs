@@ -2,85 +2,70 @@
 
 use clap::Args;
 use indicatif::HumanCount;
-use pipeline_api::{Comparison, Difference, RunError, Stop};
-use pipeline_config::Secret;
-use pipeline_connectors::endpoint;
-use pipeline_engine::Definition;
+use pipeline_api::{Comparison, Difference, RunError};
+use pipeline_jobs::Runnable;
 use pipeline_report::logging;
 
-use super::copy::{CopyArgs, CopyDefinition, Reading, SchemaArgs};
-use crate::{
-    args::{InvocationArgs, PipelineArgs},
-    failure::Failure,
-    output::print,
-};
+use super::copy::{Purpose, SubjectArgs};
+use crate::{failure::Failure, output::print};
 
 /// In the order of the variants of `Discrepancy`.
 const KINDS: [&str; 3] = ["missing", "extra", "different"];
 
 #[derive(Args)]
 pub struct Verify {
-    /// A pipeline file, or the connection that a copy has read
-    #[arg(value_name = "FILE|FROM")]
-    first: Secret,
-    /// The connection that the copy has written. Give the copy's own --policy, --tables and the like too
-    to: Option<Secret>,
     #[command(flatten)]
-    context: InvocationArgs,
-    #[command(flatten)]
-    copy: CopyArgs,
+    subject: SubjectArgs,
+    /// Write the rows that differ, and delete the extra ones, in the tables of a replica
+    #[arg(long)]
+    repair: bool,
     /// Further fields to leave out of the comparison
     #[arg(long, value_name = "FIELD", value_delimiter = ',')]
     ignore: Vec<String>,
 }
 
 impl Verify {
-    fn definition(
-        first: &Secret,
-        to: Option<&Secret>,
-        context: InvocationArgs,
-        args: &CopyArgs,
-    ) -> Result<Definition, Failure> {
-        let Some(to) = to else {
-            if args.is_given() || endpoint(first.expose()).is_ok() {
-                return Err(Failure::usage("to compare two databases, give both: pipeline verify FROM TO"));
-            }
-            return PipelineArgs { file: first.expose().into(), context }.load(Stop::default());
-        };
-        let (schema, environment) = (&SchemaArgs::default(), context.environment);
-        let copy = CopyDefinition {
-            from: first,
-            to,
-            args,
-            schema,
-            reading: Reading::Everything,
-            environment,
-            file: None,
-        };
-        copy.parse(&format!("{:#}\n", copy.pipeline()?), Stop::default())
-    }
-
     pub fn execute(self) -> Result<(), Failure> {
-        let definition = Self::definition(&self.first, self.to.as_ref(), self.context, &self.copy)?;
+        let purpose = if self.repair { Purpose::Repair } else { Purpose::Verify };
+        let (Runnable::Pipeline(definition), state) = self.subject.load(purpose)? else {
+            return Err(Failure::usage("a job cannot be verified; name one of its pipelines"));
+        };
         let mut printed = Ok(());
-        let mut list = |Difference { table, kind, key }: Difference<'_>| {
+        let mut list = |Difference { table, kind, key, .. }: Difference<'_>| {
             if printed.is_ok() {
                 printed = print(format!("{}\t{table}\t{key}\n", KINDS[kind as usize]));
             }
         };
-        let result = pipeline_engine::verify(&definition, &self.ignore, &mut list)?;
+        let result = pipeline_engine::verify_live(
+            &definition,
+            &state.of_pipeline()?,
+            &self.ignore,
+            self.repair,
+            &mut list,
+        )?;
         printed?;
-        for Comparison { table, equal, unequal, left_out } in &result.comparisons {
+        for Comparison { table, equal, unequal, in_flight, left_out } in &result.comparisons {
             let counts: String = KINDS
                 .iter()
                 .zip(unequal)
                 .map(|(kind, count)| format!(", {} {kind}", HumanCount(*count)))
                 .collect();
-            logging::say(&format!("{table}: {} equal{counts}\n", HumanCount(*equal)));
+            let moving = if *in_flight > 0 {
+                format!(", {} in flight", HumanCount(*in_flight))
+            } else {
+                String::new()
+            };
+            logging::say(&format!("{table}: {} equal{counts}{moving}\n", HumanCount(*equal)));
             if !left_out.is_empty() {
                 let names: Vec<&str> = left_out.iter().map(String::as_str).collect();
                 logging::say(&format!("  left out, as they differ from run to run: {}\n", names.join(", ")));
             }
+        }
+        if result.repaired > 0 {
+            logging::say(&format!(
+                "Repaired {} rows; the figures above are those after the repair.\n",
+                HumanCount(result.repaired)
+            ));
         }
         if result.rejected > 0 {
             logging::say(&format!("{} bad records are expected in no table.\n", HumanCount(result.rejected)));

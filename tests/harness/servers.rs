@@ -4,7 +4,7 @@ use std::process::Command;
 
 use super::{
     Finished,
-    database::{Database, Kind},
+    database::{Database, Kind, Login},
     repository, wait_until,
 };
 
@@ -56,11 +56,23 @@ impl ServerPair {
     /// Starts PostgreSQL with a streaming standby, or MariaDB with a replica. Both servers get the options,
     /// which are written as `--name=value`.
     pub fn start(kind: Kind, options: &[&str]) -> Self {
+        Self::of(if kind == Kind::Postgres { "postgres" } else { "mariadb" }, options)
+    }
+
+    /// Like [`Self::start`], for any kind that `scripts/services pair` takes.
+    pub fn of(program: &str, options: &[&str]) -> Self {
         let servers = OwnServers(tempfile::tempdir().unwrap());
-        let program = if kind == Kind::Postgres { "postgres" } else { "mariadb" };
+        let kind = if program.starts_with("postgres") { Kind::Postgres } else { Kind::MySql };
         servers.services(&[&["pair", program], options].concat());
         let primary = Database::on_server(kind, servers.url("TEST_PRIMARY="));
         let replica = primary.reached_through(&servers.url("TEST_REPLICA="));
+        if program == "mysql" {
+            let Login { user, password, host, port } = primary.login();
+            Database { url: servers.url("TEST_REPLICA="), ..primary.reached_through(&primary.url) }.execute(&format!(
+                "CHANGE REPLICATION SOURCE TO source_host = '{host}', source_port = {port}, source_user = '{user}',
+                 source_password = '{password}', source_auto_position = 1, source_ssl = 1; START REPLICA"
+            ));
+        }
         let pair = Self { primary, replica, _servers: servers };
         pair.catch_up();
         pair
@@ -71,6 +83,8 @@ impl ServerPair {
         let question = if self.primary.kind == Kind::Postgres {
             let position = self.primary.rows("SELECT pg_current_wal_lsn()").remove(0);
             format!("SELECT (pg_last_wal_replay_lsn() >= '{position}')::int")
+        } else if let Ok(executed) = self.primary.try_rows("SELECT @@global.gtid_executed") {
+            format!("SELECT wait_for_executed_gtid_set('{}', 1) = 0", executed[0])
         } else {
             let position = self.primary.rows("SELECT @@gtid_binlog_pos").remove(0);
             format!("SELECT master_gtid_wait('{position}', 1) = 0")

@@ -209,7 +209,7 @@ impl Output {
             if self.error.is_some() || batch.may_lack(&path) {
                 continue;
             }
-            if !batch.has_fixed_fields() {
+            if !batch.has_fixed_fields() && !batch.source.has_lost(&path) {
                 if !is_computed {
                     self.warn_if_missing(&path, batch);
                 }

@@ -5,8 +5,8 @@ use std::{fmt, path::PathBuf, sync::Arc};
 use parking_lot::Mutex;
 
 use crate::{
-    Batch, Chunk, Clearance, Distribution, Egress, Mappings, OpenContext, Output, Result, SentValues, Spool,
-    StateEntry, Target, Verifiable,
+    Batch, Chunk, Clearance, Distribution, Egress, Keeps, Mappings, OpenContext, Output, Replicas, Result,
+    SentValues, Spool, StateEntry, Target, Verifiable,
 };
 
 /// How often a record arrives if the process crashes. The text says how, and `pipeline validate` prints it.
@@ -61,11 +61,14 @@ pub struct Repeats {
     pub has_slices: bool,
     /// A stage holds back the records that earlier runs have seen, so reading them again restores no order.
     pub is_deduplicated: bool,
+    pub replicas: Replicas,
 }
 
 impl Repeats {
     pub fn of(destinations: impl IntoIterator<Item = DestinationProperties>) -> Self {
+        let destinations: Vec<DestinationProperties> = destinations.into_iter().collect();
         let none = Self {
+            replicas: Replicas::of(&destinations),
             safe: SafeRepeats::OlderInput,
             order_matters: false,
             needs_whole_input: false,
@@ -123,6 +126,11 @@ pub struct DestinationProperties {
     /// The whole input must come in one commit, which only the process that was given it can deliver. An interrupted run
     /// is given up, and starts again. Such a destination may spool into open transactions of its target.
     pub is_one_commit: bool,
+    pub keeps: Keeps,
+    /// The destination makes a table that is missing.
+    pub creates_tables: bool,
+    /// The destination's tables hold nothing but a copy of its origin's.
+    pub is_copy: bool,
 }
 
 impl DestinationProperties {
@@ -140,6 +148,9 @@ impl DestinationProperties {
             remaps_refusals: false,
             staging_folder: None,
             is_one_commit: false,
+            keeps: Keeps::Log,
+            creates_tables: false,
+            is_copy: false,
         }
     }
 

@@ -8,6 +8,7 @@ pub(crate) mod egress;
 pub(crate) mod origin;
 pub(crate) mod origin_capabilities;
 pub(crate) mod processor;
+pub(crate) mod replica;
 pub(crate) mod verify;
 
 use self::{blocking::BlockingOperator, destination::Destination, origin::Origin, processor::Processor};

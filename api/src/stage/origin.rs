@@ -30,6 +30,8 @@ pub struct OriginProperties {
     pub content: Content,
     /// Set if a run reads only what earlier runs did not.
     pub is_incremental: bool,
+    /// Set if a run decides at its start what it reads, so that one which is resumed leaves out what has come since.
+    pub plans_at_start: bool,
     /// Names what is read, as the settings write it and with no secret. Two pipelines with the same name here read the
     /// same input. It is kept with the pipeline's position, so it must be the same in every release. Empty if each run
     /// has input of its own, as with standard input.
@@ -46,6 +48,7 @@ impl Default for OriginProperties {
             boundedness: Boundedness::Bounded,
             content: Content::Rows,
             is_incremental: false,
+            plans_at_start: false,
             input: String::new(),
             guarantee: None,
             distribution: Distribution::Never("its input is one stream, which must stay in order"),

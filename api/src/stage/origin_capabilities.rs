@@ -1,7 +1,7 @@
 //! What only some origins can do. An [`crate::Origin`] offers each capability through a method of its own.
 //! The last three traits are separate objects, because the engine uses them on other threads while the origin reads.
 
-use crate::{OpenContext, Result, RunContext, Source, Split, StageState, StateEntries, StateEntry};
+use crate::{OpenContext, Result, RunContext, RunError, Source, Split, StageState, StateEntries, StateEntry};
 
 /// Interprets the origin's saved state. Without this capability an interrupted run always resumes, and
 /// `pipeline status` prints each entry as it is. The methods are called on an origin that is not open.
@@ -31,7 +31,19 @@ pub trait Resumable {
         Ok(Vec::new())
     }
 
-    /// Puts an entry into words for `pipeline status`. `None` if it means nothing to people.
+    /// Called after a run has succeeded, with the saved entries. Gives the reason if the origin has left a part of its
+    /// input waiting, and read the rest. The command then fails with it.
+    fn left_waiting(&self, _entries: &StateEntries) -> Option<RunError> {
+        None
+    }
+
+    /// For an origin whose run stays open: the moment, in milliseconds since 1970, up to which the entries cover all
+    /// its input.
+    fn complete_until(&self, _entries: &StateEntries) -> Option<i64> {
+        None
+    }
+
+    /// Puts an entry into words for `pipeline status`. It may take several lines. `None` if it means nothing to people.
     fn describe(&self, entry: &StateEntry) -> Option<String>;
 }
 

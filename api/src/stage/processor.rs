@@ -14,6 +14,8 @@ pub struct ProcessorProperties {
     /// The stage holds back a record that it has seen before. A replay goes round it, unless it has forgotten the
     /// record: see [`Self::NUMBER_ATTRIBUTE`].
     pub drops_repeats: bool,
+    /// The stage treats each field by itself, and takes records that have only some of their fields.
+    pub is_field_by_field: bool,
     /// The table that the stage reads, named as a destination's `location` would name it.
     pub reads: Option<String>,
     /// Must be set if the stage sends any value out of the process.

@@ -168,6 +168,7 @@ fn statements(dialect: &'static dyn Dialect, is_tds: bool) -> SqlResult<String> 
         .into_iter()
         .try_for_each(|step| database.savepoint(step).map(drop))?;
     database.now()?;
+    dialect.open_transactions(database)?;
     ForeignKeys::around(database, [&table.name])?;
     for query in
         [dialect.tables_query(), dialect.schemas_query(), dialect.dependents_query()].into_iter().flatten()

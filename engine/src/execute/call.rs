@@ -2,7 +2,8 @@
 //! unaccounted for.
 
 use pipeline_api::{
-    Batch, Counts, Destination, Environment, Flow, Origin, Output, Processor, Result, RunError, Spool,
+    Batch, Counts, Destination, Environment, Flow, Keeps, Origin, Output, Processor, ReplicaStep, Result,
+    RunError, Spool,
 };
 
 use crate::{
@@ -15,8 +16,10 @@ pub(crate) fn read(origin: &mut dyn Origin, preconditions: &Preconditions) -> Re
     let flow = origin.read(&mut output)?;
     output.counts.input = std::mem::take(&mut output.counts.output) + output.rejections.len() as u64;
     for (_, batch) in std::mem::take(&mut output.lanes) {
+        let step = batch.source.replica_step;
         let passed = preconditions.apply(batch, &mut output)?;
         output.emit(passed);
+        spare_keys(step, &mut output);
     }
     output.take_error()?;
     Ok((output, flow))
@@ -42,7 +45,12 @@ pub(crate) fn conform(
     environment: Environment,
 ) -> Result<Output> {
     egress::check(|| destination.properties().egress(), &batch, environment)?;
-    accounted(preconditions, batch.unranked(), |batch, output| destination.conform(batch, output))
+    let received = batch.len() as u64;
+    let batch = batch.without_needless_retractions(|| destination.properties().keeps != Keeps::Log)?;
+    let mut output =
+        accounted(preconditions, batch.unranked(), |batch, output| destination.conform(batch, output))?;
+    output.counts.filtered += received - std::mem::replace(&mut output.counts.input, received);
+    Ok(output)
 }
 
 /// Makes only the checks that need no target, for a destination that has not been opened.
@@ -84,14 +92,24 @@ fn accounted(
     let mut output = Output::default();
     output.counts.input = batch.len() as u64;
     if !batch.is_nothing() {
+        let step = batch.source.replica_step;
         let worked = work(preconditions.apply(batch, &mut output)?, &mut output);
         // A missing column comes first, since the null that stood in for it may be why the stage failed.
         output.take_error().and(worked)?;
+        spare_keys(step, &mut output);
     }
     let Counts { input, created, output: emitted, filtered, .. } = output.counts;
     let rejected = output.rejections.len() as u64;
     check_counts(&Counts { input, created, output: emitted, filtered, rejected, ..Counts::default() })?;
     Ok(output)
+}
+
+/// A record that stands only for its key is no reject if it is bad: its row has been rejected, or will be.
+fn spare_keys(step: Option<ReplicaStep>, output: &mut Output) {
+    if step == Some(ReplicaStep::Keys) {
+        let bad_records = std::mem::take(&mut output.rejections).len();
+        output.filtered(bad_records);
+    }
 }
 
 pub(crate) fn check_counts(counts: &Counts) -> Result<()> {

@@ -3,9 +3,11 @@
 //! Every batch also goes through a twin of the pipeline, which runs at another time and finds nothing in the tables
 //! that the pipeline writes. A field on which the two disagree differs from run to run, and is not compared.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
-use pipeline_api::{Batch, Comparison, Difference, Environment, Flow, Output, Result, RunError, Stage};
+use pipeline_api::{
+    Batch, Comparison, Difference, Environment, Flow, Output, Result, RunError, Stage, Suspects,
+};
 use pipeline_data::{Column, wildcard_match};
 
 use crate::{
@@ -31,12 +33,24 @@ pub struct Verification {
     pub unloadable: u64,
     /// The place and the cause of the first such record.
     pub first_unloadable: Option<String>,
+    /// The rows that have been mended.
+    pub repaired: u64,
 }
 
 /// `ignored` are further fields to leave out, by their names at the destinations.
 pub fn verify(
     definition: &Definition,
     ignored: &[String],
+    report: &mut dyn FnMut(Difference<'_>),
+) -> Result<Verification> {
+    compare(definition, ignored, None, report)
+}
+
+/// One comparison. With `suspects` it is a second one, which may also repair.
+pub(super) fn compare(
+    definition: &Definition,
+    ignored: &[String],
+    suspects: Option<Arc<Suspects>>,
     report: &mut dyn FnMut(Difference<'_>),
 ) -> Result<Verification> {
     let mut plan = definition.plan_for_now()?;
@@ -56,6 +70,13 @@ pub fn verify(
         .iter_mut()
         .chain(twin_processors)
         .try_for_each(|planned| open_for_dry_run(definition, planned, repeats))?;
+    for planned in &mut plan.stages {
+        if let (Stage::Destination(destination), Some(suspects)) = (&mut planned.stage, &suspects)
+            && let Some(verifiable) = destination.as_verifiable()
+        {
+            verifiable.suspect(suspects.clone());
+        }
+    }
     let workspace = temporary_workspace(definition, &plan);
     let backlogs = |planned: &PlannedStage| {
         planned.feeds.iter().map(|_| [(); 2].map(|()| Backlog::new(&workspace))).collect()
@@ -86,6 +107,10 @@ pub fn verify(
             && let Some(verifiable) = destination.as_verifiable()
         {
             result.comparisons.extend(verifiable.compare(report).map_err(|error| recipient.blame(error))?);
+            // The row of a record that cannot be loaded would be taken for an extra one.
+            if suspects.as_ref().is_some_and(|suspects| suspects.will_be_repaired) && result.unloadable == 0 {
+                result.repaired += verifiable.repair().map_err(|error| recipient.blame(error))?;
+            }
         }
     }
     Ok(result)

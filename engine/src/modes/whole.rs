@@ -16,6 +16,7 @@ use crate::{
         catch_up::{catch_up, save_owed_records, settle_apart},
         replay::mode::recover_replay,
         shard::finish::displace_run,
+        status::check_nothing_waits,
     },
     plan::definition::Definition,
     progress::{survey::Survey, take::Unfinished},
@@ -45,7 +46,10 @@ pub fn run(definition: &Definition, options: &RunOptions, monitor: &Monitor) -> 
     crash_point("claimed");
     let pipeline = ClaimedPipeline { definition, options, monitor, store: &store };
     note_last_success(pipeline);
-    let Some(poll) = options.follow else { return Report::of_latest_run(&store, run_once(pipeline, false)) };
+    let Some(poll) = options.follow else {
+        let result = run_once(pipeline, false).and_then(|()| check_nothing_waits(definition, &store));
+        return Report::of_latest_run(&store, result);
+    };
     match Watchdogs::start(definition) {
         Ok(_watchdogs) => Report::of_latest_run(&store, follow(pipeline, poll)),
         Err(error) => Report::not_begun(error),

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use pipeline_api::{Boundedness, Origin, Repeats, Stage};
+use pipeline_api::{Boundedness, Keeps, Origin, Repeats, Stage};
 
 use crate::plan::{error_output::ErrorOutput, planned_stage::PlannedStage, streams::upstream};
 
@@ -25,7 +25,19 @@ impl Plan {
                 && upstream(&self.stages, [index]).into_iter().any(|earlier| remembers(&self.stages[earlier]))
         });
         let destinations = self.stages.iter().filter_map(PlannedStage::destination_properties);
-        Repeats { is_deduplicated, ..Repeats::of(destinations) }
+        let mut repeats = Repeats { is_deduplicated, ..Repeats::of(destinations) };
+        let processors = || {
+            self.stages.iter().filter_map(|planned| match &planned.stage {
+                Stage::Processor(processor) => Some(processor.properties()),
+                _ => None,
+            })
+        };
+        // A key that such a plan holds back, or mixes with other records, would be taken for that of a deleted row.
+        if self.checkpoints_once() || processors().any(|processor| processor.drops_repeats) {
+            repeats.replicas.keeps = Keeps::Log;
+        }
+        repeats.replicas.has_computing_stages = processors().any(|processor| !processor.is_field_by_field);
+        repeats
     }
 
     pub(crate) fn is_bounded(&self) -> bool {

@@ -86,7 +86,12 @@ pub(crate) fn recover<'a>(attempt: &'a Attempt<'a>) -> Result<NextRun> {
             give_up(attempt, plan)?;
             return Ok(NextRun::Start { full: options.full });
         }
-        ResumeDecision::ReadOn => (AfterDelivery::Read, NextRun::None),
+        ResumeDecision::ReadOn => {
+            let is_behind = may_start_next_run
+                && plan.repeats().replicas.are_keyed()
+                && plan.origins().any(|(_, origin)| origin.properties().plans_at_start);
+            (AfterDelivery::Read, if is_behind { NextRun::Start { full: false } } else { NextRun::None })
+        }
         ResumeDecision::DeliverAndRefuse => {
             (AfterDelivery::Fail(changed_after_delivery(&changes)), NextRun::None)
         }
@@ -95,7 +100,7 @@ pub(crate) fn recover<'a>(attempt: &'a Attempt<'a>) -> Result<NextRun> {
     tracing::info!("{}", mode.resume_notice(run));
     attempt.monitor.carry_over(&checkpointed);
     work(attempt, plan, after_delivery)?;
-    Ok(next)
+    Ok(if attempt.store.unfinished_run()?.is_some() { NextRun::None } else { next })
 }
 
 /// Completes one commit that the targets have taken, and leaves the rest of the run as it is.

@@ -18,6 +18,8 @@ pub struct Status {
     /// Newest first.
     pub runs: Vec<RunRecord>,
     pub undelivered_rows: u64,
+    /// The moment, in milliseconds since 1970, up to which it has read all its input.
+    pub complete_until: Option<i64>,
     /// How far each origin has got, in words.
     pub positions: Vec<String>,
 }

@@ -118,7 +118,11 @@ impl PolicyMasker {
 
 impl Processor for PolicyMasker {
     fn properties(&self) -> ProcessorProperties {
-        ProcessorProperties { is_costly: self.proof.is_some(), ..ProcessorProperties::default() }
+        ProcessorProperties {
+            is_costly: self.proof.is_some(),
+            is_field_by_field: true,
+            ..ProcessorProperties::default()
+        }
     }
 
     fn fork(&self) -> Option<Box<dyn Processor>> {

@@ -32,8 +32,10 @@ impl Processor for Filter {
 
     fn process(&mut self, batch: Batch, output: &mut Output) -> Result<()> {
         let mut rejects = Rejects::default();
-        let kept = batch.filter(&rejects.allow(&self.0, &batch, output))?;
-        output.filtered(rejects.survivors(batch.len()).count_set_bits() - kept.len());
+        let allowed = rejects.allow(&self.0, &batch, output);
+        let survivors = rejects.survivors(batch.len());
+        let kept = batch.filter_and_retract(&allowed, &(&survivors & &!&allowed))?;
+        output.filtered(survivors.count_set_bits() - kept.len());
         output.emit(kept);
         output.reject(&batch, rejects);
         Ok(())

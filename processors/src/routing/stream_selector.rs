@@ -71,9 +71,10 @@ impl Processor for StreamSelector {
         let survivors = rejects.survivors(batch.len());
         let mut emitted = 0;
         for (lane, (selection, name)) in selections.iter().zip(self.properties().lanes).enumerate() {
-            let routed = batch.filter(&(selection & &survivors))?;
+            let taken = selection & &survivors;
+            let routed = batch.filter_and_retract(&taken, &(&survivors & &!selection))?;
             emitted += routed.len();
-            output.note(&format!("to {name}"), routed.len());
+            output.note(&format!("to {name}"), taken.count_set_bits());
             output.emit_to(lane, routed);
         }
         output.created(emitted - survivors.count_set_bits());

@@ -41,6 +41,30 @@ pub struct CopyArgs {
     /// What MySQL's 0000-00-00 becomes where the target has no such date: null, or a date [default: null]
     #[arg(long, value_name = "VALUE")]
     zero_dates: Option<String>,
+    /// With --changes or --incremental: mark a deleted row in this column of the target, and keep it
+    #[arg(long, value_name = "COLUMN")]
+    soft_delete: Option<String>,
+    /// What to do about a column that a table of the target's own lacks: stop, add or ignore
+    #[arg(long, value_name = "WHAT", value_parser = ["stop", "add", "ignore"])]
+    new_fields: Option<String>,
+    /// Keep the rows that cannot be loaded in this folder, and go on
+    #[arg(long, value_name = "DIR")]
+    errors: Option<PathBuf>,
+    /// With --errors: the most rows that a run may set aside, or a share such as 1%
+    #[arg(long, value_name = "N", requires = "errors")]
+    max_errors: Option<String>,
+}
+
+/// How a copy by a watermark looks for what that would miss.
+#[derive(Args, Default)]
+pub struct WatermarkArgs {
+    /// With --incremental: read again from this far below the position, a time such as 1h or a number [default for times: 5m]
+    #[arg(long, value_name = "TIME|N", requires = "incremental")]
+    overlap: Option<String>,
+    /// With --incremental: compare the keys this often, such as 1h, and delete the rows that have gone; or `never`
+    /// [default: after a migration that may have removed rows]
+    #[arg(long, value_name = "TIME", requires = "incremental")]
+    deletes: Option<String>,
 }
 
 /// How a copy treats the target's schema.
@@ -55,6 +79,9 @@ pub struct SchemaArgs {
     /// Make a missing table with its primary key alone, and leave the target's own foreign keys and triggers in force
     #[arg(long, conflicts_with_all = ["portable_schema", "types", "zero_dates"])]
     pub rows_only: bool,
+    /// With --rows-only: let a source table without rows empty its copy
+    #[arg(long, requires = "rows_only")]
+    allow_empty: bool,
     /// How many tables to read, load and index at once [default: the number of cores, from 2 to 4]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
@@ -64,6 +91,7 @@ pub struct SchemaArgs {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reading<'a> {
     Everything,
+    /// With no columns, it stands for such a copy in a command that needs no watermark.
     Incremental(&'a [String]),
     Changes,
 }
@@ -73,6 +101,7 @@ pub struct CopyDefinition<'a> {
     pub to: &'a Secret,
     pub args: &'a CopyArgs,
     pub schema: &'a SchemaArgs,
+    pub watermark: &'a WatermarkArgs,
     pub reading: Reading<'a>,
     pub environment: Environment,
     /// The file that the pipeline is for, if any.
@@ -80,15 +109,24 @@ pub struct CopyDefinition<'a> {
 }
 
 impl CopyArgs {
+    pub fn keeps_deleted_rows(&self) -> bool {
+        self.soft_delete.is_some()
+    }
+
     pub fn is_given(&self) -> bool {
         !(self.tables.is_empty() && self.exclude.is_empty() && self.subset.is_empty())
             || self.policy.is_some()
-            || self.zero_dates.is_some()
+            || [&self.zero_dates, &self.soft_delete, &self.new_fields].iter().any(|given| given.is_some())
+            || self.errors.is_some()
     }
 }
 
 fn texts(names: &[String]) -> Vec<String> {
     names.iter().map(|name| escape_template(name)).collect()
+}
+
+fn number_or_text(text: &str) -> Json {
+    text.parse::<u64>().map_or_else(|_| escape_template(text).into(), Json::from)
 }
 
 /// Whether two entries of `--tables` may mean tables of one name in different schemas.
@@ -157,9 +195,26 @@ impl CopyDefinition<'_> {
         match self.reading {
             Reading::Everything if brings_schema => origin["tables_at_once"] = self.jobs().into(),
             Reading::Everything => {}
-            Reading::Incremental(columns) => origin["incremental"] = json!({"columns": texts(columns)}),
+            Reading::Incremental([]) => {}
+            Reading::Incremental(columns) => {
+                origin["incremental"] = json!({"columns": texts(columns)});
+                for (setting, given) in
+                    [("overlap", &self.watermark.overlap), ("deletes", &self.watermark.deletes)]
+                {
+                    if let Some(text) = given {
+                        origin["incremental"][setting] = if setting == "overlap" {
+                            number_or_text(text)
+                        } else {
+                            escape_template(text).into()
+                        };
+                    }
+                }
+            }
             Reading::Changes => {
-                (origin["type"], origin["truncate_first"]) = ("cdc_origin".into(), true.into())
+                (origin["type"], origin["truncate_first"]) = ("cdc_origin".into(), true.into());
+                if let Some(jobs) = self.schema.jobs {
+                    origin["readers"] = jobs.get().into();
+                }
             }
         }
         origin["sensitive"] = json!([]);
@@ -191,13 +246,19 @@ impl CopyDefinition<'_> {
         }
         let strategy = match self.reading {
             Reading::Everything => "replace",
-            Reading::Incremental(_) => "upsert",
-            Reading::Changes => "changes",
+            Reading::Incremental(_) if self.args.soft_delete.is_none() => "upsert",
+            Reading::Incremental(_) | Reading::Changes => "changes",
         };
         let mut destination = json!({
             "name": "write", "type": "sql_destination", "connection": "${TO}",
             "table": "${record:attribute('table')}", "create": true, "strategy": strategy, "copy_of": "read",
         });
+        if let Some(column) = &self.args.soft_delete {
+            destination["soft_delete"] = escape_template(column).into();
+            if self.reading != Reading::Changes {
+                destination["operation"] = "${'upsert'}".into();
+            }
+        }
         if have_schemas {
             let quoted =
                 |attribute| format!(r#""${{str:replace(record:attribute('{attribute}'), '"', '""')}}""#);
@@ -219,7 +280,7 @@ impl CopyDefinition<'_> {
             destination["stream_if_empty"] = true.into();
             // The source's rows are right however few they are, so the guard against deleting most of a table is lifted.
             destination["max_delete"] = "100%".into();
-            if !self.args.subset.is_empty() {
+            if !self.args.subset.is_empty() || self.schema.allow_empty {
                 destination["allow_empty"] = true.into();
             }
         }
@@ -230,6 +291,13 @@ impl CopyDefinition<'_> {
         let ([from, to], brings_schema) = (self.endpoints()?, self.brings_schema()?);
         if self.reading != Reading::Everything && !self.args.subset.is_empty() {
             return Err(Failure::usage("--where goes with neither --incremental nor --changes"));
+        }
+        if self.reading == Reading::Everything && self.args.soft_delete.is_some() {
+            return Err(Failure::usage("--soft-delete needs --changes or --incremental"));
+        } else if brings_schema && self.args.errors.is_some() {
+            return Err(Failure::usage(
+                "--errors needs --changes, --incremental or --rows-only: a whole copy has every row or none",
+            ));
         }
         let mut stages = vec![self.origin(brings_schema)?];
         let mut destination = if brings_schema {
@@ -264,6 +332,16 @@ impl CopyDefinition<'_> {
             let masker = stages.push_mut(json!({"name": "mask", "type": "policy_masker"}));
             if self.reading == Reading::Everything {
                 masker["proof"] = true.into();
+            }
+        }
+        if let Some(choice) = &self.args.new_fields {
+            destination["new_fields"] = choice.as_str().into();
+        }
+        if let Some(folder) = &self.args.errors {
+            let path = escape_template(&self.relative_to_pipeline(folder)?.to_string_lossy());
+            pipeline["errors"] = json!({"path": format!("{}/", path.trim_end_matches('/'))});
+            if let Some(most) = &self.args.max_errors {
+                pipeline["errors"]["max"] = number_or_text(most);
             }
         }
         pipeline["stages"] = stages.into_iter().chain([destination]).collect();

@@ -1,6 +1,8 @@
 //! `pipeline copy`
 
+mod advice;
 mod definition;
+mod subject;
 
 use std::path::{Path, PathBuf};
 
@@ -14,7 +16,8 @@ use serde_json::Value as Json;
 
 use crate::{failure::Failure, launch::LaunchArgs, output::write_new};
 
-pub(super) use self::definition::{CopyArgs, CopyDefinition, Reading, SchemaArgs};
+use self::definition::{CopyArgs, CopyDefinition, Reading, SchemaArgs, WatermarkArgs};
+pub(super) use self::subject::{Purpose, SubjectArgs};
 
 #[derive(Args)]
 pub struct Copy {
@@ -26,9 +29,11 @@ pub struct Copy {
     args: CopyArgs,
     #[command(flatten)]
     schema: SchemaArgs,
-    /// Copy only the rows that are new or changed by these columns, and delete none
+    /// Copy only the rows that are new or changed by these columns
     #[arg(long, value_name = "COLUMN", value_delimiter = ',', conflicts_with = "changes")]
     incremental: Vec<String>,
+    #[command(flatten)]
+    watermark: WatermarkArgs,
     /// Take a snapshot once, and then apply the source's change log
     #[arg(long)]
     changes: bool,
@@ -59,7 +64,18 @@ fn save(path: &Path, pipeline: &Json, environment: Environment) -> Result<(), Fa
 
 impl Copy {
     pub fn execute(self) -> Result<(), Failure> {
-        let Self { from, to, args, schema, incremental, changes, save: file, environment, mut launch } = self;
+        let Self {
+            from,
+            to,
+            args,
+            schema,
+            incremental,
+            watermark,
+            changes,
+            save: file,
+            environment,
+            mut launch,
+        } = self;
         // The rows that are overwritten must all be read again.
         launch.run_args.full |= launch.run_args.overwrite;
         let reading = match &incremental[..] {
@@ -77,6 +93,7 @@ impl Copy {
             to: &to,
             args: &args,
             schema: &schema,
+            watermark: &watermark,
             reading,
             environment,
             file: file.as_deref(),
@@ -98,6 +115,8 @@ impl Copy {
                 "a copy of this kind makes tables with their primary keys alone, and leaves out all else, and any schema that --tables does not name"
             );
         }
-        launch.run(|stop| Ok(Runnable::Pipeline(copy.parse(&format!("{pipeline:#}\n"), stop)?.into())))
+        let ended =
+            launch.run(|stop| Ok(Runnable::Pipeline(copy.parse(&format!("{pipeline:#}\n"), stop)?.into())));
+        ended.map_err(advice::with_flags)
     }
 }

@@ -5,6 +5,7 @@ mod identity;
 mod loss;
 mod overwrite;
 mod provenance;
+mod replica;
 mod slice;
 mod summary;
 
@@ -13,6 +14,7 @@ pub use self::{
     loss::{InputTotals, check_overwriting, foreign_fields},
     overwrite::{ExistingTable, IncomingRecords, OldRows},
     provenance::{Provenance, SourceDatabase, SourceTable},
+    replica::{Removal, ReplicaRecord, ReplicaSteps},
     slice::{Reading, SliceInput},
     summary::ChunkSummary,
 };

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use pipeline_data::{Column, same_name};
 use serde::{Deserialize, Serialize};
 
-use super::identity::DatabaseIdentity;
+use super::{identity::DatabaseIdentity, replica::ReplicaRecord};
 use crate::{schema::TableName, strategy::EndStep};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,6 +29,9 @@ pub struct Provenance {
     pub last_files: BTreeSet<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub end_step: Option<EndStep>,
+    /// Set once a change log or a watermark has kept the table equal to a source table.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replica: Option<ReplicaRecord>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

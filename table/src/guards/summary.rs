@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     provenance::Provenance,
+    replica::ReplicaSteps,
     slice::{Reading, SliceInput},
 };
 use crate::{scope::FilesRead, strategy::Strategy};
@@ -24,6 +25,8 @@ pub struct ChunkSummary {
     /// Set under a `scope`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reading: Option<Reading>,
+    #[serde(skip_serializing_if = "ReplicaSteps::is_empty")]
+    pub steps: ReplicaSteps,
 }
 
 impl ChunkSummary {
@@ -33,6 +36,7 @@ impl ChunkSummary {
         for note in &chunk.notes {
             let part: Self = serde_json::from_str(note).map_err(RunError::internal)?;
             whole.provenance.add(part.provenance);
+            whole.steps.add(part.steps);
             whole.truncates |= part.truncates;
             whole.is_empty_table &= part.is_empty_table;
             whole.reading = whole.reading.or(part.reading);

@@ -1,6 +1,6 @@
 //! A load's settings, resolved against the columns of a table that exists.
 
-use pipeline_api::{Result, RunError};
+use pipeline_api::{Keeps, Result, RunError, Source};
 
 use super::Load;
 use crate::{
@@ -73,27 +73,47 @@ impl Load {
         if !self.strategy.is_keyed() || matches!(self.strategy, Strategy::Scd { .. }) {
             return Ok(key);
         }
-        let key = if key.is_empty() { table.primary_key.clone() } else { key };
+        let key = match key.is_empty() {
+            true if self.is_routed() => table.row_key(),
+            true => table.primary_key.clone(),
+            false => key,
+        };
         let is_unique =
             table.unique_keys.iter().any(|unique| unique.iter().all(|column| key.contains(column)));
-        if is_unique || (!table.lists_keys && !key.is_empty()) {
+        // A replica of a table that has no key needs none, which only its records can tell: see `check_key`.
+        let may_lack_key = key.is_empty() && self.is_routed() && self.strategy.keeps() == Keeps::Rows;
+        if is_unique || may_lack_key || (!table.lists_keys && !key.is_empty()) {
             return Ok(key);
         }
-        let unique: Vec<String> =
-            table.unique_keys.iter().map(|columns| format!("({})", columns.join(", "))).collect();
-        let has = if unique.is_empty() {
-            "has no unique key".to_owned()
-        } else {
-            format!("is unique only on {}", unique.join(" and "))
-        };
-        let wanted = if key.is_empty() {
-            "no `key` is given".to_owned()
-        } else {
-            format!("the key is ({})", key.join(", "))
-        };
-        Err(RunError::new(format!("{wanted}, but the table {} {has}", table.name))
-            .advise("set `key` to a unique key of the table, or add a unique index on it"))
+        Err(not_unique(table, &key))
     }
+
+    /// Refuses a table without a key, unless these records are those of a replica whose source has none either.
+    pub fn check_key(&self, resolved: &ResolvedTable, source: &Source, is_replica: bool) -> Result<()> {
+        let lacks_key = resolved.key.is_empty() && self.strategy.keeps() == Keeps::Rows;
+        if lacks_key && !(is_replica && source.is_keyless()) {
+            Err(not_unique(&resolved.table, &[]))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn not_unique(table: &TableSchema, key: &[String]) -> RunError {
+    let unique: Vec<String> =
+        table.unique_keys.iter().map(|columns| format!("({})", columns.join(", "))).collect();
+    let has = if unique.is_empty() {
+        "has no unique key".to_owned()
+    } else {
+        format!("is unique only on {}", unique.join(" and "))
+    };
+    let wanted = if key.is_empty() {
+        "no `key` is given".to_owned()
+    } else {
+        format!("the key is ({})", key.join(", "))
+    };
+    RunError::new(format!("{wanted}, but the table {} {has}", table.name))
+        .advise("set `key` to a unique key of the table, or add a unique index on it")
 }
 
 fn column_names(table: &TableSchema, setting: &str, names: &[String]) -> Result<Vec<String>> {

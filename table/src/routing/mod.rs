@@ -5,7 +5,7 @@ mod manifest;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use pipeline_api::{Batch, Output, Reason, Rejects, Result, RunError, Source};
+use pipeline_api::{Batch, Output, Reason, Rejects, ReplicaStep, Result, RunError, Source};
 use pipeline_data::{Cells, Column, Fault};
 use pipeline_expression::Template;
 
@@ -25,6 +25,7 @@ pub enum Routing {
 }
 
 /// Evaluates a `table` setting that depends on the record.
+#[derive(Clone)]
 pub struct TableRouter {
     name: Template,
 }
@@ -32,6 +33,11 @@ pub struct TableRouter {
 impl TableRouter {
     pub fn new(name: Template) -> Self {
         Self { name }
+    }
+
+    /// Whether the rows of one source table may go to several tables, by their values.
+    pub fn reads_fields(&self) -> bool {
+        !self.name.fields().is_empty()
     }
 
     /// A name that stands for all the tables in messages. It has their schema if the setting spells that out.
@@ -46,11 +52,11 @@ impl TableRouter {
     /// Divides a batch's records by table, and rejects those that name none. An empty batch goes to the table that its
     /// source alone names, if there is one.
     pub fn split(&self, batch: &Batch, output: &mut Output) -> Result<Vec<(TableName, Batch)>> {
-        let is_by_source = self.name.fields().is_empty()
-            && batch
-                .attributes
-                .iter()
-                .all(|own| matches!(&*own.name, "operation" | KEY_CHANGE | COMMIT_TIME | Batch::ORIGIN));
+        let is_plain =
+            |own: &Column| matches!(&*own.name, "operation" | KEY_CHANGE | COMMIT_TIME | Batch::ORIGIN);
+        let is_by_source = !self.reads_fields()
+            && (batch.source.replica_step >= Some(ReplicaStep::Snapshot)
+                || batch.attributes.iter().all(is_plain));
         if batch.is_empty() && !is_by_source {
             return Ok(Vec::new());
         }

@@ -61,6 +61,14 @@ impl TableSchema {
         }
     }
 
+    /// The primary key, or else the first unique key that can have no null. Empty if there is neither.
+    pub fn row_key(&self) -> Vec<String> {
+        let is_required = |name: &String| self.columns.iter().any(|it| it.name == *name && it.is_required);
+        let unique = self.unique_keys.iter().filter(|key| key.iter().all(is_required));
+        let mut keys = [&self.primary_key].into_iter().chain(unique);
+        keys.find(|key| !key.is_empty()).cloned().unwrap_or_default()
+    }
+
     /// The column that a setting names. It is an error if the table has none.
     pub fn column(&self, setting: &str, name: &str) -> Result<&ColumnSchema> {
         find_column(&self.columns, name).ok_or_else(|| {

@@ -6,7 +6,7 @@ mod roles;
 mod settings;
 mod soft_delete;
 
-use pipeline_api::{SafeRepeats, WriteMode};
+use pipeline_api::{Keeps, SafeRepeats, WriteMode};
 use pipeline_data::same_name;
 
 pub use self::{
@@ -115,6 +115,15 @@ impl Strategy {
             | Self::DataDriven { .. }
             | Self::Diff { .. } => SafeRepeats::InputInOrder,
             Self::Delete { .. } => SafeRepeats::OlderInput,
+        }
+    }
+
+    pub fn keeps(&self) -> Keeps {
+        match self {
+            Self::Upsert | Self::Changes { soft_delete: None, .. } => Keeps::Rows,
+            Self::Changes { .. } => Keeps::History,
+            Self::Scd { roles, delete_missing: None, .. } if roles.can_close() => Keeps::History,
+            _ => Keeps::Log,
         }
     }
 
@@ -256,7 +265,7 @@ impl Strategy {
     }
 
     /// Whether a field only says what to do with its record, or when, and so needs no column.
-    pub(crate) fn is_control_field(&self, field: &str) -> bool {
+    pub fn is_control_field(&self, field: &str) -> bool {
         let time = self.roles().and_then(|roles| roles.effective_time.as_ref());
         time.is_some_and(|path| same_name(path.name(), field)) || self.is_operation_field(field)
     }

@@ -94,6 +94,8 @@ impl ExpectedRows {
         let mut own_keys = hashes.iter().filter(|_| self.key.is_empty()).map(|hash| hash.to_le_bytes());
         let own_key = own_keys.find(|key| rows.get(&key[..]).is_some_and(|known| known.count > 0));
         let key = own_key.as_ref().map_or(key, |key| key);
+        let both =
+            [rows.get(key).map(|known| known.hash), hashes.first().copied()].map(Option::unwrap_or_default);
         let discrepancy = match rows.get_mut(key) {
             None => self.reports_extra_rows.then_some(Discrepancy::Extra),
             Some(ExpectedRow { count: 0, .. }) => Some(Discrepancy::Extra),
@@ -104,7 +106,7 @@ impl ExpectedRows {
                 (!is_equal).then_some(Discrepancy::Different)
             }
         };
-        discrepancy.into_iter().for_each(|kind| self.report(kind, key, report));
+        discrepancy.into_iter().for_each(|kind| self.report(kind, key, both, report));
     }
 
     fn report_missing(&mut self, rows: Group, report: &mut dyn FnMut(Difference<'_>)) {
@@ -116,7 +118,7 @@ impl ExpectedRows {
             (text.len(), text)
         });
         for (key, row) in missing {
-            (0..row.count).for_each(|_| self.report(Discrepancy::Missing, &key, report));
+            (0..row.count).for_each(|_| self.report(Discrepancy::Missing, &key, [row.hash, 0], report));
         }
     }
 }
@@ -148,7 +150,7 @@ impl RowLog {
     /// Reports each key that differs. `tables` are in the order of their numbers.
     pub fn compare(
         self,
-        mut tables: Vec<ExpectedRows>,
+        tables: &mut [&mut ExpectedRows],
         report: &mut dyn FnMut(Difference<'_>),
     ) -> Result<Vec<Comparison>> {
         // Without a key, a stored row may match by any of its hashes. If it has several, its table is one group.
@@ -181,6 +183,6 @@ impl RowLog {
             Ok(())
         };
         self.0.in_groups(&group_of, &mut compare_group).map_err(cannot_spill)?;
-        Ok(tables.into_iter().map(|table| table.comparison).collect())
+        Ok(tables.iter_mut().map(|table| table.take_comparison()).collect())
     }
 }

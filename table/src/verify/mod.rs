@@ -1,16 +1,20 @@
 //! For `pipeline verify`: a hash of each row that a table should have, to compare with the rows that it has.
 
 mod matching;
+mod repair;
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use indexmap::IndexSet;
 use jiff::civil::DateTime;
-use pipeline_api::{Action, Batch, Comparison, Difference, Discrepancy, Result};
+use pipeline_api::{Action, Batch, Comparison, Difference, Discrepancy, Result, Suspects};
 use pipeline_data::{Value, same_name};
 use twox_hash::XxHash3_64;
 
-use self::matching::{Effect, Record};
+use self::{
+    matching::{Effect, Record},
+    repair::Repairs,
+};
 use crate::{
     load::{Load, ResolvedTable},
     operation::Operation,
@@ -44,6 +48,9 @@ pub struct ExpectedRows {
     has_records: bool,
     truncates: u64,
     comparison: Comparison,
+    /// Set in a second comparison.
+    suspects: Option<Arc<Suspects>>,
+    repairs: Repairs,
 }
 
 fn hash<'a>(values: impl Iterator<Item = Value<'a>>, scratch: &mut Vec<u8>) -> u64 {
@@ -59,7 +66,12 @@ fn key_bytes(values: &[Value<'_>]) -> Box<[u8]> {
 }
 
 impl ExpectedRows {
-    pub fn new(number: usize, load: &Load, resolved: &ResolvedTable) -> Self {
+    pub fn new(
+        number: usize,
+        load: &Load,
+        resolved: &ResolvedTable,
+        suspects: Option<Arc<Suspects>>,
+    ) -> Self {
         let table = resolved.table.clone();
         let place = |name: &str| table.columns.iter().position(|column| column.name == name);
         let key = if resolved.key.is_empty() { &table.primary_key } else { &resolved.key };
@@ -82,6 +94,8 @@ impl ExpectedRows {
             column_sets: IndexSet::new(),
             has_records: false,
             truncates: 0,
+            suspects,
+            repairs: Repairs::default(),
             number,
             table,
         }
@@ -113,7 +127,7 @@ impl ExpectedRows {
             return Ok(());
         }
         let (row_batch, _) = load.to_row_batch(records, resolved)?;
-        let mut rows = row_batch.inserts;
+        let mut rows = row_batch.inserts.clone();
         if table.columns.iter().any(|column| column.respells) && !rows.is_empty() {
             rows = as_stored(&rows)?;
         }
@@ -175,6 +189,9 @@ impl ExpectedRows {
             } else {
                 key_bytes(&self.key.iter().map(part).collect::<Vec<_>>())
             };
+            if let Some(id) = self.id_to_repair(&key) {
+                self.repairs.wanted.insert(id, row_batch.inserts.take([row])?);
+            }
             let effect = match operation {
                 Operation::Truncate => {
                     self.truncates += 1;
@@ -216,7 +233,7 @@ impl ExpectedRows {
     }
 
     /// Takes in one stored row, which has all the table's columns.
-    pub fn add_stored(&self, row: &[Value<'_>], log: &mut RowLog) -> Result<()> {
+    pub fn add_stored(&mut self, row: &[Value<'_>], log: &mut RowLog) -> Result<()> {
         let is_live = self
             .live_indicator
             .as_ref()
@@ -239,11 +256,42 @@ impl ExpectedRows {
         };
         let hashes: Vec<u64> = self.column_sets.iter().map(hash_by).collect();
         let key = key_bytes(&self.key.iter().map(|index| row[*index].borrowed()).collect::<Vec<_>>());
+        if let Some(id) = self.id_to_repair(&key) {
+            self.repairs.stored.insert(id, row.iter().map(|value| value.clone().into_owned()).collect());
+        }
         log.push_stored(self.number, Some(&*key).filter(|_| !self.key.is_empty()), &hashes)
     }
 
-    fn report(&mut self, kind: Discrepancy, key: &[u8], report: &mut dyn FnMut(Difference<'_>)) {
+    fn id_of(&self, key: &[u8]) -> u64 {
+        XxHash3_64::oneshot_with_seed(XxHash3_64::oneshot(self.comparison.table.as_bytes()), key)
+    }
+
+    /// The key's id, if its rows must be kept for a repair.
+    fn id_to_repair(&self, key: &[u8]) -> Option<u64> {
+        let suspects = self.suspects.as_ref().filter(|suspects| suspects.will_be_repaired)?;
+        Some(self.id_of(key)).filter(|id| suspects.ids.contains(id))
+    }
+
+    /// `hashes` are those of the expected row and of the stored one, with 0 for one that is missing.
+    fn report(
+        &mut self,
+        kind: Discrepancy,
+        key: &[u8],
+        hashes: [u64; 2],
+        report: &mut dyn FnMut(Difference<'_>),
+    ) {
+        let id = self.id_of(key);
+        let ids = [id, XxHash3_64::oneshot_with_seed(id, hashes.map(u64::to_le_bytes).as_flattened())];
+        if self.suspects.as_ref().is_some_and(|suspects| !suspects.ids.contains(&ids[1])) {
+            self.comparison.in_flight += 1;
+            return;
+        }
+        self.repairs.due.extend(self.id_to_repair(key).map(|id| (id, kind)));
         self.comparison.unequal[kind as usize] += 1;
-        report(Difference { table: &self.table.name.to_string(), kind, key: self.describe(key) });
+        report(Difference { table: &self.table.name.to_string(), kind, key: self.describe(key), ids });
+    }
+
+    pub fn take_comparison(&mut self) -> Comparison {
+        std::mem::take(&mut self.comparison)
     }
 }

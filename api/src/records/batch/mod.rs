@@ -2,6 +2,7 @@
 
 mod merge;
 mod missing;
+mod retractions;
 mod shuffle_order;
 mod source;
 mod ties;

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use pipeline_data::{FieldPath, wildcard_match};
+use pipeline_data::{FieldPath, same_name, wildcard_match};
 use serde::{Deserialize, Serialize};
 
-use crate::schema::SourceLayout;
+use crate::{ReplicaStep, schema::SourceLayout};
 
 /// Where a batch's records were read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,6 +37,12 @@ pub struct Source {
     /// The table or the file was read whole, and gave no record.
     #[serde(skip)]
     pub has_no_records: bool,
+    /// Set if some destination mirrors the table.
+    #[serde(skip)]
+    pub replica_step: Option<ReplicaStep>,
+    /// The columns that a migration has just taken from the table. It is a mistake to name one.
+    #[serde(skip)]
+    pub lost_fields: Arc<[String]>,
     /// Its records are being replayed from the error output, with the masks that they had when they were rejected.
     #[serde(skip)]
     pub is_error_output: bool,
@@ -89,7 +95,16 @@ impl Source {
 
     /// Whether some table of the origin has this field, so that it is no mistake to name it although this one lacks it.
     pub fn may_lack(&self, path: &FieldPath) -> bool {
-        self.all_fields.iter().any(|field| wildcard_match(path.name(), field))
+        !self.has_lost(path) && self.all_fields.iter().any(|field| wildcard_match(path.name(), field))
+    }
+
+    /// Whether the records come from a table that has no key.
+    pub fn is_keyless(&self) -> bool {
+        self.layout.as_ref().is_some_and(|layout| layout.key.is_empty())
+    }
+
+    pub(crate) fn has_lost(&self, path: &FieldPath) -> bool {
+        self.lost_fields.iter().any(|field| same_name(field, path.name()))
     }
 
     /// Says where a record was read, for a message.

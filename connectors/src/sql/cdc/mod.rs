@@ -1,20 +1,25 @@
 //! `cdc_origin`: a snapshot of some tables, and then their changes from the database's log.
 
 mod buffer;
+mod completion;
+mod context;
 mod origin;
 mod sender;
 mod setup_guard;
+mod snapshot;
 mod state;
+mod table_buffer;
+mod tables;
 mod worker;
 
 use pipeline_api::{Builder, ConnectionRef, Content, OneOrMany, Role, Stage, StageSettings, selects_input};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::origin::CdcOrigin;
+use self::{context::CdcSettings, origin::CdcOrigin};
 use super::{
     connection::LazyConnection,
-    read::{SourceTables, TableSelection},
+    read::{Mirrors, SourceTables, TableSelection},
 };
 use crate::tagging::{sensitive::Sensitive, simulators::RowSimulator};
 
@@ -36,9 +41,13 @@ pub struct CdcOriginSettings {
     /// The columns that hold personal data, each `column` or `table.column`.
     #[serde(default)]
     sensitive: OneOrMany<String>,
-    /// Begins a table's first snapshot with a `truncate`, as any later one begins, so that the target keeps no older row.
-    #[serde(default)]
-    truncate_first: bool,
+    /// By default a snapshot removes the rows of a table that its source lacks, and stops if another pipeline loads that
+    /// table too. With true it removes them all the same, and a file's first snapshot begins with a `truncate`. With false
+    /// they stay.
+    truncate_first: Option<bool>,
+    /// How many connections read a large table's snapshot at once. The default is the number of cores, from 2 to 4.
+    #[schemars(range(min = 1, max = 64))]
+    readers: Option<usize>,
 }
 
 impl StageSettings for CdcOriginSettings {
@@ -46,7 +55,7 @@ impl StageSettings for CdcOriginSettings {
     const ROLE: Role = Role::Origin;
 
     fn build(self, builder: &mut Builder<'_>) -> Option<Stage> {
-        ["tables", "exclude"].into_iter().for_each(|setting| builder.may_change(setting));
+        ["tables", "exclude", "readers"].into_iter().for_each(|setting| builder.may_change(setting));
         let sensitive = Sensitive::build(&self.sensitive, builder);
         builder.simulate_with(RowSimulator {
             table: None,
@@ -62,9 +71,18 @@ impl StageSettings for CdcOriginSettings {
                 format!("a change log is read from postgres:// or mysql://; {advice}"),
             );
         }
-        SourceTables::announce(&connection, &selection, Content::Changes, builder);
-        let origin =
-            CdcOrigin::new(connection, selection, sensitive, self.truncate_first, builder.network().stop);
+        SourceTables::announce(&connection, &selection, Content::Changes, true, builder);
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from).clamp(2, 4);
+        let settings = CdcSettings {
+            connection,
+            selection,
+            sensitive,
+            truncate_first: self.truncate_first,
+            readers: self.readers.unwrap_or_else(cores),
+            mask_setup: builder.mask_setup(),
+            mirrors: Mirrors::shared(builder),
+        };
+        let origin = CdcOrigin::new(settings, builder.network().stop);
         Some(Stage::Origin(Box::new(origin)))
     }
 }

@@ -1,6 +1,7 @@
 //! The origin itself, which emits what its worker thread sends, and the parts that act on the server beside it.
 
 use std::{
+    collections::BTreeMap,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -10,65 +11,71 @@ use std::{
 };
 
 use pipeline_api::{
-    Boundedness, CommitListener, Content, Flow, Lag, OpenContext, Origin, OriginProperties, Output,
-    ReadProgress, Result, Resumable, RunContext, RunError, ServerResources, StageState, StateEntry, Stop,
+    Boundedness, CommitListener, Content, ErrorKind, Flow, Lag, OpenContext, Origin, OriginProperties,
+    Output, ReadProgress, Result, Resumable, RunContext, RunError, ServerResources, StageState, StateEntries,
+    StateEntry, Stop,
 };
 
 use super::{
+    context::{CdcContext, CdcSettings},
     sender::{MessageSender, WorkerMessage},
     setup_guard::SetupGuard,
-    state::CdcState,
+    state::{CapturedTable, CdcState, LOG_KEY},
     worker::CdcWorker,
 };
-use crate::{
-    sql::{
-        connection::LazyConnection,
-        core::{ChangeLog, Purpose, SqlError},
-        read::TableSelection,
-    },
-    tagging::sensitive::Sensitive,
+use crate::sql::{
+    connection::LazyConnection,
+    core::{ChangeLog, Purpose, SqlError},
+    read::{Hold, Shape},
 };
 
-/// The key of the origin's only state entry.
-const STATE_KEY: &str = "log";
 /// How soon a signal is noticed while the database is silent.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct CdcOrigin {
-    connection: LazyConnection,
-    selection: TableSelection,
-    sensitive: Sensitive,
+    settings: CdcSettings,
     stop: Stop,
     follows: bool,
-    truncates_first: bool,
     delivered: Arc<AtomicU64>,
     setup_guard: Arc<SetupGuard>,
     messages: Option<Receiver<Result<WorkerMessage>>>,
-    /// Set while the records emitted so far end at a transaction's boundary, where a checkpoint is possible.
+    /// Set while the records emitted so far end where a checkpoint is possible.
     saved: Option<CdcState>,
+    /// The shapes of the last checkpoint.
+    saved_shapes: Arc<BTreeMap<String, Shape>>,
     lag: Option<Lag>,
 }
 
 impl CdcOrigin {
-    pub(super) fn new(
-        connection: LazyConnection,
-        selection: TableSelection,
-        sensitive: Sensitive,
-        truncates_first: bool,
-        stop: Stop,
-    ) -> Self {
+    pub(super) fn new(settings: CdcSettings, stop: Stop) -> Self {
         Self {
-            connection,
-            selection,
-            sensitive,
+            settings,
             stop,
             follows: false,
-            truncates_first,
             delivered: Arc::default(),
             setup_guard: Arc::default(),
             messages: None,
             saved: None,
+            saved_shapes: Arc::default(),
             lag: None,
+        }
+    }
+
+    /// The state before a first snapshot. Under `--full` it lists the tables that the targets have with the same masks,
+    /// whose rows can then stay in place while they are written again.
+    fn first_state(&self, context: &OpenContext<'_>) -> CdcState {
+        let masks = Some(self.settings.mask_setup.digest());
+        let earlier = CdcState::restore(|key| context.state.before_full.get(key).map(String::as_str));
+        let earlier = earlier.ok().flatten().filter(|earlier| earlier.masks == masks).unwrap_or_default();
+        // `--full` is how a user says that a renamed column is not sensitive.
+        let mut shapes = Arc::unwrap_or_clone(earlier.shapes);
+        shapes.values_mut().for_each(|shape| shape.sensitive.clear());
+        CdcState {
+            server: self.settings.connection.address.identity(),
+            tables: earlier.tables.into_keys().map(|name| (name, CapturedTable::default())).collect(),
+            shapes: Arc::new(shapes),
+            masks,
+            ..CdcState::default()
         }
     }
 }
@@ -81,40 +88,43 @@ impl Origin for CdcOrigin {
             boundedness: Boundedness::Unbounded,
             content: Content::Changes,
             is_incremental: true,
-            input: self.connection.address.identity(),
+            input: self.settings.connection.address.identity(),
             guarantee: Some(guarantee.into()),
             ..OriginProperties::default()
         }
     }
 
     fn open(&mut self, context: &OpenContext<'_>) -> Result<()> {
-        self.saved = context.restored_state().get(STATE_KEY).map(|text| CdcState::parse(text)).transpose()?;
+        let entries = context.restored_state();
+        self.saved = CdcState::restore(|key| entries.get(key).copied())?;
+        self.saved_shapes = self.saved.as_ref().map(|saved| saved.shapes.clone()).unwrap_or_default();
         self.follows = context.run.follow;
+        let log = self.settings.connection.change_log(context.run);
         let mut worker = CdcWorker {
-            log: self
-                .connection
-                .change_log(context.run)
-                .ok_or_else(|| RunError::internal("there is no change log"))?,
-            selection: self.selection.clone(),
-            sensitive: self.sensitive.clone(),
-            server: self.connection.address.identity(),
-            truncates_first: self.truncates_first || (context.run.full && self.saved.is_none()),
-            run: context.run.clone(),
-            limits: context.limits,
-            saved: self.saved.clone(),
+            log: log.ok_or_else(|| RunError::internal("there is no change log"))?,
+            context: CdcContext {
+                settings: self.settings.clone(),
+                run: context.run.clone(),
+                limits: context.limits,
+                repeats: context.repeats,
+                setup_guard: self.setup_guard.clone(),
+            },
+            saved: self.saved.clone().unwrap_or_else(|| self.first_state(context)),
             delivered: self.delivered.clone(),
-            setup_guard: self.setup_guard.clone(),
         };
+        let server = self.settings.connection.address.identity();
         let (channel, messages) = sync_channel(1);
-        let mut connection = self.connection.clone();
+        let mut connection = self.settings.connection.clone();
         let work = move || {
             let mut sender = MessageSender::new(channel);
             let ended = connection.with(Purpose::Read, |database| match worker.run(database, &mut sender) {
                 // A retry would repeat what has been sent, so this error is hidden from `with`.
                 Err(SqlError::Transient(cause)) if sender.has_sent => {
-                    let error =
-                        RunError::transient(format!("{}: the read broke off: {cause}", worker.server));
+                    let error = RunError::transient(format!("{server}: the read broke off: {cause}"));
                     Ok(Err(error.advise("nothing is lost: run the pipeline again")))
+                }
+                Err(SqlError::Run(error)) if sender.has_sent && error.kind == ErrorKind::Transient => {
+                    Ok(Err(error))
                 }
                 other => other.map(Ok),
             });
@@ -151,10 +161,7 @@ impl Origin for CdcOrigin {
     }
 
     fn checkpoint(&mut self) -> Option<Vec<StateEntry>> {
-        Some(vec![StateEntry {
-            key: STATE_KEY.into(),
-            value: serde_json::json!(self.saved.as_ref()?).to_string(),
-        }])
+        Some(self.saved.as_ref()?.entries(&mut self.saved_shapes))
     }
 
     fn as_resumable(&mut self) -> Option<&mut dyn Resumable> {
@@ -163,16 +170,16 @@ impl Origin for CdcOrigin {
 
     fn commit_listener(&self) -> Option<Box<dyn CommitListener>> {
         Some(Box::new(Acknowledger {
-            connection: self.connection.clone(),
+            connection: self.settings.connection.clone(),
             delivered: self.delivered.clone(),
         }))
     }
 
     fn server_resources(&self, run: &RunContext) -> Option<Box<dyn ServerResources>> {
-        let mut log = self.connection.change_log(run)?;
+        let mut log = self.settings.connection.change_log(run)?;
         log.as_subscription()?;
         Some(Box::new(LogResources {
-            connection: self.connection.clone(),
+            connection: self.settings.connection.clone(),
             log,
             setup_guard: self.setup_guard.clone(),
         }))
@@ -180,11 +187,16 @@ impl Origin for CdcOrigin {
 }
 
 impl Resumable for CdcOrigin {
+    fn left_waiting(&self, entries: &StateEntries) -> Option<RunError> {
+        Hold::error_of(&CdcState::parse(entries.get(LOG_KEY)?).ok()?.holds)
+    }
+
+    fn complete_until(&self, entries: &StateEntries) -> Option<i64> {
+        Some(CdcState::parse(entries.get(LOG_KEY)?).ok()?.complete_until)
+    }
+
     fn describe(&self, entry: &StateEntry) -> Option<String> {
-        let CdcState { server, position, tables } = CdcState::parse(&entry.value).ok()?;
-        let tables: Vec<String> =
-            tables.into_iter().filter_map(|(name, table)| table.token.and(Some(name))).collect();
-        Some(format!("{server}: {}, for {}", position.label, tables.join(", ")))
+        Some(CdcState::parse(&entry.value).ok()?.describe())
     }
 }
 
@@ -196,7 +208,7 @@ struct Acknowledger {
 
 impl CommitListener for Acknowledger {
     fn committed(&self, run: &RunContext, state: &StageState, is_last: bool) -> Result<()> {
-        let Some(saved) = state.this_run.get(STATE_KEY) else { return Ok(()) };
+        let Some(saved) = state.this_run.get(LOG_KEY) else { return Ok(()) };
         let offset = CdcState::parse(saved)?.position.offset;
         self.delivered.store(offset, Ordering::Relaxed);
         if is_last

@@ -1,5 +1,7 @@
 //! The contract between `cdc_origin` and a driver that can read its database's log of changes.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use pipeline_api::RunError;
 use pipeline_data::Value;
@@ -20,6 +22,32 @@ pub(crate) struct LogPosition {
     pub label: String,
     /// When the log's file was created, which tells it from a later file of the same name.
     pub file_made: Option<u32>,
+    /// Names the server's own log, which a standby that is promoted does not share.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub log: String,
+    /// For each server whose transactions have global ids, the number of its last one before this point.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub transactions: BTreeMap<String, u64>,
+}
+
+/// How a table has changed where its log does not spell that out.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Gap {
+    /// A foreign key may have deleted rows.
+    CascadedDeletes,
+    /// A foreign key may have changed rows.
+    CascadedUpdates,
+    /// The columns have been redefined, or the key has.
+    Migration,
+    /// Any row may have come, changed or gone.
+    Rows,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct LogProperties {
+    /// The log has the statements that migrate a table. Otherwise only the table's `Revision` shows them.
+    pub has_migrations: bool,
+    pub has_generated_columns: bool,
 }
 
 pub(crate) struct TransactionBoundary {
@@ -45,19 +73,38 @@ pub(crate) trait ChangeListener {
 
     fn truncate(&mut self, table: usize) -> SqlResult<()>;
 
-    /// Reports that the table's rows have changed in a way that the log does not spell out.
-    fn lose(&mut self, table: usize, cause: &str) -> SqlResult<()>;
+    fn lose(&mut self, table: usize, gap: Gap, cause: &str) -> SqlResult<()>;
+
+    /// Reports that the table may have been migrated just before its next rows, which are those of the partition with
+    /// this id, if one is given. Only a log without [`LogProperties::has_migrations`] calls this.
+    fn doubt(
+        &mut self,
+        _database: &mut dyn Database,
+        _table: usize,
+        _partition: Option<u32>,
+    ) -> SqlResult<()> {
+        Ok(())
+    }
 }
 
-/// The origin's thread calls `check`; `retained`, if it has a saved position; `tokens`; `snapshot`, if a table needs
-/// one; `end`; `open`; and then `next` until it is done. It may `open` twice, to catch up with a snapshot first.
+/// The origin's thread calls `check` and `check_table`; `relocate` and `retained`, if it has a saved position; and
+/// `tokens`. It then reads, by `open` and `next`, up to `end`, and up to each `snapshot` that a table needs.
 ///
 /// After an error or a crash the sequence starts again, from the position of the last checkpoint. So no method here may
 /// let the server drop any of its log, except below the `delivered` that `next` is given.
 pub(crate) trait ChangeLog: Send {
-    /// Refuses a server or a table whose changes would not all be seen, and removes from `tables` the columns that the
-    /// log never has. Dry runs call this too, so it changes nothing on the server.
-    fn check(&mut self, database: &mut dyn Database, tables: &mut [TableSchema]) -> SqlResult<()>;
+    fn properties(&self) -> LogProperties;
+
+    /// Refuses a server whose changes would not all be seen. Dry runs call this too, so it changes nothing on the server.
+    fn check(&mut self, database: &mut dyn Database) -> SqlResult<()>;
+
+    /// Likewise refuses a table, with a `SqlError::Run`. Gives a table without a primary key the key by which the log
+    /// knows its rows, if there is one.
+    fn check_table(&mut self, database: &mut dyn Database, table: &mut TableSchema) -> SqlResult<()>;
+
+    /// Finds the position in this server's log, if it was saved in that of the server's former primary. It is an error
+    /// if this server lacks a transaction before the position.
+    fn relocate(&mut self, database: &mut dyn Database, position: &LogPosition) -> SqlResult<LogPosition>;
 
     /// A token for each table, which changes if the table's changes were ever not logged. The origin saves the tokens,
     /// asks again every few seconds under `--follow`, and takes a new snapshot of a table whose token has changed.
@@ -66,6 +113,19 @@ pub(crate) trait ChangeLog: Send {
     /// Leaves `database` in a transaction that sees exactly what was committed before the position that is returned.
     /// The origin reads the tables and commits. If it fails first, nothing may stay behind on the server.
     fn snapshot(&mut self, database: &mut dyn Database, tables: &[TableSchema]) -> SqlResult<LogPosition>;
+
+    /// Tries to leave `other` in a transaction that sees what `first` does, straight after `snapshot`.
+    fn join_snapshot(
+        &mut self,
+        first: &mut dyn Database,
+        other: &mut dyn Database,
+        position: &LogPosition,
+    ) -> SqlResult<bool>;
+
+    /// An offset that a reader reaches once it has all that has been made durable so far. It writes nothing.
+    fn written(&mut self, database: &mut dyn Database) -> SqlResult<u64> {
+        self.end(database)
+    }
 
     /// An offset above all that has been committed so far, at which a run without `--follow` stops.
     fn end(&mut self, database: &mut dyn Database) -> SqlResult<u64>;
@@ -116,9 +176,9 @@ pub(crate) trait Subscription {
     /// a run, and often after that, from two threads.
     fn unblock_writes(&mut self, database: &mut dyn Database) -> SqlResult<()>;
 
-    /// Called once a snapshot has been read, before its position is checkpointed. With `is_first`, makes the server
+    /// Called once a snapshot has begun, before its position is checkpointed. With `is_first`, makes the server
     /// keep its log from that position on.
-    fn finish_snapshot(&mut self, database: &mut dyn Database, is_first: bool) -> SqlResult<()>;
+    fn settle_snapshot(&mut self, database: &mut dyn Database, is_first: bool) -> SqlResult<()>;
 
     /// Lets the server drop its log before `offset`. It is called after a run's last delivery, when no reader is open.
     /// If it fails, the server only keeps more log than is needed.

@@ -1,8 +1,12 @@
 //! How a statement can fail, in the same terms for every database.
 
+use std::time::Duration;
+
 use pipeline_api::RunError;
 use pipeline_data::Fault;
 use pipeline_table::rows::Violation;
+
+use super::database::Database;
 
 pub(crate) type SqlResult<T> = Result<T, SqlError>;
 
@@ -50,4 +54,19 @@ pub(crate) fn if_answered<T: Default>(answer: SqlResult<T>) -> SqlResult<T> {
         Err(SqlError::Failed(_) | SqlError::MissingTable(_)) => Ok(T::default()),
         other => other,
     }
+}
+
+/// Runs queries of the catalogue, and again a few times if they fail, since a migration may have come between two.
+pub(crate) fn despite_migrations<T>(
+    database: &mut dyn Database,
+    mut work: impl FnMut(&mut dyn Database) -> SqlResult<T>,
+) -> SqlResult<T> {
+    for _ in 0..2 {
+        match work(database) {
+            Err(SqlError::Failed(_) | SqlError::MissingTable(_)) => _ = database.roll_back(),
+            settled => return settled,
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    work(database)
 }

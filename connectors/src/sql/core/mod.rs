@@ -19,8 +19,8 @@ pub(super) mod tab_text;
 pub(super) use self::{
     address::{Address, ChangeLogSource, ConnectionText, DriverProperties, ParsedAddress, Purpose, Timeouts},
     change_log::{
-        ChangeListener, ChangeLog, LogPosition, RowImage, Subscription, TransactionBoundary, garbled,
-        misconfigured, needs_snapshot, take_c_string,
+        ChangeListener, ChangeLog, Gap, LogPosition, LogProperties, RowImage, Subscription,
+        TransactionBoundary, garbled, misconfigured, needs_snapshot, take_c_string,
     },
     database::{
         Database, RowSink,
@@ -29,7 +29,7 @@ pub(super) use self::{
             Dialect, DialectProperties,
             ddl::{Ddl, StagingTable},
             dml::{Dml, UpdateForm, assignments},
-            introspect::Introspect,
+            introspect::{Introspect, Revision},
             reading::{OpenTransaction, VisibilityGuard, Watermarks},
             session::{Savepoint, Session},
             syntax::{KeyRows, Syntax, double_quoted, numbered_values},
@@ -41,7 +41,7 @@ pub(super) use self::{
         PortableDdl, PortableType, SchemaObject, Suspension, TableDetails, calls_out, mentions,
         plain_literal,
     },
-    error::{SqlError, SqlResult, if_answered},
+    error::{SqlError, SqlResult, despite_migrations, if_answered},
     foreign_key::{ForeignKey, ForeignKeys, locate, reachable},
     password::{Password, PasswordSource},
     query::Query,

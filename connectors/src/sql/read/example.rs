@@ -45,6 +45,7 @@ pub(in crate::sql) fn example(
         is_key_given: false,
         seen_filter: Some(seen_filter),
         subset_rows: None,
+        needs_its_transaction: false,
         limits: Default::default(),
     };
     scanner.ranges(database, 2)?;

@@ -9,13 +9,17 @@ mod cursor_value;
 mod example;
 mod expectations;
 mod fingerprint;
+mod hold;
+mod mirrors;
 mod origin;
 mod plan;
 mod projection;
+mod replica;
 mod row_hash;
 mod scan;
 mod seen_filter;
 mod selection;
+mod shape;
 mod source_tables;
 mod splits;
 mod state;
@@ -48,9 +52,14 @@ use crate::{
 pub(super) use self::example::example;
 pub(super) use self::{
     batch_builder::BatchBuilder,
+    hold::{DROPPED, Hold},
+    mirrors::Mirrors,
     projection::{Projection, fields_of},
+    scan::{ScanBatch, Scanner},
     selection::TableSelection,
+    shape::{Migration, Shape},
     source_tables::SourceTables,
+    state::KeyRange,
 };
 
 /// Reads tables or a query, streamed. A table with a primary key is read in its order, and an interrupted read goes
@@ -142,7 +151,13 @@ impl StageSettings for SqlOriginSettings {
         let contract = self.expect.contract(builder);
         let connection = LazyConnection::build(&self.connection, builder)?;
         if let Some(ReadInput::Tables(selection)) = &subject {
-            SourceTables::announce(&connection, selection, Content::Rows, builder);
+            SourceTables::announce(
+                &connection,
+                selection,
+                Content::Rows,
+                matches!(incremental, Some(Some(_))),
+                builder,
+            );
         }
         let planner = ReadPlanner {
             address: connection.address.clone(),
@@ -153,6 +168,8 @@ impl StageSettings for SqlOriginSettings {
             tables_at_once: self.tables_at_once,
             as_stored: self.as_stored,
             concealment: Concealment::build(&sensitive, builder).into(),
+            mirrors: Mirrors::shared(builder),
+            is_sharded: false,
             contract,
             sensitive,
         };

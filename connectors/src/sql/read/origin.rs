@@ -4,21 +4,28 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use crossbeam_channel::{Receiver, Select, bounded};
 use pipeline_api::{
-    Distribution, Flow, OpenContext, Origin, OriginProperties, Output, Rereadable, Result, Resumable,
-    RunError, Source, Split, Splittable, StateEntries, StateEntry,
+    Distribution, Flow, OpenContext, Origin, OriginProperties, Output, ReplicaStep, Rereadable, Result,
+    Resumable, RunError, Source, Split, Splittable, StateEntries, StateEntry,
 };
 
 use super::{
+    batch_builder::BatchBuilder,
     cursor_value::Overlap,
     fingerprint::Fingerprint,
+    hold::{DROPPED, Hold},
     plan::{PlannedScan, ReadInput, ReadPlanner},
+    replica::ReplicaState,
     scan::ScanBatch,
     splits::{divide, merge_states},
     state::{TableState, Watermark},
+    watermark::Deletes,
 };
 use crate::{
     contract::Contract,
-    sql::{connection::LazyConnection, core::Purpose},
+    sql::{
+        connection::LazyConnection,
+        core::{Purpose, despite_migrations},
+    },
 };
 
 /// How soon a signal is noticed while the database is silent.
@@ -79,7 +86,9 @@ impl SqlOrigin {
         let late_commits = self.planner.address.properties().late_commits;
         let late = match (late_commits, self.planner.incremental.as_ref()?.overlap) {
             (Some(handled), _) => handled.into(),
-            (None, None) => "a transaction that commits late can be missed: set `overlap`".into(),
+            (None, None) => {
+                "a transaction that commits over five minutes late can be missed, or any late one if the cursor is a number: set `overlap`".into()
+            }
             (None, Some(Overlap::Time(length))) => {
                 format!("a transaction that commits over {length:?} late can be missed")
             }
@@ -87,9 +96,13 @@ impl SqlOrigin {
                 format!("a row that commits over {count} numbers late can be missed")
             }
         };
-        Some(format!(
-            "ties are found; {late}; deletes, and changes that do not raise its columns, are not seen"
-        ))
+        let unseen = match self.planner.incremental.as_ref()?.deletes {
+            Deletes::Every(interval) => {
+                format!("deletes are looked for every {interval:?}; changes that do not raise its columns")
+            }
+            _ => "deletes, and changes that do not raise its columns,".into(),
+        };
+        Some(format!("ties are found; {late}; {unseen} are not seen"))
     }
 
     fn take_connection(&mut self) -> LazyConnection {
@@ -153,7 +166,8 @@ impl SqlOrigin {
             // A scan with no rows emits one empty batch, which lets the stages check their fields and create an empty
             // table.
             let found_nothing = progress.rows == 0 && progress.is_finished();
-            if !found_nothing || (self.is_repeat && *last != Watermark::default()) {
+            let is_step = batch.source.replica_step >= Some(ReplicaStep::Snapshot);
+            if !found_nothing || (self.is_repeat && *last != Watermark::default() && !is_step) {
                 return Ok(());
             }
             if scanner.reads_whole_table() {
@@ -178,7 +192,10 @@ impl SqlOrigin {
     }
 
     fn finish_scan(&mut self, current: RunningScan) {
-        let PlannedScan { scanner, fingerprint, last, progress, .. } = current.table;
+        if current.table.is_of_keys() {
+            return;
+        }
+        let PlannedScan { scanner, fingerprint, last, progress, replica, .. } = current.table;
         let name = scanner.projection.name();
         let mut watermark = progress.watermark;
         if let Some(filter) = &scanner.seen_filter {
@@ -197,7 +214,7 @@ impl SqlOrigin {
                 self.unsaved.extend(watermark.add_part(&name, &current.unsaved_hashes));
             }
         }
-        self.unsaved.push(TableState { fingerprint, watermark, progress: None }.to_entry(&name));
+        self.unsaved.push(TableState { fingerprint, watermark, progress: None, replica }.to_entry(&name));
     }
 }
 
@@ -205,6 +222,7 @@ impl Origin for SqlOrigin {
     fn properties(&self) -> OriginProperties {
         OriginProperties {
             is_incremental: self.planner.incremental.is_some(),
+            plans_at_start: self.planner.incremental.is_some(),
             input: self.planner.input(),
             guarantee: self.guarantee(),
             distribution: self.distribution(),
@@ -214,8 +232,11 @@ impl Origin for SqlOrigin {
 
     fn open(&mut self, context: &OpenContext<'_>) -> Result<()> {
         let mut connection = self.take_connection();
-        self.waiting =
-            connection.with(Purpose::Read, |database| self.planner.plan(database, context))?.into();
+        let plan = connection.with(Purpose::Read, |database| match self.planner.keeps_up(context) {
+            true => despite_migrations(database, |database| self.planner.plan(database, context)),
+            false => self.planner.plan(database, context),
+        })?;
+        (self.waiting, self.unsaved) = (plan.scans.into(), plan.entries);
         self.is_repeat = context.run.is_repeat;
         self.idempotent = context.repeats.is_idempotent();
         self.share_snapshot(&mut connection)?;
@@ -227,8 +248,13 @@ impl Origin for SqlOrigin {
         while self.running.len() < self.most_running
             && let Some(table) = self.waiting.pop_front()
         {
-            let scan = self.start_scan(table)?;
+            let emptied = table.replaces.then(|| table.scanner.projection.for_step(ReplicaStep::Empty));
+            let (limits, scan) = (table.scanner.limits, self.start_scan(table)?);
             self.running.push(scan);
+            if let Some(projection) = emptied {
+                output.emit(BatchBuilder::new(Arc::new(projection), limits).take());
+                return Ok(Flow::More);
+            }
         }
         if self.running.is_empty() {
             return Ok(Flow::End);
@@ -245,7 +271,12 @@ impl Origin for SqlOrigin {
             output,
         )?;
         if current.table.progress.is_finished() {
+            let was_of_keys = current.table.is_of_keys();
             self.finish_scan(current);
+            // The keys of all the tables make a commit of their own.
+            if was_of_keys && !self.waiting.front().is_some_and(PlannedScan::is_of_keys) {
+                return Ok(Flow::Idle);
+            }
         } else {
             self.running.push(current);
         }
@@ -253,6 +284,10 @@ impl Origin for SqlOrigin {
     }
 
     fn checkpoint(&mut self) -> Option<Vec<StateEntry>> {
+        let is_midway = |scan: &RunningScan| scan.table.is_of_keys() || scan.table.replaces;
+        if self.running.iter().any(is_midway) || self.waiting.front().is_some_and(PlannedScan::is_of_keys) {
+            return None;
+        }
         for RunningScan { table, unsaved_hashes, .. } in
             self.running.iter_mut().filter(|scan| scan.table.progress.rows > 0)
         {
@@ -280,8 +315,22 @@ impl Origin for SqlOrigin {
 }
 
 impl Resumable for SqlOrigin {
+    fn left_waiting(&self, entries: &StateEntries) -> Option<RunError> {
+        let hold = |(name, text): (&String, &String)| {
+            Some((name.clone(), serde_json::from_str::<TableState>(text).ok()?.replica.hold?))
+        };
+        let holds: Vec<(String, Hold)> = entries.iter().filter_map(hold).collect();
+        Hold::error_of(holds.iter().map(|(name, hold)| (name, hold)))
+    }
+
     fn describe(&self, entry: &StateEntry) -> Option<String> {
         Some(match serde_json::from_str(&entry.value) {
+            Ok(TableState { replica: ReplicaState { is_dropped: true, .. }, .. }) => {
+                format!("{}: {DROPPED}", entry.key)
+            }
+            Ok(TableState { replica: ReplicaState { hold: Some(hold), .. }, .. }) => {
+                format!("{}: held: {}", entry.key, hold.cause)
+            }
             Ok(TableState { progress: Some(progress), .. }) => {
                 format!("{}: interrupted after {} rows", entry.key, progress.rows)
             }
@@ -296,6 +345,7 @@ impl Resumable for SqlOrigin {
 
 impl Splittable for SqlOrigin {
     fn split(&mut self, context: &OpenContext<'_>, count: usize) -> Result<Vec<Option<Split>>> {
+        self.planner.is_sharded = true;
         self.open(context)?;
         let table =
             self.waiting.pop_front().ok_or_else(|| RunError::internal("there is no table to divide"))?;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::civil::DateTime;
 use parking_lot::Mutex;
-use pipeline_api::{OpenContext, Result, RunError, Source};
+use pipeline_api::{OpenContext, ReplicaStep, Result, RunError, Source, StateEntry};
 
 use super::{
     boundary::prepare_filter,
@@ -12,7 +12,9 @@ use super::{
     cursor_value::CursorValue,
     expectations::check_table,
     fingerprint::Fingerprint,
+    mirrors::Mirrors,
     projection::Projection,
+    replica::{ReplicaState, Upkeep, note_absent_tables},
     row_hash::HashRecipe,
     scan::{Scanner, can_resume_by},
     seen_filter::{RowHashes, SeenRowFilter},
@@ -45,6 +47,16 @@ pub(super) struct ReadPlanner {
     pub as_stored: bool,
     pub concealment: Arc<Concealment>,
     pub contract: Contract,
+    pub mirrors: Arc<Mirrors>,
+    /// The read is being divided between shards.
+    pub is_sharded: bool,
+}
+
+/// What a run reads, in order, and the entries of the tables that it does not read.
+#[derive(Default)]
+pub(super) struct ReadPlan {
+    pub scans: Vec<PlannedScan>,
+    pub entries: Vec<StateEntry>,
 }
 
 /// A table that is to be read.
@@ -57,6 +69,9 @@ pub(super) struct PlannedScan {
     pub last: Watermark,
     /// It has no ranges until the scan has begun.
     pub progress: ScanProgress,
+    pub replica: ReplicaState,
+    /// See [`Upkeep::replaces`].
+    pub replaces: bool,
 }
 
 impl PlannedScan {
@@ -65,6 +80,29 @@ impl PlannedScan {
             fingerprint: self.fingerprint.clone(),
             watermark: self.last.clone(),
             progress: Some(progress),
+            replica: self.replica.clone(),
+        }
+    }
+
+    /// Whether the scan reads the table's keys for comparison. It moves no watermark.
+    pub(super) fn is_of_keys(&self) -> bool {
+        self.scanner.projection.source.replica_step == Some(ReplicaStep::Keys)
+    }
+
+    fn of_keys(keys: Projection, context: &OpenContext<'_>) -> Self {
+        Self {
+            scanner: Arc::new(Scanner::of_all_rows(keys, false, context.limits)),
+            fingerprint: Fingerprint::default(),
+            contract: None,
+            last: Watermark::default(),
+            progress: ScanProgress {
+                watermark: Watermark::default(),
+                key: Vec::new(),
+                ranges: Vec::new(),
+                rows: 0,
+            },
+            replica: ReplicaState::default(),
+            replaces: false,
         }
     }
 }
@@ -79,6 +117,15 @@ struct SurveyedTable {
     subset_rows: Option<SubsetRows>,
     /// See [`PlannedScan::contract`].
     contract: Option<Contract>,
+    upkeep: Upkeep,
+}
+
+enum Survey {
+    Read(Box<SurveyedTable>),
+    /// This run has finished the table already, or there is nothing to read.
+    Finished,
+    /// The table must wait, for this reason.
+    Held(Box<TableState>, RunError),
 }
 
 impl ReadPlanner {
@@ -94,13 +141,32 @@ impl ReadPlanner {
         }
     }
 
-    fn projections(&self, database: &mut dyn Database) -> SqlResult<Vec<Projection>> {
+    /// Each table comes with the reason why the policy does not fit it, if that need not stop the others.
+    fn projections(
+        &self,
+        database: &mut dyn Database,
+        context: &OpenContext<'_>,
+    ) -> SqlResult<(Vec<Projection>, Vec<Option<RunError>>)> {
+        let mut faults = Vec::new();
         let projections = match &self.subject {
             ReadInput::Query(query) => vec![Projection::of_query(database, query, &self.sensitive)?],
             ReadInput::Tables(selection) => {
-                let tables =
-                    selection.resolve(database)?.into_iter().map(|selected| selected.table).collect();
-                let mut all = Projection::of_tables(database, tables, &self.sensitive, &Source::default())?;
+                let saved = if self.keeps_up(context) { context.restored_state() } else { BTreeMap::new() };
+                let was_read = |name: &_| TableSelection::is_among(name, saved.keys().copied());
+                let selected = selection.without_dropped(database, &was_read)?.resolve(database)?;
+                let mut tables: Vec<_> = selected.into_iter().map(|selected| selected.table).collect();
+                if self.incremental.is_some() && context.repeats.replicas.are_keyed() {
+                    tables.iter_mut().for_each(|table| table.primary_key = table.row_key());
+                }
+                let (sensitive, base, mut all) = (&self.sensitive, &Source::default(), Vec::new());
+                if saved.is_empty() {
+                    all = Projection::of_tables(database, tables, sensitive, base)?;
+                } else {
+                    for (projection, fault) in Projection::with_faults(database, tables, sensitive, base)? {
+                        all.push(projection);
+                        faults.push(fault);
+                    }
+                }
                 if self.as_stored && self.address.properties().stores_any_value {
                     all.iter_mut().for_each(|projection| projection.read_as_stored(database));
                 }
@@ -117,7 +183,8 @@ impl ReadPlanner {
                 return Err(no_such_column(setting, name, &projections).into());
             }
         }
-        Ok(projections)
+        faults.resize(projections.len(), None);
+        Ok((projections, faults))
     }
 
     /// The columns to order by, and whether they come from `incremental.key` instead of a primary key. There are none
@@ -184,13 +251,14 @@ impl ReadPlanner {
     }
 
     /// The order of the questions matters: see [`Watermarks`].
-    pub(super) fn plan(
-        &self,
-        database: &mut dyn Database,
-        context: &OpenContext<'_>,
-    ) -> SqlResult<Vec<PlannedScan>> {
+    pub(super) fn plan(&self, database: &mut dyn Database, context: &OpenContext<'_>) -> SqlResult<ReadPlan> {
         let clock = self.incremental.is_some().then(|| OpenTransactions::clock(database)).transpose()?;
-        let projections = self.projections(database)?;
+        let (projections, faults) = self.projections(database, context)?;
+        let mut plan = ReadPlan::default();
+        if self.keeps_up(context) {
+            let names: Vec<String> = projections.iter().map(Projection::name).collect();
+            plan.entries = note_absent_tables(database, &names, context)?;
+        }
         let mut subsets = Vec::new().into_iter();
         if let Some(subset) = &self.subset {
             database.begin_snapshot()?;
@@ -200,15 +268,29 @@ impl ReadPlanner {
             |projection: &Projection| projection.source.attribute("table").unwrap_or_default().to_owned();
         let names: Vec<String> = projections.iter().map(table_name).collect();
         let mut tables = Vec::new();
-        for (projection, name) in projections.into_iter().zip(&names) {
-            tables.extend(self.survey_table(
+        for ((projection, fault), name) in projections.into_iter().zip(faults).zip(&names) {
+            let (key, contract) = (projection.name(), self.contract.for_table(name, &names));
+            match self.survey_table(
                 database,
-                projection,
-                self.contract.for_table(name, &names),
+                (projection, fault),
+                contract,
                 subsets.next().flatten(),
                 clock,
                 context,
-            )?);
+            )? {
+                Survey::Read(table) => tables.push(*table),
+                Survey::Finished => {}
+                // Rows that refer to those of a held table could not be loaded, so only a replica goes on without it.
+                Survey::Held(_, error) if names.len() == 1 || !context.repeats.replicas.are_keyed() => {
+                    return Err(error.into());
+                }
+                Survey::Held(mut state, error) => {
+                    if state.replica.hold.replace(error.clone().into()).is_none() || !context.run.is_repeat {
+                        tracing::warn!("{key} is held: {error}");
+                    }
+                    plan.entries.push(state.to_entry(&key));
+                }
+            }
         }
         let transactions = clock.map(|clock| OpenTransactions::observe(database, clock)).transpose()?;
         if let Some(transactions) = &transactions
@@ -222,42 +304,89 @@ impl ReadPlanner {
             database.begin_snapshot()?;
         }
         let entries = context.restored_state();
-        let plan_scan = |table| self.plan_scan(database, table, transactions.as_ref(), &entries, context);
-        tables.into_iter().map(plan_scan).collect()
+        // A table may refer to those before it, so deleted rows are looked for in reverse order.
+        for table in tables.iter().rev().filter(|table| table.upkeep.compares_keys) {
+            let keys = table.projection.for_keys(database, context.repeats.replicas.take_bare_keys());
+            plan.scans.push(PlannedScan::of_keys(keys, context));
+        }
+        for table in tables {
+            plan.scans.push(self.plan_scan(database, table, transactions.as_ref(), &entries, context)?);
+        }
+        Ok(plan)
     }
 
-    /// `None` if this run has finished the table already.
     fn survey_table(
         &self,
         database: &mut dyn Database,
-        mut projection: Projection,
+        (mut projection, fault): (Projection, Option<RunError>),
         contract: Contract,
         subset_rows: Option<SubsetRows>,
         clock: Option<DateTime>,
         context: &OpenContext<'_>,
-    ) -> SqlResult<Option<SurveyedTable>> {
+    ) -> SqlResult<Survey> {
         let name = projection.name();
+        if let Some(fault) = fault {
+            let saved = TableState::find(&context.restored_state(), &name)?;
+            return Ok(Survey::Held(Box::new(saved.unwrap_or_default()), fault));
+        }
         let version = Fingerprint::new(&*self.address, &projection, None);
         Arc::make_mut(&mut projection.source).version = version.portable().into();
         let cursor = self.incremental.as_ref().map(|own| own.cursor(database, &projection)).transpose()?;
         let fingerprint = Fingerprint::new(&*self.address, &projection, cursor.as_ref());
-        let state = match (self.saved_state(&name, &fingerprint, context)?, &self.incremental, &cursor) {
-            (Some(saved), ..) if saved.progress.is_none() && context.state.this_run.contains_key(&name) => {
-                return Ok(None);
-            }
-            (Some(saved), ..) => TableState { fingerprint, ..saved },
-            (None, Some(incremental), Some(cursor)) => {
-                TableState { fingerprint, watermark: incremental.first_watermark(cursor)?, progress: None }
-            }
-            (None, ..) => TableState { fingerprint, ..TableState::default() },
+        let first_watermark = match (&self.incremental, &cursor) {
+            (Some(incremental), Some(cursor)) => incremental.first_watermark(cursor)?,
+            _ => Watermark::default(),
         };
-        let contract =
-            check_table(database, &projection, &contract, &state.watermark, context)?.then_some(contract);
+        let mut state = match self.saved_state(&name, &fingerprint, context)? {
+            Some(saved) if saved.progress.is_none() && context.state.this_run.contains_key(&name) => {
+                return Ok(Survey::Finished);
+            }
+            // A table that has been held since it appeared has no watermark yet.
+            Some(saved) if saved.fingerprint.resolved.is_empty() => {
+                TableState { watermark: first_watermark.clone(), ..saved }
+            }
+            Some(saved) => saved,
+            None => {
+                let saved = TableState::find(&context.restored_state(), &name)?.unwrap_or_default();
+                TableState {
+                    watermark: first_watermark.clone(),
+                    replica: saved.replica,
+                    ..TableState::default()
+                }
+            }
+        };
+        let mut upkeep = Upkeep::default();
+        if self.keeps_up(context) {
+            upkeep = match self.plan_upkeep(database, &mut projection, &mut state, context)? {
+                Ok(upkeep) => upkeep,
+                Err(error) => {
+                    let saved = TableState::find(&context.restored_state(), &name)?;
+                    return Ok(Survey::Held(Box::new(saved.unwrap_or_default()), error));
+                }
+            };
+        }
+        state.fingerprint = fingerprint;
+        let known = if upkeep.may_lose_columns { &first_watermark } else { &state.watermark };
+        let contract = check_table(database, &projection, &contract, known, context)?.then_some(contract);
+        if upkeep.is_unchanged {
+            return Ok(Survey::Finished);
+        } else if upkeep.starts_again {
+            let is_second = state.watermark.is_second;
+            (state.watermark, state.progress) = (Watermark { is_second, ..first_watermark }, None);
+        }
         let highest = match (&cursor, clock) {
             (Some(cursor), Some(clock)) => cursor.highest(database, &projection, clock)?,
             _ => None,
         };
-        Ok(Some(SurveyedTable { projection, cursor, state, highest, subset_rows, contract }))
+        Ok(Survey::Read(Box::new(SurveyedTable {
+            projection,
+            cursor,
+            state,
+            highest,
+            subset_rows,
+            contract,
+            upkeep,
+        })))
     }
 
     fn plan_scan(
@@ -268,8 +397,8 @@ impl ReadPlanner {
         entries: &BTreeMap<&str, &str>,
         context: &OpenContext<'_>,
     ) -> SqlResult<PlannedScan> {
-        let SurveyedTable { projection, cursor, state, highest, subset_rows, contract } = table;
-        let TableState { fingerprint, watermark: last, progress } = state;
+        let SurveyedTable { projection, cursor, state, highest, subset_rows, contract, upkeep } = table;
+        let TableState { fingerprint, watermark: last, progress, replica } = state;
         let (key, is_key_given) = if subset_rows.is_some() || self.tables_at_once.is_some() {
             (Vec::new(), false)
         } else {
@@ -307,10 +436,26 @@ impl ReadPlanner {
             next: RowHashes::default(),
         });
         let (projection, limits) = (Arc::new(projection), context.limits);
-        let mut scanner = Scanner { projection, key, is_key_given, seen_filter, subset_rows, limits };
+        let mut scanner = Scanner {
+            projection,
+            key,
+            is_key_given,
+            seen_filter,
+            subset_rows,
+            needs_its_transaction: false,
+            limits,
+        };
         let may_repeat = context.repeats.is_idempotent();
         prepare_filter(database, &mut scanner, [&last, &progress.watermark], &self.concealment, may_repeat)?;
-        Ok(PlannedScan { scanner: Arc::new(scanner), fingerprint, contract, last, progress })
+        Ok(PlannedScan {
+            scanner: Arc::new(scanner),
+            fingerprint,
+            contract,
+            last,
+            progress,
+            replica,
+            replaces: upkeep.replaces,
+        })
     }
 
     fn warn_of_risks(&self, transactions: &OpenTransactions, stage: &str) {
@@ -318,8 +463,8 @@ impl ReadPlanner {
         let privilege = self.address.properties().open_transactions_privilege;
         match &transactions.open {
             None if !has_overlap => tracing::warn!(
-                "stage `{stage}`: {} doesn't show us its open transactions, so the rows of one that commits late can be missed; \
-                 set `incremental.overlap` to more than the longest takes{}",
+                "stage `{stage}`: {} doesn't show us its open transactions, so the rows of one that commits over five minutes late, \
+                 or late at all if the cursor is a number, can be missed; set `incremental.overlap` to more than the longest takes{}",
                 self.address.identity(),
                 privilege.map(|privilege| format!(", or grant {privilege}")).unwrap_or_default()
             ),

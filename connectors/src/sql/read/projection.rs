@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pipeline_api::Source;
+use pipeline_api::{ReplicaStep, RunError, Source};
 use pipeline_data::{Column, Value, resolve};
 use pipeline_table::schema::{ColumnSchema, TableSchema};
 
@@ -31,6 +31,9 @@ pub(in crate::sql) struct Projection {
     /// Set if the driver may give a value as text although its column has a type, so that it must be converted.
     pub(super) converts: bool,
 }
+
+/// The columns of a table that a strict policy does not classify, or what else is wrong with its entries for the table.
+type Unclassified = Result<Vec<String>, RunError>;
 
 pub(in crate::sql) fn fields_of(columns: &[ColumnSchema]) -> Vec<Column> {
     let empty =
@@ -69,6 +72,31 @@ impl Projection {
         sensitive: &Sensitive,
         base: &Source,
     ) -> SqlResult<Vec<Self>> {
+        let (projections, unclassified): (Vec<Self>, Vec<_>) =
+            Self::classified(database, tables, sensitive, base)?.into_iter().unzip();
+        sensitive.policy.refuse(&unclassified.into_iter().collect::<Result<Vec<_>, _>>()?.concat())?;
+        Ok(projections)
+    }
+
+    /// Like [`Self::of_tables`], but a table that the policy does not fit comes with its error, and must not be read.
+    pub(in crate::sql) fn with_faults(
+        database: &mut dyn Database,
+        tables: Vec<TableSchema>,
+        sensitive: &Sensitive,
+        base: &Source,
+    ) -> SqlResult<Vec<(Self, Option<RunError>)>> {
+        let judged = |(projection, unclassified): (Self, Unclassified)| {
+            (projection, unclassified.and_then(|columns| sensitive.policy.refuse(&columns)).err())
+        };
+        Ok(Self::classified(database, tables, sensitive, base)?.into_iter().map(judged).collect())
+    }
+
+    fn classified(
+        database: &mut dyn Database,
+        tables: Vec<TableSchema>,
+        sensitive: &Sensitive,
+        base: &Source,
+    ) -> SqlResult<Vec<(Self, Unclassified)>> {
         let (converts, mut described) = (database.properties().reads_as_declared, Vec::new());
         for table in tables {
             if let Some(guarded) = database.as_guarded() {
@@ -100,10 +128,10 @@ impl Projection {
         )?;
         let mut unclassified = Vec::new();
         for (fields, .., table) in &mut described {
-            let columns = sensitive.policy.tag(&keys.policy_subject(&table.name), fields)?;
-            unclassified.extend(columns.into_iter().map(|column| format!("`{}.{column}`", table.name.table)));
+            let named = |column| format!("`{}.{column}`", table.name.table);
+            let columns = sensitive.policy.tag(&keys.policy_subject(&table.name), fields);
+            unclassified.push(columns.map(|columns| columns.into_iter().map(named).collect()));
         }
-        sensitive.policy.refuse(&unclassified)?;
 
         let is_open_ended = described.len() > 1 || base.is_changes;
         let listed = if is_open_ended { &described[..] } else { &[] };
@@ -141,7 +169,27 @@ impl Projection {
                 converts,
             }
         };
-        Ok(described.into_iter().map(projection).collect())
+        Ok(described.into_iter().map(projection).zip(unclassified).collect())
+    }
+
+    /// The same table, for batches that are this step of a replica.
+    pub(in crate::sql) fn for_step(&self, step: ReplicaStep) -> Self {
+        let source = Arc::new(Source { replica_step: Some(step), ..Source::clone(&self.source) });
+        Self { source, ..self.clone() }
+    }
+
+    /// The table for [`ReplicaStep::Keys`]. With `is_bare`, only the columns of its key are read.
+    pub(in crate::sql) fn for_keys(&self, database: &dyn Database, is_bare: bool) -> Self {
+        let mut keys = self.for_step(ReplicaStep::Keys);
+        if let Some(table) = keys.table.as_mut().filter(|table| is_bare && !table.primary_key.is_empty()) {
+            let key = table.primary_key.clone();
+            table.columns.retain(|column| key.contains(&column.name));
+            keys.columns.retain(|column| key.contains(&column.name));
+            keys.fields.retain(|field| key.iter().any(|name| **name == *field.name));
+            keys.list = select_list(database, table);
+            keys.select = format!("SELECT {} FROM {}", keys.list, keys.from);
+        }
+        keys
     }
 
     /// Makes the table's columns that are not sensitive give their values whatever their declared types. A mask needs those types.
@@ -157,7 +205,7 @@ impl Projection {
             Some(Layout::describe(database.dialect(), &table, &self.columns, &self.fields));
     }
 
-    pub(super) fn column_index(&self, name: &str) -> Option<usize> {
+    pub(in crate::sql) fn column_index(&self, name: &str) -> Option<usize> {
         resolve(name, self.columns.iter().map(|column| column.name.as_str()))
     }
 

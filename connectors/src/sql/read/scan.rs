@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use crossbeam_channel::Sender;
-use pipeline_api::{Batch, Limits, Result, RunError};
+use pipeline_api::{Batch, ErrorKind, Limits, Result, RunError};
 use pipeline_data::{Type, Value};
-use pipeline_table::schema::ColumnSchema;
+use pipeline_table::schema::{ColumnSchema, TableSchema};
 
 use super::{
     batch_builder::BatchBuilder,
@@ -20,20 +20,22 @@ use crate::sql::{
 };
 
 /// How to read one table in this run. The threads of all its ranges share it.
-pub(super) struct Scanner {
+pub(in crate::sql) struct Scanner {
     pub projection: Arc<Projection>,
     /// The indexes of the columns to order by. It is empty if the read cannot be ordered, and so cannot be resumed.
     pub key: Vec<usize>,
     /// Set if the key comes from `incremental.key`, so that no constraint keeps nulls out of it.
     pub is_key_given: bool,
-    pub seen_filter: Option<SeenRowFilter>,
+    pub(super) seen_filter: Option<SeenRowFilter>,
     /// Set if only these rows are to be read.
-    pub subset_rows: Option<SubsetRows>,
+    pub(super) subset_rows: Option<SubsetRows>,
+    /// The rows must be those that the connection's transaction sees, so no other connection may take its place.
+    pub needs_its_transaction: bool,
     pub limits: Limits,
 }
 
 /// What a range's thread sends to the origin.
-pub(super) struct ScanBatch {
+pub(in crate::sql) struct ScanBatch {
     pub range_index: usize,
     pub batch: Batch,
     /// The last key that the batch covers.
@@ -58,6 +60,41 @@ pub(super) fn can_resume_by(column: &ColumnSchema) -> bool {
 }
 
 impl Scanner {
+    /// Reads every row: in the order of the table's key if `is_ordered`, and if a read can go on by that key.
+    pub(in crate::sql) fn of_all_rows(projection: Projection, is_ordered: bool, limits: Limits) -> Self {
+        let place = |table: &TableSchema, name: &String| {
+            table.columns.iter().position(|column| column.name == *name && can_resume_by(column))
+        };
+        let table = projection.table.as_ref().filter(|_| is_ordered);
+        let key = table.and_then(|table| table.primary_key.iter().map(|name| place(table, name)).collect());
+        Self {
+            key: key.unwrap_or_default(),
+            projection: Arc::new(projection),
+            is_key_given: false,
+            seen_filter: None,
+            subset_rows: None,
+            needs_its_transaction: false,
+            limits,
+        }
+    }
+
+    /// Whether a migration has changed the table since it was described, which would explain an error.
+    fn has_been_migrated(&self, connection: &mut LazyConnection) -> bool {
+        let Some(table) =
+            self.projection.table.as_ref().filter(|_| self.projection.source.replica_step.is_some())
+        else {
+            return false;
+        };
+        let is_kept = |now: &TableSchema| {
+            let is_there = |old: &ColumnSchema| {
+                now.columns.iter().any(|it| it.name == old.name && it.native == old.native)
+            };
+            table.columns.iter().all(is_there)
+        };
+        let now = connection.once(Purpose::Read, |database| database.describe_table(&table.name));
+        now.is_ok_and(|now| !now.as_ref().is_some_and(is_kept))
+    }
+
     pub(super) fn reads_whole_table(&self) -> bool {
         self.projection.table.is_some() && self.seen_filter.is_none() && self.subset_rows.is_none()
     }
@@ -141,7 +178,11 @@ impl Scanner {
     }
 
     /// Divides the keys into at most `count` ranges, with about as many rows each.
-    pub(super) fn ranges(&self, database: &mut dyn Database, count: usize) -> SqlResult<Vec<KeyRange>> {
+    pub(in crate::sql) fn ranges(
+        &self,
+        database: &mut dyn Database,
+        count: usize,
+    ) -> SqlResult<Vec<KeyRange>> {
         let mut bounds = vec![None];
         if let Some(first) = self.key.first()
             && count > 1
@@ -169,7 +210,7 @@ impl Scanner {
     }
 
     /// The body of a range's thread. Its last message is an error, or a batch with the connection.
-    pub(super) fn run(
+    pub(in crate::sql) fn run(
         &self,
         mut connection: LazyConnection,
         range_index: usize,
@@ -188,14 +229,20 @@ impl Scanner {
         let server = connection.address.identity();
         let read = connection.with(Purpose::Read, |database| match reader.read(database, sender) {
             // A retry would repeat the rows already taken, so this error is hidden from `with`.
-            Err(SqlError::Transient(cause)) if reader.taken > 0 => {
+            Err(SqlError::Transient(cause)) if reader.taken > 0 || self.needs_its_transaction => {
                 let message = format!("{server}: the read broke off after {} rows: {cause}", reader.taken);
                 Ok(Err(RunError::transient(message).advise("nothing is lost: run the pipeline again")))
             }
             other => other.map(Ok),
         });
-        _ = sender
-            .send(read.flatten().map(|()| ScanBatch { connection: Some(connection), ..reader.take_batch() }));
+        let read = read.flatten().map_err(|error| match error.kind {
+            ErrorKind::Permanent if self.has_been_migrated(&mut connection.clone()) => RunError::transient(
+                format!("{} was migrated while it was being read", self.projection.name()),
+            )
+            .advise("nothing is lost: run the pipeline again"),
+            _ => error,
+        });
+        _ = sender.send(read.map(|()| ScanBatch { connection: Some(connection), ..reader.take_batch() }));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use pipeline_api::{Builder, RunError};
-use pipeline_data::wildcard_match;
+use pipeline_data::{same_name, wildcard_match};
 use pipeline_table::schema::{TableName, TableSchema};
 
 use crate::sql::core::{Database, ForeignKey, ForeignKeys, SqlError, SqlResult};
@@ -80,6 +80,31 @@ impl TableSelection {
 
     pub(super) fn is_one(&self) -> bool {
         matches!(&self.wanted[..], [only] if !is_pattern(only))
+    }
+
+    /// The selection without the tables that it names one by one, that `was_read` holds for, and that no longer exist.
+    /// It stays as it is if that would leave nothing.
+    pub(in crate::sql) fn without_dropped(
+        &self,
+        database: &mut dyn Database,
+        was_read: &dyn Fn(&TableName) -> bool,
+    ) -> SqlResult<Self> {
+        let mut wanted = Vec::new();
+        for name in &self.wanted {
+            if self.is_one()
+                || is_pattern(name)
+                || !was_read(name)
+                || database.describe_table(name)?.is_some()
+            {
+                wanted.push(name.clone());
+            }
+        }
+        Ok(if wanted.is_empty() { self.clone() } else { Self { wanted, excluded: self.excluded.clone() } })
+    }
+
+    /// For [`Self::without_dropped`]: whether a name in the setting means one of the tables that a state lists.
+    pub(in crate::sql) fn is_among<'a>(name: &TableName, mut saved: impl Iterator<Item = &'a str>) -> bool {
+        saved.any(|saved| TableName::parse(saved).is_ok_and(|saved| same_name(&saved.table, &name.table)))
     }
 
     /// The selected names. A pattern's matches are spelt as in the catalogue, and other names as in the setting.

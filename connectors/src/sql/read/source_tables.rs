@@ -17,6 +17,8 @@ struct Announced {
     connection: Mutex<LazyConnection>,
     selection: TableSelection,
     content: Content,
+    /// The origin may go on without a table that has been dropped.
+    is_incremental: bool,
 }
 
 impl SourceTables {
@@ -29,6 +31,7 @@ impl SourceTables {
         connection: &LazyConnection,
         selection: &TableSelection,
         content: Content,
+        is_incremental: bool,
         builder: &mut Builder<'_>,
     ) {
         let stage = builder.stage_name().to_owned();
@@ -36,6 +39,7 @@ impl SourceTables {
             connection: Mutex::new(connection.clone()),
             selection: selection.clone(),
             content,
+            is_incremental,
         });
     }
 
@@ -57,8 +61,9 @@ impl SourceTables {
 
     /// The tables that the origin reads, as the catalogue spells them. `connection` comes from [`Self::link`].
     pub(in crate::sql) fn list(&self, connection: &mut LazyConnection) -> Result<Vec<TableName>> {
-        let Some(Announced { selection, .. }) = self.0.get() else { return Ok(Vec::new()) };
+        let Some(Announced { selection, is_incremental, .. }) = self.0.get() else { return Ok(Vec::new()) };
         connection.with(Purpose::Read, |database| {
+            let selection = selection.without_dropped(database, &|_| *is_incremental)?;
             let mut names = selection.names(database)?;
             // Only a name that the setting spells out can differ from the catalogue's.
             for name in names.iter_mut().filter(|name| selection.wanted.contains(name)) {

@@ -52,7 +52,7 @@ pub(super) fn merge_states(
     shards: &[(Split, StateEntries)],
 ) -> Result<Vec<StateEntry>> {
     let Some((first, _)) = shards.first() else { return Ok(Vec::new()) };
-    let (table, TableState { fingerprint, watermark: last, progress: Some(start) }) =
+    let (table, TableState { fingerprint, watermark: last, progress: Some(start), replica }) =
         TableState::of_split(first)?
     else {
         return Err(RunError::internal("a split has no scan"));
@@ -79,9 +79,9 @@ pub(super) fn merge_states(
     let mut entries = Vec::from_iter(merged.watermark.add_part(&table, &hashes));
     let state = if merged.is_finished() {
         entries.extend(last.emptied(&table));
-        TableState { fingerprint, watermark: merged.watermark, progress: None }
+        TableState { fingerprint, watermark: merged.watermark, progress: None, replica }
     } else {
-        TableState { fingerprint, watermark: last, progress: Some(merged) }
+        TableState { fingerprint, watermark: last, progress: Some(merged), replica }
     };
     entries.push(state.to_entry(&table));
     Ok(entries)

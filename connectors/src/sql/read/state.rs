@@ -11,7 +11,9 @@ use pipeline_api::{Result, RunError, Split, StateEntry};
 use pipeline_data::Value;
 use serde::{Deserialize, Serialize};
 
-use super::{cursor_value::CursorValue, fingerprint::Fingerprint, row_hash::HashRecipe};
+use super::{
+    cursor_value::CursorValue, fingerprint::Fingerprint, replica::ReplicaState, row_hash::HashRecipe,
+};
 
 /// The state entry of one table, whose key is the table's name.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -24,6 +26,8 @@ pub(super) struct TableState {
     /// Set while a scan is unfinished.
     #[serde(rename = "pass")]
     pub progress: Option<ScanProgress>,
+    #[serde(default, skip_serializing_if = "ReplicaState::is_empty")]
+    pub replica: ReplicaState,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -62,8 +66,8 @@ impl ScanProgress {
 }
 
 /// The keys above `after`, up to and including `until`. Either bound may give only the key's first columns.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct KeyRange {
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(in crate::sql) struct KeyRange {
     pub after: Option<KeyBound>,
     pub until: Option<KeyBound>,
 }
@@ -71,7 +75,7 @@ pub(super) struct KeyRange {
 /// The values of a key's columns. They are stored in a form that keeps their types.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub(super) struct KeyBound(pub Vec<Value<'static>>);
+pub(in crate::sql) struct KeyBound(pub Vec<Value<'static>>);
 
 impl From<KeyBound> for String {
     fn from(key: KeyBound) -> Self {

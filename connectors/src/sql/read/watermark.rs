@@ -24,6 +24,8 @@ use crate::sql::core::{Database, OpenTransaction, SqlResult};
 const CLOCK_MARGIN: SignedDuration = SignedDuration::from_secs(1);
 /// How far below UTC a value may be when it is written, since a column can hold local time, or only the day.
 const LOCAL_LAG: SignedDuration = SignedDuration::from_hours(12 + 24);
+/// An application may take a time well before its transaction begins, which no server shows.
+pub(super) const DEFAULT_OVERLAP: Duration = Duration::from_secs(300);
 /// How long to wait for open transactions to end, which saves remembering them in the watermark.
 const MAX_WAIT: Duration = Duration::from_millis(200);
 
@@ -37,8 +39,11 @@ pub(super) struct IncrementalSettings {
     /// The default is a table's primary key.
     #[serde(default)]
     key: OneOrMany<String>,
-    /// Reads again from this far below the position: a length of time such as `5m`, or a number.
+    /// Reads again from this far below the position: a length of time such as `1h`, or a number. The default for times is `5m`.
     overlap: Option<OverlapSetting>,
+    /// How often to compare the keys with those of the destinations' tables, and delete the rows that have gone, such
+    /// as `1h`. By default only a copy does, after a migration that may have removed rows; with `never`, none does.
+    deletes: Option<String>,
     /// The first run leaves out the rows below this value.
     start: Option<StartSetting>,
 }
@@ -57,10 +62,19 @@ enum StartSetting {
     Text(String),
 }
 
+/// When the keys are compared.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Deletes {
+    Never,
+    AfterMigrations,
+    Every(Duration),
+}
+
 pub(super) struct Incremental {
     pub columns: Vec<String>,
     pub key: Vec<String>,
     pub overlap: Option<Overlap>,
+    pub deletes: Deletes,
     start: Option<Value<'static>>,
 }
 
@@ -76,6 +90,13 @@ impl IncrementalSettings {
                 Some(Overlap::Time(builder.check(&["incremental", "overlap"], length.duration())?))
             }
         };
+        let deletes = match self.deletes.as_deref() {
+            None => Deletes::AfterMigrations,
+            Some("never") => Deletes::Never,
+            Some(length) => {
+                Deletes::Every(builder.check(&["incremental", "deletes"], Interval::parse(length))?)
+            }
+        };
         let start = self.start.map(|start| match start {
             StartSetting::Number(number) => number.into(),
             StartSetting::Text(text) => Value::from_json(Json::String(text)),
@@ -84,6 +105,7 @@ impl IncrementalSettings {
             columns: self.columns.items().to_vec(),
             key: self.key.items().to_vec(),
             overlap,
+            deletes,
             start,
         })
     }
@@ -201,7 +223,8 @@ impl Incremental {
         Watermark {
             awaited: awaited.into_iter().chain(now_awaited).find(|(point, _)| Some(*point) > position),
             floor: last.floor.max(
-                position.map(|position| self.overlap.map_or(position, |overlap| position.less(overlap))),
+                position
+                    .map(|position| position.less(self.overlap.unwrap_or(Overlap::Time(DEFAULT_OVERLAP)))),
             ),
             is_second: !last.is_second,
             parts: 0,
@@ -249,7 +272,13 @@ mod tests {
 
     #[test]
     fn a_position_waits_for_a_transaction_that_could_not_be_named_at_first() {
-        let incremental = Incremental { columns: Vec::new(), key: Vec::new(), overlap: None, start: None };
+        let incremental = Incremental {
+            columns: Vec::new(),
+            key: Vec::new(),
+            overlap: None,
+            deletes: Deletes::Never,
+            start: None,
+        };
         let mut watermark = Watermark::default();
         let mut position_after = |highest, ids: &[Option<&str>]| {
             let open = ids.iter().map(|id| OpenTransaction { id: id.map(String::from), age: None });

@@ -32,7 +32,7 @@ pub(super) struct DatabaseTarget {
     has_written: bool,
     /// Read by the first delivery of a copy.
     copied_objects: Option<SchemaRecord>,
-    expected: Expectations,
+    pub expected: Expectations,
 }
 
 impl DatabaseTarget {
@@ -81,7 +81,7 @@ impl DatabaseTarget {
     }
 
     pub(super) fn compare(&mut self, report: &mut dyn FnMut(Difference<'_>)) -> Result<Vec<Comparison>> {
-        std::mem::take(&mut self.expected).compare(&mut self.connection, report)
+        self.expected.compare(&mut self.connection, report)
     }
 
     /// The tables that a load has written, as far as the ledger knows.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use pipeline_api::{Batch, Comparison, Difference, Result, RunError};
+use pipeline_api::{Batch, Claim, Comparison, Difference, Discrepancy, Keeps, Result, RunError, Suspects};
 use pipeline_table::{
     load::{Load, ResolvedTable},
     schema::{TableName, TableSchema},
@@ -11,10 +11,10 @@ use pipeline_table::{
     verify::{ExpectedRows, RowLog},
 };
 
-use super::statements::Statements;
+use super::{ledger::Ledger, statements::Statements};
 use crate::sql::{
     connection::LazyConnection,
-    core::{Database, Purpose, SqlError, SqlResult},
+    core::{Database, ForeignKeys, Purpose, SqlError, SqlResult},
 };
 
 /// The expected rows by table, since several destinations may share a table.
@@ -22,6 +22,8 @@ use crate::sql::{
 pub(super) struct Expectations {
     tables: IndexMap<String, (Arc<Load>, ExpectedRows)>,
     log: RowLog,
+    /// Set in a second comparison.
+    pub suspects: Option<Arc<Suspects>>,
 }
 
 impl Expectations {
@@ -45,34 +47,109 @@ impl Expectations {
             return if records.is_empty() { Ok(()) } else { Err(error.advise("run the pipeline first")) };
         };
         let (table, number) = (&resolved.table, self.tables.len());
-        let (_, expected) = self
-            .tables
-            .entry(table.name.to_string())
-            .or_insert_with(|| (load.clone(), ExpectedRows::new(number, load, resolved)));
+        let (_, expected) = self.tables.entry(table.name.to_string()).or_insert_with(|| {
+            (load.clone(), ExpectedRows::new(number, load, resolved, self.suspects.clone()))
+        });
         expected.add(load, resolved, records, volatile, &mut self.log, |rows| {
             connection.with(Purpose::Read, |database| as_stored(database, load, table, rows))
         })
     }
 
     pub(super) fn compare(
-        mut self,
+        &mut self,
         connection: &mut LazyConnection,
         report: &mut dyn FnMut(Difference<'_>),
     ) -> Result<Vec<Comparison>> {
+        let mut log = std::mem::take(&mut self.log);
         self.tables
-            .values()
-            .try_for_each(|(load, expected)| read_table(connection, load, expected, &mut self.log))?;
-        self.log.compare(self.tables.into_values().map(|(_, expected)| expected).collect(), report)
+            .values_mut()
+            .try_for_each(|(load, expected)| read_table(connection, load, expected, &mut log))?;
+        log.compare(&mut self.tables.values_mut().map(|(_, expected)| expected).collect::<Vec<_>>(), report)
+    }
+
+    /// Mends the rows that `compare` has reported, in one transaction, and returns their number.
+    pub(super) fn repair(&self, connection: &mut LazyConnection, claim: &Claim) -> Result<u64> {
+        let tables: Vec<_> = self.tables.values().filter(|(_, expected)| expected.needs_repair()).collect();
+        if tables.is_empty() {
+            return Ok(0);
+        }
+        connection.with(Purpose::Write, |database| {
+            tables
+                .iter()
+                .try_for_each(|(load, expected)| check_repairable(database, load, expected, claim))?;
+            database.begin()?;
+            for (_, expected) in tables.iter().filter(|(load, _)| load.ledger) {
+                Ledger::of(&expected.table().name, claim).lock_table(database)?;
+            }
+            // The tables come parents first, so rows are deleted in the other order.
+            let deletes = tables.iter().rev().map(|table| (table, Discrepancy::Extra));
+            let writes = tables
+                .iter()
+                .flat_map(|table| [(table, Discrepancy::Different), (table, Discrepancy::Missing)]);
+            let mut mended = 0;
+            for ((load, expected), kind) in deletes.chain(writes) {
+                if kind == Discrepancy::Extra {
+                    check_no_cascade(database, expected, &self.tables)?;
+                }
+                mended += expected.repair(&mut Statements::of(database, load), kind)?;
+            }
+            database.commit().map(|()| mended)
+        })
+    }
+}
+
+/// Refuses a table that is no plain replica of this pipeline's source.
+fn check_repairable(
+    database: &mut dyn Database,
+    load: &Load,
+    expected: &ExpectedRows,
+    claim: &Claim,
+) -> SqlResult<()> {
+    let table = &expected.table().name;
+    let (entries, provenance) = Ledger::of(table, claim).read(database)?;
+    let keeps_deleted_rows =
+        provenance.and_then(|it| it.source).is_some_and(|source| source.keeps_deleted_rows);
+    let mut writers = entries.iter().filter(|entry| entry.sequence > 0).peekable();
+    let is_own = writers.peek().is_some() && writers.all(|entry| entry.pipeline == claim.pipeline);
+    let (cause, advice) = if !is_own {
+        ("has not been loaded by this pipeline alone", "check that the source and the target are not swapped")
+    } else if load.strategy.keeps() != Keeps::Rows || keeps_deleted_rows || !expected.has_key() {
+        (
+            "has no key, keeps deleted rows, or is not loaded by `changes` or `upsert`",
+            "run the pipeline with --restart --full",
+        )
+    } else {
+        return Ok(());
+    };
+    Err(RunError::new(format!("nothing was repaired, because {table} {cause}")).advise(advice).into())
+}
+
+/// Refuses to delete rows of a table that a table outside the comparison refers to, since the delete may cascade.
+fn check_no_cascade(
+    database: &mut dyn Database,
+    expected: &ExpectedRows,
+    compared: &IndexMap<String, (Arc<Load>, ExpectedRows)>,
+) -> SqlResult<()> {
+    let table = &expected.table().name;
+    let keys = if expected.has_extra_rows() { ForeignKeys::around(database, [table])?.0 } else { Vec::new() };
+    match keys.iter().find(|key| key.parent == *table && !compared.contains_key(&key.child.to_string())) {
+        None => Ok(()),
+        Some(key) => Err(RunError::new(format!(
+            "nothing was repaired, because {} refers to {table}, which has extra rows",
+            key.child
+        ))
+        .advise("delete those rows yourself, and repair again")
+        .into()),
     }
 }
 
 fn read_table(
     connection: &mut LazyConnection,
     load: &Load,
-    expected: &ExpectedRows,
+    expected: &mut ExpectedRows,
     log: &mut RowLog,
 ) -> Result<()> {
-    let table = expected.table();
+    let table = &expected.table().clone();
     let names: Vec<&str> = table.columns.iter().map(|column| column.name.as_str()).collect();
     let mut added = None;
     connection.with(Purpose::Read, |database| {

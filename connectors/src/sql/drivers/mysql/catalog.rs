@@ -6,8 +6,8 @@ use pipeline_table::{
     schema::{ColumnSchema, Filling, TableName, TableSchema},
 };
 
-use super::{MySqlDialect, server, types};
-use crate::sql::core::{Database, Introspect, SqlResult, Syntax};
+use super::{MySqlDialect, revision, server, types};
+use crate::sql::core::{Database, Introspect, Revision, SqlResult, Syntax};
 
 impl Introspect for MySqlDialect {
     fn describe_table(
@@ -77,6 +77,14 @@ impl Introspect for MySqlDialect {
             has_local_zone: !matches!(zone.as_str(), "UTC" | "+00:00"),
             ..TableSchema::new(name, columns, &keys)
         }))
+    }
+
+    fn revision(&self, database: &mut dyn Database, table: &TableSchema) -> SqlResult<Revision> {
+        revision::of(database, table, self.is_mariadb)
+    }
+
+    fn has_brought_rows(&self, database: &mut dyn Database, table: &TableName, part: &str) -> SqlResult<bool> {
+        revision::has_brought_rows(database, table, part)
     }
 
     fn tables_query(&self) -> Option<&'static str> {

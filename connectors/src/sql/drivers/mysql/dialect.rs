@@ -146,6 +146,17 @@ impl Ddl for MySqlDialect {
         format!("CREATE TABLE IF NOT EXISTS {table} ({columns})")
     }
 
+    fn retype_column(&self, table: &str, column: &str, sql: &str, is_key: bool) -> Option<String> {
+        Some(format!(
+            "ALTER TABLE {table} MODIFY {column} {sql}{}",
+            if is_key { " NOT NULL" } else { " NULL" }
+        ))
+    }
+
+    fn allow_nulls(&self, table: &str, column: &str, declared: &str) -> Option<String> {
+        self.retype_column(table, column, declared, false)
+    }
+
     /// The table is dropped and created again, since `TRUNCATE` would commit the transaction.
     fn staging_table(&self, database: &mut dyn Database, staging: &StagingTable<'_>) -> SqlResult<String> {
         let StagingTable { purpose: name, select, .. } = staging;

@@ -6,6 +6,7 @@ mod catalog;
 mod definitions;
 mod dialect;
 pub(super) mod errors;
+mod revision;
 mod server;
 mod types;
 mod visibility;

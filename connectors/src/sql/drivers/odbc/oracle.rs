@@ -11,8 +11,8 @@ use pipeline_table::{
 
 use super::{diagnostics::Diagnostic, staging_outside_transaction};
 use crate::sql::core::{
-    Database, Ddl, Dialect, DialectProperties, Dml, Introspect, Savepoint, Session, SqlError, SqlResult,
-    StagingTable, Syntax, Watermarks, assignments,
+    Database, Ddl, Dialect, DialectProperties, Dml, Introspect, OpenTransaction, Savepoint, Session,
+    SqlError, SqlResult, StagingTable, Syntax, Watermarks, assignments,
 };
 
 pub(in crate::sql) struct Oracle;
@@ -332,6 +332,12 @@ impl Session for Oracle {
 impl Watermarks for Oracle {
     fn clock(&self) -> Option<&'static str> {
         Some("SELECT sys_extract_utc(systimestamp) FROM dual")
+    }
+
+    fn open_transactions(&self, database: &mut dyn Database) -> SqlResult<Option<Vec<OpenTransaction>>> {
+        let sql =
+            "SELECT RAWTOHEX(xid), TO_CHAR(CEIL((SYSDATE - start_date) * 86400) + 1) FROM gv$transaction";
+        OpenTransaction::listed_by(database, sql)
     }
 }
 

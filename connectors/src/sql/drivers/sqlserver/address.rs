@@ -25,6 +25,8 @@ impl Address for SqlServerAddress {
                 has_only_batches: true,
                 ..ScriptSyntax::PLAIN
             },
+            late_commits: Some("late commits are waited for, given VIEW SERVER STATE"),
+            open_transactions_privilege: Some("VIEW SERVER STATE"),
             ..DriverProperties::PLAIN
         }
     }

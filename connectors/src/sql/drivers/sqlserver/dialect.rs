@@ -4,8 +4,8 @@ use pipeline_data::Type;
 use pipeline_table::schema::{ColumnSchema, Filling, split_type};
 
 use crate::sql::core::{
-    Database, Ddl, Dialect, DialectProperties, Dml, KeyRows, Savepoint, Session, SqlResult, StagingTable,
-    Syntax, Watermarks, assignments, list, numbered_values,
+    Database, Ddl, Dialect, DialectProperties, Dml, KeyRows, OpenTransaction, Savepoint, Session, SqlResult,
+    StagingTable, Syntax, Watermarks, assignments, list, numbered_values,
 };
 
 pub(in crate::sql) struct SqlServerDialect;
@@ -190,5 +190,13 @@ impl Session for SqlServerDialect {
 impl Watermarks for SqlServerDialect {
     fn clock(&self) -> Option<&'static str> {
         Some("SELECT SYSUTCDATETIME()")
+    }
+
+    /// The views need `VIEW SERVER STATE`, or in Azure `VIEW DATABASE STATE`. A transaction has a begin time in a
+    /// database only once it has written there.
+    fn open_transactions(&self, database: &mut dyn Database) -> SqlResult<Option<Vec<OpenTransaction>>> {
+        let sql = "SELECT transaction_id, DATEDIFF(second, database_transaction_begin_time, SYSDATETIME()) + 1 \
+                   FROM sys.dm_tran_database_transactions WHERE database_id = DB_ID() AND database_transaction_begin_time IS NOT NULL";
+        OpenTransaction::listed_by(database, sql)
     }
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use pipeline_api::{
     Batch, Builder, Chunk, ChunkReader, ChunkWriter, Claim, Clearance, Comparison, Delivery, Destination,
     DestinationProperties, Difference, Distribution, Guarantee, OpenContext, Outcome, Prepared, Result,
-    RunError, Spool, Stop, Target, Verifiable,
+    RunError, Spool, Stop, Suspects, Target, Verifiable,
 };
 use pipeline_masking::LeakSearch;
 use pipeline_table::{load::Load, schema::TableName};
@@ -280,6 +280,10 @@ impl Target for CopyTarget {
 }
 
 impl Verifiable for CopyDestination {
+    fn suspect(&mut self, suspects: Arc<Suspects>) {
+        self.target.lock().expected.suspects = Some(suspects);
+    }
+
     fn expect(&mut self, records: &Batch, volatile: &[&str]) -> Result<()> {
         let target = &mut *self.target.lock();
         let name = target.naming()?.target_of(&source_of(records)?);
@@ -303,6 +307,6 @@ impl Verifiable for CopyDestination {
 
     fn compare(&mut self, report: &mut dyn FnMut(Difference<'_>)) -> Result<Vec<Comparison>> {
         let target = &mut *self.target.lock();
-        std::mem::take(&mut target.expected).compare(&mut target.connection, report)
+        target.expected.compare(&mut target.connection, report)
     }
 }

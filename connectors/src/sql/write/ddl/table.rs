@@ -1,6 +1,6 @@
 //! Makes a table for records, or adds columns to one.
 
-use pipeline_api::{Chunk, ChunkReader, Result, RunError};
+use pipeline_api::{Batch, Chunk, ChunkReader, Result, RunError};
 use pipeline_data::{Type, column_type, resolve, same_name};
 use pipeline_table::{
     load::{Load, ResolvedTable},
@@ -8,7 +8,7 @@ use pipeline_table::{
 };
 
 use crate::sql::{
-    core::{Database, SqlResult, list},
+    core::{Database, Dialect, SqlResult, list},
     layout::Layout,
 };
 
@@ -33,6 +33,25 @@ pub(crate) fn check_names<'a>(
         }
     }
     Ok(())
+}
+
+/// The SQL type of a column that is made for a field of these records, and whether the column is required.
+pub(super) fn column_type_sql(
+    dialect: &dyn Dialect,
+    load: &Load,
+    records: &Batch,
+    (name, kind): (&str, Type),
+    is_key: bool,
+) -> (String, bool) {
+    // A table that mirrors its source table row for row takes the source's column types.
+    let mirrors_source = load.is_routed()
+        && load.strategy.roles().is_none()
+        && (load.strategy.is_keyed() || !records.source.is_changes);
+    let field = records.columns.iter().find(|field| *field.name == *name).filter(|_| mirrors_source);
+    let declared = field
+        .zip(records.source.layout.as_deref())
+        .and_then(|(field, layout)| Layout::new(layout, dialect).sql_for(field, kind, is_key));
+    declared.unwrap_or_else(|| (dialect.column_sql(kind, is_key), false))
 }
 
 /// Creates the load's table for the chunk's records. Does nothing if the chunk doesn't show their fields.
@@ -73,20 +92,11 @@ pub(crate) fn create_table(database: &mut dyn Database, load: &Load, chunk: &Chu
     let file = load.strategy.scope().and_then(|scope| names().nth(resolve(scope.file.as_ref()?, names())?));
     let dialect = database.dialect();
     let quoted = |names: &[&str]| list(names, |name| dialect.quote(&dialect.fold(name)));
-    // A table that mirrors its source table row for row takes the source's column types.
-    let mirrors_source = load.is_routed()
-        && load.strategy.roles().is_none()
-        && (load.strategy.is_keyed() || !first.source.is_changes);
     let mut parts = list(&columns, |(name, kind)| {
         let is_key = key.contains(&name.as_str())
             || primary_key.contains(&name.as_str())
             || file == Some(name.as_str());
-        let field = first.columns.iter().find(|field| *field.name == **name);
-        let declared = match (&layout, field) {
-            (Some(layout), Some(field)) if mirrors_source => layout.sql_for(field, *kind, is_key),
-            _ => None,
-        };
-        let (sql, is_required) = declared.unwrap_or_else(|| (dialect.column_sql(*kind, is_key), false));
+        let (sql, is_required) = column_type_sql(dialect, load, &first, (name, *kind), is_key);
         format!(
             "{} {sql}{}",
             quoted(&[name]),

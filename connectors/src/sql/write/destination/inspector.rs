@@ -3,7 +3,9 @@
 
 use pipeline_api::{Batch, Result, RunError};
 use pipeline_table::{
-    guards::{ChunkSummary, ExistingTable, IncomingRecords, Provenance, Reading, foreign_fields},
+    guards::{
+        ChunkSummary, ExistingTable, IncomingRecords, Provenance, Reading, ReplicaSteps, foreign_fields,
+    },
     load::{LedgerEntry, Load},
     operation::Operation,
     schema::TableSchema,
@@ -18,7 +20,7 @@ use crate::sql::{
 
 #[derive(Default)]
 pub(super) struct ChunkInspector {
-    /// The summary carries over from chunk to chunk. Only its `truncates` and its `files` start afresh.
+    /// The summary carries over from chunk to chunk. Only its `truncates`, its `files` and its `steps` start afresh.
     summary: ChunkSummary,
     mask_setup: Option<String>,
     /// The table has had a truncate in this run, which may not have been delivered yet.
@@ -151,9 +153,14 @@ let records = IncomingRecords { provenance: &masks, empties_table, is_whole: fal
         })
     }
 
+    /// Notes that the table's rows are going to be removed before any more are written.
+    pub(super) fn expect_emptying(&mut self) {
+        self.has_truncated = true;
+    }
+
     /// The summary, as the note of the chunk that is being checkpointed.
-    pub(super) fn note(&mut self, files: FilesRead, reading: Option<Reading>) -> String {
-        (self.summary.files, self.summary.reading) = (files, reading);
+    pub(super) fn note(&mut self, files: FilesRead, reading: Option<Reading>, steps: ReplicaSteps) -> String {
+        (self.summary.files, self.summary.reading, self.summary.steps) = (files, reading, steps);
         let note = self.summary.note();
         self.summary.truncates = false;
         note

@@ -20,7 +20,7 @@ use pipeline_table::{
 
 use self::{routed::RoutedDestination, table::TableDestination};
 use super::{guards::CopyOf, target::DatabaseTarget};
-use crate::sql::connection::LazyConnection;
+use crate::sql::{connection::LazyConnection, read::Mirrors};
 
 /// The tables that the pipeline's destinations may create in one database, for lookups to count as empty.
 #[derive(Default)]
@@ -48,14 +48,16 @@ pub(super) fn build_destination(
             .lock()
             .push(load.table.clone());
     }
+    let (mirrors, router) = (Mirrors::shared(builder), TableRouter::new(table));
+    mirrors.add(load.clone(), router.clone(), connection.clone());
     let takes_tagged = builder.environment().is_production() && !connection.is_non_production;
     let target =
         builder.shared(connection.session.clone().expose(), || Mutex::new(DatabaseTarget::new(connection)));
     target.lock().loads.push(load.clone());
     let destination =
-        TableDestination::new(load, copy_of, target, takes_tagged, FileNotices::shared(builder));
+        TableDestination::new(load, copy_of, target, takes_tagged, FileNotices::shared(builder), mirrors);
     match destination.load.routing {
         Routing::Fixed => Box::new(destination),
-        Routing::ByRecord => Box::new(RoutedDestination::new(destination, TableRouter::new(table))),
+        Routing::ByRecord => Box::new(RoutedDestination::new(destination, router)),
     }
 }

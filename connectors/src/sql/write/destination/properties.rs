@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use pipeline_api::{Clearance, DestinationProperties, Distribution, Guarantee};
+use pipeline_api::{Clearance, DestinationProperties, Distribution, Guarantee, Keeps};
 use pipeline_table::load::Load;
 
 use crate::sql::{connection::LazyConnection, core::Purpose};
@@ -12,12 +12,16 @@ pub(super) fn properties_of(
     load: &Load,
     takes_tagged: bool,
     distribution: Distribution,
+    keeps: Keeps,
 ) -> DestinationProperties {
     DestinationProperties {
         clearance: if takes_tagged { Clearance::InProduction } else { Clearance::Never },
         write_mode: load.strategy.write_mode(),
         has_slices: load.strategy.scope().is_some(),
         distribution,
+        keeps,
+        creates_tables: load.create,
+        is_copy: load.is_copy,
         actions: Some(load.mappings.clone()),
         remaps_refusals: !load.mappings.0.is_empty() || load.strategy.chooser().is_some(),
         ..DestinationProperties::new(load.location.clone(), guarantee_of(load), load.safe_repeats())

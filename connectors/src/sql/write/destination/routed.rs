@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use parking_lot::Mutex;
 use pipeline_api::{
     Batch, Chunk, Comparison, Destination, DestinationProperties, Difference, OpenContext, Output, Prepared,
-    Result, RunError, Spool, StageState, StateEntry, Target, Verifiable,
+    ReplicaStep, Result, RunError, Spool, StageState, StateEntry, Suspects, Target, Verifiable,
 };
 use pipeline_table::{
     routing::{Manifest, TableRouter},
@@ -159,10 +159,11 @@ impl Destination for RoutedDestination {
 
     fn write(&mut self, batch: &Batch, spool: &dyn Spool) -> Result<usize> {
         let table = self.next_conformed()?;
-        if self.prototype.load.strategy.chooser().is_some()
-            && !self.prototype.timing.holds_back()
-            && !batch.is_empty()
-        {
+        let step = batch.source.replica_step;
+        let has_order = self.prototype.load.strategy.chooser().is_some() || step.is_some();
+        // A table that has no key left must still lose its rows before those that it refers to.
+        let has_turn = !batch.is_empty() || step == Some(ReplicaStep::Keys);
+        if has_order && has_turn && !self.prototype.timing.holds_back() {
             match self.write_order.last_mut().filter(|(last, _)| *last == table) {
                 Some((_, rows)) => *rows += batch.len() as u64,
                 None => self.write_order.push((table.clone(), batch.len() as u64)),
@@ -195,6 +196,14 @@ impl Destination for RoutedDestination {
 }
 
 impl Verifiable for RoutedDestination {
+    fn suspect(&mut self, suspects: Arc<Suspects>) {
+        self.prototype.suspect(suspects);
+    }
+
+    fn repair(&mut self) -> Result<u64> {
+        self.prototype.repair()
+    }
+
     fn expect(&mut self, records: &Batch, volatile: &[&str]) -> Result<()> {
         let table = self.next_conformed()?;
         self.destination(&table).expect(records, volatile)

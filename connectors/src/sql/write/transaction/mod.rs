@@ -56,7 +56,7 @@ fn attempt(
     if has_transactional_ddl {
         database.begin()?;
     }
-    let parts = set_up_all(database, plan, claim)?;
+    let parts = set_up_all(database, plan, claim, delivery.sequence)?;
     crash_point("tables_made");
     if !has_transactional_ddl {
         database.begin()?;
@@ -86,8 +86,9 @@ fn attempt(
     let mut writers = Vec::new();
     for (index, retry) in retries.iter_mut().enumerate() {
         let Some(place) = place_of(&parts, index) else { continue };
-        let ReadyPart { part, resolved, .. } = &parts[place];
+        let ReadyPart { part, resolved, removal, .. } = &parts[place];
         let write_plan = WritePlan {
+            removal: *removal,
             summary: &part.summary,
             old_rows: old_rows[place],
             deferred: &deferred[place],

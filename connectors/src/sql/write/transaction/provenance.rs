@@ -3,7 +3,7 @@
 
 use pipeline_api::Claim;
 use pipeline_table::{
-    guards::{ExistingTable, IncomingRecords, OldRows, Provenance},
+    guards::{ExistingTable, IncomingRecords, OldRows, Provenance, Removal},
     load::{Load, ResolvedTable},
     schema::{TableName, TableSchema},
     store::TableProbe,
@@ -40,7 +40,8 @@ impl<'a> ProvenanceUpdates<'a> {
         let TablePart { load, chunk, summary, .. } = ready.part;
         let ResolvedTable { table, entries, dimension, .. } = &ready.resolved;
         let empties_table = (load.strategy.is_replace() && chunk.is_whole)
-            || (summary.truncates && !load.strategy.keeps_deleted_rows());
+            || (summary.truncates && !load.strategy.keeps_deleted_rows())
+            || ready.removal == Removal::All;
         if !load.ledger {
             return if empties_table {
                 Ok(OldRows::Removed)
@@ -68,6 +69,7 @@ impl<'a> ProvenanceUpdates<'a> {
         if !chunk.notes.is_empty() {
             let provenance = existing.provenance_after(&summary.provenance, old_rows);
             let begins_run = !claim.is_shard() && !existing.has_rows_of_this_run(claim);
+            let replica = ready.replica.clone().or_else(|| stored.as_ref()?.replica.clone());
             // Two destinations may write one table.
             let saved = match self.0.iter().position(|first| first.table.name == table.name) {
                 Some(first) => {
@@ -76,6 +78,7 @@ impl<'a> ProvenanceUpdates<'a> {
                 }
                 None => &mut self.0.push_mut(ProvenanceUpdate { load, table, stored, provenance }).provenance,
             };
+            saved.replica = replica;
             if let Some(input) = summary.slice_input(&load.strategy) {
                 input.note_in(saved, old_rows != OldRows::Kept);
             }

@@ -1,7 +1,8 @@
 //! Makes a part's table ready: creates it, adds columns, and creates the ledger and the strategy's own tables.
 
-use pipeline_api::{Chunk, ChunkReader, Claim, RunError};
+use pipeline_api::{Chunk, ChunkReader, Claim, Keeps, ReplicaStep, RunError};
 use pipeline_table::{
+    guards::{Provenance, Removal, ReplicaRecord},
     load::{Load, NewFields, ResolvedTable},
     strategy::Strategy,
 };
@@ -12,7 +13,7 @@ use crate::sql::{
     write::{
         ddl::{
             add_new_fields, create_hash_table, create_table, create_times_table, find_hash_table,
-            find_times_table,
+            find_times_table, migrate, note_layout,
         },
         guards::{adopt_conventions, resolve_table},
         ledger::{Ledger, lost_race},
@@ -27,6 +28,9 @@ pub(super) struct ReadyPart<'a> {
     pub resolved: ResolvedTable,
     /// This delivery has created the table.
     pub is_new: bool,
+    /// For a replica, what its provenance is to say of its source, and which of its rows go.
+    pub replica: Option<ReplicaRecord>,
+    pub removal: Removal,
 }
 
 /// Sets up each part's table. A part that only asks for its table to be created is left out of the result.
@@ -34,37 +38,101 @@ pub(super) fn set_up_all<'a>(
     database: &mut dyn Database,
     plan: &'a DeliveryPlan<'a>,
     claim: &Claim,
+    sequence: u64,
 ) -> SqlResult<Vec<ReadyPart<'a>>> {
     let mut ready = Vec::new();
     for (index, part) in plan.parts.iter().enumerate() {
-        let TablePart { load, chunk, .. } = part;
-        let is_new = create_if_missing(database, load, chunk).map_err(in_stage(load))?;
-        if let Some(resolved) = set_up(database, load, chunk, claim, is_new).map_err(in_stage(load))? {
-            ready.push(ReadyPart { index, part, resolved, is_new });
+        let load = &part.load;
+        let is_new = create_if_missing(database, load, &part.chunk, claim).map_err(in_stage(load))?;
+        let (replica, removal) =
+            follow_source(database, part, claim, sequence).map_err(in_stage(load))?.unzip();
+        if let Some(resolved) = set_up(database, part, claim, is_new).map_err(in_stage(load))? {
+            ready.push(ReadyPart {
+                index,
+                part,
+                resolved,
+                is_new,
+                replica,
+                removal: removal.unwrap_or_default(),
+            });
         }
     }
     Ok(ready)
 }
 
 /// Returns whether it made the table.
-fn create_if_missing(database: &mut dyn Database, load: &Load, chunk: &Chunk) -> SqlResult<bool> {
-    let is_needed =
-        load.create && database.properties().can_create && database.describe_table(&load.table)?.is_none();
-    if is_needed {
-        create_table(database, load, chunk).map_err(lost_race)?;
+fn create_if_missing(
+    database: &mut dyn Database,
+    load: &Load,
+    chunk: &Chunk,
+    claim: &Claim,
+) -> SqlResult<bool> {
+    if !load.create || !database.properties().can_create || database.describe_table(&load.table)?.is_some() {
+        return Ok(false);
     }
-    Ok(is_needed)
+    create_table(database, load, chunk).map_err(lost_race)?;
+    // That we made the table is saved at once, since the table may outlast a delivery that fails.
+    if load.ledger
+        && load.strategy.keeps() != Keeps::Log
+        && let Some(records) =
+            ChunkReader::open(chunk).next().transpose()?.filter(|it| it.source.layout.is_some())
+        && let Some(table) = database.describe_table(&load.table)?
+    {
+        let mut record = ReplicaRecord { is_made: true, ..ReplicaRecord::default() };
+        note_layout(&mut record, load, &records);
+        let ledger = Ledger::of(&table.name, claim);
+        ledger.create(database)?;
+        ledger.save_provenance(database, &Provenance { replica: Some(record), ..Provenance::default() })?;
+    }
+    Ok(true)
+}
+
+/// For a replica's part: applies a migration of its source, and decides which rows go.
+fn follow_source(
+    database: &mut dyn Database,
+    part: &TablePart<'_>,
+    claim: &Claim,
+    sequence: u64,
+) -> SqlResult<Option<(ReplicaRecord, Removal)>> {
+    let TablePart { load, chunk, summary, .. } = part;
+    let steps = &summary.steps;
+    if steps.is_empty() || (chunk.rows == 0 && !steps.need_delivery()) {
+        return Ok(None);
+    }
+    let Some(resolved) = resolve_table(database, load, claim)? else { return Ok(None) };
+    let entries = &resolved.entries;
+    if entries.iter().any(|entry| {
+        entry.state_id == claim.state_id && entry.stage == load.stage && entry.sequence >= sequence
+    }) {
+        return Ok(None);
+    }
+    let stored =
+        Ledger::of(&resolved.table.name, claim).read(database)?.1.and_then(|provenance| provenance.replica);
+    // A table that was loaded before there were such records counts as ours if the pipeline could have made it.
+    let is_made = load.create && !entries.is_empty();
+    let mut record = stored.unwrap_or_else(|| ReplicaRecord { is_made, ..ReplicaRecord::default() });
+    let removal = steps.removal(load, &mut record, entries, claim)?;
+    let is_snapshot = steps.has(ReplicaStep::Snapshot);
+    if is_snapshot || steps.has(ReplicaStep::Migrating) {
+        migrate(database, load, &resolved, chunk, is_snapshot, &mut record)?;
+    } else if record.columns.is_empty()
+        && steps.has(ReplicaStep::Rows)
+        && let Some(records) = ChunkReader::open(chunk).next().transpose()?
+    {
+        note_layout(&mut record, load, &records);
+    }
+    Ok(Some((record, removal)))
 }
 
 /// Adds the new fields' columns, and creates the ledger and the tables of hashes and times where they are needed. Returns `None`
 /// for a chunk that only asks for the table to be created.
 fn set_up(
     database: &mut dyn Database,
-    load: &Load,
-    chunk: &Chunk,
+    part: &TablePart<'_>,
     claim: &Claim,
     is_new: bool,
 ) -> SqlResult<Option<ResolvedTable>> {
+    let TablePart { load, chunk, summary, .. } = part;
     let removes_rows = load.strategy.loss_limits().is_some();
     if removes_rows && !chunk.is_whole && !load.strategy.streams_if_empty() {
         return Err(RunError::new(
@@ -75,7 +143,7 @@ fn set_up(
     }
     // A table that a copy creates gets its provenance at once, even if it stays empty.
     let claims_table = claim.overwrite || (is_new && load.is_copy);
-    if chunk.rows == 0 && !removes_rows && !claims_table {
+    if chunk.rows == 0 && !removes_rows && !claims_table && !summary.steps.need_delivery() {
         return Ok(None);
     }
     let mut resolved = resolve_table(database, load, claim)?;
@@ -84,6 +152,11 @@ fn set_up(
         && add_new_fields(database, load, found, chunk)?
     {
         resolved = resolve_table(database, load, claim)?;
+    }
+    if let Some(found) = resolved.as_ref().filter(|found| found.key.is_empty())
+        && let Some(records) = ChunkReader::open(chunk).next().transpose()?
+    {
+        load.check_key(found, &records.source, true)?;
     }
     resolved.iter_mut().try_for_each(|resolved| adopt_conventions(database, load, resolved, claim))?;
     match &mut resolved {

@@ -58,6 +58,17 @@ pub(crate) trait Ddl {
         format!("ALTER TABLE {table} ADD {definition}")
     }
 
+    /// Gives a replica's column another type. The statement may fail, but must not cut a value short. Afterwards the
+    /// column need not be required, unless it `is_key`. `None` if the table must be made again instead.
+    fn retype_column(&self, _table: &str, _column: &str, _sql: &str, _is_key: bool) -> Option<String> {
+        None
+    }
+
+    /// Takes `NOT NULL` from a replica's column, whose type is `declared`. `None` as for [`Self::retype_column`].
+    fn allow_nulls(&self, _table: &str, _column: &str, _declared: &str) -> Option<String> {
+        None
+    }
+
     /// Creates or empties the table, and returns the name to use in statements. It is called in a transaction, and only
     /// if [`DialectProperties::has_staging`] is set. It must not commit: where it would, it rolls back, creates the
     /// table, and returns [`SqlError::Restart`].

@@ -1,11 +1,26 @@
 //! Questions to a database's catalogue.
 
+use std::collections::{BTreeSet, HashMap};
+
 use pipeline_table::{
     guards::DatabaseIdentity,
     schema::{TableName, TableSchema},
 };
 
 use crate::sql::core::{Database, SqlResult};
+
+/// What a catalogue shows of the statements that change a table's rows without writing them one by one.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Revision {
+    /// Changes whenever a column is redefined, even to the same type, or the key is.
+    pub definition: String,
+    /// By name, an id that a column keeps when it is renamed.
+    pub column_ids: HashMap<String, String>,
+    /// Changes when the table is truncated or rebuilt.
+    pub storage: String,
+    /// An id for each partition, or for the table itself, which changes when its rows are replaced as a whole.
+    pub parts: BTreeSet<String>,
+}
 
 /// These change nothing, so a stage may call them in any order, in a transaction or not, and again after a failure.
 /// Each `…_query` has `?` for its parameter, and is `None` if the database cannot answer it.
@@ -14,6 +29,16 @@ pub(crate) trait Introspect {
     /// Every stage calls this before it reads or writes a table.
     fn describe_table(&self, database: &mut dyn Database, name: &TableName)
     -> SqlResult<Option<TableSchema>>;
+
+    /// An incremental origin saves the revision, and reads a table again if it has changed. It should take no lock.
+    fn revision(&self, _database: &mut dyn Database, _table: &TableSchema) -> SqlResult<Revision> {
+        Ok(Revision::default())
+    }
+
+    /// Whether a new one of [`Revision::parts`] may have brought rows of its own, or may have lost some.
+    fn has_brought_rows(&self, _database: &mut dyn Database, _table: &TableName, _part: &str) -> SqlResult<bool> {
+        Ok(false)
+    }
 
     /// Given a schema, or null for the default schema, lists the schema and the name of each of its tables.
     /// It serves patterns in `tables`, and hints at misspelt names.

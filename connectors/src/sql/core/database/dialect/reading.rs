@@ -2,7 +2,7 @@
 
 use pipeline_table::schema::{TableName, TableSchema};
 
-use crate::sql::core::{Database, SqlError, SqlResult};
+use crate::sql::core::{Database, SqlError, SqlResult, if_answered};
 
 /// Another session's transaction, which may yet commit rows.
 pub(crate) struct OpenTransaction {
@@ -13,6 +13,12 @@ pub(crate) struct OpenTransaction {
 }
 
 impl OpenTransaction {
+    /// From a query for each transaction's id and age. `None` if the role may not run it.
+    pub(crate) fn listed_by(database: &mut dyn Database, sql: &str) -> SqlResult<Option<Vec<Self>>> {
+        let found = if_answered(database.texts(sql, &[]).map(Some))?;
+        Ok(found.map(|rows| rows.into_iter().map(Self::described).collect()))
+    }
+
     /// From a catalogue's row, in which a null is empty text.
     pub(crate) fn described([id, age]: [String; 2]) -> Self {
         Self { id: Some(id).filter(|id| !id.is_empty()), age: age.parse().ok() }

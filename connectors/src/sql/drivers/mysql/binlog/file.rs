@@ -20,7 +20,7 @@ impl LogFile {
         LogPosition {
             offset: u64::from(self.number) << 32 | u64::from(byte),
             label: format!("{}:{byte}", self.name),
-            file_made: None,
+            ..LogPosition::default()
         }
     }
 }

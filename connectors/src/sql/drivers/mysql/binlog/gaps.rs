@@ -5,6 +5,7 @@ use std::collections::HashMap;
 
 use pipeline_table::schema::TableSchema;
 
+use super::super::revision::{innodb_name, innodb_view};
 use crate::sql::core::{Database, SqlError, SqlResult, misconfigured};
 
 /// The newer and the older name of the variable that makes a replica log what it applies.
@@ -73,7 +74,7 @@ pub(super) fn storage_ids(
             format!("{remedy}take those settings out of its configuration and restart it"),
         )
     };
-    let view = if is_mariadb(variables) { "innodb_sys_tables" } else { "innodb_tables" };
+    let view = innodb_view(is_mariadb(variables));
     let query = format!("SELECT name, table_id FROM information_schema.{view} ORDER BY table_id");
     let stored = database.texts(&query, &[]).map_err(|error| match error {
         SqlError::Failed(cause) if cause.contains("PROCESS") => {
@@ -87,23 +88,9 @@ pub(super) fn storage_ids(
         ids.entry(name.split('#').next().unwrap_or_default().to_lowercase()).or_default().push(id);
     }
     let ids_of = |table: &TableSchema| {
-        let schema = table.name.schema.as_deref().unwrap_or_default();
-        let found = ids.get(&format!("{}/{}", as_file_name(schema), as_file_name(&table.name.table)));
+        let found = ids.get(&innodb_name(&table.name));
         let missing = || refuse(&format!("InnoDB's id for the table {} cannot be found", table.name), "");
         found.map(|ids| ids.join(",")).ok_or_else(missing)
     };
     tables.iter().map(ids_of).collect()
-}
-
-/// Spells a name as InnoDB's dictionary does, in lower case. The server has other codes for accented letters, so such
-/// names are not found.
-fn as_file_name(name: &str) -> String {
-    let spell = |character: char| {
-        if character.is_ascii_alphanumeric() || character == '_' {
-            character.to_ascii_lowercase().to_string()
-        } else {
-            format!("@{:04x}", u32::from(character))
-        }
-    };
-    name.chars().map(spell).collect()
 }

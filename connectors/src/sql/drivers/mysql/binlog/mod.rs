@@ -1,9 +1,11 @@
 //! The change log of MySQL and MariaDB: the binary log, in row format.
 
+mod cascades;
 mod decimal;
 mod event_type;
 mod file;
 mod gaps;
+mod gtid;
 mod json;
 mod reader;
 mod relay;
@@ -16,13 +18,14 @@ use std::collections::HashMap;
 use pipeline_table::schema::TableSchema;
 
 use self::{
+    cascades::Cascades,
     file::{LogFile, position_in},
     reader::BinlogReader,
     table_map::{Conventions, encoding_of},
 };
 use super::{MySql, visibility};
 use crate::sql::core::{
-    ChangeListener, ChangeLog, Database, LogPosition, Server, SqlError, SqlResult, Timeouts,
+    ChangeListener, ChangeLog, Database, LogPosition, LogProperties, Server, SqlError, SqlResult, Timeouts,
     TransactionBoundary, garbled, list, misconfigured, needs_snapshot,
 };
 
@@ -41,6 +44,8 @@ pub(super) struct Binlog {
     server: Server,
     timeouts: Timeouts,
     variables: HashMap<String, String>,
+    /// The lists of `binlog_do_db` and `binlog_ignore_db`.
+    filters: [String; 2],
     reader: Option<BinlogReader>,
 }
 
@@ -67,15 +72,15 @@ fn hold_still(holder: &mut dyn Database, tables: &[TableSchema]) -> SqlResult<()
 
 impl Binlog {
     pub(super) fn new(server: Server, timeouts: Timeouts) -> Self {
-        Self { server, timeouts, variables: HashMap::new(), reader: None }
+        Self { server, timeouts, variables: HashMap::new(), filters: Default::default(), reader: None }
     }
 
     fn variable(&self, name: &str) -> Option<&str> {
         self.variables.get(name).map(String::as_str)
     }
 
-    /// The file and the position at the log's end, and then the lists of `binlog_do_db` and `binlog_ignore_db`.
-    fn status(database: &mut dyn Database) -> SqlResult<[String; 4]> {
+    /// The file and the position at the log's end, the two `filters`, and in MySQL the transactions so far.
+    fn status(database: &mut dyn Database) -> SqlResult<[String; 5]> {
         let found = match database.texts("SHOW MASTER STATUS", &[]) {
             Err(SqlError::Failed(cause)) if cause.contains("error 1064") => {
                 database.texts("SHOW BINARY LOG STATUS", &[])
@@ -90,7 +95,7 @@ impl Binlog {
         }
     }
 
-    fn check_table(&self, database: &mut dyn Database, table: &TableSchema) -> SqlResult<()> {
+    fn check_contents(&self, database: &mut dyn Database, table: &TableSchema) -> SqlResult<()> {
         let subject = [table.name.schema.as_deref().into(), table.name.table.as_str().into()];
         let refuse = |cause: String| {
             Err(misconfigured(
@@ -124,27 +129,62 @@ impl Binlog {
                 "has the column `{column}` in the character set {set}, which cannot be read from the log"
             ));
         }
-        let cascades = "SELECT constraint_name FROM information_schema.referential_constraints WHERE constraint_schema = ? AND table_name = ?
-                        AND (delete_rule IN ('CASCADE', 'SET NULL') OR update_rule IN ('CASCADE', 'SET NULL'))";
-        if self.variable("innodb_native_foreign_keys") == Some("OFF") {
-            return Ok(());
-        }
-        for [name] in database.catalog(cascades, &subject)? {
-            tracing::warn!(
-                "the server doesn't log what the foreign key {name} does to {}; give the target the same foreign key",
-                table.name
-            );
-        }
         Ok(())
+    }
+
+    /// Names this server's log.
+    fn log(&self) -> String {
+        self.variable("server_uuid").or(self.variable("server_id")).unwrap_or_default().into()
+    }
+
+    /// Where in the log the connection's snapshot is. Only MariaDB can say.
+    fn snapshot_position(database: &mut dyn Database) -> SqlResult<[String; 2]> {
+        let status = database.texts("SHOW SESSION STATUS LIKE 'binlog_snapshot_%'", &[])?;
+        let [[_, file], [_, position]] = &status[..] else { return Err(garbled()) };
+        Ok([file.clone(), position.clone()])
+    }
+
+    fn reader(
+        &self,
+        database: &mut dyn Database,
+        tables: &[TableSchema],
+        from: &LogPosition,
+    ) -> SqlResult<BinlogReader> {
+        let collations =
+            database.texts("SELECT id, character_set_name FROM information_schema.collations", &[])?;
+        let conventions = Conventions {
+            is_mariadb: gaps::is_mariadb(&self.variables),
+            character_sets: collations
+                .into_iter()
+                .filter_map(|[id, set]: [String; 2]| Some((id.parse().ok()?, set)))
+                .collect(),
+        };
+        let (mut tables, are_logged) =
+            (tables.to_vec(), self.variable("innodb_native_foreign_keys") == Some("OFF"));
+        let cascades = Cascades::find(database, &mut tables, are_logged)?;
+        let folds_names = self.variable("lower_case_table_names") != Some("0");
+        BinlogReader::open(
+            self.server.clone(),
+            self.timeouts,
+            (tables, cascades),
+            conventions,
+            folds_names,
+            from,
+        )
     }
 }
 
 impl ChangeLog for Binlog {
-    fn check(&mut self, database: &mut dyn Database, tables: &mut [TableSchema]) -> SqlResult<()> {
+    fn properties(&self) -> LogProperties {
+        LogProperties { has_migrations: true, has_generated_columns: true }
+    }
+
+    fn check(&mut self, database: &mut dyn Database) -> SqlResult<()> {
         let names = REQUIRED
             .iter()
             .map(|(name, _)| *name)
             .chain(["lower_case_table_names", "innodb_native_foreign_keys", "wsrep_on", "version"])
+            .chain(["server_id", "server_uuid"])
             .chain(gaps::LOGS_APPLIED);
         let query = format!(
             "SHOW GLOBAL VARIABLES WHERE variable_name IN ({})",
@@ -167,25 +207,53 @@ impl ChangeLog for Binlog {
             ));
         }
         gaps::check_replica(database, &self.variables)?;
-        let [.., only, ignored] = Self::status(database)?;
-        for table in tables.iter() {
-            let lists =
-                |schemas: &str| schemas.split(',').any(|schema| Some(schema) == table.name.schema.as_deref());
-            if lists(&ignored) || !(only.is_empty() || lists(&only)) {
-                return Err(misconfigured(
-                    format!("the server doesn't log the table {}", table.name),
-                    "change its binlog_do_db or binlog_ignore_db",
-                ));
-            }
-            self.check_table(database, table)?;
+        let [_, _, only, ignored, _] = Self::status(database)?;
+        self.filters = [only, ignored];
+        Ok(())
+    }
+
+    fn check_table(&mut self, database: &mut dyn Database, table: &mut TableSchema) -> SqlResult<()> {
+        let [only, ignored] = &self.filters;
+        let lists =
+            |schemas: &str| schemas.split(',').any(|schema| Some(schema) == table.name.schema.as_deref());
+        if lists(ignored) || !(only.is_empty() || lists(only)) {
+            return Err(misconfigured(
+                format!("the server doesn't log the table {}", table.name),
+                "change its binlog_do_db or binlog_ignore_db",
+            ));
         }
-        self.tokens(database, tables).map(drop)
+        table.primary_key = table.row_key();
+        self.check_contents(database, table)
+    }
+
+    fn relocate(&mut self, database: &mut dyn Database, position: &LogPosition) -> SqlResult<LogPosition> {
+        let (log, wanted) = (self.log(), &position.transactions);
+        if position.log.is_empty() || position.log == log {
+            return Ok(LogPosition { log, ..position.clone() });
+        } else if wanted.is_empty() {
+            return Err(needs_snapshot(
+                "the saved position is in another server's log, and has no GTID to find it by",
+            ));
+        }
+        let mut purged = String::new();
+        if !gaps::is_mariadb(&self.variables) {
+            purged = database.texts::<1>("SELECT @@global.gtid_purged", &[])?.concat().concat();
+        }
+        let mut found = None;
+        if let Some(start) = gtid::file_before(database, wanted, &gtid::parse(&purged))? {
+            let end = self.end(database)?;
+            found = self.reader(database, &[], &start)?.skip_to(wanted, end)?;
+        }
+        let found = found.ok_or_else(|| {
+            needs_snapshot("this is another server, whose log lacks transactions from before the saved position, or has been purged beyond it")
+        })?;
+        tracing::info!("the source has failed over, and its log goes on from {}", found.label);
+        Ok(LogPosition { log, ..found })
     }
 
     fn tokens(&mut self, database: &mut dyn Database, tables: &[TableSchema]) -> SqlResult<Vec<String>> {
         let position = gaps::unlogged_position(database, &self.variables)?;
-        let [.., only, ignored] = Self::status(database)?;
-        if only.is_empty() && ignored.is_empty() {
+        if self.filters.iter().all(String::is_empty) {
             return Ok(vec![position; tables.len()]);
         }
         Ok(gaps::storage_ids(database, &self.variables, tables)?
@@ -197,16 +265,30 @@ impl ChangeLog for Binlog {
     fn snapshot(&mut self, database: &mut dyn Database, tables: &[TableSchema]) -> SqlResult<LogPosition> {
         if gaps::is_mariadb(&self.variables) {
             database.begin_snapshot()?;
-            let status = database.texts("SHOW SESSION STATUS LIKE 'binlog_snapshot_%'", &[])?;
-            let [[_, file], [_, position]] = &status[..] else { return Err(garbled()) };
-            return position_in(file, position);
+            let [file, byte] = Self::snapshot_position(database)?;
+            let gtids = database
+                .texts::<1>("SELECT binlog_gtid_pos(?, ?)", &[file.as_str().into(), byte.as_str().into()])?;
+            let transactions = gtid::parse(&gtids.concat().concat());
+            return Ok(LogPosition { log: self.log(), transactions, ..position_in(&file, &byte)? });
         }
         // MySQL doesn't say where a snapshot is, so the tables are held still for the moment that it takes to begin.
         let holder: &mut dyn Database = &mut MySql::connect(&self.server, self.timeouts)?;
         hold_still(holder, tables)?;
         database.begin_snapshot()?;
-        let [file, position, ..] = Self::status(holder)?;
-        position_in(&file, &position)
+        let [file, byte, .., gtids] = Self::status(holder)?;
+        Ok(LogPosition { log: self.log(), transactions: gtid::parse(&gtids), ..position_in(&file, &byte)? })
+    }
+
+    /// Two snapshots are alike if nothing has been committed between them, so a busy server is read by one connection.
+    fn join_snapshot(
+        &mut self,
+        _: &mut dyn Database,
+        other: &mut dyn Database,
+        position: &LogPosition,
+    ) -> SqlResult<bool> {
+        other.execute("SET lock_wait_timeout = 2", &[])?;
+        other.begin_snapshot()?;
+        Ok(self.end(other)? == position.offset)
     }
 
     fn end(&mut self, database: &mut dyn Database) -> SqlResult<u64> {
@@ -238,24 +320,7 @@ impl ChangeLog for Binlog {
         from: &LogPosition,
         _end: u64,
     ) -> SqlResult<()> {
-        let collations =
-            database.texts("SELECT id, character_set_name FROM information_schema.collations", &[])?;
-        let conventions = Conventions {
-            is_mariadb: gaps::is_mariadb(&self.variables),
-            character_sets: collations
-                .into_iter()
-                .filter_map(|[id, set]: [String; 2]| Some((id.parse().ok()?, set)))
-                .collect(),
-        };
-        let folds_names = self.variable("lower_case_table_names") != Some("0");
-        self.reader = Some(BinlogReader::open(
-            self.server.clone(),
-            self.timeouts,
-            tables.to_vec(),
-            conventions,
-            folds_names,
-            from,
-        )?);
+        self.reader = Some(self.reader(database, tables, from)?);
         Ok(())
     }
 

@@ -12,14 +12,16 @@ use pipeline_table::schema::TableSchema;
 
 use super::{
     super::MySql,
+    cascades::Cascades,
     event_type::*,
     file::LogFile,
+    gtid::{self, Marks},
     relay::{MAX_HELD_BYTES, RowRelay},
     statement::{self, LoggedStatement},
     table_map::{Conventions, TableMap, identify},
 };
 use crate::sql::core::{
-    ChangeListener, LogPosition, Server, SqlError, SqlResult, Timeouts, TransactionBoundary, garbled,
+    ChangeListener, Gap, LogPosition, Server, SqlError, SqlResult, Timeouts, TransactionBoundary, garbled,
     needs_snapshot,
 };
 
@@ -41,6 +43,9 @@ pub(super) struct BinlogReader {
     bytes_in_file: u64,
     is_in_transaction: bool,
     statements: u64,
+    /// The global id of the transaction that is being read.
+    gtid: Option<(String, u64)>,
+    cascades: Cascades,
     /// The end of a transaction that was a single statement, which is the next step after that statement's change.
     end: Option<LogStep>,
     /// The table maps by table id, each with the event that it was parsed from. A table that is not read has `None`.
@@ -54,7 +59,7 @@ enum Change {
     /// An event of rows, with the number of the statement that changed them.
     Rows(Arc<TableMap>, Event, u64),
     Truncate(usize),
-    Opaque(usize, String),
+    Opaque(Vec<usize>, Gap, String),
 }
 
 enum LogStep {
@@ -90,7 +95,7 @@ impl BinlogReader {
     pub(super) fn open(
         server: Server,
         timeouts: Timeouts,
-        tables: Vec<TableSchema>,
+        (tables, cascades): (Vec<TableSchema>, Cascades),
         conventions: Conventions,
         folds_names: bool,
         from: &LogPosition,
@@ -102,6 +107,8 @@ impl BinlogReader {
             bytes_in_file: (from.offset as u32).into(),
             is_in_transaction: false,
             statements: 0,
+            gtid: None,
+            cascades,
             end: None,
             maps: HashMap::new(),
             server,
@@ -112,7 +119,27 @@ impl BinlogReader {
         })
     }
 
+    /// Passes over the log until it has had exactly the `wanted` transactions. `None` if it never has, up to `end`.
+    pub(super) fn skip_to(&mut self, wanted: &Marks, end: u64) -> SqlResult<Option<LogPosition>> {
+        while !gtid::passes(&self.position.transactions, wanted) {
+            if gtid::covers(&self.position.transactions, wanted) {
+                return Ok(Some(self.position.clone()));
+            } else if self.position.offset >= end {
+                break;
+            }
+            self.step()?;
+        }
+        Ok(None)
+    }
+
     pub(super) fn next(&mut self, listener: &mut dyn ChangeListener) -> SqlResult<TransactionBoundary> {
+        let mut cascades = std::mem::take(&mut self.cascades);
+        let boundary = self.next_transaction(&mut cascades.watch(listener));
+        self.cascades = cascades;
+        boundary
+    }
+
+    fn next_transaction(&mut self, listener: &mut dyn ChangeListener) -> SqlResult<TransactionBoundary> {
         let start = self.position.clone();
         let (mut held, mut bytes, mut count) = (Vec::new(), 0, 0);
         let (mut savepoints, mut undone): (Vec<(String, usize)>, Vec<Range<usize>>) = Default::default();
@@ -145,11 +172,13 @@ impl BinlogReader {
             }
             match change {
                 Change::Rows(map, ..) if outcome == TransactionEnd::Prepared => {
-                    relay.flushed()?.lose(map.table, "was changed by an XA transaction")
+                    relay.flushed()?.lose(map.table, Gap::Rows, "was changed by an XA transaction")
                 }
                 Change::Rows(map, event, statement) => relay.rows(map, event, statement),
                 Change::Truncate(table) => relay.flushed()?.truncate(table),
-                Change::Opaque(table, cause) => relay.flushed()?.lose(table, &cause),
+                Change::Opaque(tables, gap, cause) => {
+                    tables.into_iter().try_for_each(|table| relay.flushed()?.lose(table, gap, &cause))
+                }
             }
         };
         if held.len() == count {
@@ -224,8 +253,8 @@ impl BinlogReader {
                     LoggedStatement::Truncate(table) => {
                         return Ok(Some(self.alone(Change::Truncate(table), &event)));
                     }
-                    LoggedStatement::Opaque(table, cause) => {
-                        return Ok(Some(self.alone(Change::Opaque(table, cause.into()), &event)));
+                    LoggedStatement::Opaque(tables, gap, cause) => {
+                        return Ok(Some(self.alone(Change::Opaque(tables, gap, cause.into()), &event)));
                     }
                     LoggedStatement::Other if self.is_in_transaction => return Ok(None),
                     LoggedStatement::Other => TransactionEnd::Committed,
@@ -260,9 +289,12 @@ impl BinlogReader {
                 self.statements += u64::from(data.try_get_u16_le()? & 1);
                 return Ok(match self.maps.get(&id).and_then(|(_, map)| map.clone()) {
                     None => None,
-                    Some(Err((table, cause))) => Some(LogStep::Change(Change::Opaque(table, cause))),
+                    Some(Err((table, cause))) => {
+                        Some(LogStep::Change(Change::Opaque(vec![table], Gap::Rows, cause)))
+                    }
                     Some(Ok(map)) if kind > DELETE_ROWS => Some(LogStep::Change(Change::Opaque(
-                        map.table,
+                        vec![map.table],
+                        Gap::Rows,
                         "was logged compressed, or as partial JSON".into(),
                     ))),
                     Some(Ok(map)) => Some(LogStep::Change(Change::Rows(map, event, statement))),
@@ -275,10 +307,19 @@ impl BinlogReader {
             }
             // MariaDB begins a transaction with its id, unless that is flagged as standing alone.
             MARIADB_GTID => {
+                self.gtid = gtid::of_mariadb_event(data, header.server_id());
                 self.is_in_transaction = data.get(12).is_some_and(|flags| flags & 1 == 0);
                 return Ok(None);
             }
-            GTID | ANONYMOUS_GTID | TAGGED_GTID => return Ok(None),
+            GTID => {
+                self.gtid = gtid::of_mysql_event(data);
+                return Ok(None);
+            }
+            // No number stands for a position after such a transaction, until a later one has an ordinary id.
+            ANONYMOUS_GTID | TAGGED_GTID => {
+                self.position.transactions.clear();
+                return Ok(None);
+            }
             _ if self.is_in_transaction => return Ok(None),
             HEARTBEAT | HEARTBEAT_V2 => {
                 return Ok(Some(LogStep::End { outcome: TransactionEnd::Committed, time: None }));
@@ -307,7 +348,9 @@ impl BinlogReader {
     fn reach(&mut self, event: &Event) {
         let byte = event.header().log_pos();
         if byte > self.position.offset as u32 && self.bytes_in_file <= u32::MAX.into() {
-            self.position = LogPosition { file_made: self.position.file_made, ..self.file.position(byte) };
+            LogPosition { offset: self.position.offset, label: self.position.label, .. } =
+                self.file.position(byte);
+            self.position.transactions.extend(self.gtid.take());
         }
     }
 
@@ -317,7 +360,12 @@ impl BinlogReader {
         let Ok(byte) = data.try_get_u64_le() else { return };
         let Some(next) = std::str::from_utf8(data).ok().and_then(LogFile::named) else { return };
         if next.number > self.file.number && next.name.len() <= self.file.name.len() + 1 {
-            self.position = next.position(byte as u32);
+            LogPosition {
+                offset: self.position.offset,
+                label: self.position.label,
+                file_made: self.position.file_made,
+                ..
+            } = next.position(byte as u32);
             self.bytes_in_file = byte;
             self.file = next;
             self.maps.clear();

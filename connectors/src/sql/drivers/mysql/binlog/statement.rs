@@ -4,6 +4,8 @@
 use pipeline_table::schema::TableSchema;
 use regex::regex;
 
+use crate::sql::core::Gap;
+
 /// Only this many tokens of a statement are examined.
 const MAX_WORDS: usize = 2000;
 
@@ -15,8 +17,8 @@ pub(super) enum LoggedStatement {
     Savepoint(String),
     RollBackTo(String),
     Truncate(usize),
-    /// The statement changes the table's rows in a way that cannot be followed, for the reason given.
-    Opaque(usize, &'static str),
+    /// The statement changes these tables in a way that the log does not spell out, for the reason given.
+    Opaque(Vec<usize>, Gap, &'static str),
     Other,
 }
 
@@ -62,37 +64,80 @@ pub(super) fn read(
     let named = |(schema, name): &(Option<String>, String)| {
         tables.iter().position(|table| is_table(table, [schema.as_deref().unwrap_or(default), name]))
     };
-    let first_named = |from: usize, count: usize| words.iter().skip(from).take(count).find_map(named);
+    let all_named = |from: usize, count: usize| -> Vec<usize> {
+        words.iter().skip(from).take(count).filter_map(named).collect()
+    };
     let has = |pair: [&str; 2]| keywords.windows(2).any(|found| found == pair);
-    let (table, cause) = match keywords[..] {
+    // The tables that an `ALTER` is about: its own, the new name of that, and one that a partition is exchanged with.
+    let altered = || {
+        let is_table_next = |index: &usize| {
+            matches!(
+                keywords[index - 2..*index],
+                [_, "TABLE" | "RENAME"] | ["IF", "EXISTS"] | ["RENAME", "TO" | "AS"]
+            )
+        };
+        (2..words.len()).filter(is_table_next).filter_map(|index| named(&words[index])).collect()
+    };
+    let mut gap = Gap::Rows;
+    let (tables, cause) = match keywords[..] {
         ["XA", "START", ..] => return LoggedStatement::Begin,
         ["ROLLBACK"] => return LoggedStatement::RollBack,
         ["ROLLBACK", "TO", .., name] => return LoggedStatement::RollBackTo(name.into()),
         ["SAVEPOINT", name] => return LoggedStatement::Savepoint(name.into()),
         ["TRUNCATE", ref rest @ ..] => {
-            return first_named(1 + usize::from(rest.first() == Some(&"TABLE")), 1)
+            return all_named(1 + usize::from(rest.first() == Some(&"TABLE")), 1)
+                .pop()
                 .map_or(LoggedStatement::Other, LoggedStatement::Truncate);
         }
         ["INSERT" | "UPDATE" | "DELETE" | "REPLACE" | "LOAD" | "WITH", ..] => {
-            (first_named(1, MAX_WORDS), "may have been changed by a session whose binlog_format is not ROW")
+            (all_named(1, MAX_WORDS), "may have been changed by a session whose binlog_format is not ROW")
         }
-        ["DROP" | "RENAME", "TABLE" | "TABLES", ..] => (first_named(2, MAX_WORDS), "was dropped or renamed"),
-        ["CREATE", "OR", "REPLACE", "TABLE", ..] => (first_named(4, 1), "was replaced"),
+        ["DROP" | "RENAME", "TABLE" | "TABLES", ..] => (all_named(2, MAX_WORDS), "was dropped or renamed"),
+        ["CREATE", "OR", "REPLACE", "TABLE", ..] => (all_named(4, 1), "was replaced"),
+        ["DROP", "INDEX", "PRIMARY", "ON", ..] => (all_named(4, 1), "lost its key"),
         ["DROP", "DATABASE" | "SCHEMA", ..] => {
             let dropped = words.last().map_or("", |(_, name)| name);
-            (tables.iter().position(|table| is_table(table, [dropped, &table.name.table])), "was dropped")
+            let is_in_it = |index: &usize| is_table(&tables[*index], [dropped, &tables[*index].name.table]);
+            ((0..tables.len()).filter(is_in_it).collect(), "was dropped")
         }
         ["ALTER", ..]
-            if ["TRUNCATE", "DROP", "EXCHANGE"].into_iter().any(|verb| has([verb, "PARTITION"])) =>
+            if ["TRUNCATE", "DROP", "EXCHANGE", "CONVERT", "TO"]
+                .into_iter()
+                .any(|verb| has([verb, "PARTITION"])) =>
         {
-            (first_named(2, MAX_WORDS), "lost or exchanged a partition")
+            (altered(), "lost or exchanged a partition")
         }
-        ["ALTER", "TABLE", _, "RENAME", _] | ["ALTER", "TABLE", _, "RENAME", "TO" | "AS", _] => {
-            (first_named(2, MAX_WORDS), "was renamed")
+        ["ALTER", ref rest @ ..] if rest.windows(2).any(replaces_rows) => {
+            (altered(), "was renamed, or had its rows replaced")
         }
-        _ => (None, ""),
+        ["ALTER", ref rest @ ..] if rest.windows(2).any(changes_values) => {
+            gap = Gap::Migration;
+            (altered(), "was altered")
+        }
+        _ => (Vec::new(), ""),
     };
-    table.map_or(LoggedStatement::Other, |table| LoggedStatement::Opaque(table, cause))
+    if tables.is_empty() { LoggedStatement::Other } else { LoggedStatement::Opaque(tables, gap, cause) }
+}
+
+/// Whether two words of an `ALTER TABLE` put other rows under the table's name, or may drop some. A foreign key that
+/// is dropped may have cascaded before, which no later reader could tell.
+fn replaces_rows(words: &[&str]) -> bool {
+    match words {
+        ["RENAME", next] => !matches!(*next, "COLUMN" | "INDEX" | "KEY"),
+        ["IGNORE", "TABLE"] | [_, "TABLESPACE" | "FOREIGN"] | ["DROP", "CONSTRAINT"] => true,
+        _ => false,
+    }
+}
+
+/// Whether two words of an `ALTER TABLE` do more than add or drop an index, a check, a default or an empty partition.
+fn changes_values(words: &[&str]) -> bool {
+    match words {
+        ["ADD" | "DROP", "INDEX" | "KEY" | "UNIQUE" | "FULLTEXT" | "SPATIAL" | "CHECK" | "DEFAULT"]
+        | ["ADD", "CONSTRAINT" | "PARTITION"]
+        | ["RENAME", "INDEX" | "KEY"] => false,
+        ["ADD" | "DROP" | "MODIFY" | "CHANGE" | "RENAME" | "CONVERT" | "PRIMARY", _] | [_, "PRIMARY"] => true,
+        _ => false,
+    }
 }
 
 #[cfg(test)]
@@ -121,7 +166,16 @@ mod tests {
             ("DROP TEMPORARY TABLE `or``ders`", "shop", "Other"),
             ("INSERT INTO notes VALUES ('it\\'s `or``ders`')", "shop", "Other"),
             ("update shop.`or``ders` set a = 1", "", "Opaque"),
-            ("ALTER TABLE `or``ders` RENAME COLUMN a TO b", "shop", "Other"),
+            ("ALTER TABLE `or``ders` RENAME COLUMN a TO b", "shop", "Opaque"),
+            (
+                "ALTER TABLE `or``ders` ADD INDEX (a), ALTER b SET DEFAULT 1, AUTO_INCREMENT = 9",
+                "shop",
+                "Other",
+            ),
+            ("ALTER TABLE `or``ders` ADD PARTITION (PARTITION p VALUES IN (1))", "shop", "Other"),
+            ("ALTER TABLE other ADD `or``ders` int", "shop", "Other"),
+            ("ALTER TABLE other RENAME TO `or``ders`", "shop", "Opaque"),
+            ("ALTER TABLE other EXCHANGE PARTITION p WITH TABLE `or``ders`", "shop", "Opaque"),
             ("ALTER TABLE `or``ders` DROP PARTITION p1", "shop", "Opaque"),
             ("ROLLBACK TO `s 1`", "", "RollBackTo"),
         ] {

@@ -7,7 +7,7 @@ mod replication;
 
 use std::time::{Duration, Instant};
 
-use pipeline_table::schema::{Filling, TableSchema};
+use pipeline_table::schema::TableSchema;
 
 use self::{
     pgoutput::MessageDecoder,
@@ -16,8 +16,8 @@ use self::{
     replication::Replication,
 };
 use crate::sql::core::{
-    ChangeListener, ChangeLog, Database, LogPosition, Server, SqlResult, Subscription, Timeouts,
-    TransactionBoundary, garbled, misconfigured, needs_snapshot,
+    ChangeListener, ChangeLog, Database, LogPosition, LogProperties, Server, SqlResult, Subscription,
+    Timeouts, TransactionBoundary, garbled, misconfigured, needs_snapshot,
 };
 
 /// How long the server may take to notice that a slot's last reader has gone.
@@ -33,17 +33,36 @@ pub(super) struct Slot {
     /// The connection that exports a snapshot, and the name of its temporary slot, while the snapshot is being read.
     exporter: Option<(Replication, String)>,
     reader: Option<SlotReader>,
+    /// The cluster's identifier and its timeline, once they have been asked for.
+    log: String,
 }
 
 impl Slot {
     pub(super) fn new(server: Server, timeouts: Timeouts, name: String) -> Self {
-        Self { server, timeouts, name, exporter: None, reader: None }
+        Self { server, timeouts, name, exporter: None, reader: None, log: String::new() }
     }
 
     fn connect(&self, database: &mut dyn Database) -> SqlResult<Replication> {
         let login =
             database.texts("SELECT session_user, current_database()", &[])?.pop().ok_or_else(garbled)?;
         Replication::connect(&self.server, &login, self.timeouts)
+    }
+
+    fn identify(&mut self, connection: &mut Replication) -> SqlResult<()> {
+        let [cluster, timeline, ..] = &connection.command("IDENTIFY_SYSTEM")?[..] else {
+            return Err(garbled());
+        };
+        self.log = format!("{cluster}/{timeline}");
+        Ok(())
+    }
+
+    /// From version 17 on, a standby keeps a copy of a slot that is marked for failover. No reader may be open.
+    fn mark_for_failover(&self, database: &mut dyn Database, connection: &mut Replication) -> SqlResult<()> {
+        let is_unmarked = "SELECT count(*) FROM pg_replication_slots s WHERE slot_name = $1 AND to_jsonb(s) ->> 'failover' = 'false'";
+        if database.number(is_unmarked, &[self.name.as_str().into()])? > 0 {
+            connection.command(&format!("ALTER_REPLICATION_SLOT {} (FAILOVER true)", self.name))?;
+        }
+        Ok(())
     }
 
     fn publication(&self) -> Publication<'_> {
@@ -71,7 +90,11 @@ impl Slot {
 }
 
 impl ChangeLog for Slot {
-    fn check(&mut self, database: &mut dyn Database, tables: &mut [TableSchema]) -> SqlResult<()> {
+    fn properties(&self) -> LogProperties {
+        LogProperties { has_migrations: false, has_generated_columns: false }
+    }
+
+    fn check(&mut self, database: &mut dyn Database) -> SqlResult<()> {
         let [version, level, user, may_replicate, is_standby] = database
             .texts(
                 "SELECT current_setting('server_version_num'), current_setting('wal_level'), quote_ident(session_user),
@@ -98,11 +121,39 @@ impl ChangeLog for Slot {
                 format!("run ALTER ROLE {user} REPLICATION"),
             ));
         }
-        for table in tables {
-            publication::check_table(database, table)?;
-            table.columns.retain(|column| column.filling != Filling::Generated);
-        }
         Ok(())
+    }
+
+    fn check_table(&mut self, database: &mut dyn Database, table: &mut TableSchema) -> SqlResult<()> {
+        publication::choose_key(database, table)?;
+        publication::check_table(database, table)
+    }
+
+    /// A promoted standby goes on with the same offsets on a new timeline, whose history says where it left the old.
+    fn relocate(&mut self, database: &mut dyn Database, position: &LogPosition) -> SqlResult<LogPosition> {
+        let mut connection = self.connect(database)?;
+        self.identify(&mut connection)?;
+        if let Some(((cluster, timeline), (own_cluster, own_timeline))) =
+            position.log.split_once('/').zip(self.log.split_once('/')).filter(|_| position.log != self.log)
+        {
+            let mut history = String::new();
+            if cluster == own_cluster && own_timeline != "1" {
+                history = connection
+                    .command(&format!("TIMELINE_HISTORY {own_timeline}"))?
+                    .pop()
+                    .unwrap_or_default();
+            }
+            let mut branches = history.lines().map(|line| line.split('\t').collect::<Vec<_>>());
+            let left_at = branches.find(|line| line[0] == timeline).and_then(|line| offset(line.get(1)?));
+            if left_at.is_none_or(|left_at| left_at < position.offset) {
+                return Err(needs_snapshot(format!(
+                    "this server lacks a part of the log before the saved position {}",
+                    position.label
+                )));
+            }
+            tracing::info!("the source has failed over, and its slot goes on from {}", position.label);
+        }
+        Ok(LogPosition { log: self.log.clone(), ..position.clone() })
     }
 
     fn tokens(&mut self, database: &mut dyn Database, tables: &[TableSchema]) -> SqlResult<Vec<String>> {
@@ -112,6 +163,7 @@ impl ChangeLog for Slot {
     /// The slot is temporary, so a snapshot that fails leaves none behind to fill the server's disk.
     fn snapshot(&mut self, database: &mut dyn Database, _tables: &[TableSchema]) -> SqlResult<LogPosition> {
         let mut connection = self.connect(database)?;
+        self.identify(&mut connection)?;
         let name = format!("pipeline_snapshot_{}", uuid::Uuid::new_v4().simple());
         let made = connection
             .command(&format!("CREATE_REPLICATION_SLOT {name} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT"))?;
@@ -119,7 +171,23 @@ impl ChangeLog for Slot {
         database.begin_snapshot()?;
         database.execute(&format!("SET TRANSACTION SNAPSHOT '{}'", snapshot.replace('\'', "''")), &[])?;
         self.exporter = Some((connection, name));
-        offset(start).map(position_at).ok_or_else(garbled)
+        Ok(LogPosition { log: self.log.clone(), ..position_at(offset(start).ok_or_else(garbled)?) })
+    }
+
+    fn join_snapshot(
+        &mut self,
+        first: &mut dyn Database,
+        other: &mut dyn Database,
+        _: &LogPosition,
+    ) -> SqlResult<bool> {
+        let join = first.dialect().export_snapshot(first)?.ok_or_else(garbled)?;
+        other.begin_snapshot()?;
+        // A migration that waits for the first connection's locks would keep this one waiting for ever.
+        other.execute_all(&[&join, "SET LOCAL lock_timeout = '2s'"]).map(|()| true)
+    }
+
+    fn written(&mut self, database: &mut dyn Database) -> SqlResult<u64> {
+        Ok(database.number("SELECT (pg_current_wal_flush_lsn() - '0/0')::bigint", &[])?.cast_unsigned())
     }
 
     /// A commit of our own makes the server flush all that came before it.
@@ -163,17 +231,18 @@ impl ChangeLog for Slot {
         decoder.start = from.offset;
         self.reader = None;
         for (index, table) in tables.iter().enumerate() {
-            decoder.tables.insert(publication::id_of(database, table)? as u32, index);
+            decoder.tables.insert(table.id.parse().map_err(|_| garbled())?, index);
         }
         let partitioned = database.texts("SELECT partrelid::bigint FROM pg_partitioned_table", &[])?;
         decoder.partitioned = partitioned.iter().filter_map(|[id]| id.parse().ok()).collect();
         self.wait_until_free(database)?;
         // The backlog is fetched by a query only if it is all on disk. Otherwise the query would silently stop short.
-        let flushed =
-            database.number("SELECT (pg_current_wal_flush_lsn() - '0/0')::bigint", &[])?.cast_unsigned();
+        let flushed = self.written(database)?;
         let backlog =
             Some(end).filter(|end| *end <= flushed && end.saturating_sub(from.offset) <= MAX_BACKLOG_BYTES);
-        self.reader = Some(SlotReader::open(self.connect(database)?, &self.name, decoder, backlog)?);
+        let mut connection = self.connect(database)?;
+        self.mark_for_failover(database, &mut connection)?;
+        self.reader = Some(SlotReader::open(connection, &self.name, decoder, backlog)?);
         Ok(())
     }
 
@@ -183,7 +252,9 @@ impl ChangeLog for Slot {
         listener: &mut dyn ChangeListener,
         delivered: u64,
     ) -> SqlResult<TransactionBoundary> {
-        self.reader.as_mut().ok_or_else(garbled)?.next(database, listener, delivered)
+        let mut boundary = self.reader.as_mut().ok_or_else(garbled)?.next(database, listener, delivered)?;
+        boundary.position.log.clone_from(&self.log);
+        Ok(boundary)
     }
 
     fn as_subscription(&mut self) -> Option<&mut dyn Subscription> {
@@ -209,7 +280,7 @@ impl Subscription for Slot {
         self.publication().withdraw_blocked_tables(database)
     }
 
-    fn finish_snapshot(&mut self, database: &mut dyn Database, is_first: bool) -> SqlResult<()> {
+    fn settle_snapshot(&mut self, database: &mut dyn Database, is_first: bool) -> SqlResult<()> {
         if let Some((_connection, temporary)) = self.exporter.take()
             && is_first
         {

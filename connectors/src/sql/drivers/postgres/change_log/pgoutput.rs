@@ -25,6 +25,8 @@ pub(super) struct MessageDecoder {
     /// Transactions that were committed before this offset have been passed on already.
     pub start: u64,
     is_repeat: bool,
+    /// Set after the description of a partitioned table, which that of one of its partitions follows.
+    root: Option<usize>,
 }
 
 fn time_at(micros: i64) -> Timestamp {
@@ -39,7 +41,11 @@ impl MessageDecoder {
         database: &mut dyn Database,
         listener: &mut dyn ChangeListener,
     ) -> SqlResult<Option<(u64, Timestamp)>> {
-        match message.try_get_u8()? {
+        let kind = message.try_get_u8()?;
+        if !matches!(kind, b'R' | b'Y') {
+            self.root = None;
+        }
+        match kind {
             b'B' => {
                 let commit = message.try_get_u64()?;
                 listener.begin(commit, Some(time_at(message.try_get_i64()?)));
@@ -75,7 +81,13 @@ impl MessageDecoder {
         listener: &mut dyn ChangeListener,
     ) -> SqlResult<()> {
         let id = message.try_get_u32()?;
-        let Some(&table) = self.tables.get(&id) else { return Ok(()) };
+        let root = self.root.take();
+        let Some(&table) = self.tables.get(&id) else {
+            return root.map_or(Ok(()), |table| listener.doubt(database, table, Some(id)));
+        };
+        self.root = self.partitioned.contains(&id).then_some(table);
+        // The server describes a table anew after each change of its definition.
+        listener.doubt(database, table, None)?;
         let (_schema, _name) =
             take_c_string(&mut message).zip(take_c_string(&mut message)).ok_or_else(garbled)?;
         let _replica_identity = message.try_get_u8()?;

@@ -20,8 +20,25 @@ const BLOCKS_WRITES: &str = "c.relkind = 'r' AND NOT EXISTS (
         SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '' AND NOT attisdropped
             AND (places IS NULL OR attnum = ANY (places))))";
 
-pub(super) fn id_of(database: &mut dyn Database, table: &TableSchema) -> SqlResult<i64> {
+fn id_of(database: &mut dyn Database, table: &TableSchema) -> SqlResult<i64> {
     database.number("SELECT to_regclass($1)::oid::bigint", &[database.table_sql(&table.name).into()])
+}
+
+/// Gives a table without a primary key the index of its replica identity, or else a unique key that is checked at once.
+/// Its generated columns are filled in after the log has been read, so a row may lack them for a while.
+pub(super) fn choose_key(database: &mut dyn Database, table: &mut TableSchema) -> SqlResult<()> {
+    if table.primary_key.is_empty() {
+        let sql = "SELECT attname, indisreplident FROM pg_index CROSS JOIN generate_series(0, indnkeyatts - 1) AS place
+                   LEFT JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[place]
+                   WHERE indrelid = ?::oid AND (indisreplident OR NOT indimmediate) ORDER BY place";
+        let found = database.catalog::<2>(sql, &[table.id.as_str().into()])?;
+        let identity =
+            found.iter().filter(|[_, is_identity]| is_identity == "true").map(|[name, _]| name.clone());
+        table.primary_key = if found.is_empty() { table.row_key() } else { identity.collect() };
+    }
+    let generated = table.columns.iter_mut().filter(|column| column.filling == Filling::Generated);
+    generated.for_each(|column| column.is_required = false);
+    Ok(())
 }
 
 /// Refuses a table whose changes would not all be logged, or whose application would suffer if it were published.
@@ -38,9 +55,12 @@ pub(super) fn check_table(database: &mut dyn Database, table: &TableSchema) -> S
     }
     let first_flaw = format!(
         "SELECT CASE WHEN c.relkind NOT IN ('r', 'p') OR c.relpersistence <> 'p' THEN 'unlogged'
-            WHEN c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid) THEN 'inherited'
             WHEN c.relrowsecurity AND row_security_active(c.oid) THEN 'hidden'
             WHEN EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND NOT indimmediate) THEN 'deferrable'
+            WHEN NOT EXISTS (SELECT FROM pg_index WHERE indrelid = $1::bigint::oid AND indisprimary) THEN CASE
+                WHEN c.relreplident <> 'f' AND (c.relispartition
+                    OR NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisreplident)) THEN 'keyless'
+                WHEN {BLOCKS_WRITES} THEN 'generated' END
             WHEN c.relreplident <> 'f' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary
                 AND (c.relreplident = 'd' OR indisreplident)) THEN 'identity'
             WHEN {BLOCKS_WRITES} THEN 'generated' END AS flaw,
@@ -54,7 +74,12 @@ pub(super) fn check_table(database: &mut dyn Database, table: &TableSchema) -> S
     let use_the_key = format!("run ALTER TABLE {flawed} REPLICA IDENTITY DEFAULT");
     match flaw.as_str() {
         "unlogged" => refuse("is not written to the log", "read it with a sql_origin"),
-        "inherited" => refuse("has tables that inherit from it", "read it with a sql_origin"),
+        "keyless" => refuse(
+            "has no primary key, so its log would not say which row a change is to",
+            &format!(
+                "give it one, name it under `exclude`, or run ALTER TABLE {flawed} REPLICA IDENTITY FULL"
+            ),
+        ),
         "hidden" => {
             refuse("hides rows from this role, which the log would show", "use a role with BYPASSRLS")
         }
@@ -117,7 +142,7 @@ impl Publication<'_> {
         if count == tables.len() && !self.tokens(database, tables)?.contains(&String::new()) {
             return Ok(());
         }
-        let names = list(tables, |table| database.table_sql(&table.name));
+        let names = list(tables, |table| format!("ONLY {}", database.table_sql(&table.name)));
         let sql = match count {
             0 => format!(
                 "CREATE PUBLICATION {name} FOR TABLE {names} WITH (publish_via_partition_root = true)"
@@ -142,7 +167,7 @@ impl Publication<'_> {
                 WHERE pubname = $1 AND (pubupdate OR pubdelete)
                 UNION ALL SELECT root, inhrelid FROM tree JOIN pg_inherits ON inhparent = member
                     JOIN pg_class part ON part.oid = inhrelid AND part.relispartition)
-             SELECT string_agg(DISTINCT format('%s.%I', r.relnamespace::regnamespace, r.relname), ', ')
+             SELECT string_agg(DISTINCT format('ONLY %s.%I', r.relnamespace::regnamespace, r.relname), ', ')
              FROM tree JOIN pg_class c ON c.oid = member JOIN pg_class r ON r.oid = root WHERE {BLOCKS_WRITES}"
         );
         let [names] = database.texts(&sql, &[self.0.into()])?.pop().ok_or_else(garbled)?;
@@ -156,6 +181,7 @@ impl Publication<'_> {
             return Ok(());
         }
         let sql = format!("ALTER PUBLICATION {name} DROP TABLE {tables}");
+        let tables = tables.replace("ONLY ", "");
         match database.execute(&sql, &[]) {
             Ok(_) => tracing::warn!(
                 "took {tables} out of the publication {name}: without a usable replica identity, the application's updates and deletes were failing"

@@ -42,7 +42,7 @@ pub(super) fn label(offset: u64) -> String {
 }
 
 pub(super) fn position_at(offset: u64) -> LogPosition {
-    LogPosition { offset, label: label(offset), file_made: None }
+    LogPosition { offset, label: label(offset), ..LogPosition::default() }
 }
 
 pub(super) fn offset(label: &str) -> Option<u64> {

@@ -5,8 +5,8 @@ use pipeline_table::{
     schema::{TableName, TableSchema},
 };
 
-use super::{PostgresDialect, columns};
-use crate::sql::core::{Database, Introspect, SqlResult};
+use super::{PostgresDialect, columns, revision};
+use crate::sql::core::{Database, Introspect, Revision, SqlResult};
 
 /// The rules for inserts into a table or its partitions, and the row triggers that run before or instead of one.
 /// In `tgtype`, 1 is for each row, 2 before, 4 on insert, and 64 instead.
@@ -58,6 +58,14 @@ impl Introspect for PostgresDialect {
             has_local_zone: !matches!(zone.as_str(), "UTC" | "Etc/UTC" | "GMT"),
             ..TableSchema::new(name, columns, &indexes)
         }))
+    }
+
+    fn revision(&self, database: &mut dyn Database, table: &TableSchema) -> SqlResult<Revision> {
+        revision::of(database, table)
+    }
+
+    fn has_brought_rows(&self, database: &mut dyn Database, _table: &TableName, part: &str) -> SqlResult<bool> {
+        revision::has_brought_rows(database, part)
     }
 
     /// An extension makes and fills its own tables, so those are not listed.

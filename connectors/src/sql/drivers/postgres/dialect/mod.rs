@@ -2,6 +2,7 @@
 
 mod catalog;
 mod columns;
+mod revision;
 mod visibility;
 
 use pipeline_data::Type;
@@ -90,6 +91,14 @@ impl Ddl for PostgresDialect {
 
     fn create_table(&self, table: &str, columns: &str) -> String {
         format!("CREATE TABLE IF NOT EXISTS {table} ({columns})")
+    }
+
+    fn retype_column(&self, table: &str, column: &str, sql: &str, _is_key: bool) -> Option<String> {
+        Some(format!("ALTER TABLE {table} ALTER {column} TYPE {}", sql.trim_end_matches(self.numbered_sql())))
+    }
+
+    fn allow_nulls(&self, table: &str, column: &str, _declared: &str) -> Option<String> {
+        Some(format!("ALTER TABLE {table} ALTER {column} DROP NOT NULL"))
     }
 
     /// The table is reused until the transaction ends, since each table that was created and dropped would hold a lock

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use pipeline_api::{Action, Batch, Chunk, ChunkReader, ChunkWriter, Reason, RunError};
 use pipeline_table::{
+    guards::Removal,
     load::ResolvedTable,
     operation::Operation,
-    rows::{RowBatch, Verdict, Violation, select_columns},
+    rows::{Batches, RowBatch, Verdict, Violation, select_columns},
     strategy::Strategy,
 };
 
@@ -44,6 +45,27 @@ impl PartWriter<'_> {
         let to_delete =
             everything.list(sql, self.load, self.resolved, self.spool, self.pending.chunk.rows)?;
         self.delete_missing(sql, to_delete)
+    }
+
+    /// Takes the next `rows` records of a part that has only keys.
+    pub(super) fn note_keys(
+        &mut self,
+        sql: &mut Statements<'_>,
+        batches: Batches<'_>,
+        mut rows: u64,
+    ) -> SqlResult<()> {
+        if self.missing.is_none() && self.plan.removal == Removal::Missing {
+            self.missing = Some(MissingKeys::begin(sql, self.resolved)?);
+        }
+        self.outcome.skipped += rows;
+        self.outcome.note("keys compared", rows);
+        while rows > 0
+            && let Some(keys) = batches.next().transpose()?
+        {
+            rows = rows.saturating_sub(keys.len() as u64);
+            self.missing.iter_mut().try_for_each(|missing| missing.add_seen(sql, &keys))?;
+        }
+        Ok(())
     }
 
     /// Takes out of the row batch each delete that would change a table which the run doesn't load. Returns their

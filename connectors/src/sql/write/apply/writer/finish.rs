@@ -2,7 +2,7 @@
 
 use pipeline_api::{Action, Outcome, RunError};
 use pipeline_table::{
-    guards::{InputTotals, OldRows, check_overwriting},
+    guards::{InputTotals, OldRows, Removal, check_overwriting},
     load::KeyCase,
 };
 
@@ -47,7 +47,7 @@ impl PartWriter<'_> {
         }
         match self.missing.take() {
             // The row of a record that was rejected would wrongly look absent from the input.
-            Some(_) if self.has_lost_records() => {
+            Some(_) if self.has_lost_records() && self.plan.removal != Removal::Missing => {
                 tracing::warn!(
                     "stage `{}`: nothing was deleted from {name}, because records were rejected",
                     self.load.stage

@@ -4,10 +4,10 @@ mod deletes;
 mod finish;
 mod slice;
 
-use pipeline_api::{Action, Batch, Chunk, Outcome, PendingChunk, Refusal, Result, Spool};
+use pipeline_api::{Action, Batch, Chunk, Outcome, PendingChunk, Refusal, ReplicaStep, Result, Spool};
 use pipeline_table::{
     apply::{Applier, CaseMatches, KeyChanger, match_ignoring_case},
-    guards::{ChunkSummary, OldRows},
+    guards::{ChunkSummary, OldRows, Removal},
     load::{KeyCase, Load, ResolvedTable},
     mapping::{Mapped, RowBatchReader},
     operation::Operation,
@@ -44,6 +44,7 @@ type Tolerate<'a> = &'a dyn Fn(&Chunk, &[Refusal]) -> Result<()>;
 pub(crate) struct WritePlan<'a> {
     pub summary: &'a ChunkSummary,
     pub old_rows: OldRows,
+    pub removal: Removal,
     pub deferred: &'a DeferredReferences,
     pub scope: &'a DeleteScope,
 }
@@ -120,6 +121,8 @@ impl<'a> PartWriter<'a> {
         if is_replaced || self.plan.old_rows == OldRows::Overwritten {
             let rows = self.empty_table(sql)?;
             self.outcome.note(REPLACED, rows);
+        } else if self.plan.removal == Removal::All {
+            self.truncate(sql)?;
         }
         if let Some(input) = self.plan.summary.slice_input(&self.load.strategy) {
             self.slice_rows = self.clear_slice(sql, input)?;
@@ -141,6 +144,9 @@ impl<'a> PartWriter<'a> {
         mut rows: u64,
     ) -> SqlResult<()> {
         let (load, resolved, chunk) = (self.load, self.resolved, self.pending.chunk);
+        if self.plan.summary.steps.has(ReplicaStep::Keys) {
+            return self.note_keys(sql, batches, rows);
+        }
         if !std::mem::replace(&mut self.has_begun, true) {
             self.missing =
                 load.strategy.deletes_missing().then(|| MissingKeys::begin(sql, resolved)).transpose()?;
@@ -183,6 +189,7 @@ impl<'a> PartWriter<'a> {
             .find(|table| table.lists_keys && !table.indexed.iter().any(|first| key.contains(first)));
         if let Some(table) = unindexed
             && self.load.strategy.is_keyed()
+            && !key.is_empty()
             && self.pending.chunk.rows > MANY_ROWS
         {
             tracing::warn!(

@@ -1,6 +1,6 @@
 //! The steps of `conform`. They find a pipeline's faults before anything is checkpointed, and change nothing outside.
 
-use pipeline_api::{Action, Batch, Output, Rejects, Result, RunError};
+use pipeline_api::{Action, Batch, Keeps, Output, Rejects, Result, RunError};
 use pipeline_data::{Column, same_name};
 use pipeline_table::{
     conversion::count_emptied,
@@ -37,6 +37,9 @@ impl TableDestination {
         if needs_a_look {
             self.look_for_table(Some(batch))?;
         }
+        if let Some(resolved) = self.table.resolved().filter(|_| !self.replica.is_migrating) {
+            self.load.check_key(resolved, &batch.source, self.replica.is_replica)?;
+        }
         if let Timing::AtEndUnlessEmpty(_) = self.timing {
             let can_stream = match self.table.resolved() {
                 Some(resolved) => self.target.lock().can_stream_into(&resolved.table)?,
@@ -65,7 +68,12 @@ impl TableDestination {
         {
             scope.resolve(&found.table)?;
         }
-        let lacks_key = records.is_some_and(|records| load.key_to_create(records).is_empty());
+        let needs_none = |records: &Batch| {
+            let is_mirror = self.replica.is_replica && load.strategy.keeps() == Keeps::Rows;
+            is_mirror && load.is_routed() && records.source.is_keyless()
+        };
+        let lacks_key =
+            records.is_some_and(|records| load.key_to_create(records).is_empty() && !needs_none(records));
         if resolved.is_none() && load.strategy.is_keyed() && lacks_key {
             let message = format!(
                 "the table {} is to be created, and this strategy needs it to have a key",
@@ -88,7 +96,14 @@ impl TableDestination {
         if !records.columns.iter().any(|field| may_collide(&field)) {
             return Ok(());
         }
-        let (load, resolved) = (&self.load, self.table.resolved());
+        // A migration may have taken a column of the table's present key.
+        let has_key = |resolved: &&ResolvedTable| {
+            !self.replica.is_migrating
+                || resolved.key.iter().all(|name| {
+                    records.field(&self.load.key_source(name)).is_ok_and(|it| it.absent.is_none())
+                })
+        };
+        let (load, resolved) = (&self.load, self.table.resolved().filter(has_key));
         let fields = load.written_fields(
             Action::Insert,
             records,
@@ -163,7 +178,7 @@ impl TableDestination {
     /// The records as they are to be spooled, and those that the table cannot take.
     pub(super) fn map_records(&mut self, batch: &Batch, output: &mut Output) -> Result<(Batch, Rejects)> {
         let (load, mut rejects) = (&self.load, Rejects::default());
-        let Some(resolved) = self.table.resolved() else {
+        let Some(resolved) = self.table.resolved().filter(|_| !self.replica.is_migrating) else {
             if self.spools_rows() {
                 reject_null_keys(batch, &load.key, &mut rejects)?;
             }

@@ -1,6 +1,7 @@
 //! The destination for one table.
 
 mod conform;
+mod replica;
 mod sources;
 
 use std::{collections::HashSet, path::PathBuf, sync::Arc};
@@ -8,7 +9,8 @@ use std::{collections::HashSet, path::PathBuf, sync::Arc};
 use parking_lot::Mutex;
 use pipeline_api::{
     Batch, Chunk, ChunkWriter, Comparison, Destination, DestinationProperties, Difference, Distribution,
-    OpenContext, Output, Prepared, Result, RunError, Spool, StateEntry, Target, Verifiable,
+    OpenContext, Output, Prepared, ReplicaStep, Result, RunError, Spool, StateEntry, Suspects, Target,
+    Verifiable,
 };
 use pipeline_data::{Column, column_type};
 use pipeline_table::{
@@ -19,13 +21,16 @@ use pipeline_table::{
     scope::{FileNotices, FilesRead},
 };
 
-use self::sources::SourceFiles;
+use self::{replica::ReplicaInput, sources::SourceFiles};
 use super::{
     inspector::ChunkInspector,
     properties::{distribution_of, properties_of},
     timing::Timing,
 };
-use crate::sql::write::{guards::CopyOf, target::DatabaseTarget};
+use crate::sql::{
+    read::Mirrors,
+    write::{guards::CopyOf, target::DatabaseTarget},
+};
 
 /// The state entry of a `replace` that found its table empty, so that the rows in the table are this run's own.
 const STREAMING: &str = "streaming";
@@ -52,6 +57,8 @@ pub(super) struct TableDestination {
     ignored_fields: HashSet<Arc<str>>,
     inspector: ChunkInspector,
     sources: SourceFiles,
+    mirrors: Arc<Mirrors>,
+    replica: ReplicaInput,
 }
 
 /// What `open` learns of the run.
@@ -104,6 +111,7 @@ impl TableDestination {
         target: Arc<Mutex<DatabaseTarget>>,
         takes_tagged: bool,
         notices: Arc<FileNotices>,
+        mirrors: Arc<Mirrors>,
     ) -> Self {
         let distribution = distribution_of(&load, &target.lock().connection);
         Self {
@@ -120,6 +128,8 @@ impl TableDestination {
             ignored_fields: HashSet::new(),
             inspector: ChunkInspector::default(),
             sources: SourceFiles::new(notices),
+            mirrors,
+            replica: ReplicaInput::default(),
         }
     }
 
@@ -136,6 +146,7 @@ impl TableDestination {
                 self.target.clone(),
                 self.takes_tagged,
                 self.sources.notices.clone(),
+                self.mirrors.clone(),
             )
         }
     }
@@ -216,7 +227,12 @@ impl TableDestination {
 
 impl Destination for TableDestination {
     fn properties(&self) -> DestinationProperties {
-        properties_of(&self.load, self.takes_tagged, self.distribution.clone())
+        properties_of(
+            &self.load,
+            self.takes_tagged,
+            self.distribution.clone(),
+            self.mirrors.keeps(&self.load.stage),
+        )
     }
 
     fn target(&self) -> Option<Arc<Mutex<dyn Target>>> {
@@ -251,7 +267,13 @@ impl Destination for TableDestination {
     }
 
     fn conform(&mut self, mut batch: Batch, output: &mut Output) -> Result<()> {
+        match self.note_step(&batch) {
+            Some(ReplicaStep::Empty | ReplicaStep::TakeOver) => return self.conform_emptying(batch, output),
+            Some(ReplicaStep::Keys) => return self.conform_keys(&batch, output),
+            _ => {}
+        }
         self.check_table(&batch, output)?;
+        batch = self.without_keyless_retractions(batch, output)?;
         self.choose_operations(&mut batch, output);
         // A mapping that names no field must fail before the table has been written.
         for action in self.load.mappings.0.keys() {
@@ -272,7 +294,13 @@ impl Destination for TableDestination {
 
     fn write(&mut self, batch: &Batch, spool: &dyn Spool) -> Result<usize> {
         if batch.is_empty() {
-            if let Received::Nothing = self.received {
+            let shows_fields = match batch.source.replica_step {
+                // The table must take the layout of a snapshot that has no rows.
+                Some(ReplicaStep::Snapshot) => self.writer.is_none(),
+                Some(ReplicaStep::Empty | ReplicaStep::TakeOver | ReplicaStep::Keys) => false,
+                _ => matches!(self.received, Received::Nothing),
+            };
+            if shows_fields {
                 self.received = Received::Fields(batch.clone());
             }
             return Ok(0);
@@ -289,7 +317,9 @@ impl Destination for TableDestination {
         // An empty source table is not read again if the run resumes, and a change log has no last commit, so in both
         // cases the chunk that creates the table cannot wait.
         if let Received::Fields(empty) = &self.received
-            && (empty.source.is_changes || self.load.is_routed())
+            && (empty.source.is_changes
+                || self.load.is_routed()
+                || empty.source.replica_step == Some(ReplicaStep::Snapshot))
         {
             chunk = self.without_records(spool)?;
             self.received = Received::Nothing;
@@ -297,11 +327,12 @@ impl Destination for TableDestination {
         let files = self.sources.take(&self.load);
         let reading = self.load.strategy.scope().map(|_| self.sources.reading);
         // A file that has given no record must be checkpointed too, since its old rows go.
-        if chunk.is_none() && reading.is_some() && !files.is_empty() {
+        let steps = self.take_steps(chunk.as_ref());
+        if chunk.is_none() && ((reading.is_some() && !files.is_empty()) || steps.need_delivery()) {
             chunk = Some(Chunk { stage: self.load.stage.clone(), ..Chunk::default() });
         }
         if let Some(chunk) = &mut chunk {
-            let note = self.inspector.note(files, reading);
+            let note = self.inspector.note(files, reading, steps);
             let is_known =
                 self.timing.held().is_some_and(|held| held.iter().any(|piece| piece.notes.contains(&note)));
             if !is_known {
@@ -325,7 +356,7 @@ impl Destination for TableDestination {
         }
         if last && chunk.is_none() && !self.received.has_records() && !self.load.is_routed() {
             chunk = self.without_records(spool)?.map(|chunk| Chunk {
-                notes: [self.inspector.note(FilesRead::new(), reading)].into(),
+                notes: [self.inspector.note(FilesRead::new(), reading, Default::default())].into(),
                 ..chunk
             });
         }
@@ -340,6 +371,15 @@ impl Destination for TableDestination {
 }
 
 impl Verifiable for TableDestination {
+    fn suspect(&mut self, suspects: Arc<Suspects>) {
+        self.target.lock().expected.suspects = Some(suspects);
+    }
+
+    fn repair(&mut self) -> Result<u64> {
+        let DatabaseTarget { expected, connection, claim, .. } = &mut *self.target.lock();
+        expected.repair(connection, claim)
+    }
+
     fn expect(&mut self, records: &Batch, volatile: &[&str]) -> Result<()> {
         if let TableState::Unknown = self.table {
             self.look_for_table(None)?;

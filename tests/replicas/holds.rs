@@ -1,0 +1,43 @@
+//! A migration under a policy.
+
+use super::*;
+
+on_servers!(a_new_or_renamed_column_holds_its_table_alone);
+
+fn a_new_or_renamed_column_holds_its_table_alone(db: Database) {
+    for flags in [CHANGES, WATERMARK] {
+        let copy = Copy::new(db.sibling(), &[flags, &["--policy", "policy.json"]].concat());
+        let policy = |is_strict: bool, more: Json| {
+            let columns = with(&json!({"*.id": "safe", "*.at": "safe", "*.ssn": {"method": "fpe"}}), more);
+            copy.sandbox().write(
+                "policy.json",
+                json!({"version": 1, "strict": is_strict, "columns": columns}).to_string(),
+            );
+        };
+        policy(true, json!({}));
+        let create = format!(
+            "CREATE TABLE t (id integer PRIMARY KEY, ssn varchar(11), {AT}); INSERT INTO t (id, ssn) VALUES (1, '901-22-3333');
+             CREATE TABLE other (id integer PRIMARY KEY, {AT})"
+        );
+        copy.follows(&create, &["other"]);
+        copy.source.execute(
+            "ALTER TABLE t ADD note varchar(9) DEFAULT 'CANARY'; INSERT INTO t (id, at) VALUES (2, now()); INSERT INTO other VALUES (1, now())",
+        );
+        copy.run(&[]).fails(&["t is held", "`t.note`"]);
+        assert!(copy.agrees_on("other"));
+        assert_eq!(Copy::contents(&copy.target, "t").1, ["1|110-26-7988"]);
+        let status = copy.ask("status", &[]).succeeds().stdout;
+        assert!(status.contains("t: held: the policy is strict"), "{status}");
+        policy(true, json!({"t.note": {"method": "null"}}));
+        copy.run(&[]).succeeds();
+        assert_eq!(Copy::contents(&copy.target, "t").1, ["1|NULL|110-26-7988", "2|NULL|NULL"]);
+
+        // A lax policy would let the values through under their new name.
+        policy(false, json!({"t.note": {"method": "null"}}));
+        copy.source.execute("ALTER TABLE t RENAME COLUMN ssn TO tax; UPDATE t SET at = now()");
+        copy.run(&[]).fails(&["t is held", "renamed to `tax`"]);
+        policy(false, json!({"t.note": {"method": "null"}, "t.tax": {"method": "fpe"}}));
+        copy.run(&[]).succeeds();
+        assert_eq!(copy.target.rows("SELECT tax FROM t WHERE id = 1"), ["110-26-7988"]);
+    }
+}
