@@ -72,7 +72,7 @@ on_servers!(
     old_changes_are_read_with_the_columns_that_they_had,
     a_dropped_column_stays_sensitive_in_the_log,
     a_copy_keeps_no_row_that_was_deleted_while_it_looked_away,
-    a_table_that_cannot_be_followed_is_refused,
+    a_table_that_cannot_be_followed_is_refused_or_read_again,
     a_snapshot_begins_although_some_transaction_is_always_open,
     random_writers_and_kills_leave_the_target_equal_to_the_source,
 );
@@ -229,8 +229,14 @@ fn foreign_keys_hold_in_the_target(db: Database) {
     replica.syncs("UPDATE z_parent SET id = id + 10", both);
 }
 
+/// A destination that needs every change, so that no snapshot can stand in for those around a migration.
+fn keeps_the_log() -> Json {
+    json!({"strategy": "insert"})
+}
+
 fn old_changes_are_read_with_the_columns_that_they_had(db: Database) {
     let replica = plain(db);
+    replica.write(json!({}), json!([]), keeps_the_log());
     replica.run(&[]).succeeds();
     let add = per_database!(
         replica.source,
@@ -241,7 +247,7 @@ fn old_changes_are_read_with_the_columns_that_they_had(db: Database) {
         "INSERT INTO t VALUES (3, 'old'); {add}; INSERT INTO t (id, note, extra) VALUES (4, 'new', 7)"
     ));
     replica.run(&[]).fails(&["no column for the field `extra`"]);
-    replica.write(json!({}), json!([]), json!({"new_fields": "add"}));
+    replica.write(json!({}), json!([]), json!({"strategy": "insert", "new_fields": "add"}));
     replica.run(&[]).succeeds();
     replica.agrees_on("SELECT id, note, extra FROM t ORDER BY 1");
 
@@ -250,19 +256,19 @@ fn old_changes_are_read_with_the_columns_that_they_had(db: Database) {
         .source
         .execute("INSERT INTO t (id, note) VALUES (5, 'CANARY'); ALTER TABLE t RENAME COLUMN note TO secret");
     let mask = json!([{"type": "field_masker", "rules": [{"fields": "secret", "method": "null"}]}]);
-    replica.write(json!({"sensitive": "secret"}), mask, json!({}));
+    replica.write(json!({"sensitive": "secret"}), mask, keeps_the_log());
     replica.run(&[]).fails(&["unmasked", "`note`"]);
 }
 
 fn a_dropped_column_stays_sensitive_in_the_log(db: Database) {
     let replica = plain(db);
     let mask = json!([{"type": "field_masker", "rules": [{"fields": "note", "method": "null"}]}]);
-    replica.write(json!({"sensitive": "note"}), mask, json!({}));
+    replica.write(json!({"sensitive": "note"}), mask, keeps_the_log());
     replica.run(&[]).succeeds();
     replica.source.execute("INSERT INTO t VALUES (5, 'CANARY'); ALTER TABLE t DROP COLUMN note");
-    replica.write(json!({}), json!([]), json!({}));
+    replica.write(json!({}), json!([]), keeps_the_log());
     replica.run(&[]).fails(&["unmasked", "`note`"]);
-    replica.write(json!({}), json!([{"type": "field_remover", "fields": "note?"}]), json!({}));
+    replica.write(json!({}), json!([{"type": "field_remover", "fields": "note?"}]), keeps_the_log());
     replica.run(&[]).succeeds();
     assert_eq!(replica.target.rows("SELECT * FROM t WHERE id = 5"), ["5|NULL"]);
 }
@@ -286,21 +292,27 @@ fn a_copy_keeps_no_row_that_was_deleted_while_it_looked_away(db: Database) {
     }
 }
 
-fn a_table_that_cannot_be_followed_is_refused(db: Database) {
+fn a_table_that_cannot_be_followed_is_refused_or_read_again(db: Database) {
     let replica = plain(db);
-    replica.source.execute("CREATE TABLE keyless (a integer)");
-    replica.run(&[]).fails(&["keyless has no primary key", "exclude"]);
-    if replica.source.kind == Kind::Postgres {
-        replica.source.execute("ALTER TABLE keyless ADD PRIMARY KEY (a) DEFERRABLE, REPLICA IDENTITY FULL");
-        replica.run(&[]).fails(&["keyless has a deferrable primary key"]);
+    if replica.source.kind == Kind::MySql {
+        replica.run(&[]).succeeds();
+        replica
+            .syncs("SET binlog_format = STATEMENT; UPDATE t SET note = 'z'", ALL)
+            .says(&["gets a new snapshot"]);
+        return;
     }
+    replica.source.execute("CREATE TABLE keyless (a integer)");
+    replica.run(&[]).fails(&["keyless has no primary key", "exclude", "REPLICA IDENTITY FULL"]);
+    replica.source.execute("ALTER TABLE keyless ADD PRIMARY KEY (a) DEFERRABLE, REPLICA IDENTITY FULL");
+    replica.run(&[]).fails(&["keyless has a deferrable primary key"]);
     replica.write(json!({"exclude": "key*"}), json!([]), json!({}));
     replica.run(&[]).succeeds();
-    if replica.source.kind == Kind::Postgres {
-        replica.source.execute("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE database = current_database()");
-    } else {
-        replica.source.execute("SET binlog_format = STATEMENT; UPDATE t SET note = 'z'");
-    }
+    // Once the others have had their snapshot, they go on without such a table.
+    replica.write(json!({}), json!([]), json!({}));
+    replica.source.execute("INSERT INTO t VALUES (3, 'c')");
+    replica.run(&[]).fails(&["keyless is held", "deferrable"]);
+    replica.agrees_on(ALL);
+    replica.source.execute("DROP TABLE keyless; SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE database = current_database()");
     replica.run(&[]).fails(&["a new snapshot is needed", "--restart --full"]);
     replica.run(&["--restart", "--full"]).succeeds();
     replica.agrees_on(ALL);

@@ -208,9 +208,8 @@ fn a_publication_of_another_role_is_named_where_it_must_be_changed() {
 fn a_first_run_that_fails_leaves_nothing_on_the_server(db: Database) {
     let replica = Replica::new(db.execute(TABLE));
     let (target, sandbox) = (&replica.target, &replica.target.sandbox);
-    // The first is refused before anything is sealed, and the second at the first delivery.
     for (columns, cause) in [
-        ("other integer PRIMARY KEY", "have no field `other`"),
+        ("other integer PRIMARY KEY, id integer, n integer", "have no field `other`"),
         ("id integer PRIMARY KEY, n integer CHECK (n > 1)", "check constraint"),
     ] {
         target.execute(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t ({columns})"));

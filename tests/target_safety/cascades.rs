@@ -105,10 +105,13 @@ fn a_snapshot_spares_the_tables_that_are_left_out(db: Database) {
     copy(&db, &target, &["--changes", "--restart", "--full"]).succeeds();
     assert_eq!(target.rows("SELECT id FROM orders"), ["2"]);
 
-    for flags in [&["--changes", "--restart", "--full"][..], &["--restart", "--rows-only"]] {
-        copy(&db, &target, &[flags, &["--tables", "people"]].concat())
-            .fails(&["cannot be replaced while", "orders"]);
-    }
+    let only_people =
+        |flags: &[&str]| copy(&db, &target, &[flags, &["--restart", "--tables", "people"]].concat());
+    only_people(&["--changes", "--full"]).succeeds();
+    target.execute("INSERT INTO people VALUES (9); INSERT INTO orders VALUES (9, 9)");
+    only_people(&["--changes", "--full"]).fails(&["cannot be deleted", "orders"]);
+    target.execute("DELETE FROM people WHERE id = 9");
+    only_people(&["--rows-only"]).fails(&["cannot be replaced while", "orders"]);
     assert_eq!([target.count("people"), target.count("orders")], [2, 1]);
 
     // A table that our own cascade has emptied has lost nothing.

@@ -83,7 +83,12 @@ impl Introspect for MySqlDialect {
         revision::of(database, table, self.is_mariadb)
     }
 
-    fn has_brought_rows(&self, database: &mut dyn Database, table: &TableName, part: &str) -> SqlResult<bool> {
+    fn has_brought_rows(
+        &self,
+        database: &mut dyn Database,
+        table: &TableName,
+        part: &str,
+    ) -> SqlResult<bool> {
         revision::has_brought_rows(database, table, part)
     }
 

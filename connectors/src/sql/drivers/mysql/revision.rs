@@ -45,12 +45,20 @@ pub(super) fn of(database: &mut dyn Database, table: &TableSchema, is_mariadb: b
     );
     for [name, id, columns] in if_answered(database.texts(&stored, &[innodb_name(&table.name).into()]))? {
         revision.definition = columns;
-        if name.contains('#') { _ = revision.parts.insert(format!("{STORED}{id}")) } else { revision.storage += &format!(" {id}") }
+        if name.contains('#') {
+            _ = revision.parts.insert(format!("{STORED}{id}"))
+        } else {
+            revision.storage += &format!(" {id}")
+        }
     }
     Ok(revision)
 }
 
-pub(super) fn has_brought_rows(database: &mut dyn Database, table: &TableName, part: &str) -> SqlResult<bool> {
+pub(super) fn has_brought_rows(
+    database: &mut dyn Database,
+    table: &TableName,
+    part: &str,
+) -> SqlResult<bool> {
     let partition = format!("{} PARTITION ({})", database.table_sql(table), database.quote(part));
     Ok(!part.starts_with(STORED) && database.has_rows(&partition)?)
 }

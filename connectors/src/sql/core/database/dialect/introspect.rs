@@ -36,7 +36,12 @@ pub(crate) trait Introspect {
     }
 
     /// Whether a new one of [`Revision::parts`] may have brought rows of its own, or may have lost some.
-    fn has_brought_rows(&self, _database: &mut dyn Database, _table: &TableName, _part: &str) -> SqlResult<bool> {
+    fn has_brought_rows(
+        &self,
+        _database: &mut dyn Database,
+        _table: &TableName,
+        _part: &str,
+    ) -> SqlResult<bool> {
         Ok(false)
     }
 

@@ -64,7 +64,12 @@ impl Introspect for PostgresDialect {
         revision::of(database, table)
     }
 
-    fn has_brought_rows(&self, database: &mut dyn Database, _table: &TableName, part: &str) -> SqlResult<bool> {
+    fn has_brought_rows(
+        &self,
+        database: &mut dyn Database,
+        _table: &TableName,
+        part: &str,
+    ) -> SqlResult<bool> {
         revision::has_brought_rows(database, part)
     }
 
