@@ -10,6 +10,7 @@ SELECT i.index_name, CASE WHEN k.constraint_name IS NOT NULL THEN 'primary' WHEN
 SAVEPOINT slice;
 ROLLBACK TO SAVEPOINT slice;
 SELECT sys_extract_utc(systimestamp) FROM dual;
+SELECT RAWTOHEX(xid), TO_CHAR(CEIL((SYSDATE - start_date) * 86400) + 1) FROM gv$transaction;
 SELECT c.owner, c.table_name, c.constraint_name, p.owner, p.table_name, a.column_name, p.column_name FROM all_constraints c JOIN all_cons_columns a ON a.owner = c.owner AND a.constraint_name = c.constraint_name JOIN all_cons_columns p ON p.owner = c.r_owner AND p.constraint_name = c.r_constraint_name AND p.position = a.position WHERE c.owner = nvl(?, sys_context('USERENV', 'CURRENT_SCHEMA')) ORDER BY c.constraint_name, a.position;
 SELECT owner, table_name FROM all_tables WHERE temporary = 'N' AND upper(owner) = upper(nvl(?, sys_context('USERENV', 'CURRENT_SCHEMA')));
 SELECT p.table_name, c.owner, c.table_name, c.constraint_name, decode(c.delete_rule, 'CASCADE', 'cascade', 'SET NULL', 'set', 'refuse'), a.column_name, p.column_name FROM all_constraints c JOIN all_cons_columns a ON a.owner = c.owner AND a.constraint_name = c.constraint_name JOIN all_cons_columns p ON p.owner = c.r_owner AND p.constraint_name = c.r_constraint_name AND p.position = a.position WHERE p.owner = ? AND c.status = 'ENABLED' ORDER BY c.owner, c.constraint_name, a.position;

@@ -11,6 +11,7 @@ SAVE TRANSACTION slice;
 SELECT XACT_STATE();
 ROLLBACK TRANSACTION slice;
 SELECT SYSUTCDATETIME();
+SELECT transaction_id, DATEDIFF(second, database_transaction_begin_time, SYSDATETIME()) + 1 FROM sys.dm_tran_database_transactions WHERE database_id = DB_ID() AND database_transaction_begin_time IS NOT NULL;
 SELECT SCHEMA_NAME(k.schema_id), OBJECT_NAME(k.parent_object_id), k.name, OBJECT_SCHEMA_NAME(k.referenced_object_id), OBJECT_NAME(k.referenced_object_id), COL_NAME(c.parent_object_id, c.parent_column_id), COL_NAME(c.referenced_object_id, c.referenced_column_id) FROM sys.foreign_keys k JOIN sys.foreign_key_columns c ON c.constraint_object_id = k.object_id WHERE SCHEMA_NAME(k.schema_id) = COALESCE(@P1, SCHEMA_NAME()) ORDER BY k.object_id, c.constraint_column_id;
 SELECT TABLE_SCHEMA, TABLE_NAME FROM INFORMATION_SCHEMA.TABLES WHERE TABLE_TYPE = 'BASE TABLE' AND TABLE_SCHEMA = COALESCE(@P1, SCHEMA_NAME());
 SELECT TABLE_SCHEMA FROM INFORMATION_SCHEMA.TABLES WHERE TABLE_NAME = @P1;
