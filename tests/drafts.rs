@@ -88,6 +88,7 @@ fn only_evidence_makes_a_column_safe() {
         ("x2 text", "NULL", "unknown"),
         ("x3 text", "'$2b$12$' || printf('%053d', n)", "password"),
         ("x4 text", "'sk_live_' || printf('%024d', n)", "secret"),
+        ("api_id text", "'sk_live_' || printf('%024d', n)", "secret"),
         ("x5 text", "'https://photos.example/u/' || n", "URL"),
         ("x6 real", "48.1371 + n / 977.0", "coordinates"),
         ("x7 text", "'She rang on day ' || n || ' to say that the parcel was late'", "free text"),

@@ -84,17 +84,22 @@ fn name_in(text: &str) -> Option<Category> {
     }
 }
 
+/// Whether the text starts as the keys of some well-known service do.
+fn is_known_secret(text: &str) -> bool {
+    regex!(
+        r"(?-u)^(-----BEGIN |eyJ[\w-]+\.[\w-]+\.|(sk|pk|rk)_(live|test)_|gh[pousr]_\w{20}|glpat-|xox[abprs]-|AKIA[A-Z\d]{16}|ssh-(rsa|ed25519) )"
+    )
+    .is_match(text)
+}
+
 /// A key with a well-known prefix, a signed token, or a long run of random characters.
 fn is_secret(text: &str) -> bool {
-    let known = regex!(
-        r"(?-u)^(-----BEGIN |eyJ[\w-]+\.[\w-]+\.|(sk|pk|rk)_(live|test)_|gh[pousr]_\w{20}|glpat-|xox[abprs]-|AKIA[A-Z\d]{16}|ssh-(rsa|ed25519) )"
-    );
     let is_random = || {
         regex!(r"(?-u)^[\w+/=-]{24,}$").is_match(text)
             && text.matches(|own: char| own.is_ascii_digit()).count() > 3
             && text.matches(['-', '_', '/']).count() < 3
     };
-    text.len() >= 16 && (known.is_match(text) || is_random())
+    text.len() >= 16 && (is_known_secret(text) || is_random())
 }
 
 impl Evidence {
@@ -185,6 +190,7 @@ impl Evidence {
         self.containing += u64::from(whole.is_none() && !found.is_empty());
         self.prose += u64::from(is_prose);
         let is_token = found.is_empty()
+            && !is_known_secret(text)
             && regex!(r"(?-u)^[\w-]{20,32}$").is_match(text)
             && !regex!(r"^\d+$").is_match(text);
         self.tokens += u64::from(is_token && *self.token_length.get_or_insert(text.len()) == text.len());
