@@ -8,6 +8,7 @@ on_servers!(
     tables_and_partitions_come_and_go,
     a_table_of_the_users_own_stops_with_its_statements,
     a_history_outlasts_a_migration,
+    a_table_is_still_ours_after_a_crash_at_its_creation,
 );
 
 fn migrate_columns_and_keys(copy: &Copy) {
@@ -170,4 +171,14 @@ fn a_stage_that_reads_a_renamed_column_stops_the_run() {
     db.execute("ALTER TABLE t RENAME price TO cost").sandbox.run(&[]).fails(&["`price`"]);
     assert_eq!(target.rows("SELECT * FROM t"), ["1|5"]);
     drop_slots(&db);
+}
+
+fn a_table_is_still_ours_after_a_crash_at_its_creation(db: Database) {
+    let copy = Copy::new(db, WATERMARK);
+    copy.source.execute(&format!(
+        "CREATE TABLE t (id integer PRIMARY KEY, old integer, {AT}); INSERT INTO t (id) VALUES (1)"
+    ));
+    assert_eq!(copy.spawn("table_created", &[]).child.wait().unwrap().code(), None);
+    copy.follows("SELECT 1", &["t"]);
+    copy.follows("ALTER TABLE t DROP old", &["t"]);
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use pipeline_api::{
     Batch, Builder, OneOrMany, OpenContext, Output, Policy, PolicyEntry, Processor, ProcessorProperties,
-    Rejects, Result, Role, RunError, Stage, StageSettings, StateEntry,
+    Rejects, ReplicaStep, Result, Role, RunError, Stage, StageSettings, StateEntry,
 };
 use pipeline_data::{Classification, Column, FieldPath, Masking, Tag};
 use pipeline_masking::LeakSearch;
@@ -142,7 +142,7 @@ impl Processor for PolicyMasker {
         let mut methods = Vec::new();
         let is_unknown =
             input.columns.iter().all(|column| column.declared.is_none() && column.masking.is_none());
-        if is_unknown && !input.is_empty() {
+        if is_unknown && !input.is_empty() && input.source.replica_step != Some(ReplicaStep::Keys) {
             let table = input.source.attribute("table");
             let source = &input.source.name;
             output.warn(

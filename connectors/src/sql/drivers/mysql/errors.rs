@@ -76,8 +76,10 @@ pub(in crate::sql) fn classify(code: u16, state: &str, text: &str) -> SqlError {
         (1267, _) if text.contains("COERCIBLE") => refusal(code, ""),
         (1146, _) => SqlError::MissingTable(message),
         (1153, _) => SqlError::Failed(message),
-        // Too many connections, a shutdown, a lock wait, a deadlock, a connection killed.
-        (1040 | 1053 | 1205 | 1213 | 1317 | 1927 | 4031, _) | (_, "08") => SqlError::Transient(message),
+        // Too many connections, a shutdown, a lock wait, a deadlock, a table rebuilt since the snapshot, a connection killed.
+        (1040 | 1053 | 1205 | 1213 | 1317 | 1412 | 1927 | 4031, _) | (_, "08") => {
+            SqlError::Transient(message)
+        }
         // A full disk, a read-only server, a clash of collations, a refused host.
         (1021 | 1114 | 1290 | 1267 | 1129 | 1130 | 3159, _) | (_, "28" | "3D" | "42" | "0A" | "21") => {
             SqlError::Failed(message)

@@ -4,6 +4,7 @@
 //! Each target table also has one lock row. Writers lock it to take turns, and its column `outcomes` holds the table's
 //! [`Provenance`]. Format 1 has `[]` there, so such a table has no provenance until its next load.
 
+mod creation;
 mod encoding;
 mod progress;
 mod schema;

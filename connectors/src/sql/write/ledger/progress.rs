@@ -31,7 +31,7 @@ fn log_name(feed: &str) -> Value<'static> {
 }
 
 impl Ledger<'_> {
-    fn place(&self) -> String {
+    pub(super) fn place(&self) -> String {
         format!("{PROGRESS} {}", &digest(&self.table.to_lowercase())[..16])
     }
 

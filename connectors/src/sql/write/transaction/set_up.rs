@@ -1,9 +1,11 @@
 //! Makes a part's table ready: creates it, adds columns, and creates the ledger and the strategy's own tables.
 
 use pipeline_api::{Chunk, ChunkReader, Claim, Keeps, ReplicaStep, RunError};
+use pipeline_platform::crash_point;
 use pipeline_table::{
     guards::{Provenance, Removal, ReplicaRecord},
     load::{Load, NewFields, ResolvedTable},
+    schema::TableName,
     strategy::Strategy,
 };
 
@@ -70,20 +72,24 @@ fn create_if_missing(
     if !load.create || !database.properties().can_create || database.describe_table(&load.table)?.is_some() {
         return Ok(false);
     }
-    create_table(database, load, chunk).map_err(lost_race)?;
-    // That we made the table is saved at once, since the table may outlast a delivery that fails.
-    if load.ledger
-        && load.strategy.keeps() != Keeps::Log
-        && let Some(records) =
-            ChunkReader::open(chunk).next().transpose()?.filter(|it| it.source.layout.is_some())
-        && let Some(table) = database.describe_table(&load.table)?
-    {
+    let first = ChunkReader::open(chunk).next().transpose()?;
+    let may_be_replica = load.ledger && load.strategy.keeps() != Keeps::Log;
+    let Some(records) = first.filter(|records| may_be_replica && records.source.layout.is_some()) else {
+        return create_table(database, load, chunk).map_err(lost_race).map(|()| true);
+    };
+    // That we made the table must be known for as long as it exists, and it may outlast a crash or a failed delivery.
+    let schema = load.table.schema.as_ref().map(|schema| database.dialect().fold(schema));
+    let planned = TableName { schema, ..load.table.clone() };
+    Ledger::of(&planned, claim).while_creating(database, |database| {
+        create_table(database, load, chunk).map_err(lost_race)?;
+        crash_point("table_created");
+        let Some(table) = database.describe_table(&load.table)? else { return Ok(()) };
         let mut record = ReplicaRecord { is_made: true, ..ReplicaRecord::default() };
         note_layout(&mut record, load, &records);
         let ledger = Ledger::of(&table.name, claim);
         ledger.create(database)?;
-        ledger.save_provenance(database, &Provenance { replica: Some(record), ..Provenance::default() })?;
-    }
+        ledger.save_provenance(database, &Provenance { replica: Some(record), ..Provenance::default() })
+    })?;
     Ok(true)
 }
 
@@ -106,10 +112,11 @@ fn follow_source(
     }) {
         return Ok(None);
     }
-    let stored =
-        Ledger::of(&resolved.table.name, claim).read(database)?.1.and_then(|provenance| provenance.replica);
+    let ledger = Ledger::of(&resolved.table.name, claim);
+    let stored = ledger.read(database)?.1.and_then(|provenance| provenance.replica);
     // A table that was loaded before there were such records counts as ours if the pipeline could have made it.
-    let is_made = load.create && !entries.is_empty();
+    let is_made =
+        stored.is_none() && load.create && (!entries.is_empty() || ledger.was_being_created(database)?);
     let mut record = stored.unwrap_or_else(|| ReplicaRecord { is_made, ..ReplicaRecord::default() });
     let removal = steps.removal(load, &mut record, entries, claim)?;
     let is_snapshot = steps.has(ReplicaStep::Snapshot);
