@@ -6,6 +6,7 @@ mod holds;
 mod life_cycle;
 mod migrations;
 mod proof;
+mod slips;
 mod snapshots;
 
 use crate::harness::{

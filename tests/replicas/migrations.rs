@@ -178,7 +178,7 @@ fn a_table_is_still_ours_after_a_crash_at_its_creation(db: Database) {
     copy.source.execute(&format!(
         "CREATE TABLE t (id integer PRIMARY KEY, old integer, {AT}); INSERT INTO t (id) VALUES (1)"
     ));
-    assert_eq!(copy.spawn("table_created", &[]).child.wait().unwrap().code(), None);
+    assert_eq!(copy.spawn("table_created:1", &[]).child.wait().unwrap().code(), None);
     copy.follows("SELECT 1", &["t"]);
     copy.follows("ALTER TABLE t DROP old", &["t"]);
 }

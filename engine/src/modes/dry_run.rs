@@ -1,6 +1,6 @@
 //! What the commands share that call stages, but deliver nothing and use no state store.
 
-use pipeline_api::{Limits, Repeats, Result, RunContext, StageState};
+use pipeline_api::{Limits, Repeats, Result, RunContext, StageState, StateEntries};
 
 use crate::{
     checkpoint::delivery::recipient::{Recipient, claim_without_run},
@@ -14,8 +14,23 @@ pub(super) fn open_for_dry_run(
     planned: &mut PlannedStage,
     repeats: Repeats,
 ) -> Result<()> {
+    open_after(definition, planned, repeats, StateEntries::new())
+}
+
+/// Opens a stage as for a run with `--full`, after runs that have saved these entries.
+pub(super) fn open_after(
+    definition: &Definition,
+    planned: &mut PlannedStage,
+    repeats: Repeats,
+    before_full: StateEntries,
+) -> Result<()> {
     let run_context = RunContext { is_dry_run: true, ..definition.run_context() };
-    planned.open(&run_context, &StageState::default(), Limits::default(), repeats)
+    planned.open(
+        &run_context,
+        &StageState { before_full, ..StageState::default() },
+        Limits::default(),
+        repeats,
+    )
 }
 
 /// Claims the plan's targets, and returns them.

@@ -34,17 +34,15 @@ pub fn verify_live(
     repairs: bool,
     report: &mut dyn FnMut(Difference<'_>),
 ) -> Result<Verification> {
-    let mut running = None;
-    if let Some(store) = Store::open(state, &definition.store_name())?
-        && store.is_claimed_by_another()?
-    {
-        running = Some(store);
-    }
+    let store = Store::open(state, &definition.store_name())?;
+    let is_running = store.as_ref().map_or(Ok(false), Store::is_claimed_by_another)?;
+    let running = store.as_ref().filter(|_| is_running);
     if running.is_none() && !repairs {
-        return compare(definition, ignored, None, report);
+        return compare(definition, ignored, None, None, report);
     }
     let mut suspects = Suspects { will_be_repaired: repairs, ..Suspects::default() };
-    let first = compare(definition, ignored, None, &mut |difference| suspects.ids.extend(difference.ids))?;
+    let first =
+        compare(definition, ignored, None, None, &mut |difference| suspects.ids.extend(difference.ids))?;
     if suspects.ids.is_empty() {
         return Ok(first);
     }
@@ -52,8 +50,13 @@ pub fn verify_live(
         return Err(RunError::new(format!("over {MAX_REPAIRS} rows differ, which is too many to repair"))
             .advise("load everything again with --restart --full"));
     }
+    if repairs && store.is_none() {
+        return Err(RunError::new("nothing was repaired, because this state store does not know the pipeline")
+            .advise("check that the source and the target are not swapped; give the --state that it runs with, or run it once"));
+    }
     running.iter().try_for_each(|store| await_delivery(definition, store))?;
-    let second = compare(definition, ignored, Some(Arc::new(suspects)), report)?;
+    let second =
+        compare(definition, ignored, Some(Arc::new(suspects)), store.as_ref().filter(|_| repairs), report)?;
     if second.repaired == 0 {
         return Ok(second);
     }

@@ -18,8 +18,9 @@ use crate::{
         port::StagePort,
         workspace::RunWorkspace,
     },
-    modes::dry_run::{claim_for_dry_run, open_for_dry_run, temporary_workspace},
+    modes::dry_run::{claim_for_dry_run, open_after, temporary_workspace},
     plan::{definition::Definition, planned_stage::PlannedStage},
+    state::store::Store,
 };
 
 #[derive(Default)]
@@ -43,14 +44,16 @@ pub fn verify(
     ignored: &[String],
     report: &mut dyn FnMut(Difference<'_>),
 ) -> Result<Verification> {
-    compare(definition, ignored, None, report)
+    compare(definition, ignored, None, None, report)
 }
 
-/// One comparison. With `suspects` it is a second one, which may also repair.
+/// One comparison. With `suspects` it is a second one, which may also repair. With a `store`, the origins refuse
+/// an input that a run would hold.
 pub(super) fn compare(
     definition: &Definition,
     ignored: &[String],
     suspects: Option<Arc<Suspects>>,
+    store: Option<&Store>,
     report: &mut dyn FnMut(Difference<'_>),
 ) -> Result<Verification> {
     let mut plan = definition.plan_for_now()?;
@@ -66,10 +69,12 @@ pub(super) fn compare(
     plan.stages.retain(|planned| !planned.is_lane_reader);
     let twin_processors =
         twin.stages.iter_mut().filter(|planned| matches!(planned.stage, Stage::Processor(_)));
-    plan.stages
-        .iter_mut()
-        .chain(twin_processors)
-        .try_for_each(|planned| open_for_dry_run(definition, planned, repeats))?;
+    for planned in plan.stages.iter_mut().chain(twin_processors) {
+        let saved = store
+            .filter(|_| planned.is_origin())
+            .map(|store| store.entries(&definition.state_owner(&planned.name)));
+        open_after(definition, planned, repeats, saved.transpose()?.unwrap_or_default())?;
+    }
     for planned in &mut plan.stages {
         if let (Stage::Destination(destination), Some(suspects)) = (&mut planned.stage, &suspects)
             && let Some(verifiable) = destination.as_verifiable()

@@ -16,16 +16,24 @@ const FLAGS: [(&str, &str); 8] = [
 /// The settings that only a file can have.
 const OTHERS: [&str; 5] = ["`key`", "\"ledger\"", "`copy_of`", "field_", "\"expect\""];
 
-pub(super) fn with_flags(failure: Failure) -> Failure {
+const REFUSED_BY_A_REPLICA: &str = "
+  if the source has had a check, a unique index, an enum type or a partition changed, do the same in the target, and run again
+  a record that has been read stays as it was: once it is corrected in the source, run with --restart --full";
+
+pub(super) fn with_flags(failure: Failure, is_replica: bool) -> Failure {
     let Failure::Run(mut error) = failure else { return failure };
     if let Some(advice) = &mut error.advice {
         let flags: Vec<&str> =
             FLAGS.iter().filter(|(setting, _)| advice.contains(setting)).map(|(_, flag)| *flag).collect();
         let needs_file = OTHERS.iter().any(|setting| advice.contains(setting));
+        let is_refusal = advice.contains("set bad records aside");
         if !flags.is_empty() {
             *advice += &format!("\n  with `copy`: {}", flags.join("; "));
         } else if needs_file {
             *advice += "\n  with `copy`: --save FILE writes the pipeline, in which that can be set";
+        }
+        if is_replica && is_refusal {
+            *advice += REFUSED_BY_A_REPLICA;
         }
     }
     Failure::Run(error)

@@ -38,7 +38,7 @@ pub struct CopyArgs {
     /// Only a table's rows that meet a condition in SQL, or a percentage of them; the rows that refer to those; and their parents
     #[arg(long = "where", value_name = "TABLE: CONDITION")]
     subset: Vec<String>,
-    /// What MySQL's 0000-00-00 becomes where the target has no such date: null, or a date [default: null]
+    /// In a whole copy: what MySQL's 0000-00-00 becomes where the target has no such date: null, or a date [default: null]
     #[arg(long, value_name = "VALUE")]
     zero_dates: Option<String>,
     /// With --changes or --incremental: mark a deleted row in this column of the target, and keep it
@@ -59,11 +59,11 @@ pub struct CopyArgs {
 #[derive(Args, Default)]
 pub struct WatermarkArgs {
     /// With --incremental: read again from this far below the position, a time such as 1h or a number [default for times: 5m]
-    #[arg(long, value_name = "TIME|N", requires = "incremental")]
+    #[arg(long, value_name = "TIME|N", requires = "incremental", conflicts_with = "changes")]
     overlap: Option<String>,
     /// With --incremental: compare the keys this often, such as 1h, and delete the rows that have gone; or `never`
     /// [default: after a migration that may have removed rows]
-    #[arg(long, value_name = "TIME", requires = "incremental")]
+    #[arg(long, value_name = "TIME", requires = "incremental", conflicts_with = "changes")]
     deletes: Option<String>,
 }
 

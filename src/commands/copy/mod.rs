@@ -117,6 +117,6 @@ impl Copy {
         }
         let ended =
             launch.run(|stop| Ok(Runnable::Pipeline(copy.parse(&format!("{pipeline:#}\n"), stop)?.into())));
-        ended.map_err(advice::with_flags)
+        ended.map_err(|failure| advice::with_flags(failure, reading != Reading::Everything))
     }
 }

@@ -2,10 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pipeline_api::{Claim, ReplicaStep, Result, RunError, Source};
+use pipeline_api::{Batch, Claim, ReplicaStep, Result, RunError, Source};
 use serde::{Deserialize, Serialize};
 
-use crate::load::{LedgerEntry, Load};
+use crate::{
+    load::{LedgerEntry, Load},
+    schema::{TableSchema, find_column},
+};
 
 /// A part of the table's provenance.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,6 +22,45 @@ pub struct ReplicaRecord {
     pub columns: BTreeMap<String, String>,
     /// The source's key at that time.
     pub key: Vec<String>,
+    /// Its rows were last replaced by a load that reads no change log.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_ahead_of_log: bool,
+}
+
+impl ReplicaRecord {
+    /// The columns that the table should have from its source, but lacks.
+    pub fn lost_columns<'a>(
+        &'a self,
+        load: &'a Load,
+        table: &'a TableSchema,
+    ) -> impl Iterator<Item = &'a String> {
+        let is_column = move |name: &&String| {
+            load.mappings.0.is_empty()
+                && !load.leaves_out(name)
+                && !load.strategy.is_control_field(name)
+                && !load.strategy.chooses_by(name)
+        };
+        self.columns
+            .keys()
+            .filter(is_column)
+            .filter(|name| self.is_made && find_column(&table.columns, name).is_none())
+    }
+
+    /// Refuses changes to a table that has lost a column, since they would not fill it in the other rows.
+    pub fn check_columns(&self, load: &Load, table: &TableSchema, fields: &Batch) -> Result<()> {
+        let is_needed = |name: &&String| {
+            fields.source.replica_step == Some(ReplicaStep::Rows)
+                && fields.field_names().any(|field| field == **name)
+        };
+        match self.lost_columns(load, table).find(is_needed) {
+            None => Ok(()),
+            Some(name) => Err(RunError::new(format!(
+                "{} has lost its column `{name}`, and this run brings only what is new",
+                table.name
+            ))
+            .advise("load everything again with --restart --full")),
+        }
+    }
 }
 
 /// What the batches of one chunk have asked of their table: each step, with the source tables that took it.
@@ -58,6 +100,12 @@ impl ReplicaSteps {
     /// Whether the chunk must be delivered even if it has no record.
     pub fn need_delivery(&self) -> bool {
         self.0.keys().any(|step| *step >= ReplicaStep::Snapshot)
+    }
+
+    /// Whether the chunk counts on the table's having the rows of the earlier ones.
+    pub fn keep_rows(&self) -> bool {
+        let reads_again = [ReplicaStep::Snapshot, ReplicaStep::Empty, ReplicaStep::TakeOver];
+        !self.is_empty() && !reads_again.into_iter().any(|step| self.has(step))
     }
 
     /// The source tables that have given rows to write.
@@ -109,6 +157,9 @@ impl ReplicaSteps {
             return Err(RunError::new(cause).advise("take a snapshot of them all with --restart --full"));
         }
         record.sources.extend(self.writers().cloned());
+        if removal == Removal::All {
+            record.is_ahead_of_log = !load.strategy.accepts_change_log();
+        }
         Ok(removal)
     }
 }

@@ -62,11 +62,15 @@ impl CdcOrigin {
     }
 
     /// The state before a first snapshot. Under `--full` it lists the tables that the targets have with the same masks,
-    /// whose rows can then stay in place while they are written again.
+    /// whose rows can then stay in place while they are written again. A dry run only looks for renamed columns.
     fn first_state(&self, context: &OpenContext<'_>) -> CdcState {
         let masks = Some(self.settings.mask_setup.digest());
         let earlier = CdcState::restore(|key| context.state.before_full.get(key).map(String::as_str));
-        let earlier = earlier.ok().flatten().filter(|earlier| earlier.masks == masks).unwrap_or_default();
+        let earlier = earlier.ok().flatten().unwrap_or_default();
+        if context.run.is_dry_run {
+            return CdcState { shapes: earlier.shapes, ..CdcState::default() };
+        }
+        let earlier = if earlier.masks == masks { earlier } else { CdcState::default() };
         // `--full` is how a user says that a renamed column is not sensitive.
         let mut shapes = Arc::unwrap_or_clone(earlier.shapes);
         shapes.values_mut().for_each(|shape| shape.sensitive.clear());

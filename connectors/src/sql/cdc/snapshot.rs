@@ -67,7 +67,8 @@ fn has_more_rows(database: &mut dyn Database, table: &WatchedTable, rows: usize)
 }
 
 impl<'a> Snapshot<'a> {
-    /// `None` if a table has been migrated since it was described.
+    /// `None` if a table has been migrated since it was described. It may limit the lock waits of `database`, which the
+    /// caller undoes once the snapshot has ended.
     pub(super) fn begin(
         database: &mut dyn Database,
         log: &mut dyn ChangeLog,
@@ -77,6 +78,8 @@ impl<'a> Snapshot<'a> {
         let begun = Self::begin_unchecked(database, log, context, tables.clone());
         if begun.is_err() {
             _ = database.roll_back();
+        } else {
+            log.limit_lock_waits(database, true)?;
         }
         for own in tables {
             let Some(mut now) = database.describe_table(&own.table.name)? else { return Ok(None) };

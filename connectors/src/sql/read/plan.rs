@@ -14,7 +14,7 @@ use super::{
     fingerprint::Fingerprint,
     mirrors::Mirrors,
     projection::Projection,
-    replica::{ReplicaState, Upkeep, note_absent_tables},
+    replica::{ReplicaState, Upkeep, check_renames_for_dry_run, note_absent_tables},
     row_hash::HashRecipe,
     scan::{Scanner, can_resume_by},
     seen_filter::{RowHashes, SeenRowFilter},
@@ -325,6 +325,7 @@ impl ReadPlanner {
         context: &OpenContext<'_>,
     ) -> SqlResult<Survey> {
         let name = projection.name();
+        check_renames_for_dry_run(database, &projection, context)?;
         if let Some(fault) = fault {
             let saved = TableState::find(&context.restored_state(), &name)?;
             return Ok(Survey::Held(Box::new(saved.unwrap_or_default()), fault));

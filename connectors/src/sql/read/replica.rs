@@ -152,6 +152,19 @@ impl ReadPlanner {
     }
 }
 
+/// Fails if a sensitive column may have been renamed since the runs that a dry run has been told of.
+pub(super) fn check_renames_for_dry_run(
+    database: &mut dyn Database,
+    projection: &Projection,
+    context: &OpenContext<'_>,
+) -> SqlResult<()> {
+    let saved = context.state.before_full.get(&projection.name()).filter(|_| context.run.is_dry_run);
+    let earlier = saved.and_then(|text| serde_json::from_str::<TableState>(text).ok()?.replica.shape);
+    let Some((earlier, table)) = earlier.zip(projection.table.as_ref()) else { return Ok(()) };
+    let now = Shape::new(table, &projection.fields, &database.dialect().revision(database, table)?);
+    Ok(earlier.check_renames(&now, projection)?)
+}
+
 /// The entries that change for the tables that earlier runs have read, and that are not among `names` any more.
 pub(super) fn note_absent_tables(
     database: &mut dyn Database,

@@ -1,10 +1,11 @@
 //! For `pipeline verify`: reads each table, and compares it with the rows that it should have.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use indexmap::IndexMap;
 use pipeline_api::{Batch, Claim, Comparison, Difference, Discrepancy, Keeps, Result, RunError, Suspects};
 use pipeline_table::{
+    guards::{ExistingTable, IncomingRecords, Provenance},
     load::{Load, ResolvedTable},
     schema::{TableName, TableSchema},
     store::RowReader,
@@ -21,6 +22,8 @@ use crate::sql::{
 #[derive(Default)]
 pub(super) struct Expectations {
     tables: IndexMap<String, (Arc<Load>, ExpectedRows)>,
+    /// By table, the source and the masks of the expected rows.
+    provenances: HashMap<String, Provenance>,
     log: RowLog,
     /// Set in a second comparison.
     pub suspects: Option<Arc<Suspects>>,
@@ -55,6 +58,10 @@ impl Expectations {
         })
     }
 
+    pub(super) fn note(&mut self, table: &TableName, provenance: &Provenance) {
+        self.provenances.entry(table.to_string()).or_default().add(provenance.clone());
+    }
+
     pub(super) fn compare(
         &mut self,
         connection: &mut LazyConnection,
@@ -74,9 +81,10 @@ impl Expectations {
             return Ok(0);
         }
         connection.with(Purpose::Write, |database| {
-            tables
-                .iter()
-                .try_for_each(|(load, expected)| check_repairable(database, load, expected, claim))?;
+            for (load, expected) in &tables {
+                let incoming = self.provenances.get(&expected.table().name.to_string());
+                check_repairable(database, load, expected, &incoming.cloned().unwrap_or_default(), claim)?;
+            }
             database.begin()?;
             for (_, expected) in tables.iter().filter(|(load, _)| load.ledger) {
                 Ledger::of(&expected.table().name, claim).lock_table(database)?;
@@ -98,17 +106,18 @@ impl Expectations {
     }
 }
 
-/// Refuses a table that is no plain replica of this pipeline's source.
+/// Refuses a table that is no plain replica of this pipeline's source, or that was masked otherwise than `incoming`.
 fn check_repairable(
     database: &mut dyn Database,
     load: &Load,
     expected: &ExpectedRows,
+    incoming: &Provenance,
     claim: &Claim,
 ) -> SqlResult<()> {
     let table = &expected.table().name;
     let (entries, provenance) = Ledger::of(table, claim).read(database)?;
     let keeps_deleted_rows =
-        provenance.and_then(|it| it.source).is_some_and(|source| source.keeps_deleted_rows);
+        provenance.as_ref().and_then(|it| it.source.as_ref()).is_some_and(|source| source.keeps_deleted_rows);
     let mut writers = entries.iter().filter(|entry| entry.sequence > 0).peekable();
     let is_own = writers.peek().is_some() && writers.all(|entry| entry.pipeline == claim.pipeline);
     let (cause, advice) = if !is_own {
@@ -119,7 +128,20 @@ fn check_repairable(
             "run the pipeline with --restart --full",
         )
     } else {
-        return Ok(());
+        let existing =
+            ExistingTable { table: expected.table(), entries: &entries, provenance: provenance.as_ref() };
+        let masks = Provenance { masks: incoming.masks.clone(), ..Provenance::default() };
+        let records = IncomingRecords { provenance: &masks, empties_table: false, is_whole: false };
+        let lacks_masks =
+            provenance.as_ref().is_some_and(Provenance::was_masked) && load.mask_setup.digest().is_empty();
+        match existing.judge(database, load, claim, records) {
+            Ok(_) if !lacks_masks => return Ok(()),
+            Ok(_) | Err(SqlError::Run(_)) => (
+                "was loaded with other masks, or with another key",
+                "give the --policy, the --env and the mask key that it was loaded with",
+            ),
+            Err(other) => return Err(other),
+        }
     };
     Err(RunError::new(format!("nothing was repaired, because {table} {cause}")).advise(advice).into())
 }

@@ -157,6 +157,10 @@ impl Ddl for MySqlDialect {
         self.retype_column(table, column, declared, false)
     }
 
+    fn store_column(&self, table: &str, column: &str, declared: &str) -> Option<String> {
+        self.retype_column(table, column, declared, false)
+    }
+
     /// The table is dropped and created again, since `TRUNCATE` would commit the transaction.
     fn staging_table(&self, database: &mut dyn Database, staging: &StagingTable<'_>) -> SqlResult<String> {
         let StagingTable { purpose: name, select, .. } = staging;

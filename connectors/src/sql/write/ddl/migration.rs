@@ -82,8 +82,13 @@ pub(crate) fn migrate(
 ) -> SqlResult<()> {
     let Some(records) = ChunkReader::open(chunk).next().transpose()? else { return Ok(()) };
     let is_snapshot = is_snapshot && record.sources.len() < 2;
-    if is_snapshot && record.columns == source_columns(&records) && record.key == load.key_to_create(&records)
-    {
+    if is_snapshot && record.is_made && load.mask_setup.digest().is_empty() {
+        stop_computing(database, load, resolved, &records)?;
+    }
+    let has_layout = record.columns == source_columns(&records)
+        && record.key == load.key_to_create(&records)
+        && record.lost_columns(load, &resolved.table).next().is_none();
+    if is_snapshot && has_layout {
         return Ok(());
     }
     let migration = Migration { load, resolved, record, records: &records, is_snapshot };
@@ -91,6 +96,27 @@ pub(crate) fn migrate(
     migration.apply(database, chunk, &alterations)?;
     if is_snapshot {
         note_layout(record, load, &records);
+    }
+    Ok(())
+}
+
+/// Turns the generated columns that a whole copy has made into plain ones, since their source may come to compute them
+/// otherwise. It is not for a masked copy, which computes them from its masked values.
+fn stop_computing(
+    database: &mut dyn Database,
+    load: &Load,
+    resolved: &ResolvedTable,
+    records: &Batch,
+) -> SqlResult<()> {
+    let (dialect, table) = (database.dialect(), database.table_sql(&resolved.table.name));
+    for column in resolved.table.columns.iter().filter(|column| column.filling == Filling::Generated) {
+        if load.is_copy
+            && records.field_names().any(|name| same_name(name, &column.name))
+            && let Some(sql) = dialect.store_column(&table, &dialect.quote(&column.name), &column.declaration)
+            && try_statement(database, &sql)?
+        {
+            tracing::info!("stage `{}`: taking a column's values from the source: {sql}", load.stage);
+        }
     }
     Ok(())
 }

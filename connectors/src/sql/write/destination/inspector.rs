@@ -136,6 +136,10 @@ let Some(FoundTable { table, entries, provenance }) = found else { return Ok(())
             {
                 return Err(error.into());
             }
+            let record = provenance.as_ref().and_then(|provenance| provenance.replica.as_ref());
+            if let Some((record, fields)) = record.zip(checks.fields.as_ref()) {
+                record.check_columns(load, table, fields)?;
+            }
             // Only the masks are judged here. The rows' source is checked by `copy_of` and by the delivery, since
             // `verify` may look at a table from any source.
             let masks = Provenance { masks: incoming.masks.clone(), ..Provenance::default() };
@@ -151,6 +155,11 @@ let records = IncomingRecords { provenance: &masks, empties_table, is_whole: fal
                 other => other,
             })
         })
+    }
+
+    /// Where the records so far have come from, and how they were masked.
+    pub(super) fn provenance(&self) -> &Provenance {
+        &self.summary.provenance
     }
 
     /// Notes that the table's rows are going to be removed before any more are written.

@@ -1,10 +1,10 @@
 //! A delivery's use of provenance. Before any row changes, each part is checked against what its table remembers.
 //! After the rows are written, the table's new provenance is saved in the same transaction.
 
-use pipeline_api::Claim;
+use pipeline_api::{Claim, RunError};
 use pipeline_table::{
     guards::{ExistingTable, IncomingRecords, OldRows, Provenance, Removal},
-    load::{Load, ResolvedTable},
+    load::{LedgerEntry, Load, ResolvedTable},
     schema::{TableName, TableSchema},
     store::TableProbe,
 };
@@ -56,6 +56,12 @@ impl<'a> ProvenanceUpdates<'a> {
             ExistingTable { table, entries, provenance: if ready.is_new { None } else { stored.as_ref() } };
         let records =
             IncomingRecords { provenance: &summary.provenance, empties_table, is_whole: chunk.is_whole };
+        if !empties_table
+            && relies_on_rows(ready.part, entries, stored.as_ref(), claim)
+            && !database.is_filled(table)?
+        {
+            return Err(emptied(&table.name).into());
+        }
         let mut old_rows = existing.judge(database, load, claim, records)?;
         if old_rows == OldRows::Kept {
             old_rows = judge_slice(database, ready, existing.provenance, existing.has_input_left_out(claim))?;
@@ -127,6 +133,30 @@ fn judge_slice(
 /// something else empties its table.
 pub(super) fn tracks_emptiness(load: &Load) -> bool {
     load.is_copy && !load.strategy.removes_other_rows()
+}
+
+/// Whether the part brings only what is new to a copy whose last commit left rows in it.
+pub(super) fn relies_on_rows(
+    part: &TablePart<'_>,
+    entries: &[LedgerEntry],
+    stored: Option<&Provenance>,
+    claim: &Claim,
+) -> bool {
+    let is_own = |entry: &LedgerEntry| {
+        let is_of_this_run = entry.state_id == claim.state_id && entry.sequence >= claim.first_sequence;
+        is_of_this_run || (claim.incremental && claim.has_same_state(&entry.state_id) && entry.sequence > 0)
+    };
+    tracks_emptiness(&part.load)
+        && part.summary.steps.keep_rows()
+        && stored.is_some_and(|stored| stored.is_filled)
+        && entries.iter().any(is_own)
+}
+
+pub(super) fn emptied(table: &TableName) -> RunError {
+    RunError::new(format!(
+        "something else has emptied or replaced {table}, and this run brings only what is new"
+    ))
+    .advise("load everything again with --restart --full")
 }
 
 /// Records that a cascade of this run has emptied a table, so that its next copy doesn't blame something else.

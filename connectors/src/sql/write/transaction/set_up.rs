@@ -9,7 +9,10 @@ use pipeline_table::{
     strategy::Strategy,
 };
 
-use super::plan::{DeliveryPlan, TablePart, in_stage};
+use super::{
+    plan::{DeliveryPlan, TablePart, in_stage},
+    provenance::{emptied, relies_on_rows},
+};
 use crate::sql::{
     core::{Database, SqlError, SqlResult},
     write::{
@@ -45,7 +48,7 @@ pub(super) fn set_up_all<'a>(
     let mut ready = Vec::new();
     for (index, part) in plan.parts.iter().enumerate() {
         let load = &part.load;
-        let is_new = create_if_missing(database, load, &part.chunk, claim).map_err(in_stage(load))?;
+        let is_new = create_if_missing(database, part, claim).map_err(in_stage(load))?;
         let (replica, removal) =
             follow_source(database, part, claim, sequence).map_err(in_stage(load))?.unzip();
         if let Some(resolved) = set_up(database, part, claim, is_new).map_err(in_stage(load))? {
@@ -63,12 +66,8 @@ pub(super) fn set_up_all<'a>(
 }
 
 /// Returns whether it made the table.
-fn create_if_missing(
-    database: &mut dyn Database,
-    load: &Load,
-    chunk: &Chunk,
-    claim: &Claim,
-) -> SqlResult<bool> {
+fn create_if_missing(database: &mut dyn Database, part: &TablePart<'_>, claim: &Claim) -> SqlResult<bool> {
+    let TablePart { load, chunk, .. } = part;
     if !load.create || !database.properties().can_create || database.describe_table(&load.table)?.is_some() {
         return Ok(false);
     }
@@ -77,10 +76,15 @@ fn create_if_missing(
     let Some(records) = first.filter(|records| may_be_replica && records.source.layout.is_some()) else {
         return create_table(database, load, chunk).map_err(lost_race).map(|()| true);
     };
+    let fold = |name: &String| database.dialect().fold(name);
+    let planned = TableName { schema: load.table.schema.as_ref().map(fold), table: fold(&load.table.table) };
+    let ledger = Ledger::of(&planned, claim);
+    let (entries, stored) = ledger.read(database)?;
+    if relies_on_rows(part, &entries, stored.as_ref(), claim) {
+        return Err(emptied(&planned).into());
+    }
     // That we made the table must be known for as long as it exists, and it may outlast a crash or a failed delivery.
-    let schema = load.table.schema.as_ref().map(|schema| database.dialect().fold(schema));
-    let planned = TableName { schema, ..load.table.clone() };
-    Ledger::of(&planned, claim).while_creating(database, |database| {
+    ledger.while_creating(database, |database| {
         create_table(database, load, chunk).map_err(lost_race)?;
         crash_point("table_created");
         let Some(table) = database.describe_table(&load.table)? else { return Ok(()) };
@@ -119,6 +123,14 @@ fn follow_source(
         stored.is_none() && load.create && (!entries.is_empty() || ledger.was_being_created(database)?);
     let mut record = stored.unwrap_or_else(|| ReplicaRecord { is_made, ..ReplicaRecord::default() });
     let removal = steps.removal(load, &mut record, entries, claim)?;
+    // With a key, changes that the table has had already do no harm.
+    if record.is_ahead_of_log && load.strategy.accepts_change_log() && resolved.key.is_empty() {
+        let cause = format!(
+            "{} has no key, and has been loaded by a watermark since the log's position, so its changes would be made twice",
+            load.table
+        );
+        return Err(RunError::new(cause).advise("load everything again with --restart --full").into());
+    }
     let is_snapshot = steps.has(ReplicaStep::Snapshot);
     if is_snapshot || steps.has(ReplicaStep::Migrating) {
         migrate(database, load, &resolved, chunk, is_snapshot, &mut record)?;

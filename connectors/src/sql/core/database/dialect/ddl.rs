@@ -69,6 +69,11 @@ pub(crate) trait Ddl {
         None
     }
 
+    /// Makes a generated column a plain one that keeps its values. `None` if the database cannot.
+    fn store_column(&self, _table: &str, _column: &str, _declared: &str) -> Option<String> {
+        None
+    }
+
     /// Creates or empties the table, and returns the name to use in statements. It is called in a transaction, and only
     /// if [`DialectProperties::has_staging`] is set. It must not commit: where it would, it rolls back, creates the
     /// table, and returns [`SqlError::Restart`].

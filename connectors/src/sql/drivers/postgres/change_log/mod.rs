@@ -174,6 +174,11 @@ impl ChangeLog for Slot {
         Ok(LogPosition { log: self.log.clone(), ..position_at(offset(start).ok_or_else(garbled)?) })
     }
 
+    fn limit_lock_waits(&self, database: &mut dyn Database, is_limited: bool) -> SqlResult<()> {
+        let limit = if is_limited { "'2s'" } else { "DEFAULT" };
+        database.execute(&format!("SET lock_timeout = {limit}"), &[]).map(drop)
+    }
+
     fn join_snapshot(
         &mut self,
         first: &mut dyn Database,
@@ -183,7 +188,8 @@ impl ChangeLog for Slot {
         let join = first.dialect().export_snapshot(first)?.ok_or_else(garbled)?;
         other.begin_snapshot()?;
         // A migration that waits for the first connection's locks would keep this one waiting for ever.
-        other.execute_all(&[&join, "SET LOCAL lock_timeout = '2s'"]).map(|()| true)
+        other.execute(&join, &[])?;
+        self.limit_lock_waits(other, true).map(|()| true)
     }
 
     fn written(&mut self, database: &mut dyn Database) -> SqlResult<u64> {

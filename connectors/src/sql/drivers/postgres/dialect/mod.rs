@@ -101,6 +101,10 @@ impl Ddl for PostgresDialect {
         Some(format!("ALTER TABLE {table} ALTER {column} DROP NOT NULL"))
     }
 
+    fn store_column(&self, table: &str, column: &str, _declared: &str) -> Option<String> {
+        Some(format!("ALTER TABLE {table} ALTER {column} DROP EXPRESSION"))
+    }
+
     /// The table is reused until the transaction ends, since each table that was created and dropped would hold a lock
     /// until then.
     fn staging_table(&self, database: &mut dyn Database, staging: &StagingTable<'_>) -> SqlResult<String> {

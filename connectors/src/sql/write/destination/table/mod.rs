@@ -385,7 +385,10 @@ impl Verifiable for TableDestination {
             self.look_for_table(None)?;
         }
         let resolved = self.table.resolved();
-        self.target.lock().expect(&self.load, resolved, records, volatile)
+        let mut target = self.target.lock();
+        target.expect(&self.load, resolved, records, volatile)?;
+        resolved.inspect(|resolved| target.expected.note(&resolved.table.name, self.inspector.provenance()));
+        Ok(())
     }
 
     fn compare(&mut self, report: &mut dyn FnMut(Difference<'_>)) -> Result<Vec<Comparison>> {
