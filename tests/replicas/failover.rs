@@ -58,10 +58,7 @@ fn extra_mysql_goes_on_by_its_gtids() {
 #[test]
 #[ignore = "needs PostgreSQL 18"]
 fn extra_postgres_goes_on_by_its_failover_slot() {
-    let pair = ServerPair::of("postgres18", &["--hot_standby_feedback=on"]);
-    let has_slot = || {
-        _ = pair.replica.try_rows("SELECT pg_sync_replication_slots()");
-        pair.replica.count("pg_replication_slots WHERE synced AND NOT temporary") == 1
-    };
+    let pair = ServerPair::of("postgres18", &["--hot_standby_feedback=on", "--sync_replication_slots=on"]);
+    let has_slot = || pair.replica.count("pg_replication_slots WHERE synced AND NOT temporary") == 1;
     fail_over(&pair, has_slot, "SELECT pg_promote()");
 }
