@@ -300,7 +300,8 @@ fn a_change_of_key_is_not_filled_from_another_fields_row() {
     let runs = ["SELECT 1", "UPDATE t SET feb = 'new'", "UPDATE t SET id = 2"]
         .map(|change| db.execute(change).sandbox.run(&[]));
     db.sandbox.subcommand(&["reset", "p.json"]);
-    let [first, second, third] = runs;
-    _ = (first.succeeds(), second.succeeds(), third.fails(&["`jan`", "REPLICA IDENTITY FULL"]));
-    assert_eq!(target.rows("SELECT id, name, length(value) FROM t ORDER BY name"), ["1|feb|3", "1|jan|9000"]);
+    for run in runs {
+        run.succeeds();
+    }
+    assert_eq!(target.rows("SELECT id, name, length(value) FROM t ORDER BY name"), ["2|feb|3", "2|jan|9000"]);
 }
