@@ -36,7 +36,10 @@ fn a_broken_contract_stops_the_run_before_any_of_a_large_file_is_delivered() {
         let sandbox = Sandbox::new();
         reading(&sandbox, json!({"expect": expect})).write("in/a.csv", format!("id,amt\n{rows}{broken}"));
         let run = sandbox.run(&["--commit-rows", "1000"]).fails(&["in/a.csv breaks its contract", phrase]);
-        assert!(loaded(&sandbox) == 0 && !run.stderr.contains("secret") && !run.stderr.contains("901"));
+        assert_eq!(loaded(&sandbox), 0);
+        // The lines before the error have times, in which any digits may stand.
+        let error = run.stderr.split_once("error:").unwrap().1;
+        assert!(!run.stderr.contains("secret") && !error.contains("901"), "{}", run.stderr);
         sandbox.write("in/a.csv", format!("id,amt\n{rows}{mended}")).run(&[]).succeeds();
         assert_eq!((loaded(&sandbox), sandbox.files("bad").len()), (9001, 0));
     }
