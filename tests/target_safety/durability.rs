@@ -31,29 +31,21 @@ fn postgres_commits_synchronously_into_a_logged_table() {
 #[test]
 #[ignore = "needs MariaDB's programs"]
 fn mariadb_has_flushed_its_log_before_a_file_is_deleted() {
-    let options = ["--innodb-flush-log-at-trx-commit=0", "--innodb-flush-log-at-timeout=100"];
+    let options = ["--innodb-flush-log-at-trx-commit=0", "--innodb-flush-log-at-timeout=5"];
     let pair = ServerPair::start(Kind::MySql, &options);
     let db = &pair.primary;
-    db.execute("CREATE TABLE t (id integer)");
-    std::thread::scope(|scope| {
-        let run = scope.spawn(|| load_and_delete(db));
-        let asked = || {
-            db.rows("SHOW GLOBAL STATUS LIKE 'Com_show_status'")[0]
-                .split('|')
-                .nth(1)
-                .unwrap()
-                .parse::<u64>()
-                .unwrap()
-        };
-        // Each of our own questions counts once, so a greater step shows that the run is asking too.
-        wait_until("the run waits for the flush", || {
-            let before = asked();
-            std::thread::sleep(std::time::Duration::from_millis(200));
-            run.is_finished() || asked() > before + 1
-        });
-        assert_eq!([db.count("t"), db.sandbox.files("in").len()], [1, 1]);
-        db.execute("SET GLOBAL innodb_flush_log_at_timeout = 1");
-        run.join().unwrap().succeeds();
-    });
+    let lsn = |name| {
+        format!(
+            "(SELECT variable_value FROM information_schema.global_status WHERE variable_name = 'INNODB_LSN_{name}')"
+        )
+    };
+    // The row notes how long the log was when the row was written.
+    db.execute("CREATE TABLE t (id integer, lsn bigint)");
+    db.execute(&format!(
+        "CREATE TRIGGER noted BEFORE INSERT ON t FOR EACH ROW SET NEW.lsn = {}",
+        lsn("CURRENT")
+    ));
+    load_and_delete(db).succeeds();
     assert!(db.sandbox.files("in").is_empty());
+    assert_eq!(db.rows(&format!("SELECT {} > lsn FROM t", lsn("FLUSHED"))), ["1"]);
 }
