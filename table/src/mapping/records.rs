@@ -61,7 +61,7 @@ impl Load {
                 Operation::Delete | Operation::Rekey => action == Action::Delete,
                 Operation::Insert | Operation::InsertMissing => action == Action::Insert,
                 Operation::Update => Some(action) == self.writing_actions().last(),
-                Operation::Upsert | Operation::Change => true,
+                Operation::Upsert | Operation::Change | Operation::WholeChange => true,
             };
             let relevant = failures.into_reasons().filter(|(row, _)| matters(operations[*row]));
             relevant.for_each(|(row, reason)| rejects.add(row, reason));
@@ -75,7 +75,7 @@ impl Load {
                 operations.iter_mut().enumerate().filter(|(_, operation)| **operation == Operation::Change);
             changes
                 .filter(|(row, _)| is_complete(*row))
-                .for_each(|(_, operation)| *operation = Operation::Upsert);
+                .for_each(|(_, operation)| *operation = Operation::WholeChange);
         }
         let mut settled: Vec<(usize, Verdict)> =
             rejects.into_reasons().map(|(row, reason)| (row, Verdict::Refused(Box::new(reason)))).collect();

@@ -79,7 +79,7 @@ impl OperationChooser {
         let times =
             batch.attributes.iter().find(|column| &*column.name == COMMIT_TIME && column.tag.is_none());
         attributes.extend(times.map(|times| Column { name: CHANGED_AT.into(), ..times.clone() }));
-        let names = operations.into_iter().map(|operation| Operation::NAMED[operation as usize].1);
+        let names = operations.into_iter().map(Operation::name);
         attributes.push(Column::new(CHOICE, Arc::new(StringArray::from_iter_values(names))));
         attributes
     }

@@ -32,8 +32,10 @@ pub enum Operation {
     Update,
     Upsert,
     InsertMissing,
-    /// An update from a change log. If there is no row to change it is an insert, unless the record lacks some fields.
+    /// An update from a change log. Mapping makes it a [`Self::WholeChange`] unless the record lacks some fields.
     Change,
+    /// An upsert whose row is expected to be there.
+    WholeChange,
     Delete,
     Skip,
     Error,
@@ -43,18 +45,35 @@ pub enum Operation {
 }
 
 impl Operation {
-    const NAMED: [(Self, &str); 10] = [
-        (Self::Insert, "insert"),
-        (Self::Update, "update"),
-        (Self::Upsert, "upsert"),
-        (Self::InsertMissing, "insert_missing"),
-        (Self::Change, "change"),
-        (Self::Delete, "delete"),
-        (Self::Skip, "skip"),
-        (Self::Error, "error"),
-        (Self::Rekey, "rekey"),
-        (Self::Truncate, "truncate"),
+    /// The operations that can be chosen for a record, and so be spooled.
+    const SPOOLED: [Self; 10] = [
+        Self::Insert,
+        Self::Update,
+        Self::Upsert,
+        Self::InsertMissing,
+        Self::Change,
+        Self::Delete,
+        Self::Skip,
+        Self::Error,
+        Self::Rekey,
+        Self::Truncate,
     ];
+
+    /// The operation's name in a chunk.
+    fn name(self) -> &'static str {
+        match self {
+            Self::Insert => "insert",
+            Self::Update => "update",
+            Self::Upsert => "upsert",
+            Self::InsertMissing => "insert_missing",
+            Self::Change | Self::WholeChange => "change",
+            Self::Delete => "delete",
+            Self::Skip => "skip",
+            Self::Error => "error",
+            Self::Rekey => "rekey",
+            Self::Truncate => "truncate",
+        }
+    }
 
     /// The operation that a record's word stands for. An insert is taken as an upsert, because a change log may be read
     /// again and meet its own rows. The numbers are StreamSets' codes.
@@ -72,10 +91,9 @@ impl Operation {
 
     /// The operation that [`OperationChooser::choose`] left with each record, or else `usual`.
     pub fn chosen(batch: &Batch, usual: Self) -> Vec<Self> {
-        let named = |name: Value<'_>| Self::NAMED.iter().find(|(_, known)| name.as_str() == Some(known));
-        (0..batch.len())
-            .map(|row| named(batch.attribute(CHOICE, row).0).map_or(usual, |(found, _)| *found))
-            .collect()
+        let named =
+            |name: Value<'_>| Self::SPOOLED.into_iter().find(|known| name.as_str() == Some(known.name()));
+        (0..batch.len()).map(|row| named(batch.attribute(CHOICE, row).0).unwrap_or(usual)).collect()
     }
 
     /// Why [`Self::Error`] was chosen for a record.

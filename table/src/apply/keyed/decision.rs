@@ -42,10 +42,11 @@ pub(super) fn decide(
         (Operation::Insert, true) => {
             (Verdict::Refused(Box::new(Reason::new(Violation::Duplicate.fault("its key"), None))), None)
         }
-        (Operation::Insert | Operation::Upsert | Operation::InsertMissing, false) => {
-            (Verdict::INSERTED, Some((insert, RowState::Present)))
-        }
-        (Operation::Update | Operation::Upsert | Operation::Change, true) => {
+        (
+            Operation::Insert | Operation::Upsert | Operation::WholeChange | Operation::InsertMissing,
+            false,
+        ) => (Verdict::INSERTED, Some((insert, RowState::Present))),
+        (Operation::Update | Operation::Upsert | Operation::Change | Operation::WholeChange, true) => {
             (Verdict::UPDATED, Some((RowWrite::Update, RowState::Present)))
         }
         (Operation::Delete | Operation::Rekey, true) => (Verdict::DELETED, Some((RowWrite::Delete, deleted))),

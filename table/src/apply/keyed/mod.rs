@@ -2,6 +2,7 @@
 
 mod baseline;
 mod decision;
+mod guesses;
 pub(super) mod hashes;
 
 use std::collections::HashMap;
@@ -12,6 +13,7 @@ use pipeline_data::{Column, ColumnBuilder, Fault, Type, Value, repeat};
 use self::{
     baseline::{Baseline, StoredValues},
     decision::{RowState, RowWrite, WriteQueue, decide},
+    guesses::Guesses,
     hashes::StoredHashes,
 };
 use super::{AppliedWindow, collation::CollationMatches, convert_or_refuse};
@@ -30,55 +32,40 @@ pub struct KeyedApplier<'a> {
     /// Empty for plain inserts, until the table refuses one as a duplicate. From then on their keys are looked up
     /// first, which is faster than having each duplicate refused.
     key: &'a [String],
-    /// Set if the last window's keys were all new, or all present. The next window's are assumed to be the same, and
-    /// are not looked up. A wrong guess fails the write, and the window is tried again with a lookup.
-    guess: Option<RowState>,
-    may_guess: bool,
+    guesses: Guesses,
 }
 
 impl<'a> KeyedApplier<'a> {
     pub fn new(load: &'a Load, resolved: &'a ResolvedTable) -> Self {
-        let may_guess =
-            matches!(load.strategy, Strategy::Upsert | Strategy::Update | Strategy::Changes { .. })
-                && resolved.marker.is_none()
-                && resolved.table.transactional
-                && !resolved.table.ignores_duplicates;
         Self {
             load,
             resolved,
             key: if load.strategy.is_keyed() { &resolved.key } else { &[] },
-            guess: None,
-            may_guess,
+            guesses: Guesses::new(load, resolved),
         }
     }
 
-    /// Whether the window's write would fail if the guess were wrong, so that the lookup can be skipped.
-    fn is_checked_by_the_write(&self, guess: RowState, window: &RowBatch) -> Result<bool> {
-        let key = self.resolved.table.columns_named(self.key.iter())?;
-        let values = without_columns(window.updates(), self.key).columns;
-        // Text keys are always looked up, to see how the table spells them.
-        Ok(!key.iter().any(|column| column.has_collation())
-            && window.operations.iter().all(|operation| *operation == self.load.strategy.default_operation())
-            && match guess {
-                RowState::Present => values.iter().any(|column| column.absent.is_none()),
-                _ => !matches!(self.load.strategy, Strategy::Update),
-            })
-    }
-
-    /// Reads the state of each key's row. `wanted` are further columns to read, which are passed to `sink`.
+    /// Gives the state of each key's row, and reads those for which there is no guess. `wanted` are further columns to
+    /// read, which are passed to `sink`.
     fn look_up<S: RowWriter>(
         &self,
         store: &mut S,
         keys: &Batch,
+        guesses: &[Option<RowState>],
         wanted: &[&str],
         sink: &mut dyn FnMut(usize, &[Value<'_>]),
     ) -> Result<(Vec<RowState>, CollationMatches), S::Error> {
-        let (mut rows, mut collation_matches) =
-            (vec![RowState::Absent; keys.len()], CollationMatches::default());
+        let mut rows: Vec<RowState> = guesses.iter().map(|guess| guess.unwrap_or(RowState::Absent)).collect();
+        let unknown: Vec<usize> = (0..keys.len()).filter(|group| guesses[*group].is_none()).collect();
+        let mut collation_matches = CollationMatches::default();
+        if unknown.is_empty() {
+            return Ok((rows, collation_matches));
+        }
         let marker = self.resolved.marker.as_ref();
         let columns: Vec<&str> =
             wanted.iter().copied().chain(marker.map(|marker| marker.column.as_str())).collect();
-        store.find(&self.resolved.table, keys, &columns, &mut |group, stored| {
+        store.find(&self.resolved.table, &take_rows(keys, &unknown)?, &columns, &mut |index, stored| {
+            let group = unknown[index];
             let is_soft_deleted = marker.zip(stored.last()).is_some_and(|(marker, value)| {
                 if marker.is_time { !value.is_null() } else { same_value(value, &marker.deleted) }
             });
@@ -168,32 +155,28 @@ impl<'a> KeyedApplier<'a> {
         if !store.are_distinct(table, &keys)? {
             return Ok(None);
         }
-        if let Some(guess) = self.guess
-            && !self.is_checked_by_the_write(guess, window)?
-        {
-            self.guess = None;
-        }
+        let guesses = self.guesses.of(window, self.key, &groups.first_rows, store.counts_exactly());
         let is_diff = matches!(self.load.strategy, Strategy::Diff { .. });
         let mut values =
             is_diff.then(|| StoredValues::new(store, self.resolved, window, groups.count())).transpose()?;
         let mut marks = HashMap::new();
-        let (rows, collation_matches) = match (self.guess, &mut values) {
-            (Some(guess), _) => (vec![guess; groups.count()], CollationMatches::default()),
-            (None, Some(values)) if compared.is_none() => {
+        let (rows, collation_matches) = match &mut values {
+            Some(values) if compared.is_none() => {
                 let names = values.names();
                 self.look_up(
                     store,
                     &keys,
+                    &guesses,
                     &names.iter().map(|name| &**name).collect::<Vec<_>>(),
                     &mut |group, row| values.found(group, row),
                 )?
             }
-            _ => self.look_up(store, &keys, &[], &mut |group, marker| {
+            _ => self.look_up(store, &keys, &guesses, &[], &mut |group, marker| {
                 let time = marker.last().filter(|mark| mark.scalar_type().is_some_and(Type::is_temporal));
                 marks.extend(time.map(|time| (group, time.clone().into_owned())));
             })?,
         };
-        let uniform = rows.first().copied().filter(|first| rows.iter().all(|row| row == first));
+        self.guesses.learn(window, &groups.first_rows, &rows);
         let keys = collation_matches.apply(&keys);
         let mut baseline = match values {
             Some(mut values) => {
@@ -217,8 +200,6 @@ impl<'a> KeyedApplier<'a> {
         if let Some(Baseline::Hashes(hashes)) = &baseline {
             hashes.save(store)?;
         }
-        let can_check_a_guess = table.lists_keys && store.counts_exactly();
-        self.guess = if self.may_guess && can_check_a_guess { uniform } else { None };
         Ok(Some(AppliedWindow { verdicts, inexact_matches: collation_matches.rows(&groups), keys }))
     }
 
@@ -252,8 +233,7 @@ impl<'a> KeyedApplier<'a> {
 
     /// Stops guessing, or makes plain inserts look their keys up. Returns whether either is a change.
     pub fn fall_back(&mut self, fault: Option<&Fault>) -> bool {
-        self.may_guess = false;
-        if self.guess.take().is_some() {
+        if self.guesses.stop() {
             return true;
         }
         let primary_key = &self.resolved.table.primary_key;
