@@ -54,12 +54,13 @@ impl Copy {
 
     /// Starts the copy in the background. It kills itself at the crash point, if one is given.
     fn spawn(&self, crash_point: &str, more: &[&str]) -> Running {
+        self.spawn_with("PIPELINE_CRASH_AT", crash_point, more)
+    }
+
+    fn spawn_with(&self, variable: &str, point: &str, more: &[&str]) -> Running {
         let log = self.sandbox().path(&format!("{}.log", unique_name()));
         let mut command = self.sandbox().command(&self.arguments(more));
-        command
-            .arg("--verbose")
-            .env("PIPELINE_CRASH_AT", crash_point)
-            .stderr(std::fs::File::create(&log).unwrap());
+        command.arg("--verbose").env(variable, point).stderr(std::fs::File::create(&log).unwrap());
         Running { child: command.spawn().unwrap(), log }
     }
 

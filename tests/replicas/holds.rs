@@ -2,7 +2,7 @@
 
 use super::*;
 
-on_servers!(a_new_or_renamed_column_holds_its_table_alone);
+on_servers!(a_new_or_renamed_column_holds_its_table_alone, a_lax_policy_holds_the_shadow_of_a_masked_table);
 
 fn a_new_or_renamed_column_holds_its_table_alone(db: Database) {
     for flags in [CHANGES, WATERMARK] {
@@ -39,5 +39,29 @@ fn a_new_or_renamed_column_holds_its_table_alone(db: Database) {
         policy(false, json!({"t.note": {"method": "null"}, "t.tax": {"method": "fpe"}}));
         copy.run(&[]).succeeds();
         assert_eq!(copy.target.rows("SELECT tax FROM t WHERE id = 1"), ["110-26-7988"]);
+    }
+}
+
+fn a_lax_policy_holds_the_shadow_of_a_masked_table(db: Database) {
+    for flags in [CHANGES, WATERMARK] {
+        let copy = Copy::new(db.sibling(), &[flags, &["--policy", "policy.json"]].concat());
+        let policy = json!({"version": 1, "strict": false, "columns": {"t.ssn": {"method": "fpe"}}});
+        copy.sandbox().write("policy.json", policy.to_string());
+        let create = |name: &str| {
+            format!(
+                "CREATE TABLE {name} (id integer PRIMARY KEY, ssn varchar(11), {AT});
+                 INSERT INTO {name} (id, ssn) VALUES (1, '901-22-3333');"
+            )
+        };
+        copy.follows(&(create("t") + &create("there_at_first")), &["there_at_first"]);
+        copy.source
+            .execute(&format!("{} CREATE TABLE plain (id integer PRIMARY KEY, {AT})", create("_t_gho")));
+        for _ in 0..2 {
+            copy.run(&[]).fails(&["_t_gho is held", "`ssn` is sensitive in"]);
+        }
+        assert!(copy.agrees_on("plain"));
+        assert!(copy.target.try_rows("SELECT * FROM _t_gho").is_err());
+        copy.follows("DROP TABLE t; ALTER TABLE _t_gho RENAME TO t", &[]);
+        assert_eq!(copy.target.rows("SELECT ssn FROM t"), ["110-26-7988"]);
     }
 }

@@ -27,6 +27,12 @@ pub struct DeclaredColumn {
     pub declaration: String,
     /// The maximum length of its text.
     pub characters: Option<usize>,
+    /// How many digits of a second's fraction it keeps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fraction_digits: Option<u8>,
+    /// What computes a generated column, or else empty.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub expression: String,
     /// It is declared `NOT NULL`.
     pub is_required: bool,
     /// The database fills it from a sequence.

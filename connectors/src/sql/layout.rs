@@ -32,6 +32,8 @@ impl<'a> Layout<'a> {
             is_sensitive: field.tag.is_some(),
             declaration: column.declaration.clone(),
             characters: column.bounds.characters,
+            fraction_digits: column.bounds.fraction_digits,
+            expression: column.expression.clone(),
             is_required: column.is_required,
             is_numbered: column.filling == Filling::Sequence,
         };

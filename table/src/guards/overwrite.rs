@@ -108,16 +108,27 @@ impl ExistingTable<'_> {
         Ok((!stale.is_empty()).then_some(ProvenanceConflict::OtherRules(stale)))
     }
 
+    /// Like [`Self::judge`], for the records' masks alone, whatever their source.
+    pub fn judge_masks<P: TableProbe + ?Sized>(
+        &self,
+        probe: &mut P,
+        load: &Load,
+        claim: &Claim,
+        incoming: &Provenance,
+        empties_table: bool,
+    ) -> Result<(), P::Error> {
+        let masks = Provenance { masks: incoming.masks.clone(), ..Provenance::default() };
+        self.judge(probe, load, claim, IncomingRecords { provenance: &masks, empties_table, is_whole: false })
+            .map(drop)
+    }
+
     /// Whether an earlier run with the same progress has loaded the table, so that this run leaves that input out.
     pub fn has_input_left_out(&self, claim: &Claim) -> bool {
-        claim.incremental
-            && self.entries.iter().any(|entry| claim.has_same_state(&entry.state_id) && entry.sequence > 0)
+        self.entries.iter().any(|entry| entry.is_left_out_by(claim))
     }
 
     pub fn has_rows_of_this_run(&self, claim: &Claim) -> bool {
-        self.entries
-            .iter()
-            .any(|entry| entry.state_id == claim.state_id && entry.sequence >= claim.first_sequence)
+        self.entries.iter().any(|entry| entry.is_of_this_run(claim))
     }
 
     /// Whether another pipeline, or another stage of this one, has loaded the table too.

@@ -102,10 +102,9 @@ impl ReplicaSteps {
         self.0.keys().any(|step| *step >= ReplicaStep::Snapshot)
     }
 
-    /// Whether the chunk counts on the table's having the rows of the earlier ones.
+    /// Whether the chunk is a replica's, and leaves the table's rows in place.
     pub fn keep_rows(&self) -> bool {
-        let reads_again = [ReplicaStep::Snapshot, ReplicaStep::Empty, ReplicaStep::TakeOver];
-        !self.is_empty() && !reads_again.into_iter().any(|step| self.has(step))
+        !(self.is_empty() || self.has(ReplicaStep::Empty) || self.has(ReplicaStep::TakeOver))
     }
 
     /// The source tables that have given rows to write.

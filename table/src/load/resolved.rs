@@ -1,6 +1,6 @@
 //! A load's settings, resolved against the columns of a table that exists.
 
-use pipeline_api::{Keeps, Result, RunError, Source};
+use pipeline_api::{Claim, Keeps, Result, RunError, Source};
 
 use super::Load;
 use crate::{
@@ -31,6 +31,17 @@ pub struct LedgerEntry {
     pub environment: String,
     /// The last commit that the table took, or 0 if that progress has been forgotten.
     pub sequence: u64,
+}
+
+impl LedgerEntry {
+    /// Whether it stands for input that an earlier run with the same progress has loaded, and that this run leaves out.
+    pub fn is_left_out_by(&self, claim: &Claim) -> bool {
+        claim.incremental && claim.has_same_state(&self.state_id) && self.sequence > 0
+    }
+
+    pub fn is_of_this_run(&self, claim: &Claim) -> bool {
+        self.state_id == claim.state_id && self.sequence >= claim.first_sequence
+    }
 }
 
 impl Load {

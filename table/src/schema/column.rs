@@ -27,6 +27,8 @@ pub struct ColumnSchema {
     pub is_required: bool,
     /// The column's type as another database of the same family would take it, or else empty.
     pub declaration: String,
+    /// What computes a generated column of PostgreSQL or MySQL, in the server's own spelling. Otherwise it is empty.
+    pub expression: String,
 }
 
 impl ColumnSchema {

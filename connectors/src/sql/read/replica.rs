@@ -89,6 +89,11 @@ impl ReadPlanner {
                 if upkeep.may_lose_columns {
                     Arc::make_mut(&mut projection.source).lost_fields = earlier.lost_in(&now);
                 }
+            } else if is_first
+                && self.sensitive.policy.has_policy()
+                && let Err(error) = check_newcomer(projection, context)
+            {
+                return Ok(Err(error));
             }
             state.replica.shape = Some(now);
         }
@@ -114,18 +119,20 @@ impl ReadPlanner {
             state.replica.content = content;
         } else if migration == Migration::Key {
             upkeep.replaces = is_plain_copy && deletes != Deletes::Never;
-        } else if !context.run.full && (state.progress.is_none() || upkeep.starts_again) {
+        } else if (replicas.are_copies || !context.run.full)
+            && (state.progress.is_none() || upkeep.starts_again)
+        {
             let now = Timestamp::now().as_millisecond();
             let is_due = match deletes {
                 Deletes::Never => false,
-                Deletes::AfterMigrations => replicas.are_copies && migration == Migration::Rows,
+                Deletes::WithSnapshots => replicas.are_copies && (is_first || migration == Migration::Rows),
                 Deletes::Every(interval) => {
                     let is_old = |then| i128::from(now - then) >= interval.as_millis().cast_signed();
                     migration == Migration::Rows || state.replica.keys_compared.is_none_or(is_old)
                 }
             };
             if is_due {
-                state.replica.keys_compared = Some(now);
+                state.replica.keys_compared = matches!(deletes, Deletes::Every(_)).then_some(now);
                 let table = projection.table.as_ref().filter(|_| is_first);
                 upkeep.compares_keys = table.map_or(Ok(true), |table| self.mirrors.have_rows(&table.name))?;
             }
@@ -152,6 +159,17 @@ impl ReadPlanner {
     }
 }
 
+/// Compares a table that no run has read with those that earlier runs have.
+fn check_newcomer(projection: &Projection, context: &OpenContext<'_>) -> Result<(), RunError> {
+    let entries = context.state.earlier.iter();
+    let mut shapes = entries.filter_map(|(name, text)| Some((name, saved_shape(text)?)));
+    shapes.try_for_each(|(name, shape)| shape.check_newcomer(name, projection))
+}
+
+fn saved_shape(entry: &str) -> Option<Shape> {
+    serde_json::from_str::<TableState>(entry).ok()?.replica.shape
+}
+
 /// Fails if a sensitive column may have been renamed since the runs that a dry run has been told of.
 pub(super) fn check_renames_for_dry_run(
     database: &mut dyn Database,
@@ -159,7 +177,7 @@ pub(super) fn check_renames_for_dry_run(
     context: &OpenContext<'_>,
 ) -> SqlResult<()> {
     let saved = context.state.before_full.get(&projection.name()).filter(|_| context.run.is_dry_run);
-    let earlier = saved.and_then(|text| serde_json::from_str::<TableState>(text).ok()?.replica.shape);
+    let earlier = saved.and_then(|text| saved_shape(text));
     let Some((earlier, table)) = earlier.zip(projection.table.as_ref()) else { return Ok(()) };
     let now = Shape::new(table, &projection.fields, &database.dialect().revision(database, table)?);
     Ok(earlier.check_renames(&now, projection)?)

@@ -97,6 +97,21 @@ impl Shape {
         self.columns.iter().filter(is_lost).cloned().collect()
     }
 
+    /// Fails if a table that has just appeared may have the sensitive values of the table `name`, as a renamed table
+    /// or the shadow table of an online migration does.
+    pub(in crate::sql) fn check_newcomer(&self, name: &str, newcomer: &Projection) -> Result<(), RunError> {
+        let is_exposed = |field: &&Column| {
+            field.tag.is_none() && field.declared.is_none() && self.sensitive.contains(&*field.name)
+        };
+        let Some(Column { name: column, .. }) = newcomer.fields.iter().find(is_exposed) else {
+            return Ok(());
+        };
+        let table = newcomer.name();
+        Err(RunError::new(format!("`{column}` is sensitive in {name}, and is not in the new table {table}")).advise(format!(
+            "give `{column}` of {table} a rule or \"safe\" in the policy, or name the table under `exclude`"
+        )))
+    }
+
     /// Fails if the values of a sensitive column may now be under a name that is not sensitive.
     pub(in crate::sql) fn check_renames(&self, now: &Self, projection: &Projection) -> Result<(), RunError> {
         let is_declared_safe = |field: &Column| {

@@ -42,7 +42,8 @@ pub(super) struct IncrementalSettings {
     /// Reads again from this far below the position: a length of time such as `1h`, or a number. The default for times is `5m`.
     overlap: Option<OverlapSetting>,
     /// How often to compare the keys with those of the destinations' tables, and delete the rows that have gone, such
-    /// as `1h`. By default only a copy does, after a migration that may have removed rows; with `never`, none does.
+    /// as `1h`. By default only a copy does, when it reads everything or a migration may have removed rows; with
+    /// `never`, none does.
     deletes: Option<String>,
     /// The first run leaves out the rows below this value.
     start: Option<StartSetting>,
@@ -66,7 +67,7 @@ enum StartSetting {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Deletes {
     Never,
-    AfterMigrations,
+    WithSnapshots,
     Every(Duration),
 }
 
@@ -91,7 +92,7 @@ impl IncrementalSettings {
             }
         };
         let deletes = match self.deletes.as_deref() {
-            None => Deletes::AfterMigrations,
+            None => Deletes::WithSnapshots,
             Some("never") => Deletes::Never,
             Some(length) => {
                 Deletes::Every(builder.check(&["incremental", "deletes"], Interval::parse(length))?)

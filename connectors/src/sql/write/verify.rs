@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use indexmap::IndexMap;
 use pipeline_api::{Batch, Claim, Comparison, Difference, Discrepancy, Keeps, Result, RunError, Suspects};
 use pipeline_table::{
-    guards::{ExistingTable, IncomingRecords, Provenance},
+    guards::{ExistingTable, Provenance},
     load::{Load, ResolvedTable},
     schema::{TableName, TableSchema},
     store::RowReader,
@@ -130,13 +130,11 @@ fn check_repairable(
     } else {
         let existing =
             ExistingTable { table: expected.table(), entries: &entries, provenance: provenance.as_ref() };
-        let masks = Provenance { masks: incoming.masks.clone(), ..Provenance::default() };
-        let records = IncomingRecords { provenance: &masks, empties_table: false, is_whole: false };
         let lacks_masks =
             provenance.as_ref().is_some_and(Provenance::was_masked) && load.mask_setup.digest().is_empty();
-        match existing.judge(database, load, claim, records) {
-            Ok(_) if !lacks_masks => return Ok(()),
-            Ok(_) | Err(SqlError::Run(_)) => (
+        match existing.judge_masks(database, load, claim, incoming, false) {
+            Ok(()) if !lacks_masks => return Ok(()),
+            Ok(()) | Err(SqlError::Run(_)) => (
                 "was loaded with other masks, or with another key",
                 "give the --policy, the --env and the mask key that it was loaded with",
             ),

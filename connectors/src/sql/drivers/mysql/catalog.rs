@@ -56,7 +56,14 @@ impl Introspect for MySqlDialect {
             }
             column
         };
-        let columns = columns.iter().map(described).collect();
+        let mut columns: Vec<ColumnSchema> = columns.iter().map(described).collect();
+        for column in columns.iter_mut().filter(|column| column.filling == Filling::Generated) {
+            let found = database.texts::<1>(
+                "SELECT generation_expression FROM information_schema.columns WHERE table_schema = ? AND table_name = ? AND column_name = ?",
+                &[name.schema.as_deref().into(), name.table.as_str().into(), column.name.as_str().into()],
+            )?;
+            column.expression = found.concat().concat();
+        }
         let index_column = |[_, non_unique, index, _, column]: [String; 5]| {
             let kind = if index == "PRIMARY" {
                 "primary"

@@ -11,7 +11,10 @@ use pipeline_table::{
     schema::{ColumnSchema, Filling, find_column},
 };
 
-use super::table::{check_names, column_type_sql, create_table};
+use super::{
+    generated::stop_computing,
+    table::{check_names, column_type_sql, create_table},
+};
 use crate::sql::{
     core::{Database, Savepoint, SqlError, SqlResult, list},
     layout::Layout,
@@ -47,13 +50,15 @@ pub(crate) fn note_layout(record: &mut ReplicaRecord, load: &Load, records: &Bat
     record.key = load.key_to_create(records);
 }
 
-/// Whether the column takes every value of this type and length.
-fn can_hold(column: &ColumnSchema, kind: Type, characters: Option<usize>) -> bool {
-    let is_long_enough = match (column.bounds.characters, characters) {
+/// Whether the column takes every value of the source's column, which comes as `kind`.
+fn can_hold(column: &ColumnSchema, kind: Type, source: &DeclaredColumn) -> bool {
+    let is_fine_enough =
+        column.bounds.fraction_digits.zip(source.fraction_digits).is_none_or(|(most, needed)| most >= needed);
+    let is_long_enough = match (column.bounds.characters, source.characters) {
         (Some(most), Some(needed)) => most >= needed,
         (most, _) => most.is_none() || kind != Type::String,
     };
-    column.kind.is_none_or(|own| own == kind || own.widen(kind) == own) && is_long_enough
+    column.kind.is_none_or(|own| own == kind || own.widen(kind) == own) && is_long_enough && is_fine_enough
 }
 
 fn is_same_key(left: &[String], right: &[String]) -> bool {
@@ -82,8 +87,8 @@ pub(crate) fn migrate(
 ) -> SqlResult<()> {
     let Some(records) = ChunkReader::open(chunk).next().transpose()? else { return Ok(()) };
     let is_snapshot = is_snapshot && record.sources.len() < 2;
-    if is_snapshot && record.is_made && load.mask_setup.digest().is_empty() {
-        stop_computing(database, load, resolved, &records)?;
+    if is_snapshot && record.is_made && load.is_copy {
+        stop_computing(database, load, &resolved.table, &records)?;
     }
     let has_layout = record.columns == source_columns(&records)
         && record.key == load.key_to_create(&records)
@@ -96,27 +101,6 @@ pub(crate) fn migrate(
     migration.apply(database, chunk, &alterations)?;
     if is_snapshot {
         note_layout(record, load, &records);
-    }
-    Ok(())
-}
-
-/// Turns the generated columns that a whole copy has made into plain ones, since their source may come to compute them
-/// otherwise. It is not for a masked copy, which computes them from its masked values.
-fn stop_computing(
-    database: &mut dyn Database,
-    load: &Load,
-    resolved: &ResolvedTable,
-    records: &Batch,
-) -> SqlResult<()> {
-    let (dialect, table) = (database.dialect(), database.table_sql(&resolved.table.name));
-    for column in resolved.table.columns.iter().filter(|column| column.filling == Filling::Generated) {
-        if load.is_copy
-            && records.field_names().any(|name| same_name(name, &column.name))
-            && let Some(sql) = dialect.store_column(&table, &dialect.quote(&column.name), &column.declaration)
-            && try_statement(database, &sql)?
-        {
-            tracing::info!("stage `{}`: taking a column's values from the source: {sql}", load.stage);
-        }
     }
     Ok(())
 }
@@ -156,7 +140,7 @@ impl Migration<'_> {
             let is_known = types[0].is_some();
             let is_exact = record.is_made && is_known && dialect.retype_column("", "", "", false).is_some();
             let is_wider = column.kind != Some(kind) || column.bounds.characters != source.characters;
-            let is_due = match can_hold(column, kind, source.characters) {
+            let is_due = match can_hold(column, kind, source) {
                 true => is_exact && (!is_wider || (self.is_plain_mirror() && self.is_snapshot)),
                 false => is_known || (record.is_made && !source.is_sensitive),
             };
@@ -291,7 +275,7 @@ impl Migration<'_> {
 }
 
 /// Returns false if the database refuses the statement, which then leaves the transaction as it was.
-fn try_statement(database: &mut dyn Database, sql: &str) -> SqlResult<bool> {
+pub(super) fn try_statement(database: &mut dyn Database, sql: &str) -> SqlResult<bool> {
     let is_in_transaction = database.properties().transactional_ddl;
     if is_in_transaction {
         database.savepoint(Savepoint::Set)?;

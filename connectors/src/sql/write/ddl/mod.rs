@@ -1,5 +1,6 @@
 //! Creates and alters tables. Where DDL cannot be rolled back, it runs before the delivery's transaction begins.
 
+mod generated;
 mod hash_table;
 mod migration;
 mod table;

@@ -3,9 +3,7 @@
 
 use pipeline_api::{Batch, Result, RunError};
 use pipeline_table::{
-    guards::{
-        ChunkSummary, ExistingTable, IncomingRecords, Provenance, Reading, ReplicaSteps, foreign_fields,
-    },
+    guards::{ChunkSummary, ExistingTable, Provenance, Reading, ReplicaSteps, foreign_fields},
     load::{LedgerEntry, Load},
     operation::Operation,
     schema::TableSchema,
@@ -34,6 +32,9 @@ pub(super) struct ChunkInspector {
     /// Read once, for the first check.
     table: TableLookup,
 }
+
+const STALE_REJECTS: &str = "these rejects were masked under earlier rules; take them off the list with --dismiss, \
+    and load their source again";
 
 #[derive(Default)]
 enum TableLookup {
@@ -125,12 +126,19 @@ impl ChunkInspector {
         }
         connection.with(Purpose::Inspect, |database| {
             if let TableLookup::NotAsked = self.table {
-self.table = match database.describe_table(&load.table)? { None => TableLookup::NoTable, Some(table) => {
-let (entries, provenance) = Ledger::of(&table.name, claim).read(database)?;
-TableLookup::Found(Box::new(FoundTable { table, entries, provenance })) } }; }
-let found = if let TableLookup::Found(found) = &self.table { Some(&**found) } else { None };
-if let Some(copy) = copy_of { copy.check_joins(&load.table, found.and_then(|found| found.provenance.as_ref()), incoming)?; }
-let Some(FoundTable { table, entries, provenance }) = found else { return Ok(()) };
+                self.table = match database.describe_table(&load.table)? {
+                    None => TableLookup::NoTable,
+                    Some(table) => {
+                        let (entries, provenance) = Ledger::of(&table.name, claim).read(database)?;
+                        TableLookup::Found(Box::new(FoundTable { table, entries, provenance }))
+                    }
+                };
+            }
+            let found = if let TableLookup::Found(found) = &self.table { Some(&**found) } else { None };
+            if let Some(copy) = copy_of {
+                copy.check_joins(&load.table, found.and_then(|found| found.provenance.as_ref()), incoming)?;
+            }
+            let Some(FoundTable { table, entries, provenance }) = found else { return Ok(()) };
             if let Some(error) = fields.and_then(|fields| foreign_fields(fields, table))
                 && (!load.strategy.removes_other_rows() || database.is_filled(table)?)
             {
@@ -142,18 +150,19 @@ let Some(FoundTable { table, entries, provenance }) = found else { return Ok(())
             }
             // Only the masks are judged here. The rows' source is checked by `copy_of` and by the delivery, since
             // `verify` may look at a table from any source.
-            let masks = Provenance { masks: incoming.masks.clone(), ..Provenance::default() };
             let empties_table =
                 load.strategy.is_replace() || (self.has_truncated && !load.strategy.keeps_deleted_rows());
-            let existing =
-                ExistingTable { table, entries, provenance: if load.ledger { provenance.as_ref() } else { None } };
-let records = IncomingRecords { provenance: &masks, empties_table, is_whole: false };
-            existing.judge(database, load, claim, records).map(drop).map_err(|error| match error {
-                SqlError::Run(error) if self.has_replayed => error
-                    .advise("these rejects were masked under earlier rules; take them off the list with --dismiss, and load their source again")
-                    .into(),
-                other => other,
-            })
+            let existing = ExistingTable {
+                table,
+                entries,
+                provenance: if load.ledger { provenance.as_ref() } else { None },
+            };
+            existing.judge_masks(database, load, claim, incoming, empties_table).map_err(
+                |error| match error {
+                    SqlError::Run(error) if self.has_replayed => error.advise(STALE_REJECTS).into(),
+                    other => other,
+                },
+            )
         })
     }
 

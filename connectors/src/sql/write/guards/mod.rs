@@ -9,7 +9,7 @@ mod table;
 pub(super) use self::{
     cascades::Cascades,
     conventions::adopt_conventions,
-    copy_of::CopyOf,
+    copy_of::{CopyOf, emptied},
     delete_scope::DeleteScope,
     table::{check_key_spelling, check_nothing_is_lost, resolve_table},
 };

@@ -1,7 +1,7 @@
 //! A delivery's use of provenance. Before any row changes, each part is checked against what its table remembers.
 //! After the rows are written, the table's new provenance is saved in the same transaction.
 
-use pipeline_api::{Claim, RunError};
+use pipeline_api::{Claim, ReplicaStep};
 use pipeline_table::{
     guards::{ExistingTable, IncomingRecords, OldRows, Provenance, Removal},
     load::{LedgerEntry, Load, ResolvedTable},
@@ -13,6 +13,7 @@ use super::{plan::TablePart, set_up::ReadyPart};
 use crate::sql::{
     core::{Database, SqlResult},
     write::{
+        guards::emptied,
         ledger::Ledger,
         statements::{SlicePiece, Statements},
     },
@@ -56,11 +57,16 @@ impl<'a> ProvenanceUpdates<'a> {
             ExistingTable { table, entries, provenance: if ready.is_new { None } else { stored.as_ref() } };
         let records =
             IncomingRecords { provenance: &summary.provenance, empties_table, is_whole: chunk.is_whole };
-        if !empties_table
+        // A migration may have made the table again.
+        let stored_replica = stored.as_ref().and_then(|stored| stored.replica.as_ref());
+        let is_migrated = ready.replica.as_ref().zip(stored_replica).is_some_and(|(now, earlier)| {
+            summary.steps.has(ReplicaStep::Snapshot) && now.columns != earlier.columns
+        });
+        if !(empties_table || is_migrated)
             && relies_on_rows(ready.part, entries, stored.as_ref(), claim)
             && !database.is_filled(table)?
         {
-            return Err(emptied(&table.name).into());
+            return Err(emptied(&table.name.to_string()).into());
         }
         let mut old_rows = existing.judge(database, load, claim, records)?;
         if old_rows == OldRows::Kept {
@@ -135,28 +141,22 @@ pub(super) fn tracks_emptiness(load: &Load) -> bool {
     load.is_copy && !load.strategy.removes_other_rows()
 }
 
-/// Whether the part brings only what is new to a copy whose last commit left rows in it.
+/// Whether the part adds to rows that a copy's last commit has left in the table.
 pub(super) fn relies_on_rows(
     part: &TablePart<'_>,
     entries: &[LedgerEntry],
     stored: Option<&Provenance>,
     claim: &Claim,
 ) -> bool {
-    let is_own = |entry: &LedgerEntry| {
-        let is_of_this_run = entry.state_id == claim.state_id && entry.sequence >= claim.first_sequence;
-        is_of_this_run || (claim.incremental && claim.has_same_state(&entry.state_id) && entry.sequence > 0)
+    let steps = &part.summary.steps;
+    // A snapshot needs no row of an earlier run, but its later pieces need those of its earlier ones.
+    let is_needed = |entry: &LedgerEntry| {
+        entry.is_of_this_run(claim) || (entry.is_left_out_by(claim) && !steps.has(ReplicaStep::Snapshot))
     };
     tracks_emptiness(&part.load)
-        && part.summary.steps.keep_rows()
+        && steps.keep_rows()
         && stored.is_some_and(|stored| stored.is_filled)
-        && entries.iter().any(is_own)
-}
-
-pub(super) fn emptied(table: &TableName) -> RunError {
-    RunError::new(format!(
-        "something else has emptied or replaced {table}, and this run brings only what is new"
-    ))
-    .advise("load everything again with --restart --full")
+        && entries.iter().any(is_needed)
 }
 
 /// Records that a cascade of this run has emptied a table, so that its next copy doesn't blame something else.

@@ -11,7 +11,7 @@ use pipeline_table::{
 
 use super::{
     plan::{DeliveryPlan, TablePart, in_stage},
-    provenance::{emptied, relies_on_rows},
+    provenance::relies_on_rows,
 };
 use crate::sql::{
     core::{Database, SqlError, SqlResult},
@@ -20,7 +20,7 @@ use crate::sql::{
             add_new_fields, create_hash_table, create_table, create_times_table, find_hash_table,
             find_times_table, migrate, note_layout,
         },
-        guards::{adopt_conventions, resolve_table},
+        guards::{adopt_conventions, emptied, resolve_table},
         ledger::{Ledger, lost_race},
     },
 };
@@ -81,7 +81,7 @@ fn create_if_missing(database: &mut dyn Database, part: &TablePart<'_>, claim: &
     let ledger = Ledger::of(&planned, claim);
     let (entries, stored) = ledger.read(database)?;
     if relies_on_rows(part, &entries, stored.as_ref(), claim) {
-        return Err(emptied(&planned).into());
+        return Err(emptied(&planned.to_string()).into());
     }
     // That we made the table must be known for as long as it exists, and it may outlast a crash or a failed delivery.
     ledger.while_creating(database, |database| {

@@ -14,7 +14,8 @@ const COLUMNS: &str = "
     SELECT attname, type::text, nspname, typname, modifier, CASE WHEN attgenerated <> '' THEN 'generated'
         WHEN attidentity <> '' OR pg_get_expr(adbin, adrelid) LIKE 'nextval(%' THEN 'sequence'
         WHEN atthasdef THEN 'default' END,
-        attnotnull::int, CASE WHEN nspname = 'pg_catalog' THEN format_type(type, modifier) END, (typtype = 'e')::int
+        attnotnull::int, CASE WHEN nspname = 'pg_catalog' THEN format_type(type, modifier) END, (typtype = 'e')::int,
+        CASE WHEN attgenerated <> '' THEN pg_get_expr(adbin, adrelid) END
     FROM typed JOIN pg_type y ON y.oid = type AND typtype <> 'd' JOIN pg_namespace n ON n.oid = typnamespace
     JOIN pg_attribute ON attrelid = ?::oid AND attnum = place
     LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum ORDER BY place";
@@ -31,9 +32,9 @@ const PARTS: &str = "
 
 /// `table` is the table's id.
 pub(super) fn describe(database: &mut dyn Database, table: &str) -> SqlResult<Vec<ColumnSchema>> {
-    let columns = database.catalog::<9>(COLUMNS, &[table.into(), table.into()])?;
-    let described = |[name, oid, schema, kind, modifier, filling, required, declaration, is_enum]: [String;
-                         9]| {
+    let columns = database.catalog(COLUMNS, &[table.into(), table.into()])?;
+    let described = |row: [String; 10]| {
+        let [name, oid, schema, kind, modifier, filling, required, declaration, is_enum, expression] = row;
         let modifier = modifier.parse().unwrap_or(-1);
         let mut column = types::describe(&name, oid.parse().unwrap_or(0), [&schema, &kind], modifier);
         if is_enum != "1" {
@@ -42,6 +43,7 @@ pub(super) fn describe(database: &mut dyn Database, table: &str) -> SqlResult<Ve
         Ok(ColumnSchema {
             is_required: required == "1",
             declaration,
+            expression,
             filling: Filling::named(&filling),
             ..column
         })

@@ -24,13 +24,18 @@ impl TableDestination {
         // A table that keeps its deleted rows is never emptied. Its origin sends the keys instead, or a truncate.
         let is_spared = match step {
             ReplicaStep::Empty | ReplicaStep::TakeOver => self.load.strategy.keeps_deleted_rows(),
-            ReplicaStep::Keys => batch.is_empty() && self.may_be_unused(),
+            ReplicaStep::Keys => (batch.is_empty() && self.may_be_unused()) || self.replaces_all_rows(),
             _ => false,
         };
         if !is_spared && !self.is_for_production(&batch.columns) {
             self.replica.steps.note(&batch.source);
         }
         Some(step)
+    }
+
+    /// A copy is held back only in order to overwrite its tables.
+    fn replaces_all_rows(&self) -> bool {
+        self.load.is_copy && self.timing.holds_back()
     }
 
     /// Whether the destination may be on a lane that this environment never uses, and so must not reach its database.
@@ -56,7 +61,10 @@ impl TableDestination {
 
     /// Emits the records' keys, in the table's types. A key that the table cannot hold is that of none of its rows.
     pub(super) fn conform_keys(&mut self, batch: &Batch, output: &mut Output) -> Result<()> {
-        if self.timing.holds_back() {
+        if self.replaces_all_rows() {
+            output.filtered(batch.len());
+            return Ok(());
+        } else if self.timing.holds_back() {
             return Err(RunError::new(
                 "deleted rows cannot be looked for in a run that is delivered at its end",
             )

@@ -188,13 +188,7 @@ impl CopyOf {
                 "add --policy FILE again. If the target really is to hold real values, add --overwrite",
             );
         } else if !survey.emptied.is_empty() {
-            return refuse(
-                format!(
-                    "something else has emptied or replaced {}, and this run would bring only what is new",
-                    survey.emptied.join(", ")
-                ),
-                "load everything again with --restart --full",
-            );
+            return Err(emptied(&survey.emptied.join(", ")));
         }
         let joins = find_joins(&mut origin, &tables, &survey.neighbours)?;
         self.neighbours.get_or_init(|| Neighbours { tables: survey.neighbours, joins });
@@ -225,4 +219,12 @@ fn find_joins(
         }
     }
     Ok(joins)
+}
+
+/// The refusal to add to the copies of these tables, whose rows have gone.
+pub(crate) fn emptied(tables: &str) -> RunError {
+    RunError::new(format!(
+        "something else has emptied or replaced {tables}, and this run brings only what is new"
+    ))
+    .advise("load everything again with --restart --full")
 }
