@@ -51,3 +51,43 @@ fn a_huge_transaction_goes_on_where_it_was_killed(db: Database) {
     assert_eq!(target.rows("SELECT count(*), count(DISTINCT id) FROM t"), ["1000|1000"]);
     drop_slots(&db);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_migration_that_waits_for_a_snapshot_is_not_waited_for_in_turn() {
+    let db = Database::postgres();
+    let target = db.sibling();
+    // A history needs every change, so the generated column is fetched while the snapshot is open.
+    let roles = json!({"version": "version", "is_current": "current"});
+    let history = json!({"create": true, "strategy": "scd", "key": "id", "roles": roles});
+    let origin = json!({"type": "cdc_origin", "connection": db.url, "tables": "t"});
+    let sandbox = db.sandbox.pipeline(json!({"stages": [origin, target.stage("sql_destination", history)]}));
+    db.execute(
+        "CREATE TABLE t (id integer PRIMARY KEY, n integer, twice integer GENERATED ALWAYS AS (n * 2) STORED);
+         INSERT INTO t VALUES (1, 0)",
+    );
+    sandbox.run(&[]).succeeds();
+    db.execute("ALTER TABLE t ADD more integer");
+
+    let is_running = |condition: &str| {
+        db.count(&format!("pg_stat_activity WHERE datname = current_database() AND {condition}")) > 0
+    };
+    // The snapshot waits for this transaction, whose change is then left to be read while the snapshot is open.
+    let mut writer = db.session();
+    writer("BEGIN; UPDATE t SET n = 1");
+    let mut run = sandbox.spawn_run_pausing_at("snapshot_begun:1", &[]);
+    wait_until("the snapshot waits", || {
+        is_running("backend_type = 'walsender' AND wait_event = 'transactionid'")
+    });
+    writer("COMMIT");
+    run.wait_until_paused();
+    let migration = std::thread::spawn(move || writer("ALTER TABLE t ADD last integer"));
+    wait_until("the migration waits", || is_running("wait_event = 'relation'"));
+    run.signal("CONT");
+    wait_until("the migration ends", || migration.is_finished());
+    assert_eq!(run.exit_status(), Some(1), "{}", run.log());
+    assert!(run.log().contains("run the pipeline again"), "{}", run.log());
+    sandbox.run(&[]).succeeds();
+    assert_eq!(target.rows("SELECT n, twice, last FROM t WHERE current"), ["1|2|NULL"]);
+    drop_slots(&db);
+}

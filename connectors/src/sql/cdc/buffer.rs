@@ -259,14 +259,23 @@ impl<'a> ChangeBuffer<'a> {
         let wanting: Vec<&[_]> =
             changes.iter().filter(|change| is_wanting(change)).map(|(_, values)| &values[..]).collect();
         let TableBuffer { current, key, .. } = &self.tables[table];
-        let fetched = self.source.with(Purpose::Read, |database| {
+        let is_in_snapshot = self.until != u64::MAX;
+        let fetch = |database: &mut dyn Database| {
+            if is_in_snapshot {
+                database.dialect().limit_lock_waits(database, true)?;
+            }
             match completion::fetch(database, current, key, &wanting) {
                 Err(SqlError::Failed(_) | SqlError::MissingTable(_) | SqlError::Refused(..)) => {
                     database.roll_back().map(|()| None)
                 }
                 fetched => fetched.map(Some),
             }
-        })?;
+        };
+        // A wait for a lock ends only if the snapshot is given up, so it is not tried again while that is open.
+        let fetched = match is_in_snapshot {
+            true => self.source.once(Purpose::Read, |database| Ok(fetch(database)))??,
+            false => self.source.with(Purpose::Read, fetch)?,
+        };
         if fetched.is_none() {
             // The changes are of transactions within the limit, whichever is being read now.
             let offset = std::mem::take(&mut self.offset);

@@ -12,6 +12,7 @@ use crossbeam_channel::bounded;
 use jiff::tz::Offset;
 use pipeline_api::{Batch, Flow, Keeps, ReplicaStep, RunError};
 use pipeline_data::{Column, Value, Zoned, repeat};
+use pipeline_platform::crash_point;
 use pipeline_table::{operation::COMMIT_TIME, schema::TableSchema};
 
 use super::{
@@ -79,7 +80,7 @@ impl<'a> Snapshot<'a> {
         if begun.is_err() {
             _ = database.roll_back();
         } else {
-            log.limit_lock_waits(database, true)?;
+            database.dialect().limit_lock_waits(database, true)?;
         }
         for own in tables {
             let Some(mut now) = database.describe_table(&own.table.name)? else { return Ok(None) };
@@ -90,6 +91,7 @@ impl<'a> Snapshot<'a> {
                 return Ok(None);
             }
         }
+        crash_point("snapshot_begun");
         begun.map(Some)
     }
 

@@ -189,7 +189,7 @@ impl Session<'_> {
         if has_snapshot {
             let began = Timestamp::now();
             let Some(snapshot) = Snapshot::begin(database, self.log, context, incomplete)? else {
-                return self.log.limit_lock_waits(database, false).map(|()| false);
+                return database.dialect().limit_lock_waits(database, false).map(|()| false);
             };
             if let Some(subscription) = self.log.as_subscription() {
                 let mut is_ours = context.setup_guard.lock()?;
@@ -204,7 +204,7 @@ impl Session<'_> {
                 self.sender.send_state(self.saved, Flow::Idle, None)?;
             }
             snapshot.send(database, self.saved, self.sender)?;
-            self.log.limit_lock_waits(database, false)?;
+            database.dialect().limit_lock_waits(database, false)?;
             if !watched.incomplete(self.saved).is_empty() {
                 // What has happened to a table since the log's end is for the next run.
                 return Ok(true);

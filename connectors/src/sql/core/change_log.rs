@@ -114,11 +114,6 @@ pub(crate) trait ChangeLog: Send {
     /// The origin reads the tables and commits. If it fails first, nothing may stay behind on the server.
     fn snapshot(&mut self, database: &mut dyn Database, tables: &[TableSchema]) -> SqlResult<LogPosition>;
 
-    /// Makes the connection give up waiting for a table's lock after two seconds, or lets it wait again. While a snapshot
-    /// is open, a migration waits for it, and any other connection waits behind that migration. The server cannot see
-    /// that the snapshot in turn waits for that connection, so the application would be locked out for good.
-    fn limit_lock_waits(&self, database: &mut dyn Database, is_limited: bool) -> SqlResult<()>;
-
     /// Tries to leave `other` in a transaction that sees what `first` does, straight after `snapshot`.
     fn join_snapshot(
         &mut self,

@@ -225,6 +225,11 @@ impl Session for MySqlDialect {
         server::await_log_flush(database)
     }
 
+    fn limit_lock_waits(&self, database: &mut dyn Database, is_limited: bool) -> SqlResult<()> {
+        let seconds = if is_limited { "2" } else { "DEFAULT" };
+        database.execute(&format!("SET lock_wait_timeout = {seconds}"), &[]).map(drop)
+    }
+
     fn cancel_statement(&self, database: &mut dyn Database) -> SqlResult<Option<String>> {
         let id = database.number("SELECT CONNECTION_ID()", &[])?;
         Ok(Some(format!("KILL QUERY {id}")))

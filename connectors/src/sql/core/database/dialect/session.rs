@@ -67,6 +67,14 @@ pub(crate) trait Session {
         Ok(())
     }
 
+    /// Makes the connection give up waiting for a table's lock after two seconds, or lets it wait again. A change log
+    /// limits every connection on which an open snapshot depends. A migration waits for that snapshot, and any other
+    /// connection waits behind the migration. The server cannot see that the snapshot in turn waits for that connection,
+    /// so the application would be locked out for good.
+    fn limit_lock_waits(&self, _database: &mut dyn Database, _is_limited: bool) -> SqlResult<()> {
+        Ok(())
+    }
+
     /// A statement with which a second connection can cancel whatever this one is running. It is asked for before a
     /// user's statements, if the driver has no way of its own.
     fn cancel_statement(&self, _database: &mut dyn Database) -> SqlResult<Option<String>> {

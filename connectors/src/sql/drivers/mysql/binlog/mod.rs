@@ -279,11 +279,6 @@ impl ChangeLog for Binlog {
         Ok(LogPosition { log: self.log(), transactions: gtid::parse(&gtids), ..position_in(&file, &byte)? })
     }
 
-    fn limit_lock_waits(&self, database: &mut dyn Database, is_limited: bool) -> SqlResult<()> {
-        let seconds = if is_limited { "2" } else { "DEFAULT" };
-        database.execute(&format!("SET lock_wait_timeout = {seconds}"), &[]).map(drop)
-    }
-
     /// Two snapshots are alike if nothing has been committed between them, so a busy server is read by one connection.
     fn join_snapshot(
         &mut self,
@@ -291,7 +286,7 @@ impl ChangeLog for Binlog {
         other: &mut dyn Database,
         position: &LogPosition,
     ) -> SqlResult<bool> {
-        self.limit_lock_waits(other, true)?;
+        other.dialect().limit_lock_waits(other, true)?;
         other.begin_snapshot()?;
         Ok(self.end(other)? == position.offset)
     }

@@ -174,11 +174,6 @@ impl ChangeLog for Slot {
         Ok(LogPosition { log: self.log.clone(), ..position_at(offset(start).ok_or_else(garbled)?) })
     }
 
-    fn limit_lock_waits(&self, database: &mut dyn Database, is_limited: bool) -> SqlResult<()> {
-        let limit = if is_limited { "'2s'" } else { "DEFAULT" };
-        database.execute(&format!("SET lock_timeout = {limit}"), &[]).map(drop)
-    }
-
     fn join_snapshot(
         &mut self,
         first: &mut dyn Database,
@@ -189,7 +184,7 @@ impl ChangeLog for Slot {
         other.begin_snapshot()?;
         // A migration that waits for the first connection's locks would keep this one waiting for ever.
         other.execute(&join, &[])?;
-        self.limit_lock_waits(other, true).map(|()| true)
+        other.dialect().limit_lock_waits(other, true).map(|()| true)
     }
 
     fn written(&mut self, database: &mut dyn Database) -> SqlResult<u64> {

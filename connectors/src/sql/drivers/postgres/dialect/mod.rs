@@ -215,6 +215,11 @@ impl Session for PostgresDialect {
     }
 
     /// A pooler may give our server process to another client, but the application's name stays with us.
+    fn limit_lock_waits(&self, database: &mut dyn Database, is_limited: bool) -> SqlResult<()> {
+        let limit = if is_limited { "'2s'" } else { "DEFAULT" };
+        database.execute(&format!("SET lock_timeout = {limit}"), &[]).map(drop)
+    }
+
     fn cancel_statement(&self, database: &mut dyn Database) -> SqlResult<Option<String>> {
         let name = format!("pipeline {}", uuid::Uuid::new_v4().simple());
         database.execute(&format!("SET application_name = '{name}'"), &[])?;
