@@ -88,6 +88,6 @@ fn a_migration_that_waits_for_a_snapshot_is_not_waited_for_in_turn() {
     assert_eq!(run.exit_status(), Some(1), "{}", run.log());
     assert!(run.log().contains("run the pipeline again"), "{}", run.log());
     sandbox.run(&[]).succeeds();
-    assert_eq!(target.rows("SELECT n, twice, last FROM t WHERE current"), ["1|2|NULL"]);
+    assert_eq!(target.rows("SELECT n, twice, last FROM t WHERE is_current"), ["1|2|NULL"]);
     drop_slots(&db);
 }
