@@ -38,6 +38,7 @@ mod lanes;
 mod late_dimensions;
 mod leaks;
 mod life_cycle;
+mod limits;
 mod lookups;
 mod masks;
 mod metrics;

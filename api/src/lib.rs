@@ -31,8 +31,8 @@ pub use environment::Environment;
 pub use error::{ErrorKind, Result, RunError};
 pub use network::{Network, pause_after};
 pub use output::{
-    Counts, CountsByStage, Coverage, DISCARDED, Lag, Output, ReadProgress, Reason, Rejection, Rejects,
-    Withheld,
+    Counts, CountsByStage, Coverage, DISCARDED, Lag, Output, PIECE_BYTES, PieceSink, ReadProgress, Reason,
+    Rejection, Rejects, Withheld,
 };
 pub use pipeline_config::{
     ConnectionRef, Formula, Interval, OneOrMany, Policy, PolicyEntry, Secret, Verbatim, selects_input,
@@ -42,7 +42,7 @@ pub use records::{
     duplicate_keys::DuplicateKeys,
     field_list::FieldList,
     nested::NestedValues,
-    rows::{MAX_FIELDS, RowsBuilder},
+    rows::{MAX_FIELDS, RowsBuilder, check_field_count},
 };
 pub use settings::{
     BuildContext, Builder, MASK_KEY_SETTING, MaskSetup, Role, Simulator, StageSettings, StageType, digest,

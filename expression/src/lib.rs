@@ -19,6 +19,6 @@ pub use arithmetic::Arithmetic;
 pub use compile::{FieldUse, Scope, Template};
 pub use functions::{Function, functions};
 pub use operators::Comparison;
-pub use pattern::Pattern;
+pub use pattern::{MAX_TEXT_BYTES, Pattern, replace_text};
 pub use records::{ConditionResult, Evaluated, MissingField, Records};
 pub use syntax::{Piece, pieces};

@@ -70,6 +70,7 @@ impl Pattern {
                     }
                     _ => out.push(character),
                 }
+                check_growth(text, out.len())?;
             }
         }
         Ok(out + &text[copied..])
@@ -85,4 +86,25 @@ impl Pattern {
             Some((group, &text[digits..]))
         })
     }
+}
+
+/// A replacement may not make a text longer than this.
+pub const MAX_TEXT_BYTES: usize = 64 << 20;
+
+fn check_growth(text: &str, result_bytes: usize) -> Result<(), Fault> {
+    match result_bytes > MAX_TEXT_BYTES.max(text.len()) {
+        true => Err(Fault::expression(format!("the result would be over {} MiB", MAX_TEXT_BYTES >> 20))),
+        false => Ok(()),
+    }
+}
+
+/// The text with every `old` replaced.
+pub fn replace_text(text: &str, old: &str, new: &str) -> Result<String, Fault> {
+    if new.len() > old.len() {
+        check_growth(
+            text,
+            text.matches(old).count().saturating_mul(new.len() - old.len()).saturating_add(text.len()),
+        )?;
+    }
+    Ok(text.replace(old, new))
 }

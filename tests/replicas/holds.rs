@@ -2,7 +2,11 @@
 
 use super::*;
 
-on_servers!(a_new_or_renamed_column_holds_its_table_alone, a_lax_policy_holds_the_shadow_of_a_masked_table);
+on_servers!(
+    a_new_or_renamed_column_holds_its_table_alone,
+    a_lax_policy_holds_the_shadow_of_a_masked_table,
+    a_foreign_key_that_comes_or_goes_changes_no_mask_unnoticed
+);
 
 fn a_new_or_renamed_column_holds_its_table_alone(db: Database) {
     for flags in [CHANGES, WATERMARK] {
@@ -60,8 +64,61 @@ fn a_lax_policy_holds_the_shadow_of_a_masked_table(db: Database) {
             copy.run(&[]).fails(&["_t_gho is held", "`ssn` is sensitive in"]);
         }
         assert!(copy.agrees_on("plain"));
+        copy.run(&["--restart", "--full"]).fails(&["`ssn` is sensitive in"]);
         assert!(copy.target.try_rows("SELECT * FROM _t_gho").is_err());
         copy.follows("DROP TABLE t; ALTER TABLE _t_gho RENAME TO t", &[]);
         assert_eq!(copy.target.rows("SELECT ssn FROM t"), ["110-26-7988"]);
+    }
+}
+
+fn a_foreign_key_that_comes_or_goes_changes_no_mask_unnoticed(db: Database) {
+    let add = "ALTER TABLE orders ADD CONSTRAINT fk FOREIGN KEY (buyer) REFERENCES users (id)";
+    let drop = "ALTER TABLE orders DROP CONSTRAINT fk";
+    for flags in [CHANGES, WATERMARK] {
+        for (before, change) in [(add, drop), ("SELECT 1", add)] {
+            let copy = Copy::new(db.sibling(), &[flags, &["--policy", "policy.json"]].concat());
+            let columns = json!({"users.id": {"method": "fpe"}, "orders.id": "safe", "orders.buyer": "safe", "*.at": "safe"});
+            copy.sandbox().write("policy.json", json!({"version": 1, "columns": columns}).to_string());
+            let create = format!(
+                "CREATE TABLE users (id integer PRIMARY KEY, {AT}); CREATE TABLE orders (id integer PRIMARY KEY, buyer integer, {AT});
+                 INSERT INTO users (id) VALUES (123456789); INSERT INTO orders (id, buyer) VALUES (1, 123456789); {before}"
+            );
+            copy.follows(&create, &[]);
+            let loaded = copy.target.rows("SELECT * FROM orders");
+            copy.source.execute(&format!("{change}; INSERT INTO orders VALUES (2, 123456789, now())"));
+            copy.run(&[]).fails(&["buyer", "--overwrite"]);
+            copy.ask("verify", &["--policy", "policy.json", "--repair"]).fails(&["other masks"]);
+            assert_eq!(copy.target.rows("SELECT * FROM orders"), loaded, "{change}, {flags:?}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn without_a_policy_a_shadow_table_is_held_until_it_is_accepted() {
+    let db = Database::postgres();
+    let origins = [
+        (json!({"type": "cdc_origin"}), "changes"),
+        (json!({"type": "sql_origin", "incremental": {"columns": "at"}}), "upsert"),
+    ];
+    for (origin, strategy) in origins {
+        let (source, target) = (db.sibling(), Database::sqlite());
+        source.execute(&format!(
+            "CREATE TABLE t (id integer PRIMARY KEY, ssn text, {AT}); INSERT INTO t VALUES (1, 'real')"
+        ));
+        let stages = json!([
+            with(&origin, json!({"connection": source.url, "tables": "*", "sensitive": "t.ssn"})),
+            {"type": "field_masker", "rules": [{"fields": "t.ssn", "method": "null"}]},
+            target.stage("sql_destination", json!({"table": "${record:attribute('table')}", "create": true, "strategy": strategy})),
+        ]);
+        let sandbox = source.sandbox.pipeline(json!({"stages": stages}));
+        source.execute(&format!("CREATE TABLE other (id integer PRIMARY KEY, {AT})"));
+        sandbox.run(&[]).succeeds();
+        source.execute("CREATE TABLE t_new (LIKE t INCLUDING ALL); INSERT INTO t_new TABLE t");
+        sandbox.run(&[]).fails(&["t_new is held", "--restart --full"]);
+        assert!(!target.has_table("t_new"));
+        sandbox.run(&["--restart", "--full"]).succeeds();
+        assert_eq!(target.count("t_new"), 1);
+        drop_slots(&source);
     }
 }

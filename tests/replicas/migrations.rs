@@ -6,6 +6,7 @@ on_servers!(
     a_change_log_follows_migrations_of_columns_and_keys,
     a_watermark_follows_migrations_of_columns_and_keys,
     tables_and_partitions_come_and_go,
+    a_whole_copy_gives_up_the_restrictions_that_refuse_its_sources_rows,
     a_table_of_the_users_own_stops_with_its_statements,
     a_history_outlasts_a_migration,
     a_table_is_still_ours_after_a_crash_at_its_creation,
@@ -181,4 +182,50 @@ fn a_table_is_still_ours_after_a_crash_at_its_creation(db: Database) {
     assert_eq!(copy.spawn("table_created:1", &[]).child.wait().unwrap().code(), None);
     copy.follows("SELECT 1", &["t"]);
     copy.follows("ALTER TABLE t DROP old", &["t"]);
+}
+
+fn a_whole_copy_gives_up_the_restrictions_that_refuse_its_sources_rows(db: Database) {
+    let (create, migrate) = per_database!(db,
+        Postgres => (
+            "CREATE TYPE mood AS ENUM ('a'); ALTER TABLE t ADD mood mood DEFAULT 'a';
+             CREATE TABLE p (id integer PRIMARY KEY, at timestamp) PARTITION BY RANGE (id);
+             CREATE TABLE p1 PARTITION OF p FOR VALUES FROM (0) TO (10)",
+            "ALTER TYPE mood ADD VALUE 'b'; CREATE TABLE p2 PARTITION OF p FOR VALUES FROM (10) TO (20)",
+        ),
+        MySql => (
+            "ALTER TABLE t ADD mood enum('a') DEFAULT 'a';
+             CREATE TABLE p (id integer PRIMARY KEY, at datetime) PARTITION BY RANGE (id) (PARTITION p1 VALUES LESS THAN (10))",
+            "ALTER TABLE t MODIFY mood enum('a', 'b') DEFAULT 'a'; ALTER TABLE p ADD PARTITION (PARTITION p2 VALUES LESS THAN (20))",
+        ),
+    );
+    for flags in [CHANGES, WATERMARK] {
+        let mut copy = Copy::new(db.sibling(), &[]);
+        let table = format!(
+            "CREATE TABLE t (id integer PRIMARY KEY, email varchar(9), n integer, twice integer GENERATED ALWAYS AS (n * 2) STORED, {AT},
+                CONSTRAINT one UNIQUE (email), CONSTRAINT small CHECK (n < 5));
+             INSERT INTO t (id, email, n) VALUES (1, 'a', 1), (2, 'b', 1); {create}"
+        );
+        copy.follows(&table, &["t", "p"]);
+        copy.flags = flags.iter().map(|flag| (*flag).to_owned()).collect();
+        copy.follows(migrate, &["t", "p"]);
+        let swap = "UPDATE t SET email = 'x' WHERE id = 1; UPDATE t SET email = 'a' WHERE id = 2; UPDATE t SET email = 'b' WHERE id = 1";
+        let changes = "ALTER TABLE t DROP CONSTRAINT small; UPDATE t SET n = 9, mood = 'b', at = now(); INSERT INTO p VALUES (15, now())";
+        let run = copy.follows(&format!("{swap}; {changes}"), &["t", "p"]);
+        assert!(run.stderr.contains("has refused a row that its source has"), "{}", run.stderr);
+
+        copy.flags.clear();
+        copy.follows("SELECT 1", &["t", "p"]);
+        assert!(
+            copy.target.try_rows("INSERT INTO t (id, email) VALUES (3, 'a')").is_err(),
+            "a whole copy restores them"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_composite_type_that_gains_a_field_is_read_again() {
+    let copy = Copy::new(Database::postgres(), CHANGES);
+    copy.follows("CREATE TYPE spot AS (x integer); CREATE TABLE t (id integer PRIMARY KEY, s spot); INSERT INTO t VALUES (1, '(1)')", &["t"]);
+    copy.follows("ALTER TYPE spot ADD ATTRIBUTE y integer", &["t"]);
 }

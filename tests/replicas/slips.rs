@@ -101,6 +101,9 @@ fn a_whole_copy_that_becomes_a_replica_takes_generated_values_from_its_source(db
         copy.source.execute("INSERT INTO t (id, q) VALUES (2, 1)");
         copy.run(CHANGES).succeeds();
         assert_eq!(copy.target.rows("SELECT id, total FROM t ORDER BY id"), ["1|15", "2|3"], "{kind}");
+        copy.source.execute(&format!("ALTER TABLE t DROP total; ALTER TABLE t ADD {}", total(2)));
+        copy.run(&[]).succeeds();
+        assert!(copy.agrees_on("t"), "a later whole copy, {kind}");
     }
 }
 

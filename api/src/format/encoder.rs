@@ -36,10 +36,10 @@ impl Header {
     }
 
     /// The batch's columns in the header's order. A field that has no place in the header is added to its end.
-    pub fn arrange(&mut self, batch: &Batch) -> Vec<Column> {
+    pub fn arrange(&mut self, batch: &Batch) -> Result<Vec<Column>> {
         let header = &mut self.fields;
         if batch.field_names().eq(header.iter().map(String::as_str)) {
-            return batch.columns.clone();
+            return Ok(batch.columns.clone());
         }
         let known = header.len();
         let mut arranged = vec![None; known];
@@ -59,10 +59,11 @@ impl Header {
                 }
             }
         }
-        arranged
+        crate::check_field_count(header.len())?;
+        Ok(arranged
             .into_iter()
             .map(|column| column.unwrap_or_else(|| Column::lacking("", batch.len())))
-            .collect()
+            .collect())
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a stage makes of one batch: records for its lanes, rejects, and counts.
 
 mod counts;
+mod pieces;
 mod rejection;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -13,6 +14,7 @@ use crate::{Batch, Result, RunError, Source};
 
 pub use self::{
     counts::{Counts, CountsByStage, Coverage, DISCARDED},
+    pieces::{PIECE_BYTES, PieceSink},
     rejection::{Reason, Rejection, Withheld},
 };
 
@@ -128,6 +130,7 @@ pub struct Output {
     pub progress: ReadProgress,
     /// The first read of a missing column by an expression or a script. See [`Self::take_error`].
     error: Option<RunError>,
+    sink: Option<PieceSink>,
 }
 
 impl Output {

@@ -8,6 +8,15 @@ use pipeline_data::{Column, ColumnBuilder, Fault, Value, folded};
 /// The most top-level fields that a record, or a batch of records, may have.
 pub const MAX_FIELDS: usize = 10_000;
 
+/// For a stage that needs a column for every field that any record has had.
+pub fn check_field_count(fields: usize) -> crate::Result<()> {
+    match fields > MAX_FIELDS {
+        true => Err(crate::RunError::new(format!("the records have more than {MAX_FIELDS} different fields between them"))
+            .advise("keep the fields that are needed with a field_remover, or turn the others into records with `unpivot`")),
+        false => Ok(()),
+    }
+}
+
 #[derive(Default)]
 pub struct RowsBuilder {
     /// Each field's values so far, and whether each row lacks it.

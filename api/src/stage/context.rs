@@ -48,6 +48,8 @@ impl Default for Limits {
 pub struct RunContext {
     /// Hex digits that stand for the pipeline, its environment and its targets, on any machine.
     pub identity: String,
+    /// A stage that can be slow over one batch gives it up, with [`crate::RunError::stopped`], soon after this is requested.
+    pub stop: crate::Stop,
     /// The run has `--full`.
     pub full: bool,
     /// The run has `--follow`.

@@ -15,6 +15,8 @@ use self::versions::Timeline;
 pub(crate) use self::versions::Validity;
 use crate::tagging::{classify::PolicySubject, sensitive::Sensitive};
 
+pub(crate) const MAX_ANSWER_BYTES: usize = 32 << 20;
+
 /// The rows that a key matches, or the fault that makes the key's record a bad record.
 pub(crate) type Answer = Arc<Result<Matches, Fault>>;
 
@@ -24,6 +26,10 @@ pub(crate) struct Matches {
     pub rows: Vec<Vec<Value<'static>>>,
     /// When each row holds, if the rows are versions.
     pub timeline: Timeline,
+}
+
+pub(crate) fn row_bytes(row: &[Value<'_>]) -> usize {
+    row.iter().map(Value::byte_size).sum()
 }
 
 pub(crate) fn no_rows() -> Answer {
@@ -55,8 +61,9 @@ pub(crate) trait Finder: Send {
         output: &mut Output,
     ) -> Result<Vec<Fetched>>;
 
-    /// Returns an answer for each key, in order. There may be no keys.
-    fn ask(&mut self, keys: &[Vec<Value<'_>>]) -> Result<Vec<Answer>>;
+    /// Returns an answer for each key, in order. There may be no keys. It returns `None` instead of fetching more than
+    /// [`MAX_ANSWER_BYTES`] for several keys, and is then asked for fewer.
+    fn ask(&mut self, keys: &[Vec<Value<'_>>]) -> Result<Option<Vec<Answer>>>;
 }
 
 /// What the lookup's settings ask for, whatever the source.

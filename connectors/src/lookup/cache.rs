@@ -10,16 +10,18 @@ use pipeline_api::{Builder, Interval};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::finder::Answer;
+use crate::finder::{Answer, row_bytes};
 
 const DEFAULT_SIZE: usize = 100_000;
+const MAX_BYTES: usize = 256 << 20;
 /// The longest that a commit takes to read. A stage with several workers is not told of commits, and goes by this.
 const COMMIT_LIFETIME: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct CacheSettings {
-    /// The most keys to remember; the one unused for longest goes first. The default is 100,000.
+    /// The most keys to remember; the one unused for longest goes first. The default is 100,000. At most 256 MiB of
+    /// answers are kept.
     size: Option<NonZeroUsize>,
     /// How long an answer is good for, such as `5m`. The default is the whole run.
     ttl: Option<Interval>,
@@ -31,6 +33,7 @@ impl CacheSettings {
             builder.check(&["cache", "ttl"], self.ttl.map_or(Ok(Duration::MAX), |ttl| ttl.duration()))?;
         Some(Cache {
             answers: LruCache::unbounded(),
+            bytes: 0,
             size: self.size.map_or(DEFAULT_SIZE, NonZeroUsize::get),
             lifetime,
             is_for_one_commit: false,
@@ -42,6 +45,7 @@ impl CacheSettings {
 pub(super) struct Cache {
     /// By encoded key, each with the time at which it was stored.
     answers: LruCache<Vec<u8>, (Instant, Answer)>,
+    bytes: usize,
     size: usize,
     lifetime: Duration,
     is_for_one_commit: bool,
@@ -52,6 +56,7 @@ impl Cache {
     pub(super) fn for_one_commit() -> Self {
         Self {
             answers: LruCache::unbounded(),
+            bytes: 0,
             size: DEFAULT_SIZE,
             lifetime: COMMIT_LIFETIME,
             is_for_one_commit: true,
@@ -62,6 +67,7 @@ impl Cache {
     pub(super) fn refresh(&mut self) {
         if self.is_for_one_commit {
             self.answers.clear();
+            self.bytes = 0;
         }
     }
 
@@ -73,9 +79,16 @@ impl Cache {
     }
 
     pub(super) fn put(&mut self, key: &[u8], answer: &Answer) {
-        self.answers.put(key.to_vec(), (Instant::now(), answer.clone()));
-        if self.answers.len() > self.size {
-            self.answers.pop_lru();
+        let bytes =
+            |answer: &Answer| answer.iter().flat_map(|it| &it.rows).map(|row| row_bytes(row)).sum::<usize>();
+        self.bytes += bytes(answer);
+        if let Some((_, old)) = self.answers.put(key.to_vec(), (Instant::now(), answer.clone())) {
+            self.bytes -= bytes(&old);
+        }
+        while (self.answers.len() > self.size || self.bytes > MAX_BYTES)
+            && let Some((_, (_, old))) = self.answers.pop_lru()
+        {
+            self.bytes -= bytes(&old);
         }
     }
 }

@@ -171,14 +171,15 @@ impl Finder for MemoryFinder {
         Ok(self.index()?.fetched.clone())
     }
 
-    fn ask(&mut self, keys: &[Vec<Value<'_>>]) -> Result<Vec<Answer>> {
+    fn ask(&mut self, keys: &[Vec<Value<'_>>]) -> Result<Option<Vec<Answer>>> {
         let index = self.index()?;
         let none = no_rows();
-        Ok(keys
-            .iter()
-            .map(|key| {
-                index.answers.get(&encode_key(key.iter().map(Value::borrowed))).unwrap_or(&none).clone()
-            })
-            .collect())
+        Ok(Some(
+            keys.iter()
+                .map(|key| {
+                    index.answers.get(&encode_key(key.iter().map(Value::borrowed))).unwrap_or(&none).clone()
+                })
+                .collect(),
+        ))
     }
 }

@@ -187,6 +187,7 @@ impl StageSettings for LookupSettings {
             on_missing: self.on_missing,
             on_multiple: self.on_multiple,
             cache,
+            step: usize::MAX,
         })))
     }
 }

@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{cache::Cache, valid_at::ValidAt};
-use crate::finder::{Answer, Fetched, Finder, no_rows};
+use crate::finder::{Answer, Fetched, Finder, no_rows, row_bytes};
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -65,17 +65,20 @@ pub(super) struct Lookup {
     pub on_missing: OnMissing,
     pub on_multiple: OnMultiple,
     pub cache: Option<Cache>,
+    /// How many records are looked up at once. It shrinks when their answers are too large, and grows again.
+    pub step: usize,
 }
 
 impl Lookup {
-    /// An answer for each row of `keys`. Each distinct key is asked once, unless the cache knows it.
+    /// An answer for each row of `keys`. Each distinct key is asked once, unless the cache knows it. `None` if the
+    /// answers would be too large.
     fn answers(
         &mut self,
         keys: &[Column],
         rows: usize,
         rejects: &Rejects,
         output: &mut Output,
-    ) -> Result<Vec<Answer>> {
+    ) -> Result<Option<Vec<Answer>>> {
         let cells: Vec<Cells<'_>> = keys.iter().map(Column::cells).collect();
         let mut answers = vec![no_rows(); rows];
         // The rows of each key that the cache lacks.
@@ -95,14 +98,15 @@ impl Lookup {
         }
         let asked: Vec<Vec<Value<'_>>> =
             unknown.values().map(|rows| cells.iter().map(|cells| cells.get(rows[0])).collect()).collect();
+        let Some(found) = self.finder.ask(&asked)? else { return Ok(None) };
         output.note("keys asked", asked.len());
-        for ((key, rows), answer) in unknown.into_iter().zip(self.finder.ask(&asked)?) {
+        for ((key, rows), answer) in unknown.into_iter().zip(found) {
             rows.into_iter().for_each(|row| answers[row] = answer.clone());
             if let Some(cache) = &mut self.cache {
                 cache.put(&key, &answer);
             }
         }
-        Ok(answers)
+        Ok(Some(answers))
     }
 
     /// Applies `valid_at`, `on_missing` and `on_multiple` to each record's answer. Returns the records that go on.
@@ -178,6 +182,51 @@ impl Lookup {
         }
         output.note("found", found);
         Ok(picks)
+    }
+
+    /// Returns false, with no record passed on, if the answers for so many records would be too large.
+    fn look_up(&mut self, input: &Batch, output: &mut Output) -> Result<bool> {
+        let mut rejects = Rejects::default();
+        let mut keys: Vec<Column> =
+            self.matches.iter().map(|field| output.field(input, field)).collect::<Result<_>>()?;
+        let fetched = self.finder.bind(input, &mut keys, &mut rejects, output)?;
+        let time = self.valid_at.as_ref().map(|valid_at| output.field(input, &valid_at.field)).transpose()?;
+        let times = (self.valid_at.as_ref().zip(time.as_ref()))
+            .map_or_else(Vec::new, |(valid_at, time)| read_times(valid_at, time, &mut rejects));
+        // A change may be only a moment younger than its version.
+        if input.source.is_changes {
+            self.cache.iter_mut().for_each(Cache::refresh);
+        }
+        let Some(answers) = self.answers(&keys, input.len(), &rejects, output)? else { return Ok(false) };
+        let is_unknown =
+            |row| input.source.is_changes && keys.iter().chain(&time).any(|key| key.is_absent(row));
+        let picks = self.pick(is_unknown, &times, &answers, &mut rejects, output)?;
+
+        // A record that is passed on once takes no more room than it has already.
+        let sizes = (self.on_multiple == OnMultiple::Split).then(|| input.row_sizes());
+        let size = |(row, found): &Pick<'_>| {
+            let fetched = if let Match::Row(values) = found { row_bytes(values) } else { 0 };
+            fetched + sizes.as_ref().map_or(0, |sizes| sizes[*row])
+        };
+        output.emit_in_pieces(picks.iter().map(size), |piece| {
+            let picks = &picks[piece];
+            let is_unchanged = picks.iter().map(|(row, _)| *row).eq(0..input.len());
+            let mut result =
+                if is_unchanged { input.clone() } else { input.take(picks.iter().map(|(row, _)| *row))? };
+            for (index, fetched) in fetched.iter().filter(|fetched| !fetched.is_bound).enumerate() {
+                result.set(self.column(index, fetched.clone(), picks, &keys, &result)?);
+            }
+            if let Some(field) = &self.found {
+                let flags = arrow_array::BooleanArray::new(
+                    picks.iter().map(|(_, found)| matches!(found, Match::Row(_))).collect(),
+                    None,
+                );
+                result.set(Column::new(field.as_str(), Arc::new(flags)));
+            }
+            Ok(result)
+        })?;
+        output.reject(input, rejects);
+        Ok(true)
     }
 
     /// The default member's value for a field, in the type of the field's column.
@@ -266,38 +315,20 @@ impl Processor for Lookup {
     }
 
     fn process(&mut self, input: Batch, output: &mut Output) -> Result<()> {
-        let mut rejects = Rejects::default();
-        let mut keys: Vec<Column> =
-            self.matches.iter().map(|field| output.field(&input, field)).collect::<Result<_>>()?;
-        let fetched = self.finder.bind(&input, &mut keys, &mut rejects, output)?;
-        let time =
-            self.valid_at.as_ref().map(|valid_at| output.field(&input, &valid_at.field)).transpose()?;
-        let times = (self.valid_at.as_ref().zip(time.as_ref()))
-            .map_or_else(Vec::new, |(valid_at, time)| read_times(valid_at, time, &mut rejects));
-        // A change may be only a moment younger than its version.
-        if input.source.is_changes {
-            self.cache.iter_mut().for_each(Cache::refresh);
+        let mut start = 0;
+        loop {
+            let rows = self.step.min(input.len() - start);
+            let records = if rows == input.len() { input.clone() } else { input.slice(start, rows)? };
+            if !self.look_up(&records, output)? {
+                self.step = rows.div_ceil(4);
+                continue;
+            }
+            self.step = self.step.saturating_add(self.step.div_ceil(4));
+            start += rows;
+            if start == input.len() {
+                return Ok(());
+            }
+            output.end_piece()?;
         }
-        let answers = self.answers(&keys, input.len(), &rejects, output)?;
-        let is_unknown =
-            |row| input.source.is_changes && keys.iter().chain(&time).any(|key| key.is_absent(row));
-        let picks = self.pick(is_unknown, &times, &answers, &mut rejects, output)?;
-
-        let is_unchanged = picks.iter().map(|(row, _)| *row).eq(0..input.len());
-        let mut result =
-            if is_unchanged { input.clone() } else { input.take(picks.iter().map(|(row, _)| *row))? };
-        for (index, fetched) in fetched.into_iter().filter(|fetched| !fetched.is_bound).enumerate() {
-            result.set(self.column(index, fetched, &picks, &keys, &result)?);
-        }
-        if let Some(field) = &self.found {
-            let flags = arrow_array::BooleanArray::new(
-                picks.iter().map(|(_, found)| matches!(found, Match::Row(_))).collect(),
-                None,
-            );
-            result.set(Column::new(field.as_str(), Arc::new(flags)));
-        }
-        output.emit(result);
-        output.reject(&input, rejects);
-        Ok(())
     }
 }

@@ -14,7 +14,7 @@ use super::{
     core::{Database, ForeignKeys, KeyRows, Purpose, Relation, SqlError, SqlResult, owned},
     write::TablesToCreate,
 };
-use crate::finder::{Answer, Fetched, Finder, Request, convert_key, no_rows};
+use crate::finder::{Answer, Fetched, Finder, MAX_ANSWER_BYTES, Request, convert_key, no_rows, row_bytes};
 
 /// Where each key needs a `SELECT` of its own, a union has at most this many.
 const MAX_BRANCHES: usize = 250;
@@ -35,6 +35,8 @@ struct LookupColumns {
     select: String,
     keys: Vec<ColumnSchema>,
     fetched: Vec<(Fetched, ColumnSchema)>,
+    /// An index of the table begins with one of the keys.
+    is_indexed: bool,
 }
 
 impl SqlFinder {
@@ -85,11 +87,8 @@ impl SqlFinder {
         let names: Vec<&str> = columns.iter().map(|column| column.name.as_str()).collect();
         let table = self.relation.table().map_or("", |name| &name.table);
         let policy = &self.request.sensitive.policy;
-        let governed = match self.relation.table() {
-            Some(name) if policy.has_policy() => database.describe_table(name)?,
-            _ => None,
-        };
-        let policy_subject = match governed {
+        let schema = self.relation.table().map(|name| database.describe_table(name)).transpose()?.flatten();
+        let policy_subject = match schema.as_ref().filter(|_| policy.has_policy()) {
             Some(table) => ForeignKeys::with_relations(database, [&table.name], policy.policy())?
                 .policy_subject(&table.name),
             None => policy.policy_subject(None),
@@ -102,8 +101,11 @@ impl SqlFinder {
                 (Fetched { kind: column.kind, notation: column.notation, ..fetched }, column)
             })
             .collect();
+        let is_indexed =
+            schema.is_some_and(|table| keys.iter().any(|key| table.indexed.contains(&columns[*key].name)));
         Ok(Some(LookupColumns {
             select,
+            is_indexed,
             keys: keys.into_iter().map(|key| columns[key].clone()).collect(),
             fetched,
         }))
@@ -170,14 +172,16 @@ impl Finder for SqlFinder {
             .collect())
     }
 
-    fn ask(&mut self, keys: &[Vec<Value<'_>>]) -> Result<Vec<Answer>> {
+    fn ask(&mut self, keys: &[Vec<Value<'_>>]) -> Result<Option<Vec<Answer>>> {
         let Some(described) = &self.described else {
-            return Ok(vec![no_rows(); keys.len()]);
+            return Ok(Some(vec![no_rows(); keys.len()]));
         };
         if keys.is_empty() {
-            return Ok(Vec::new());
+            return Ok(Some(Vec::new()));
         }
-        let key_query = KeyQuery { described, relation: &self.relation, max_rows: self.request.max_rows };
+        let max_bytes = if keys.len() == 1 { usize::MAX } else { MAX_ANSWER_BYTES };
+        let key_query =
+            KeyQuery { described, relation: &self.relation, max_rows: self.request.max_rows, max_bytes };
         let found = self.connection.with(Purpose::Read, |database| {
             let max_parameters = database.properties().parameters;
             let constants = self.relation.constants().map_or(0, |all| all.len());
@@ -185,25 +189,33 @@ impl Finder for SqlFinder {
                 Some(_) => max_parameters.saturating_sub(2 * constants) / keys[0].len(),
                 None => MAX_BRANCHES.min(max_parameters / (keys[0].len() + constants).max(1)),
             };
-            let mut answers = Vec::with_capacity(keys.len());
+            let mut answers = KeyResults::default();
             keys.chunks(max_keys.max(1)).try_for_each(|keys| key_query.ask(database, keys, &mut answers))?;
             Ok(answers)
         })?;
         let answer = |rows: KeyResult| {
             rows.map_or_else(|fault| Arc::new(Err(fault)), |rows| self.request.answer(rows))
         };
-        Ok(found.into_iter().map(answer).collect())
+        Ok((found.bytes <= max_bytes).then(|| found.by_key.into_iter().map(answer).collect()))
     }
 }
 
 /// One key's rows, or why the database refused the key.
 type KeyResult = Result<Vec<Vec<Value<'static>>>, Fault>;
 
+#[derive(Default)]
+struct KeyResults {
+    by_key: Vec<KeyResult>,
+    /// Once this is past the limit, no more rows are kept, and no more keys asked for.
+    bytes: usize,
+}
+
 /// Builds and runs the statements that find the rows of some keys.
 struct KeyQuery<'a> {
     described: &'a LookupColumns,
     relation: &'a Relation,
     max_rows: usize,
+    max_bytes: usize,
 }
 
 impl KeyQuery<'_> {
@@ -212,22 +224,27 @@ impl KeyQuery<'_> {
         &self,
         database: &mut dyn Database,
         keys: &[Vec<Value<'_>>],
-        answers: &mut Vec<KeyResult>,
+        answers: &mut KeyResults,
     ) -> SqlResult<()> {
+        if answers.bytes > self.max_bytes {
+            return Ok(());
+        }
         let (sql, parameters) = self.statement(database, keys);
         let mut found = vec![Vec::new(); keys.len()];
         let asked = database.query(&sql, &parameters, &mut |row| {
             let number = row.first().and_then(|number| number.borrowed().into_text().parse::<usize>().ok());
             if let Some(rows) =
                 number.and_then(|number| found.get_mut(number)).filter(|rows| rows.len() < self.max_rows)
+                && answers.bytes <= self.max_bytes
             {
+                answers.bytes += row_bytes(row);
                 rows.push(owned(&row[1..]));
             }
             true
         });
         match asked {
-            Ok(()) => answers.extend(found.into_iter().map(Ok)),
-            Err(SqlError::Refused(fault, _)) if keys.len() == 1 => answers.push(Err(fault)),
+            Ok(()) => answers.by_key.extend(found.into_iter().map(Ok)),
+            Err(SqlError::Refused(fault, _)) if keys.len() == 1 => answers.by_key.push(Err(fault)),
             Err(SqlError::Refused(..)) => {
                 keys.chunks(keys.len().div_ceil(2)).try_for_each(|half| self.ask(database, half, answers))?
             }
@@ -300,7 +317,8 @@ impl KeyQuery<'_> {
         let source = self.source(database, parameters.len());
         let on = equal(&|index, _| format!("k.column{}", index + 2));
         parameters.extend(constants);
-        (format!("SELECT k.column1{fetched} FROM {sql} k JOIN {source} t ON {on}"), parameters)
+        let join = database.dialect().join_by_key(&source, &on, self.described.is_indexed);
+        (format!("SELECT k.column1{fetched} FROM {sql} k {join}"), parameters)
     }
 }
 
@@ -313,10 +331,15 @@ pub(super) fn example(
 ) -> SqlResult<()> {
     let described = LookupColumns {
         select: super::core::select_all(database, table),
+        is_indexed: true,
         keys: table.columns[..2].to_vec(),
         fetched: vec![(Fetched::default(), table.columns[2].clone())],
     };
-    let key_query =
-        KeyQuery { described: &described, relation: &Relation::Table(table.name.clone()), max_rows: 1 };
-    key_query.ask(database, &vec![vec![1.into(), "EU".into()]; 2], &mut Vec::new())
+    let key_query = KeyQuery {
+        described: &described,
+        relation: &Relation::Table(table.name.clone()),
+        max_rows: 1,
+        max_bytes: usize::MAX,
+    };
+    key_query.ask(database, &vec![vec![1.into(), "EU".into()]; 2], &mut KeyResults::default())
 }

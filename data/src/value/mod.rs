@@ -47,6 +47,18 @@ impl Value<'_> {
         matches!(self, Self::Null)
     }
 
+    /// Roughly the memory that the value takes once it is owned.
+    pub fn byte_size(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::String(text) => text.len(),
+                Self::Bytes(bytes) => bytes.len(),
+                Self::List(items) => items.iter().map(Self::byte_size).sum(),
+                Self::Map(entries) => entries.iter().map(|(key, value)| key.len() + value.byte_size()).sum(),
+                _ => 0,
+            }
+    }
+
     pub fn as_str(&self) -> Option<&str> {
         match self {
             Self::String(text) => Some(text),

@@ -2,8 +2,8 @@
 //! unaccounted for.
 
 use pipeline_api::{
-    Batch, Counts, Destination, Environment, Flow, Keeps, Origin, Output, Processor, ReplicaStep, Result,
-    RunError, Spool,
+    Batch, Counts, Destination, Environment, Flow, Keeps, Origin, Output, PieceSink, Processor, ReplicaStep,
+    Result, RunError, Spool,
 };
 
 use crate::{
@@ -31,7 +31,18 @@ pub(crate) fn process(
     batch: Batch,
     environment: Environment,
 ) -> Result<Output> {
-    accounted(preconditions, batch.ranked(), |batch, output| {
+    process_in_pieces(processor, preconditions, batch, environment, None)
+}
+
+/// Like [`process`], but a batch that grows goes to `sink`, all but its last piece.
+pub(crate) fn process_in_pieces(
+    processor: &mut dyn Processor,
+    preconditions: &Preconditions,
+    batch: Batch,
+    environment: Environment,
+    sink: Option<PieceSink>,
+) -> Result<Output> {
+    accounted(preconditions, batch.ranked(), sink, |batch, output| {
         egress::check(|| processor.properties().egress, &batch, environment)?;
         processor.process(batch, output)
     })
@@ -48,7 +59,7 @@ pub(crate) fn conform(
     let received = batch.len() as u64;
     let batch = batch.without_needless_retractions(|| destination.properties().keeps != Keeps::Log)?;
     let mut output =
-        accounted(preconditions, batch.unranked(), |batch, output| destination.conform(batch, output))?;
+        accounted(preconditions, batch.unranked(), None, |batch, output| destination.conform(batch, output))?;
     output.counts.filtered += received - std::mem::replace(&mut output.counts.input, received);
     Ok(output)
 }
@@ -61,7 +72,7 @@ pub(crate) fn accept(
     environment: Environment,
 ) -> Result<Output> {
     egress::check(|| destination.properties().egress(), &batch, environment)?;
-    accounted(preconditions, batch, |batch, output| {
+    accounted(preconditions, batch, None, |batch, output| {
         output.emit(batch);
         Ok(())
     })
@@ -87,9 +98,10 @@ pub(crate) fn write(
 fn accounted(
     preconditions: &Preconditions,
     batch: Batch,
+    sink: Option<PieceSink>,
     work: impl FnOnce(Batch, &mut Output) -> Result<()>,
 ) -> Result<Output> {
-    let mut output = Output::default();
+    let mut output = Output::with_sink(sink);
     output.counts.input = batch.len() as u64;
     if !batch.is_nothing() {
         let step = batch.source.replica_step;
@@ -129,7 +141,11 @@ pub(crate) fn input_of(edges: &[Edge], lanes: &[Vec<Batch>]) -> Result<Batch> {
 
 /// Takes the output's records, as one batch for each of the stage's lanes.
 pub(crate) fn by_lane(output: &mut Output, lanes: usize) -> Result<Vec<Batch>> {
+    merge_lanes(std::mem::take(&mut output.lanes), lanes)
+}
+
+pub(crate) fn merge_lanes(batches: Vec<(usize, Batch)>, lanes: usize) -> Result<Vec<Batch>> {
     let mut parts = vec![Vec::new(); lanes];
-    output.lanes.drain(..).for_each(|(lane, batch)| parts[lane].push(batch));
+    batches.into_iter().for_each(|(lane, batch)| parts[lane].push(batch));
     parts.into_iter().map(|pieces| Batch::merge(pieces).map(Batch::ranked)).collect()
 }

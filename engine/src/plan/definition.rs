@@ -200,7 +200,11 @@ impl Definition {
     }
 
     pub(crate) fn run_context(&self) -> RunContext {
-        RunContext { identity: digest(&self.store_name()), ..RunContext::default() }
+        RunContext {
+            identity: digest(&self.store_name()),
+            stop: self.stop().clone(),
+            ..RunContext::default()
+        }
     }
 
     /// The record of a run of this pipeline that starts now.

@@ -3,6 +3,10 @@
 //! A stream moves in lockstep: for each message that a stage takes from all its inputs, it sends exactly one on every
 //! output, even if that is an empty batch. So a stage with several inputs merges pieces of the same batch, the result
 //! never depends on timing, and a diamond cannot deadlock. Different streams meet in an [`Inlet`].
+//!
+//! A stage whose output grows sends it in pieces, each but the last with its own [`Cut`](super::message::Cut).
+
+use std::collections::BTreeSet;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use pipeline_api::{ErrorKind, Result, RunError, Stage, spawn};
@@ -15,6 +19,7 @@ use crate::{
     execute::workspace::RunWorkspace,
     plan::{graph::Edge, pipeline::Plan, planned_stage::PlannedStage, preconditions::Preconditions},
     runtime::{
+        feed::Branches,
         inlet::Inlet,
         message::{Barrier, Halt, ThreadResult},
         outlet::Outlet,
@@ -92,20 +97,27 @@ fn wire<'a>(
     let mut wired: Vec<WiredStage<'a>> = Vec::new();
     let mut reports = Vec::new();
     let checkpoints_once = plan.checkpoints_once();
-    for planned in plan.stages {
+    // For each stage, those whose cuts come out of it.
+    let mut cuts: Vec<BTreeSet<usize>> = Vec::new();
+    for (index, planned) in plan.stages.into_iter().enumerate() {
         let mut connect = |edge: &Edge| {
             let (sender, receiver) = bounded(QUEUE_DEPTH);
             wired[edge.stage].outlet.add_reader(edge.lane, sender);
             receiver
         };
         let mut inlet = Inlet::new(planned.name.clone(), workspace.for_stage(), attempt.monitor);
+        let mut own_cuts = BTreeSet::from([index]);
         for feed in &planned.feeds {
-            inlet.connect(feed, feed.edges.iter().map(&mut connect).collect());
+            let by_edge = feed.edges.iter().map(|edge| cuts[edge.stage].clone());
+            let shared = by_edge.reduce(|some, others| &some & &others).unwrap_or_default();
+            own_cuts.extend(&shared);
+            inlet.connect(feed, Branches::new(feed.edges.iter().map(&mut connect).collect(), shared, index));
         }
+        cuts.push(own_cuts);
         // This channel has no buffer, which keeps reading at most two commits ahead of delivery.
         let (report, receiver) = bounded(0);
         reports.push(receiver);
-        let outlet = Outlet::new(&planned, report, attempt);
+        let outlet = Outlet::new(index, &planned, report, attempt);
         let PlannedStage { stage, preconditions, workers, .. } = planned;
         wired.push(WiredStage { stage, preconditions, workers, checkpoints_once, inlet, outlet });
     }

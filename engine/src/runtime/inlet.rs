@@ -1,42 +1,24 @@
 //! A stage's incoming channels, read in an order that doesn't depend on timing and cannot deadlock.
 
-use crossbeam_channel::{Receiver, Select};
-use pipeline_api::Batch;
+use crossbeam_channel::Select;
 
 use crate::{
     execute::{backlog::Backlog, workspace::RunWorkspace},
     metrics::monitor::Monitor,
     plan::planned_stage::Feed,
-    runtime::message::{Barrier, Halt, Message, ThreadResult},
+    runtime::{
+        feed::Branches,
+        message::{Barrier, Cut, Halt, Message, ThreadResult},
+    },
 };
 
 /// The channels of one [`Feed`].
 struct FeedChannels {
     side: usize,
     may_wait: bool,
-    /// Each channel holds the message that it has brought, until every channel has brought one.
-    channels: Vec<(Receiver<Message>, Option<Message>)>,
+    branches: Branches,
     backlog: Backlog,
     has_ended: bool,
-}
-
-impl FeedChannels {
-    /// Merges the channels' messages into one, once every channel has brought its message.
-    fn take(&mut self) -> ThreadResult<Option<Message>> {
-        if self.channels.iter().any(|(_, received)| received.is_none()) {
-            return Ok(None);
-        }
-        let mut parts = Vec::new();
-        let mut barrier = None;
-        for message in self.channels.iter_mut().filter_map(|(_, received)| received.take()) {
-            match message {
-                Message::Batch(batch) => parts.push(batch),
-                Message::Barrier(kind) => barrier = Some(kind),
-            }
-        }
-        self.has_ended = barrier == Some(Barrier::End);
-        Ok(Some(barrier.map_or(Message::Batch(Batch::merge(parts)?), Message::Barrier)))
-    }
 }
 
 pub(super) struct Inlet<'a> {
@@ -51,11 +33,11 @@ impl<'a> Inlet<'a> {
         Self { stage, workspace, feeds: Vec::new(), monitor }
     }
 
-    pub(super) fn connect(&mut self, feed: &Feed, channels: Vec<Receiver<Message>>) {
+    pub(super) fn connect(&mut self, feed: &Feed, branches: Branches) {
         self.feeds.push(FeedChannels {
             side: feed.side,
             may_wait: feed.may_wait,
-            channels: channels.into_iter().map(|channel| (channel, None)).collect(),
+            branches,
             backlog: Backlog::new(&self.workspace),
             has_ended: false,
         });
@@ -66,12 +48,16 @@ impl<'a> Inlet<'a> {
         for wanted in 0..self.feeds.len() {
             while self.feeds[wanted].side == side {
                 match self.feeds[wanted].backlog.pop()? {
-                    Some(batch) => return Ok(Message::Batch(batch)),
+                    Some(batch) => return Ok(Message::Batch(batch, Cut::Last)),
                     None if self.feeds[wanted].has_ended => break,
                     None => {}
                 }
                 match self.wait_for(wanted)? {
                     Message::Barrier(Barrier::End) => {}
+                    // A new stream starts where several meet.
+                    Message::Batch(batch, _) if self.feeds.len() > 1 => {
+                        return Ok(Message::Batch(batch, Cut::Last));
+                    }
                     message => return Ok(message),
                 }
             }
@@ -86,24 +72,26 @@ impl<'a> Inlet<'a> {
             let mut open = Vec::new();
             for (index, feed) in self.feeds.iter().enumerate() {
                 let is_read = index == wanted || !(feed.may_wait || feed.has_ended);
-                for (number, (channel, received)) in feed.channels.iter().enumerate() {
-                    if is_read && received.is_none() {
-                        select.recv(channel);
-                        open.push((index, number, channel));
+                for (number, branch) in feed.branches.all.iter().enumerate() {
+                    if is_read && branch.is_read() {
+                        select.recv(&branch.channel);
+                        open.push((index, number, &branch.channel));
                     }
                 }
             }
             let ready = select.select();
             let (index, number, channel) = open[ready.index()];
             let message = ready.recv(channel).map_err(|_| Halt::Aborted)?;
-            let queued = self.feeds.iter().flat_map(|feed| &feed.channels).map(|(channel, _)| channel.len());
+            let queued =
+                self.feeds.iter().flat_map(|feed| &feed.branches.all).map(|branch| branch.channel.len());
             self.monitor.set_queue_depth(&self.stage, queued.sum());
 
             let feed = &mut self.feeds[index];
-            feed.channels[number].1 = Some(message);
-            match feed.take()? {
+            let merged = feed.branches.add(number, message)?;
+            feed.has_ended = matches!(merged, Some(Message::Barrier(Barrier::End)));
+            match merged {
                 Some(message) if index == wanted => return Ok(message),
-                Some(Message::Batch(batch)) => feed.backlog.push(batch)?,
+                Some(Message::Batch(batch, _)) => feed.backlog.push(batch)?,
                 _ => {}
             }
         }

@@ -20,10 +20,18 @@ impl Barrier {
     }
 }
 
+/// Says whether a batch ends its turn, which is all that comes of one batch at the start of the stream.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Cut {
+    Last,
+    /// The stage with this index has cut its output into pieces, and another follows.
+    By(usize),
+}
+
 /// A closed channel is never the end of input: it means that the run is being aborted.
 #[derive(Clone)]
 pub(super) enum Message {
-    Batch(Batch),
+    Batch(Batch, Cut),
     Barrier(Barrier),
 }
 

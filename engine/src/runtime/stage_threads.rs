@@ -15,7 +15,7 @@ use crate::{
     plan::preconditions::Preconditions,
     runtime::{
         inlet::Inlet,
-        message::{Barrier, Halt, Message, ThreadResult},
+        message::{Barrier, Cut, Halt, Message, ThreadResult},
         outlet::{Outlet, timed},
     },
 };
@@ -39,7 +39,7 @@ pub(super) fn run_origin(
         let (read, busy) = timed(|| call::read(origin, preconditions));
         let (output, flow) = read?;
         let progress = output.progress;
-        outlet.pass_on(output, busy)?;
+        outlet.pass_on(output, busy, Cut::Last)?;
         monitor.set_fraction_read(outlet.stats.stage(), progress.fraction);
         if let Some(lag) = progress.lag {
             monitor.set_lag(outlet.stats.stage(), lag);
@@ -89,9 +89,13 @@ pub(super) fn run_processor(
     let environment = outlet.attempt.environment();
     loop {
         match inlet.receive(0)? {
-            Message::Batch(batch) => {
-                let (output, busy) = timed(|| call::process(processor, preconditions, batch, environment));
-                outlet.pass_on(output?, busy)?;
+            Message::Batch(batch, cut) => {
+                let readers = outlet.readers.clone();
+                let sink = Box::new(move |piece| readers.send_piece(piece));
+                let (output, busy) = timed(|| {
+                    call::process_in_pieces(processor, preconditions, batch, environment, Some(sink))
+                });
+                outlet.pass_on(output?, busy, cut)?;
             }
             Message::Barrier(barrier) => {
                 if barrier == Barrier::End {
@@ -119,10 +123,10 @@ pub(super) fn run_destination(
     let spool = &outlet.attempt.spool;
     loop {
         match inlet.receive(0)? {
-            Message::Batch(batch) => {
+            Message::Batch(batch, cut) => {
                 let (output, busy) =
                     timed(|| call::write(destination, preconditions, batch, environment, spool));
-                outlet.pass_on(output?, busy)?;
+                outlet.pass_on(output?, busy, cut)?;
             }
             Message::Barrier(barrier) => {
                 outlet.pass_barrier(barrier, destination.prepare(barrier == Barrier::End, spool)?)?;
@@ -173,8 +177,8 @@ impl OperatorIo for ChannelIo<'_, '_, '_> {
             let message = self.inlet.receive(side).map_err(as_error)?;
             self.busy_since = Instant::now();
             match message {
-                Message::Batch(batch) if batch.is_nothing() => {}
-                Message::Batch(batch) => return Ok(Some(batch)),
+                Message::Batch(batch, _) if batch.is_nothing() => {}
+                Message::Batch(batch, _) => return Ok(Some(batch)),
                 Message::Barrier(_) => return Ok(None),
             }
         }
@@ -187,7 +191,7 @@ impl OperatorIo for ChannelIo<'_, '_, '_> {
         if output.lanes.is_empty() {
             self.outlet.stats.record(&mut output, self.busy_since.elapsed())?;
         } else {
-            self.outlet.pass_on(output, self.busy_since.elapsed()).map_err(as_error)?;
+            self.outlet.pass_on(output, self.busy_since.elapsed(), Cut::Last).map_err(as_error)?;
         }
         self.busy_since = Instant::now();
         Ok(())

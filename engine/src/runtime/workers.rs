@@ -4,21 +4,23 @@
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
-use pipeline_api::{Output, Prepared, Processor, Result, StateEntry, spawn};
+use pipeline_api::{Batch, Output, Prepared, Processor, Result, RunError, StateEntry, spawn};
 
 use crate::{
     execute::call,
     plan::preconditions::Preconditions,
     runtime::{
         inlet::Inlet,
-        message::{Barrier, Halt, Message, ThreadResult},
+        message::{Barrier, Cut, Halt, Message, ThreadResult},
         outlet::{Outlet, timed},
     },
 };
 
 enum WorkerResult {
     /// The output of a batch, and the time that it took.
-    Batch(Box<Result<Output>>, Duration),
+    Batch(Box<Result<Output>>, Duration, Cut),
+    /// A first part of that output.
+    Piece(Vec<(usize, Batch)>),
     Barrier(Barrier),
 }
 
@@ -45,10 +47,21 @@ pub(super) fn run_workers(
             spawn(scope, &stage, move || {
                 let mut work = |message| match message {
                     Message::Barrier(barrier) => WorkerResult::Barrier(barrier),
-                    Message::Batch(batch) => {
-                        let (output, busy) =
-                            timed(|| call::process(&mut *processor, preconditions, batch, environment));
-                        WorkerResult::Batch(Box::new(output), busy)
+                    Message::Batch(batch, cut) => {
+                        let results = results.clone();
+                        let sink = move |piece| {
+                            results.send(WorkerResult::Piece(piece)).map_err(|_| RunError::stopped())
+                        };
+                        let (output, busy) = timed(|| {
+                            call::process_in_pieces(
+                                &mut *processor,
+                                preconditions,
+                                batch,
+                                environment,
+                                Some(Box::new(sink)),
+                            )
+                        });
+                        WorkerResult::Batch(Box::new(output), busy, cut)
                     }
                 };
                 // A worker ends when either of its channels closes.
@@ -83,9 +96,14 @@ fn collect(
     mut finisher: Option<Box<dyn Processor>>,
     outlet: &mut Outlet<'_>,
 ) -> ThreadResult {
-    for worker in workers.iter().cycle() {
-        match worker.recv().map_err(|_| Halt::Aborted)? {
-            WorkerResult::Batch(output, busy) => outlet.pass_on((*output)?, busy)?,
+    let mut turn = 0;
+    loop {
+        match workers[turn % workers.len()].recv().map_err(|_| Halt::Aborted)? {
+            WorkerResult::Piece(piece) => {
+                outlet.readers.send_piece(piece)?;
+                continue;
+            }
+            WorkerResult::Batch(output, busy, cut) => outlet.pass_on((*output)?, busy, cut)?,
             WorkerResult::Barrier(barrier) => {
                 if let Some(finisher) = finisher.as_mut().filter(|_| barrier == Barrier::End) {
                     finisher.finish()?;
@@ -95,10 +113,10 @@ fn collect(
                     Prepared { state: std::mem::take(&mut state), ..Prepared::default() },
                 )?;
                 if barrier.is_final() {
-                    break;
+                    return Ok(());
                 }
             }
         }
+        turn += 1;
     }
-    Ok(())
 }

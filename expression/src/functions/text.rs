@@ -55,7 +55,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         Ok([call.text(0), call.text(1)].concat().into())
     }),
     Function::new("str:replace", &[TEXT, any("old"), any("new")], "With every `old` replaced.", |call| {
-        Ok(call.text(0).replace(&*call.text(1), &call.text(2)).into())
+        Ok(crate::replace_text(&call.text(0), &call.text(1), &call.text(2))?.into())
     }),
     Function::new(
         "str:replaceAll",

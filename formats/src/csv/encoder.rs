@@ -25,7 +25,7 @@ impl Encoder for CsvEncoder {
     }
 
     fn append(&self, batch: &Batch, header: &mut Header, out: &mut Vec<u8>) -> Result<()> {
-        let columns = header.arrange(batch);
+        let columns = header.arrange(batch)?;
         if columns.is_empty() && !batch.is_empty() {
             return Err(RunError::new("records with no fields cannot be written as CSV"));
         }

@@ -16,6 +16,8 @@ use super::cell;
 
 /// A larger copy of a sheet goes to a temporary file.
 const MAX_COPY_IN_MEMORY: usize = 1 << 20;
+/// The parts of an `.xlsx` file other than its sheets, such as its table of texts, are read into memory.
+const MAX_PART_BYTES: u64 = 512 << 20;
 
 pub(super) trait WorkbookBytes: Read + Seek {}
 
@@ -55,6 +57,7 @@ fn open(mut file: Box<dyn WorkbookBytes>) -> Result<Workbook, WorkbookError> {
     match &magic[..] {
         b"" => Err("the file is empty".into()),
         b"PK" => {
+            check_sizes(&mut file)?;
             let has_placeholders = is_from_xlsxwriter(&mut file).unwrap_or(false);
             file.rewind()?;
             Ok(Workbook { sheets: Sheets::Xlsx(Xlsx::new(BufReader::new(file))?), has_placeholders })
@@ -64,6 +67,25 @@ fn open(mut file: Box<dyn WorkbookBytes>) -> Result<Workbook, WorkbookError> {
         }
         _ => Err("it is not an Excel workbook; if it is text, set \"format\": \"csv\"".into()),
     }
+}
+
+/// Refuses a small file that would unpack to more than memory holds. A damaged one is left for its reader to describe.
+fn check_sizes(file: impl Read + Seek) -> Result<(), WorkbookError> {
+    let Ok(mut archive) = zip::ZipArchive::new(file) else { return Ok(()) };
+    for index in 0..archive.len() {
+        let Ok(part) = archive.by_index_raw(index) else { continue };
+        let is_held = |name: &str| {
+            name.ends_with(".xml") && !name.contains("worksheets/") && !name.contains("pivotCache/")
+        };
+        if part.size() > MAX_PART_BYTES && std::str::from_utf8(part.name_raw()).is_ok_and(is_held) {
+            return Err(format!(
+                "its texts or styles take over {} MiB; save it as CSV",
+                MAX_PART_BYTES >> 20
+            )
+            .into());
+        }
+    }
+    Ok(())
 }
 
 /// XlsxWriter and its ports ask for a full calculation on loading, under a fixed id. Excel drops both when it saves.

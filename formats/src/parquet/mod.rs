@@ -1,11 +1,13 @@
 //! Apache Parquet. Without the cargo feature `parquet`, the format is still known, so that using it gives a clear error.
 
 #[cfg(feature = "parquet")]
+mod footer;
 mod inference;
 #[cfg(feature = "parquet")]
 mod raw;
 #[cfg(feature = "parquet")]
 mod reader;
+mod sizes;
 #[cfg(feature = "parquet")]
 mod values;
 #[cfg(feature = "parquet")]

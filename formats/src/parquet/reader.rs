@@ -2,6 +2,8 @@
 
 use std::{hash::Hasher, sync::Arc};
 
+use arrow_array::RecordBatch;
+use arrow_schema::{Fields, Schema};
 use bytes::Bytes;
 use parquet::{
     arrow::{
@@ -15,18 +17,22 @@ use parquet::{
     schema::types::SchemaDescriptor,
 };
 use pipeline_api::{
-    Batch, Limits, MAX_FIELDS, Output, Rejects, Result, RunError, Source,
+    Batch, Limits, MAX_FIELDS, Output, Reason, Rejects, Result, RunError, Source,
     format::{BatchReader, Decoder, Input, InputDigest, InputPosition, OPENING_BYTES, Payload},
     read_error,
 };
-use pipeline_data::Column;
+use pipeline_data::{Column, Fault};
 use twox_hash::XxHash3_64;
 
 use super::{
+    footer::schema_depth,
     raw::{self, RawType, RawTypes},
+    sizes::{MAX_ROW_BYTES, decoded_row_bytes, first_rows, with_views},
     values::import,
 };
 
+/// A list takes two levels of a schema.
+const MAX_DEPTH: usize = 200;
 const TAIL_BYTES: u64 = 64 << 10;
 const HASHED_AT_ONCE: u64 = 1 << 20;
 
@@ -52,6 +58,8 @@ struct ParquetReader<B: ParquetBytes> {
     /// Becomes `batches` at the first read, when the batch size and the first row are known.
     builder: Option<ParquetRecordBatchReaderBuilder<B>>,
     batches: Option<ParquetRecordBatchReader>,
+    /// Rows that have been decoded, and did not fit in the last batch.
+    rest: Option<RecordBatch>,
     /// The same file again, for its digest. Pages are read in no fixed order, so they cannot be hashed on the way.
     whole: B,
     /// One entry for each column.
@@ -101,11 +109,18 @@ fn describe(file: &impl ParquetBytes) -> parquet::errors::Result<(ArrowReaderMet
         .map(|(index, leaf)| RawType::of(leaf.self_type()).or(durations.get(index).copied().flatten()));
     let raw_types =
         metadata.schema().fields().iter().map(|field| RawTypes::of(field.data_type(), &mut leaves)).collect();
-    Ok((metadata, raw_types))
+    let viewed = Schema::new(metadata.schema().fields().iter().map(with_views).collect::<Fields>());
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(viewed));
+    Ok((ArrowReaderMetadata::try_new(metadata.metadata().clone(), options)?, raw_types))
 }
 
 impl<B: ParquetBytes + 'static> ParquetReader<B> {
     fn open(file: B, whole: B, source: Source) -> Result<Self> {
+        let past_limit =
+            |limit: String| Err(RunError::new(format!("{} has {limit}, the most that is read", source.name)));
+        if schema_depth(&file).map_err(|error| unreadable(&source, error))? > Some(MAX_DEPTH) {
+            return past_limit(format!("a schema of more than {MAX_DEPTH} levels"));
+        }
         let (metadata, raw_types) = describe(&file).map_err(|error| unreadable(&source, error))?;
         let tail_checksum = tail_checksum(&file).map_err(|error| unreadable(&source, error))?;
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
@@ -118,12 +133,16 @@ impl<B: ParquetBytes + 'static> ParquetReader<B> {
             )));
         }
         let groups = builder.metadata().row_groups();
+        if groups.iter().any(|group| decoded_row_bytes(group) > MAX_ROW_BYTES) {
+            return past_limit(format!("rows of more than {} MiB", MAX_ROW_BYTES >> 20));
+        }
         let rows = groups.iter().map(|group| group.num_rows().unsigned_abs()).sum();
         let bytes = groups.iter().map(|group| group.total_byte_size().unsigned_abs()).sum();
         let checksum = crc32fast::hash(format!("{rows} {bytes}").as_bytes());
         Ok(Self {
             builder: Some(builder),
             batches: None,
+            rest: None,
             whole,
             raw_types,
             source: Arc::new(source),
@@ -141,17 +160,16 @@ impl<B: ParquetBytes + 'static> BatchReader for ParquetReader<B> {
         // A file with no rows still gives one batch, for its fields.
         let mut empty = None;
         if let Some(builder) = self.builder.take() {
-            let rows_in_budget = (limits.batch_bytes as u64).saturating_mul(self.rows) / self.bytes.max(1);
-            empty = Some(arrow_array::RecordBatch::new_empty(builder.schema().clone()));
+            let widest = builder.metadata().row_groups().iter().map(decoded_row_bytes).max();
+            let rows_in_budget = limits.batch_bytes / widest.unwrap_or(0).max(1);
+            empty = Some(RecordBatch::new_empty(builder.schema().clone()));
             let builder = builder
-                .with_batch_size(limits.batch_rows.min(rows_in_budget as usize).max(1))
+                .with_batch_size(limits.batch_rows.min(rows_in_budget).max(1))
                 .with_offset(self.rows_read as usize);
             self.batches = Some(builder.build().map_err(|error| unreadable(&self.source, error))?);
         }
-        let next = self
-            .batches
-            .as_mut()
-            .and_then(Iterator::next)
+        let next = (self.rest.take().map(Ok))
+            .or_else(|| self.batches.as_mut()?.next())
             .transpose()
             .map_err(|error| unreadable(&self.source, error))?;
         let Some(read) = next.or(empty) else {
@@ -161,6 +179,15 @@ impl<B: ParquetBytes + 'static> BatchReader for ParquetReader<B> {
                 Err(unreadable(&self.source, "rows are missing"))
             };
         };
+        let (count, bytes) = first_rows(&read, limits.batch_bytes);
+        self.rest = (count < read.num_rows()).then(|| read.slice(count, read.num_rows() - count));
+        let is_too_large = bytes > MAX_ROW_BYTES;
+        if is_too_large {
+            self.rows_read += 1;
+            let fault = Fault::new("too_large", format!("the row has more than {} MiB", MAX_ROW_BYTES >> 20));
+            output.reject_unparsed(&self.source, self.rows_read, Reason::new(fault, None));
+        }
+        let read = read.slice(0, if is_too_large { 0 } else { count });
         let mut rejects = Rejects::default();
         let columns = read.schema_ref().fields().iter().zip(read.columns()).zip(&self.raw_types);
         let columns = columns

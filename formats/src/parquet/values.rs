@@ -1,6 +1,8 @@
 //! Converts the Arrow arrays that the `parquet` crate gives into a pipeline's values.
 
-use arrow_array::{Array, ArrayRef, cast::AsArray, types::*};
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, BinaryArray, builder::StringBuilder, cast::AsArray, types::*};
 use arrow_schema::{DataType, TimeUnit};
 use pipeline_api::{Reason, Rejects};
 use pipeline_data::{ColumnBuilder, Decimal, Fault, Type, Value, Zoned, column_type};
@@ -10,10 +12,16 @@ use super::raw::{self, RawType, RawTypes, since_1970};
 /// The array as a column's values. A row whose value cannot be converted is rejected, blaming the field `name`.
 pub(super) fn import(array: &ArrayRef, raw: &RawTypes, name: &str, rejects: &mut Rejects) -> ArrayRef {
     use DataType::*;
-    if raw.own.is_none()
-        && matches!(array.data_type(), Null | Boolean | Int32 | Int64 | Float64 | Utf8 | Binary)
-    {
-        return array.clone();
+    match (raw.own, array.data_type()) {
+        (None, Null | Boolean | Int32 | Int64 | Float64) => return array.clone(),
+        (None, Utf8View) => {
+            let texts = array.as_string_view();
+            let mut copy = StringBuilder::with_capacity(texts.len(), texts.total_bytes_len());
+            copy.extend(texts);
+            return Arc::new(copy.finish());
+        }
+        (None, BinaryView) => return Arc::new(BinaryArray::from_iter(array.as_binary_view())),
+        _ => {}
     }
     let is_too_wide = |kind: &Type| match kind {
         Type::Decimal(Some((precision, scale))) => *precision > 38 || scale > precision,
@@ -76,8 +84,8 @@ fn value_at(array: &ArrayRef, raw: &RawTypes, row: usize) -> Result<Value<'stati
             number.into()
         }
         Decimal256(..) => decimal(array.as_primitive::<Decimal256Type>().value_as_string(row)),
-        Utf8 => array.as_string::<i32>().value(row).to_owned().into(),
-        Binary => bytes(array.as_binary::<i32>().value(row))?,
+        Utf8View => array.as_string_view().value(row).to_owned().into(),
+        BinaryView => bytes(array.as_binary_view().value(row))?,
         FixedSizeBinary(_) => bytes(array.as_fixed_size_binary().value(row))?,
         Date32 => Value::Date(moment(i64::from(at!(Date32Type)) * 86_400, &TimeUnit::Second)?.date()),
         Time32(unit @ TimeUnit::Millisecond) => time(at!(Time32MillisecondType).into(), unit)?,

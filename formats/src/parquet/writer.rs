@@ -46,7 +46,7 @@ fn infer_types(draft: &mut Draft<'_>) -> Result<(Header, Vec<InferredType>)> {
     let mut header = Header::default();
     let mut types = Vec::new();
     staged_batches(draft, |batch| {
-        let columns = header.arrange(&batch);
+        let columns = header.arrange(&batch)?;
         types.resize_with(columns.len(), InferredType::default);
         for (column, inferred) in columns.iter().zip(&mut types) {
             let declared = column_type(&column.values);
@@ -76,7 +76,7 @@ fn write(mut draft: Draft<'_>, codec: basic::Compression, out: impl Write + Send
         let build = |(column, inferred): (&Column, &InferredType)| {
             inferred.build((0..batch.len()).map(|row| column.cells().get(row)).collect())
         };
-        let arrays = header.arrange(&batch).iter().zip(&types).map(build).collect::<Result<_>>()?;
+        let arrays = header.arrange(&batch)?.iter().zip(&types).map(build).collect::<Result<_>>()?;
         if !batch.is_empty() {
             writer.write(&RecordBatch::try_new(schema.clone(), arrays)?).map_err(failed)?;
         }

@@ -77,7 +77,7 @@ impl Distinct {
                 *names.entry(folded(name)).or_insert(next)
             };
             let numbers: Vec<i32> = fields.names().map(number).collect();
-            let mut packer = layout.packer(&batch);
+            let mut packer = layout.packer(&batch)?;
             for index in 0..batch.len() {
                 key.clear();
                 for (field, name, value) in fields.present(index) {

@@ -153,7 +153,7 @@ impl Pivot {
             input.is_shuffled |= batch.has_shuffle_order();
             let operands = numbered(columns, &batch);
             let cells: Vec<Cells<'_>> = operands.columns.iter().map(Column::cells).collect();
-            let (mut packer, mut rejects) = (input.layout.packer(&operands), Rejects::default());
+            let (mut packer, mut rejects) = (input.layout.packer(&operands)?, Rejects::default());
             for index in 0..batch.len() {
                 let name = Some(cells[self.by.len() + 1].get(index)).filter(|name| !name.is_null());
                 let Some(&cell) = name.and_then(|name| self.cells.get(&*name.into_text())) else {

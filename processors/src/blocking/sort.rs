@@ -49,7 +49,7 @@ impl BlockingOperator for Sort {
             let mut rejects = Rejects::default();
             let columns = self.order.read(&batch, &mut rejects, port.output())?;
             let cells: Vec<Cells<'_>> = columns.iter().map(Column::cells).collect();
-            let mut packer = layout.packer(&batch);
+            let mut packer = layout.packer(&batch)?;
             for index in rejects.survivors(batch.len()).set_indices() {
                 key.clear();
                 row.clear();

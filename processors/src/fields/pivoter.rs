@@ -1,5 +1,6 @@
 //! Makes a record for each element of a list or a map.
 
+use arrow_array::ArrayRef;
 use pipeline_api::{
     Batch, Builder, NestedValues, Output, Processor, Reason, Rejects, Result, Role, Stage, StageSettings,
 };
@@ -95,14 +96,19 @@ impl Processor for FieldPivoter {
             Some(_) if self.field.is_nested() => nested.remove(&mut batch, &nested.present())?,
             Some(_) => batch.columns.retain(|column| column.name != source.name),
         }
-        let mut batch = batch.take(rows)?;
         let target = self.into.as_deref().map_or_else(|| self.field.clone(), FieldPath::named);
-        let elements = Column::new("", elements.finish()).with_tag(source.tag.clone());
-        batch.put(&target, elements.with_fingerprints_of(source.masking.as_ref()))?;
-        if let Some(key) = &self.key {
-            batch.set(Column::new(key.as_str(), keys.finish()).with_tag(source.tag.clone()));
-        }
-        output.emit(batch);
+        let (keys, elements, sizes) = (keys.finish(), elements.finish(), batch.row_sizes());
+        output.emit_in_pieces(rows.iter().map(|row| sizes[*row]), |piece| {
+            let column = |name: &str, values: &ArrayRef| {
+                Column::new(name, values.slice(piece.start, piece.len())).with_tag(source.tag.clone())
+            };
+            let mut batch = batch.take(rows[piece.clone()].iter().copied())?;
+            batch.put(&target, column("", &elements).with_fingerprints_of(source.masking.as_ref()))?;
+            if let Some(key) = &self.key {
+                batch.set(column(key, &keys));
+            }
+            Ok(batch)
+        })?;
         output.reject(&input, rejects);
         Ok(())
     }

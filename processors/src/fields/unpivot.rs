@@ -165,16 +165,28 @@ impl Processor for Unpivot {
             output.filtered(usize::from(picks.len() == before));
             output.created((picks.len() - before).saturating_sub(1));
         }
-        let mut batch = unpaired.with_columns(kept).take(picks.iter().map(|(row, _)| *row))?;
         let names: Vec<&str> = turned.iter().map(|column| self.name_of(column, input.is_sparse)).collect();
-        let names = picks.iter().map(|(_, index)| Value::from(names[*index]));
-        batch.columns.push(Column::new(&*self.name_into, ColumnBuilder::collect(Some(Type::String), names)));
-        let kind = turned.iter().find_map(|column| column_type(&column.values));
-        let values = ColumnBuilder::collect(kind, picks.iter().map(|(row, index)| cells[*index].get(*row)));
-        let absent: BooleanBuffer = picks.iter().map(|(row, index)| turned[*index].is_absent(*row)).collect();
-        let values = Column::new(&*self.value_into, values).with_absent(absent);
-        batch.columns.push(inheriting(values, &turned));
-        output.emit(batch);
+        let kept = unpaired.with_columns(kept);
+        let sizes = kept.row_sizes();
+        output.emit_in_pieces(
+            picks.iter().map(|(row, index)| sizes[*row] + names[*index].len()),
+            |piece| {
+                let picks = &picks[piece];
+                let mut batch = kept.take(picks.iter().map(|(row, _)| *row))?;
+                let names = picks.iter().map(|(_, index)| Value::from(names[*index]));
+                batch
+                    .columns
+                    .push(Column::new(&*self.name_into, ColumnBuilder::collect(Some(Type::String), names)));
+                let kind = turned.iter().find_map(|column| column_type(&column.values));
+                let values =
+                    ColumnBuilder::collect(kind, picks.iter().map(|(row, index)| cells[*index].get(*row)));
+                let absent: BooleanBuffer =
+                    picks.iter().map(|(row, index)| turned[*index].is_absent(*row)).collect();
+                let values = Column::new(&*self.value_into, values).with_absent(absent);
+                batch.columns.push(inheriting(values, &turned));
+                Ok(batch)
+            },
+        )?;
         output.reject(&input, rejects);
         Ok(())
     }

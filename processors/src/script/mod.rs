@@ -1,6 +1,7 @@
 //! Runs a rhai script on each record.
 
 mod analysis;
+mod budget;
 mod error;
 mod operators;
 mod program;
@@ -11,15 +12,16 @@ mod state;
 mod text_functions;
 mod values;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use arrow_buffer::BooleanBuffer;
 use pipeline_api::{
-    Batch, Builder, Formula, OpenContext, Output, Processor, ProcessorProperties, Rejects, Result, Role,
-    RunError, Stage, StageSettings, StateEntry, Verbatim,
+    Batch, Builder, Formula, Interval, OpenContext, Output, PIECE_BYTES, Processor, ProcessorProperties,
+    Rejects, Result, Role, RunError, Stage, StageSettings, StateEntry, Stop, Verbatim,
 };
 use pipeline_data::{Column, Masking, same_name};
 use pipeline_expression::{MissingField, Template};
+use rhai::EvalAltResult;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -46,7 +48,13 @@ pub struct ScriptSettings {
     /// The most steps that the script may take over one record. The default is 1,000,000.
     #[schemars(range(min = 1))]
     max_operations: Option<u64>,
+    /// The longest that the script may take over one record, such as `1m`. Past that the run fails. The default is `10s`.
+    timeout: Option<Interval>,
 }
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Once the run is to stop, a batch that has taken this long is given up.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 impl StageSettings for ScriptSettings {
     const TYPE: &'static str = "script";
@@ -64,6 +72,9 @@ impl StageSettings for ScriptSettings {
         };
         builder.depends_on(key, &source);
         builder.may_change("max_operations");
+        builder.may_change("timeout");
+        let timeout =
+            builder.check(&["timeout"], self.timeout.map_or(Ok(DEFAULT_TIMEOUT), |it| it.duration()))?;
 
         let parameters = builder.scope().clone();
         parameters
@@ -73,10 +84,17 @@ impl StageSettings for ScriptSettings {
             .for_each(|name| builder.depends_on_parameter(name));
         let max_operations = self.max_operations.unwrap_or(1_000_000);
         let environment = builder.environment().name();
-        let spec = Arc::new(ProgramSpec { source, max_operations, environment, parameters });
-        let program = builder.check(&[key], Program::compile(&spec))?;
+        let spec = Arc::new(ProgramSpec { source, max_operations, timeout, environment, parameters });
+        let program = builder.check(&[key], Program::compile(&spec, &Stop::default()))?;
         let stage = builder.stage_name().to_owned();
-        Some(Stage::Processor(Box::new(Script { spec, program, when: when?, stage, is_incremental: false })))
+        Some(Stage::Processor(Box::new(Script {
+            spec,
+            program,
+            when: when?,
+            stage,
+            is_incremental: false,
+            stop: Stop::default(),
+        })))
     }
 }
 
@@ -86,78 +104,21 @@ struct Script {
     when: Option<Template>,
     stage: String,
     is_incremental: bool,
+    stop: Stop,
 }
 
-impl Processor for Script {
-    fn fork(&self) -> Option<Box<dyn Processor>> {
-        if self.program.analysis.uses_state {
-            return None;
-        }
-        let spec = self.spec.clone();
-        let program = Program::compile(&spec).ok()?;
-        Some(Box::new(Self { spec, program, when: self.when.clone(), stage: self.stage.clone(), ..*self }))
-    }
-
-    fn properties(&self) -> ProcessorProperties {
-        let is_costly = self.when.is_none() && !self.program.analysis.uses_state;
-        ProcessorProperties { is_costly, ..ProcessorProperties::default() }
-    }
-
-    fn open(&mut self, context: &OpenContext<'_>) -> Result<()> {
-        self.is_incremental = context.incremental;
-        self.program.state.restore(context)
-    }
-
-    fn process(&mut self, input: Batch, output: &mut Output) -> Result<()> {
-        let Self { spec, program, when, stage, is_incremental } = self;
-        let mut rejects = Rejects::default();
-        let selected = when
-            .as_ref()
-            .map_or_else(|| BooleanBuffer::new_set(input.len()), |when| rejects.test(when, &input, output));
-        output.note("scripted", selected.count_set_bits());
-        let script_batch = Arc::new(ScriptBatch::new(input.clone()));
-        script_batch.inherit(program.state.tag().as_ref());
-        let mut builder = ResultBuilder::new(&input, &program.analysis);
-        let mut next = 0;
-        let (mut produced, mut diffs) = (Vec::new(), Vec::new());
-        // The loop visits the rows to run the script on, and those that `when` has rejected. The rows between are kept
-        // as they are.
-        for row in (&selected | &!&rejects.survivors(input.len())).set_indices() {
-            builder.keep(next..row);
-            next = row + 1;
-            if !selected.value(row) {
-                continue;
-            }
-            diffs.clear();
-            let ran = program.run(ScriptRecord::new(&script_batch, row), &mut produced).and_then(|()| {
-                let sensitive_source = script_batch.tag_read().map(|_| &*spec.source);
-                produced.drain(..).try_for_each(|record| {
-                    RecordDiff::of(record, &input, row, sensitive_source).map(|diff| diffs.push(diff))
-                })
-            });
-            if program.analysis.uses_state {
-                if ran.is_ok() { program.state.keep_changes() } else { program.state.roll_back() }
-            }
-            let sensitive = script_batch.tag_read().is_some();
-            for line in sandbox::take_printed() {
-                tracing::info!(
-                    "stage `{stage}`: {}",
-                    if sensitive { "(withheld: the script reads sensitive fields)" } else { &line }
-                );
-            }
-            match ran {
-                Err(_) if is_partial_removal(&input, row) => builder.keep(row..row + 1),
-                Err(error) => rejects.add(row, explain(&error, &spec.source, sensitive)),
-                Ok(()) => {
-                    output.filtered(usize::from(diffs.is_empty()));
-                    output.created(diffs.len().saturating_sub(1));
-                    diffs.drain(..).for_each(|diff| builder.add(row, diff));
-                }
-            }
-        }
-        builder.keep(next..input.len());
-        let missing = missing_fields(&script_batch, spec, &program.analysis);
-        output.check_reads(&missing, &input, |name| format!("`record[\"{name}\"] ?? ()`"));
+impl Script {
+    /// Emits the records that have been made so far.
+    fn emit(
+        &self,
+        input: &Batch,
+        script_batch: &ScriptBatch,
+        builder: ResultBuilder<'_>,
+        output: &mut Output,
+    ) -> Result<()> {
+        let Self { spec, program, when, is_incremental, .. } = self;
+        let missing = missing_fields(script_batch, spec, &program.analysis);
+        output.check_reads(&missing, input, |name| format!("`record[\"{name}\"] ?? ()`"));
         let tag = script_batch.tag_read();
         if program.analysis.uses_state
             && let Some(tag) = &tag
@@ -175,8 +136,117 @@ impl Processor for Script {
             ));
         }
         let mut result = builder.apply(tag, &program.analysis, when.is_none())?;
-        inherit_masking(&input, &mut result, &spec.source, &program.analysis);
+        inherit_masking(input, &mut result, &spec.source, &program.analysis);
         output.emit(result);
+        Ok(())
+    }
+
+    /// The error for a script that has been broken off. A slow machine is no fault of the record, so it ends the run.
+    fn interruption(&self, input: &Batch, row: usize) -> RunError {
+        if self.stop.is_requested() {
+            return RunError::stopped();
+        }
+        let (source, position) = input.origin_of(row);
+        RunError::new(format!("{}: the script took over {:?}", source.place(position), self.spec.timeout))
+            .advise("look for a loop that does not end, or raise `timeout`")
+    }
+}
+
+impl Processor for Script {
+    fn fork(&self) -> Option<Box<dyn Processor>> {
+        if self.program.analysis.uses_state {
+            return None;
+        }
+        let spec = self.spec.clone();
+        let program = Program::compile(&spec, &self.stop).ok()?;
+        Some(Box::new(Self {
+            spec,
+            program,
+            when: self.when.clone(),
+            stage: self.stage.clone(),
+            stop: self.stop.clone(),
+            ..*self
+        }))
+    }
+
+    fn properties(&self) -> ProcessorProperties {
+        let is_costly = self.when.is_none() && !self.program.analysis.uses_state;
+        ProcessorProperties { is_costly, ..ProcessorProperties::default() }
+    }
+
+    fn open(&mut self, context: &OpenContext<'_>) -> Result<()> {
+        (self.is_incremental, self.stop) = (context.incremental, context.run.stop.clone());
+        self.program.obey(&self.spec, &self.stop);
+        self.program.state.restore(context)
+    }
+
+    fn process(&mut self, input: Batch, output: &mut Output) -> Result<()> {
+        let began = budget::now();
+        let mut rejects = Rejects::default();
+        let selected = self
+            .when
+            .as_ref()
+            .map_or_else(|| BooleanBuffer::new_set(input.len()), |when| rejects.test(when, &input, output));
+        output.note("scripted", selected.count_set_bits());
+        let script_batch = Arc::new(ScriptBatch::new(input.clone()));
+        script_batch.inherit(self.program.state.tag().as_ref());
+        let mut builder = ResultBuilder::new(&input, &self.program.analysis);
+        let mut next = 0;
+        let (mut produced, mut diffs) = (Vec::new(), Vec::new());
+        // The loop visits the rows to run the script on, and those that `when` has rejected. The rows between are kept
+        // as they are.
+        for row in (&selected | &!&rejects.survivors(input.len())).set_indices() {
+            builder.keep(next..row);
+            next = row + 1;
+            if !selected.value(row) {
+                continue;
+            }
+            if budget::now() > began + PATIENCE && self.stop.is_requested() {
+                return Err(RunError::stopped());
+            }
+            diffs.clear();
+            let ran = self.program.run(ScriptRecord::new(&script_batch, row), &mut produced).and_then(|()| {
+                let sensitive_source = script_batch.tag_read().map(|_| &*self.spec.source);
+                produced.drain(..).try_for_each(|record| {
+                    RecordDiff::of(record, &input, row, sensitive_source).map(|diff| diffs.push(diff))
+                })
+            });
+            if self.program.analysis.uses_state {
+                if ran.is_ok() { self.program.state.keep_changes() } else { self.program.state.roll_back() }
+            }
+            let sensitive = script_batch.tag_read().is_some();
+            for line in sandbox::take_printed() {
+                tracing::info!(
+                    "stage `{}`: {}",
+                    self.stage,
+                    if sensitive { "(withheld: the script reads sensitive fields)" } else { &line }
+                );
+            }
+            match ran {
+                Err(error) if matches!(error.unwrap_inner(), EvalAltResult::ErrorTerminated(..)) => {
+                    return Err(self.interruption(&input, row));
+                }
+                Err(_) if is_partial_removal(&input, row) => builder.keep(row..row + 1),
+                Err(error) => rejects.add(row, explain(&error, &self.spec.source, sensitive)),
+                Ok(()) => {
+                    output.filtered(usize::from(diffs.is_empty()));
+                    output.created(diffs.len().saturating_sub(1));
+                    for diff in diffs.drain(..) {
+                        if builder.bytes >= PIECE_BYTES {
+                            let piece = std::mem::replace(
+                                &mut builder,
+                                ResultBuilder::new(&input, &self.program.analysis),
+                            );
+                            self.emit(&input, &script_batch, piece, output)?;
+                            output.end_piece()?;
+                        }
+                        builder.add(row, diff);
+                    }
+                }
+            }
+        }
+        builder.keep(next..input.len());
+        self.emit(&input, &script_batch, builder, output)?;
         output.reject(&input, rejects);
         Ok(())
     }

@@ -1,12 +1,14 @@
 //! A compiled script, ready to run on one record after another.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use pipeline_api::Stop;
 use pipeline_expression::Scope as Parameters;
 use rhai::{AST, Caches, Dynamic, Engine, EvalAltResult, EvalContext, Expr, Position, Scope, StmtBlock};
 
 use super::{
     analysis::Analysis,
+    budget,
     error::script_error,
     operators,
     record::{self, ScriptRecord},
@@ -19,6 +21,7 @@ use super::{
 pub(super) struct ProgramSpec {
     pub source: String,
     pub max_operations: u64,
+    pub timeout: Duration,
     pub environment: &'static str,
     pub parameters: Arc<Parameters>,
 }
@@ -36,7 +39,7 @@ pub(super) struct Program {
 }
 
 impl Program {
-    pub(super) fn compile(spec: &ProgramSpec) -> Result<Self, String> {
+    pub(super) fn compile(spec: &ProgramSpec, stop: &Stop) -> Result<Self, String> {
         let parameters: rhai::Map = (spec.parameters.names.iter())
             .map(|(name, value)| (name.into(), values::to_dynamic(value.clone()).unwrap_or_default()))
             .collect();
@@ -56,7 +59,20 @@ impl Program {
         state::register(&mut engine);
         let body =
             Expr::Stmt(StmtBlock::new(ast.statements().to_vec(), Position::NONE, Position::NONE).into());
-        Ok(Self { engine, functions: ast, body, scope, caches: Caches::new(), analysis, state })
+        let mut program =
+            Self { engine, functions: ast, body, scope, caches: Caches::new(), analysis, state };
+        program.obey(spec, stop);
+        Ok(program)
+    }
+
+    /// Makes the script end when its time is up, or when it is slow and the run is to stop.
+    pub(super) fn obey(&mut self, spec: &ProgramSpec, stop: &Stop) {
+        let (timeout, stop) = (spec.timeout, stop.clone());
+        budget::start_clock();
+        self.engine.on_progress(move |_| {
+            let spent = budget::time_spent()?;
+            (spent >= timeout || (spent >= super::PATIENCE && stop.is_requested())).then_some(Dynamic::UNIT)
+        });
     }
 
     /// Runs the script on one record. Adds to `produced` the records that the script emitted, or else the final value
@@ -66,6 +82,7 @@ impl Program {
         record: ScriptRecord,
         produced: &mut Vec<Dynamic>,
     ) -> Result<(), Box<EvalAltResult>> {
+        budget::begin_record();
         self.scope.push("record", record);
         let mut global = self.engine.new_global_runtime_state();
         global.lib.push(self.functions.shared_lib().clone());

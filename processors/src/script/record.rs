@@ -3,13 +3,15 @@
 use std::{cell::RefCell, collections::BTreeSet, sync::Arc};
 
 use parking_lot::{Mutex, MutexGuard};
-use pipeline_api::Batch;
+use pipeline_api::{Batch, MAX_FIELDS};
 use pipeline_data::{Tag, resolve};
 use pipeline_expression::Records;
 use rhai::{Array, Dynamic, Engine, EvalAltResult, ImmutableString, NativeCallContext};
 
 use super::{
     analysis::Analysis,
+    budget::{size_of_value, spend},
+    error::script_error,
     values::{to_dynamic, to_text},
 };
 
@@ -124,12 +126,12 @@ impl ScriptRecord {
         }
     }
 
-    fn put_by_index(&mut self, name: ImmutableString, value: Dynamic) {
+    fn put_by_index(&mut self, name: ImmutableString, value: Dynamic) -> Result<(), Box<EvalAltResult>> {
         let plain = name.strip_suffix('?').filter(|_| self.marked_names.contains(&name));
-        self.put(plain.map_or_else(|| name.clone(), Into::into), Some(value));
+        self.put(plain.map_or_else(|| name.clone(), Into::into), Some(value))
     }
 
-    fn put(&mut self, name: ImmutableString, value: Option<Dynamic>) {
+    fn put(&mut self, name: ImmutableString, value: Option<Dynamic>) -> Result<(), Box<EvalAltResult>> {
         // A null may have been computed from a field that the change lacks, and would erase the table's value.
         // So the field is left out in its place.
         let value = value.filter(|value| !(self.has_read_omitted_field && value.is_unit()));
@@ -137,10 +139,22 @@ impl ScriptRecord {
             (own, _) if own == name => name,
             (own, _) => own.into(),
         };
+        let size = |value: &Option<Dynamic>| value.as_ref().map_or(0, size_of_value);
+        let (more, is_full) = (size(&value), self.edits.len() >= 2 * MAX_FIELDS);
         match self.edits.iter_mut().find(|(edited, _)| *edited == name) {
-            Some((_, earlier)) => *earlier = value,
-            None => self.edits.push((name, value)),
+            Some((_, earlier)) => spend(more, size(&std::mem::replace(earlier, value))),
+            None if is_full => Err(script_error(format!("a record has at most {MAX_FIELDS} fields"))),
+            None => {
+                self.edits.push((name, value));
+                spend(more, 0)
+            }
         }
+    }
+
+    /// Roughly the memory of what the script has set.
+    fn byte_size(&self) -> usize {
+        let fields = self.edits.iter().flat_map(|(_, value)| value).map(size_of_value);
+        fields.chain(self.attributes.iter().map(|(_, text)| text.len())).sum()
     }
 
     fn attribute(&mut self, name: &str) -> Result<Dynamic, Box<EvalAltResult>> {
@@ -152,9 +166,13 @@ impl ScriptRecord {
         to_dynamic(value)
     }
 
-    fn set_attribute(&mut self, name: ImmutableString, value: Dynamic) {
-        self.attributes.retain(|(set, _)| *set != name);
-        self.attributes.push((name, to_text(&value)));
+    fn set_attribute(&mut self, name: ImmutableString, value: Dynamic) -> Result<(), Box<EvalAltResult>> {
+        let replaced =
+            self.attributes.extract_if(.., |(set, _)| *set == name).map(|(_, text)| text.len()).sum();
+        let text = to_text(&value);
+        spend(text.len(), replaced)?;
+        self.attributes.push((name, text));
+        Ok(())
     }
 
     fn has(&self, name: &str) -> bool {
@@ -183,7 +201,7 @@ impl ScriptRecord {
     ) -> Result<Dynamic, Box<EvalAltResult>> {
         // Removing a sensitive field does not count as reading it, unless the script uses the removed value.
         let removed = if result_is_used { self.get(&name, is_optional)? } else { Dynamic::UNIT };
-        self.put(name, None);
+        self.put(name, None)?;
         Ok(removed)
     }
 
@@ -224,7 +242,11 @@ pub(super) fn register(engine: &mut Engine, analysis: &Analysis) {
         .register_fn("set_attribute", ScriptRecord::set_attribute)
         .register_fn("drop", || EMITTED.with_borrow_mut(|emitted| _ = emitted.get_or_insert_default()))
         .register_fn("emit", |record: Dynamic| {
-            EMITTED.with_borrow_mut(|emitted| emitted.get_or_insert_default().push(record.flatten()))
+            let record = record.flatten();
+            let edits = record.read_lock::<ScriptRecord>().map_or(0, |record| record.byte_size());
+            let size = edits + size_of_value(&record);
+            EMITTED.with_borrow_mut(|emitted| emitted.get_or_insert_default().push(record));
+            spend(size, 0)
         })
         .register_fn(
             "remove",

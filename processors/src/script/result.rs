@@ -135,6 +135,10 @@ pub(super) struct ResultBuilder<'a> {
     fields: EditsByName,
     attributes: EditsByName,
     has_computed_keys: bool,
+    /// Roughly what the records take beyond the input's.
+    pub bytes: usize,
+    /// The size of each input record, once one has been repeated.
+    sizes: OnceCell<Vec<usize>>,
 }
 
 impl<'a> ResultBuilder<'a> {
@@ -148,6 +152,8 @@ impl<'a> ResultBuilder<'a> {
             fields,
             attributes: IndexMap::new(),
             has_computed_keys: false,
+            bytes: 0,
+            sizes: OnceCell::new(),
         }
     }
 
@@ -158,11 +164,15 @@ impl<'a> ResultBuilder<'a> {
 
     pub(super) fn add(&mut self, row: usize, diff: RecordDiff) {
         self.has_computed_keys |= diff.has_computed_keys;
+        if self.rows.last() == Some(&row) {
+            self.bytes += self.sizes.get_or_init(|| self.batch.row_sizes())[row];
+        }
         for (all, edits) in [(&mut self.fields, diff.fields), (&mut self.attributes, diff.attributes)] {
             for (name, value) in edits {
                 let index = all
                     .get_index_of(name.as_str())
                     .unwrap_or_else(|| all.insert_full(name.to_string(), Vec::new()).0);
+                self.bytes += value.as_ref().map_or(0, Value::byte_size);
                 all[index].push((self.rows.len(), value));
             }
         }

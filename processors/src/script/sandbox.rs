@@ -2,11 +2,11 @@
 
 use std::cell::RefCell;
 
+use pipeline_expression::MAX_TEXT_BYTES;
 use rhai::{Engine, EvalAltResult};
 
 use super::error::script_error;
 
-pub(super) const MAX_TEXT_BYTES: usize = 64 << 20;
 const MAX_ELEMENTS: usize = 1_000_000;
 const MAX_CALL_DEPTH: usize = 64;
 const MAX_PRINTED_LINES: usize = 100;

@@ -14,6 +14,7 @@ use super::{
 };
 
 const MAX_KEYS: usize = 1_000_000;
+const MAX_BYTES: usize = 256 << 20;
 const STATE_ENTRY: &str = "state";
 /// Saved in place of a state that may hold sensitive values.
 const WITHHELD: &str = "withheld";
@@ -26,10 +27,26 @@ pub(super) struct ScriptState(Arc<Mutex<StateData>>);
 #[derive(Default)]
 struct StateData {
     values: BTreeMap<String, Value<'static>>,
-    /// The values that the script has overwritten while running on the current record.
-    undo: Vec<(String, Option<Value<'static>>)>,
+    bytes: usize,
+    /// For each key that the script has set while running on the current record, the value that it had before.
+    undo: BTreeMap<String, Option<Value<'static>>>,
     is_unsaved: bool,
     tag: Option<Tag>,
+}
+
+impl StateData {
+    /// Sets or removes a key, and returns its earlier value.
+    fn replace(&mut self, key: &str, value: Option<Value<'static>>) -> Option<Value<'static>> {
+        let size =
+            |value: &Option<Value<'_>>| value.as_ref().map_or(0, |value| key.len() + value.byte_size());
+        self.bytes += size(&value);
+        let old = match value {
+            Some(value) => self.values.insert(key.to_owned(), value),
+            None => self.values.remove(key),
+        };
+        self.bytes -= size(&old);
+        old
+    }
 }
 
 impl ScriptState {
@@ -39,13 +56,12 @@ impl ScriptState {
 
     fn put(&self, key: String, value: Option<Value<'static>>) -> Result<(), Box<EvalAltResult>> {
         let mut inner = self.lock();
-        let old = match value {
-            Some(value) => inner.values.insert(key.clone(), value),
-            None => inner.values.remove(&key),
-        };
-        inner.undo.push((key, old));
+        let old = inner.replace(&key, value);
+        inner.undo.entry(key).or_insert(old);
         if inner.values.len() > MAX_KEYS {
             Err(script_error(format!("`state` has more than {MAX_KEYS} keys")))
+        } else if inner.bytes > MAX_BYTES {
+            Err(script_error(format!("`state` has more than {} MiB", MAX_BYTES >> 20)))
         } else {
             Ok(())
         }
@@ -61,11 +77,8 @@ impl ScriptState {
     /// Undoes the changes that the script made for the current record.
     pub(super) fn roll_back(&self) {
         let mut inner = self.lock();
-        while let Some((key, old)) = inner.undo.pop() {
-            match old {
-                Some(old) => inner.values.insert(key, old),
-                None => inner.values.remove(&key),
-            };
+        for (key, old) in std::mem::take(&mut inner.undo) {
+            inner.replace(&key, old);
         }
     }
 
@@ -86,9 +99,9 @@ impl ScriptState {
                 .advise("give that run up with --restart"));
         }
         match STANDARD.decode(saved).ok().as_deref().and_then(Value::decode) {
-            Some(Value::Map(entries)) if saved != WITHHELD => {
-                self.lock().values.extend(entries.into_iter().map(|(key, value)| (key, value.into_owned())))
-            }
+            Some(Value::Map(entries)) if saved != WITHHELD => entries
+                .into_iter()
+                .for_each(|(key, value)| _ = self.lock().replace(&key, Some(value.into_owned()))),
             _ => tracing::warn!(
                 "stage `{}`: the script reads sensitive fields, so its `state` starts empty",
                 context.stage

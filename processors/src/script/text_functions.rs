@@ -6,10 +6,10 @@ use std::{
     sync::Arc,
 };
 
-use pipeline_expression::Pattern;
+use pipeline_expression::{MAX_TEXT_BYTES, Pattern, replace_text};
 use rhai::{Dynamic, Engine, EvalAltResult, ImmutableString, NativeCallContext, Position};
 
-use super::{error::script_error, sandbox::MAX_TEXT_BYTES};
+use super::error::script_error;
 
 const MAX_CACHED_PATTERNS: usize = 256;
 
@@ -147,12 +147,9 @@ where
     engine.register_fn(
         "replace",
         move |call: NativeCallContext<'_>, text: &mut ImmutableString, old: Old, new: New| {
-            let (old, new) = (old.to_string(), new.to_string());
-            if text.matches(&old).count().saturating_mul(new.len()) > MAX_TEXT_BYTES {
-                return Err(script_error("the script built too large a value"));
-            }
-            let replaced = text.replace(&old, &new).into();
-            Ok(store_in_place(&call, text, replaced))
+            let replaced = replace_text(text, &old.to_string(), &new.to_string());
+            let replaced = replaced.map_err(|_| script_error("the script built too large a value"))?.into();
+            Ok::<_, Box<EvalAltResult>>(store_in_place(&call, text, replaced))
         },
     );
 }

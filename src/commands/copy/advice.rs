@@ -17,7 +17,8 @@ const FLAGS: [(&str, &str); 8] = [
 const OTHERS: [&str; 5] = ["`key`", "\"ledger\"", "`copy_of`", "field_", "\"expect\""];
 
 const REFUSED_BY_A_REPLICA: &str = "
-  if the source has had a check, a unique index, an enum type or a partition changed, do the same in the target, and run again
+  if a constraint of the target's refuses a row that the source has, drop that constraint, and run again
+  if the target has lost a row, put it back with `pipeline verify FROM TO --repair`
   a record that has been read stays as it was: once it is corrected in the source, run with --restart --full";
 
 pub(super) fn with_flags(failure: Failure, is_replica: bool) -> Failure {
@@ -32,7 +33,9 @@ pub(super) fn with_flags(failure: Failure, is_replica: bool) -> Failure {
         } else if needs_file {
             *advice += "\n  with `copy`: --save FILE writes the pipeline, in which that can be set";
         }
-        if is_replica && is_refusal {
+        if is_replica && needs_file && !is_refusal {
+            *advice += "\n  if the source has been corrected since, run with --restart";
+        } else if is_replica && is_refusal {
             *advice += REFUSED_BY_A_REPLICA;
         }
     }

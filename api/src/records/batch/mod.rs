@@ -134,6 +134,23 @@ impl Batch {
         self.columns.iter().map(|column| column.values.to_data().get_slice_memory_size().unwrap_or(0)).sum()
     }
 
+    /// Roughly the bytes of each record, with its attributes.
+    pub fn row_sizes(&self) -> Vec<usize> {
+        let mut sizes = vec![size_of::<u64>(); self.len()];
+        for Column { values, .. } in self.columns.iter().chain(&self.attributes) {
+            let text = values.as_string_opt::<i32>().map(|text| text.offsets());
+            match text.or_else(|| values.as_binary_opt::<i32>().map(|bytes| bytes.offsets())) {
+                Some(offsets) => {
+                    sizes.iter_mut().zip(offsets.lengths()).for_each(|(size, own)| *size += own + 4)
+                }
+                None => sizes
+                    .iter_mut()
+                    .for_each(|size| *size += values.data_type().primitive_width().unwrap_or(1)),
+            }
+        }
+        sizes
+    }
+
     pub fn field_names(&self) -> impl Iterator<Item = &str> + Clone {
         self.columns.iter().map(|column| &*column.name)
     }

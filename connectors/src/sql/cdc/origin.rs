@@ -71,9 +71,8 @@ impl CdcOrigin {
             return CdcState { shapes: earlier.shapes, ..CdcState::default() };
         }
         let earlier = if earlier.masks == masks { earlier } else { CdcState::default() };
-        // `--full` is how a user says that a renamed column is not sensitive.
         let mut shapes = Arc::unwrap_or_clone(earlier.shapes);
-        shapes.values_mut().for_each(|shape| shape.sensitive.clear());
+        shapes.values_mut().for_each(Shape::accept_renames);
         CdcState {
             server: self.settings.connection.address.identity(),
             tables: earlier.tables.into_keys().map(|name| (name, CapturedTable::default())).collect(),

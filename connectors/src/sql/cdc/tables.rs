@@ -105,12 +105,10 @@ impl WatchedTables {
             let earlier = saved.shapes.get(&name);
             let fault = fault.or_else(|| match earlier {
                 Some(earlier) => earlier.check_renames(&shape, &projection).err(),
-                None if !sensitive.policy.has_policy() => None,
                 None if saved.waiting.contains(&name) || saved.tables.contains_key(&name) => None,
-                None => saved
-                    .shapes
-                    .iter()
-                    .find_map(|(other, shape)| shape.check_newcomer(other, &projection).err()),
+                None => saved.shapes.iter().find_map(|(other, shape)| {
+                    shape.check_newcomer(other, &projection, sensitive.policy.has_policy()).err()
+                }),
             });
             // A policy that no longer fits an unchanged table has been edited, and is no reason to lose its changes.
             if let Some(fault) = &fault

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use pipeline_api::{Keeps, OpenContext, ReplicaStep, RunError, StateEntry};
+use pipeline_api::{Keeps, OpenContext, ReplicaStep, RunError, StageState, StateEntry};
 use pipeline_table::schema::TableName;
 use serde::{Deserialize, Serialize};
 
@@ -90,8 +90,7 @@ impl ReadPlanner {
                     Arc::make_mut(&mut projection.source).lost_fields = earlier.lost_in(&now);
                 }
             } else if is_first
-                && self.sensitive.policy.has_policy()
-                && let Err(error) = check_newcomer(projection, context)
+                && let Err(error) = check_newcomer(projection, self.sensitive.policy.has_policy(), context)
             {
                 return Ok(Err(error));
             }
@@ -159,11 +158,20 @@ impl ReadPlanner {
     }
 }
 
-/// Compares a table that no run has read with those that earlier runs have.
-fn check_newcomer(projection: &Projection, context: &OpenContext<'_>) -> Result<(), RunError> {
-    let entries = context.state.earlier.iter();
-    let mut shapes = entries.filter_map(|(name, text)| Some((name, saved_shape(text)?)));
-    shapes.try_for_each(|(name, shape)| shape.check_newcomer(name, projection))
+/// Compares a table that no run has read with those that earlier runs have. Without a policy nothing can be declared
+/// safe, so `--full` then accepts it.
+fn check_newcomer(
+    projection: &Projection,
+    has_policy: bool,
+    context: &OpenContext<'_>,
+) -> Result<(), RunError> {
+    let StageState { earlier, before_full, .. } = context.state;
+    let entries = if context.run.full && has_policy { before_full } else { earlier };
+    if entries.get(&projection.name()).and_then(|text| saved_shape(text)).is_some() {
+        return Ok(());
+    }
+    let mut shapes = entries.iter().filter_map(|(name, text)| Some((name, saved_shape(text)?)));
+    shapes.try_for_each(|(name, shape)| shape.check_newcomer(name, projection, has_policy))
 }
 
 fn saved_shape(entry: &str) -> Option<Shape> {

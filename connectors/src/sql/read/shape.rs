@@ -28,6 +28,9 @@ pub(in crate::sql) struct Shape {
     definition: String,
     key: Vec<String>,
     pub sensitive: BTreeSet<String>,
+    /// See [`Self::accept_renames`].
+    #[serde(skip)]
+    accepts_renames: bool,
 }
 
 /// What a migration has done to a table. Each kind asks more of a replica than the one before.
@@ -57,6 +60,7 @@ impl Shape {
             parts: revision.parts.clone(),
             definition: format!("{:016x}", XxHash3_64::oneshot(definition.as_bytes())),
             key: table.primary_key.clone(),
+            accepts_renames: false,
             sensitive: tagged.map(|field| field.name.to_string()).collect(),
         }
     }
@@ -99,7 +103,12 @@ impl Shape {
 
     /// Fails if a table that has just appeared may have the sensitive values of the table `name`, as a renamed table
     /// or the shadow table of an online migration does.
-    pub(in crate::sql) fn check_newcomer(&self, name: &str, newcomer: &Projection) -> Result<(), RunError> {
+    pub(in crate::sql) fn check_newcomer(
+        &self,
+        name: &str,
+        newcomer: &Projection,
+        has_policy: bool,
+    ) -> Result<(), RunError> {
         let is_exposed = |field: &&Column| {
             field.tag.is_none() && field.declared.is_none() && self.sensitive.contains(&*field.name)
         };
@@ -107,13 +116,27 @@ impl Shape {
             return Ok(());
         };
         let table = newcomer.name();
-        Err(RunError::new(format!("`{column}` is sensitive in {name}, and is not in the new table {table}")).advise(format!(
-            "give `{column}` of {table} a rule or \"safe\" in the policy, or name the table under `exclude`"
-        )))
+        let advice = match has_policy {
+            true => "give it a rule or \"safe\" in the policy, or name the table under `exclude`",
+            false if self.accepts_renames => return Ok(()),
+            false => {
+                "declare it sensitive, or name the table under `exclude`; if it holds nothing personal, run once with --restart --full"
+            }
+        };
+        Err(RunError::new(format!("`{column}` is sensitive in {name}, and is not in the new table {table}"))
+            .advise(advice))
+    }
+
+    /// `--full` is how a user says that a renamed column is not sensitive. That holds for this process.
+    pub(in crate::sql) fn accept_renames(&mut self) {
+        self.accepts_renames = true;
     }
 
     /// Fails if the values of a sensitive column may now be under a name that is not sensitive.
     pub(in crate::sql) fn check_renames(&self, now: &Self, projection: &Projection) -> Result<(), RunError> {
+        if self.accepts_renames {
+            return Ok(());
+        }
         let is_declared_safe = |field: &Column| {
             let is_named = |entry: &str| !entry.rsplit('.').next().unwrap_or(entry).contains('*');
             matches!(field.declared.as_deref(), Some(Classification::Entry(entry)) if is_named(entry))

@@ -90,7 +90,7 @@ pub(in crate::sql) fn run_every_statement(
         ledger.clear(database)?;
         database.is_filled(table)?;
     }
-    let mut sql = Statements { database, is_exact: false, is_copy: false };
+    let mut sql = Statements { database, is_exact: false, is_copy: false, read_budget: None };
     sql.lock_for_many(table)?;
     sql.delete_all(table)?;
     sql.insert(table, rows)?;

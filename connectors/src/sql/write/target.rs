@@ -17,7 +17,7 @@ use super::{
     ddl::{check_names, clear_hash_table, find_hash_table},
     guards::{check_key_spelling, check_nothing_is_lost, resolve_table},
     ledger::{Ledger, SchemaRecord},
-    transaction::{DeliveryPlan, transact},
+    transaction::{DeliveryPlan, transact, transact_past_restrictions},
     verify::Expectations,
 };
 use crate::sql::{
@@ -143,7 +143,12 @@ impl Target for DatabaseTarget {
             if !database.properties().transactional_ddl {
                 ledgers().try_for_each(|(_, ledger, _)| ledger.create(database))?;
             }
-            let outcomes = transact(database, &plan, &self.claim, delivery, &mut in_doubt)?;
+            let outcomes = match &mut self.copied_objects {
+                Some(copied) => {
+                    transact_past_restrictions(database, &plan, &self.claim, delivery, &mut in_doubt, copied)
+                }
+                None => transact(database, &plan, &self.claim, delivery, &mut in_doubt),
+            }?;
             for (stage, ledger, record) in ledgers() {
                 let refused =
                     outcomes.iter().filter(|outcome| outcome.stage == **stage).map(Outcome::refused).sum();

@@ -61,7 +61,7 @@ impl<'a> Aggregator<'a> {
         }
         let operands = numbered(columns, batch);
         let cells: Vec<Cells<'_>> = operands.columns.iter().map(Column::cells).collect();
-        let mut packer = self.layout.packer(&operands);
+        let mut packer = self.layout.packer(&operands)?;
         let (mut key, mut row, mut scratch) = (Vec::new(), Vec::new(), Vec::new());
         for index in rejects.survivors(batch.len()).set_indices() {
             key.clear();

@@ -71,7 +71,7 @@ impl<'a> SideReader<'a> {
     ) -> Result<Vec<u8>> {
         let cells: Vec<Cells<'_>> = keys.iter().map(Column::cells).collect();
         let needs_row = self.number != RIGHT || self.join.kind.makes_pairs();
-        let mut packer = self.layout.packer(batch);
+        let mut packer = self.layout.packer(batch)?;
         let (mut block, mut key, mut row) = (Vec::new(), Vec::new(), Vec::new());
         let mut rejects = Rejects::default();
         for index in 0..batch.len() {

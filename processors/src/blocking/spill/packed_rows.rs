@@ -7,7 +7,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use arrow_array::{ArrayRef, StringArray};
 use arrow_buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
-use pipeline_api::{Batch, Limits, Port, Result, Source};
+use pipeline_api::{Batch, Limits, Port, Result, Source, check_field_count};
 use pipeline_data::{
     Cells, Classification, Column, ColumnBuilder, Masking, Type, Value, column_type, same_name,
 };
@@ -95,13 +95,13 @@ pub(crate) struct RowLayout {
 impl RowLayout {
     /// Adds the batch's fields to the layout, and returns a packer for its rows. A field is tagged if any batch tags
     /// it.
-    pub(crate) fn packer<'a>(&mut self, batch: &'a Batch) -> RowPacker<'a> {
+    pub(crate) fn packer<'a>(&mut self, batch: &'a Batch) -> Result<RowPacker<'a>> {
         let mut packer = RowPacker { columns: Vec::new(), scratch: Vec::new() };
         // A batch with no rows decides the layout only until a batch with rows arrives.
         if !self.has_rows {
             *self = Self { has_rows: !batch.is_empty(), ..Self::default() };
         } else if batch.is_empty() {
-            return packer;
+            return Ok(packer);
         }
         self.is_sparse |= batch.is_sparse;
         self.source = Some(
@@ -114,7 +114,7 @@ impl RowLayout {
                 packer.columns[slot] = Some((column, column.cells()));
             }
         }
-        packer
+        check_field_count(self.slots.iter().filter(|slot| !slot.is_attribute).count()).map(|()| packer)
     }
 
     fn slot_for(&mut self, column: &Column, is_attribute: bool, batch: &Batch) -> usize {

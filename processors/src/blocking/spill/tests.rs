@@ -95,7 +95,7 @@ fn batch(columns: Vec<Column>) -> Batch {
 fn pack(batches: &[Batch]) -> (RowLayout, PackedRows) {
     let (mut layout, mut rows) = (RowLayout::default(), PackedRows::default());
     for batch in batches {
-        let mut packer = layout.packer(batch);
+        let mut packer = layout.packer(batch).unwrap();
         for index in 0..batch.len() {
             let mut row = Vec::new();
             packer.pack(index, &mut row);

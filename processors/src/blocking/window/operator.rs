@@ -109,7 +109,7 @@ impl Window {
             let [partition, order, cells]: [Vec<Cells<'_>>; 3] = [&partition, &order, &operands.columns]
                 .map(|columns| columns.iter().map(Column::cells).collect());
             let (mut operand_packer, mut packer) =
-                (input.operands.packer(&operands), input.records.packer(&batch));
+                (input.operands.packer(&operands)?, input.records.packer(&batch)?);
             for index in rejects.survivors(batch.len()).set_indices() {
                 key.clear();
                 row.clear();

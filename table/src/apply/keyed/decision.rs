@@ -1,6 +1,7 @@
 //! What each record does to the row that has its key. Nothing here reads or writes a table.
 
 use pipeline_api::{Action, Batch, Reason};
+use pipeline_data::Column;
 
 use crate::{
     operation::Operation,
@@ -64,10 +65,18 @@ pub(super) fn decide(
 /// Orders a window's writes so that they can be made in sets. A write's depth is the number of earlier writes to its
 /// key, so writes of one depth have each key at most once.
 pub struct WriteQueue {
-    /// Each write's depth, kind and record.
-    writes: Vec<(usize, RowWrite, usize)>,
+    writes: Vec<QueuedWrite>,
     /// For each key, the index of its latest write.
     latest: Vec<Option<usize>>,
+}
+
+struct QueuedWrite {
+    depth: usize,
+    kind: RowWrite,
+    /// `None` once a later write has made this one needless.
+    record: Option<usize>,
+    /// The index of the key's write before this one.
+    previous: Option<usize>,
 }
 
 impl WriteQueue {
@@ -75,29 +84,48 @@ impl WriteQueue {
         Self { writes: Vec::new(), latest: vec![None; keys] }
     }
 
-    /// An update replaces the key's previous write if that is an update whose fields it all overwrites. Otherwise a
-    /// busy key would need a statement for each of its records.
-    pub fn add(&mut self, group: usize, write: RowWrite, record: usize, updates: &Batch) {
-        let overwrites = |earlier| {
-            updates.columns.iter().all(|column| column.is_absent(earlier) || !column.is_absent(record))
+    /// A write takes the place of the earlier ones that leave no trace after it. Otherwise a busy key would need a
+    /// statement for each of its records.
+    pub fn add(&mut self, group: usize, kind: RowWrite, record: usize, updates: &Batch) {
+        let overwrites = |write: &QueuedWrite| {
+            let has_more = |column: &Column| {
+                write.record.is_some_and(|it| !column.is_absent(it)) && column.is_absent(record)
+            };
+            write.kind == RowWrite::Delete || !updates.columns.iter().any(has_more)
         };
-        match self.latest[group].map(|index| &mut self.writes[index]) {
-            Some((_, RowWrite::Update, earlier)) if write == RowWrite::Update && overwrites(*earlier) => {
-                *earlier = record
-            }
-            previous => {
-                let depth = previous.map_or(0, |(depth, ..)| *depth + 1);
-                self.latest[group] = Some(self.writes.len());
-                self.writes.push((depth, write, record));
-            }
+        let earlier = std::iter::successors(self.latest[group], |index| self.writes[*index].previous);
+        // An insert goes back over a delete and an update to the insert before it, unless that is the key's first write,
+        // which must be made to show that the row was absent. A row that was only marked keeps what an update has set.
+        let reach = match kind {
+            RowWrite::Delete => 0,
+            RowWrite::Update => 1,
+            RowWrite::Restore => 2,
+            RowWrite::Insert => 3,
+        };
+        let mut passed = earlier.take(reach).take_while(|index| overwrites(&self.writes[*index]));
+        let replaced = passed.find(|index| self.writes[*index].kind == kind);
+        let replaced = replaced.filter(|index| kind == RowWrite::Update || self.writes[*index].depth > 0);
+        let Some(replaced) = replaced else {
+            let previous = self.latest[group].replace(self.writes.len());
+            let depth = previous.map_or(0, |index| self.writes[index].depth + 1);
+            return self.writes.push(QueuedWrite { depth, kind, record: Some(record), previous });
+        };
+        while let Some(index) = self.latest[group].filter(|index| *index != replaced) {
+            self.writes[index].record = None;
+            self.latest[group] = self.writes[index].previous;
         }
+        self.writes[replaced].record = Some(record);
     }
 
     /// Each item is one set-based write, and the records that it is made for.
     pub(super) fn in_order(mut self) -> Vec<(RowWrite, Vec<usize>)> {
-        self.writes.sort_unstable_by_key(|(depth, write, record)| (*depth, *write as u8, *record));
-        let batches = self.writes.chunk_by(|left, right| (left.0, left.1) == (right.0, right.1));
-        batches.map(|batch| (batch[0].1, batch.iter().map(|(.., record)| *record).collect())).collect()
+        self.writes.retain(|write| write.record.is_some());
+        self.writes.sort_unstable_by_key(|write| (write.depth, write.kind as u8, write.record));
+        let batches =
+            self.writes.chunk_by(|left, right| (left.depth, left.kind) == (right.depth, right.kind));
+        batches
+            .map(|batch| (batch[0].kind, batch.iter().filter_map(|write| write.record).collect()))
+            .collect()
     }
 }
 
@@ -134,5 +162,20 @@ mod tests {
             queue.add(key, write, record, &Batch::default());
         }
         assert_eq!(queue.in_order(), [(Insert, vec![0, 1]), (Update, vec![3, 5]), (Delete, vec![4])]);
+    }
+
+    #[test]
+    fn a_key_that_comes_and_goes_keeps_its_first_and_last_writes() {
+        use RowWrite::*;
+        let mut queue = WriteQueue::new(1);
+        let writes = [Insert, Delete, Insert, Update, Delete, Insert, Delete, Insert, Update];
+        writes
+            .into_iter()
+            .enumerate()
+            .for_each(|(record, write)| queue.add(0, write, record, &Batch::default()));
+        assert_eq!(
+            queue.in_order(),
+            [(Insert, vec![0]), (Delete, vec![1]), (Insert, vec![7]), (Update, vec![8])]
+        );
     }
 }

@@ -35,6 +35,9 @@ pub struct History<'a> {
     pub(super) now: DateTime,
     /// That record's index in the window.
     pub(super) record: usize,
+    /// How many of the oldest versions have yet to take the type 1 values of the version after them, and when those
+    /// values came. Passing each change to every version at once would take quadratic time.
+    unshared: Option<(usize, DateTime)>,
 }
 
 /// Whether a new version takes the column from the one before it, where its record has no value.
@@ -74,6 +77,7 @@ impl<'a> History<'a> {
             undone_delete: None,
             now: dimension.started,
             record: 0,
+            unshared: None,
         }
     }
 
@@ -207,10 +211,26 @@ impl<'a> History<'a> {
             self.versions[index].copy(dimension, &latest, is_type_1);
         } else if self.differs(ColumnRole::Scd1, &self.versions[index].values, &self.versions[other]) {
             let latest = pick(dimension, &self.versions[index].values, is_type_1);
-            for (_, version) in self.versions.iter_mut().enumerate().filter(|(other, _)| *other != index) {
+            // A record that is not late reads and changes only the last version and the one before it.
+            let first = if index + 1 == self.versions.len() { other } else { 0 };
+            for (_, version) in
+                (first..).zip(&mut self.versions[first..]).filter(|(other, _)| *other != index)
+            {
                 version.copy(dimension, &latest, is_type_1);
                 version.stamp(dimension, ColumnRole::AuditScd1Change, self.now);
             }
+            self.unshared = Some((first, self.now));
+        }
+    }
+
+    /// Brings the older versions' type 1 values up to date. It must be called before any of them is read.
+    pub(super) fn finish_sharing(&mut self) {
+        let Some((count, time)) = self.unshared.take() else { return };
+        let is_type_1 = |role| role == ColumnRole::Scd1;
+        let latest = pick(self.dimension, &self.versions[count].values, is_type_1);
+        for version in &mut self.versions[..count] {
+            version.copy(self.dimension, &latest, is_type_1);
+            version.stamp(self.dimension, ColumnRole::AuditScd1Change, time);
         }
     }
 

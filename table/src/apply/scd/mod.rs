@@ -242,6 +242,7 @@ impl<'a> DimensionApplier<'a> {
             if is_dated {
                 history.drop_needless_versions();
             }
+            history.finish_sharing();
             let changes = history.changes();
             if changes.is_empty() {
                 for &row in &members {

@@ -27,6 +27,9 @@ impl History<'_> {
             self.undo_assumed_delete(time);
         }
         let is_late = Some(time) < self.latest();
+        if is_late {
+            self.finish_sharing();
+        }
         if is_late && record.input == InputKind::Snapshot {
             if record.is_last && !(is_delete && self.current().is_none()) {
                 return self.append(record);
@@ -174,6 +177,7 @@ impl History<'_> {
         if self.versions.iter().all(|version| version.added_by.is_none()) {
             return;
         }
+        self.finish_sharing();
         for mut version in std::mem::take(&mut self.versions) {
             let is_new = version.added_by.is_some();
             if is_new && version.period.is_empty() {

@@ -1,7 +1,7 @@
 //! The SQL of MySQL and MariaDB.
 
 use pipeline_data::Type;
-use pipeline_table::schema::{ColumnSchema, split_type};
+use pipeline_table::schema::{ColumnSchema, TableSchema, split_type};
 
 use super::{server, visibility::CatalogGuard};
 use crate::sql::core::{
@@ -155,6 +155,10 @@ impl Ddl for MySqlDialect {
 
     fn allow_nulls(&self, table: &str, column: &str, declared: &str) -> Option<String> {
         self.retype_column(table, column, declared, false)
+    }
+
+    fn restrictions(&self, database: &mut dyn Database, table: &TableSchema) -> SqlResult<Vec<[String; 2]>> {
+        super::definitions::restrictions(database, table)
     }
 
     fn store_column(&self, table: &str, column: &str, declared: &str) -> Option<String> {

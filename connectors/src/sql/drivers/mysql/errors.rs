@@ -23,6 +23,8 @@ pub(super) fn refusal(code: u16, message: &str) -> SqlError {
         1048 | 1364 => (Violation::NotNull, None, message.split('\'').nth(1)),
         1451 | 1452 => (Violation::ForeignKey, constraint(), None),
         3819 | 4025 => (Violation::Check, constraint(), None),
+        // No partition takes the row.
+        1526 => (Violation::Check, None, None),
         1644 => (Violation::Trigger, None, None),
         1264 | 1265 | 1292 | 1366 | 1406 if message.contains(" at row ") => {
             (Violation::Value, None, named_after(" for column ", message))
@@ -71,7 +73,7 @@ impl From<Error> for SqlError {
 pub(in crate::sql) fn classify(code: u16, state: &str, text: &str) -> SqlError {
     let message = format!("{text} (MySQL error {code})");
     match (code, state.get(..2).unwrap_or_default()) {
-        (1265 | 1364 | 1366 | 1644 | 3819, _) | (_, "22" | "23") => refusal(code, text),
+        (1265 | 1364 | 1366 | 1526 | 1644 | 3819, _) | (_, "22" | "23") => refusal(code, text),
         // A bound key has characters that its column's character set lacks.
         (1267, _) if text.contains("COERCIBLE") => refusal(code, ""),
         (1146, _) => SqlError::MissingTable(message),

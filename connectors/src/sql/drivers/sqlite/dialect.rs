@@ -8,8 +8,8 @@ use pipeline_table::{
 
 use super::types::column;
 use crate::sql::core::{
-    Database, Ddl, Dialect, DialectProperties, Dml, Introspect, KeyRows, OpenTransaction, Session, SqlResult,
-    StagingTable, Syntax, Watermarks, numbered_values,
+    Database, Ddl, Dialect, DialectProperties, Dml, Introspect, KeyRows, OpenTransaction, Savepoint, Session,
+    SqlError, SqlResult, StagingTable, Syntax, Watermarks, numbered_values,
 };
 
 /// A double keeps any decimal of this many digits.
@@ -197,7 +197,20 @@ impl Dml for SqliteDialect {
     }
 }
 
-impl Session for SqliteDialect {}
+impl Session for SqliteDialect {
+    /// `RAISE(ROLLBACK)` and `ON CONFLICT ROLLBACK` end the whole transaction, and its savepoint with it.
+    fn savepoint(&self, database: &mut dyn Database, step: Savepoint) -> SqlResult<bool> {
+        match database.execute(step.statement(), &[]) {
+            Err(SqlError::Failed(cause))
+                if step == Savepoint::RollBack && cause.contains("no such savepoint") =>
+            {
+                // The caller goes on to roll back, which needs a transaction.
+                database.begin().map(|()| false)
+            }
+            done => done.map(|_| true),
+        }
+    }
+}
 
 impl Watermarks for SqliteDialect {
     fn clock(&self) -> Option<&'static str> {

@@ -15,8 +15,9 @@ use crate::sql::{
     write::statements::Statements,
 };
 
-/// Bounds what is read back for a window.
+/// These bound what is read back for a window.
 const MAX_WINDOW_ROWS: usize = 1 << 15;
+const MAX_READ_BYTES: usize = 64 << 20;
 
 /// What the earlier attempts at a transaction found out. Where there are no savepoints, or an error has ended the
 /// transaction, a refusal can be undone only by starting again.
@@ -92,7 +93,13 @@ impl<'a> WindowRunner<'a> {
             if !std::mem::replace(&mut self.has_savepoint, true) {
                 sql.database.savepoint(Savepoint::Set)?;
             }
+            sql.read_budget = Some(MAX_READ_BYTES);
             let mut attempt = self.applier.apply(sql, &window);
+            // A window's reads come before its writes, so there is nothing to undo.
+            if sql.read_budget.take() == Some(0) {
+                self.size = window.len().div_ceil(4);
+                continue;
+            }
             if let Ok(Some(applied)) = &attempt
                 && let Err(error) = after_apply(sql, applied)
             {

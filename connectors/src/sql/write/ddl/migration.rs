@@ -54,11 +54,17 @@ pub(crate) fn note_layout(record: &mut ReplicaRecord, load: &Load, records: &Bat
 fn can_hold(column: &ColumnSchema, kind: Type, source: &DeclaredColumn) -> bool {
     let is_fine_enough =
         column.bounds.fraction_digits.zip(source.fraction_digits).is_none_or(|(most, needed)| most >= needed);
+    let is_labelled = |declared: &str| declared.starts_with("enum(") || declared.starts_with("set(");
+    let has_labels = !(is_labelled(&column.declaration) && is_labelled(&source.declaration))
+        || column.declaration == source.declaration;
     let is_long_enough = match (column.bounds.characters, source.characters) {
         (Some(most), Some(needed)) => most >= needed,
         (most, _) => most.is_none() || kind != Type::String,
     };
-    column.kind.is_none_or(|own| own == kind || own.widen(kind) == own) && is_long_enough && is_fine_enough
+    column.kind.is_none_or(|own| own == kind || own.widen(kind) == own)
+        && is_long_enough
+        && is_fine_enough
+        && has_labels
 }
 
 fn is_same_key(left: &[String], right: &[String]) -> bool {

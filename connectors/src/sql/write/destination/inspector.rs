@@ -1,7 +1,7 @@
 //! Looks at a table's records as they are spooled. It gathers their [`ChunkSummary`], and stops the run before the
 //! checkpoint if the table would refuse them at delivery.
 
-use pipeline_api::{Batch, Result, RunError};
+use pipeline_api::{Batch, Result, RunError, Source, digest};
 use pipeline_table::{
     guards::{ChunkSummary, ExistingTable, Provenance, Reading, ReplicaSteps, foreign_fields},
     load::{LedgerEntry, Load},
@@ -58,6 +58,15 @@ pub(super) struct PendingChecks {
     fields: Option<Batch>,
 }
 
+/// A policy's rules follow foreign keys and names, so a migration can change a column's mask although no setting has
+/// changed. The set of the source's sensitive columns is therefore a part of how its records are masked.
+fn with_sensitive_columns(setup: &str, source: &Source) -> String {
+    let Some(layout) = source.layout.as_ref().filter(|_| !setup.is_empty()) else { return setup.into() };
+    let sensitive: Vec<&String> =
+        layout.columns.iter().filter(|it| it.is_sensitive).map(|it| &it.name).collect();
+    format!("{setup}/{}", &digest(&format!("{sensitive:?}"))[..8])
+}
+
 impl ChunkInspector {
     /// Adds the records to the summary, without asking the database. Their operations must have been chosen. Returns
     /// the checks that they call for, if any.
@@ -70,7 +79,8 @@ impl ChunkInspector {
         let setup = self.mask_setup.get_or_insert_with(|| load.mask_setup.digest());
         // Today's settings say nothing of how a replayed record was masked, and its error record may not say either.
         let is_replayed = records.source.is_error_output;
-        let setup = if is_replayed { "replayed" } else { setup };
+        let setup =
+            &if is_replayed { "replayed".into() } else { with_sensitive_columns(setup, &records.source) };
         self.has_replayed |= is_replayed;
         let mut checks = PendingChecks { masks: false, fields: None };
         let is_new_source = self.source.as_ref().is_none_or(|known| *known != records.source.name);

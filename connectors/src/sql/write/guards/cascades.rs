@@ -117,7 +117,8 @@ impl RowsToDelete<'_> {
         let groups = KeyGroups::new(&self.keys, false);
         let (members, width) = (groups.members(), self.keys.columns.len());
         // A foreign key matches under its columns' collation, whatever `key_case` says.
-        let sql = &mut Statements { database: sql.database, is_exact: false, is_copy: false };
+        let sql =
+            &mut Statements { database: sql.database, is_exact: false, is_copy: false, read_budget: None };
         sql.find(self.table, &take_rows(&self.keys, &groups.first_rows)?, columns, &mut |group, row| {
             members[group].iter().for_each(|member| sink(self.causes[*member], &row[width..]));
         })

@@ -41,6 +41,13 @@ pub(crate) struct MadeObject {
     pub target: Option<String>,
 }
 
+impl MadeObject {
+    fn is_of(&self, table: &TableName) -> bool {
+        Some(&table.table) == self.target.as_ref()
+            && table.schema.as_ref().is_none_or(|schema| Some(schema) == self.schema.as_ref())
+    }
+}
+
 impl SchemaRecord {
     /// The database's record, or else an empty one that will be saved in `default_schema`.
     pub(crate) fn read(
@@ -84,11 +91,8 @@ impl SchemaRecord {
         tables: &[TableName],
     ) -> SqlResult<()> {
         let is_armed = |object: &MadeObject| {
-            let is_its = |table: &TableName| {
-                Some(&table.table) == object.target.as_ref()
-                    && table.schema.as_ref().is_none_or(|schema| Some(schema) == object.schema.as_ref())
-            };
-            matches!(object.kind, ObjectKind::Trigger | ObjectKind::ForeignKey) && tables.iter().any(is_its)
+            matches!(object.kind, ObjectKind::Trigger | ObjectKind::ForeignKey)
+                && tables.iter().any(|table| object.is_of(table))
         };
         let armed: Vec<(String, MadeObject)> =
             self.made.extract_if(.., |_, object| is_armed(object)).collect();
@@ -104,5 +108,36 @@ impl SchemaRecord {
             armed.len()
         );
         self.save(database, claim)
+    }
+
+    pub(crate) fn has_made(&self, table: &TableName) -> bool {
+        self.made.values().any(|object| object.kind == ObjectKind::Table && object.is_of(table))
+    }
+
+    /// Lifts what has made a replica's table refuse a row for this cause, if it can. The source has taken that row, so
+    /// it has dropped the restriction since the whole copy, or the row only clashes with one that is about to change.
+    pub(crate) fn lift_restriction(
+        &mut self,
+        database: &mut dyn Database,
+        claim: &Claim,
+        table: &TableName,
+        cause: &str,
+    ) -> SqlResult<()> {
+        let Some(schema) = database.describe_table(table)? else { return Ok(()) };
+        let restrictions = database.dialect().restrictions(database, &schema)?;
+        for [_, statement] in restrictions.into_iter().filter(|[sign, _]| cause.contains(sign)) {
+            // The next whole copy makes the table again.
+            self.made
+                .values_mut()
+                .filter(|object| object.is_of(table))
+                .for_each(|object| object.digest.clear());
+            self.save(database, claim)?;
+            if if_answered(database.execute(&statement, &[]).map(Some))?.is_some() {
+                tracing::warn!(
+                    "{table} has refused a row that its source has, so it is altered: {statement}"
+                );
+            }
+        }
+        Ok(())
     }
 }

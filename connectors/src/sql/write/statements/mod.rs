@@ -34,6 +34,8 @@ pub(super) struct Statements<'a> {
     pub is_exact: bool,
     /// The load is a copy, which fills each inheriting table by itself.
     pub is_copy: bool,
+    /// While this is set, a `find` of several keys takes its rows' bytes from it, and fails once none are left.
+    pub read_budget: Option<usize>,
 }
 
 fn whole_number(value: &Value<'_>) -> Option<i64> {
@@ -74,7 +76,12 @@ impl DenseKeys {
 
 impl<'a> Statements<'a> {
     pub(crate) fn of(database: &'a mut dyn Database, load: &Load) -> Self {
-        Self { database, is_exact: load.key_case == KeyCase::Sensitive, is_copy: load.is_copy }
+        Self {
+            database,
+            is_exact: load.key_case == KeyCase::Sensitive,
+            is_copy: load.is_copy,
+            read_budget: None,
+        }
     }
 
     fn is_few(&self, batch: &Batch) -> bool {

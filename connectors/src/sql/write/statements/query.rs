@@ -1,6 +1,6 @@
 //! Reads rows: by their keys, or all of them.
 
-use pipeline_api::Batch;
+use pipeline_api::{Batch, RunError};
 use pipeline_data::{ColumnBuilder, Conversion, Value};
 use pipeline_table::{
     rows::{KeyGroups, cells_of, take_rows},
@@ -20,12 +20,8 @@ impl Statements<'_> {
             self.database.dialect().readable(format!("{prefix}{}", self.database.quote(&column.name)), column)
         })
     }
-}
 
-impl RowReader for Statements<'_> {
-    type Error = SqlError;
-
-    fn find(
+    fn find_all(
         &mut self,
         table: &TableSchema,
         keys: &Batch,
@@ -90,6 +86,30 @@ impl RowReader for Statements<'_> {
                 }
             })
         }
+    }
+}
+
+impl RowReader for Statements<'_> {
+    type Error = SqlError;
+
+    fn find(
+        &mut self,
+        table: &TableSchema,
+        keys: &Batch,
+        wanted: &[&str],
+        sink: &mut dyn FnMut(usize, &[Value<'_>]),
+    ) -> SqlResult<()> {
+        let Some(mut left) = self.read_budget.filter(|_| keys.len() > 1) else {
+            return self.find_all(table, keys, wanted, sink);
+        };
+        self.find_all(table, keys, wanted, &mut |key, row| {
+            left = left.saturating_sub(row.iter().map(Value::byte_size).sum());
+            if left > 0 {
+                sink(key, row);
+            }
+        })?;
+        self.read_budget = Some(left);
+        if left > 0 { Ok(()) } else { Err(RunError::internal("a window's rows are too large").into()) }
     }
 
     fn scan(

@@ -2,6 +2,7 @@
 
 mod plan;
 mod provenance;
+mod restrictions;
 mod set_up;
 
 use std::cell::Cell;
@@ -25,7 +26,7 @@ use super::{
 };
 use crate::sql::core::{Database, ForeignKeys, SqlError, SqlResult};
 
-pub(super) use self::plan::DeliveryPlan;
+pub(super) use self::{plan::DeliveryPlan, restrictions::transact_past_restrictions};
 
 /// Does all of a delivery but its `COMMIT`. Sets `in_doubt` before any write that a rollback would not undo.
 pub(super) fn transact(

@@ -1,7 +1,7 @@
 //! Creating and altering tables.
 
 use pipeline_data::Type;
-use pipeline_table::schema::TableName;
+use pipeline_table::schema::{TableName, TableSchema};
 
 use crate::sql::core::{Database, SqlError, SqlResult};
 
@@ -67,6 +67,16 @@ pub(crate) trait Ddl {
     /// Takes `NOT NULL` from a replica's column, whose type is `declared`. `None` as for [`Self::retype_column`].
     fn allow_nulls(&self, _table: &str, _column: &str, _declared: &str) -> Option<String> {
         None
+    }
+
+    /// What can make the table refuse a row although its key is free and its columns are wide enough. For each: a text that
+    /// the cause of such a refusal has, and the statement that lifts the restriction but keeps any index.
+    fn restrictions(
+        &self,
+        _database: &mut dyn Database,
+        _table: &TableSchema,
+    ) -> SqlResult<Vec<[String; 2]>> {
+        Ok(Vec::new())
     }
 
     /// Makes a generated column a plain one that keeps its values. `None` if the database cannot.

@@ -11,6 +11,17 @@ pub(crate) enum Savepoint {
     Release,
 }
 
+impl Savepoint {
+    /// In standard SQL.
+    pub(crate) fn statement(self) -> &'static str {
+        match self {
+            Self::Set => "SAVEPOINT slice",
+            Self::RollBack => "ROLLBACK TO SAVEPOINT slice",
+            Self::Release => "RELEASE SAVEPOINT slice",
+        }
+    }
+}
+
 /// Whatever these methods change ends with the connection, so a failure leaves nothing to undo.
 pub(crate) trait Session {
     /// A driver runs these once, as it connects. If one fails, so does the connection.
@@ -38,12 +49,7 @@ pub(crate) trait Session {
     /// The destination sets the savepoint before some rows, rolls back to it if a row is refused, and then releases it.
     /// Returns false if the rollback could not be done, so that the transaction must be given up.
     fn savepoint(&self, database: &mut dyn Database, step: Savepoint) -> SqlResult<bool> {
-        let statement = match step {
-            Savepoint::Set => "SAVEPOINT slice",
-            Savepoint::RollBack => "ROLLBACK TO SAVEPOINT slice",
-            Savepoint::Release => "RELEASE SAVEPOINT slice",
-        };
-        database.execute(statement, &[]).map(|_| true)
+        database.execute(step.statement(), &[]).map(|_| true)
     }
 
     /// Puts the session in the time zone of the database's other sessions. The destination calls this in a transaction,

@@ -73,6 +73,12 @@ pub(crate) trait Syntax {
     ) -> Option<KeyRows> {
         None
     }
+
+    /// Joins the keys of [`Self::key_rows`] to the derived table `source`, which it calls `t`. `is_indexed` says that an
+    /// index finds each key, so that the source should never be read whole.
+    fn join_by_key(&self, source: &str, on: &str, _is_indexed: bool) -> String {
+        format!("JOIN {source} t ON {on}")
+    }
 }
 
 /// A name, quoted as standard SQL has it.

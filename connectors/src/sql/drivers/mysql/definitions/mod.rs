@@ -4,12 +4,14 @@ mod create_table;
 mod details;
 mod objects;
 mod portable;
+mod restrictions;
 
 use std::collections::HashSet;
 
 use pipeline_api::RunError;
 use pipeline_table::schema::{TableName, TableSchema};
 
+pub(super) use self::restrictions::restrictions;
 use super::address::MySqlAddress;
 use crate::sql::core::{
     Database, Definitions, NativeSchema, SqlResult, Suspension, TableDetails, plain_literal,

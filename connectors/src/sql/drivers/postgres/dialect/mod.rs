@@ -2,11 +2,12 @@
 
 mod catalog;
 mod columns;
+mod restrictions;
 mod revision;
 mod visibility;
 
 use pipeline_data::Type;
-use pipeline_table::schema::{ColumnSchema, TableName};
+use pipeline_table::schema::{ColumnSchema, TableName, TableSchema};
 
 use crate::sql::core::{
     Database, Ddl, Dialect, DialectProperties, Dml, KeyRows, OpenTransaction, Session, SqlResult,
@@ -63,6 +64,14 @@ impl Syntax for PostgresDialect {
         let is_typed = columns.iter().all(|column| !column.native.is_empty());
         is_typed.then(|| KeyRows { sql: format!("(VALUES {values})"), mentions_source: false })
     }
+
+    /// The planner would read a large table whole for a few thousand keys. `OFFSET 0` keeps it from making that join.
+    fn join_by_key(&self, source: &str, on: &str, is_indexed: bool) -> String {
+        match is_indexed {
+            true => format!("CROSS JOIN LATERAL (SELECT * FROM {source} t WHERE {on} OFFSET 0) t"),
+            false => format!("JOIN {source} t ON {on}"),
+        }
+    }
 }
 
 impl Ddl for PostgresDialect {
@@ -99,6 +108,10 @@ impl Ddl for PostgresDialect {
 
     fn allow_nulls(&self, table: &str, column: &str, _declared: &str) -> Option<String> {
         Some(format!("ALTER TABLE {table} ALTER {column} DROP NOT NULL"))
+    }
+
+    fn restrictions(&self, database: &mut dyn Database, table: &TableSchema) -> SqlResult<Vec<[String; 2]>> {
+        restrictions::of(database, table)
     }
 
     fn store_column(&self, table: &str, column: &str, _declared: &str) -> Option<String> {

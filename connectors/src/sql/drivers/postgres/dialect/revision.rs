@@ -5,7 +5,8 @@ use pipeline_table::schema::TableSchema;
 use crate::sql::core::{Database, Revision, SqlResult};
 
 /// A column's row in the catalogue is written anew by every statement that redefines the column. A renamed label of an
-/// enum changes values too, and so does a change of the indexes that can serve as the key.
+/// enum changes values too, as do a composite type's new or dropped fields, and a
+/// change of the indexes that can serve as the key.
 const REVISION: &str = "
     WITH RECURSIVE t (id) AS (SELECT ?::oid), tree (id, attached) AS (
         SELECT id, '' FROM t
@@ -13,7 +14,10 @@ const REVISION: &str = "
             JOIN pg_class c ON c.oid = inhrelid AND relispartition)
     SELECT 'column', attname::text, concat(attrelid, '.', attnum), concat(a.xmin, (
             SELECT string_agg(enumlabel, ',' ORDER BY e.oid) FROM pg_type y JOIN pg_enum e ON enumtypid IN (y.oid, typelem, typbasetype)
-            WHERE y.oid = atttypid))
+            WHERE y.oid = atttypid), (
+            SELECT string_agg(concat(f.attnum, f.attisdropped), ',' ORDER BY f.attnum) FROM pg_type y
+            JOIN pg_type c ON c.oid IN (y.oid, y.typelem, y.typbasetype) JOIN pg_attribute f ON f.attrelid = c.typrelid
+            WHERE y.oid = a.atttypid))
         FROM pg_attribute a JOIN t ON attrelid = id WHERE attnum > 0
     UNION ALL SELECT 'key', '', indkey::text, '' FROM pg_index JOIN t ON indrelid = id
         WHERE indisprimary OR (indisunique AND indisvalid AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = id AND indisprimary))
