@@ -175,7 +175,7 @@ fn libpq_variables_apply_where_the_url_is_silent() {
     for (mode, root) in [("verify-full", &authority), ("verify-ca", &stranger), ("require", &stranger)] {
         run(&db.url, &[("PGSSLMODE", mode), ("PGSSLROOTCERT", root)]).fails(&["certificate"]);
     }
-    for (name, value) in [("PGSERVICE", "crm"), ("PGCHANNELBINDING", "require"), ("PGSSLMODE", "always")] {
+    for (name, value) in [("PGSERVICE", "crm"), ("PGGSSENCMODE", "require"), ("PGSSLMODE", "always")] {
         run(&db.url, &[(name, value)]).exits(2, &[name]);
     }
 }

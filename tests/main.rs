@@ -19,6 +19,7 @@ mod corrections;
 mod crashes;
 mod csv;
 mod database_values;
+mod deployments;
 mod diagnostics;
 mod dimensions;
 mod drafts;

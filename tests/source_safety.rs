@@ -1,7 +1,7 @@
 //! A source is never harmed, and is never read in part with status 0.
 
 use crate::harness::{
-    database::{Database, Kind},
+    database::{Database, Kind, new_user},
     servers::ServerPair,
     *,
 };
@@ -58,16 +58,6 @@ const WRITES: &str = "UPDATE t SET n = n + 1; DELETE FROM t WHERE id = 2";
 
 fn postgres18() -> Database {
     Database::on_server(Kind::Postgres, server_setting("PIPELINE_TEST_POSTGRES18"))
-}
-
-/// Makes a user, runs the grants with its name for `{user}`, and returns its URL.
-fn new_user(db: &Database, grants: &str) -> String {
-    let user = unique_name();
-    let with_password = per_database!(db, Postgres => "PASSWORD", MySql => "IDENTIFIED BY");
-    db.execute(&format!("CREATE USER {user} {with_password} 'secret'"));
-    db.execute(&grants.replace("{user}", &user));
-    let scheme = per_database!(db, Postgres => "postgres", MySql => "mysql");
-    format!("{scheme}://{user}:secret@{}", db.url.split_once('@').unwrap().1)
 }
 
 fn slots_and_publications(db: &Database) -> Vec<String> {

@@ -6,4 +6,6 @@ mod unix;
 
 pub use crash::crash_point;
 pub use thread::spawn_scoped;
-pub use unix::{ProcessGroup, exit, is_same_file, make_private, on_interrupt, private_file_in, sync_file};
+pub use unix::{
+    ProcessGroup, exit, is_private, is_same_file, make_private, on_interrupt, private_file_in, sync_file,
+};

@@ -102,3 +102,8 @@ pub fn is_same_file(first: &Path, second: &Path) -> bool {
     let id = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
     id(first).is_some_and(|first| id(second) == Some(first))
 }
+
+/// Whether only its owner has any right to the file.
+pub fn is_private(path: &std::path::Path) -> std::io::Result<bool> {
+    Ok(std::os::unix::fs::MetadataExt::mode(&path.metadata()?) & 0o077 == 0)
+}

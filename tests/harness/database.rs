@@ -355,3 +355,13 @@ impl Database {
         rejects.iter().map(describe).collect()
     }
 }
+
+/// Makes a user, runs the grants with its name for `{user}`, and returns its URL.
+pub fn new_user(db: &Database, grants: &str) -> String {
+    let user = super::unique_name();
+    let with_password = per_database!(db, Postgres => "PASSWORD", MySql => "IDENTIFIED BY");
+    db.execute(&format!("CREATE USER {user} {with_password} 'secret'"));
+    db.execute(&grants.replace("{user}", &user));
+    let scheme = per_database!(db, Postgres => "postgres", MySql => "mysql");
+    format!("{scheme}://{user}:secret@{}", db.url.split_once('@').unwrap().1)
+}

@@ -2,11 +2,13 @@
 
 #[cfg(feature = "parquet")]
 mod footer;
+#[cfg(feature = "parquet")]
 mod inference;
 #[cfg(feature = "parquet")]
 mod raw;
 #[cfg(feature = "parquet")]
 mod reader;
+#[cfg(feature = "parquet")]
 mod sizes;
 #[cfg(feature = "parquet")]
 mod values;

@@ -33,6 +33,8 @@ pub struct TableSchema {
     pub ignores_duplicates: bool,
     /// A trigger or a rule may drop an inserted row without an error.
     pub may_drop_rows: bool,
+    /// Rows must come by `INSERT`, as they must under PostgreSQL's row-level security.
+    pub refuses_bulk: bool,
     /// The database's other sessions are in a time zone that may not be UTC, which its defaults and triggers must see.
     pub has_local_zone: bool,
 }
@@ -57,6 +59,7 @@ impl TableSchema {
             has_heirs: false,
             ignores_duplicates: false,
             may_drop_rows: false,
+            refuses_bulk: false,
             has_local_zone: false,
         }
     }

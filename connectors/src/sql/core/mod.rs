@@ -47,5 +47,5 @@ pub(super) use self::{
     query::Query,
     relation::{Relation, select_all, select_list},
     script::ScriptSyntax,
-    server::{Server, Tls},
+    server::{CLIENT_CERTIFICATES, Server, Tls},
 };

@@ -8,8 +8,18 @@ use pipeline_data::did_you_mean;
 
 use super::password::{Password, PasswordSource};
 
-/// Options of JDBC drivers, in lower case, that are accepted and ignored, since we tune such things ourselves.
-const JDBC_TUNING: [&str; 16] = [
+/// Options of libpq and of JDBC drivers, in lower case, that are accepted and ignored, since we tune such things ourselves.
+const TUNING: &[&str] = &[
+    "client_encoding",
+    "connect_timeout",
+    "fallback_application_name",
+    "keepalives",
+    "keepalives_count",
+    "keepalives_idle",
+    "keepalives_interval",
+    "sslcompression",
+    "sslsni",
+    "tcp_user_timeout",
     "allowpublickeyretrieval",
     "autoreconnect",
     "characterencoding",
@@ -28,6 +38,9 @@ const JDBC_TUNING: [&str; 16] = [
     "useunicode",
 ];
 
+/// Among a driver's own options, says that it can show a client's certificate.
+pub(crate) const CLIENT_CERTIFICATES: &str = "sslcert";
+
 #[derive(Clone, Default)]
 pub(crate) struct Server {
     pub host: String,
@@ -38,6 +51,9 @@ pub(crate) struct Server {
     pub tls: Tls,
     /// The certificates to trust instead of the usual ones.
     pub authority: Option<PathBuf>,
+    /// The files of the client's own certificate and of its private key.
+    pub certificate: Option<PathBuf>,
+    pub private_key: Option<PathBuf>,
     /// Reads may leave out the rows, tables and columns that the role's rights hide.
     pub visible_only: bool,
     /// The options that only this kind of database has.
@@ -64,6 +80,13 @@ impl Server {
         format!("{scheme}://{}{listener}/{}", self.host, self.database.as_deref().unwrap_or_default())
     }
 
+    /// The client's certificate and its key, which is in the same file unless another is named.
+    pub(crate) fn client_files(&self) -> Option<[&PathBuf; 2]> {
+        self.certificate
+            .as_ref()
+            .map(|certificate| [certificate, self.private_key.as_ref().unwrap_or(certificate)])
+    }
+
     pub(crate) fn option(&self, name: &str) -> Option<&str> {
         self.extra.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
@@ -74,6 +97,12 @@ impl Server {
         // database.
         let malformed = "the connection URL is malformed; it looks like scheme://user:password@host:port/database, \
                          with any of @ : / ? # % in the password percent-encoded";
+        if regex::regex!(r"^[^/]*//([^/?@]*@)?[^/?@]*,[^/?@]*([/?][^@]*)?$").is_match(url) {
+            return Err(
+                "the connection URL names several hosts; give one, such as the name that follows the primary"
+                    .into(),
+            );
+        }
         let parsed = url::Url::parse(url).map_err(|_| malformed)?;
         let in_query = |(key, value): (std::borrow::Cow<'_, str>, std::borrow::Cow<'_, str>)| {
             key.contains('@') || (value.contains('@') && !matches!(&*key, "user" | "password"))
@@ -93,8 +122,11 @@ impl Server {
             user: decode(parsed.username()).or(defaults.user.clone()),
             password: Password { given: parsed.password().and_then(decode).map(Secret::from), source: None },
             database: decode(parsed.path().trim_start_matches('/')).or(defaults.database.clone()),
+            certificate: defaults.certificate.clone(),
+            private_key: defaults.private_key.clone(),
             ..Self::default()
         };
+        let mut trusts_system = false;
         let (mut tls, mut options, mut search_path) = (None, Vec::new(), None);
         let takes_options = extra_keys.contains(&"options");
         for (key, value) in parsed.query_pairs() {
@@ -102,11 +134,18 @@ impl Server {
             match key.to_ascii_lowercase().as_str() {
                 "user" => server.user = Some(value.into()),
                 "password" => server.password.given = Some(value.into_owned().into()),
-                "database" => server.database = Some(value.into()),
+                "database" | "dbname" => server.database = Some(value.into()),
                 key if let Some(source) = PasswordSource::named(key, &value) => {
                     server.password.source = Some(source)
                 }
                 "sslmode" | "ssl-mode" => tls = Some(Tls::named(&value)?),
+                "sslrootcert" if value == "system" => trusts_system = true,
+                "sslcert" | "ssl-cert" if extra_keys.contains(&CLIENT_CERTIFICATES) => {
+                    server.certificate = Some((&*value).into())
+                }
+                "sslkey" | "ssl-key" if extra_keys.contains(&CLIENT_CERTIFICATES) => {
+                    server.private_key = Some((&*value).into())
+                }
                 "sslrootcert" | "ssl-ca" => server.authority = Some((&*value).into()),
                 "visible_only" if is_on || value.eq_ignore_ascii_case("false") => server.visible_only = is_on,
                 "visible_only" => return Err("`visible_only` is true or false".into()),
@@ -123,7 +162,7 @@ impl Server {
                     let path = value.replace('\\', "\\\\").replace(' ', "\\ ");
                     search_path = Some(format!("-c search_path={path}"));
                 }
-                key if JDBC_TUNING.contains(&key) || key == "verifyservercertificate" => {}
+                key if TUNING.contains(&key) || key == "verifyservercertificate" => {}
                 _ => {
                     let known = [
                         "user",
@@ -148,11 +187,20 @@ impl Server {
         if !options.is_empty() {
             server.extra.push(("options".into(), options.join(" ")));
         }
+        let unset = defaults
+            .extra
+            .iter()
+            .filter(|(key, _)| server.option(key).is_none())
+            .cloned()
+            .collect::<Vec<_>>();
+        server.extra.extend(unset);
         // Whoever names an authority in the URL means the certificate to be checked. An authority among the defaults
         // is there for every server, so it counts only where TLS is demanded.
-        let is_named = server.authority.is_some();
-        server.authority = server.authority.or(defaults.authority);
+        let is_named = server.authority.is_some() || trusts_system;
+        server.authority = server.authority.or(defaults.authority).filter(|_| !trusts_system);
         server.tls = match tls.unwrap_or(defaults.tls) {
+            // The system's authorities sign for anybody, so only the name proves anything.
+            _ if trusts_system => Tls::VerifyHost,
             Tls::Disable | Tls::Prefer | Tls::Require if is_named && tls.is_none() => Tls::VerifyHost,
             Tls::Prefer if is_named => Tls::VerifyAuthority,
             Tls::Require if server.authority.is_some() => Tls::VerifyAuthority,

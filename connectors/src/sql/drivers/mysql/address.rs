@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use super::{MySql, binlog::Binlog};
 use crate::sql::core::{
-    Address, ChangeLog, ChangeLogSource, ConnectionText, Database, Definitions, DriverProperties,
-    ParsedAddress, Purpose, ScriptSyntax, Server, SqlResult, Timeouts,
+    Address, CLIENT_CERTIFICATES, ChangeLog, ChangeLogSource, ConnectionText, Database, Definitions,
+    DriverProperties, ParsedAddress, Purpose, ScriptSyntax, Server, SqlResult, Timeouts,
 };
 use pipeline_api::RunContext;
 
 pub(super) struct MySqlAddress(Server);
 
 pub(in crate::sql::drivers) fn parse(text: &ConnectionText<'_>) -> ParsedAddress {
-    let server = Server::parse(text.url, Server { port: 3306, ..Server::default() }, &[])?;
+    let server = Server::parse(text.url, Server { port: 3306, ..Server::default() }, &[CLIENT_CERTIFICATES])?;
     Ok(Arc::new(MySqlAddress(server)))
 }
 

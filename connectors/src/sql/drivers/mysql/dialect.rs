@@ -18,7 +18,7 @@ const SESSION: &[&str] = &[
      'STRICT_ALL_TABLES,ERROR_FOR_DIVISION_BY_ZERO,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION'",
     // A server's own `sql_select_limit` would silently end a result early. And a `timestamp` column that we create must
     // not set itself to the current time, which only newer versions let a session choose.
-    "SET sql_select_limit = 18446744073709551615, sql_auto_is_null = 0 \
+    "SET sql_select_limit = 18446744073709551615, sql_auto_is_null = 0, sql_safe_updates = 0 \
      /*M!100902 , explicit_defaults_for_timestamp = 1 */ /*!80018 , explicit_defaults_for_timestamp = 1 */",
 ];
 
@@ -170,7 +170,15 @@ impl Ddl for MySqlDialect {
         let StagingTable { purpose: name, select, .. } = staging;
         database.execute(&format!("DROP TEMPORARY TABLE IF EXISTS {name}"), &[])?;
         let key = if staging.is_keyed { " (PRIMARY KEY (c1))" } else { "" };
-        database.execute(&format!("CREATE TEMPORARY TABLE {name}{key} AS {select} LIMIT 0"), &[])?;
+        let mut create =
+            |key| database.execute(&format!("CREATE TEMPORARY TABLE {name}{key} AS {select} LIMIT 0"), &[]);
+        match create(key) {
+            // Some managed services set `sql_require_primary_key`, which also covers temporary tables.
+            Err(SqlError::Failed(cause)) if cause.contains("error 3750") => {
+                create(" (own_key bigint AUTO_INCREMENT PRIMARY KEY INVISIBLE)")?
+            }
+            created => created?,
+        };
         Ok((*name).into())
     }
 }

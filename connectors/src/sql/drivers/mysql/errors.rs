@@ -87,7 +87,7 @@ pub(in crate::sql) fn classify(code: u16, state: &str, text: &str) -> SqlError {
             SqlError::Failed(message)
         }
         // A table, a foreign key, a view or a routine that cannot be made.
-        (1005 | 1215 | 1273 | 1356 | 1418 | 1419 | 1553 | 1822 | 1824 | 1826 | 3780, _) => {
+        (1005 | 1215 | 1273 | 1356 | 1418 | 1419 | 1553 | 1822 | 1824 | 1826 | 3750 | 3780, _) => {
             SqlError::Failed(message)
         }
         (code, _) => SqlError::Failed(format!(

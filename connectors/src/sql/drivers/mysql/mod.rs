@@ -49,13 +49,16 @@ struct MySql {
 impl MySql {
     fn connect(server: &Server, timeouts: Timeouts) -> SqlResult<Self> {
         let password = server.password.read_or_variable("MYSQL_PWD")?;
-        if let Some(path) = &server.authority {
+        for path in server.authority.iter().chain(server.client_files().into_iter().flatten()) {
             std::fs::metadata(path).map_err(pipeline_api::RunError::io("read the certificates in", path))?;
         }
         // The driver always trusts the public authorities too, which give anybody a certificate for some name. So
         // checking the authority would prove nothing without the name, and `verify-ca` checks both.
         let is_unchecked = matches!(server.tls, Tls::Prefer | Tls::Require);
         let tls = SslOpts::default()
+            .with_client_identity(
+                server.client_files().map(|[own, key]| mysql::ClientIdentity::new(own.clone(), key.clone())),
+            )
             .with_root_cert_path(server.authority.clone())
             .with_danger_accept_invalid_certs(is_unchecked)
             .with_danger_skip_domain_validation(is_unchecked);
@@ -66,6 +69,8 @@ impl MySql {
             .pass(password.as_ref().map(Secret::expose))
             .db_name(server.database.as_ref())
             .prefer_socket(false)
+            // Logins by LDAP, PAM or a cloud's token send the password itself, which only a server that is known may have.
+            .enable_cleartext_plugin(matches!(server.tls, Tls::VerifyAuthority | Tls::VerifyHost))
             .tcp_connect_timeout(Some(timeouts.connect))
             .tcp_keepalive_time_ms(Some(30_000))
             .read_timeout(Some(timeouts.answer))

@@ -5,16 +5,27 @@ use std::sync::Arc;
 use pipeline_api::RunContext;
 use twox_hash::XxHash3_64;
 
-use super::{Postgres, change_log::Slot, environment};
+use super::{Postgres, change_log::Slot, demands::Demands, environment};
 use crate::sql::core::{
-    Address, ChangeLog, ChangeLogSource, ConnectionText, Database, Definitions, DriverProperties,
-    ParsedAddress, Purpose, ScriptSyntax, Server, SqlResult, Timeouts,
+    Address, CLIENT_CERTIFICATES, ChangeLog, ChangeLogSource, ConnectionText, Database, Definitions,
+    DriverProperties, ParsedAddress, Purpose, ScriptSyntax, Server, SqlResult, Timeouts,
 };
+
+const OPTIONS: &[&str] = &[
+    "options",
+    "application_name",
+    "channel_binding",
+    "gssencmode",
+    "passfile",
+    "target_session_attrs",
+    CLIENT_CERTIFICATES,
+];
 
 pub(super) struct PostgresAddress(pub Server);
 
 pub(in crate::sql::drivers) fn parse(text: &ConnectionText<'_>) -> ParsedAddress {
-    let server = Server::parse(text.url, environment::defaults()?, &["options", "application_name"])?;
+    let server = Server::parse(text.url, environment::defaults()?, OPTIONS)?;
+    Demands::of(&server)?;
     Ok(Arc::new(PostgresAddress(server)))
 }
 

@@ -5,17 +5,24 @@ use crate::sql::core::{Server, Tls};
 
 /// The variables that choose a server, or demand a protection, in a way that we do not support. Each comes with the
 /// values that are harmless.
-const UNSUPPORTED: [(&str, &[&str]); 10] = [
+const UNSUPPORTED: [(&str, &[&str]); 8] = [
     ("PGHOSTADDR", &[]),
     ("PGSERVICE", &[]),
-    ("PGTARGETSESSIONATTRS", &["any", "prefer-standby"]),
     ("PGREQUIRESSL", &["0"]),
     ("PGREQUIREAUTH", &[]),
-    ("PGCHANNELBINDING", &["disable", "prefer"]),
     ("PGGSSENCMODE", &["disable", "prefer"]),
     ("PGSSLCRL", &[]),
     ("PGSSLCRLDIR", &[]),
     ("PGSSLMINPROTOCOLVERSION", &["TLSv1", "TLSv1.1", "TLSv1.2"]),
+];
+
+/// The variables that stand for an option of a URL.
+const OPTIONS: [(&str, &str); 5] = [
+    ("PGOPTIONS", "options"),
+    ("PGAPPNAME", "application_name"),
+    ("PGPASSFILE", "passfile"),
+    ("PGCHANNELBINDING", "channel_binding"),
+    ("PGTARGETSESSIONATTRS", "target_session_attrs"),
 ];
 
 fn variable(name: &str) -> Option<String> {
@@ -46,7 +53,12 @@ pub(super) fn defaults() -> Result<Server, String> {
         database: variable("PGDATABASE"),
         tls,
         authority: if trusts_system { None } else { authority.map(Into::into) },
-        extra: variable("PGOPTIONS").map(|options| ("options".into(), options)).into_iter().collect(),
+        certificate: variable("PGSSLCERT").map(Into::into),
+        private_key: variable("PGSSLKEY").map(Into::into),
+        extra: OPTIONS
+            .into_iter()
+            .filter_map(|(name, option)| Some((option.into(), variable(name)?)))
+            .collect(),
         ..Server::default()
     })
 }

@@ -5,9 +5,11 @@ mod binary_copy;
 mod cancel;
 mod change_log;
 mod definitions;
+mod demands;
 mod dialect;
 mod environment;
 mod errors;
+mod password_file;
 mod tls;
 mod types;
 
@@ -22,10 +24,10 @@ use tokio::runtime::Runtime;
 use tokio_postgres::{Client, Config, Statement, config::SslMode};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use self::{cancel::Canceller, types::Text};
+use self::{cancel::Canceller, demands::Demands, types::Text};
 use crate::sql::core::{
-    Database, Dialect, Dml, Interrupt, RowSink, ScriptRunner, Server, Session, SqlResult, Syntax, Timeouts,
-    Tls,
+    Database, Dialect, Dml, Interrupt, RowSink, ScriptRunner, Server, Session, SqlError, SqlResult, Syntax,
+    Timeouts, Tls,
     deadline::{self, within},
     list, tab_text,
 };
@@ -46,8 +48,8 @@ struct Postgres {
     prepared: Option<HashMap<String, Statement>>,
 }
 
-fn password(server: &Server) -> SqlResult<Option<Secret>> {
-    Ok(server.password.read_or_variable("PGPASSWORD")?)
+fn password(server: &Server) -> pipeline_api::Result<Option<Secret>> {
+    Ok(server.password.read_or_variable("PGPASSWORD")?.or_else(|| password_file::password(server)))
 }
 
 impl Postgres {
@@ -56,7 +58,7 @@ impl Postgres {
         config
             .host(&server.host)
             .port(server.port)
-            .application_name("pipeline")
+            .application_name(server.option("application_name").unwrap_or("pipeline"))
             .keepalives_idle(Duration::from_secs(30));
         config.ssl_mode(match server.tls {
             Tls::Disable => SslMode::Disable,
@@ -72,13 +74,11 @@ impl Postgres {
         if let Some(password) = password(server)? {
             config.password(password.expose());
         }
-        for (key, value) in &server.extra {
-            if key == "options" {
-                config.options(value)
-            } else {
-                config.application_name(value)
-            };
+        if let Some(options) = server.option("options") {
+            config.options(options);
         }
+        let Demands { channel_binding, session } = Demands::of(server).map_err(SqlError::Failed)?;
+        config.channel_binding(channel_binding).target_session_attrs(session);
         let (runtime, tls) = (deadline::runtime()?, MakeRustlsConnect::new(tls::configure(server)?));
         let (client, connection) = runtime.block_on(within(timeouts.connect, config.connect(tls.clone())))?;
         runtime.spawn(connection);

@@ -1,6 +1,6 @@
 //! TLS for PostgreSQL, with the levels of checking that `sslmode` has in libpq.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use rustls::{
     ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
@@ -9,7 +9,7 @@ use rustls::{
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
     crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature},
-    pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::ParsedCertificate,
 };
 
@@ -24,25 +24,44 @@ pub(super) fn configure(server: &Server) -> SqlResult<ClientConfig> {
         ClientConfig::builder_with_provider(Arc::new(provider)).with_safe_default_protocol_versions();
     let builder = builder.map_err(|error| SqlError::Failed(error.to_string()))?;
     let verifier = Verifier { roots, checks_host: server.tls == Tls::VerifyHost, algorithms };
-    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
+    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+    let Some([certificate, key]) = server.client_files() else { return Ok(builder.with_no_client_auth()) };
+    let unusable = |cause: &dyn std::fmt::Display| {
+        SqlError::Failed(format!(
+            "cannot use the private key in {}: {cause}; it must be the certificate's, in PEM and not encrypted",
+            key.display()
+        ))
+    };
+    let key = PrivateKeyDer::from_pem_file(key).map_err(|error| unusable(&error))?;
+    builder.with_client_auth_cert(certificates_in(certificate)?, key).map_err(|error| unusable(&error))
 }
 
-fn roots(server: &Server) -> SqlResult<RootCertStore> {
-    let certificates = match &server.authority {
-        Some(path) => (CertificateDer::pem_file_iter(path).and_then(Iterator::collect)).map_err(|error| {
-            SqlError::Failed(format!("cannot read the certificates in {}: {error}", path.display()))
-        })?,
-        None => rustls_native_certs::load_native_certs().certs,
-    };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates);
-    Ok(roots)
+fn certificates_in(path: &Path) -> SqlResult<Vec<CertificateDer<'static>>> {
+    (CertificateDer::pem_file_iter(path).and_then(Iterator::collect)).map_err(|error| {
+        SqlError::Failed(format!("cannot read the certificates in {}: {error}", path.display()))
+    })
+}
+
+#[derive(Debug)]
+struct Roots {
+    store: RootCertStore,
+    /// A server that has signed its own certificate shows one of these.
+    own: Vec<CertificateDer<'static>>,
+}
+
+fn roots(server: &Server) -> SqlResult<Roots> {
+    let own = server.authority.as_deref().map(certificates_in).transpose()?;
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(
+        own.clone().unwrap_or_else(|| rustls_native_certs::load_native_certs().certs),
+    );
+    Ok(Roots { store, own: own.unwrap_or_default() })
 }
 
 #[derive(Debug)]
 struct Verifier {
     /// `None` accepts any certificate.
-    roots: Option<RootCertStore>,
+    roots: Option<Roots>,
     checks_host: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -57,8 +76,17 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         if let Some(roots) = &self.roots {
+            let is_trusted = roots.own.contains(own);
             let own = ParsedCertificate::try_from(own)?;
-            verify_server_cert_signed_by_trust_anchor(&own, roots, intermediates, now, self.algorithms.all)?;
+            if !is_trusted {
+                verify_server_cert_signed_by_trust_anchor(
+                    &own,
+                    &roots.store,
+                    intermediates,
+                    now,
+                    self.algorithms.all,
+                )?;
+            }
             if self.checks_host {
                 verify_server_name(&own, host)?;
             }

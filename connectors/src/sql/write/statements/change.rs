@@ -30,7 +30,7 @@ impl RowWriter for Statements<'_> {
                 self.change(table, &columns, &sql, &[])?
             } else {
                 self.change_with(table, &columns, &rows, |this, rows| {
-                    if is_counted {
+                    if is_counted || table.refuses_bulk {
                         this.insert_values(&target, &columns, rows)
                     } else {
                         this.database.load(&target, &columns, rows).map(|()| rows.len() as u64)

@@ -117,6 +117,9 @@ impl Replication {
         [user, database]: &[String; 2],
         timeouts: Timeouts,
     ) -> SqlResult<Self> {
+        if server.option("channel_binding") == Some("require") {
+            return Err(SqlError::Failed("a change log cannot be read with channel_binding=require; use sslmode=verify-full in its place".into()));
+        }
         let mut socket = Err(ErrorKind::NotFound.into());
         for address in (server.host.as_str(), server.port).to_socket_addrs().map_err(broken)? {
             socket = socket.or_else(|_: io::Error| TcpStream::connect_timeout(&address, timeouts.connect));
@@ -136,7 +139,8 @@ impl Replication {
             last_heard: Instant::now(),
         };
         let own = [("user", user.as_str()), ("database", database), ("application_name", "pipeline")];
-        let extra = server.extra.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let extra =
+            ["options", "application_name"].into_iter().filter_map(|key| Some((key, server.option(key)?)));
         this.send(|out| frontend::startup_message(own.into_iter().chain(extra).chain(SETTINGS), out))?;
         this.log_in(user, password(server)?.unwrap_or_default().expose())?;
         this.timeout = timeouts.answer;

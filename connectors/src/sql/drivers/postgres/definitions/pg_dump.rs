@@ -50,7 +50,7 @@ pub(super) fn dump(server: &Server, server_version: i64, unreadable: &[String]) 
         Tls::VerifyHost => "verify-full",
     };
     // The connection goes by variables, so that no other user sees the password among the arguments.
-    let password = server.password.read_or_variable("PGPASSWORD")?;
+    let password = super::super::password(server)?;
     let port = server.port.to_string();
     let variables = [
         ("PGHOST", Some(server.host.as_str())),
@@ -60,10 +60,14 @@ pub(super) fn dump(server: &Server, server_version: i64, unreadable: &[String]) 
         ("PGPASSWORD", password.as_ref().map(|password| password.expose())),
         ("PGOPTIONS", server.option("options")),
         ("PGSSLMODE", Some(mode)),
+        ("PGCHANNELBINDING", server.option("channel_binding")),
         ("PGCONNECT_TIMEOUT", Some("30")),
     ];
     command.envs(variables.into_iter().filter_map(|(name, value)| Some((name, value?))));
     command.envs(server.authority.iter().map(|path| ("PGSSLROOTCERT", path)));
+    command.envs(
+        server.client_files().into_iter().flat_map(|files| ["PGSSLCERT", "PGSSLKEY"].into_iter().zip(files)),
+    );
     let output = command.stdin(Stdio::null()).output().map_err(RunError::io("run", "pg_dump"))?;
     if !output.status.success() {
         let cause = String::from_utf8_lossy(&output.stderr);

@@ -28,13 +28,16 @@ impl Introspect for PostgresDialect {
     ) -> SqlResult<Option<TableSchema>> {
         let found = database.catalog(
             "SELECT n.nspname, c.relname, c.oid::text, (c.relhassubclass AND c.relkind = 'r')::int, (c.relpersistence = 'p')::int,
-                (c.relhastriggers OR c.relhasrules OR c.relhassubclass)::int, (SELECT reset_val FROM pg_settings WHERE name = 'TimeZone')
+                (c.relhastriggers OR c.relhasrules OR c.relhassubclass)::int, (SELECT reset_val FROM pg_settings WHERE name = 'TimeZone'),
+                (c.relrowsecurity AND row_security_active(c.oid))::int
              FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
              WHERE lower(c.relname) = lower(?) AND c.relkind IN ('r', 'p', 'v', 'm', 'f')
                AND coalesce(lower(n.nspname) = lower(?), pg_table_is_visible(c.oid))",
             &[name.table.as_str().into(), name.schema.as_deref().into()],
         )?;
-        let Some([schema, table, oid, has_heirs, is_logged, has_hooks, zone]) = name.choose(found) else {
+        let Some([schema, table, oid, has_heirs, is_logged, has_hooks, zone, has_policies]) =
+            name.choose(found)
+        else {
             return Ok(None);
         };
         let indexes = database.catalog(
@@ -55,6 +58,7 @@ impl Introspect for PostgresDialect {
             id: oid.clone(),
             is_durable: is_logged == "1",
             may_drop_rows,
+            refuses_bulk: has_policies == "1",
             has_local_zone: !matches!(zone.as_str(), "UTC" | "Etc/UTC" | "GMT"),
             ..TableSchema::new(name, columns, &indexes)
         }))

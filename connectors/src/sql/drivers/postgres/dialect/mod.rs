@@ -202,6 +202,7 @@ impl Session for PostgresDialect {
         &[
             "SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
             "SET CONSTRAINTS ALL IMMEDIATE",
+            "SET LOCAL statement_timeout = 0",
             "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'",
         ]
     }
@@ -210,6 +211,7 @@ impl Session for PostgresDialect {
         &[
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
             "SET LOCAL idle_in_transaction_session_timeout = 0",
+            "SET LOCAL statement_timeout = 0",
         ]
     }
 
@@ -227,12 +229,12 @@ impl Session for PostgresDialect {
         database.execute("SET LOCAL TimeZone = 'UTC'", &[]).map(drop)
     }
 
-    /// A pooler may give our server process to another client, but the application's name stays with us.
     fn limit_lock_waits(&self, database: &mut dyn Database, is_limited: bool) -> SqlResult<()> {
         let limit = if is_limited { "'2s'" } else { "DEFAULT" };
         database.execute(&format!("SET lock_timeout = {limit}"), &[]).map(drop)
     }
 
+    /// A pooler may give our server process to another client, but the application's name stays with us.
     fn cancel_statement(&self, database: &mut dyn Database) -> SqlResult<Option<String>> {
         let name = format!("pipeline {}", uuid::Uuid::new_v4().simple());
         database.execute(&format!("SET application_name = '{name}'"), &[])?;
