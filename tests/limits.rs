@@ -135,6 +135,29 @@ fn a_lookup_by_an_index_never_scans_its_table() {
     assert!(counted("seq_tup_read = 0"));
 }
 
+#[test]
+#[ignore = "needs MariaDB"]
+fn no_piece_ends_between_the_halves_of_a_change_of_key() {
+    let (db, target) = (Database::mysql(), Database::sqlite());
+    let table = "CREATE TABLE t (id integer PRIMARY KEY, k text)";
+    db.execute(table).execute("INSERT INTO t VALUES (1, 'k')");
+    target.execute(table).execute("CREATE TABLE child (t integer REFERENCES t ON UPDATE CASCADE)");
+    let stages = json!([
+        {"type": "cdc_origin", "connection": db.url, "tables": "t"},
+        {"type": "lookup", "file": "big.csv", "match": {"k": "k"}},
+        drop_big(),
+        target.stage("sql_destination", json!({"strategy": "changes"})),
+    ]);
+    db.sandbox
+        .write("big.csv", format!("k,big\nk,{}\n", "x".repeat(9 << 20)))
+        .pipeline(json!({"stages": stages}));
+    db.sandbox.run(&[]).succeeds();
+    target.execute("INSERT INTO child VALUES (1)");
+    db.execute("UPDATE t SET id = 2");
+    db.sandbox.run(&[]).succeeds();
+    assert_eq!(target.rows("SELECT t FROM child"), ["2"]);
+}
+
 fn a_key_that_comes_and_goes_ends_as_its_last_record_says(db: Database) {
     db.execute("CREATE TABLE t (id integer PRIMARY KEY, v integer); INSERT INTO t VALUES (1, 0), (2, 0)");
     // The keys 1 and 2 have a row at first, and 3 and 4 have none. The odd ones end with an insert.

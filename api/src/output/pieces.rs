@@ -17,9 +17,12 @@ impl Output {
         Self { sink, ..Self::default() }
     }
 
-    /// Ends a piece. The records that are emitted later must not come before these in the input.
+    /// Ends a piece, unless that would part the two halves of a change of key. The records that are emitted later must not come before these in the input.
     pub fn end_piece(&mut self) -> Result<()> {
         self.take_error()?;
+        if self.lanes.last().is_some_and(|(_, batch)| batch.ends_inside_key_change()) {
+            return Ok(());
+        }
         self.sink.as_mut().map_or(Ok(()), |sink| sink(std::mem::take(&mut self.lanes)))
     }
 

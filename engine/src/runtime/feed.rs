@@ -73,19 +73,18 @@ impl Branches {
             |branch: &Branch| branch.batches.iter().filter_map(|it| it.positions().last().copied()).max();
         let open = self.all.iter().filter(|branch| branch.is_read());
         let Some(bound) = open.map(reached).min().flatten() else { return Ok(None) };
-        let mut parts = Vec::new();
-        for branch in &mut self.all {
-            for batch in std::mem::take(&mut branch.batches) {
-                let settled = batch.positions().partition_point(|position| *position < bound);
-                parts.push(batch.slice(0, settled)?);
-                // A slice keeps its whole batch in memory, so only one that has records left is kept.
-                if settled < batch.len() || batch.is_empty() {
-                    branch.batches.push(batch.slice(settled, batch.len() - settled)?);
-                }
-            }
-        }
-        if parts.iter().all(Batch::is_empty) {
+        let settled = |batch: &Batch| batch.positions().partition_point(|position| *position < bound);
+        let batches = self.all.iter().flat_map(|branch| &branch.batches);
+        let parts = batches.map(|batch| batch.slice(0, settled(batch))).collect::<Result<Vec<_>>>()?;
+        if parts.iter().all(Batch::is_empty) || parts.iter().any(Batch::ends_inside_key_change) {
             return Ok(None);
+        }
+        for branch in &mut self.all {
+            // A slice keeps its whole batch in memory, so a batch that has no records left is dropped.
+            branch.batches.retain(|batch| settled(batch) < batch.len() || batch.is_empty());
+            for batch in &mut branch.batches {
+                *batch = batch.slice(settled(batch), batch.len() - settled(batch))?;
+            }
         }
         Ok(Some(Message::Batch(Batch::merge(parts)?, Cut::By(self.stage))))
     }

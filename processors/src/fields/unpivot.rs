@@ -13,9 +13,6 @@ use pipeline_expression::Records;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-/// The attribute by which a change log pairs the delete and the update that change a key.
-const KEY_CHANGE: &str = "key_change";
-
 /// Turns columns into rows: each of some fields becomes a record with that field's name and value, and a copy of the
 /// other fields. A field that a record lacks gives no record.
 #[derive(Deserialize, JsonSchema)]
@@ -129,7 +126,7 @@ fn inheriting(column: Column, sources: &[&Column]) -> Column {
 /// another field's row. So the pairs are undone, and an update that depends on its pair is rejected.
 fn without_key_changes(input: &Batch, rejects: &mut Rejects) -> Batch {
     let mut batch = input.clone();
-    let position = batch.attributes.iter().position(|column| &*column.name == KEY_CHANGE);
+    let position = batch.attributes.iter().position(|column| &*column.name == Batch::KEY_CHANGE);
     let Some(position) = position.filter(|_| input.source.is_changes) else { return batch };
     for row in batch.attributes.remove(position).filled().set_indices() {
         if input.attribute("operation", row).0.as_str() != Some("delete")

@@ -8,7 +8,7 @@ use pipeline_data::{Cells, Column, Fault};
 use pipeline_expression::{Records, Template};
 
 use super::{
-    CHANGED_AT, CHOICE, COMMIT_TIME, FAULT, KEY_CHANGE, Operation,
+    CHANGED_AT, CHOICE, COMMIT_TIME, FAULT, Operation,
     rules::{Rule, apply_rules},
 };
 
@@ -114,7 +114,9 @@ fn read_stated(
 
 /// Makes an [`Operation::Rekey`] of each delete that a change log has paired with the update after it.
 fn mark_key_changes(batch: &Batch, operations: &mut [Operation]) {
-    let Some(pairs) = batch.attributes.iter().find(|column| &*column.name == KEY_CHANGE) else { return };
+    let Some(pairs) = batch.attributes.iter().find(|column| &*column.name == Batch::KEY_CHANGE) else {
+        return;
+    };
     let pairs = pairs.cells();
     for row in 1..batch.len() {
         let is_paired = !pairs.is_null(row) && pairs.get(row) == pairs.get(row - 1);

@@ -15,8 +15,6 @@ use pipeline_expression::Records;
 
 /// The attribute in which a change log gives the time at which a change was committed.
 pub const COMMIT_TIME: &str = "commit_time";
-/// The attribute in which a change log gives one number to the delete and the update that together change a key.
-pub const KEY_CHANGE: &str = "key_change";
 /// The attributes that hold the chosen operation and, for an error, its code and cause.
 const CHOICE: &str = "sql.operation";
 const FAULT: [&str; 2] = ["sql.error_code", "sql.error_cause"];

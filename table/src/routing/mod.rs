@@ -10,10 +10,7 @@ use pipeline_data::{Cells, Column, Fault};
 use pipeline_expression::Template;
 
 pub use self::manifest::Manifest;
-use crate::{
-    operation::{COMMIT_TIME, KEY_CHANGE},
-    schema::TableName,
-};
+use crate::{operation::COMMIT_TIME, schema::TableName};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Routing {
@@ -52,8 +49,9 @@ impl TableRouter {
     /// Divides a batch's records by table, and rejects those that name none. An empty batch goes to the table that its
     /// source alone names, if there is one.
     pub fn split(&self, batch: &Batch, output: &mut Output) -> Result<Vec<(TableName, Batch)>> {
-        let is_plain =
-            |own: &Column| matches!(&*own.name, "operation" | KEY_CHANGE | COMMIT_TIME | Batch::ORIGIN);
+        let is_plain = |own: &Column| {
+            matches!(&*own.name, "operation" | Batch::KEY_CHANGE | COMMIT_TIME | Batch::ORIGIN)
+        };
         let is_by_source = !self.reads_fields()
             && (batch.source.replica_step >= Some(ReplicaStep::Snapshot)
                 || batch.attributes.iter().all(is_plain));

@@ -16,6 +16,18 @@ const RETRACTION: &str = "\0retraction";
 const OPERATION: &str = "operation";
 
 impl Batch {
+    /// The attribute in which a change log gives one number to the delete and the update that together change a key.
+    pub const KEY_CHANGE: &str = "key_change";
+
+    /// Whether the last record is such a delete. A destination sees the pair only within one batch.
+    pub fn ends_inside_key_change(&self) -> bool {
+        self.source.is_changes
+            && self.len().checked_sub(1).is_some_and(|last| {
+                !self.attribute(Self::KEY_CHANGE, last).0.is_null()
+                    && self.attribute(OPERATION, last).0.as_str() == Some("delete")
+            })
+    }
+
     /// The `kept` rows, and a retraction in the place of each update among the rows that are `turned_away`.
     pub fn filter_and_retract(&self, kept: &BooleanBuffer, turned_away: &BooleanBuffer) -> Result<Self> {
         if !self.source.is_changes || self.source.replica_step.is_none() {

@@ -6,7 +6,7 @@ use arrow_array::{Int64Array, StringArray};
 use pipeline_api::{Batch, Limits, ReplicaStep};
 use pipeline_data::{Column, ColumnBuilder, Type, Value};
 use pipeline_table::{
-    operation::{COMMIT_TIME, KEY_CHANGE},
+    operation::COMMIT_TIME,
     schema::{ColumnSchema, Filling},
 };
 
@@ -94,9 +94,10 @@ impl TableBuffer {
         let times = std::mem::replace(&mut self.commit_times, ColumnBuilder::new(Some(Type::Zoned), 0));
         batch.attributes.push(Column::new(COMMIT_TIME, times.finish()));
         if self.key_changes.iter().any(Option::is_some) {
-            batch
-                .attributes
-                .push(Column::new(KEY_CHANGE, Arc::new(self.key_changes.iter().collect::<Int64Array>())));
+            batch.attributes.push(Column::new(
+                Batch::KEY_CHANGE,
+                Arc::new(self.key_changes.iter().collect::<Int64Array>()),
+            ));
         }
         self.key_changes.clear();
         self.ready.push(batch);
