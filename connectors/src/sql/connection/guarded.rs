@@ -17,6 +17,7 @@ pub(super) struct GuardedDatabase<'a> {
 impl GuardedDatabase<'_> {
     fn guard_transaction(&mut self) -> SqlResult<()> {
         *self.is_in_transaction = true;
+        self.inner.execute_all(self.inner.without_time_limit().as_slice())?;
         self.inner.execute_all(self.guard.transaction_guard().as_slice())
     }
 
@@ -27,7 +28,9 @@ impl GuardedDatabase<'_> {
         parameters: &[Value<'_>],
         sink: &mut RowSink<'_>,
     ) -> SqlResult<()> {
-        self.inner.execute(&format!("BEGIN; {guard}"), &[])?;
+        let opening: Vec<&str> =
+            ["BEGIN", guard].into_iter().chain(self.inner.without_time_limit()).collect();
+        self.inner.execute(&opening.join("; "), &[])?;
         let mut wants_more = true;
         let result = self.inner.query(sql, parameters, &mut |row| {
             wants_more = sink(row);

@@ -45,7 +45,8 @@ impl dyn Database + '_ {
 
     /// Starts a transaction whose queries all see one moment. It does nothing where that would block writers.
     pub(crate) fn begin_snapshot(&mut self) -> SqlResult<()> {
-        self.execute_all(self.dialect().snapshot())
+        self.execute_all(self.dialect().snapshot())?;
+        self.execute_all(self.without_time_limit().as_slice())
     }
 
     pub(crate) fn savepoint(&mut self, step: Savepoint) -> SqlResult<bool> {

@@ -67,6 +67,12 @@ pub(crate) trait Database: Send {
         self.execute("ROLLBACK", &[]).map(drop)
     }
 
+    /// The statement that lifts a role's time limit for the rest of a transaction, since a read lasts as long as its
+    /// destinations take. An ODBC driver has none, as it may keep our own time limit by that very setting.
+    fn without_time_limit(&self) -> Option<&'static str> {
+        None
+    }
+
     /// A job's SQL step calls this to run a user's statements.
     fn script_runner(&mut self) -> &mut dyn ScriptRunner;
 

@@ -37,6 +37,7 @@ pub(super) use self::errors::ServerError;
 pub(super) use self::{address::parse, dialect::PostgresDialect};
 
 const ROWS_PER_MESSAGE: usize = 512;
+const NO_TIME_LIMIT: &str = "SET LOCAL statement_timeout = 0";
 
 /// It drives the asynchronous client from the calling thread, since the blocking client has no time limits.
 struct Postgres {
@@ -206,12 +207,17 @@ impl Database for Postgres {
 
     fn begin(&mut self) -> SqlResult<()> {
         self.prepared = Some(HashMap::new());
-        self.execute(&format!("BEGIN; {}", PostgresDialect.transaction().join("; ")), &[]).map(drop)
+        self.execute(&format!("BEGIN; {}; {NO_TIME_LIMIT}", PostgresDialect.transaction().join("; ")), &[])
+            .map(drop)
     }
 
     fn commit(&mut self) -> SqlResult<()> {
         self.prepared = None;
         self.execute("COMMIT", &[]).map(drop)
+    }
+
+    fn without_time_limit(&self) -> Option<&'static str> {
+        Some(NO_TIME_LIMIT)
     }
 
     fn placeholder(&self, position: usize) -> String {

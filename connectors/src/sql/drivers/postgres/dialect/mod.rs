@@ -202,7 +202,6 @@ impl Session for PostgresDialect {
         &[
             "SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
             "SET CONSTRAINTS ALL IMMEDIATE",
-            "SET LOCAL statement_timeout = 0",
             "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'",
         ]
     }
@@ -211,7 +210,6 @@ impl Session for PostgresDialect {
         &[
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
             "SET LOCAL idle_in_transaction_session_timeout = 0",
-            "SET LOCAL statement_timeout = 0",
         ]
     }
 

@@ -14,10 +14,9 @@ impl VisibilityGuard for PostgresDialect {
     }
 
     /// A query that a policy would filter then fails, even through a view or a function. The setting is never made for
-    /// a whole session, which a transaction pooler would hand on to the application. A read lasts as long as its
-    /// destinations take, so the role's time limit is lifted too.
+    /// a whole session, which a transaction pooler would hand on to the application.
     fn transaction_guard(&self) -> Option<&'static str> {
-        Some("SET LOCAL row_security = off; SET LOCAL statement_timeout = 0")
+        Some("SET LOCAL row_security = off")
     }
 
     fn explain(&self, error: SqlError) -> SqlError {
