@@ -116,7 +116,10 @@ impl Binlog {
             "SELECT table_type FROM information_schema.tables WHERE table_schema = ? AND table_name = ?",
             &subject,
         )?;
-        if !table.transactional || kind.concat() != ["BASE TABLE"] {
+        if kind.is_empty() {
+            // The caller describes the tables again after this error.
+            return Err(SqlError::MissingTable(format!("{} has just been dropped or renamed", table.name)));
+        } else if !table.transactional || kind.concat() != ["BASE TABLE"] {
             return refuse("has no transactions, or keeps versions of its rows".into());
         }
         let sets = "SELECT column_name, character_set_name FROM information_schema.columns WHERE table_schema = ? AND table_name = ? AND character_set_name <> 'binary'";
