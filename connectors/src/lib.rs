@@ -17,6 +17,8 @@ mod trash;
 
 use pipeline_api::StageType;
 
+#[cfg(feature = "fuzzing")]
+pub use self::sql::fuzzing;
 pub use self::{
     sql::{
         ColumnFacts, Endpoint, SqlRequest, SqlSource, SqlStep, SurveyRequest, TableFacts, TableProbe,

@@ -11,6 +11,8 @@ mod connection;
 #[cfg_attr(not(all(feature = "odbc", feature = "sqlserver")), allow(dead_code, unused_imports))]
 mod core;
 mod drivers;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 #[cfg(test)]
 #[cfg(feature = "sqlserver")]
 mod golden;

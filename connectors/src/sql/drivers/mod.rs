@@ -2,11 +2,11 @@
 //! No code outside this folder knows which drivers there are.
 
 #[cfg(feature = "mysql")]
-mod mysql;
+pub(super) mod mysql;
 #[cfg(feature = "odbc")]
 pub(super) mod odbc;
 #[cfg(feature = "postgres")]
-mod postgres;
+pub(super) mod postgres;
 mod sqlite;
 #[cfg(feature = "sqlserver")]
 pub(super) mod sqlserver;

@@ -1,7 +1,7 @@
 //! MySQL and MariaDB.
 
 mod address;
-mod binlog;
+pub(in crate::sql) mod binlog;
 mod catalog;
 mod definitions;
 mod dialect;

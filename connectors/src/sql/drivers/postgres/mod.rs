@@ -3,7 +3,7 @@
 mod address;
 mod binary_copy;
 mod cancel;
-mod change_log;
+pub(in crate::sql) mod change_log;
 mod definitions;
 mod demands;
 mod dialect;

@@ -4,6 +4,8 @@ mod cascades;
 mod decimal;
 mod event_type;
 mod file;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod gaps;
 mod gtid;
 mod json;

@@ -1,5 +1,7 @@
 //! PostgreSQL's change log: a publication and a replication slot of our own.
 
+#[cfg(feature = "fuzzing")]
+pub(in crate::sql) mod fuzzing;
 mod pgoutput;
 mod publication;
 mod reader;
