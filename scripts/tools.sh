@@ -20,7 +20,7 @@ as_root() {
 apt_install() (
     type -P apt-get >/dev/null || die "install your system's equivalent of: $*"
     new_services=()
-    for service in pgbouncer postgresql prometheus; do
+    for service in pgbouncer postgresql prometheus ssh; do
         [[ -e /etc/init.d/$service ]] || new_services+=("$service")
     done
 

@@ -343,8 +343,8 @@ fn bits_and_doubles_keep_their_value(db: Database) {
     ));
     db.run_csv_load("id,bits,x\n1,7,0.30000000000000004\n2,,\n", &json!({}));
     assert_eq!(db.rows("SELECT bits + 0, x FROM t ORDER BY id"), ["7|0.30000000000000004", "NULL|NULL"]);
-    if let Some(odbc) = &db.odbc {
-        let generic = format!("{odbc};Dialect=generic");
+    if db.is_odbc() {
+        let generic = format!("{};Dialect=generic", db.connection());
         // With a column of unbounded text, rows are fetched one at a time.
         let unbounded =
             per_database!(db, Postgres => ", ''::text AS long", MySql => ", repeat('', 1e6) AS more");

@@ -297,7 +297,7 @@ fn a_moved_project_goes_on() {
     new.write("in/b.csv", numbered_csv(3..=4)).run(&[]).succeeds();
     assert_folder(&new, "lake", 1..=4);
     let url = format!("sqlite:{}", new.path("t.db").display());
-    assert_table(&Database { kind: Kind::Sqlite, url, odbc: None, sandbox: new }, "t", 1..=4);
+    assert_table(&Database { kind: Kind::Sqlite, url, own_connection: None, sandbox: new }, "t", 1..=4);
 }
 
 #[test]

@@ -55,17 +55,20 @@ fn the_key_decides_and_must_be_strong() {
     assert!(!sandbox.path("out/all.jsonl").exists());
     sandbox.write("key", format!("{}\r\n", MASK_KEY.to_uppercase()));
     let other = MASK_KEY.replace('0', "7");
-    let [first, again, from_file, different] = [
+    let [first, again, from_file, from_command, different] = [
         ("PIPELINE_MASK_KEY", MASK_KEY),
         ("PIPELINE_MASK_KEY", MASK_KEY),
         ("PIPELINE_MASK_KEY_FILE", "key"),
+        ("PIPELINE_MASK_KEY_COMMAND", r#"["/bin/cat", "key"]"#),
         ("PIPELINE_MASK_KEY", &other),
     ]
     .map(|variable| {
         run(&[variable]).succeeds();
         sandbox.read("out/all.jsonl")
     });
-    assert_eq!([&again, &from_file], [&first; 2]);
+    assert_eq!([&again, &from_file, &from_command], [&first; 3]);
+    run(&[("PIPELINE_MASK_KEY_COMMAND", r#"["/bin/false"]"#)])
+        .fails(&["PIPELINE_MASK_KEY_COMMAND", "exit status: 1"]);
     assert_ne!(different, first);
     sandbox
         .command(&["status", "p.json"])

@@ -78,8 +78,9 @@ fn a_read_that_is_cut_off_delivers_nothing() {
     for db in both_drivers() {
         db.run_csv_load(numbered_csv(1..=20_000), &json!({"create": true}));
         let proxy = Proxy::new(&db.url, Fault::CutAfter(200_000), 9);
-        let cut = Database { url: proxy.url.clone(), odbc: None, kind: db.kind, sandbox: Sandbox::new() }
-            .through_odbc();
+        let cut =
+            Database { url: proxy.url.clone(), own_connection: None, kind: db.kind, sandbox: Sandbox::new() }
+                .through_odbc();
         let run = cut.sandbox.pipeline(reading(cut.connection(), "SELECT * FROM t")).run(&[]);
         // Debian's PostgreSQL driver dies of it, and takes the process along.
         assert!(run.status != Some(0) && (run.status.is_none() || run.stderr.contains("server=127.0.0.1")));

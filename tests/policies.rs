@@ -299,7 +299,7 @@ fn a_rule_on_a_key_follows_foreign_keys(db: Database) {
         assert_eq!(target.rows(chain), ["1|NULL"]);
     }
     // A parent may be replaced alone, for as long as its children in the target keep theirs.
-    if db.odbc.is_none() {
+    if !db.is_odbc() {
         copy(columns.clone(), "unit").succeeds();
     }
     db.execute("UPDATE desk SET unit = 20; UPDATE unit SET id = 3001 WHERE id = 3000");

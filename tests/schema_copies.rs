@@ -85,7 +85,7 @@ fn some_tables_come_with_what_they_need(db: Database) {
 #[test]
 #[ignore = "needs PostgreSQL 18"]
 fn extra_a_newer_server_needs_its_own_pg_dump() {
-    let mut db = Database::on_server(Kind::Postgres, server_setting("PIPELINE_TEST_POSTGRES18"));
+    let mut db = Database::postgres18();
     clinic::make(&db);
     db.execute("ALTER TABLE staff ADD yearly numeric GENERATED ALWAYS AS (12 * salary) VIRTUAL");
     let mut target = db.sibling();

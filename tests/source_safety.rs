@@ -56,10 +56,6 @@ const TABLE: &str = "CREATE TABLE t (id integer PRIMARY KEY, n integer); INSERT 
 const ALL: &str = "SELECT id, n FROM t ORDER BY 1";
 const WRITES: &str = "UPDATE t SET n = n + 1; DELETE FROM t WHERE id = 2";
 
-fn postgres18() -> Database {
-    Database::on_server(Kind::Postgres, server_setting("PIPELINE_TEST_POSTGRES18"))
-}
-
 fn slots_and_publications(db: &Database) -> Vec<String> {
     db.rows(
         "SELECT 'slot' FROM pg_replication_slots WHERE database = current_database() AND NOT temporary
@@ -79,7 +75,7 @@ macro_rules! on_postgres {
             #[test]
             #[ignore = "needs PostgreSQL 18"]
             fn extra_postgres18() {
-                super::$name(super::postgres18());
+                super::$name(super::Database::postgres18());
             }
         }
     )*};
@@ -104,7 +100,7 @@ fn a_table_with_a_generated_key_is_not_published(db: Database) {
 #[ignore = "needs PostgreSQL 18"]
 fn extra_postgres18_never_keeps_a_generated_column_in_a_published_identity() {
     for kind in ["STORED", "VIRTUAL"] {
-        let db = postgres18();
+        let db = Database::postgres18();
         let add_column = format!("ALTER TABLE t ADD twice integer GENERATED ALWAYS AS (n * 2) {kind}");
         db.execute(TABLE).execute(&add_column).execute("ALTER TABLE t REPLICA IDENTITY FULL");
         let (replica, remedy) = (Replica::new(&db), "ALTER TABLE public.t REPLICA IDENTITY DEFAULT");
@@ -256,7 +252,7 @@ fn pooled(db: &Database) -> Database {
 #[test]
 #[ignore = "needs PgBouncer"]
 fn extra_a_cancel_through_a_pooler_ends_only_our_statement() {
-    let db = Database::postgres();
+    let db = Database::postgres18();
     let pool = pooled(&db);
     let running = |text: &str| {
         db.count(&format!("pg_stat_activity WHERE datname = current_database() AND state = 'active' AND query LIKE 'SELECT {text}%'"))
@@ -287,7 +283,7 @@ fn extra_a_cancel_through_a_pooler_ends_only_our_statement() {
 #[test]
 #[ignore = "needs PgBouncer"]
 fn extra_a_read_through_a_pooler_leaves_row_security_on_for_the_application() {
-    let db = Database::postgres();
+    let db = Database::postgres18();
     let pool = pooled(db.execute(TABLE));
     db.sandbox.subcommand(&["scan", &pool.url]).succeeds();
     assert_eq!(pool.rows("SHOW row_security"), ["on"]);

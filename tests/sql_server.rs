@@ -160,3 +160,11 @@ fn extra_the_certificate_is_checked_unless_the_user_says_otherwise() {
         assert!(!connect(&doubting).fails(&["certificate"]).stderr.contains("trying again"));
     }
 }
+
+#[test]
+#[ignore = "needs iridium"]
+fn extra_a_value_too_large_for_a_bulk_insert_goes_by_itself() {
+    let (_turn, remote) = iridium();
+    let csv = format!("id,name\n{}7,{}\n{}", named(1..=6, "a"), "b".repeat(40_000), named(8..=13, "c"));
+    assert_eq!(remote.run_csv_load(&csv, json!({}), json!({"ledger": false}))["inserted"], 13);
+}

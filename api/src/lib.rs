@@ -58,6 +58,7 @@ pub use stage::{
     origin_capabilities::{
         CommitListener, InputReleaser, Rereadable, Resumable, ServerResources, Splittable,
     },
+    prerequisite::{Prerequisite, Remedy},
     processor::{Processor, ProcessorProperties},
     replica::{Keeps, ReplicaStep, Replicas},
     verify::{Comparison, Difference, Discrepancy, Suspects, Verifiable},

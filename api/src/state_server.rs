@@ -12,4 +12,9 @@ pub trait StateServer: Send {
     /// Runs one statement, and never repeats it. A statement with no parameters gives no rows.
     /// After an error, the session and its transaction are gone.
     fn rows(&mut self, statement: &str, parameters: &[Value<'_>]) -> Result<Vec<Vec<Value<'static>>>>;
+
+    /// Takes an advisory lock if it is free, and holds it until [`Self::unlock`] or the end of this process.
+    fn lock(&mut self, key: i64) -> Result<()>;
+
+    fn unlock(&mut self, key: i64) -> Result<()>;
 }

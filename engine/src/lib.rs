@@ -34,6 +34,7 @@ pub use metrics::{monitor::Monitor, registry::MetricsRegistry};
 pub use modes::{
     input_survey::{InputSurvey, survey_input},
     live_verify::verify_live,
+    prerequisites::{Unmet, unmet_prerequisites},
     preview::{BadRecord, StageTrace, TraceMode, dry_run, sample, trace},
     replay::{
         listing::{Outstanding, RejectList, Selection, dismiss},

@@ -1,9 +1,10 @@
 //! The secret behind every keyed mask.
 
-use std::{collections::BTreeSet, env};
+use std::{collections::BTreeSet, env, sync::LazyLock};
 
 use hmac::{Hmac, KeyInit, Mac};
 use pipeline_data::Value;
+use pipeline_platform::SecretCommand;
 use sha2::Sha256;
 
 const MIN_CHARACTERS: usize = 32;
@@ -14,20 +15,29 @@ const ADVICE: &str = "make one with `openssl rand -hex 32`, and keep it as you w
 pub struct MaskKey(Hmac<Sha256>);
 
 impl MaskKey {
+    /// What `PIPELINE_MASK_KEY_COMMAND` prints, or `None` if that is not set. The command runs once in a process.
+    pub fn text_from_command() -> Result<Option<String>, String> {
+        const NAME: &str = "PIPELINE_MASK_KEY_COMMAND";
+        static TEXT: LazyLock<Result<Option<String>, String>> = LazyLock::new(|| {
+            let list = env::var(NAME).ok().filter(|list| !list.is_empty());
+            list.map(|list| SecretCommand::parse(NAME, &list)?.run()).transpose()
+        });
+        TEXT.clone()
+    }
+
     pub fn from_environment() -> Result<Self, String> {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
-        match (variable("PIPELINE_MASK_KEY"), variable("PIPELINE_MASK_KEY_FILE")) {
-            (Some(key), None) => Self::parse(&key.to_string_lossy()),
+        match (variable("PIPELINE_MASK_KEY"), variable("PIPELINE_MASK_KEY_FILE"), Self::text_from_command()?) {
+            (Some(key), None, None) => Self::parse(&key.to_string_lossy()),
             // The message does not quote the path, in case the variable was given the key itself by mistake.
-            (None, Some(path)) => Self::parse(&std::fs::read_to_string(path).map_err(|error| {
+            (None, Some(path), None) => Self::parse(&std::fs::read_to_string(path).map_err(|error| {
                 format!("cannot read the file that PIPELINE_MASK_KEY_FILE names: {error}")
             })?),
-            (Some(_), Some(_)) => {
-                Err("both PIPELINE_MASK_KEY and PIPELINE_MASK_KEY_FILE are set; unset one".into())
-            }
-            (None, None) => Err(format!(
+            (None, None, Some(key)) => Self::parse(&key),
+            (None, None, None) => Err(format!(
                 "there is no mask key: set PIPELINE_MASK_KEY or PIPELINE_MASK_KEY_FILE; {ADVICE}"
             )),
+            _ => Err("more than one of PIPELINE_MASK_KEY, PIPELINE_MASK_KEY_FILE and PIPELINE_MASK_KEY_COMMAND is set; keep one".into()),
         }
     }
 

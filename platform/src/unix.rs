@@ -107,3 +107,10 @@ pub fn is_same_file(first: &Path, second: &Path) -> bool {
 pub fn is_private(path: &std::path::Path) -> std::io::Result<bool> {
     Ok(std::os::unix::fs::MetadataExt::mode(&path.metadata()?) & 0o077 == 0)
 }
+
+/// Starts a program whose input and output are the socket. A Ctrl-C does not reach it, so that we can still use it while
+/// we stop.
+pub fn spawn_on_socket(command: &mut Command, socket: std::net::TcpStream) -> io::Result<Child> {
+    let socket = std::os::fd::OwnedFd::from(socket);
+    command.stdin(socket.try_clone()?).stdout(socket).process_group(0).spawn()
+}

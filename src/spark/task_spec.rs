@@ -17,10 +17,12 @@ use crate::{
 };
 
 /// The variables that only the tasks need. Spark itself is started without them.
-pub(super) const OWN_SECRETS: [&str; 4] = ["PIPELINE_MASK_KEY", KEY_FILE, "PGPASSWORD", "MYSQL_PWD"];
+pub(super) const OWN_SECRETS: [&str; 5] =
+    ["PIPELINE_MASK_KEY", KEY_FILE, KEY_COMMAND, "PGPASSWORD", "MYSQL_PWD"];
 const KEY_FILE: &str = "PIPELINE_MASK_KEY_FILE";
+const KEY_COMMAND: &str = "PIPELINE_MASK_KEY_COMMAND";
 /// These are passed on only if they are set here. Otherwise an executor keeps its own, such as those of its role.
-const AWS_SETTINGS: [&str; 8] = [
+const AWS_SETTINGS: [&str; 13] = [
     "AWS_ACCESS_KEY_ID",
     "AWS_SECRET_ACCESS_KEY",
     "AWS_SESSION_TOKEN",
@@ -29,6 +31,11 @@ const AWS_SETTINGS: [&str; 8] = [
     "AWS_ENDPOINT_URL",
     "AWS_ENDPOINT_URL_S3",
     "AWS_EC2_METADATA_DISABLED",
+    "AWS_REQUEST_CHECKSUM_CALCULATION",
+    "PIPELINE_S3_ADDRESSING_STYLE",
+    "PIPELINE_S3_ENCRYPTION",
+    "PIPELINE_S3_KMS_KEY",
+    "PIPELINE_S3_REQUESTER_PAYS",
 ];
 
 #[derive(Serialize, Deserialize)]
@@ -92,6 +99,14 @@ impl TaskSpec {
         self.variables.extend(
             names.into_iter().filter_map(|name| env::var(&name).ok().map(|value| (name, Some(value)))),
         );
+        // An executor's own token would not go with the keys that it is sent.
+        if self.variables.contains_key("AWS_ACCESS_KEY_ID") {
+            self.variables.entry("AWS_SESSION_TOKEN".into()).or_default();
+        }
+        self.variables.insert(KEY_COMMAND.into(), None);
+        if let Some(key) = pipeline_masking::MaskKey::text_from_command().map_err(RunError::new)? {
+            self.variables.insert("PIPELINE_MASK_KEY".into(), Some(key));
+        }
         if let Some(path) =
             self.variables.insert(KEY_FILE.into(), None).flatten().filter(|path| !path.is_empty())
         {

@@ -4,30 +4,32 @@ use mysql::prelude::Queryable;
 
 use super::{Json, Sandbox, json, server_setting, unique_name};
 
-/// Makes tests of each `fn name(Database)`: one on SQLite, and one for each server and each driver that
-/// reaches that server. Only `scripts/test` runs the tests that need a server.
+/// Makes tests of each `fn name(Database)`: one on SQLite, and one for each server and each way of reaching it. These
+/// are the conformance suite, whose pipelines have only the rights that the manual lists. Only `scripts/test` runs the
+/// tests that need a server.
 macro_rules! on_every_database {
+    (@test $name:ident $variant:ident $reason:literal $($database:tt)+) => {
+        #[test]
+        #[ignore = $reason]
+        fn $variant() {
+            super::$name(crate::harness::database::Database::$($database)+);
+        }
+    };
     ($($name:ident),* $(,)?) => {$(
         mod $name {
             #[test]
             fn sqlite() {
                 super::$name(crate::harness::database::Database::sqlite());
             }
-            on_servers!(@tests $name);
-
-            #[test]
+            on_every_database!(@test $name postgres "needs PostgreSQL" postgres().with_narrow_role());
+            on_every_database!(@test $name mysql "needs MySQL or MariaDB" mysql().with_narrow_role());
+            on_every_database!(@test $name extra_mysql9 "needs MySQL 9" mysql9().with_narrow_role());
+            on_every_database!(@test $name extra_pooled_postgres18 "needs PgBouncer and PostgreSQL 18"
+                postgres18().with_narrow_role().through_pooler());
             #[cfg(feature = "odbc")]
-            #[ignore = "needs PostgreSQL and its ODBC driver"]
-            fn odbc_postgres() {
-                super::$name(crate::harness::database::Database::postgres().through_odbc());
-            }
-
-            #[test]
+            on_every_database!(@test $name odbc_postgres "needs PostgreSQL and its ODBC driver" postgres().through_odbc());
             #[cfg(feature = "odbc")]
-            #[ignore = "needs MariaDB and its ODBC driver"]
-            fn odbc_mariadb() {
-                super::$name(crate::harness::database::Database::mysql().through_odbc());
-            }
+            on_every_database!(@test $name odbc_mariadb "needs MariaDB and its ODBC driver" mysql().through_odbc());
         }
     )*};
 }
@@ -50,8 +52,7 @@ macro_rules! on_servers {
         #[test]
         #[ignore = "needs MySQL 9"]
         fn extra_mysql9() {
-            let url = crate::harness::server_setting("PIPELINE_TEST_MYSQL9");
-            super::$name(crate::harness::database::Database::on_server(crate::harness::database::Kind::MySql, url));
+            super::$name(crate::harness::database::Database::mysql9());
         }
     };
     ($($name:ident),* $(,)?) => {$( mod $name { on_servers!(@tests $name); } )*};
@@ -95,8 +96,8 @@ pub enum Kind {
 pub struct Database {
     pub kind: Kind,
     pub url: String,
-    /// The ODBC connection string that pipelines use in place of the URL, if there is one.
-    pub odbc: Option<String>,
+    /// What pipelines use in place of `url`, if they come as another role, through a pooler or through ODBC.
+    pub own_connection: Option<String>,
     /// The folder for the test's files. A SQLite database is stored there too.
     pub sandbox: Sandbox,
 }
@@ -120,7 +121,7 @@ impl Database {
         Self {
             kind: Kind::Sqlite,
             url: format!("sqlite:{}", sandbox.path("test.db").display()),
-            odbc: None,
+            own_connection: None,
             sandbox,
         }
     }
@@ -133,9 +134,58 @@ impl Database {
         Self::on_server(Kind::MySql, server_setting("PIPELINE_TEST_MYSQL"))
     }
 
+    pub fn postgres18() -> Self {
+        Self::on_server(Kind::Postgres, server_setting("PIPELINE_TEST_POSTGRES18"))
+    }
+
+    pub fn mysql9() -> Self {
+        Self::on_server(Kind::MySql, server_setting("PIPELINE_TEST_MYSQL9"))
+    }
+
+    /// Makes pipelines log in as a role that has only what `docs/rights.md` lists for reading and loading. It has that
+    /// on every table that the test goes on to make.
+    pub fn with_narrow_role(self) -> Self {
+        let grants = per_database!(self,
+            Postgres => "REVOKE ALL ON DATABASE {db} FROM PUBLIC; REVOKE ALL ON SCHEMA public FROM PUBLIC;
+                GRANT CONNECT, TEMPORARY ON DATABASE {db} TO {user}; GRANT USAGE, CREATE ON SCHEMA public TO {user};
+                ALTER DEFAULT PRIVILEGES GRANT USAGE, CREATE ON SCHEMAS TO {user};
+                ALTER DEFAULT PRIVILEGES GRANT SELECT, INSERT, UPDATE, DELETE ON TABLES TO {user};
+                ALTER DEFAULT PRIVILEGES GRANT USAGE, UPDATE ON SEQUENCES TO {user};
+                GRANT pg_read_all_stats TO {user}",
+            MySql => "GRANT SELECT, INSERT, UPDATE, DELETE, CREATE, INDEX, CREATE TEMPORARY TABLES ON {db}.* TO {user};
+                GRANT PROCESS ON *.* TO {user}",
+        );
+        Self { own_connection: Some(new_user(&self, &grants.replace("{db}", self.name()))), ..self }
+    }
+
+    /// Gives a narrow role the right to change a table's columns.
+    pub fn allow_altering(&self, table: &str) -> &Self {
+        let Some(role) =
+            self.own_connection.as_ref().and_then(|url| url.split_once("://")?.1.split(':').next())
+        else {
+            return self;
+        };
+        self.execute(&per_database!(self,
+            Postgres => format!("ALTER TABLE {table} OWNER TO {role}"),
+            MySql => format!("GRANT ALTER ON {table} TO {role}"),
+        ))
+    }
+
+    /// Makes pipelines reach a database of [`Self::postgres18`] through PgBouncer, in transaction mode.
+    pub fn through_pooler(self) -> Self {
+        let pooler = self.reached_through(&server_setting("PIPELINE_TEST_PGBOUNCER"));
+        let [direct, pooled] = [&self, &pooler].map(|db| format!(":{}/", db.login().port));
+        Self { own_connection: Some(self.connection().replace(&direct, &pooled)), ..self }
+    }
+
+    pub fn is_odbc(&self) -> bool {
+        self.connection().starts_with("odbc:")
+    }
+
     /// Creates a database with a unique name on the server that `url` reaches.
     pub fn on_server(kind: Kind, url: String) -> Self {
-        let (server, name) = (Self { kind, url, odbc: None, sandbox: Sandbox::new() }, unique_name());
+        let (server, name) =
+            (Self { kind, url, own_connection: None, sandbox: Sandbox::new() }, unique_name());
         let options = per_database!(server, Postgres => "", MySql => "CHARACTER SET utf8mb4");
         server.execute(&format!("CREATE DATABASE {name} {options}"));
         Self { url: database_url(&server.url, &name), ..server }
@@ -145,7 +195,7 @@ impl Database {
     /// its own.
     pub fn reached_through(&self, server_url: &str) -> Self {
         let url = database_url(server_url, self.name());
-        Self { kind: self.kind, url, odbc: None, sandbox: Sandbox::new() }
+        Self { kind: self.kind, url, own_connection: None, sandbox: Sandbox::new() }
     }
 
     /// Returns the name of the database on its server.
@@ -169,12 +219,12 @@ impl Database {
         let odbc = format!(
             "odbc:Driver={{{driver}}};Server={host};Port={port};Database={database};UID={user};PWD={password};CommLog=0"
         );
-        Self { odbc: Some(odbc), ..self }
+        Self { own_connection: Some(odbc), ..self }
     }
 
     /// Returns the connection string that pipelines use.
     pub fn connection(&self) -> &str {
-        self.odbc.as_ref().unwrap_or(&self.url)
+        self.own_connection.as_ref().unwrap_or(&self.url)
     }
 
     #[track_caller]

@@ -202,6 +202,11 @@ pub trait Destination: Send {
         Ok(())
     }
 
+    /// See [`crate::Origin::unmet_prerequisites`].
+    fn unmet_prerequisites(&mut self) -> Result<Vec<crate::Prerequisite>> {
+        Ok(Vec::new())
+    }
+
     /// Called after `open` by `validate --connect`. Reaches the target now, where a run may wait for the first record.
     fn probe(&mut self) -> Result<()> {
         Ok(())

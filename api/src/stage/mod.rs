@@ -7,6 +7,7 @@ pub(crate) mod distribution;
 pub(crate) mod egress;
 pub(crate) mod origin;
 pub(crate) mod origin_capabilities;
+pub(crate) mod prerequisite;
 pub(crate) mod processor;
 pub(crate) mod replica;
 pub(crate) mod verify;

@@ -89,6 +89,12 @@ pub trait Origin: Send {
     /// `None` says that reading cannot resume from this point, and the engine asks again later. It is never `None` at the end.
     fn checkpoint(&mut self) -> Option<Vec<StateEntry>>;
 
+    /// Every right and setting that the stage will need and its server lacks. `validate --connect` calls this in the
+    /// place of `open`. It changes nothing, and tries a server only once.
+    fn unmet_prerequisites(&mut self, _run: &crate::RunContext) -> Result<Vec<crate::Prerequisite>> {
+        Ok(Vec::new())
+    }
+
     fn as_resumable(&mut self) -> Option<&mut dyn Resumable> {
         None
     }

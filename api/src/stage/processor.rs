@@ -49,6 +49,11 @@ pub trait Processor: Send {
         Ok(())
     }
 
+    /// See [`crate::Origin::unmet_prerequisites`].
+    fn unmet_prerequisites(&mut self) -> Result<Vec<crate::Prerequisite>> {
+        Ok(Vec::new())
+    }
+
     /// Emits, filters or rejects every record; an error ends the run. The result must not depend on how the records
     /// were cut into batches, and whatever is derived from a tagged column must be tagged.
     fn process(&mut self, batch: Batch, output: &mut Output) -> Result<()>;

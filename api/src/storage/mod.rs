@@ -96,6 +96,11 @@ pub trait Storage: Send + Sync {
     /// Fails if `location` plainly cannot be written. Changes nothing.
     fn probe(&self, location: &Location) -> Result<()>;
 
+    /// A closer check than `probe`, for `validate --connect`. It may begin a write, but no reader ever sees one.
+    fn try_writing(&self, location: &Location) -> Result<()> {
+        self.probe(location)
+    }
+
     /// Called in a delivery. Puts a staged local file at `location` atomically and durably, replacing what is there.
     /// After a crash it is called again, unless it has moved the staged file away.
     fn publish(&self, staged: &Path, location: &Location) -> Result<()>;

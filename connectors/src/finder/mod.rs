@@ -51,6 +51,11 @@ pub(crate) trait Finder: Send {
     /// Called while the pipeline is planned.
     fn egress(&self, keys: &[FieldPath]) -> Option<Egress>;
 
+    /// See [`pipeline_api::Origin::unmet_prerequisites`].
+    fn unmet_prerequisites(&self) -> Result<Vec<pipeline_api::Prerequisite>> {
+        Ok(Vec::new())
+    }
+
     /// Converts a batch's `keys` to the types that `ask` needs, and rejects the records whose keys do not fit.
     /// Returns the fields that each row of an answer will hold.
     fn bind(

@@ -309,6 +309,10 @@ impl Processor for Lookup {
         }
     }
 
+    fn unmet_prerequisites(&mut self) -> Result<Vec<pipeline_api::Prerequisite>> {
+        self.finder.unmet_prerequisites()
+    }
+
     fn checkpoint(&mut self) -> Vec<StateEntry> {
         self.cache.iter_mut().for_each(Cache::refresh);
         Vec::new()

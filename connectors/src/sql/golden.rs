@@ -54,8 +54,7 @@ impl Database for Recorder {
 
     fn query(&mut self, sql: &str, parameters: &[Value<'_>], sink: &mut RowSink<'_>) -> SqlResult<()> {
         self.note(sql);
-        let finds_table =
-            ["INFORMATION_SCHEMA", "all_objects", "TablesV"].iter().any(|view| sql.contains(view));
+        let finds_table = ["WITH (NOLOCK)", "all_objects", "TablesV"].iter().any(|view| sql.contains(view));
         let name = parameters.first().map(Value::borrowed).unwrap_or_default();
         if finds_table
             && !name.is_null()
@@ -84,7 +83,7 @@ impl Database for Recorder {
         if !self.is_tds {
             return self.execute(&odbc::insert_values(self.dialect, table, columns), &[]).map(drop);
         }
-        let mut statements = [tds::insert_values(table, columns)]
+        let mut statements = [tds::insert_values(table, columns, |place| self.placeholder(place))]
             .into_iter()
             .chain(tds::through_carrier(table, columns, batch));
         statements.try_for_each(|sql| self.execute(&sql, &[]).map(drop))
@@ -162,7 +161,8 @@ fn statements(dialect: &'static dyn Dialect, is_tds: bool) -> SqlResult<String> 
     writer.write(&rows)?;
     let chunk = writer.finish("load")?;
 
-    database.execute_all(&[dialect.session(), dialect.transaction()].concat())?;
+    database.execute_all(&dialect.session())?;
+    database.execute_all(dialect.transaction())?;
     database.describe_table(&table.name)?;
     [Savepoint::Set, Savepoint::RollBack, Savepoint::Release]
         .into_iter()

@@ -130,6 +130,13 @@ impl Finder for SqlFinder {
         Some(Egress { values: SentValues::Only { fields: keys.to_vec(), expressions }, clearance })
     }
 
+    fn unmet_prerequisites(&self) -> Result<Vec<pipeline_api::Prerequisite>> {
+        self.connection.unmet(|list| match &self.relation {
+            Relation::Table(name) => list.reads(name, self.connection.address.is_visible_only()),
+            Relation::Query(query) => list.runs(query),
+        })
+    }
+
     fn bind(
         &mut self,
         batch: &Batch,
@@ -256,7 +263,7 @@ impl KeyQuery<'_> {
     /// The relation as a derived table, whose parameters are numbered after `before` others.
     fn source(&self, database: &dyn Database, before: usize) -> String {
         match self.relation {
-            Relation::Query(query) => format!("({})", query.render(database, before)),
+            Relation::Query(query) => database.dialect().derived_table(&query.render(database, before)),
             Relation::Table(_) => format!("({})", self.described.select),
         }
     }

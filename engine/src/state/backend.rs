@@ -93,8 +93,8 @@ fn of_server(error: RunError) -> RunError {
     RunError { message: format!("the state store failed: {}", error.message), ..error }
 }
 
-fn lock_key(store: &str, generation: u64) -> Value<'static> {
-    i64::from_str_radix(&digest(&format!("{store} {generation}"))[..15], 16).unwrap_or_default().into()
+fn lock_key(store: &str, generation: u64) -> i64 {
+    i64::from_str_radix(&digest(&format!("{store} {generation}"))[..15], 16).unwrap_or_default()
 }
 
 impl Backend {
@@ -110,7 +110,7 @@ impl Backend {
             // The advisory lock keeps two processes from making the same table at once.
             let make = format!(
                 "DO $$ BEGIN IF to_regclass('_pipeline_rejects') IS NULL THEN PERFORM pg_advisory_xact_lock({}); {CREATE_TABLES}; END IF; END $$",
-                lock_key("", 0).into_text()
+                lock_key("", 0)
             );
             connection.begin(&make).map_err(of_server)?;
             return Ok(Some(Self::Server(server.clone())));
@@ -177,7 +177,7 @@ impl Backend {
     /// Releases a writer's lock on a server. SQLite's lock is released when its file is closed.
     pub(super) fn unlock(&self, store: &str, generation: u64) {
         if let Self::Server(server) = self {
-            _ = server.lock().rows("SELECT pg_advisory_unlock($1)", &[lock_key(store, generation)]);
+            _ = server.lock().unlock(lock_key(store, generation));
         }
     }
 
@@ -191,7 +191,7 @@ impl Backend {
                                AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
                 Ok(!server
                     .lock()
-                    .rows(holders, &[lock_key(store, generation)])
+                    .rows(holders, &[lock_key(store, generation).into()])
                     .map_err(of_server)?
                     .is_empty())
             }
@@ -253,10 +253,7 @@ impl Transaction<'_> {
     /// Shows, until the session ends or [`Backend::unlock`], that the writer of this generation is alive.
     pub(super) fn lock(&mut self, generation: u64) -> Result<()> {
         let HeldConnection::Server(server) = &mut self.connection else { return Ok(()) };
-        server
-            .rows("SELECT pg_try_advisory_lock($1)", &[lock_key(self.store, generation)])
-            .map(drop)
-            .map_err(of_server)
+        server.lock(lock_key(self.store, generation)).map_err(of_server)
     }
 
     /// Deletes this store's rows from the tables, which are named without their prefix.

@@ -1,68 +1,157 @@
-//! The connection to S3: its settings, its time-outs and retries, and what its errors mean.
+//! The connection to S3: its credentials and regions, its time-outs and retries.
 
 use std::{
+    collections::HashMap,
     error::Error,
     sync::{Arc, OnceLock},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use aws_config::{
-    BehaviorVersion, meta::region::RegionProviderChain, retry::RetryConfig, timeout::TimeoutConfig,
+    BehaviorVersion, Region, SdkConfig, meta::region::RegionProviderChain, retry::RetryConfig,
+    timeout::TimeoutConfig,
 };
-use aws_credential_types::provider::error::CredentialsError;
+use aws_credential_types::{Credentials, provider::ProvideCredentials};
 use aws_sdk_s3::{
     Client,
-    config::{RequestChecksumCalculation, StalledStreamProtectionConfig},
-    error::{ProvideErrorMetadata, SdkError},
+    config::{
+        ConfigBag, Intercept, RequestChecksumCalculation, RuntimeComponents, StalledStreamProtectionConfig,
+        interceptors::BeforeTransmitInterceptorContextMut,
+    },
+    error::{BoxError, ProvideErrorMetadata, SdkError},
 };
+use parking_lot::Mutex;
 use pipeline_api::{Network, Result, RunError};
 
+use super::{
+    errors::{explain, explain_credentials, status_of},
+    settings::Settings,
+};
 use crate::runtime;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// An upload is given the time-out, and on top of that the time that it takes at this speed.
 const MIN_BYTES_PER_SECOND: u64 = 64 << 10;
+/// Credentials are renewed this long before they expire.
+const RENEWAL_MARGIN: Duration = Duration::from_secs(120);
 
 #[derive(Clone)]
 pub(super) struct S3Client {
     pub network: Network,
+    pub settings: Settings,
     /// Made on first use, since `validate` must not connect.
     session: Arc<OnceLock<Result<Session>>>,
 }
 
 struct Session {
-    client: Client,
+    shared: SdkConfig,
+    config: aws_sdk_s3::config::Builder,
     /// The server as messages name it.
     server: String,
+    clients: Mutex<Clients>,
+}
+
+/// The clients that have one set of credentials.
+#[derive(Default)]
+struct Clients {
+    credentials: Option<Credentials>,
+    by_bucket: HashMap<String, Client>,
+    /// The buckets that have said that they are in another region.
+    regions: HashMap<String, Region>,
+}
+
+#[derive(Debug)]
+struct RequesterPays;
+
+impl Intercept for RequesterPays {
+    fn name(&self) -> &'static str {
+        "RequesterPays"
+    }
+
+    fn modify_before_signing(
+        &self,
+        context: &mut BeforeTransmitInterceptorContextMut<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        context.request_mut().headers_mut().insert("x-amz-request-payer", "requester");
+        Ok(())
+    }
 }
 
 impl Session {
-    fn start(network: &Network) -> Result<Self> {
+    fn start(network: &Network, settings: &Settings) -> Result<Self> {
         let loader = aws_config::defaults(BehaviorVersion::v2026_12_14())
             .region(RegionProviderChain::default_provider().or_else("us-east-1"))
             .timeout_config(TimeoutConfig::builder().connect_timeout(network.connect_timeout).build())
-            // `S3Client` handles retries and stalls, in the same way as for databases.
-            .retry_config(RetryConfig::disabled())
-            .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
+            .retry_config(RetryConfig::standard().with_max_attempts(network.retries.saturating_add(1)));
         let shared = runtime::shared()?.block_on(loader.load());
         let endpoint = std::env::var("AWS_ENDPOINT_URL_S3").ok().or(shared.endpoint_url().map(str::to_owned));
-        let mut config = aws_sdk_s3::config::Builder::from(&shared);
-        if endpoint.is_some() {
-            config = config
-                .force_path_style(true)
-                .request_checksum_calculation(RequestChecksumCalculation::WhenRequired);
+        let mut config = aws_sdk_s3::config::Builder::from(&shared)
+            // `S3Client` handles retries and stalls, in the same way as for databases.
+            .retry_config(RetryConfig::disabled())
+            .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
+            .force_path_style(settings.has_path_style.unwrap_or(endpoint.is_some()));
+        // Many other servers lack AWS's newer checksums.
+        if endpoint.is_some() && std::env::var_os("AWS_REQUEST_CHECKSUM_CALCULATION").is_none() {
+            config = config.request_checksum_calculation(RequestChecksumCalculation::WhenRequired);
+        }
+        if settings.requester_pays {
+            config = config.interceptor(RequesterPays);
         }
         let host = endpoint
             .as_deref()
             .and_then(|endpoint| endpoint.rsplit(['@', '/']).find(|part| !part.is_empty()));
         let server = host.map_or_else(|| "S3".to_owned(), |host| format!("S3 at {host}"));
-        Ok(Self { client: Client::from_conf(config.build()), server })
+        Ok(Self { shared, config, server, clients: Mutex::default() })
+    }
+
+    /// The credentials are fetched here, since a request that fetched them itself would hide why that had failed.
+    fn client(&self, bucket: &str, failed: impl Fn(&str) -> String) -> Result<Client> {
+        let Clients { credentials, by_bucket, regions } = &mut *self.clients.lock();
+        let is_current =
+            |own: &Credentials| own.expiry().is_none_or(|end| SystemTime::now() + RENEWAL_MARGIN < end);
+        let credentials = match credentials.clone().filter(is_current) {
+            Some(current) => current,
+            None => {
+                let provider = self
+                    .shared
+                    .credentials_provider()
+                    .ok_or_else(|| RunError::internal("no provider of credentials"))?;
+                let limit = Duration::from_secs(120);
+                let fetched = runtime::within(limit, provider.provide_credentials())?.ok_or_else(|| {
+                    RunError::transient(failed(&format!("no credentials came in {limit:?}")))
+                })?;
+                by_bucket.clear();
+                credentials.insert(fetched.map_err(|error| explain_credentials(&error, failed))?).clone()
+            }
+        };
+        let connect = || {
+            let region = regions.get(bucket).or(self.shared.region()).cloned();
+            Client::from_conf(self.config.clone().region(region).credentials_provider(credentials).build())
+        };
+        Ok(by_bucket.entry(bucket.into()).or_insert_with(connect).clone())
+    }
+
+    /// Returns true if the error names another region as the bucket's, which its next client will be in.
+    fn follow_redirect<E>(&self, bucket: &str, client: &Client, error: &SdkError<E>) -> bool {
+        let named = error.raw_response().and_then(|response| response.headers().get("x-amz-bucket-region"));
+        let region = named
+            .map(|name| Region::new(name.to_owned()))
+            .filter(|region| client.config().region() != Some(region));
+        let Some(region) = region.filter(|_| matches!(status_of(error), Some(301 | 307 | 400))) else {
+            return false;
+        };
+        let mut clients = self.clients.lock();
+        clients.by_bucket.remove(bucket);
+        clients.regions.insert(bucket.into(), region);
+        true
     }
 }
 
 impl S3Client {
-    pub(super) fn new(network: Network) -> Self {
-        Self { network, session: Arc::default() }
+    pub(super) fn new(network: Network, settings: Settings) -> Self {
+        Self { network, settings, session: Arc::default() }
     }
 
     pub(super) fn timeout(&self) -> Duration {
@@ -70,7 +159,10 @@ impl S3Client {
     }
 
     fn session(&self) -> Result<&Session> {
-        self.session.get_or_init(|| Session::start(&self.network)).as_ref().map_err(Clone::clone)
+        self.session
+            .get_or_init(|| Session::start(&self.network, &self.settings))
+            .as_ref()
+            .map_err(Clone::clone)
     }
 
     /// The server as messages name it.
@@ -78,28 +170,11 @@ impl S3Client {
         Ok(&self.session()?.server)
     }
 
-    /// Makes one attempt at a request that sends `bytes`. `what` completes the message "S3 could not ...".
+    /// Makes one attempt at a request that sends `bytes`, in the bucket's own region. `what` completes the message
+    /// "S3 could not ...".
     pub(super) fn attempt<T, E>(
         &self,
-        what: &str,
-        bytes: usize,
-        request: impl AsyncFnOnce(&Client) -> Result<T, SdkError<E>>,
-    ) -> Result<T>
-    where
-        E: ProvideErrorMetadata + Error + 'static,
-    {
-        let Session { client, server } = self.session()?;
-        let limit = self.timeout() + Duration::from_secs(bytes as u64 / MIN_BYTES_PER_SECOND);
-        let failed = |cause: &str| format!("{server} could not {what}: {cause}");
-        match runtime::within(limit, request(client))? {
-            Some(answer) => answer.map_err(|error| explain(&error, failed)),
-            None => Err(RunError::transient(failed(&format!("no answer in {limit:?}")))),
-        }
-    }
-
-    /// Like [`Self::attempt`], and tries again after a transient error.
-    pub(super) fn request<T, E>(
-        &self,
+        bucket: &str,
         what: &str,
         bytes: usize,
         request: impl AsyncFn(&Client) -> Result<T, SdkError<E>>,
@@ -107,48 +182,33 @@ impl S3Client {
     where
         E: ProvideErrorMetadata + Error + 'static,
     {
-        self.network.retry(|| self.attempt(what, bytes, &request))
+        let session = self.session()?;
+        let limit = self.timeout() + Duration::from_secs(bytes as u64 / MIN_BYTES_PER_SECOND);
+        let failed = |cause: &str| format!("{} could not {what}: {cause}", session.server);
+        let mut may_redirect = true;
+        loop {
+            let client = session.client(bucket, failed)?;
+            match runtime::within(limit, request(&client))? {
+                Some(Err(error)) if may_redirect && session.follow_redirect(bucket, &client, &error) => {
+                    may_redirect = false
+                }
+                Some(answer) => return answer.map_err(|error| explain(&error, failed)),
+                None => return Err(RunError::transient(failed(&format!("no answer in {limit:?}")))),
+            }
+        }
     }
-}
 
-/// Decides whether an error is transient, and what the user can do. `failed` makes the message from its cause.
-fn explain<E>(error: &SdkError<E>, failed: impl Fn(&str) -> String) -> RunError
-where
-    E: ProvideErrorMetadata + Error + 'static,
-{
-    let status = status_of(error);
-    let cause = match (error.code(), status) {
-        (Some(code), _) => format!("{code}: {}", error.message().unwrap_or_default()),
-        (None, Some(status)) => format!("HTTP status {status}"),
-        (None, None) => root_cause(error),
-    };
-    let lacks_credentials = causes(error).any(|cause| cause.is::<CredentialsError>());
-    match status {
-        Some(412) => {
-            RunError::new(failed("the object was replaced meanwhile")).advise("run again to read the new one")
-        }
-        Some(301) => RunError::new(failed(&cause)).advise("set AWS_REGION to the bucket's region"),
-        Some(401 | 403) => {
-            RunError::new(failed(&cause)).advise("check the AWS credentials, and their rights to the bucket")
-        }
-        Some(400..=499) if !matches!(status, Some(408 | 429)) && error.code() != Some("RequestTimeout") => {
-            RunError::new(failed(&cause))
-        }
-        None if lacks_credentials => RunError::new(failed("no AWS credentials were found"))
-            .advise("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"),
-        _ => RunError::transient(failed(&cause)),
+    /// Like [`Self::attempt`], and tries again after a transient error.
+    pub(super) fn request<T, E>(
+        &self,
+        bucket: &str,
+        what: &str,
+        bytes: usize,
+        request: impl AsyncFn(&Client) -> Result<T, SdkError<E>>,
+    ) -> Result<T>
+    where
+        E: ProvideErrorMetadata + Error + 'static,
+    {
+        self.network.retry(|| self.attempt(bucket, what, bytes, &request))
     }
-}
-
-pub(super) fn status_of<E>(error: &SdkError<E>) -> Option<u16> {
-    error.raw_response().map(|response| response.status().as_u16())
-}
-
-/// The error, its source, and so on.
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source())
-}
-
-pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    causes(error).last().unwrap_or(error).to_string()
 }

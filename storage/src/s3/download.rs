@@ -6,7 +6,7 @@ use aws_sdk_s3::primitives::ByteStream;
 use bytes::Bytes;
 use pipeline_api::{FileInfo, Result, RunError};
 
-use super::client::{S3Client, root_cause};
+use super::{client::S3Client, errors::root_cause};
 use crate::runtime;
 
 /// Streams an object, and after a break asks for the rest of the same version.
@@ -32,7 +32,7 @@ impl Download {
         let mut body = match self.body.take() {
             Some(body) => body,
             None => {
-                let answer = self.s3.attempt(&what, 0, async |client| {
+                let answer = self.s3.attempt(bucket, &what, 0, async |client| {
                     let request = client.get_object().bucket(bucket).key(key).if_match(version);
                     request.set_range((received > 0).then(|| format!("bytes={received}-"))).send().await
                 })?;

@@ -2,22 +2,22 @@
 
 mod client;
 mod download;
+mod errors;
+mod settings;
 mod upload;
 
 use std::{io::Read, path::Path, sync::Arc};
 
+use aws_sdk_s3::error::ProvideErrorMetadata;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use pipeline_api::{FileInfo, Glob, Location, Network, Result, RunError, Storage, StorageProperties};
 
-use self::{
-    client::{S3Client, status_of},
-    download::Download,
-};
+use self::{client::S3Client, download::Download, errors::status_of, settings::Settings};
 
 struct S3(S3Client);
 
 pub(crate) fn open(_: &Location, network: &Network) -> Result<Arc<dyn Storage>, String> {
-    Ok(Arc::new(S3(S3Client::new(network.clone()))))
+    Ok(Arc::new(S3(S3Client::new(network.clone(), Settings::from_environment()?))))
 }
 
 impl Storage for S3 {
@@ -33,11 +33,14 @@ impl Storage for S3 {
     fn list(&self, glob: &Glob) -> Result<Vec<FileInfo>> {
         let start = glob.start();
         let (bucket, prefix) = start.authority_and_path();
+        // A directory bucket takes only a prefix that is a whole folder.
+        let prefix =
+            if bucket.ends_with("--x-s3") { prefix.trim_end_matches(|last| last != '/') } else { prefix };
         let what = format!("list {start}");
         let mut files = Vec::new();
         let mut token = None;
         loop {
-            let page = self.0.request(&what, 0, async |client| {
+            let page = self.0.request(bucket, &what, 0, async |client| {
                 let request = client
                     .list_objects_v2()
                     .bucket(bucket)
@@ -83,7 +86,7 @@ impl Storage for S3 {
 
     fn version(&self, location: &Location) -> Result<Option<String>> {
         let (bucket, key) = location.authority_and_path();
-        self.0.request(&format!("find {location}"), 0, async |client| {
+        self.0.request(bucket, &format!("find {location}"), 0, async |client| {
             match client.head_object().bucket(bucket).key(key).send().await {
                 Err(error) if status_of(&error) == Some(404) => Ok(None),
                 answer => Ok(Some(answer?.e_tag.unwrap_or_default())),
@@ -97,14 +100,23 @@ impl Storage for S3 {
         if let Some(archive) = archive {
             let (to_bucket, to_key) = archive.authority_and_path();
             let source = format!("{bucket}/{}", utf8_percent_encode(key, NON_ALPHANUMERIC));
-            let is_copied =
-                self.0.request(&format!("copy {location} to {archive}"), *size as usize, async |client| {
-                    let request = client.copy_object().copy_source(&source).copy_source_if_match(version);
+            let is_copied = self.0.request(
+                to_bucket,
+                &format!("copy {location} to {archive}"),
+                *size as usize,
+                async |client| {
+                    let request = client
+                        .copy_object()
+                        .copy_source(&source)
+                        .copy_source_if_match(version)
+                        .set_server_side_encryption(self.0.settings.encryption.clone())
+                        .set_ssekms_key_id(self.0.settings.kms_key.clone());
                     match request.bucket(to_bucket).key(to_key).send().await {
                         Err(error) if status_of(&error) == Some(412) => Ok(false),
                         answer => answer.map(|_| true),
                     }
-                })?;
+                },
+            )?;
             if !is_copied {
                 return Ok(false);
             }
@@ -114,7 +126,7 @@ impl Storage for S3 {
         if self.version(location)?.is_some_and(|now| now.trim_matches('"') != version.trim_matches('"')) {
             return Ok(false);
         }
-        self.0.request(&format!("remove {location}"), 0, async |client| {
+        self.0.request(bucket, &format!("remove {location}"), 0, async |client| {
             let request = client.delete_object().bucket(bucket).key(key);
             match request.clone().if_match(version).send().await {
                 Err(error) => match status_of(&error) {
@@ -131,7 +143,7 @@ impl Storage for S3 {
     fn remove(&self, location: &Location) -> Result<()> {
         let (bucket, key) = location.authority_and_path();
         self.0
-            .request(&format!("remove {location}"), 0, async |client| {
+            .request(bucket, &format!("remove {location}"), 0, async |client| {
                 client.delete_object().bucket(bucket).key(key).send().await
             })
             .map(drop)
@@ -143,12 +155,17 @@ impl Storage for S3 {
 
     fn probe(&self, location: &Location) -> Result<()> {
         let bucket = location.authority_and_path().0;
-        self.0.request(&format!("reach the bucket {bucket}"), 0, async |client| {
-            match client.head_bucket().bucket(bucket).send().await {
+        self.0.request(bucket, &format!("reach the bucket {bucket}"), 0, async |client| {
+            // Unlike a `HEAD`, a listing says why it is refused.
+            match client.list_objects_v2().bucket(bucket).max_keys(1).send().await {
                 // The right to write need not come with the right to list.
-                Err(error) if status_of(&error) == Some(403) => Ok(()),
+                Err(error) if error.code() == Some("AccessDenied") => Ok(()),
                 other => other.map(drop),
             }
         })
+    }
+
+    fn try_writing(&self, location: &Location) -> Result<()> {
+        upload::begin_and_abort(&self.0, location)
     }
 }

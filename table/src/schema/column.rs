@@ -23,6 +23,8 @@ pub struct ColumnSchema {
     pub special_values: Option<IsSpecialValue>,
     /// Known for the columns of a table, and not for those of a query.
     pub filling: Filling,
+    /// An identity column that no update can set.
+    pub is_immutable: bool,
     /// The column is declared `NOT NULL`. Known for the columns of a table, and not for those of a query.
     pub is_required: bool,
     /// The column's type as another database of the same family would take it, or else empty.

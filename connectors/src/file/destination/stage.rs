@@ -231,7 +231,7 @@ impl Destination for FileDestination {
     }
 
     fn probe(&mut self) -> Result<()> {
-        self.output.target.storage.probe(&self.output.target.location)
+        self.output.target.storage.try_writing(&self.output.target.location)
     }
 
     fn conform(&mut self, batch: Batch, output: &mut Output) -> Result<()> {

@@ -12,8 +12,8 @@ use std::{
 
 use pipeline_api::{
     Boundedness, CommitListener, Content, ErrorKind, Flow, Lag, OpenContext, Origin, OriginProperties,
-    Output, ReadProgress, Result, Resumable, RunContext, RunError, ServerResources, StageState, StateEntries,
-    StateEntry, Stop,
+    Output, Prerequisite, ReadProgress, Result, Resumable, RunContext, RunError, ServerResources, StageState,
+    StateEntries, StateEntry, Stop,
 };
 
 use super::{
@@ -95,6 +95,25 @@ impl Origin for CdcOrigin {
             guarantee: Some(guarantee.into()),
             ..OriginProperties::default()
         }
+    }
+
+    fn unmet_prerequisites(&mut self, run: &RunContext) -> Result<Vec<Prerequisite>> {
+        let CdcSettings { connection, selection, .. } = &self.settings;
+        let mut log =
+            connection.change_log(run).ok_or_else(|| RunError::internal("there is no change log"))?;
+        connection.unmet(|list| {
+            let checked = log.check(list);
+            list.note(checked)?;
+            selection.check_rights(list, false)?;
+            let mut fit = Vec::new();
+            for name in selection.names(list.database)? {
+                let Some(mut table) = list.describe(&name)? else { continue };
+                let checked = log.check_table(list.database, &mut table);
+                fit.extend(checked.is_ok().then_some(table));
+                list.note(checked)?;
+            }
+            log.check_set_up(list, &fit)
+        })
     }
 
     fn open(&mut self, context: &OpenContext<'_>) -> Result<()> {

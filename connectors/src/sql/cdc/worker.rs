@@ -22,7 +22,8 @@ use super::{
 };
 use crate::sql::{
     core::{
-        ChangeLog, Database, SqlError, SqlResult, TransactionBoundary, despite_migrations, misconfigured,
+        ChangeLog, Checklist, Database, SqlError, SqlResult, TransactionBoundary, despite_migrations,
+        misconfigured,
     },
     read::BatchBuilder,
 };
@@ -78,7 +79,9 @@ impl CdcWorker {
         if !context.run.is_dry_run {
             unblock_writes(log, database)?;
         }
-        log.check(database)?;
+        let mut checklist = Checklist { database, unmet: Vec::new() };
+        log.check(&mut checklist)?;
+        checklist.into_result()?;
         if context.run.is_dry_run {
             let watched = WatchedTables::describe(database, log, context, &saved)?;
             if log.as_subscription().is_none() {

@@ -17,7 +17,6 @@ pub(super) struct GuardedDatabase<'a> {
 impl GuardedDatabase<'_> {
     fn guard_transaction(&mut self) -> SqlResult<()> {
         *self.is_in_transaction = true;
-        self.inner.execute_all(self.inner.without_time_limit().as_slice())?;
         self.inner.execute_all(self.guard.transaction_guard().as_slice())
     }
 
@@ -28,9 +27,7 @@ impl GuardedDatabase<'_> {
         parameters: &[Value<'_>],
         sink: &mut RowSink<'_>,
     ) -> SqlResult<()> {
-        let opening: Vec<&str> =
-            ["BEGIN", guard].into_iter().chain(self.inner.without_time_limit()).collect();
-        self.inner.execute(&opening.join("; "), &[])?;
+        self.inner.execute(&format!("BEGIN; {guard}"), &[])?;
         let mut wants_more = true;
         let result = self.inner.query(sql, parameters, &mut |row| {
             wants_more = sink(row);
@@ -91,6 +88,14 @@ impl Database for GuardedDatabase<'_> {
     fn roll_back(&mut self) -> SqlResult<()> {
         *self.is_in_transaction = false;
         self.inner.roll_back()
+    }
+
+    fn set(&mut self, name: &'static str, value: &'static str) -> SqlResult<()> {
+        self.inner.set(name, value)
+    }
+
+    fn is_pooled(&self) -> bool {
+        self.inner.is_pooled()
     }
 
     fn dialect(&self) -> &'static dyn Dialect {

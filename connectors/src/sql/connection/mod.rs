@@ -5,12 +5,12 @@ pub(super) mod overlap;
 
 use std::{sync::Arc, time::Duration};
 
-use pipeline_api::{Builder, ConnectionRef, Network, Result, RunContext, Secret, Stop};
+use pipeline_api::{Builder, ConnectionRef, Network, Prerequisite, Result, RunContext, Secret, Stop};
 use pipeline_table::schema::TableName;
 
 use self::guarded::GuardedDatabase;
 use super::{
-    core::{Address, ChangeLog, Database, Purpose, SqlResult, Timeouts},
+    core::{Address, ChangeLog, Checklist, Database, Purpose, SqlResult, Timeouts},
     drivers::parse_address,
 };
 
@@ -135,6 +135,23 @@ impl LazyConnection {
         work: impl FnOnce(&mut dyn Database) -> SqlResult<T>,
     ) -> Result<T> {
         self.attempt(purpose, work).map_err(|error| error.at(&self.address.identity()))
+    }
+
+    /// What `check` finds lacking, on a connection of its own. An error is passed on only if nothing was found, since
+    /// it may be the effect of what was.
+    pub(crate) fn unmet(
+        &self,
+        check: impl FnOnce(&mut Checklist<'_>) -> SqlResult<()>,
+    ) -> Result<Vec<Prerequisite>> {
+        self.clone().once(Purpose::Inspect, |database| {
+            let mut list = Checklist { database, unmet: Vec::new() };
+            check(&mut list).or_else(|error| if list.unmet.is_empty() { Err(error) } else { Ok(()) })?;
+            Ok(list
+                .unmet
+                .into_iter()
+                .map(|one| Prerequisite { server: self.address.identity(), ..one })
+                .collect())
+        })
     }
 
     fn attempt<T>(

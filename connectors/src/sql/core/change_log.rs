@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     database::Database,
     error::{SqlError, SqlResult},
+    rights::Checklist,
 };
 
 /// A point in the log between two transactions. It is stored in the origin's state.
@@ -95,10 +96,14 @@ pub(crate) trait ChangeListener {
 pub(crate) trait ChangeLog: Send {
     fn properties(&self) -> LogProperties;
 
-    /// Refuses a server whose changes would not all be seen. Dry runs call this too, so it changes nothing on the server.
-    fn check(&mut self, database: &mut dyn Database) -> SqlResult<()>;
+    /// Lists each right and setting without which the server's changes would not all be seen. It changes nothing on the
+    /// server.
+    fn check(&mut self, list: &mut Checklist<'_>) -> SqlResult<()>;
 
-    /// Likewise refuses a table, with a `SqlError::Run`. Gives a table without a primary key the key by which the log
+    /// Lists the further rights that a first run needs for these tables. Only `validate --connect` calls this.
+    fn check_set_up(&mut self, list: &mut Checklist<'_>, tables: &[TableSchema]) -> SqlResult<()>;
+
+    /// Refuses a table whose changes would not all be seen, with a `SqlError::Run`. Gives a table without a primary key the key by which the log
     /// knows its rows, if there is one.
     fn check_table(&mut self, database: &mut dyn Database, table: &mut TableSchema) -> SqlResult<()>;
 

@@ -12,9 +12,11 @@ pub(super) mod keywords;
 mod password;
 mod query;
 mod relation;
+pub(super) mod rights;
 pub(super) mod script;
 mod server;
 pub(super) mod tab_text;
+pub(super) mod tunnel;
 
 pub(super) use self::{
     address::{Address, ChangeLogSource, ConnectionText, DriverProperties, ParsedAddress, Purpose, Timeouts},
@@ -43,9 +45,10 @@ pub(super) use self::{
     },
     error::{SqlError, SqlResult, despite_migrations, if_answered},
     foreign_key::{ForeignKey, ForeignKeys, locate, reachable},
-    password::{Password, PasswordSource},
+    password::Password,
     query::Query,
     relation::{Relation, select_all, select_list},
+    rights::{Checklist, Need, Rights},
     script::ScriptSyntax,
-    server::{CLIENT_CERTIFICATES, Server, Tls},
+    server::{CLIENT_CERTIFICATES, HOST_LISTS, Server, Tls},
 };

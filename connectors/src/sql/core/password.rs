@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use pipeline_api::{Result, RunError, Secret};
+use pipeline_platform::SecretCommand;
 
 #[derive(Clone, Default)]
 pub(crate) struct Password {
@@ -16,20 +17,21 @@ pub(crate) struct Password {
 pub(crate) enum PasswordSource {
     Variable(String),
     File(PathBuf),
-}
-
-impl PasswordSource {
-    /// `None` if the option is about something else.
-    pub(crate) fn named(option: &str, value: &str) -> Option<Self> {
-        match option {
-            "password_env" => Some(Self::Variable(value.into())),
-            "password_file" => Some(Self::File(value.into())),
-            _ => None,
-        }
-    }
+    Command(SecretCommand),
 }
 
 impl Password {
+    /// Takes an option that says where the password is kept. Returns false for any other.
+    pub(crate) fn take_option(&mut self, key: &str, value: &str) -> Result<bool, String> {
+        self.source = Some(match key {
+            "password_env" => PasswordSource::Variable(value.into()),
+            "password_file" => PasswordSource::File(value.into()),
+            "password_command" => PasswordSource::Command(SecretCommand::parse("`password_command`", value)?),
+            _ => return Ok(false),
+        });
+        Ok(true)
+    }
+
     /// A driver calls this each time that it connects, so that a password can be changed under a running pipeline.
     pub(crate) fn read(&self) -> Result<Option<Secret>> {
         let text = match &self.source {
@@ -41,6 +43,7 @@ impl Password {
                 .map_err(RunError::io("read the password in", path))?
                 .trim_end_matches(['\r', '\n'])
                 .to_owned(),
+            Some(PasswordSource::Command(command)) => command.run().map_err(RunError::new)?,
         };
         Ok(Some(text.into()))
     }

@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 use pipeline_api::Secret;
 use pipeline_data::did_you_mean;
 
-use super::password::{Password, PasswordSource};
+use super::{password::Password, tunnel::Tunnel};
 
 /// Options of libpq and of JDBC drivers, in lower case, that are accepted and ignored, since we tune such things ourselves.
 const TUNING: &[&str] = &[
@@ -41,10 +41,20 @@ const TUNING: &[&str] = &[
 /// Among a driver's own options, says that it can show a client's certificate.
 pub(crate) const CLIENT_CERTIFICATES: &str = "sslcert";
 
+/// Among a driver's own options, says that it can choose among several hosts, and that a host may be a socket's folder.
+pub(crate) const HOST_LISTS: &str = "host";
+
+/// If a password has one of these characters unescaped, a part of it would be taken for the host or the database.
+const MALFORMED: &str = "the connection URL is malformed; it looks like scheme://user:password@host:port/database, \
+                         with any of @ : / ? # % in the password percent-encoded";
+
 #[derive(Clone, Default)]
 pub(crate) struct Server {
     pub host: String,
     pub port: u16,
+    /// The hosts to try after the first, each with its port.
+    pub other_hosts: Vec<(String, u16)>,
+    pub tunnel: Tunnel,
     pub user: Option<String>,
     pub password: Password,
     pub database: Option<String>,
@@ -70,6 +80,16 @@ pub(crate) enum Tls {
     VerifyHost,
 }
 
+/// `None` for empty text.
+fn decode(text: &str) -> Option<String> {
+    Some(percent_decode_str(text).decode_utf8_lossy().into_owned()).filter(|text| !text.is_empty())
+}
+
+fn host_and_port(text: &str, default_port: u16) -> Option<(String, u16)> {
+    let parsed = url::Url::parse(&format!("x://{text}")).ok()?;
+    Some((decode(parsed.host_str()?.trim_matches(['[', ']']))?, parsed.port().unwrap_or(default_port)))
+}
+
 impl Server {
     /// See [`Address::identity`].
     pub(crate) fn identity(&self, scheme: &str) -> String {
@@ -77,7 +97,13 @@ impl Server {
             Some(name) => format!("\\{name}"),
             None => format!(":{}", self.port),
         };
-        format!("{scheme}://{}{listener}/{}", self.host, self.database.as_deref().unwrap_or_default())
+        // Every bastion has a `localhost` of its own.
+        let bastion = self.tunnel.bastion().map(|bastion| format!("?ssh={bastion}")).unwrap_or_default();
+        format!(
+            "{scheme}://{}{listener}/{}{bastion}",
+            self.host,
+            self.database.as_deref().unwrap_or_default()
+        )
     }
 
     /// The client's certificate and its key, which is in the same file unless another is named.
@@ -91,34 +117,27 @@ impl Server {
         self.extra.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
+    /// Takes one of our own options that every spelling of an address has. Returns false for any other.
+    pub(crate) fn take_login_option(&mut self, key: &str, value: &str) -> Result<bool, String> {
+        Ok(self.password.take_option(key, value)? || self.tunnel.take_option(key, value))
+    }
+
     /// `defaults` applies where the URL says nothing. `extra_keys` are the options that only this driver accepts.
     pub(crate) fn parse(url: &str, defaults: Self, extra_keys: &[&str]) -> Result<Self, String> {
-        // If the password has one of these characters unescaped, a part of it would be taken for the host or the
-        // database.
-        let malformed = "the connection URL is malformed; it looks like scheme://user:password@host:port/database, \
-                         with any of @ : / ? # % in the password percent-encoded";
-        if regex::regex!(r"^[^/]*//([^/?@]*@)?[^/?@]*,[^/?@]*([/?][^@]*)?$").is_match(url) {
-            return Err(
-                "the connection URL names several hosts; give one, such as the name that follows the primary"
-                    .into(),
-            );
-        }
-        let parsed = url::Url::parse(url).map_err(|_| malformed)?;
+        // The library takes exactly one host, so the hosts are parsed apart from the rest.
+        let parts = regex::regex!(r"(?s)^([^/]*//(?:[^/?#]*@)?)([^/?#@]*)(.*)$").captures(url);
+        let (_, [before, hosts, after]) = parts.ok_or(MALFORMED)?.extract();
+        let parsed = url::Url::parse(&format!("{before}host{after}")).map_err(|_| MALFORMED)?;
         let in_query = |(key, value): (std::borrow::Cow<'_, str>, std::borrow::Cow<'_, str>)| {
-            key.contains('@') || (value.contains('@') && !matches!(&*key, "user" | "password"))
+            key.contains('@')
+                || (value.contains('@') && !matches!(&*key, "user" | "password" | "password_command" | "ssh"))
         };
         if parsed.path().contains('@') || parsed.fragment().is_some() || parsed.query_pairs().any(in_query) {
-            return Err(malformed.into());
+            return Err(MALFORMED.into());
         }
-        let decode = |text: &str| {
-            Some(percent_decode_str(text).decode_utf8_lossy().into_owned()).filter(|text| !text.is_empty())
-        };
+        let (mut named_hosts, mut port) =
+            (Some(defaults.host.clone()).filter(|_| hosts.is_empty()), defaults.port);
         let mut server = Self {
-            host: parsed
-                .host_str()
-                .and_then(|host| decode(host.trim_matches(['[', ']'])))
-                .ok_or(malformed)?,
-            port: parsed.port().unwrap_or(defaults.port),
             user: decode(parsed.username()).or(defaults.user.clone()),
             password: Password { given: parsed.password().and_then(decode).map(Secret::from), source: None },
             database: decode(parsed.path().trim_start_matches('/')).or(defaults.database.clone()),
@@ -135,9 +154,9 @@ impl Server {
                 "user" => server.user = Some(value.into()),
                 "password" => server.password.given = Some(value.into_owned().into()),
                 "database" | "dbname" => server.database = Some(value.into()),
-                key if let Some(source) = PasswordSource::named(key, &value) => {
-                    server.password.source = Some(source)
-                }
+                key if server.take_login_option(key, &value)? => {}
+                "host" if extra_keys.contains(&HOST_LISTS) => named_hosts = Some(value.into()),
+                "port" => port = value.parse().map_err(|_| "`port` is not the number of a port")?,
                 "sslmode" | "ssl-mode" => tls = Some(Tls::named(&value)?),
                 "sslrootcert" if value == "system" => trusts_system = true,
                 "sslcert" | "ssl-cert" if extra_keys.contains(&CLIENT_CERTIFICATES) => {
@@ -169,6 +188,10 @@ impl Server {
                         "password",
                         "password_env",
                         "password_file",
+                        "password_command",
+                        "ssh",
+                        "ssh_key",
+                        "ssh_known_hosts",
                         "database",
                         "sslmode",
                         "sslrootcert",
@@ -179,6 +202,27 @@ impl Server {
                 }
             }
         }
+        let mut hosts = match named_hosts {
+            Some(names) => {
+                let port = host_and_port(hosts, port).map_or(port, |(_, own)| own);
+                names.split(',').map(|name| (name.to_owned(), port)).collect()
+            }
+            None => hosts
+                .split(',')
+                .map(|host| host_and_port(host, port))
+                .collect::<Option<Vec<_>>>()
+                .ok_or(MALFORMED)?,
+        };
+        if hosts.iter().any(|(host, _)| host.is_empty()) {
+            return Err(MALFORMED.into());
+        } else if hosts.len() > 1 && !extra_keys.contains(&HOST_LISTS) {
+            return Err(
+                "the connection URL names several hosts; give one, such as the name that follows the primary"
+                    .into(),
+            );
+        }
+        ((server.host, server.port), server.other_hosts) = (hosts.remove(0), hosts);
+        server.tunnel.check()?;
         // The server takes `options` only once.
         if options.is_empty() {
             options.extend(defaults.option("options").map(str::to_owned));

@@ -4,8 +4,8 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use crossbeam_channel::{Receiver, Select, bounded};
 use pipeline_api::{
-    Distribution, Flow, OpenContext, Origin, OriginProperties, Output, ReplicaStep, Rereadable, Result,
-    Resumable, RunError, Source, Split, Splittable, StateEntries, StateEntry,
+    Distribution, Flow, OpenContext, Origin, OriginProperties, Output, Prerequisite, ReplicaStep, Rereadable,
+    Result, Resumable, RunContext, RunError, Source, Split, Splittable, StateEntries, StateEntry,
 };
 
 use super::{
@@ -20,6 +20,7 @@ use super::{
     state::{TableState, Watermark},
     watermark::Deletes,
 };
+use crate::sql::core::Need;
 use crate::{
     contract::Contract,
     sql::{
@@ -219,6 +220,20 @@ impl SqlOrigin {
 }
 
 impl Origin for SqlOrigin {
+    fn unmet_prerequisites(&mut self, _: &RunContext) -> Result<Vec<Prerequisite>> {
+        self.template.unmet(|list| {
+            if self.planner.incremental.is_some() {
+                list.need(Need::OpenTransactions, "a watermark waits for transactions that commit late")?;
+            }
+            match &self.planner.subject {
+                ReadInput::Tables(selection) => {
+                    selection.check_rights(list, self.planner.address.is_visible_only())
+                }
+                ReadInput::Query(query) => list.runs(query),
+            }
+        })
+    }
+
     fn properties(&self) -> OriginProperties {
         OriginProperties {
             is_incremental: self.planner.incremental.is_some(),

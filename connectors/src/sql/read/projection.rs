@@ -54,7 +54,7 @@ impl Projection {
         Ok(Self {
             table: None,
             list: "*".into(),
-            from: format!("({select}) q"),
+            from: format!("{} q", database.dialect().derived_table(&select)),
             parameters: query.constants().unwrap_or_default(),
             source: Arc::new(source),
             converts: false,

@@ -186,6 +186,7 @@ impl Scanner {
         let mut bounds = vec![None];
         if let Some(first) = self.key.first()
             && count > 1
+            && database.properties().can_number_rows
         {
             let name = database.quote(&self.projection.columns[*first].name);
             let (from, parameters) = self.rows_in(database, &KeyRange::default());

@@ -6,7 +6,7 @@ use pipeline_api::{Builder, RunError};
 use pipeline_data::{same_name, wildcard_match};
 use pipeline_table::schema::{TableName, TableSchema};
 
-use crate::sql::core::{Database, ForeignKey, ForeignKeys, SqlError, SqlResult};
+use crate::sql::core::{Checklist, Database, ForeignKey, ForeignKeys, Need, SqlError, SqlResult, rights};
 
 /// Our ledgers, tables of hashes and staging tables, which no pattern matches.
 const OWN_TABLE_PREFIX: &str = "_pipeline_";
@@ -131,6 +131,18 @@ impl TableSelection {
             return Err(RunError::new("`exclude` leaves no table").into());
         }
         Ok(names)
+    }
+
+    /// Lists the rights that reading the tables takes. With `visible_only` the user accepts what the role can see.
+    pub(in crate::sql) fn check_rights(&self, list: &mut Checklist<'_>, visible_only: bool) -> SqlResult<()> {
+        for pattern in self.wanted.iter().filter(|wanted| is_pattern(wanted) && !visible_only) {
+            let schema = pattern.schema.as_deref().filter(|schema| !schema.contains('*'));
+            list.need(
+                Need::AnyTable(schema, rights::READ),
+                &format!("it reads every table that matches {pattern}"),
+            )?;
+        }
+        self.names(list.database)?.iter().try_for_each(|name| list.reads(name, visible_only))
     }
 
     /// Describes the tables, and puts each after the tables that it refers to, as far as cycles allow.

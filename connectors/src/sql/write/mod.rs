@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `statements` | The reads and writes of rows, as the traits of `pipeline_table::store` |
 //! | `ledger` | The table that makes a repeated delivery write nothing |
+//! | `rights` | What a load needs of its role |
 //! | `ddl` | New tables and columns |
 //! | `guards` | The checks that ask the database before a row changes |
 //! | `apply` | One table's part of a chunk, written window by window |
@@ -25,6 +26,7 @@ mod guards;
 pub(super) mod inventory;
 mod keeper;
 mod ledger;
+mod rights;
 mod settings;
 mod statements;
 mod target;

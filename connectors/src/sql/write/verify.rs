@@ -115,7 +115,7 @@ fn check_repairable(
     claim: &Claim,
 ) -> SqlResult<()> {
     let table = &expected.table().name;
-    let (entries, provenance) = Ledger::of(table, claim).read(database)?;
+    let (entries, provenance) = Ledger::for_load(load, table, claim).read(database)?;
     let keeps_deleted_rows =
         provenance.as_ref().and_then(|it| it.source.as_ref()).is_some_and(|source| source.keeps_deleted_rows);
     let mut writers = entries.iter().filter(|entry| entry.sequence > 0).peekable();

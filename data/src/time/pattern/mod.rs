@@ -111,6 +111,14 @@ impl DatePattern {
     /// `Ok(None)` if the text does not match the pattern. An error if it matches, but names a date or time that does
     /// not exist.
     pub(crate) fn read(&self, text: &str) -> Result<Option<ParsedDateTime>, Fault> {
+        // Where numbers touch, as in `yMMd`, the scan alone would cut them elsewhere than the faster way does.
+        if let Some(moment) = self.read_fixed_width(text) {
+            return Ok(Some(ParsedDateTime {
+                date: Some(moment.date()),
+                time: self.has_time.then(|| moment.time()),
+                offset: None,
+            }));
+        }
         let Some(found) = self.scan(text.as_bytes()) else { return Ok(None) };
         let mut parsed = ParsedDateTime { date: None, time: None, offset: found.offset };
         if self.has_date {

@@ -45,16 +45,15 @@ impl dyn Database + '_ {
 
     /// Starts a transaction whose queries all see one moment. It does nothing where that would block writers.
     pub(crate) fn begin_snapshot(&mut self) -> SqlResult<()> {
-        self.execute_all(self.dialect().snapshot())?;
-        self.execute_all(self.without_time_limit().as_slice())
+        self.execute_all(self.dialect().snapshot())
     }
 
     pub(crate) fn savepoint(&mut self, step: Savepoint) -> SqlResult<bool> {
         self.dialect().savepoint(self, step)
     }
 
-    pub(crate) fn execute_all(&mut self, statements: &[&str]) -> SqlResult<()> {
-        statements.iter().try_for_each(|sql| self.execute(sql, &[]).map(drop))
+    pub(crate) fn execute_all(&mut self, statements: &[impl AsRef<str>]) -> SqlResult<()> {
+        statements.iter().try_for_each(|sql| self.execute(sql.as_ref(), &[]).map(drop))
     }
 
     /// Replaces each `?` with the driver's placeholder. It is only for our own statements, which have no `?` in a name.

@@ -67,10 +67,14 @@ pub(crate) trait Database: Send {
         self.execute("ROLLBACK", &[]).map(drop)
     }
 
-    /// The statement that lifts a role's time limit for the rest of a transaction, since a read lasts as long as its
-    /// destinations take. An ODBC driver has none, as it may keep our own time limit by that very setting.
-    fn without_time_limit(&self) -> Option<&'static str> {
-        None
+    /// Changes a setting for as long as the connection lasts. The value is SQL.
+    fn set(&mut self, name: &'static str, value: &'static str) -> SqlResult<()> {
+        self.execute(&format!("SET {name} = {value}"), &[]).map(drop)
+    }
+
+    /// Whether a pooler may run each transaction in another session, so that nothing else outlasts a transaction.
+    fn is_pooled(&self) -> bool {
+        false
     }
 
     /// A job's SQL step calls this to run a user's statements.

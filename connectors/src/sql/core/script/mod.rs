@@ -60,6 +60,17 @@ pub(crate) fn split(script: &str, syntax: ScriptSyntax) -> Vec<(usize, &str)> {
     numbered.collect()
 }
 
+/// The tokens of a statement that stand outside all parentheses.
+pub(crate) fn outer_words(statement: &str, syntax: ScriptSyntax) -> Vec<&str> {
+    let (mut lexer, mut depth) = (Lexer::new(statement, syntax), 0);
+    let tokens = std::iter::from_fn(|| lexer.next_token(";")).map(|token| &statement[token]);
+    let is_outer = |token: &&str| {
+        depth += i32::from(*token == "(") - i32::from(*token == ")");
+        depth == 0
+    };
+    tokens.filter(is_outer).collect()
+}
+
 fn statement_ranges(script: &str, syntax: ScriptSyntax) -> Vec<Range<usize>> {
     let mut lexer = Lexer::new(script, syntax);
     let mut statement = OpenStatement::default();

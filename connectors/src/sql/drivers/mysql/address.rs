@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{MySql, binlog::Binlog};
 use crate::sql::core::{
     Address, CLIENT_CERTIFICATES, ChangeLog, ChangeLogSource, ConnectionText, Database, Definitions,
-    DriverProperties, ParsedAddress, Purpose, ScriptSyntax, Server, SqlResult, Timeouts,
+    DriverProperties, ParsedAddress, Purpose, ScriptSyntax, Server, SqlResult, Timeouts, Tls,
 };
 use pipeline_api::RunContext;
 
@@ -13,6 +13,9 @@ pub(super) struct MySqlAddress(Server);
 
 pub(in crate::sql::drivers) fn parse(text: &ConnectionText<'_>) -> ParsedAddress {
     let server = Server::parse(text.url, Server { port: 3306, ..Server::default() }, &[CLIENT_CERTIFICATES])?;
+    if server.tunnel.bastion().is_some() && matches!(server.tls, Tls::VerifyAuthority | Tls::VerifyHost) {
+        return Err("MySQL's driver cannot check a certificate through `ssh`; use sslmode=require, without `sslrootcert`".into());
+    }
     Ok(Arc::new(MySqlAddress(server)))
 }
 

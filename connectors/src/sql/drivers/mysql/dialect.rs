@@ -5,11 +5,11 @@ use pipeline_table::schema::{ColumnSchema, TableSchema, split_type};
 
 use super::{server, visibility::CatalogGuard};
 use crate::sql::core::{
-    Database, Ddl, Dialect, DialectProperties, Dml, KeyRows, OpenTransaction, Session, SqlError, SqlResult,
-    StagingTable, Syntax, UpdateForm, VisibilityGuard, Watermarks, assignments, list,
+    Database, Ddl, Dialect, DialectProperties, Dml, KeyRows, OpenTransaction, Rights, Session, SqlError,
+    SqlResult, StagingTable, Syntax, UpdateForm, VisibilityGuard, Watermarks, assignments, list,
 };
 
-const SESSION: &[&str] = &[
+const SESSION: [&str; 3] = [
     // The zone that the server gives its sessions is kept for the statements that change a table.
     "SET @pipeline_zone = @@time_zone",
     // The mode is strict, so that the server refuses what it would otherwise cut or replace, and stores an id of 0 as
@@ -44,6 +44,10 @@ impl Dialect for MySqlDialect {
 
     fn family(&self) -> &'static str {
         if self.is_mariadb { "mariadb" } else { "mysql" }
+    }
+
+    fn rights(&self) -> Option<&dyn Rights> {
+        Some(self)
     }
 
     fn visibility_guard(&self) -> Option<&dyn VisibilityGuard> {
@@ -203,8 +207,8 @@ impl Dml for MySqlDialect {
 }
 
 impl Session for MySqlDialect {
-    fn session(&self) -> &'static [&'static str] {
-        SESSION
+    fn session(&self) -> Vec<String> {
+        SESSION.map(String::from).into()
     }
 
     fn snapshot(&self) -> &'static [&'static str] {

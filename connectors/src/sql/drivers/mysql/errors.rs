@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use mysql::{DriverError, Error};
 use pipeline_table::rows::Violation;
 
-use crate::sql::core::SqlError;
+use crate::sql::core::{SqlError, rights::DENIED};
 
 /// The name in quotes after the last `marker`. Any value comes earlier in the message.
 fn named_after<'a>(marker: &str, message: &'a str) -> Option<&'a str> {
@@ -77,6 +77,14 @@ pub(in crate::sql) fn classify(code: u16, state: &str, text: &str) -> SqlError {
         // A bound key has characters that its column's character set lacks.
         (1267, _) if text.contains("COERCIBLE") => refusal(code, ""),
         (1146, _) => SqlError::MissingTable(message),
+        (1142 | 1143 | 1227 | 1370, _) => SqlError::Failed(message + DENIED),
+        (1044, _) => SqlError::Failed(format!(
+            "{message}; the user needs SELECT on a table there to connect, and CREATE TEMPORARY TABLES to match keys"
+        )),
+        // These are how MySQL 5.7 refuses our ledger, and a temporary table under GTIDs.
+        (1273 | 1787, _) if code == 1787 || text.contains("utf8mb4_0900_bin") => {
+            SqlError::Failed(format!("{message}; the lowest version that can be loaded is MySQL 8.0.23"))
+        }
         (1153, _) => SqlError::Failed(message),
         // Too many connections, a shutdown, a lock wait, a deadlock, a table rebuilt since the snapshot, a connection killed.
         (1040 | 1053 | 1205 | 1213 | 1317 | 1412 | 1927 | 4031, _) | (_, "08") => {

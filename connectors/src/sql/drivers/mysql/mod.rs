@@ -7,6 +7,7 @@ mod definitions;
 mod dialect;
 pub(super) mod errors;
 mod revision;
+mod rights;
 mod server;
 mod types;
 mod visibility;
@@ -24,7 +25,7 @@ use pipeline_table::{rows::Violation, schema::ColumnSchema};
 
 use crate::sql::core::{
     Database, Dialect, Interrupt, RowSink, ScriptRunner, Server, SqlError, SqlResult, Timeouts, Tls,
-    deadline, list, tab_text,
+    deadline, list, tab_text, tunnel,
 };
 
 pub(super) use self::{address::parse, dialect::MySqlDialect};
@@ -49,6 +50,32 @@ struct MySql {
 impl MySql {
     fn connect(server: &Server, timeouts: Timeouts) -> SqlResult<Self> {
         let password = server.password.read_or_variable("MYSQL_PWD")?;
+        let mut connection =
+            tunnel::through(server, |host, port| Self::log_in(server, (host, port), password, timeouts))?;
+        let (version, max_packet_bytes): (String, usize) =
+            connection.query_first("SELECT @@version, @@max_allowed_packet")?.unwrap_or_default();
+        let is_mariadb = version.contains("MariaDB");
+        server::check_version(&version)?;
+        let mut this = Self { connection, is_mariadb, allows_bulk: true, max_packet_bytes };
+        // A read lasts as long as its destinations take, and meanwhile other connections stand idle.
+        let limit = this.time_limit();
+        let lift = format!("SET @pipeline_limit = @@{limit}, {limit} = 0, wait_timeout = 604800");
+        let session = [vec!["SET NAMES utf8mb4".into(), lift], this.dialect().session()].concat();
+        (&mut this as &mut dyn Database).execute_all(&session)?;
+        Ok(this)
+    }
+
+    /// The variable that limits a statement's time.
+    fn time_limit(&self) -> &'static str {
+        if self.is_mariadb { "max_statement_time" } else { "max_execution_time" }
+    }
+
+    fn log_in(
+        server: &Server,
+        (host, port): (&str, u16),
+        password: Option<Secret>,
+        timeouts: Timeouts,
+    ) -> SqlResult<Conn> {
         for path in server.authority.iter().chain(server.client_files().into_iter().flatten()) {
             std::fs::metadata(path).map_err(pipeline_api::RunError::io("read the certificates in", path))?;
         }
@@ -63,8 +90,8 @@ impl MySql {
             .with_danger_accept_invalid_certs(is_unchecked)
             .with_danger_skip_domain_validation(is_unchecked);
         let options = OptsBuilder::new()
-            .ip_or_hostname(Some(&server.host))
-            .tcp_port(server.port)
+            .ip_or_hostname(Some(host))
+            .tcp_port(port)
             .user(server.user.as_ref())
             .pass(password.as_ref().map(Secret::expose))
             .db_name(server.database.as_ref())
@@ -75,11 +102,10 @@ impl MySql {
             .tcp_keepalive_time_ms(Some(30_000))
             .read_timeout(Some(timeouts.answer))
             .write_timeout(Some(timeouts.answer))
-            .additional_capabilities(CapabilityFlags::CLIENT_FOUND_ROWS)
-            .init([&["SET NAMES utf8mb4"], MySqlDialect::of(false).session()].concat());
+            .additional_capabilities(CapabilityFlags::CLIENT_FOUND_ROWS);
         let mode = server.tls;
         // The driver's own limit covers the TCP connection, but not a server that accepts it and says nothing.
-        let mut connection = deadline::on_thread(timeouts.connect, move || {
+        deadline::on_thread(timeouts.connect, move || {
             match Conn::new(options.clone().ssl_opts((mode != Tls::Disable).then_some(tls))) {
                 Err(mysql::Error::DriverError(DriverError::TlsNotSupported)) if mode == Tls::Prefer => {
                     Conn::new(options)
@@ -94,10 +120,7 @@ impl MySql {
                 ))
             }
             other => other,
-        })?;
-        let (version, max_packet_bytes): (String, usize) =
-            connection.query_first("SELECT @@version, @@max_allowed_packet")?.unwrap_or_default();
-        Ok(Self { connection, is_mariadb: version.contains("MariaDB"), allows_bulk: true, max_packet_bytes })
+        })
     }
 
     /// Checks the statement's size first, since the server would answer too large a statement by closing the
@@ -259,6 +282,8 @@ impl Database for MySql {
 
 impl ScriptRunner for MySql {
     fn interrupt(&mut self) -> SqlResult<Option<Interrupt>> {
+        // A user's own statements keep to the account's limit.
+        self.execute(&format!("SET {} = @pipeline_limit", self.time_limit()), &[])?;
         Interrupt::by_statement(self)
     }
 }

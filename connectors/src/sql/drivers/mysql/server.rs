@@ -87,3 +87,17 @@ pub(super) fn await_log_flush(database: &mut dyn Database) -> SqlResult<()> {
         std::thread::sleep(Duration::from_millis(50));
     }
 }
+
+/// Refuses a server that is too old even to be read. `version` is its `@@version`.
+pub(super) fn check_version(version: &str) -> SqlResult<()> {
+    let (name, lowest) =
+        if version.contains("MariaDB") { ("MariaDB", [10, 3, 0]) } else { ("MySQL", [5, 7, 8]) };
+    let own: Vec<u32> = version.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
+    if own[..] >= lowest[..] {
+        return Ok(());
+    }
+    let lowest = lowest.map(|part| part.to_string()).join(".");
+    Err(SqlError::Failed(format!(
+        "the server is {name} {version}, and the lowest that works is {lowest}; upgrade it"
+    )))
+}

@@ -62,7 +62,9 @@ pub(super) fn describe_declared(name: &str, declared: &str) -> ColumnSchema {
         "time" => Type::Time,
         "datetime" => Type::DateTime,
         "timestamp" => Type::Zoned,
-        _ if base.ends_with("blob") || base.ends_with("binary") || is_geometry(base) => Type::Bytes,
+        _ if base.ends_with("blob") || base.ends_with("binary") || base == "vector" || is_geometry(base) => {
+            Type::Bytes
+        }
         _ => Type::String,
     };
     info.kind = Some(kind);

@@ -79,9 +79,8 @@ fn column(name: &str, declared: DataType, profile: &Profile) -> ResultColumn {
     };
     info.kind = Some(kind);
     info.bounds.single_precision = declared == Real;
-    // A single-precision float is better read as text, in which 0.1 stays 0.1. A server that takes values as text also
-    // prints every digit of a double.
-    let is_double = kind == Type::Double && declared != Real && !profile.binds_text;
+    // A single-precision float is better read as text, in which 0.1 stays 0.1.
+    let is_double = kind == Type::Double && declared != Real && !profile.fetches_doubles_as_text;
     ResultColumn { info, width: width.filter(|width| *width <= MAX_BUFFER_WIDTH), is_double }
 }
 

@@ -18,7 +18,12 @@ pub(in crate::sql) const DENODO: Generic = Generic { is_denodo: true };
 
 impl Dialect for Generic {
     fn properties(&self) -> DialectProperties {
-        DialectProperties { has_staging: false, can_create: !self.is_denodo, ..DialectProperties::CAUTIOUS }
+        DialectProperties {
+            has_staging: false,
+            can_create: !self.is_denodo,
+            can_number_rows: !self.is_denodo,
+            ..DialectProperties::CAUTIOUS
+        }
     }
 }
 

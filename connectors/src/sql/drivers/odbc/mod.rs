@@ -9,18 +9,20 @@ mod parameters;
 mod profile;
 mod source;
 mod teradata;
+mod transact_sql;
 
 use std::{
     collections::{HashMap, HashSet},
     time::Duration,
 };
 
-use odbc_api::{Connection, ConnectionOptions, Prepared, handles::StatementImpl};
+use odbc_api::{Connection, ConnectionOptions, Preallocated, Prepared, handles::StatementImpl};
 use pipeline_api::{Batch, Secret};
 use pipeline_data::{Type, Value};
 use pipeline_table::schema::{ColumnSchema, TableName};
 
 use self::{profile::Profile, source::DataSource};
+use super::sqlserver::statements as transact_statements;
 use crate::sql::core::{
     Address, Database, Dialect, DriverCatalog, Interrupt, RowSink, ScriptRunner, SqlError, SqlResult,
     Timeouts, deadline, list,
@@ -96,7 +98,7 @@ impl Odbc {
             staging_tables: HashSet::new(),
             rewritten: HashMap::new(),
         };
-        (&mut this as &mut dyn Database).execute_all(profile.dialect.session())?;
+        (&mut this as &mut dyn Database).execute_all(&profile.dialect.session())?;
         Ok(this)
     }
 
@@ -111,6 +113,12 @@ impl Odbc {
     fn prepare(&self, sql: &str) -> SqlResult<Prepared<StatementImpl<'_>>> {
         let mut statement = self.check(self.connection()?.prepare(sql))?;
         // A driver that has no time limit refuses this, and works without one.
+        _ = statement.set_query_timeout_sec(self.timeout.as_secs().max(1) as usize);
+        Ok(statement)
+    }
+
+    fn allocate(&self) -> SqlResult<Preallocated<StatementImpl<'_>>> {
+        let mut statement = self.check(self.connection()?.preallocate())?;
         _ = statement.set_query_timeout_sec(self.timeout.as_secs().max(1) as usize);
         Ok(statement)
     }
@@ -172,13 +180,14 @@ impl Database for Odbc {
     }
 
     fn execute(&mut self, sql: &str, values: &[Value<'_>]) -> SqlResult<u64> {
-        if !self.profile.binds_text && values.iter().any(Value::is_null) {
+        if self.profile.is_transact_sql {
+            return self.execute_batch(sql, values);
+        } else if !self.profile.binds_text && values.iter().any(Value::is_null) {
             let mut statement = self.prepare(sql)?;
             parameters::execute_arrays(&mut statement, &[values.to_vec()], self.profile)?;
             return Ok(self.check(statement.row_count())?.unwrap_or(0) as u64);
         }
-        let mut statement = self.check(self.connection()?.preallocate())?;
-        _ = statement.set_query_timeout_sec(self.timeout.as_secs().max(1) as usize);
+        let mut statement = self.allocate()?;
         let bound = parameters::single(values, self.profile);
         // Once a result has been closed, there is no count to ask for.
         let had_result = diagnostics::single(self.profile.classify, || {
@@ -222,14 +231,26 @@ impl Database for Odbc {
     /// Rows always go by `VALUES`, since `INSERT … SELECT` into one of Teradata's SET tables silently drops duplicate
     /// rows.
     fn load(&mut self, table: &str, columns: &[&ColumnSchema], batch: &Batch) -> SqlResult<()> {
-        let cells: Vec<_> = batch.columns.iter().map(|column| column.cells()).collect();
+        // Oracle takes no long text after a large object.
+        let mut pairs: Vec<_> = columns.iter().copied().zip(&batch.columns).collect();
+        pairs.sort_by_key(|(column, _)| oracle::is_large_object(column));
+        let (columns, cells): (Vec<_>, Vec<_>) =
+            pairs.into_iter().map(|(column, field)| (column, field.cells())).unzip();
+        let insert = match self.profile.is_transact_sql {
+            true => transact_statements::insert_values(table, &columns, |_| "?".into()),
+            false => insert_values(self.dialect(), table, &columns),
+        };
         let mut rows = (0..batch.len()).map(|row| cells.iter().map(|cells| cells.get(row)).collect());
-        self.execute_each(&insert_values(self.dialect(), table, columns), &mut rows).map(drop)
+        self.execute_each(&insert, &mut rows).map(drop)
     }
 
     fn begin(&mut self) -> SqlResult<()> {
-        self.check(self.connection()?.set_autocommit(false))?;
-        let statements = self.dialect().transaction();
+        self.check(self.connection()?.set_autocommit(!self.profile.has_transactions))?;
+        let statements = if self.profile.is_transact_sql {
+            &[transact_sql::START_TRANSACTION]
+        } else {
+            self.dialect().transaction()
+        };
         (self as &mut dyn Database).execute_all(statements)
     }
 
@@ -253,6 +274,19 @@ impl Database for Odbc {
 impl ScriptRunner for Odbc {
     fn interrupt(&mut self) -> SqlResult<Option<Interrupt>> {
         Interrupt::by_statement(self)
+    }
+
+    /// A user who asks for a transaction gets one, even where a load does without.
+    fn begin_script(&mut self) -> SqlResult<()> {
+        self.begin()?;
+        self.check(self.connection()?.set_autocommit(false))
+    }
+
+    fn execute_script(&mut self, sql: &str, values: &[Value<'_>], is_change: bool) -> SqlResult<u64> {
+        match self.profile.is_transact_sql {
+            true => self.execute(&transact_statements::of_script(sql, is_change), values),
+            false => self.execute(sql, values),
+        }
     }
 }
 
@@ -285,6 +319,9 @@ fn staging_outside_transaction(database: &mut dyn Database, name: String, create
         return match database.execute(create, &[]) {
             // A refusal means that the table exists already.
             Ok(_) | Err(SqlError::Refused(..)) => Err(SqlError::Restart),
+            Err(SqlError::Failed(cause)) => Err(SqlError::Failed(format!(
+                "cannot create the temporary table {name}, through which rows are matched by key: {cause}; on Oracle, grant CREATE TABLE to this user"
+            ))),
             Err(error) => Err(error),
         };
     }

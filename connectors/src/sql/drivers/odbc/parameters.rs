@@ -15,6 +15,8 @@ use crate::sql::core::SqlResult;
 
 /// An array's buffers are as wide as its longest values. Teradata takes at most 1 MB in a request.
 const ARRAY_BYTES: usize = 900_000;
+/// Teradata takes a wider row only by itself.
+const ARRAY_ROW_BYTES: usize = 60_000;
 const MAX_VARCHAR_LENGTH: usize = 4000;
 
 enum Cell {
@@ -33,6 +35,13 @@ impl Cell {
 
             Value::Zoned(moment) if profile.lacks_offsets => Value::DateTime(moment.utc()).into_text(),
             other => other.borrowed().into_text(),
+        };
+        // Teradata refuses a fraction of a second that has more digits than its column, even if they are zeros.
+        let is_time = matches!(value, Value::Time(_) | Value::DateTime(_) | Value::Zoned(_));
+        let text = if is_time {
+            regex::regex!(r"(\.\d*[1-9])0+\b").replace(&text, "$1")
+        } else {
+            text.as_ref().into()
         };
         Self::Text(text.encode_utf16().collect())
     }
@@ -97,8 +106,9 @@ pub(super) fn execute_arrays(
             let cells: Vec<Cell> = row.iter().map(|value| Cell::of(value, profile)).collect();
             let wider: Vec<usize> =
                 widths.iter().zip(&cells).map(|(width, cell)| cell.len().max(*width)).collect();
+            let row_bytes: usize = wider.iter().map(|width| 2 * width + 8).sum();
             if !array.is_empty()
-                && (array.len() + 1) * wider.iter().map(|width| 2 * width + 8).sum::<usize>() > ARRAY_BYTES
+                && (row_bytes > ARRAY_ROW_BYTES || (array.len() + 1) * row_bytes > ARRAY_BYTES)
             {
                 break;
             }
@@ -154,4 +164,23 @@ pub(super) fn execute_arrays(
         rows = rest;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fraction_of_a_second_has_no_closing_zeros() {
+        for (nanos, expected) in
+            [(120_000_000, "10:20:30.12"), (100_100_000, "10:20:30.1001"), (0, "10:20:30")]
+        {
+            let Cell::Text(text) =
+                Cell::of(&Value::Time(jiff::civil::time(10, 20, 30, nanos)), Profile::ALL[1])
+            else {
+                panic!()
+            };
+            assert_eq!(String::from_utf16_lossy(&text), expected);
+        }
+    }
 }

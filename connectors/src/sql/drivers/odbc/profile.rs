@@ -1,7 +1,7 @@
 //! What differs from one kind of ODBC database to another, besides its SQL.
 
 use super::{
-    super::{mysql::MySqlDialect, postgres::PostgresDialect},
+    super::{mysql::MySqlDialect, postgres::PostgresDialect, sqlserver::SqlServerDialect},
     diagnostics::{self, Classifier},
     generic::{DENODO, GENERIC},
     oracle::{self, Oracle},
@@ -27,6 +27,12 @@ pub(super) struct Profile {
     pub hides_zones: bool,
     /// Set if the driver describes a decimal of no declared size as floating point.
     pub hides_decimals: bool,
+    /// Set if text has every digit of a double, or if a double cannot be told from a decimal.
+    pub fetches_doubles_as_text: bool,
+    /// Unset if each statement must commit by itself.
+    pub has_transactions: bool,
+    /// See [`super::transact_sql`].
+    pub is_transact_sql: bool,
 }
 
 const PLAIN: Profile = Profile {
@@ -40,6 +46,9 @@ const PLAIN: Profile = Profile {
     lacks_offsets: false,
     hides_zones: false,
     hides_decimals: false,
+    fetches_doubles_as_text: false,
+    has_transactions: true,
+    is_transact_sql: false,
 };
 
 /// Denodo's driver is built on PostgreSQL's, and takes these too.
@@ -64,16 +73,18 @@ const MYSQL: Profile = Profile {
     classify: diagnostics::from_mysql,
     lacks_offsets: true,
     binds_text: true,
+    fetches_doubles_as_text: true,
     ..PLAIN
 };
 
 impl Profile {
-    pub(super) const ALL: [&'static Self; 7] = [
+    pub(super) const ALL: [&'static Self; 8] = [
         &Self {
             name: "oracle",
             dialect: &Oracle,
             classify: oracle::classify,
             binds_text: true,
+            fetches_doubles_as_text: true,
             hides_decimals: true,
             ..PLAIN
         },
@@ -87,13 +98,23 @@ impl Profile {
             hides_decimals: true,
             ..PLAIN
         },
-        &Self { name: "denodo", dialect: &DENODO, options: PSQLODBC, ..PLAIN },
+        // Denodo rolls a transaction back after 30 minutes, or after 30 idle seconds.
+        &Self { name: "denodo", dialect: &DENODO, options: PSQLODBC, has_transactions: false, ..PLAIN },
+        &Self {
+            name: "sqlserver",
+            dialect: &SqlServerDialect,
+            classify: super::transact_sql::classify,
+            binds_text: true,
+            is_transact_sql: true,
+            ..PLAIN
+        },
         &Self {
             name: "postgresql",
             dialect: &PostgresDialect,
             options: PSQLODBC,
             classify: diagnostics::from_postgres,
             binds_text: true,
+            fetches_doubles_as_text: true,
             hides_zones: true,
             ..PLAIN
         },
@@ -114,7 +135,8 @@ impl Profile {
     /// own name counts first.
     pub(super) fn of_system(system: &str, driver: &str) -> &'static Self {
         let driver = driver.to_lowercase();
-        let system = system.to_lowercase().replace("virtual dataport", "denodo");
+        let system =
+            system.to_lowercase().replace("virtual dataport", "denodo").replace("sql server", "sqlserver");
         let is_meant = |profile: &&Self| {
             system.contains(profile.name) || (profile.name == "denodo" && driver.contains("denodo"))
         };

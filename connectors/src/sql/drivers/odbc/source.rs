@@ -7,8 +7,8 @@ use pipeline_data::did_you_mean;
 
 use super::{Odbc, profile::Profile};
 use crate::sql::core::{
-    Address, ConnectionText, Database, DriverProperties, ParsedAddress, Password, PasswordSource, Purpose,
-    ScriptSyntax, SqlResult, Timeouts, keywords,
+    Address, ConnectionText, Database, DriverProperties, ParsedAddress, Password, Purpose, ScriptSyntax,
+    SqlResult, Timeouts, keywords,
 };
 
 /// The keys by which drivers say where a database is.
@@ -19,7 +19,7 @@ const PLACES: [&str; 9] =
 pub(super) struct DataSource {
     /// Any of the values may be a password.
     pairs: Vec<(String, Secret)>,
-    /// The password from `password_env` or `password_file`, which is read into `given` for each connection.
+    /// The password that is kept elsewhere, which is read into `given` for each connection.
     password: Password,
     visible_only: bool,
     pub dialect: Option<&'static Profile>,
@@ -74,9 +74,8 @@ impl DataSource {
                     source.visible_only =
                         value.to_ascii_lowercase().parse().map_err(|_| "`visible_only` is true or false")?;
                 }
-                key if let Some(found) = PasswordSource::named(key, &value) => {
-                    source.password.source = Some(found)
-                }
+                key if source.password.take_option(key, &value)? => {}
+                "ssh" => return Err("an ODBC driver makes its own connection, which cannot go through `ssh`; open a tunnel with `ssh -L`".into()),
                 _ => source.pairs.push((key, value.into())),
             }
         }
@@ -102,12 +101,31 @@ impl DataSource {
         given.chain(self.password.given.as_ref().map(Secret::expose)).filter(|secret| !secret.is_empty())
     }
 
+    /// Whether the driver is Oracle's own, as far as can be told before connecting.
+    fn is_oracle(&self) -> bool {
+        let of_source = |name: &str| {
+            let sources = odbc_api::environment().ok()?.data_sources().ok()?;
+            sources
+                .into_iter()
+                .find(|source| source.server_name.eq_ignore_ascii_case(name))
+                .map(|source| source.driver)
+        };
+        let driver = self.value("driver").map(str::to_owned).or_else(|| of_source(self.value("dsn")?));
+        let is_named = driver.is_some_and(|driver| regex::regex!("(?i)oracle|sqora").is_match(&driver));
+        is_named || self.dialect.is_some_and(|profile| profile.name == "oracle")
+    }
+
     /// `defaults` apply where the user has not set their keys.
     pub(super) fn connection_string(&self, defaults: &[(&str, &str)]) -> Secret {
         let own = self.pairs.iter().map(|(key, value)| (key.as_str(), value.expose()));
         let defaults = defaults.iter().copied().filter(|(key, _)| self.value(key).is_none());
+        let is_oracle = self.is_oracle();
         let pair = |(key, value): (&str, &str)| {
-            if value.contains([';', '{', '}', '+']) || value.trim() != value {
+            // Oracle's driver would take braces for a part of the password.
+            if is_oracle && ["pwd", "password"].contains(&key.to_ascii_lowercase().as_str()) {
+                let quote = if value.contains([';', '{', '}']) || value.trim() != value { "\"" } else { "" };
+                format!("{key}={quote}{value}{quote};")
+            } else if value.contains([';', '{', '}', '+']) || value.trim() != value {
                 format!("{key}={{{}}};", value.replace('}', "}}"))
             } else {
                 format!("{key}={value};")
@@ -118,5 +136,20 @@ impl DataSource {
             .map(pair)
             .collect::<String>()
             .into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_is_quoted_as_its_driver_expects() {
+        for (driver, given, sent) in
+            [("Oracle 21", "a+b", "a+b"), ("Oracle 21", "{a;b}", "\"a;b\""), ("PostgreSQL", "a+b", "{a+b}")]
+        {
+            let source = DataSource::parse(&format!("Driver={driver};PWD={given}")).unwrap();
+            assert_eq!(source.connection_string(&[]).expose(), format!("Driver={driver};PWD={sent};"));
+        }
     }
 }

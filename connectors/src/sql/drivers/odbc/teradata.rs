@@ -25,7 +25,9 @@ pub(super) fn classify(diagnostic: &Diagnostic) -> Option<SqlError> {
         5317 => diagnostic.refusal(Violation::Check),
         2700 => diagnostic.refusal(Violation::ForeignKey),
         // Overflows, bad numbers and dates, text too long, and characters that the column's set lacks.
-        2616..=2621 | 2665 | 2666 | 3535 | 3996 | 6706 | 6760 => diagnostic.refusal(Violation::Value),
+        2616..=2621 | 2665 | 2666 | 3535 | 3996 | 5404 | 6706 | 6758 | 6760 | 7454 => {
+            diagnostic.refusal(Violation::Value)
+        }
         3807 => SqlError::MissingTable(diagnostic.in_full()),
         // A deadlock, and a restart of the database.
         2631 | 2825..=2828 => SqlError::Transient(diagnostic.in_full()),
@@ -149,6 +151,11 @@ impl Ddl for Teradata {
         format!("CREATE MULTISET TABLE {table} ({columns})")
     }
 
+    /// Any search but one by the primary index locks the whole table.
+    fn distributed_by(&self, column: &str) -> String {
+        format!(" PRIMARY INDEX ({column})")
+    }
+
     fn create_index(&self, index: &str, table: &str, columns: &str) -> String {
         format!("CREATE INDEX {index} ({columns}) ON {table}")
     }
@@ -185,6 +192,11 @@ impl Dml for Teradata {
 }
 
 impl Session for Teradata {
+    /// Without this, emoji and other characters that are newer than Unicode 6.1 are refused or replaced.
+    fn session(&self) -> Vec<String> {
+        vec!["SET SESSION CHARACTER SET UNICODE PASS THROUGH ON".into()]
+    }
+
     /// Teradata has no savepoints, and an error may end the transaction.
     fn savepoint(&self, _database: &mut dyn Database, step: Savepoint) -> SqlResult<bool> {
         Ok(step != Savepoint::RollBack)

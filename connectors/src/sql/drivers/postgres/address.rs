@@ -5,10 +5,10 @@ use std::sync::Arc;
 use pipeline_api::RunContext;
 use twox_hash::XxHash3_64;
 
-use super::{Postgres, change_log::Slot, demands::Demands, environment};
+use super::{Postgres, change_log::Slot, environment, hosts};
 use crate::sql::core::{
     Address, CLIENT_CERTIFICATES, ChangeLog, ChangeLogSource, ConnectionText, Database, Definitions,
-    DriverProperties, ParsedAddress, Purpose, ScriptSyntax, Server, SqlResult, Timeouts,
+    DriverProperties, HOST_LISTS, ParsedAddress, Purpose, ScriptSyntax, Server, SqlResult, Timeouts,
 };
 
 const OPTIONS: &[&str] = &[
@@ -19,13 +19,24 @@ const OPTIONS: &[&str] = &[
     "passfile",
     "target_session_attrs",
     CLIENT_CERTIFICATES,
+    HOST_LISTS,
+];
+/// Encryption is by TLS alone, so `gssencmode` cannot be `require`.
+const CHOICES: [(&str, &[&str]); 3] = [
+    ("gssencmode", &["disable", "prefer"]),
+    ("channel_binding", &["disable", "prefer", "require"]),
+    ("target_session_attrs", hosts::CHOICES),
 ];
 
 pub(super) struct PostgresAddress(pub Server);
 
 pub(in crate::sql::drivers) fn parse(text: &ConnectionText<'_>) -> ParsedAddress {
     let server = Server::parse(text.url, environment::defaults()?, OPTIONS)?;
-    Demands::of(&server)?;
+    for (option, choices) in CHOICES {
+        if server.option(option).is_some_and(|value| !choices.contains(&value)) {
+            return Err(format!("`{option}` must be one of {}", choices.join(", ")));
+        }
+    }
     Ok(Arc::new(PostgresAddress(server)))
 }
 

@@ -48,6 +48,7 @@ pub(super) fn defaults() -> Result<Server, String> {
     };
     let port = variable("PGPORT").map_or(Ok(5432), |port| port.parse());
     Ok(Server {
+        host: variable("PGHOST").unwrap_or_default(),
         port: port.map_err(|_| "the variable PGPORT is not the number of a port")?,
         user: variable("PGUSER"),
         database: variable("PGDATABASE"),

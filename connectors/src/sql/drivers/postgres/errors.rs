@@ -1,8 +1,9 @@
 //! Classifies PostgreSQL's errors.
 
+use bytes::Buf;
 use pipeline_table::rows::Violation;
 
-use crate::sql::core::SqlError;
+use crate::sql::core::{SqlError, rights::DENIED, take_c_string};
 
 /// The fields of an error that the server sent.
 pub(in crate::sql) struct ServerError<'a> {
@@ -27,6 +28,7 @@ impl From<ServerError<'_>> for SqlError {
             (_, "23514" | "44000") => refused(Violation::Check),
             ("P0", _) => refused(Violation::Trigger),
             ("22" | "23", _) | (_, "54000") => refused(Violation::Value),
+            (_, "42501") if !message.contains("row-level security") => Self::Failed(message + DENIED),
             (_, "42P01") => Self::MissingTable(message),
             ("08" | "40" | "53" | "57", _) | (_, "55P03" | "55006") => Self::Transient(message),
             ("0A" | "25" | "28" | "2B" | "3D" | "3F" | "42" | "54" | "55" | "58", _) => Self::Failed(message),
@@ -35,32 +37,36 @@ impl From<ServerError<'_>> for SqlError {
     }
 }
 
-impl From<tokio_postgres::Error> for SqlError {
-    fn from(error: tokio_postgres::Error) -> Self {
-        let Some(answer) = error.as_db_error() else {
-            let cause = std::error::Error::source(&error);
-            let message = cause.map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"));
-            if message.ends_with("password missing") {
-                return Self::Failed("the server wants a password; put it in the URL, in PGPASSWORD, or in the connection's `password_env`".into());
-            }
-            let io = cause.and_then(|cause| cause.downcast_ref::<std::io::Error>());
-            // A certificate that is refused arrives as invalid data.
-            let is_transient =
-                error.is_closed() || io.is_some_and(|io| io.kind() != std::io::ErrorKind::InvalidData);
-            return if is_transient { Self::Transient(message) } else { Self::Failed(message) };
-        };
-        // The detail of a refused `DROP` lists what depends on the object. Other details quote values.
-        let message = match answer.detail().filter(|_| answer.code().code() == "2BP01") {
-            Some(dependents) => format!("{}: {}", answer.message(), dependents.replace('\n', "; ")),
-            None => answer.message().to_owned(),
-        };
-        let message = (answer.routine() != Some("exec_stmt_raise")).then_some(message.as_str());
-        ServerError {
-            code: answer.code().code(),
-            constraint: answer.constraint(),
-            column: answer.column(),
-            message,
-        }
-        .into()
+/// A field of an `ErrorResponse`, by its tag.
+fn field(mut body: &[u8], wanted: u8) -> Option<&str> {
+    let mut fields = std::iter::from_fn(|| {
+        body.try_get_u8().ok().filter(|tag| *tag != 0).map(|tag| (tag, take_c_string(&mut body)))
+    });
+    fields.find(|(tag, _)| *tag == wanted)?.1
+}
+
+pub(super) fn error_code(body: &[u8]) -> &str {
+    field(body, b'C').unwrap_or_default()
+}
+
+/// The error that an `ErrorResponse` reports.
+pub(super) fn refusal(body: &[u8]) -> SqlError {
+    let (code, message) = (error_code(body), field(body, b'M').unwrap_or("the server refused"));
+    // PgBouncer gives one code to all its errors, which for a server means a broken connection.
+    if code == "08P01" && message.starts_with("unsupported startup parameter") {
+        return SqlError::Failed(format!(
+            "{message}; a pooler passes on no `options`, `currentSchema` or change log, so connect directly, or set it with ALTER ROLE"
+        ));
+    } else if code == "08P01"
+        && ["authentication failed", "no such"].iter().any(|words| message.contains(words))
+    {
+        return SqlError::Failed(message.into());
     }
+    // The detail of a refused `DROP` lists what depends on the object. Other details quote values.
+    let message = match field(body, b'D').filter(|_| code == "2BP01") {
+        Some(dependents) => format!("{message}: {}", dependents.replace('\n', "; ")),
+        None => message.to_owned(),
+    };
+    let message = (field(body, b'R') != Some("exec_stmt_raise")).then_some(message.as_str());
+    ServerError { code, constraint: field(body, b'n'), column: field(body, b'c'), message }.into()
 }

@@ -2,33 +2,25 @@
 
 mod address;
 mod binary_copy;
-mod cancel;
 pub(in crate::sql) mod change_log;
+mod client;
 mod definitions;
-mod demands;
 mod dialect;
 mod environment;
 mod errors;
+mod hosts;
 mod password_file;
-mod tls;
 mod types;
+mod wire;
 
-use std::{collections::HashMap, pin::pin, time::Duration};
-
-use bytes::Bytes;
-use futures_util::{FutureExt, SinkExt, StreamExt};
-use pipeline_api::{Batch, Secret};
+use pipeline_api::Batch;
 use pipeline_data::Value;
 use pipeline_table::schema::ColumnSchema;
-use tokio::runtime::Runtime;
-use tokio_postgres::{Client, Config, Statement, config::SslMode};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use postgres_types::Type as Pg;
 
-use self::{cancel::Canceller, demands::Demands, types::Text};
+use self::client::{Client, Field};
 use crate::sql::core::{
-    Database, Dialect, Dml, Interrupt, RowSink, ScriptRunner, Server, Session, SqlError, SqlResult, Syntax,
-    Timeouts, Tls,
-    deadline::{self, within},
+    Database, Dialect, Dml, Interrupt, RowSink, ScriptRunner, Server, Session, SqlResult, Syntax, Timeouts,
     list, tab_text,
 };
 
@@ -37,92 +29,52 @@ pub(super) use self::errors::ServerError;
 pub(super) use self::{address::parse, dialect::PostgresDialect};
 
 const ROWS_PER_MESSAGE: usize = 512;
-const NO_TIME_LIMIT: &str = "SET LOCAL statement_timeout = 0";
+/// A role's time limits, each with the first version that has it. They are lifted, since a read lasts as long as its
+/// destinations take. Through ODBC they stay, as a driver may keep our own limit by them.
+const TIME_LIMITS: [(&str, u32); 3] =
+    [("statement_timeout", 0), ("idle_session_timeout", 14), ("transaction_timeout", 17)];
 
-/// It drives the asynchronous client from the calling thread, since the blocking client has no time limits.
 struct Postgres {
-    runtime: Runtime,
     client: Client,
-    canceller: Canceller,
-    timeouts: Timeouts,
-    /// Prepared statements are kept only within a transaction, since a pooler may run the next one in another session.
-    prepared: Option<HashMap<String, Statement>>,
-}
-
-fn password(server: &Server) -> pipeline_api::Result<Option<Secret>> {
-    Ok(server.password.read_or_variable("PGPASSWORD")?.or_else(|| password_file::password(server)))
+    has_time_limits: bool,
 }
 
 impl Postgres {
     fn connect(server: &Server, timeouts: Timeouts) -> SqlResult<Self> {
-        let mut config = Config::new();
-        config
-            .host(&server.host)
-            .port(server.port)
-            .application_name(server.option("application_name").unwrap_or("pipeline"))
-            .keepalives_idle(Duration::from_secs(30));
-        config.ssl_mode(match server.tls {
-            Tls::Disable => SslMode::Disable,
-            Tls::Prefer => SslMode::Prefer,
-            _ => SslMode::Require,
-        });
-        if let Some(user) = &server.user {
-            config.user(user);
-        }
-        if let Some(database) = &server.database {
-            config.dbname(database);
-        }
-        if let Some(password) = password(server)? {
-            config.password(password.expose());
-        }
-        if let Some(options) = server.option("options") {
-            config.options(options);
-        }
-        let Demands { channel_binding, session } = Demands::of(server).map_err(SqlError::Failed)?;
-        config.channel_binding(channel_binding).target_session_attrs(session);
-        let (runtime, tls) = (deadline::runtime()?, MakeRustlsConnect::new(tls::configure(server)?));
-        let (client, connection) = runtime.block_on(within(timeouts.connect, config.connect(tls.clone())))?;
-        runtime.spawn(connection);
-        let canceller =
-            Canceller { token: client.cancel_token(), host: server.host.clone(), port: server.port, tls };
-        let this = Self { runtime, client, canceller, timeouts, prepared: None };
-        this.wait(this.client.batch_execute(&PostgresDialect.session().join("; ")))?;
+        let mut this = Self { client: Client::connect(server, timeouts)?, has_time_limits: false };
+        this.client.set(&[&dialect::SETTINGS[..], &this.time_limits("0")].concat())?;
         Ok(this)
     }
 
-    fn wait<T>(&self, work: impl Future<Output = Result<T, tokio_postgres::Error>>) -> SqlResult<T> {
-        self.runtime.block_on(within(self.timeouts.answer, work))
+    fn time_limits(&self, value: &'static str) -> Vec<(&'static str, &'static str)> {
+        TIME_LIMITS
+            .iter()
+            .filter(|(_, since)| *since <= self.client.version)
+            .map(|(name, _)| (*name, value))
+            .collect()
     }
 
-    fn prepare(&mut self, sql: &str) -> SqlResult<Statement> {
-        if let Some(statement) = self.prepared.as_ref().and_then(|prepared| prepared.get(sql)) {
-            return Ok(statement.clone());
+    /// A user's own statements keep to the role's limits.
+    fn restore_time_limits(&mut self) -> SqlResult<()> {
+        if std::mem::replace(&mut self.has_time_limits, true) {
+            Ok(())
+        } else {
+            self.client.set(&self.time_limits("DEFAULT"))
         }
-        let statement = self.prepare_readable(sql)?;
-        if let Some(prepared) = &mut self.prepared {
-            prepared.insert(sql.to_owned(), statement.clone());
-        }
-        Ok(statement)
     }
 
-    /// Any column of the result that we cannot decode is cast to text.
-    fn prepare_readable(&self, sql: &str) -> SqlResult<Statement> {
-        let statement = self.wait(self.client.prepare(sql))?;
-        let columns = statement.columns();
-        if columns.iter().all(|column| types::is_decodable(column.type_())) {
-            return Ok(statement);
+    /// The server would print XML without its declaration, so that is cast to text.
+    fn prepare_exact(&mut self, sql: &str) -> SqlResult<Vec<Field>> {
+        let fields = self.client.prepare(sql)?;
+        let is_xml = |index: usize| fields[index].oid == Pg::XML.oid();
+        if (0..fields.len()).any(is_xml) {
+            let casts = list(0..fields.len(), |index| {
+                format!("c{index}{}", if is_xml(index) { "::text" } else { "" })
+            });
+            let names = list(0..fields.len(), |index| format!("c{index}"));
+            self.client.prepare(&format!("SELECT {casts} FROM ({sql}) AS q ({names})"))?;
         }
-        let cast = |index: usize| {
-            match columns[index].type_() {
-                pg if types::is_decodable(pg) => format!("c{index}"),
-                // The cast would add a mask that the server doesn't print.
-                &tokio_postgres::types::Type::INET => format!("abbrev(c{index})"),
-                _ => format!("c{index}::text"),
-            }
-        };
-        let (casts, names) =
-            (list(0..columns.len(), cast), list(0..columns.len(), |index| format!("c{index}")));
-        self.wait(self.client.prepare(&format!("SELECT {casts} FROM ({sql}) AS q ({names})")))
+        Ok(fields)
     }
 }
 
@@ -132,46 +84,36 @@ impl Database for Postgres {
     }
 
     fn execute(&mut self, sql: &str, parameters: &[Value<'_>]) -> SqlResult<u64> {
-        if !parameters.is_empty() {
-            let statement = self.prepare(sql)?;
-            return self.wait(self.client.execute_raw(&statement, parameters.iter().map(Text)));
-        }
-        // A simple query takes one round trip, and a prepared statement takes three.
-        let answers = self.wait(self.client.simple_query(sql))?;
-        Ok(answers
-            .iter()
-            .map(|answer| {
-                if let tokio_postgres::SimpleQueryMessage::CommandComplete(rows) = answer { *rows } else { 0 }
-            })
-            .sum())
+        if parameters.is_empty() { self.client.run(sql) } else { self.client.execute(sql, &[parameters]) }
+    }
+
+    fn execute_each(&mut self, sql: &str, rows: &mut dyn Iterator<Item = Vec<Value<'_>>>) -> SqlResult<u64> {
+        let rows: Vec<_> = rows.collect();
+        rows.chunks(ROWS_PER_MESSAGE).map(|rows| self.client.execute(sql, rows)).sum()
     }
 
     fn query(&mut self, sql: &str, parameters: &[Value<'_>], sink: &mut RowSink<'_>) -> SqlResult<()> {
-        let statement = self.prepare(sql)?;
-        let is_text: Vec<bool> =
-            statement.columns().iter().map(|column| types::is_plain_text(column.type_())).collect();
-        let mut rows = pin!(self.wait(self.client.query_raw(&statement, parameters.iter().map(Text)))?);
-        loop {
-            // Most rows have arrived already, and need no timer.
-            let next = match rows.next().now_or_never() {
-                Some(row) => row.transpose()?,
-                None => self.wait(rows.next().map(Option::transpose))?,
-            };
-            let Some(row) = next else { return Ok(()) };
-            let values = types::decode_row(&row, &is_text)?;
-            if !sink(&values) {
-                return Ok(());
-            }
-        }
+        let fields = self.prepare_exact(sql)?;
+        let binary: Vec<_> = fields.iter().map(|field| types::read_in_binary(field.oid)).collect();
+        let formats: Vec<i16> = binary.iter().map(|pg| pg.is_some().into()).collect();
+        self.client.fetch(parameters, &formats, |row| Ok(sink(&types::decode_row(row, &fields, &binary)?)))
     }
 
     fn describe_query(&mut self, sql: &str) -> SqlResult<Vec<ColumnSchema>> {
-        let statement = self.wait(self.client.prepare(sql))?;
-        let describe = |column: &tokio_postgres::Column| {
-            let pg = column.type_();
-            types::describe(column.name(), pg.oid(), [pg.schema(), pg.name()], column.type_modifier())
+        let fields = self.client.prepare(sql)?;
+        self.client.discard()?;
+        let describe = |Field { name, oid, modifier }: Field| {
+            let named = "SELECT nspname, typname FROM pg_type y JOIN pg_namespace n ON n.oid = typnamespace WHERE y.oid = $1";
+            let [schema, kind] = match Pg::from_oid(oid) {
+                Some(pg) => [pg.schema().into(), pg.name().into()],
+                None => (self as &mut dyn Database)
+                    .texts(named, &[i64::from(oid).into()])?
+                    .pop()
+                    .unwrap_or_default(),
+            };
+            Ok(types::describe(&name, oid, [&schema, &kind], modifier))
         };
-        Ok(statement.columns().iter().map(describe).collect())
+        fields.into_iter().map(describe).collect()
     }
 
     fn load(&mut self, table: &str, columns: &[&ColumnSchema], batch: &Batch) -> SqlResult<()> {
@@ -191,33 +133,28 @@ impl Database for Postgres {
             .collect();
         let names = list(columns, |column| PostgresDialect.quote(&column.name));
         let format = if encoders.is_some() { "binary" } else { "text" };
-        let statement = self.prepare(&format!("COPY {table} ({names}) FROM STDIN (FORMAT {format})"))?;
-        let mut copy = pin!(self.wait(self.client.copy_in::<_, Bytes>(&statement))?);
-        for start in (0..batch.len()).step_by(ROWS_PER_MESSAGE) {
-            let (rows, mut message) =
+        let parts = (0..batch.len()).step_by(ROWS_PER_MESSAGE).map(|start| {
+            let (rows, mut part) =
                 (start..batch.len().min(start + ROWS_PER_MESSAGE), Vec::with_capacity(1 << 17));
             match &encoders {
-                Some(encoders) => binary_copy::write(batch, rows, encoders, &mut message)?,
-                None => tab_text::write(batch, rows, types::write_text, &mut message),
+                Some(encoders) => binary_copy::write(batch, rows, encoders, &mut part)?,
+                None => tab_text::write(batch, rows, types::write_text, &mut part),
             }
-            self.wait(copy.send(message.into()))?;
-        }
-        self.wait(copy.finish()).map(drop)
+            Ok(part)
+        });
+        self.client.copy(&format!("COPY {table} ({names}) FROM STDIN (FORMAT {format})"), parts)
     }
 
     fn begin(&mut self) -> SqlResult<()> {
-        self.prepared = Some(HashMap::new());
-        self.execute(&format!("BEGIN; {}; {NO_TIME_LIMIT}", PostgresDialect.transaction().join("; ")), &[])
-            .map(drop)
+        self.client.run(&format!("BEGIN; {}", PostgresDialect.transaction().join("; "))).map(drop)
     }
 
-    fn commit(&mut self) -> SqlResult<()> {
-        self.prepared = None;
-        self.execute("COMMIT", &[]).map(drop)
+    fn set(&mut self, name: &'static str, value: &'static str) -> SqlResult<()> {
+        self.client.set(&[(name, value)])
     }
 
-    fn without_time_limit(&self) -> Option<&'static str> {
-        Some(NO_TIME_LIMIT)
+    fn is_pooled(&self) -> bool {
+        self.client.is_pooled()
     }
 
     fn placeholder(&self, position: usize) -> String {
@@ -231,13 +168,17 @@ impl Database for Postgres {
 
 impl ScriptRunner for Postgres {
     fn interrupt(&mut self) -> SqlResult<Option<Interrupt>> {
-        let (canceller, limit, runtime) =
-            (self.canceller.clone(), self.timeouts.connect, deadline::runtime()?);
-        let cancel = move || _ = runtime.block_on(within(limit, canceller.clone().cancel()));
-        Ok(Some(Interrupt::Call(Box::new(cancel))))
+        let canceller = self.client.canceller.clone();
+        Ok(Some(Interrupt::Call(Box::new(move || _ = canceller.cancel()))))
     }
 
     fn begin_script(&mut self) -> SqlResult<()> {
+        self.restore_time_limits()?;
         self.execute("BEGIN", &[]).map(drop)
+    }
+
+    fn execute_script(&mut self, sql: &str, parameters: &[Value<'_>], _is_change: bool) -> SqlResult<u64> {
+        self.restore_time_limits()?;
+        self.execute(sql, parameters)
     }
 }

@@ -16,7 +16,7 @@ pub(super) fn password(server: &Server) -> Option<Secret> {
         tracing::warn!("{} is not used, since others may read it; give it the mode 0600", path.display());
         return None;
     }
-    let (port, user) = (server.port.to_string(), server.user.clone().or_else(|| std::env::var("USER").ok())?);
+    let (port, user) = (server.port.to_string(), super::wire::user(server));
     let wanted = [&server.host, &port, server.database.as_ref().unwrap_or(&user), &user];
     std::fs::read_to_string(path).ok()?.lines().filter(|line| !line.starts_with('#')).find_map(|line| {
         let mut fields =

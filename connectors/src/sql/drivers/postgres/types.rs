@@ -1,8 +1,7 @@
 //! PostgreSQL's types, and how their values are read and bound.
 
-use std::{error::Error, sync::Arc};
+use std::sync::Arc;
 
-use bytes::BytesMut;
 use jiff::{
     SignedDuration,
     civil::{DateTime, Time},
@@ -12,11 +11,9 @@ use pipeline_table::{
     schema::{ColumnSchema, IntervalStep, Literal},
     special_values,
 };
-use tokio_postgres::{
-    Row,
-    types::{Format, FromSql, IsNull, Kind, ToSql, Type as Pg, to_sql_checked},
-};
+use postgres_types::{Kind, Type as Pg};
 
+use super::{client::Field, wire::cells};
 use crate::sql::core::{SqlError, SqlResult, double_quoted};
 
 pub(super) const EPOCH: DateTime = DateTime::constant(2000, 1, 1, 0, 0, 0, 0);
@@ -24,8 +21,6 @@ pub(super) const EPOCH: DateTime = DateTime::constant(2000, 1, 1, 0, 0, 0, 0);
 pub(super) const EPOCH_MICROS: i64 = 946_684_800_000_000;
 /// A type modifier counts a header of this size too.
 const MODIFIER_HEADER: i32 = 4;
-
-type Boxed = Box<dyn Error + Sync + Send>;
 
 /// Describes a column whose type has the id `oid`, and the given schema and name.
 pub(super) fn describe(name: &str, oid: u32, [schema, kind]: [&str; 2], modifier: i32) -> ColumnSchema {
@@ -42,7 +37,7 @@ pub(super) fn describe(name: &str, oid: u32, [schema, kind]: [&str; 2], modifier
         special_values: Some(special_values::of_postgres),
         ..ColumnSchema::default()
     };
-    let size = u32::try_from(modifier - MODIFIER_HEADER).ok();
+    let size = u32::try_from(modifier.saturating_sub(MODIFIER_HEADER)).ok();
     let kind = match *pg {
         Pg::NUMERIC => {
             // The scale is the last 11 bits, with a sign.
@@ -117,34 +112,6 @@ fn interval_step(modifier: i32) -> IntervalStep {
         .map_or(second, |(_, step)| step)
 }
 
-/// A parameter, sent as text for the server to parse as whatever type it expects there.
-pub(super) struct Text<'a>(pub &'a Value<'a>);
-
-impl std::fmt::Debug for Text<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.0.kind())
-    }
-}
-
-impl ToSql for Text<'_> {
-    fn to_sql(&self, _: &Pg, out: &mut BytesMut) -> Result<IsNull, Boxed> {
-        let mut text = Vec::new();
-        write_text(self.0, &mut text);
-        out.extend_from_slice(&text);
-        Ok(if self.0.is_null() { IsNull::Yes } else { IsNull::No })
-    }
-
-    fn accepts(_: &Pg) -> bool {
-        true
-    }
-
-    fn encode_format(&self, _: &Pg) -> Format {
-        Format::Text
-    }
-
-    to_sql_checked!();
-}
-
 pub(super) fn write_text(value: &Value<'_>, out: &mut Vec<u8>) {
     match value {
         Value::Bytes(bytes) => out.extend_from_slice(format!("\\x{}", hex::encode(bytes)).as_bytes()),
@@ -162,47 +129,34 @@ fn write_before_christ(moment: DateTime, zone: &str, out: &mut Vec<u8>) {
     out.extend_from_slice(text.as_bytes());
 }
 
-struct Raw<'a>(&'a [u8]);
-
-impl<'a> FromSql<'a> for Raw<'a> {
-    fn from_sql(_: &Pg, bytes: &'a [u8]) -> Result<Self, Boxed> {
-        Ok(Self(bytes))
-    }
-
-    fn accepts(_: &Pg) -> bool {
-        true
-    }
-}
-
-pub(super) fn is_plain_text(pg: &Pg) -> bool {
-    matches!(*pg, Pg::TEXT | Pg::VARCHAR | Pg::BPCHAR | Pg::NAME | Pg::JSON)
-        || matches!(pg.kind(), Kind::Enum(_))
-}
-
-pub(super) fn is_decodable(pg: &Pg) -> bool {
+/// The type, if its values are read in their binary form. Any other value comes as the text that the server prints.
+pub(super) fn read_in_binary(oid: u32) -> Option<Pg> {
     let numbers = [Pg::BOOL, Pg::INT2, Pg::INT4, Pg::INT8, Pg::FLOAT4, Pg::FLOAT8, Pg::NUMERIC];
-    is_plain_text(pg)
-        || numbers.contains(pg)
-        || [Pg::BYTEA, Pg::DATE, Pg::TIME, Pg::TIMESTAMP, Pg::TIMESTAMPTZ].contains(pg)
+    let others = [Pg::BYTEA, Pg::DATE, Pg::TIME, Pg::TIMESTAMP, Pg::TIMESTAMPTZ];
+    Pg::from_oid(oid).filter(|pg| numbers.contains(pg) || others.contains(pg))
 }
 
-/// `is_text` says of each column whether it [`is_plain_text`].
-pub(super) fn decode_row<'a>(row: &'a Row, is_text: &[bool]) -> SqlResult<Vec<Value<'a>>> {
+/// `binary` has what [`read_in_binary`] gives for each column.
+pub(super) fn decode_row<'a>(
+    row: &'a [u8],
+    fields: &[Field],
+    binary: &[Option<Pg>],
+) -> SqlResult<Vec<Value<'a>>> {
     // The values are filled in place, and text bypasses `decode`, since moving a new value is most of the cost of
     // decoding.
-    let mut values: Vec<Value<'_>> = std::iter::repeat_with(Value::default).take(row.len()).collect();
-    for (index, (value, column)) in values.iter_mut().zip(row.columns()).enumerate() {
-        let Some(Raw(bytes)) = row.try_get(index)? else { continue };
-        if is_text[index]
+    let mut values: Vec<Value<'_>> = std::iter::repeat_with(Value::default).take(fields.len()).collect();
+    for (index, (value, cell)) in values.iter_mut().zip(cells(row)).enumerate() {
+        let Some(bytes) = cell else { continue };
+        if binary[index].is_none()
             && let Ok(text) = simdutf8::basic::from_utf8(bytes)
         {
             *value = text.into();
             continue;
         }
-        *value = decode(column.type_(), bytes).ok_or_else(|| {
+        *value = binary[index].as_ref().and_then(|pg| decode(pg, bytes)).ok_or_else(|| {
             SqlError::Failed(format!(
                 "a value of `{}` is out of our range; cast it to text in a query",
-                column.name()
+                fields[index].name
             ))
         })?;
     }
@@ -241,7 +195,7 @@ fn decode<'a>(pg: &Pg, bytes: &'a [u8]) -> Option<Value<'a>> {
             micros if *pg == Pg::TIMESTAMP => moment(micros)?.into(),
             micros => Value::Zoned(Zoned::from_utc(moment(micros)?)),
         },
-        _ => simdutf8::basic::from_utf8(bytes).ok()?.into(),
+        _ => return None,
     })
 }
 

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::{SqlServer, connection_string};
 use crate::sql::core::{
-    Address, ConnectionText, Database, DriverProperties, ParsedAddress, Purpose, ScriptSyntax, Server,
-    SqlResult, Timeouts,
+    Address, ConnectionText, Database, DriverProperties, ParsedAddress, Purpose, Server, SqlResult, Timeouts,
 };
 
 struct SqlServerAddress(Server);
@@ -19,12 +18,7 @@ impl Address for SqlServerAddress {
     fn properties(&self) -> DriverProperties {
         DriverProperties {
             has_schemas: true,
-            script_syntax: ScriptSyntax {
-                has_nested_comments: true,
-                batch_lines: &["go"],
-                has_only_batches: true,
-                ..ScriptSyntax::PLAIN
-            },
+            script_syntax: super::dialect::SCRIPT_SYNTAX,
             late_commits: Some("late commits are waited for, given VIEW SERVER STATE"),
             open_transactions_privilege: Some("VIEW SERVER STATE"),
             ..DriverProperties::PLAIN
@@ -35,8 +29,8 @@ impl Address for SqlServerAddress {
         self.0.identity("sqlserver")
     }
 
-    fn connect(&self, _purpose: Purpose, timeouts: Timeouts) -> SqlResult<Box<dyn Database>> {
-        Ok(Box::new(SqlServer::connect(&self.0, timeouts)?))
+    fn connect(&self, purpose: Purpose, timeouts: Timeouts) -> SqlResult<Box<dyn Database>> {
+        Ok(Box::new(SqlServer::connect(&self.0, purpose, timeouts)?))
     }
 
     fn may_hold_password(&self) -> bool {

@@ -6,7 +6,37 @@ use pipeline_table::{
 };
 
 use super::{SqlServerDialect, types};
-use crate::sql::core::{Database, Introspect, SqlResult};
+use crate::sql::core::{Database, Introspect, SqlError, SqlResult};
+
+/// Finds a table or a view, through a synonym if need be.
+fn find_table(database: &mut dyn Database, name: &TableName) -> SqlResult<Option<TableName>> {
+    // A search of all names waits for every table that another session is creating, so the exact name is tried first.
+    let exact = "SELECT OBJECT_SCHEMA_NAME(object_id), name FROM sys.objects WHERE object_id = OBJECT_ID(?) AND type_desc IN ('USER_TABLE', 'VIEW')";
+    let quoted = [database.table_sql(name).into()];
+    if let Some([schema, table]) = database.catalog(exact, &quoted)?.pop() {
+        return Ok(Some(TableName::listed(schema, table)));
+    }
+    let mut found = database.catalog::<3>(
+        "SELECT SCHEMA_NAME(schema_id), name, SCHEMA_NAME() FROM sys.objects WITH (NOLOCK) WHERE type_desc IN ('USER_TABLE', 'VIEW') AND LOWER(name) = LOWER(?)",
+        &[name.table.as_str().into()],
+    )?;
+    // As the server does, look in the user's own schema and then in `dbo`.
+    let is_in = |row: &[String; 3], schema: &str| row[0].to_lowercase() == schema.to_lowercase();
+    let own = found.iter().find(|row| is_in(row, &row[2])).map_or("dbo".to_owned(), |row| row[0].clone());
+    found.retain(|row| is_in(row, name.schema.as_ref().unwrap_or(&own)));
+    if let Some([schema, table, _]) = name.choose(found) {
+        return Ok(Some(TableName::listed(schema, table)));
+    }
+    let meant = "SELECT base_object_name FROM sys.synonyms WHERE object_id = OBJECT_ID(?)";
+    let Some([base]) = database.catalog(meant, &quoted)?.pop() else { return Ok(None) };
+    let is_local = "SELECT CASE WHEN PARSENAME(name, 4) IS NULL AND COALESCE(PARSENAME(name, 3), DB_NAME()) = DB_NAME() THEN 1 ELSE 0 END FROM (SELECT ? AS name) base";
+    if database.number(&database.numbered(is_local), &[base.as_str().into()])? == 0 {
+        return Err(SqlError::Failed(format!(
+            "{name} is a synonym for {base}, in another database; connect to that one, or use a `query`"
+        )));
+    }
+    Ok(database.catalog(exact, &[base.into()])?.pop().map(|[schema, table]| TableName::listed(schema, table)))
+}
 
 impl Introspect for SqlServerDialect {
     fn describe_table(
@@ -14,22 +44,13 @@ impl Introspect for SqlServerDialect {
         database: &mut dyn Database,
         name: &TableName,
     ) -> SqlResult<Option<TableSchema>> {
-        let mut found = database.catalog::<3>(
-            "SELECT TABLE_SCHEMA, TABLE_NAME, SCHEMA_NAME() FROM INFORMATION_SCHEMA.TABLES WHERE LOWER(TABLE_NAME) = LOWER(?)",
-            &[name.table.as_str().into()],
-        )?;
-        // As the server does, look in the user's own schema and then in `dbo`.
-        let is_in = |row: &[String; 3], schema: &str| row[0].to_lowercase() == schema.to_lowercase();
-        let own = found.iter().find(|row| is_in(row, &row[2])).map_or("dbo".to_owned(), |row| row[0].clone());
-        found.retain(|row| is_in(row, name.schema.as_ref().unwrap_or(&own)));
-        let Some([schema, table, _]) = name.choose(found) else { return Ok(None) };
-        let name = TableName { schema: Some(schema), table };
+        let Some(name) = find_table(database, name)? else { return Ok(None) };
         let subject = [database.table_sql(&name).into()];
         let columns = database.catalog(
             "SELECT name, TYPE_NAME(system_type_id), max_length, precision, scale,
                 CASE WHEN is_computed = 1 OR system_type_id = 189 OR generated_always_type > 0 THEN 'generated'
                     WHEN is_identity = 1 THEN 'sequence' WHEN default_object_id <> 0 THEN 'default' END,
-                CAST(COLLATIONPROPERTY(collation_name, 'CodePage') AS int), is_nullable
+                CAST(COLLATIONPROPERTY(collation_name, 'CodePage') AS int), is_nullable, collation_name
              FROM sys.columns WHERE object_id = OBJECT_ID(?) ORDER BY column_id",
             &subject,
         )?;
@@ -41,22 +62,30 @@ impl Introspect for SqlServerDialect {
              ORDER BY i.index_id, k.key_ordinal",
             &subject,
         )?;
-        let describe = |[name, base, bytes, precision, scale, filling, code_page, nullable]: &[String; 8]| {
-            let size = match (base.as_str(), bytes.parse::<u32>()) {
-                ("decimal" | "numeric", _) => format!("({precision},{scale})"),
-                ("time" | "datetime2" | "datetimeoffset", _) => format!("({scale})"),
-                ("nchar" | "nvarchar", Ok(bytes)) => format!("({})", bytes / 2),
-                ("char" | "varchar" | "binary" | "varbinary", Ok(bytes)) => format!("({bytes})"),
-                _ => String::new(),
+        let describe =
+            |[name, base, bytes, precision, scale, filling, code_page, nullable, collation]: &[String; 9]| {
+                let size = match (base.as_str(), bytes.parse::<u32>()) {
+                    ("decimal" | "numeric", _) => format!("({precision},{scale})"),
+                    ("time" | "datetime2" | "datetimeoffset", _) => format!("({scale})"),
+                    ("nchar" | "nvarchar", Ok(bytes)) => format!("({})", bytes / 2),
+                    ("char" | "varchar" | "binary" | "varbinary", Ok(bytes)) => format!("({bytes})"),
+                    _ => String::new(),
+                };
+                let mut column = ColumnSchema {
+                    filling: Filling::named(filling),
+                    is_immutable: filling == "sequence",
+                    is_required: nullable == "false",
+                    ..types::describe(name, &format!("{base}{size}"))
+                };
+                column.bounds.code_page = types::code_page(&column, code_page);
+                if matches!(base.as_str(), "char" | "varchar")
+                    && !size.is_empty()
+                    && regex::regex!(r"^SQL_\w+$").is_match(collation)
+                {
+                    column.native += &format!(" COLLATE {collation}");
+                }
+                column
             };
-            let mut column = ColumnSchema {
-                filling: Filling::named(filling),
-                is_required: nullable == "false",
-                ..types::describe(name, &format!("{base}{size}"))
-            };
-            column.bounds.code_page = types::code_page(&column, code_page);
-            column
-        };
         let lenient_indexes = database.catalog::<1>(
             "SELECT index_id FROM sys.indexes WHERE object_id = OBJECT_ID(?) AND ignore_dup_key = 1",
             &subject,

@@ -2,18 +2,19 @@
 
 use pipeline_data::did_you_mean;
 
-use crate::sql::core::{ConnectionText, PasswordSource, Server, Tls, keywords};
+use crate::sql::core::{ConnectionText, Server, Tls, keywords};
 
 /// These keys are accepted and ignored, since we tune such things ourselves.
-const IGNORED: [&str; 14] = [
-    "applicationintent",
+const IGNORED: [&str; 15] = [
+    "commandtimeout",
+    "connectretrycount",
+    "connectretryinterval",
     "connectiontimeout",
     "connecttimeout",
     "logintimeout",
     "maxpoolsize",
     "minpoolsize",
     "multipleactiveresultsets",
-    "multisubnetfailover",
     "persistsecurityinfo",
     "pooling",
     "responsebuffering",
@@ -22,7 +23,54 @@ const IGNORED: [&str; 14] = [
     "timeout",
 ];
 
+const URL_OPTIONS: &[&str] = &[
+    "instance",
+    "application_name",
+    "hostname_in_certificate",
+    "authentication",
+    "applicationintent",
+    "multisubnetfailover",
+];
+/// The `Authentication` under which the password is a token of Microsoft Entra ID.
+const ACCESS_TOKEN: &str = "activedirectoryaccesstoken";
+const OTHER_LOGINS: &str = "Windows logins, and Entra's other than `Authentication=ActiveDirectoryAccessToken`, need Microsoft's driver: \
+                            use odbc:Driver={ODBC Driver 18 for SQL Server};Server=…";
+
+pub(super) fn has_token(server: &Server) -> bool {
+    server.option("authentication").is_some_and(|kind| keywords::normal_key(kind) == ACCESS_TOKEN)
+}
+
+pub(super) fn is_on(value: &str) -> bool {
+    ["true", "yes", "sspi", "mandatory", "strict"].contains(&value.to_ascii_lowercase().as_str())
+}
+
+/// The name that the certificate must have, if it is not the host's own. Azure's strings give `*.database.windows.net`,
+/// which the certificate of such a host has as well as any.
+pub(super) fn certified_name(server: &Server) -> Option<&str> {
+    let covers_host = |name: &str| {
+        name.strip_prefix('*')
+            .is_some_and(|domain| server.host.to_lowercase().ends_with(&domain.to_lowercase()))
+    };
+    server.option("hostname_in_certificate").filter(|name| !covers_host(name))
+}
+
 pub(super) fn parse(text: &ConnectionText<'_>) -> Result<Server, String> {
+    let server = parse_spelling(text)?;
+    server.tunnel.check()?;
+    let is_sql_login =
+        server.option("authentication").is_none_or(|kind| keywords::normal_key(kind) == "sqlpassword");
+    if !is_sql_login && !has_token(&server) {
+        Err(OTHER_LOGINS.into())
+    } else if has_token(&server) && matches!(server.tls, Tls::Disable | Tls::Prefer) {
+        Err("an access token is sent only over an encrypted connection; set Encrypt=True".into())
+    } else if server.tunnel.bastion().is_some() && server.option("instance").is_some() {
+        Err("an instance cannot be found by its name through `ssh`; give its port".into())
+    } else {
+        Ok(server)
+    }
+}
+
+fn parse_spelling(text: &ConnectionText<'_>) -> Result<Server, String> {
     // A JDBC string has its first `;` before any user.
     let has_jdbc_options = text
         .rest
@@ -32,7 +80,7 @@ pub(super) fn parse(text: &ConnectionText<'_>) -> Result<Server, String> {
         "sqlserver" if text.url != text.whole || has_jdbc_options => jdbc_server(text.rest),
         "sqlserver" | "mssql" => {
             let defaults = Server { port: 1433, tls: Tls::VerifyHost, ..Server::default() };
-            Server::parse(text.url, defaults, &["instance", "application_name", "hostname_in_certificate"])
+            Server::parse(text.url, defaults, URL_OPTIONS)
         }
         _ => sql_server(keywords::pairs(text.whole)?),
     }
@@ -54,8 +102,7 @@ fn sql_server(pairs: Vec<(String, String)>) -> Result<Server, String> {
     let mut server = Server { tls: Tls::VerifyHost, ..Server::default() };
     let (mut port, mut instance) = (None, None);
     for (key, value) in pairs {
-        let is_on =
-            ["true", "yes", "sspi", "mandatory", "strict"].contains(&value.to_ascii_lowercase().as_str());
+        let is_on = is_on(&value);
         match keywords::normal_key(&key).as_str() {
             key if keywords::HOST_KEYS.contains(&key) => {
                 let mut parts = value.strip_prefix("tcp:").unwrap_or(&value).split(',');
@@ -72,9 +119,7 @@ fn sql_server(pairs: Vec<(String, String)>) -> Result<Server, String> {
             "database" | "databasename" | "initialcatalog" => server.database = Some(value),
             "user" | "userid" | "uid" | "username" => server.user = Some(value),
             "password" | "pwd" => server.password.given = Some(value.into()),
-            key if let Some(source) = PasswordSource::named(key, &value) => {
-                server.password.source = Some(source)
-            }
+            key if server.take_login_option(key, &value)? => {}
             "encrypt" if value.eq_ignore_ascii_case("strict") => server.extra.push(("strict".into(), value)),
             "encrypt" if is_on => {}
             "encrypt" if ["false", "no", "optional"].contains(&value.to_ascii_lowercase().as_str()) => {
@@ -86,9 +131,10 @@ fn sql_server(pairs: Vec<(String, String)>) -> Result<Server, String> {
             "sslrootcert" | "trustservercertificateca" => server.authority = Some(value.into()),
             "hostnameincertificate" => server.extra.push(("hostname_in_certificate".into(), value)),
             "applicationname" | "app" => server.extra.push(("application_name".into(), value)),
-            "integratedsecurity" | "trusted_connection" if is_on => {
-                return Err("Windows authentication needs Microsoft's driver, through odbc:; otherwise give a SQL login".into());
+            key @ ("authentication" | "applicationintent" | "multisubnetfailover") => {
+                server.extra.push((key.into(), value))
             }
+            "integratedsecurity" | "trusted_connection" if is_on => return Err(OTHER_LOGINS.into()),
             "integratedsecurity" | "trusted_connection" | "trustservercertificate" => {}
             key if IGNORED.contains(&key) => {}
             // The key is not quoted, since it may be a part of a password that lacks its braces.
@@ -135,6 +181,19 @@ mod tests {
             assert_eq!(server.password.given.unwrap().expose(), "a;b}c");
             assert!(server.tls == Tls::VerifyHost);
         }
+    }
+
+    #[test]
+    fn the_strings_that_azure_shows_are_taken() {
+        let jdbc = "jdbc:sqlserver://a.database.windows.net:1433;database=d;user=u@a;password=p;encrypt=true;\
+                    trustServerCertificate=false;hostNameInCertificate=*.database.windows.net;loginTimeout=30;";
+        assert_eq!(certified_name(&server(jdbc).unwrap()), None);
+        let elsewhere = server(&jdbc.replace("a.database.windows.net", "alias.example.com")).unwrap();
+        assert_eq!(certified_name(&elsewhere), Some("*.database.windows.net"));
+        let ado = "Server=tcp:a.database.windows.net,1433;Initial Catalog=d;Persist Security Info=False;\
+                   MultipleActiveResultSets=False;Encrypt=True;TrustServerCertificate=False;Connection Timeout=30;Authentication=";
+        assert!(has_token(&server(&format!("{ado}\"Active Directory Access Token\"")).unwrap()));
+        assert_eq!(server(&format!("{ado}\"Active Directory Default\"")).err().unwrap(), OTHER_LOGINS);
     }
 
     #[test]

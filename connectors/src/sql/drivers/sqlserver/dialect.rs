@@ -4,8 +4,15 @@ use pipeline_data::Type;
 use pipeline_table::schema::{ColumnSchema, Filling, split_type};
 
 use crate::sql::core::{
-    Database, Ddl, Dialect, DialectProperties, Dml, KeyRows, OpenTransaction, Savepoint, Session, SqlResult,
-    StagingTable, Syntax, Watermarks, assignments, list, numbered_values,
+    Database, Ddl, Dialect, DialectProperties, Dml, KeyRows, OpenTransaction, Savepoint, ScriptSyntax,
+    Session, SqlResult, StagingTable, Syntax, Watermarks, assignments, list, numbered_values, script,
+};
+
+pub(super) const SCRIPT_SYNTAX: ScriptSyntax = ScriptSyntax {
+    has_nested_comments: true,
+    batch_lines: &["go"],
+    has_only_batches: true,
+    ..ScriptSyntax::PLAIN
 };
 
 pub(in crate::sql) struct SqlServerDialect;
@@ -72,7 +79,31 @@ impl Syntax for SqlServerDialect {
             "" | "sql_variant" if column.kind == Some(Type::String) => {
                 format!("CAST({expression} AS nvarchar(max))")
             }
+            // The driver has no decoder for the code pages of DOS.
+            _ if column.bounds.code_page == Some(encoding_rs::REPLACEMENT) => {
+                format!("CAST({expression} AS nvarchar(max))")
+            }
             _ => expression,
+        }
+    }
+
+    /// Text is bound as Unicode. Under a `SQL_` collation, the server would convert a `varchar` column to that, and so
+    /// scan and lock its whole index. The values that get here have only the column's characters.
+    fn comparand_for(&self, placeholder: String, column: &ColumnSchema) -> String {
+        match column.native.split_once(" COLLATE ") {
+            Some((_, collation)) => format!("CAST({placeholder} COLLATE {collation} AS varchar(8000))"),
+            None => self.parameter_for(placeholder, column),
+        }
+    }
+
+    /// A derived table may have an `ORDER BY` only together with `TOP` or `OFFSET`.
+    fn derived_table(&self, query: &str) -> String {
+        let words = script::outer_words(query, SCRIPT_SYNTAX);
+        let has = |keyword: &str| words.iter().any(|word| word.eq_ignore_ascii_case(keyword));
+        if has("ORDER") && !has("TOP") && !has("OFFSET") {
+            format!("({query}\nOFFSET 0 ROWS)")
+        } else {
+            format!("({query})")
         }
     }
 
@@ -128,6 +159,11 @@ impl Ddl for SqlServerDialect {
         " IDENTITY"
     }
 
+    /// The collection of schemas that types an `xml` column does not exist in `tempdb`.
+    fn staged_column(&self, name: String, column: &ColumnSchema) -> String {
+        if column.native == "xml" { format!("CAST({name} AS xml)") } else { name }
+    }
+
     /// The union keeps the staging table from inheriting the target's identity column.
     fn staging_table(&self, database: &mut dyn Database, staging: &StagingTable<'_>) -> SqlResult<String> {
         let (name, select) = (format!("#{}", staging.purpose), &staging.select);
@@ -161,14 +197,16 @@ impl Dml for SqlServerDialect {
 
 impl Session for SqlServerDialect {
     /// Without `ANSI_WARNINGS`, text that is too long is cut silently.
-    fn session(&self) -> &'static [&'static str] {
-        &[
+    fn session(&self) -> Vec<String> {
+        [
             "SET NOCOUNT ON",
             "SET XACT_ABORT OFF",
             "SET ANSI_WARNINGS ON",
             "SET ANSI_NULL_DFLT_ON ON",
             "SET DATEFORMAT ymd",
         ]
+        .map(String::from)
+        .into()
     }
 
     fn savepoint(&self, database: &mut dyn Database, step: Savepoint) -> SqlResult<bool> {
@@ -195,8 +233,37 @@ impl Watermarks for SqlServerDialect {
     /// The views need `VIEW SERVER STATE`, or in Azure `VIEW DATABASE STATE`. A transaction has a begin time in a
     /// database only once it has written there.
     fn open_transactions(&self, database: &mut dyn Database) -> SqlResult<Option<Vec<OpenTransaction>>> {
+        // A secondary cannot see the primary's transactions.
+        if database.number(
+            "SELECT CASE DATABASEPROPERTYEX(DB_NAME(), 'Updateability') WHEN 'READ_ONLY' THEN 1 ELSE 0 END",
+            &[],
+        )? == 1
+        {
+            return Ok(None);
+        }
         let sql = "SELECT transaction_id, DATEDIFF(second, database_transaction_begin_time, SYSDATETIME()) + 1 \
                    FROM sys.dm_tran_database_transactions WHERE database_id = DB_ID() AND database_transaction_begin_time IS NOT NULL";
         OpenTransaction::listed_by(database, sql)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_bare_outer_order_gets_an_offset() {
+        for (query, gets_one) in [
+            ("SELECT a, (SELECT TOP 1 b FROM u) AS b FROM t order by a -- last", true),
+            ("SELECT TOP 5 a FROM t ORDER BY a", false),
+            ("SELECT a FROM t ORDER BY a OFFSET 5 ROWS", false),
+            ("SELECT [order], 'ORDER BY', row_number() OVER (ORDER BY a) AS n FROM t", false),
+        ] {
+            assert_eq!(
+                SqlServerDialect.derived_table(query).ends_with("\nOFFSET 0 ROWS)"),
+                gets_one,
+                "{query}"
+            );
+        }
     }
 }

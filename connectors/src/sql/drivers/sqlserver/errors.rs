@@ -41,6 +41,9 @@ pub(in crate::sql) fn classify(code: u32, text: &str) -> SqlError {
         3609 | 50_000.. => SqlError::refused(Violation::Trigger, &detail, None),
         // Two runs made one table at once.
         2714 => SqlError::Transient(message),
+        156 if text.to_uppercase().contains("'WITH'") => SqlError::Failed(format!(
+            "{message}; a lookup or an incremental read puts its `query` inside another, where WITH cannot stand, so use a view or a subquery"
+        )),
         208 => SqlError::MissingTable(message),
         // A deadlock, a lock wait, a snapshot conflict, a shutdown, a failover, and Azure's throttling.
         596
@@ -49,7 +52,9 @@ pub(in crate::sql) fn classify(code: u32, text: &str) -> SqlError {
         | 1205
         | 1222
         | 3960
+        | 4221
         | 6005
+        | 40143
         | 10928
         | 10929
         | 40197
@@ -60,7 +65,11 @@ pub(in crate::sql) fn classify(code: u32, text: &str) -> SqlError {
         100..=219
         | 229
         | 230
+        | 257
         | 262
+        | 402
+        | 2812
+        | 3933
         | 271..=273
         | 297
         | 300

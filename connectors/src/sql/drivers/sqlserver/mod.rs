@@ -4,7 +4,7 @@ mod address;
 mod catalog;
 mod connection_string;
 mod dialect;
-mod errors;
+pub(super) mod errors;
 pub(in crate::sql) mod statements;
 mod types;
 
@@ -22,8 +22,9 @@ use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
 
 use self::statements::{CARRIER, DESCRIBE, counted, insert_values, roll_back, through_carrier};
 use crate::sql::core::{
-    Database, Dialect, RowSink, ScriptRunner, Server, Session, SqlResult, Timeouts, Tls,
+    Database, Dialect, Purpose, RowSink, ScriptRunner, Server, Session, SqlResult, Timeouts, Tls,
     deadline::{self, within},
+    tunnel,
 };
 
 pub(super) use self::address::parse;
@@ -40,7 +41,7 @@ struct SqlServer {
     timeout: Duration,
 }
 
-fn configure(server: &Server) -> SqlResult<Config> {
+fn configure(server: &Server, purpose: Purpose) -> SqlResult<Config> {
     let mut config = Config::new();
     config.host(&server.host);
     match server.option("instance") {
@@ -50,15 +51,21 @@ fn configure(server: &Server) -> SqlResult<Config> {
     if let Some(name) = &server.database {
         config.database(name);
     }
-    if let Some(name) = server.option("hostname_in_certificate") {
-        config.hostname_in_certificate(name);
+    if let Some(name) = connection_string::certified_name(server) {
+        // The library takes only a host's name, and any such name stands for the wildcard.
+        config.hostname_in_certificate(name.replacen('*', "any", 1));
     }
+    // A listener sends such a session to a secondary, so it is asked for only when nothing will be written.
+    let is_for_reading =
+        server.option("applicationintent").is_some_and(|intent| intent.eq_ignore_ascii_case("ReadOnly"));
+    config.readonly(is_for_reading && purpose == Purpose::Read);
+    config.multi_subnet_failover(server.option("multisubnetfailover").is_some_and(connection_string::is_on));
     config.application_name(server.option("application_name").unwrap_or("pipeline"));
     let password = server.password.read()?.unwrap_or_default();
-    config.authentication(AuthMethod::sql_server(
-        server.user.as_deref().unwrap_or_default(),
-        password.expose(),
-    ));
+    config.authentication(match connection_string::has_token(server) {
+        true => AuthMethod::aad_token(password.expose()),
+        false => AuthMethod::sql_server(server.user.as_deref().unwrap_or_default(), password.expose()),
+    });
     config.command_timeout(None);
     config.handshake_timeout(None);
     config.encryption(match (server.option("strict"), server.tls) {
@@ -80,32 +87,55 @@ fn configure(server: &Server) -> SqlResult<Config> {
     Ok(config)
 }
 
-async fn open(mut config: Config) -> Result<Connection, Error> {
-    let attempt = async |config: Config, stream: TcpStream| {
-        stream.set_nodelay(true)?;
-        Client::connect(config, stream.compat_write()).await
-    };
-    match attempt(config.clone(), TcpStream::connect_named(&config).await?).await {
-        // Azure's gateway redirects a session to the server that has the database.
-        Err(Error::Routing { host, port }) => {
-            config.host(host.split('\\').next().unwrap_or(&host));
-            config.port(port);
-            attempt(config.clone(), TcpStream::connect(config.get_addr()).await?).await
-        }
-        settled => settled,
-    }
+/// The inner error is the login's own, which may be a redirection.
+fn open(
+    runtime: &Runtime,
+    server: &Server,
+    config: &Config,
+    limit: Duration,
+) -> SqlResult<Result<Connection, Error>> {
+    tunnel::through(server, |host, port| {
+        let attempt = async {
+            let stream = match server.tunnel.bastion() {
+                Some(_) => TcpStream::connect((host, port)).await?,
+                None => TcpStream::connect_named(config).await?,
+            };
+            stream.set_nodelay(true)?;
+            match Client::connect(config.clone(), stream.compat_write()).await {
+                Err(error @ Error::Io { .. }) => Err(error),
+                answered => Ok(answered),
+            }
+        };
+        runtime.block_on(within(limit, attempt))
+    })
 }
 
 impl SqlServer {
-    fn connect(server: &Server, timeouts: Timeouts) -> SqlResult<Self> {
-        let runtime = deadline::runtime()?;
-        let config = configure(server)?;
-        let opened =
-            runtime.block_on(within(timeouts.connect, async { Ok::<_, Error>(open(config).await) }))?;
+    fn connect(server: &Server, purpose: Purpose, timeouts: Timeouts) -> SqlResult<Self> {
+        let (runtime, mut config) = (deadline::runtime()?, configure(server, purpose)?);
+        let opened = match open(&runtime, server, &config, timeouts.connect)? {
+            // Azure's gateway redirects a session to the server that has the database, and a listener to a secondary.
+            Err(Error::Routing { host, port }) => {
+                let host = host.split('\\').next().unwrap_or(&host).to_owned();
+                config.host(&host);
+                config.port(port);
+                open(&runtime, &Server { host, port, ..server.clone() }, &config, timeouts.connect)?
+            }
+            settled => settled,
+        };
         let client = opened.map_err(errors::failed_login)?;
         let mut this = Self { runtime, client, timeout: timeouts.answer };
-        (&mut this as &mut dyn Database).execute_all(SqlServerDialect.session())?;
+        (&mut this as &mut dyn Database).execute_all(&SqlServerDialect.session())?;
         Ok(this)
+    }
+
+    /// A bulk insert into the table itself would skip its constraints, and round what doesn't fit.
+    fn load_in_bulk(&mut self, table: &str, columns: &[&ColumnSchema], batch: &Batch) -> SqlResult<()> {
+        let [drop, create, insert] = through_carrier(table, columns, batch);
+        (self as &mut dyn Database).execute_all(&[&drop, &create])?;
+        self.bulk_insert(CARRIER, columns, batch)?;
+        // The unused parameter makes the insert run as a procedure, so that no error can leave `IDENTITY_INSERT` on.
+        self.execute(&insert, &[Value::Null]).map(|_| ())
     }
 
     fn bulk_insert(&mut self, table: &str, columns: &[&ColumnSchema], batch: &Batch) -> SqlResult<()> {
@@ -175,17 +205,22 @@ impl Database for SqlServer {
     }
 
     fn load(&mut self, table: &str, columns: &[&ColumnSchema], batch: &Batch) -> SqlResult<()> {
-        if batch.len() < MIN_BULK_ROWS {
-            let cells: Vec<_> = batch.columns.iter().map(|column| column.cells()).collect();
-            let mut rows = (0..batch.len()).map(|row| cells.iter().map(|cells| cells.get(row)).collect());
-            return self.execute_each(&insert_values(table, columns), &mut rows).map(drop);
+        let cells: Vec<_> = batch.columns.iter().map(|column| column.cells()).collect();
+        let fits_bulk: Vec<bool> =
+            (0..batch.len()).map(|row| cells.iter().all(|cells| types::fits_bulk(&cells.get(row)))).collect();
+        let mut start = 0;
+        for run in fits_bulk.chunk_by(|left, right| left == right) {
+            if run[0] && run.len() >= MIN_BULK_ROWS {
+                self.load_in_bulk(table, columns, &batch.slice(start, run.len())?)?;
+            } else {
+                let insert = insert_values(table, columns, |place| self.placeholder(place));
+                let mut rows =
+                    (start..start + run.len()).map(|row| cells.iter().map(|cells| cells.get(row)).collect());
+                self.execute_each(&insert, &mut rows)?;
+            }
+            start += run.len();
         }
-        // A bulk insert into the table itself would skip its constraints, and round what doesn't fit.
-        let [drop, create, insert] = through_carrier(table, columns, batch);
-        (self as &mut dyn Database).execute_all(&[&drop, &create])?;
-        self.bulk_insert(CARRIER, columns, batch)?;
-        // The unused parameter makes the insert run as a procedure, so that no error can leave `IDENTITY_INSERT` on.
-        self.execute(&insert, &[Value::Null]).map(|_| ())
+        Ok(())
     }
 
     fn begin(&mut self) -> SqlResult<()> {
@@ -203,7 +238,6 @@ impl Database for SqlServer {
 
 impl ScriptRunner for SqlServer {
     fn execute_script(&mut self, sql: &str, parameters: &[Value<'_>], is_change: bool) -> SqlResult<u64> {
-        // The leading space keeps `counted` from adding to it again.
-        self.execute(&format!(" {sql}{}", if is_change { "; SELECT @@ROWCOUNT" } else { "" }), parameters)
+        self.execute(&statements::of_script(sql, is_change), parameters)
     }
 }

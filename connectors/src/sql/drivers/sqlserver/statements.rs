@@ -21,6 +21,11 @@ pub(in crate::sql) fn counted(sql: &str) -> String {
     if is_counted { format!("{sql}; SELECT @@ROWCOUNT") } else { sql.to_owned() }
 }
 
+/// A user's statement, ready for [`counted`], which the leading space keeps from adding to it again.
+pub(in crate::sql) fn of_script(sql: &str, is_change: bool) -> String {
+    format!(" {sql}{}", if is_change { "; SELECT @@ROWCOUNT" } else { "" })
+}
+
 /// Rolls back, unless an error has ended the transaction already.
 pub(in crate::sql) fn roll_back(database: &mut dyn Database) -> SqlResult<()> {
     match database.number("SELECT XACT_STATE()", &[])? {
@@ -29,9 +34,13 @@ pub(in crate::sql) fn roll_back(database: &mut dyn Database) -> SqlResult<()> {
     }
 }
 
-pub(in crate::sql) fn insert_values(table: &str, columns: &[&ColumnSchema]) -> String {
+pub(in crate::sql) fn insert_values(
+    table: &str,
+    columns: &[&ColumnSchema],
+    placeholder: impl Fn(usize) -> String,
+) -> String {
     let values = list(columns.iter().zip(1..), |(column, place)| {
-        SqlServerDialect.parameter_for(format!("@P{place}"), column)
+        SqlServerDialect.parameter_for(placeholder(place), column)
     });
     insert(table, columns, &format!("VALUES ({values})"))
 }

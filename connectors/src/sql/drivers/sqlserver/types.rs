@@ -122,6 +122,16 @@ pub(super) fn carrier(column: &ColumnSchema, longest: usize) -> &'static str {
     }
 }
 
+/// The library's bulk insert takes at most 65,535 bytes for a value, even in a `max` column. Parameters have no limit.
+pub(super) fn fits_bulk(value: &Value<'_>) -> bool {
+    const MAX_BYTES: usize = 0xffff;
+    match value {
+        Value::String(text) => 2 * text.len() <= MAX_BYTES,
+        Value::Bytes(bytes) => bytes.len() <= MAX_BYTES,
+        _ => true,
+    }
+}
+
 /// A value for the [`carrier`] of `column`.
 pub(super) fn carried<'a>(value: Value<'a>, column: &ColumnSchema) -> ColumnData<'a> {
     match (value, column.kind) {

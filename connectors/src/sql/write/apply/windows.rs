@@ -32,6 +32,9 @@ pub(crate) struct RetryState {
     fallbacks: Vec<Option<Fault>>,
 }
 
+/// Each window that fails without a savepoint costs a new start, so suspects are divided into many parts at once.
+const SUSPECT_PARTS: usize = 32;
+
 pub(super) struct WindowRunner<'a> {
     pub applier: Applier<'a>,
     retry: &'a mut RetryState,
@@ -58,11 +61,13 @@ impl<'a> WindowRunner<'a> {
         }
     }
 
-    /// The next window, which is one record if that is known or suspected to be refused.
+    /// The next window. Among suspects it is a small part of them, so that the culprit is soon found alone.
     fn window(&self, row_batch: &RowBatch, start: usize) -> SqlResult<RowBatch> {
         let RetryState { suspects, refused, .. } = &*self.retry;
-        let max_length = if suspects.contains(&self.records_done) || !self.is_transactional {
+        let max_length = if !self.is_transactional {
             1
+        } else if suspects.contains(&self.records_done) {
+            suspects.len().div_ceil(SUSPECT_PARTS)
         } else if suspects.start > self.records_done {
             self.size.min(suspects.start - self.records_done)
         } else {

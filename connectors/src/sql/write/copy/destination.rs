@@ -205,6 +205,13 @@ impl Destination for CopyDestination {
         Ok(())
     }
 
+    fn unmet_prerequisites(&mut self) -> Result<Vec<pipeline_api::Prerequisite>> {
+        self.target
+            .lock()
+            .connection
+            .unmet(|list| list.need(crate::sql::core::Need::Rebuild, "a copy makes the schema, and fills it"))
+    }
+
     fn probe(&mut self) -> Result<()> {
         self.target.lock().survey().map(drop)
     }

@@ -139,7 +139,8 @@ impl ChunkInspector {
                 self.table = match database.describe_table(&load.table)? {
                     None => TableLookup::NoTable,
                     Some(table) => {
-                        let (entries, provenance) = Ledger::of(&table.name, claim).read(database)?;
+                        let (entries, provenance) =
+                            Ledger::for_load(load, &table.name, claim).read(database)?;
                         TableLookup::Found(Box::new(FoundTable { table, entries, provenance }))
                     }
                 };

@@ -139,6 +139,10 @@ impl Destination for RoutedDestination {
         Ok(())
     }
 
+    fn unmet_prerequisites(&mut self) -> Result<Vec<pipeline_api::Prerequisite>> {
+        self.prototype.unmet_prerequisites()
+    }
+
     fn probe(&mut self) -> Result<()> {
         self.prototype.check_copy(&|source| self.router.route(source))
     }

@@ -55,7 +55,7 @@ pub(crate) fn resolve_table(
         );
         return Err(RunError::new(message).advise(advice).into());
     }
-    let entries = Ledger::of(&table.name, claim).entries(database)?;
+    let entries = Ledger::for_load(load, &table.name, claim).entries(database)?;
     load.check_earlier_loads(database, &table, &entries, claim)?;
     let key = load.resolve_key(&table)?;
     let mut compared = None;

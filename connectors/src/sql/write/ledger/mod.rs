@@ -11,10 +11,17 @@ mod schema;
 
 use pipeline_api::{Claim, Outcome, RunError, state_root};
 use pipeline_data::{Type, Value};
-use pipeline_table::{guards::Provenance, load::LedgerEntry, schema::TableName};
+use pipeline_table::{
+    guards::Provenance,
+    load::{LedgerEntry, Load},
+    schema::TableName,
+};
 
 use self::encoding::{pack, unpack};
-use crate::sql::core::{Database, SqlError, SqlResult, list};
+use crate::sql::core::{
+    Database, Need, SqlError, SqlResult, list,
+    rights::{DENIED, READ},
+};
 
 pub(super) use self::schema::{MadeObject, SchemaRecord};
 
@@ -38,15 +45,21 @@ pub(super) struct Ledger<'a> {
     name: TableName,
     table: &'a str,
     claim: &'a Claim,
+    is_optional: bool,
 }
 
 impl<'a> Ledger<'a> {
     pub(crate) fn of(table: &'a TableName, claim: &'a Claim) -> Self {
-        Self {
-            name: TableName { schema: table.schema.clone(), table: NAME.into() },
-            table: &table.table,
-            claim,
-        }
+        Self { name: Self::name_beside(table), table: &table.table, claim, is_optional: false }
+    }
+
+    /// For a load without a ledger, one that its role may not read counts as absent, since it is another role's.
+    pub(crate) fn for_load(load: &Load, table: &'a TableName, claim: &'a Claim) -> Self {
+        Self { is_optional: !load.ledger, ..Self::of(table, claim) }
+    }
+
+    pub(crate) fn name_beside(table: &TableName) -> TableName {
+        TableName { schema: table.schema.clone(), table: NAME.into() }
     }
 
     fn sql(&self, database: &dyn Database, statement: &str) -> String {
@@ -63,7 +76,13 @@ impl<'a> Ledger<'a> {
     }
 
     fn exists(&self, database: &mut dyn Database) -> SqlResult<bool> {
-        Ok(database.properties().can_create && database.describe_table(&self.name)?.is_some())
+        if !database.properties().can_create || database.describe_table(&self.name)?.is_none() {
+            return Ok(false);
+        }
+        match database.dialect().rights().filter(|_| self.is_optional) {
+            Some(rights) => Ok(rights.grants(database, Need::Table(&self.name, READ))?.is_empty()),
+            None => Ok(true),
+        }
     }
 
     pub(crate) fn entries(&self, database: &mut dyn Database) -> SqlResult<Vec<LedgerEntry>> {
@@ -204,10 +223,12 @@ impl<'a> Ledger<'a> {
             ("format_version", &number),
         ];
         let columns = list(columns, |(name, kind): (&str, &String)| format!("{name} {kind} NOT NULL"));
-        let create =
-            dialect.create_table("{ledger}", &format!("{columns}, PRIMARY KEY (lineage, stage, table_name)"));
+        // With the table's name first, the loads of different tables neither read nor lock each other's rows.
+        let create = dialect
+            .create_table("{ledger}", &format!("{columns}, PRIMARY KEY (table_name, lineage, stage)"))
+            + &dialect.distributed_by("table_name");
         match self.execute(database, &create, &[]) {
-            Err(SqlError::Failed(cause)) => Err(RunError::new(format!("cannot create the ledger {}: {cause}", self.name))
+            Err(SqlError::Failed(cause)) if cause.ends_with(DENIED) || database.dialect().rights().is_none() => Err(RunError::new(format!("cannot create the ledger {}: {cause}", self.name))
                 .advise("grant the right to create it, or set \"ledger\": false and accept that a crash may write rows twice")
                 .into()),
             created => created.map(drop).map_err(lost_race),

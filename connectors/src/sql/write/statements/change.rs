@@ -6,7 +6,7 @@ use pipeline_api::{Batch, Result};
 use pipeline_data::{Column, Fault};
 use pipeline_table::{
     rows::{Violation, cells_of},
-    schema::{ColumnSchema, TableSchema},
+    schema::{ColumnSchema, TableSchema, find_column},
     store::RowWriter,
 };
 
@@ -56,8 +56,16 @@ impl RowWriter for Statements<'_> {
         values: &Batch,
         null_column: Option<&str>,
     ) -> SqlResult<u64> {
-        let (target, width, mut matched) = (self.name(table), keys.columns.len(), 0);
-        for rows in by_fields_present(&keys.with_columns([&keys.columns[..], &values.columns].concat()))? {
+        let (target, mut matched) = (self.name(table), 0);
+        for mut rows in by_fields_present(&keys.with_columns([&keys.columns[..], &values.columns].concat()))?
+        {
+            // A column that cannot be set joins the key, so a record that would change it reaches no row.
+            let can_set = |field: &Column| {
+                find_column(&table.columns, &field.name).is_none_or(|column| !column.is_immutable)
+            };
+            let fields = &mut rows.columns[keys.columns.len()..];
+            fields.sort_by_key(can_set);
+            let width = keys.columns.len() + fields.iter().position(can_set).unwrap_or(0);
             let columns = table.columns_named(rows.field_names())?;
             let (key, set) = columns.split_at(width);
             let null_test = |prefix| {

@@ -46,7 +46,7 @@ impl Statements<'_> {
         };
         let mut staged: Vec<ColumnSchema> = columns.iter().zip(1..).map(renamed).collect();
         let mut select = list(columns.iter().zip(&staged), |(column, staged)| {
-            format!("{} AS {}", dialect.quote(&column.name), staged.name)
+            format!("{} AS {}", dialect.staged_column(dialect.quote(&column.name), column), staged.name)
         });
         if extra == StagingExtra::Numbers {
             // The literal gives the column its type.

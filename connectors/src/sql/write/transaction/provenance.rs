@@ -50,7 +50,7 @@ impl<'a> ProvenanceUpdates<'a> {
                 judge_slice(database, ready, None, true)
             };
         }
-        let ledger = Ledger::of(&table.name, claim);
+        let ledger = Ledger::for_load(load, &table.name, claim);
         let stored = ledger.provenance(database)?;
         // The ledger outlasts a dropped table, and says nothing of a new table with the same name.
         let existing =

@@ -116,7 +116,7 @@ fn follow_source(
     }) {
         return Ok(None);
     }
-    let ledger = Ledger::of(&resolved.table.name, claim);
+    let ledger = Ledger::for_load(load, &resolved.table.name, claim);
     let stored = ledger.read(database)?.1.and_then(|provenance| provenance.replica);
     // A table that was loaded before there were such records counts as ours if the pipeline could have made it.
     let is_made =

@@ -1,7 +1,7 @@
 //! Creating and altering tables.
 
 use pipeline_data::Type;
-use pipeline_table::schema::{TableName, TableSchema};
+use pipeline_table::schema::{ColumnSchema, TableName, TableSchema};
 
 use crate::sql::core::{Database, SqlError, SqlResult};
 
@@ -20,6 +20,16 @@ pub(crate) struct StagingTable<'a> {
 /// The destination uses these to create its target, its ledger and its staging tables. The names that it passes are
 /// quoted already. Unless [`DialectProperties::transactional_ddl`] is set, what it has created stays after a failure.
 pub(crate) trait Ddl {
+    /// Wraps a column's name where a staging table takes its type from that column.
+    fn staged_column(&self, name: String, _column: &ColumnSchema) -> String {
+        name
+    }
+
+    /// What follows [`Self::create_table`] for a table whose rows are always found and locked by this column.
+    fn distributed_by(&self, _column: &str) -> String {
+        String::new()
+    }
+
     /// The type of a new column that holds values of this kind.
     fn column_sql(&self, kind: Type, is_key: bool) -> String;
 

@@ -28,6 +28,11 @@ pub(crate) trait Dialect: Syntax + Introspect + Ddl + Dml + Session + Watermarks
         ""
     }
 
+    /// `None` if we cannot tell which rights a role lacks.
+    fn rights(&self) -> Option<&dyn crate::sql::core::Rights> {
+        None
+    }
+
     /// `None` if a role's rights never hide data silently. A `LazyConnection` asks before each use for reading.
     fn visibility_guard(&self) -> Option<&dyn VisibilityGuard> {
         None
@@ -48,6 +53,8 @@ pub(crate) struct DialectProperties {
     pub has_staging: bool,
     /// Whether we may create tables of our own, such as the ledger.
     pub can_create: bool,
+    /// Whether `row_number()` works on any table, so that a read can be divided.
+    pub can_number_rows: bool,
     /// Whether `CREATE TABLE` can be rolled back.
     pub transactional_ddl: bool,
     /// Whether a table's values are read in the types that its catalogue gives, so that no query need be described.
@@ -67,6 +74,7 @@ impl DialectProperties {
         few_rows: 1,
         has_staging: true,
         can_create: true,
+        can_number_rows: true,
         transactional_ddl: false,
         reads_as_declared: false,
         readers_block_writers: false,

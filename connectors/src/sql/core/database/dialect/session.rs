@@ -25,8 +25,8 @@ impl Savepoint {
 /// Whatever these methods change ends with the connection, so a failure leaves nothing to undo.
 pub(crate) trait Session {
     /// A driver runs these once, as it connects. If one fails, so does the connection.
-    fn session(&self) -> &'static [&'static str] {
-        &[]
+    fn session(&self) -> Vec<String> {
+        Vec::new()
     }
 
     /// A driver runs these in [`Database::begin`], as the transaction's first statements.

@@ -29,6 +29,11 @@ pub(crate) trait Syntax {
         format!("SELECT {columns} FROM {from} FETCH FIRST {rows} ROWS ONLY")
     }
 
+    /// A user's query in the form in which it can follow `FROM`, without a name.
+    fn derived_table(&self, query: &str) -> String {
+        format!("({query})")
+    }
+
     /// What follows `FROM` for about this share of a table's rows, from all over it. `None` if the server cannot choose them.
     fn sample_of(&self, _table: &str, _share: f64) -> Option<String> {
         None

@@ -15,8 +15,9 @@ mod statement;
 mod table_map;
 mod values;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
+use pipeline_api::Remedy;
 use pipeline_table::schema::TableSchema;
 
 use self::{
@@ -25,10 +26,14 @@ use self::{
     reader::BinlogReader,
     table_map::{Conventions, encoding_of},
 };
-use super::{MySql, visibility};
+use super::{
+    MySql,
+    rights::{self, Level},
+    visibility,
+};
 use crate::sql::core::{
-    ChangeListener, ChangeLog, Database, LogPosition, LogProperties, Server, SqlError, SqlResult, Timeouts,
-    TransactionBoundary, garbled, list, misconfigured, needs_snapshot,
+    ChangeListener, ChangeLog, Checklist, Database, LogPosition, LogProperties, Server, SqlError, SqlResult,
+    Timeouts, TransactionBoundary, garbled, list, misconfigured, needs_snapshot,
 };
 
 /// The value that each of these variables must have, if the server has the variable.
@@ -95,6 +100,16 @@ impl Binlog {
             }
             found => found?.pop().ok_or_else(garbled),
         }
+    }
+
+    /// Returns whether any is lacking.
+    fn check_log_rights(checklist: &mut Checklist<'_>) -> SqlResult<bool> {
+        let grant =
+            rights::grant(checklist.database, Level::Server, &["REPLICATION CLIENT", "REPLICATION SLAVE"])?
+                .pop();
+        Ok(grant
+            .map(|grant| checklist.add("this user may not read the log", Remedy::Statement(grant)))
+            .is_some())
     }
 
     fn check_contents(&self, database: &mut dyn Database, table: &TableSchema) -> SqlResult<()> {
@@ -184,7 +199,7 @@ impl ChangeLog for Binlog {
         LogProperties { has_migrations: true, has_generated_columns: true }
     }
 
-    fn check(&mut self, database: &mut dyn Database) -> SqlResult<()> {
+    fn check(&mut self, checklist: &mut Checklist<'_>) -> SqlResult<()> {
         let names = REQUIRED
             .iter()
             .map(|(name, _)| *name)
@@ -196,24 +211,51 @@ impl ChangeLog for Binlog {
             list(names, |name| format!("'{name}'"))
         );
         self.variables =
-            database.texts(&query, &[])?.into_iter().map(|[name, value]| (name, value)).collect();
+            checklist.database.texts(&query, &[])?.into_iter().map(|[name, value]| (name, value)).collect();
         if self.variable("binlog_row_metadata").is_none() {
             return Err(misconfigured(
                 "a change log is read from MySQL 8 or MariaDB 10.5, or later",
                 "use a sql_origin with `incremental`",
             ));
         }
-        if let Some((name, wanted, found)) = REQUIRED.iter().find_map(|(name, wanted)| {
-            Some((name, wanted, self.variable(name).filter(|found| found != wanted)?))
-        }) {
-            return Err(misconfigured(
-                format!("the server's {name} is {found}"),
-                format!("set {name} = '{wanted}' in its configuration, and restart it"),
-            ));
+        for (name, wanted) in REQUIRED {
+            let Some(found) = self.variable(name).filter(|found| *found != wanted) else { continue };
+            let reason = format!("the server's {name} is {found}");
+            match name {
+                "log_bin" => checklist
+                    .add(reason, Remedy::Advice("set log_bin in its configuration, and restart it".into())),
+                _ => checklist.add(
+                    format!(
+                        "{reason}; a change must go in its configuration too, and reaches only new sessions"
+                    ),
+                    Remedy::Statement(format!("SET GLOBAL {name} = '{wanted}'")),
+                ),
+            }
         }
-        gaps::check_replica(database, &self.variables)?;
-        let [_, _, only, ignored, _] = Self::status(database)?;
-        self.filters = [only, ignored];
+        match Self::status(checklist.database) {
+            Ok([_, _, only, ignored, _]) => self.filters = [only, ignored],
+            Err(SqlError::Run(error)) if !Self::check_log_rights(checklist)? => {
+                checklist.note(Err(error.into()))?
+            }
+            Err(error) if checklist.unmet.is_empty() => return Err(error),
+            Err(_) => {}
+        }
+        let checked = gaps::check_replica(checklist.database, &self.variables);
+        checklist.note(checked)
+    }
+
+    fn check_set_up(&mut self, checklist: &mut Checklist<'_>, tables: &[TableSchema]) -> SqlResult<()> {
+        Self::check_log_rights(checklist)?;
+        // MariaDB can tell where a snapshot is in its log without a lock.
+        let schemas =
+            tables.iter().map(|table| table.name.schema.as_deref()).chain(tables.is_empty().then_some(None));
+        for schema in
+            schemas.collect::<BTreeSet<_>>().into_iter().filter(|_| !gaps::is_mariadb(&self.variables))
+        {
+            for grant in rights::grant(checklist.database, Level::Database(schema), &["LOCK TABLES"])? {
+                checklist.add("a snapshot locks its tables for a moment", Remedy::Statement(grant));
+            }
+        }
         Ok(())
     }
 

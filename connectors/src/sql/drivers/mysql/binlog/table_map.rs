@@ -287,7 +287,9 @@ fn column(
         MYSQL_TYPE_GEOMETRY if !conventions.is_mariadb => {
             (Packing::Binary { prefix: integer_size(sizes)?, width: 0, spelling: None }, Type::Bytes)
         }
-        MYSQL_TYPE_BLOB | MYSQL_TYPE_GEOMETRY => return text(integer_size(sizes)?, 0, metadata),
+        MYSQL_TYPE_BLOB | MYSQL_TYPE_GEOMETRY | MYSQL_TYPE_VECTOR => {
+            return text(integer_size(sizes)?, 0, metadata);
+        }
         MYSQL_TYPE_VARCHAR | MYSQL_TYPE_VAR_STRING => {
             return text(prefix(sizes.try_get_u16_le().ok()?.into()), 0, metadata);
         }

@@ -70,8 +70,9 @@ pub(super) fn spelling_of(declared: &str) -> Option<Spelling> {
     }
 }
 
-fn micros(fraction: u64, bytes: usize) -> u32 {
-    fraction as u32 * 100u32.pow(3 - bytes as u32)
+/// `None` for a whole second or more, which only a damaged log holds.
+fn micros(fraction: u64, bytes: usize) -> Option<u32> {
+    Some(fraction as u32 * 100u32.pow(3 - bytes as u32)).filter(|micros| *micros < 1_000_000)
 }
 
 impl Packing {
@@ -109,14 +110,14 @@ impl Packing {
                     (hours % 24) as u8,
                     (time >> 6 & 63) as u8,
                     (time & 63) as u8,
-                    micros(fraction, bytes),
+                    micros(fraction, bytes)?,
                 )
             }
             Self::DateTime(bytes) => {
                 misc::datetime_from_packed(misc::my_datetime_packed_from_binary(row, 2 * bytes as u32).ok()?)
             }
             Self::Timestamp(bytes) => {
-                match (row.try_get_uint(4).ok()?, micros(row.try_get_uint(bytes).ok()?, bytes)) {
+                match (row.try_get_uint(4).ok()?, micros(row.try_get_uint(bytes).ok()?, bytes)?) {
                     (0, 0) => Stored::Date(0, 0, 0, 0, 0, 0, 0),
                     (seconds, micros) => {
                         let instant = Timestamp::new(seconds as i64, micros as i32 * 1000).ok()?;

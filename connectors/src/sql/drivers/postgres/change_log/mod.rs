@@ -5,21 +5,21 @@ pub(in crate::sql) mod fuzzing;
 mod pgoutput;
 mod publication;
 mod reader;
-mod replication;
 
 use std::time::{Duration, Instant};
 
+use pipeline_api::Remedy;
 use pipeline_table::schema::TableSchema;
 
 use self::{
     pgoutput::MessageDecoder,
     publication::Publication,
     reader::{SlotReader, label, offset, position_at},
-    replication::Replication,
 };
+use super::wire::Wire;
 use crate::sql::core::{
-    ChangeListener, ChangeLog, Database, LogPosition, LogProperties, Server, SqlResult, Subscription,
-    Timeouts, TransactionBoundary, garbled, misconfigured, needs_snapshot,
+    ChangeListener, ChangeLog, Checklist, Database, LogPosition, LogProperties, Server, SqlError, SqlResult,
+    Subscription, Timeouts, TransactionBoundary, garbled, misconfigured, needs_snapshot,
 };
 
 /// How long the server may take to notice that a slot's last reader has gone.
@@ -27,13 +27,28 @@ const MAX_RELEASE_WAIT: Duration = Duration::from_secs(5);
 /// A backlog up to this size is fetched by one query, which may take as much of the server's temporary space.
 const MAX_BACKLOG_BYTES: u64 = 2 << 30;
 
+/// These settings make the server print values as it does for a query. The server must not give up on us while a
+/// destination is slow, so `wal_sender_timeout` is very long. It is not off, since the server would then poll its
+/// socket after every row.
+const SETTINGS: [(&str, &str); 9] = [
+    ("replication", "database"),
+    ("TimeZone", "UTC"),
+    ("DateStyle", "ISO"),
+    ("IntervalStyle", "postgres"),
+    ("extra_float_digits", "3"),
+    ("bytea_output", "hex"),
+    ("wal_sender_timeout", "20d"),
+    ("statement_timeout", "0"),
+    ("idle_in_transaction_session_timeout", "0"),
+];
+
 pub(super) struct Slot {
     server: Server,
     timeouts: Timeouts,
     /// The name of both the slot and the publication. It needs no quotes.
     name: String,
     /// The connection that exports a snapshot, and the name of its temporary slot, while the snapshot is being read.
-    exporter: Option<(Replication, String)>,
+    exporter: Option<(Wire, String)>,
     reader: Option<SlotReader>,
     /// The cluster's identifier and its timeline, once they have been asked for.
     log: String,
@@ -44,13 +59,15 @@ impl Slot {
         Self { server, timeouts, name, exporter: None, reader: None, log: String::new() }
     }
 
-    fn connect(&self, database: &mut dyn Database) -> SqlResult<Replication> {
-        let login =
-            database.texts("SELECT session_user, current_database()", &[])?.pop().ok_or_else(garbled)?;
-        Replication::connect(&self.server, &login, self.timeouts)
+    fn connect(&self) -> SqlResult<Wire> {
+        let (mut wire, peer) = Wire::connect(&self.server, &SETTINGS, self.timeouts)?;
+        if peer.version >= 17 {
+            wire.command("SET transaction_timeout = 0")?;
+        }
+        Ok(wire)
     }
 
-    fn identify(&mut self, connection: &mut Replication) -> SqlResult<()> {
+    fn identify(&mut self, connection: &mut Wire) -> SqlResult<()> {
         let [cluster, timeline, ..] = &connection.command("IDENTIFY_SYSTEM")?[..] else {
             return Err(garbled());
         };
@@ -59,7 +76,7 @@ impl Slot {
     }
 
     /// From version 17 on, a standby keeps a copy of a slot that is marked for failover. No reader may be open.
-    fn mark_for_failover(&self, database: &mut dyn Database, connection: &mut Replication) -> SqlResult<()> {
+    fn mark_for_failover(&self, database: &mut dyn Database, connection: &mut Wire) -> SqlResult<()> {
         let is_unmarked = "SELECT count(*) FROM pg_replication_slots s WHERE slot_name = $1 AND to_jsonb(s) ->> 'failover' = 'false'";
         if database.number(is_unmarked, &[self.name.as_str().into()])? > 0 {
             connection.command(&format!("ALTER_REPLICATION_SLOT {} (FAILOVER true)", self.name))?;
@@ -96,12 +113,12 @@ impl ChangeLog for Slot {
         LogProperties { has_migrations: false, has_generated_columns: false }
     }
 
-    fn check(&mut self, database: &mut dyn Database) -> SqlResult<()> {
-        let [version, level, user, may_replicate, is_standby] = database
+    fn check(&mut self, list: &mut Checklist<'_>) -> SqlResult<()> {
+        let [version, level, user, may_replicate, is_standby, is_rds] = list.database
             .texts(
                 "SELECT current_setting('server_version_num'), current_setting('wal_level'), quote_ident(session_user),
                     rolsuper OR rolreplication OR EXISTS (SELECT FROM pg_roles r WHERE r.rolname = 'rds_replication' AND pg_has_role(r.oid, 'member')),
-                    pg_is_in_recovery()
+                    pg_is_in_recovery(), to_regrole('rds_replication') IS NOT NULL
                  FROM pg_roles WHERE rolname = session_user",
                 &[],
             )?
@@ -112,18 +129,54 @@ impl ChangeLog for Slot {
                 "a change log is read from the primary, on PostgreSQL 13 or later",
                 "use a sql_origin with `incremental`",
             ));
-        } else if level != "logical" {
-            return Err(misconfigured(
-                format!("the server's wal_level is {level}"),
-                "run ALTER SYSTEM SET wal_level = logical, and restart it",
-            ));
-        } else if may_replicate != "true" {
-            return Err(misconfigured(
-                format!("the role {user} may not read the log"),
-                format!("run ALTER ROLE {user} REPLICATION"),
-            ));
+        }
+        let is_rds = is_rds == "true";
+        if level != "logical" {
+            let remedy = match is_rds {
+                true => Remedy::Advice("set rds.logical_replication = 1 in its parameter group".into()),
+                false => Remedy::Statement("ALTER SYSTEM SET wal_level = logical".into()),
+            };
+            list.add(
+                format!("the server's wal_level is {level}, and a change of that takes a restart"),
+                remedy,
+            );
+        }
+        if may_replicate != "true" {
+            let grant = if is_rds {
+                format!("GRANT rds_replication TO {user}")
+            } else {
+                format!("ALTER ROLE {user} REPLICATION")
+            };
+            list.add(format!("the role {user} may not read the log"), Remedy::Statement(grant));
         }
         Ok(())
+    }
+
+    /// A snapshot takes a slot and a sender of its own, beside the pipeline's.
+    fn check_set_up(&mut self, list: &mut Checklist<'_>, tables: &[TableSchema]) -> SqlResult<()> {
+        for (setting, view) in [
+            ("max_replication_slots", "pg_replication_slots WHERE slot_name <> $1"),
+            ("max_wal_senders", "pg_stat_replication WHERE $1 <> ''"),
+        ] {
+            let wanted = format!(
+                "SELECT count(*) + 2 FROM {view} HAVING count(*) + 2 > current_setting('{setting}')::int"
+            );
+            if let wanted @ 1.. = list.database.number(&wanted, &[self.name.as_str().into()])? {
+                let reason = format!(
+                    "the server's {setting} leaves too few free, and a change of that takes a restart"
+                );
+                list.add(
+                    reason,
+                    Remedy::Statement(format!("ALTER SYSTEM SET {setting} = {}", wanted.max(10))),
+                );
+            }
+        }
+        if list.database.is_pooled()
+            && let Err(SqlError::Failed(cause)) = self.connect()
+        {
+            list.add(cause, Remedy::Advice("give the cdc_origin the server's own address".into()));
+        }
+        if tables.is_empty() { Ok(()) } else { self.publication().check_rights(list, tables) }
     }
 
     fn check_table(&mut self, database: &mut dyn Database, table: &mut TableSchema) -> SqlResult<()> {
@@ -132,8 +185,8 @@ impl ChangeLog for Slot {
     }
 
     /// A promoted standby goes on with the same offsets on a new timeline, whose history says where it left the old.
-    fn relocate(&mut self, database: &mut dyn Database, position: &LogPosition) -> SqlResult<LogPosition> {
-        let mut connection = self.connect(database)?;
+    fn relocate(&mut self, _database: &mut dyn Database, position: &LogPosition) -> SqlResult<LogPosition> {
+        let mut connection = self.connect()?;
         self.identify(&mut connection)?;
         if let Some(((cluster, timeline), (own_cluster, own_timeline))) =
             position.log.split_once('/').zip(self.log.split_once('/')).filter(|_| position.log != self.log)
@@ -164,7 +217,7 @@ impl ChangeLog for Slot {
 
     /// The slot is temporary, so a snapshot that fails leaves none behind to fill the server's disk.
     fn snapshot(&mut self, database: &mut dyn Database, _tables: &[TableSchema]) -> SqlResult<LogPosition> {
-        let mut connection = self.connect(database)?;
+        let mut connection = self.connect()?;
         self.identify(&mut connection)?;
         let name = format!("pipeline_snapshot_{}", uuid::Uuid::new_v4().simple());
         let made = connection
@@ -243,7 +296,7 @@ impl ChangeLog for Slot {
         let flushed = self.written(database)?;
         let backlog =
             Some(end).filter(|end| *end <= flushed && end.saturating_sub(from.offset) <= MAX_BACKLOG_BYTES);
-        let mut connection = self.connect(database)?;
+        let mut connection = self.connect()?;
         self.mark_for_failover(database, &mut connection)?;
         self.reader = Some(SlotReader::open(connection, &self.name, decoder, backlog)?);
         Ok(())

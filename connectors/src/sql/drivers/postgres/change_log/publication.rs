@@ -3,9 +3,12 @@
 //! The server refuses every update and delete of a published table that has no usable replica identity. So no such
 //! table is ever added, and one that becomes so is taken out.
 
+use pipeline_api::Remedy;
 use pipeline_table::schema::{Filling, TableSchema};
 
-use crate::sql::core::{Database, SqlError, SqlResult, garbled, list, misconfigured};
+use crate::sql::core::{
+    Checklist, Database, SqlError, SqlResult, garbled, list, misconfigured, rights::DENIED,
+};
 
 /// A condition on the `pg_class` row `c`: the table's updates and deletes fail while it is published. From version 18
 /// on, that includes a table with a generated column in its replica identity.
@@ -136,23 +139,44 @@ impl Publication<'_> {
         tables.iter().map(token).collect()
     }
 
-    /// Makes the publication hold exactly these tables, which must have passed [`check_table`].
-    pub(super) fn set_tables(&self, database: &mut dyn Database, tables: &[TableSchema]) -> SqlResult<()> {
+    /// The statement that makes the publication hold exactly these tables, unless it does already.
+    fn change_for(&self, database: &mut dyn Database, tables: &[TableSchema]) -> SqlResult<Option<String>> {
         let (name, count) = (self.0, self.entries(database)?.len());
         if count == tables.len() && !self.tokens(database, tables)?.contains(&String::new()) {
-            return Ok(());
+            return Ok(None);
         }
         let names = list(tables, |table| format!("ONLY {}", database.table_sql(&table.name)));
-        let sql = match count {
+        Ok(Some(match count {
             0 => format!(
                 "CREATE PUBLICATION {name} FOR TABLE {names} WITH (publish_via_partition_root = true)"
             ),
             _ => format!("ALTER PUBLICATION {name} SET TABLE {names}"),
-        };
+        }))
+    }
+
+    /// Leaves the change to an administrator if the role could not make it. The tables must have passed [`check_table`].
+    pub(super) fn check_rights(&self, list: &mut Checklist<'_>, tables: &[TableSchema]) -> SqlResult<()> {
+        let Some(change) = self.change_for(list.database, tables)? else { return Ok(()) };
+        let ids: Vec<_> = tables.iter().map(|table| table.id.as_str()).collect();
+        let is_allowed = "SELECT (bool_and(pg_has_role(relowner, 'USAGE')) AND coalesce(
+                (SELECT pg_has_role(pubowner, 'USAGE') FROM pg_publication WHERE pubname = $2),
+                has_database_privilege(current_database(), 'CREATE')))::int
+            FROM pg_class WHERE oid = ANY (string_to_array($1, ',')::oid[])";
+        if list.database.number(is_allowed, &[ids.join(",").into(), self.0.into()])? == 0 {
+            list.add("the role may not publish the tables itself", Remedy::Statement(change));
+        }
+        Ok(())
+    }
+
+    /// Makes the publication hold exactly these tables, which must have passed [`check_table`].
+    pub(super) fn set_tables(&self, database: &mut dyn Database, tables: &[TableSchema]) -> SqlResult<()> {
+        let Some(sql) = self.change_for(database, tables)? else { return Ok(()) };
         match database.execute(&sql, &[]) {
             Err(SqlError::Failed(cause)) => Err(misconfigured(
-                format!("cannot publish the tables: {cause}"),
-                format!("have their owner run: {sql}"),
+                format!("cannot publish the tables: {}", cause.trim_end_matches(DENIED)),
+                format!(
+                    "that takes their owner, with CREATE on the database; have an administrator run: {sql}"
+                ),
             )),
             done => done.map(drop),
         }

@@ -5,9 +5,9 @@
 use std::time::{Duration, Instant};
 
 use bytes::Buf;
-use postgres_protocol::message::frontend::{self, CopyData};
+use postgres_protocol::message::frontend;
 
-use super::{pgoutput::MessageDecoder, replication::Replication};
+use super::{super::wire::Wire, pgoutput::MessageDecoder};
 use crate::sql::core::{
     ChangeListener, Database, LogPosition, SqlError, SqlResult, TransactionBoundary, garbled,
 };
@@ -20,7 +20,7 @@ const COPY_HEADER_BYTES: usize = 19;
 const STREAM_HEADER_BYTES: usize = 24;
 
 pub(super) struct SlotReader {
-    connection: Replication,
+    connection: Wire,
     slot: String,
     decoder: MessageDecoder,
     mode: Mode,
@@ -53,7 +53,7 @@ pub(super) fn offset(label: &str) -> Option<u64> {
 impl SlotReader {
     /// Starts to read at `decoder.start`. `slot` is also the publication's name, and needs no quotes.
     pub(super) fn open(
-        connection: Replication,
+        connection: Wire,
         slot: &str,
         decoder: MessageDecoder,
         backlog: Option<u64>,
@@ -175,6 +175,6 @@ impl SlotReader {
         let positions = [self.received, delivered, delivered, 0].into_iter().flat_map(u64::to_be_bytes);
         let status: Vec<u8> = [b'r'].into_iter().chain(positions).chain([wants_answer.into()]).collect();
         self.last_ping = Instant::now();
-        self.connection.send(|out| CopyData::new(&status[..]).map(|message| message.write(out)))
+        self.connection.send_data(&status)
     }
 }

@@ -7,8 +7,11 @@ use std::{
 
 use pipeline_api::{Result, RunError};
 
-use super::archive::{self, Entry};
-use crate::sql::core::{Server, Tls};
+use super::{
+    super::{hosts, wire},
+    archive::{self, Entry},
+};
+use crate::sql::core::{Server, SqlError, SqlResult, Tls, tunnel};
 
 const VARIABLE: &str = "PIPELINE_PG_DUMP";
 
@@ -38,8 +41,23 @@ fn program(server_version: i64) -> Result<PathBuf> {
 }
 
 /// `unreadable` are the quoted names of tables to pass over, since `pg_dump` fails at a table that it may not lock.
-pub(super) fn dump(server: &Server, server_version: i64, unreadable: &[String]) -> Result<Vec<Entry>> {
-    let mut command = Command::new(program(server_version)?);
+pub(super) fn dump(server: &Server, server_version: i64, unreadable: &[String]) -> SqlResult<Vec<Entry>> {
+    let program = program(server_version)?;
+    let output = hosts::first_suitable(server, |server| {
+        tunnel::through(server, |host, port| run(Command::new(&program), server, (host, port), unreadable))
+    })?;
+    archive::entries(&output).ok_or_else(|| {
+        unusable("this one writes a newer format than this release knows".into(), server_version).into()
+    })
+}
+
+/// `host` and `port` are where the server is reached, which is not where it is if there is a tunnel.
+fn run(
+    mut command: Command,
+    server: &Server,
+    (host, port): (&str, u16),
+    unreadable: &[String],
+) -> SqlResult<Vec<u8>> {
     command.args(["--schema-only", "--format=custom", "--encoding=UTF8", "--no-password"]);
     command.args(unreadable.iter().map(|table| format!("--exclude-table={table}")));
     let mode = match server.tls {
@@ -50,10 +68,15 @@ pub(super) fn dump(server: &Server, server_version: i64, unreadable: &[String]) 
         Tls::VerifyHost => "verify-full",
     };
     // The connection goes by variables, so that no other user sees the password among the arguments.
-    let password = super::super::password(server)?;
-    let port = server.port.to_string();
+    let password = wire::password(server)?;
+    let port = port.to_string();
     let variables = [
         ("PGHOST", Some(server.host.as_str())),
+        ("PGHOSTADDR", Some(host).filter(|host| *host != server.host)),
+        (
+            "PGTARGETSESSIONATTRS",
+            server.option("target_session_attrs").filter(|_| !server.other_hosts.is_empty()),
+        ),
         ("PGPORT", Some(&port)),
         ("PGUSER", server.user.as_deref()),
         ("PGDATABASE", server.database.as_deref()),
@@ -70,11 +93,13 @@ pub(super) fn dump(server: &Server, server_version: i64, unreadable: &[String]) 
     );
     let output = command.stdin(Stdio::null()).output().map_err(RunError::io("run", "pg_dump"))?;
     if !output.status.success() {
-        let cause = String::from_utf8_lossy(&output.stderr);
-        return Err(RunError::new(format!("pg_dump failed: {}", cause.trim()))
-            .advise("to copy the tables without it, add --portable-schema"));
+        let cause = format!("pg_dump failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+        return Err(match server.other_hosts.is_empty() {
+            true => {
+                RunError::new(cause).advise("to copy the tables without it, add --portable-schema").into()
+            }
+            false => SqlError::Transient(cause),
+        });
     }
-    archive::entries(&output.stdout).ok_or_else(|| {
-        unusable("this one writes a newer format than this release knows".into(), server_version)
-    })
+    Ok(output.stdout)
 }

@@ -1,7 +1,7 @@
 //! Describes a table's columns, down to the types that their own types are made of.
 
 use pipeline_table::schema::{ColumnSchema, Filling, Literal};
-use tokio_postgres::types::Type as Pg;
+use postgres_types::Type as Pg;
 
 use super::super::types;
 use crate::sql::core::{Database, SqlResult};
@@ -15,7 +15,7 @@ const COLUMNS: &str = "
         WHEN attidentity <> '' OR pg_get_expr(adbin, adrelid) LIKE 'nextval(%' THEN 'sequence'
         WHEN atthasdef THEN 'default' END,
         attnotnull::int, CASE WHEN nspname = 'pg_catalog' THEN format_type(type, modifier) END, (typtype = 'e')::int,
-        CASE WHEN attgenerated <> '' THEN pg_get_expr(adbin, adrelid) END
+        CASE WHEN attgenerated <> '' THEN pg_get_expr(adbin, adrelid) END, attidentity::text
     FROM typed JOIN pg_type y ON y.oid = type AND typtype <> 'd' JOIN pg_namespace n ON n.oid = typnamespace
     JOIN pg_attribute ON attrelid = ?::oid AND attnum = place
     LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum ORDER BY place";
@@ -33,14 +33,27 @@ const PARTS: &str = "
 /// `table` is the table's id.
 pub(super) fn describe(database: &mut dyn Database, table: &str) -> SqlResult<Vec<ColumnSchema>> {
     let columns = database.catalog(COLUMNS, &[table.into(), table.into()])?;
-    let described = |row: [String; 10]| {
-        let [name, oid, schema, kind, modifier, filling, required, declaration, is_enum, expression] = row;
+    let described = |row: [String; 11]| {
+        let [
+            name,
+            oid,
+            schema,
+            kind,
+            modifier,
+            filling,
+            required,
+            declaration,
+            is_enum,
+            expression,
+            identity,
+        ] = row;
         let modifier = modifier.parse().unwrap_or(-1);
         let mut column = types::describe(&name, oid.parse().unwrap_or(0), [&schema, &kind], modifier);
         if is_enum != "1" {
             column = with_parts(database, column, &oid, modifier)?;
         }
         Ok(ColumnSchema {
+            is_immutable: identity == "a",
             is_required: required == "1",
             declaration,
             expression,

@@ -4,15 +4,27 @@ mod catalog;
 mod columns;
 mod restrictions;
 mod revision;
+mod rights;
 mod visibility;
 
 use pipeline_data::Type;
 use pipeline_table::schema::{ColumnSchema, TableName, TableSchema};
 
 use crate::sql::core::{
-    Database, Ddl, Dialect, DialectProperties, Dml, KeyRows, OpenTransaction, Session, SqlResult,
+    Database, Ddl, Dialect, DialectProperties, Dml, KeyRows, OpenTransaction, Rights, Session, SqlResult,
     StagingTable, Syntax, VisibilityGuard, Watermarks, numbered_values, plain_literal,
 };
+
+/// These settings decide how values are printed and parsed, and a database or a role may have changed any of them.
+pub(super) const SETTINGS: [(&str, &str); 7] = [
+    ("TimeZone", "'UTC'"),
+    ("DateStyle", "'ISO'"),
+    ("IntervalStyle", "'postgres'"),
+    ("extra_float_digits", "3"),
+    ("bytea_output", "'hex'"),
+    ("array_nulls", "'on'"),
+    ("xmloption", "'content'"),
+];
 
 pub(in crate::sql) struct PostgresDialect;
 
@@ -30,6 +42,10 @@ impl Dialect for PostgresDialect {
 
     fn family(&self) -> &'static str {
         "postgresql"
+    }
+
+    fn rights(&self) -> Option<&dyn Rights> {
+        Some(self)
     }
 
     fn visibility_guard(&self) -> Option<&dyn VisibilityGuard> {
@@ -183,17 +199,8 @@ impl Dml for PostgresDialect {
 }
 
 impl Session for PostgresDialect {
-    /// These settings decide how values are printed and parsed, and a database or a role may have changed any of them.
-    fn session(&self) -> &'static [&'static str] {
-        &[
-            "SET TimeZone = 'UTC'",
-            "SET DateStyle = 'ISO'",
-            "SET IntervalStyle = 'postgres'",
-            "SET extra_float_digits = 3",
-            "SET bytea_output = 'hex'",
-            "SET array_nulls = on",
-            "SET xmloption = 'content'",
-        ]
+    fn session(&self) -> Vec<String> {
+        SETTINGS.map(|(name, value)| format!("SET {name} = {value}")).into()
     }
 
     /// Constraints are checked at once, since no row can be blamed for a failure at the commit. A commit must be on
@@ -228,8 +235,7 @@ impl Session for PostgresDialect {
     }
 
     fn limit_lock_waits(&self, database: &mut dyn Database, is_limited: bool) -> SqlResult<()> {
-        let limit = if is_limited { "'2s'" } else { "DEFAULT" };
-        database.execute(&format!("SET lock_timeout = {limit}"), &[]).map(drop)
+        database.set("lock_timeout", if is_limited { "'2s'" } else { "DEFAULT" })
     }
 
     /// A pooler may give our server process to another client, but the application's name stays with us.
@@ -248,7 +254,7 @@ impl Watermarks for PostgresDialect {
     }
 
     /// Every role can see the lock that each transaction holds on its own id. Only a transaction's age needs
-    /// `pg_read_all_stats`.
+    /// `pg_read_all_stats`. The transaction that holds a state store's lock never writes.
     fn open_transactions(&self, database: &mut dyn Database) -> SqlResult<Option<Vec<OpenTransaction>>> {
         if database.number("SELECT pg_is_in_recovery()::int", &[])? == 1 {
             return Ok(None);
@@ -257,6 +263,7 @@ impl Watermarks for PostgresDialect {
             "SELECT virtualxid, ceil(extract(epoch FROM clock_timestamp() - xact_start))::bigint
              FROM pg_locks JOIN pg_stat_activity USING (pid)
              WHERE virtualxid = virtualtransaction AND datname = current_database() AND pid <> pg_backend_pid() AND usesysid IS NOT NULL
+                AND application_name <> 'pipeline lock'
              UNION ALL SELECT NULL, NULL FROM pg_prepared_xacts WHERE database = current_database()",
             &[],
         )?;

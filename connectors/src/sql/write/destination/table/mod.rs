@@ -9,8 +9,8 @@ use std::{collections::HashSet, path::PathBuf, sync::Arc};
 use parking_lot::Mutex;
 use pipeline_api::{
     Batch, Chunk, ChunkWriter, Comparison, Destination, DestinationProperties, Difference, Distribution,
-    OpenContext, Output, Prepared, ReplicaStep, Result, RunError, Spool, StateEntry, Suspects, Target,
-    Verifiable,
+    OpenContext, Output, Prepared, Prerequisite, ReplicaStep, Result, RunError, Spool, StateEntry, Suspects,
+    Target, Verifiable,
 };
 use pipeline_data::{Column, column_type};
 use pipeline_table::{
@@ -29,7 +29,7 @@ use super::{
 };
 use crate::sql::{
     read::Mirrors,
-    write::{guards::CopyOf, target::DatabaseTarget},
+    write::{guards::CopyOf, rights::check_load, target::DatabaseTarget},
 };
 
 /// The state entry of a `replace` that found its table empty, so that the rows in the table are this run's own.
@@ -259,6 +259,10 @@ impl Destination for TableDestination {
         }
         self.restore(context)?;
         self.sources.open(context, &claim, self.timing.held().map_or(&[], |held| held))
+    }
+
+    fn unmet_prerequisites(&mut self) -> Result<Vec<Prerequisite>> {
+        self.target.lock().connection.unmet(|list| check_load(list, &self.load))
     }
 
     fn probe(&mut self) -> Result<()> {

@@ -140,9 +140,9 @@ impl TableDestination {
         };
         let target = &mut *self.target.lock();
         let claim = &target.claim;
-        let (entries, provenance) = target
-            .connection
-            .with(Purpose::Inspect, |database| Ledger::of(&table.name, claim).read(database))?;
+        let (entries, provenance) = target.connection.with(Purpose::Inspect, |database| {
+            Ledger::for_load(&self.load, &table.name, claim).read(database)
+        })?;
         if !entries.is_empty() && entries.iter().all(|entry| entry.sequence == 0) {
             return Ok(EarlierFiles::Any);
         }

@@ -1,5 +1,7 @@
 //! `pipeline validate`
 
+mod prerequisites;
+
 use clap::Args;
 use pipeline_api::{RunError, SafeRepeats, Stop};
 use pipeline_engine::Definition;
@@ -12,7 +14,7 @@ use crate::{args::PipelineArgs, failure::Failure, launch::enter_job, output::pri
 pub struct Validate {
     #[command(flatten)]
     pipeline: PipelineArgs,
-    /// Also connect, check tables and columns, and try the first records without writing
+    /// Also connect, check rights, settings, tables and columns, and try the first records without writing
     #[arg(long)]
     connect: bool,
 }
@@ -21,11 +23,19 @@ impl Validate {
     pub fn execute(self) -> Result<(), Failure> {
         match self.pipeline.load_any(Stop::default())? {
             Runnable::Pipeline(definition) => {
+                self.check_prerequisites([&*definition])?;
                 self.dry_run(&definition)?;
                 print(describe(&definition))
             }
             Runnable::Job(job) => self.check_job(&job),
         }
+    }
+
+    fn check_prerequisites<'a>(
+        &self,
+        definitions: impl IntoIterator<Item = &'a Definition>,
+    ) -> Result<(), Failure> {
+        if self.connect { prerequisites::check(definitions) } else { Ok(()) }
     }
 
     fn dry_run(&self, definition: &Definition) -> Result<(), RunError> {
@@ -39,7 +49,9 @@ impl Validate {
 
     fn check_job(&self, job: &Job) -> Result<(), Failure> {
         let mut text = format!("The job `{}` is valid for {}.\n", job.name(), job.environment());
-        for (index, (step, pipeline)) in job.steps().iter().zip(enter_job(job)?).enumerate() {
+        let pipelines = enter_job(job)?;
+        self.check_prerequisites(pipelines.iter().flatten())?;
+        for (index, (step, pipeline)) in job.steps().iter().zip(pipelines).enumerate() {
             text += &format!("\nStep `{}`: ", step.name);
             let Some(definition) = pipeline else {
                 let is_unread = step.kind == StepKind::Pipeline;

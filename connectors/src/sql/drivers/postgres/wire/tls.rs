@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use rustls::{
-    ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
     client::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
@@ -12,7 +12,14 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::ParsedCertificate,
 };
+use sha2::{Digest, Sha256, Sha384, Sha512};
+use x509_cert::{
+    Certificate,
+    der::{Decode, oid::ObjectIdentifier},
+    ext::pkix::{SubjectAltName, name::GeneralName},
+};
 
+use super::version_1::Version1;
 use crate::sql::core::{Server, SqlError, SqlResult, Tls};
 
 pub(super) fn configure(server: &Server) -> SqlResult<ClientConfig> {
@@ -34,6 +41,45 @@ pub(super) fn configure(server: &Server) -> SqlResult<ClientConfig> {
     };
     let key = PrivateKeyDer::from_pem_file(key).map_err(|error| unusable(&error))?;
     builder.with_client_auth_cert(certificates_in(certificate)?, key).map_err(|error| unusable(&error))
+}
+
+/// The digest of the kind `tls-server-end-point`. `None` if the certificate's signature names no hash.
+pub(super) fn end_point_digest(certificate: &CertificateDer<'_>) -> Option<Vec<u8>> {
+    // Each hash comes with RSA and with ECDSA. RFC 5929 puts SHA-256 in the place of SHA-1.
+    match Certificate::from_der(certificate)
+        .ok()?
+        .signature_algorithm
+        .oid
+        .to_string()
+        .strip_prefix("1.2.840.")?
+    {
+        "113549.1.1.5" | "113549.1.1.11" | "10045.4.1" | "10045.4.3.2" => {
+            Some(Sha256::digest(certificate).to_vec())
+        }
+        "113549.1.1.12" | "10045.4.3.3" => Some(Sha384::digest(certificate).to_vec()),
+        "113549.1.1.13" | "10045.4.3.4" => Some(Sha512::digest(certificate).to_vec()),
+        _ => None,
+    }
+}
+
+/// As in libpq, the common name stands for the host if the certificate lists no names.
+fn has_common_name(certificate: &CertificateDer<'_>, host: &ServerName<'_>) -> bool {
+    const COMMON_NAME: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.4.3");
+    let Ok(Certificate { tbs_certificate: own, .. }) = Certificate::from_der(certificate) else {
+        return false;
+    };
+    let is_host = |name: &GeneralName| matches!(name, GeneralName::DnsName(_) | GeneralName::IpAddress(_));
+    let lists_none = own
+        .get::<SubjectAltName>()
+        .is_ok_and(|found| found.is_none_or(|(_, names)| !names.0.iter().any(is_host)));
+    let common = own.subject.0.iter().flat_map(|part| part.0.iter()).find(|part| part.oid == COMMON_NAME);
+    let host = host.to_str();
+    let wildcard = host.split_once('.').map(|(_, domain)| format!("*.{domain}"));
+    let mut names = [&*host].into_iter().chain(wildcard.as_deref());
+    lists_none
+        && common.is_some_and(|common| {
+            names.any(|name| name.as_bytes().eq_ignore_ascii_case(common.value.value()))
+        })
 }
 
 fn certificates_in(path: &Path) -> SqlResult<Vec<CertificateDer<'static>>> {
@@ -75,34 +121,40 @@ impl ServerCertVerifier for Verifier {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if let Some(roots) = &self.roots {
-            let is_trusted = roots.own.contains(own);
-            let own = ParsedCertificate::try_from(own)?;
-            if !is_trusted {
+        let Some(roots) = &self.roots else { return Ok(ServerCertVerified::assertion()) };
+        match Version1::parse(own) {
+            _ if roots.own.contains(own) => {}
+            Some(old) => old.verify(&roots.own, now, self.algorithms)?,
+            None => {
+                let own = ParsedCertificate::try_from(own)?;
                 verify_server_cert_signed_by_trust_anchor(
                     &own,
                     &roots.store,
                     intermediates,
                     now,
                     self.algorithms.all,
-                )?;
+                )?
             }
-            if self.checks_host {
-                verify_server_name(&own, host)?;
-            }
+        }
+        // The public authorities have long vouched for listed names only.
+        if self.checks_host && (roots.own.is_empty() || !has_common_name(own, host)) {
+            let own = ParsedCertificate::try_from(own).map_err(|_| CertificateError::NotValidForName)?;
+            verify_server_name(&own, host)?;
         }
         Ok(ServerCertVerified::assertion())
     }
 
+    /// The signature is checked even if the certificate is not, since channel binding rests on it.
     fn verify_tls12_signature(
         &self,
         message: &[u8],
         own: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.roots.as_ref().map_or(Ok(HandshakeSignatureValid::assertion()), |_| {
-            verify_tls12_signature(message, own, signed, &self.algorithms)
-        })
+        match Version1::parse(own) {
+            Some(old) => old.verify_handshake(message, signed, self.algorithms),
+            None => verify_tls12_signature(message, own, signed, &self.algorithms),
+        }
     }
 
     fn verify_tls13_signature(
@@ -111,9 +163,10 @@ impl ServerCertVerifier for Verifier {
         own: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.roots.as_ref().map_or(Ok(HandshakeSignatureValid::assertion()), |_| {
-            verify_tls13_signature(message, own, signed, &self.algorithms)
-        })
+        match Version1::parse(own) {
+            Some(old) => old.verify_handshake(message, signed, self.algorithms),
+            None => verify_tls13_signature(message, own, signed, &self.algorithms),
+        }
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
