@@ -109,7 +109,7 @@ use_conda() {
 
 # Names MySQL's own programs in $mysql_programs. They stay off PATH, where MariaDB's have the same names.
 use_mysql() {
-    use_conda mysql-server=9.6.0
+    use_conda "mysql-server=${PIPELINE_MYSQL_VERSION:-9.6.0}"
     mysql_programs=$conda_folder/bin
 }
 
@@ -118,7 +118,7 @@ use_mysql() {
 use_postgres18() {
     local cache=$cache
     ((EUID != 0)) || cache=/var/cache/pipeline
-    use_conda postgresql=18.6
+    use_conda "postgresql=${PIPELINE_POSTGRES_VERSION:-18.6}"
     postgres18_programs=$conda_folder/bin
 }
 

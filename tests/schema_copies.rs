@@ -89,6 +89,7 @@ fn extra_a_newer_server_needs_its_own_pg_dump() {
     clinic::make(&db);
     db.execute("ALTER TABLE staff ADD yearly numeric GENERATED ALWAYS AS (12 * salary) VIRTUAL");
     let mut target = db.sibling();
+    (db.sandbox, target.sandbox) = (Sandbox::new(), Sandbox::new());
     copy(&db, &target, &[]).fails(&["pg_dump 18 or later", "too old", "--portable-schema"]);
     let program = server_setting("PIPELINE_TEST_PG_DUMP18");
     db.sandbox = db.sandbox.with_variable("PIPELINE_PG_DUMP", &program);

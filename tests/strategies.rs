@@ -341,7 +341,7 @@ fn a_missing_row_that_cannot_be_deleted_fails_the_run(db: Database) {
 }
 
 fn new_fields_stop_are_ignored_or_become_columns(db: Database) {
-    db.execute(TABLE);
+    db.execute(TABLE).allow_altering("t");
     let (input, settings) =
         ("id,name,Alt Phone\n1,a,555\n", |choice: &str| json!({"strategy": "diff", "new_fields": choice}));
     db.prepare_csv_load(input, settings("stop"))

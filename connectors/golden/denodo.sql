@@ -3,8 +3,6 @@ SELECT NOW() FROM DUAL();
 SELECT "id", "region", "unit price", "paid", "items", "weight", "due", "cut_off", "placed", "shipped", "label" FROM "sales"."orders";
 SELECT "placed" FROM "sales"."orders" WHERE "placed" <= ? ORDER BY "placed" DESC FETCH FIRST 1 ROWS ONLY;
 SELECT "shipped" FROM "sales"."orders" WHERE "shipped" <= ? ORDER BY "shipped" DESC FETCH FIRST 1 ROWS ONLY;
-SELECT count(*) FROM "sales"."orders" WHERE ("placed" >= ? OR "shipped" >= ? OR ("placed" IS NULL AND "shipped" IS NULL));
-SELECT k FROM (SELECT "id" AS k, row_number() OVER (ORDER BY "id") AS n FROM "sales"."orders" WHERE ("placed" >= ? OR "shipped" >= ? OR ("placed" IS NULL AND "shipped" IS NULL))) r WHERE n IN (0) ORDER BY n;
 SELECT "id", "region", "unit price", "paid", "items", "weight", "due", "cut_off", "placed", "shipped", "label" FROM "sales"."orders" WHERE ("placed" >= ? OR "shipped" >= ? OR ("placed" IS NULL AND "shipped" IS NULL)) AND ("id" >= ? AND (("id" > ?) OR ("id" = ? AND "region" > ?))) AND ("id" <= ?) ORDER BY "orders"."id", "orders"."region";
 SELECT 1 AS pipeline_key_number, t."unit price" FROM (SELECT "id", "region", "unit price", "paid", "items", "weight", "due", "cut_off", "placed", "shipped", "label" FROM "sales"."orders") t WHERE t."id" = ? AND t."region" = ? UNION ALL SELECT 0 AS pipeline_key_number, t."unit price" FROM (SELECT "id", "region", "unit price", "paid", "items", "weight", "due", "cut_off", "placed", "shipped", "label" FROM "sales"."orders") t WHERE t."id" = ? AND t."region" = ?;
 DELETE FROM "sales"."orders";

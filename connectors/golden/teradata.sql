@@ -1,3 +1,4 @@
+SET SESSION CHARACTER SET UNICODE PASS THROUGH ON;
 SELECT DatabaseName, TableName FROM dbc.TablesV WHERE TableKind IN ('T', 'O', 'V') AND upper(TableName) = upper(?) AND upper(DatabaseName) = upper(coalesce(CAST(? AS VARCHAR(128)), DATABASE));
 SELECT ColumnName, trim(ColumnType), CASE WHEN IdColType IS NOT NULL THEN 'sequence' WHEN DefaultValue IS NOT NULL THEN 'default' END, CAST(ColumnLength / CASE WHEN CharType = 2 THEN 2 ELSE 1 END AS BIGINT), DecimalFractionalDigits FROM dbc.ColumnsV WHERE DatabaseName = ? AND TableName = ?;
 SELECT IndexNumber, CASE WHEN UniqueFlag = 'N' THEN 'other' WHEN IndexType IN ('K', 'P', 'Q') THEN 'primary' ELSE 'unique' END, ColumnName FROM dbc.IndicesV WHERE DatabaseName = ? AND TableName = ? ORDER BY IndexNumber, ColumnPosition;
@@ -15,7 +16,7 @@ ALTER TABLE "sales"."orders" ADD "label" BLOB;
 CREATE INDEX "by_key" ("id") ON "sales"."orders";
 CREATE MULTISET TABLE "sales"."_pipeline_hashes_orders_a88ccdc9fa4974fb" (row_key BIGINT NOT NULL PRIMARY KEY, hash_v1 BIGINT NOT NULL);
 CREATE MULTISET TABLE "sales"."_pipeline_times_orders_a88ccdc9fa4974fb" (key_hash_0 BIGINT NOT NULL, key_hash_1 BIGINT NOT NULL, times_v1 CLOB CHARACTER SET UNICODE NOT NULL, PRIMARY KEY (key_hash_0, key_hash_1));
-CREATE MULTISET TABLE "sales"."_pipeline_ledger" (lineage VARCHAR(255) CHARACTER SET UNICODE CASESPECIFIC NOT NULL, stage VARCHAR(255) CHARACTER SET UNICODE CASESPECIFIC NOT NULL, table_name VARCHAR(255) CHARACTER SET UNICODE CASESPECIFIC NOT NULL, pipeline VARCHAR(255) CHARACTER SET UNICODE CASESPECIFIC NOT NULL, environment VARCHAR(255) CHARACTER SET UNICODE CASESPECIFIC NOT NULL, last_commit BIGINT NOT NULL, outcomes CLOB CHARACTER SET UNICODE NOT NULL, committed_at BIGINT NOT NULL, format_version BIGINT NOT NULL, PRIMARY KEY (lineage, stage, table_name));
+CREATE MULTISET TABLE "sales"."_pipeline_ledger" (lineage VARCHAR(255) CHARACTER SET UNICODE CASESPECIFIC NOT NULL, stage VARCHAR(255) CHARACTER SET UNICODE CASESPECIFIC NOT NULL, table_name VARCHAR(255) CHARACTER SET UNICODE CASESPECIFIC NOT NULL, pipeline VARCHAR(255) CHARACTER SET UNICODE CASESPECIFIC NOT NULL, environment VARCHAR(255) CHARACTER SET UNICODE CASESPECIFIC NOT NULL, last_commit BIGINT NOT NULL, outcomes CLOB CHARACTER SET UNICODE NOT NULL, committed_at BIGINT NOT NULL, format_version BIGINT NOT NULL, PRIMARY KEY (table_name, lineage, stage)) PRIMARY INDEX (table_name);
 SELECT * FROM "sales"."_pipeline_ledger";
 SELECT lineage, stage, pipeline, environment, last_commit, format_version FROM "sales"."_pipeline_ledger" WHERE table_name = ? AND lineage <> ?;
 SELECT DISTINCT table_name FROM "sales"."_pipeline_ledger" WHERE pipeline = ?;

@@ -188,7 +188,14 @@ impl Database {
             (Self { kind, url, own_connection: None, sandbox: Sandbox::new() }, unique_name());
         let options = per_database!(server, Postgres => "", MySql => "CHARACTER SET utf8mb4");
         server.execute(&format!("CREATE DATABASE {name} {options}"));
-        Self { url: database_url(&server.url, &name), ..server }
+        // A server that is newer than the system's programs comes with a `pg_dump` of its own.
+        let own_dump = ["", "18"].into_iter().find_map(|version| {
+            let url = std::env::var(format!("PIPELINE_TEST_POSTGRES{version}")).ok()?;
+            let is_this_server = database_url(&url, &name) == database_url(&server.url, &name);
+            std::env::var(format!("PIPELINE_TEST_PG_DUMP{version}")).ok().filter(|_| is_this_server)
+        });
+        let sandbox = own_dump.iter().fold(Sandbox::new(), |sandbox, path| sandbox.with_variable("PIPELINE_PG_DUMP", path));
+        Self { url: database_url(&server.url, &name), sandbox, ..server }
     }
 
     /// Returns this same database at another address, such as a replica's or a pooler's, with a sandbox of

@@ -78,9 +78,8 @@ impl Introspect for SqlServerDialect {
                     ..types::describe(name, &format!("{base}{size}"))
                 };
                 column.bounds.code_page = types::code_page(&column, code_page);
-                if matches!(base.as_str(), "char" | "varchar")
-                    && !size.is_empty()
-                    && regex::regex!(r"^SQL_\w+$").is_match(collation)
+                // The dialect reads and compares text in ways of their own under these older collations.
+            if column.bounds.code_page.is_some() && regex::regex!(r"^SQL_\w+$").is_match(collation)
                 {
                     column.native += &format!(" COLLATE {collation}");
                 }

@@ -80,7 +80,7 @@ impl Syntax for SqlServerDialect {
                 format!("CAST({expression} AS nvarchar(max))")
             }
             // The driver has no decoder for the code pages of DOS.
-            _ if column.bounds.code_page == Some(encoding_rs::REPLACEMENT) => {
+            _ if regex::regex!("_CP(437|850)_").is_match(&column.native) => {
                 format!("CAST({expression} AS nvarchar(max))")
             }
             _ => expression,
@@ -90,7 +90,7 @@ impl Syntax for SqlServerDialect {
     /// Text is bound as Unicode. Under a `SQL_` collation, the server would convert a `varchar` column to that, and so
     /// scan and lock its whole index. The values that get here have only the column's characters.
     fn comparand_for(&self, placeholder: String, column: &ColumnSchema) -> String {
-        match column.native.split_once(" COLLATE ") {
+        match column.native.split_once(" COLLATE ").filter(|_| column.bounds.characters.is_some()) {
             Some((_, collation)) => format!("CAST({placeholder} COLLATE {collation} AS varchar(8000))"),
             None => self.parameter_for(placeholder, column),
         }
