@@ -54,7 +54,7 @@ pub use stage::{
     destination::{Destination, DestinationProperties, Guarantee, Prepared, Repeats, SafeRepeats, WriteMode},
     distribution::{Distribution, KeyOf, Split},
     egress::{Clearance, Egress, SentValues},
-    origin::{Boundedness, Content, Flow, Origin, OriginProperties},
+    origin::{Boundedness, Content, Flow, Listing, Origin, OriginProperties},
     origin_capabilities::{
         CommitListener, InputReleaser, Rereadable, Resumable, ServerResources, Splittable,
     },

@@ -17,7 +17,7 @@ mod progress;
 mod runtime;
 mod state;
 
-pub use attempt::options::RunOptions;
+pub use attempt::options::{Poll, RunOptions};
 pub use config::{
     catalog::Catalog,
     groups::{

@@ -114,3 +114,8 @@ pub fn spawn_on_socket(command: &mut Command, socket: std::net::TcpStream) -> io
     let socket = std::os::fd::OwnedFd::from(socket);
     command.stdin(socket.try_clone()?).stdout(socket).process_group(0).spawn()
 }
+
+/// How much processor time this process has used, in all its threads.
+pub fn processor_time() -> Duration {
+    rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime).try_into().unwrap_or_default()
+}

@@ -9,7 +9,7 @@ use clap::Args;
 use jiff::{Timestamp, tz::TimeZone};
 use pipeline_api::{Interval, Stop};
 use pipeline_data::find_zone;
-use pipeline_engine::{Definition, MetricsRegistry, RunOptions};
+use pipeline_engine::{Definition, MetricsRegistry, Poll, RunOptions};
 use pipeline_jobs::{Job, JobStart, Obstacle, Runnable};
 use pipeline_report::PipelineRun;
 
@@ -27,9 +27,9 @@ pub struct LaunchArgs {
     /// Keep waiting for new files, rows or changes, until stopped by a signal
     #[arg(long)]
     pub follow: bool,
-    /// Under --follow, how long to wait before looking for new files or rows again
-    #[arg(long, value_name = "TIME", default_value = "1s", requires = "follow", value_parser = Interval::parse)]
-    poll: Duration,
+    /// Under --follow, how long to wait before looking for new files or rows again [default: 1s, or longer among many files]
+    #[arg(long, value_name = "TIME", requires = "follow", value_parser = Interval::parse)]
+    poll: Option<Duration>,
     /// Run again and again, until stopped by a signal: at an interval such as 15m, or by a cron expression
     #[arg(long, value_name = "WHEN", conflicts_with = "follow", value_parser = Schedule::parse)]
     schedule: Option<Schedule>,
@@ -60,7 +60,7 @@ impl LaunchArgs {
         let stop = Stop::default();
         let runnable = load(stop.clone())?;
         let options = RunOptions {
-            follow: self.follow.then_some(self.poll),
+            follow: self.follow.then(|| self.poll.map_or(Poll::Paced, Poll::Every)),
             ..self.run_args.options(self.state.of(&runnable)?)?
         };
         let registry = Arc::new(self.prepare(&runnable)?);

@@ -194,7 +194,9 @@ impl Database {
             let is_this_server = database_url(&url, &name) == database_url(&server.url, &name);
             std::env::var(format!("PIPELINE_TEST_PG_DUMP{version}")).ok().filter(|_| is_this_server)
         });
-        let sandbox = own_dump.iter().fold(Sandbox::new(), |sandbox, path| sandbox.with_variable("PIPELINE_PG_DUMP", path));
+        let sandbox = own_dump
+            .iter()
+            .fold(Sandbox::new(), |sandbox, path| sandbox.with_variable("PIPELINE_PG_DUMP", path));
         Self { url: database_url(&server.url, &name), sandbox, ..server }
     }
 

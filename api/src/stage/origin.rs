@@ -40,6 +40,19 @@ pub struct OriginProperties {
     pub guarantee: Option<String>,
     /// Unless this is [`Distribution::Never`], the origin must be [`Splittable`].
     pub distribution: Distribution,
+    /// Set if the origin lists files to find its input.
+    pub listing: Option<Listing>,
+}
+
+/// Where an origin lists files. Looking there costs more with each file, so `--follow` may look less often.
+#[derive(Clone)]
+pub enum Listing {
+    /// A folder whose changes the system may report.
+    Local {
+        folder: std::path::PathBuf,
+        is_deep: bool,
+    },
+    Remote,
 }
 
 impl Default for OriginProperties {
@@ -52,6 +65,7 @@ impl Default for OriginProperties {
             input: String::new(),
             guarantee: None,
             distribution: Distribution::Never("its input is one stream, which must stay in order"),
+            listing: None,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pipeline_api::{
-    Builder, FileInfo, Glob, Location, Result, RunError, Source, Storage,
+    Builder, FileInfo, Glob, Listing, Location, Result, RunError, Source, Storage,
     format::{BatchReader, Payload, SettingFaults},
     selects_input,
 };
@@ -86,6 +86,16 @@ impl InputFiles {
     pub(super) fn folder_identity(&self) -> Location {
         let is_working_directory = self.glob.folder.as_str().is_empty();
         self.storage.folder_identity(&self.glob.folder.join(if is_working_directory { "." } else { "" }))
+    }
+
+    pub(super) fn listing(&self) -> Listing {
+        match self.path.scheme() {
+            None => Listing::Local {
+                folder: self.folder_identity().as_str().into(),
+                is_deep: self.glob.depth > 1,
+            },
+            Some(_) => Listing::Remote,
+        }
     }
 
     /// The part of a file's location below the fixed start of `path`. For a file that lies elsewhere it is the name.

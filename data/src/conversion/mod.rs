@@ -111,8 +111,13 @@ impl Conversion {
             (value, Type::String) => self.text(value).map(Value::String),
             (Value::String(Cow::Borrowed(text)), Type::Bytes) => Ok(Value::Bytes(text.as_bytes().into())),
             (Value::String(text), Type::Bytes) => Ok(Value::Bytes(text.into_owned().into_bytes().into())),
-            (Value::String(text), _) => match text.trim() {
+            (Value::String(whole), _) => match whole.trim() {
                 "" => Ok(Value::Null),
+                // A pattern may itself begin or end with a space.
+                text if text.len() < whole.len() && !self.formats.is_empty() => {
+                    let has_layout = self.formats[0].read_fixed_width(&whole).is_some();
+                    self.read(if has_layout { &whole } else { text })
+                }
                 text => self.read(text),
             },
             (value, _) => self.cast(value),

@@ -128,3 +128,12 @@ proptest! {
         prop_assert_eq!(by_column, conversion.value(text.as_str().into()));
     }
 }
+
+#[test]
+fn a_pattern_reads_a_single_value_as_it_reads_a_column() {
+    for (pattern, text) in [("yMMdd", "20240131"), ("yyyy-MM-dd ", "2024-01-31 ")] {
+        let formats = vec![crate::DatePattern::for_reading(pattern).unwrap()];
+        let conversion = Conversion { formats, ..Conversion::to(Type::DateTime) };
+        assert_eq!(conversion.value(text.into()).unwrap().into_text(), "2024-01-31 00:00:00");
+    }
+}

@@ -15,8 +15,8 @@ pub struct RunOptions {
     pub full: bool,
     /// Gives up an unfinished run, even if that run has delivered something.
     pub restart: bool,
-    /// Looks for input again after this pause, and outlasts a server's failure, until the process is stopped.
-    pub follow: Option<Duration>,
+    /// Looks for input again and again, and outlasts a server's failure, until the process is stopped.
+    pub follow: Option<Poll>,
     /// Goes on although another process holds the lock, and fences that process off.
     pub take_over: bool,
     /// See [`pipeline_api::Claim::switch_environment`].
@@ -26,4 +26,12 @@ pub struct RunOptions {
     /// See [`pipeline_api::Claim::append`].
     pub append: bool,
     pub limits: Limits,
+}
+
+/// How long `--follow` waits between two looks for input.
+#[derive(Clone, Copy)]
+pub enum Poll {
+    Every(Duration),
+    /// A second, or longer where looking costs much and finds nothing.
+    Paced,
 }

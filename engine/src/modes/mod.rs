@@ -5,6 +5,7 @@ pub(crate) mod catch_up;
 pub(crate) mod dry_run;
 pub(crate) mod input_survey;
 pub(crate) mod live_verify;
+mod pace;
 pub(crate) mod prerequisites;
 pub(crate) mod preview;
 pub(crate) mod replay;

@@ -1,19 +1,18 @@
 //! `pipeline run`: the whole pipeline in one process, once or under `--follow`.
 
-use std::time::Duration;
-
-use pipeline_api::{ErrorKind, Result, RunError, pause_after};
+use pipeline_api::{CountsByStage, ErrorKind, Result, RunError, pause_after};
 use pipeline_platform::crash_point;
 
 use crate::{
     attempt::{
         context::{Attempt, ClaimedPipeline},
         mode::{ModeProperties, RunMode},
-        options::RunOptions,
+        options::{Poll, RunOptions},
     },
     metrics::monitor::Monitor,
     modes::{
         catch_up::{catch_up, save_owed_records, settle_apart},
+        pace::Pace,
         replay::mode::recover_replay,
         shard::finish::displace_run,
         status::check_nothing_waits,
@@ -57,29 +56,38 @@ pub fn run(definition: &Definition, options: &RunOptions, monitor: &Monitor) -> 
 }
 
 /// Runs the pipeline again and again, until a signal or a permanent error.
-fn follow(pipeline: ClaimedPipeline<'_>, poll: Duration) -> Result<()> {
+fn follow(pipeline: ClaimedPipeline<'_>, poll: Poll) -> Result<()> {
+    let listings = pipeline
+        .definition
+        .plan_for_now()?
+        .origins()
+        .map(|(_, origin)| origin.properties().listing)
+        .collect();
+    let (mut pace, stop) = (Pace::new(poll, listings), pipeline.definition.stop());
+    let records = |tally: &CountsByStage| tally.0.values().map(|counts| counts.input).sum::<u64>();
     let mut options = pipeline.options.clone();
     let mut has_completed_a_run = false;
     let mut failures = 0;
     let mut tally_of_completed_runs = pipeline.monitor.tally();
     loop {
+        pace.begin_look();
         let result = run_once(ClaimedPipeline { options: &options, ..pipeline }, has_completed_a_run);
-        let pause = match &result {
+        let is_stopped = match &result {
             Ok(()) => {
                 options.full = false;
                 has_completed_a_run = true;
                 failures = 0;
-                tally_of_completed_runs = pipeline.monitor.tally();
-                poll
+                let before = std::mem::replace(&mut tally_of_completed_runs, pipeline.monitor.tally());
+                pace.rest(records(&tally_of_completed_runs) > records(&before), &stop)
             }
             Err(error) if error.kind == ErrorKind::Transient => {
                 tracing::warn!("{}; still following", error.message);
                 failures += 1;
-                pause_after(failures)
+                stop.comes_within(pause_after(failures))
             }
             Err(_) => return result,
         };
-        if pipeline.definition.stop().comes_within(pause) {
+        if is_stopped {
             return result.map_err(|_| RunError::stopped());
         }
         options.restart = false;

@@ -29,7 +29,7 @@ use crate::{
     state::records::commit::Commit,
 };
 
-const QUEUE_DEPTH: usize = 2;
+const QUEUE_DEPTH: usize = 1;
 
 type ReportReceiver = Receiver<(Barrier, StageReport)>;
 

@@ -186,6 +186,7 @@ impl Origin for FileOrigin {
                 self.selector.input.path.to_string()
             },
             distribution,
+            listing: Some(self.selector.input.listing()),
             ..OriginProperties::default()
         }
     }

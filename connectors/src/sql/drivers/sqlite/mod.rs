@@ -93,7 +93,7 @@ impl Sqlite {
         connection.busy_timeout(timeouts.answer.min(std::time::Duration::from_secs(86_400)))?;
         // Without `EXTRA`, a power cut just after a commit could bring its journal back, and so undo it.
         connection.execute_batch(
-            "PRAGMA foreign_keys = ON; PRAGMA cache_size = -32768; PRAGMA synchronous = EXTRA",
+            "PRAGMA foreign_keys = ON; PRAGMA cache_size = -4096; PRAGMA synchronous = EXTRA",
         )?;
         Ok(Self(connection))
     }

@@ -79,8 +79,7 @@ impl Introspect for SqlServerDialect {
                 };
                 column.bounds.code_page = types::code_page(&column, code_page);
                 // The dialect reads and compares text in ways of their own under these older collations.
-            if column.bounds.code_page.is_some() && regex::regex!(r"^SQL_\w+$").is_match(collation)
-                {
+                if column.bounds.code_page.is_some() && regex::regex!(r"^SQL_\w+$").is_match(collation) {
                     column.native += &format!(" COLLATE {collation}");
                 }
                 column

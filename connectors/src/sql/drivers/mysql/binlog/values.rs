@@ -114,6 +114,8 @@ impl Packing {
                 )
             }
             Self::DateTime(bytes) => {
+                // The first bit is set in every datetime, and the library overflows on some values that lack it.
+                row.first().filter(|first| **first >= 0x80)?;
                 misc::datetime_from_packed(misc::my_datetime_packed_from_binary(row, 2 * bytes as u32).ok()?)
             }
             Self::Timestamp(bytes) => {
@@ -160,6 +162,15 @@ mod tests {
     use pipeline_data::Type;
 
     use super::*;
+
+    #[test]
+    fn a_damaged_time_is_refused() {
+        let column = ColumnSchema::of("c", Type::DateTime);
+        for (packing, packed) in [(Packing::Timestamp(1), "00000000dc"), (Packing::DateTime(0), "0000000000")]
+        {
+            assert!(packing.unpack(&mut &hex::decode(packed).unwrap()[..], &column).is_none());
+        }
+    }
 
     #[test]
     fn each_value_comes_out_as_a_query_gives_it() {

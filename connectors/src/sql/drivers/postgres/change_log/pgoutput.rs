@@ -140,6 +140,9 @@ impl MessageDecoder {
             }
             if part == b'N' { new = Some(image) } else { old = Some(image) }
         }
+        if (if kind == b'D' { &old } else { &new }).is_none() {
+            return Err(garbled());
+        }
         // An update that keeps its key says nothing of the old row.
         let old = old.or_else(|| (kind == b'U').then(|| vec![None; layout.len()]));
         listener.row(table, old.as_deref(), new.as_deref())

@@ -161,7 +161,16 @@ impl<'a> PartWriter<'a> {
             // Sorting a history, and reading all the keys to match any case, are done once for each row batch, so those
             // loads use larger batches.
             let is_large = resolved.dimension.is_some() || load.key_case == KeyCase::Insensitive;
-            let max_bytes = if is_large { ROW_BATCH_BYTES } else { ROW_BATCH_BYTES / 2 };
+            // Where each row has a statement of its own, gathering many would only take memory.
+            let is_row_by_row = sql.database.properties().few_rows == usize::MAX;
+            let max_bytes = ROW_BATCH_BYTES
+                / if is_large {
+                    1
+                } else if is_row_by_row {
+                    16
+                } else {
+                    2
+                };
             return self.write_batches(sql, &mut std::iter::from_fn(&mut next), max_bytes);
         }
         // A dimension that is read in full needs each key's records in one row batch. Case is always folded, since the
