@@ -22,7 +22,6 @@ use crate::{
 
 /// The stack of a thread that evaluates expressions and scripts, which may nest deeply.
 pub(crate) const STACK_BYTES: usize = 32 << 20;
-const POLL: Duration = Duration::from_secs(1);
 const FIRST_SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_SAMPLES: usize = 120;
 
@@ -74,7 +73,7 @@ impl LiveRuns {
             state: state.clone(),
             full,
             restart,
-            follow: follow.then_some(POLL),
+            follow: follow.then_some(pipeline_engine::Poll::Paced),
             ..RunOptions::default()
         };
         let registry = MetricsRegistry::new(definition.name(), definition.environment())?;

@@ -78,7 +78,7 @@ fn follow(pipeline: ClaimedPipeline<'_>, poll: Poll) -> Result<()> {
                 has_completed_a_run = true;
                 failures = 0;
                 let before = std::mem::replace(&mut tally_of_completed_runs, pipeline.monitor.tally());
-                pace.rest(records(&tally_of_completed_runs) > records(&before), &stop)
+                pace.rest(records(&tally_of_completed_runs) > records(&before), stop)
             }
             Err(error) if error.kind == ErrorKind::Transient => {
                 tracing::warn!("{}; still following", error.message);
