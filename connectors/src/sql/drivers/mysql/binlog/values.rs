@@ -1,6 +1,6 @@
 //! A row's values as the binary log packs them. Each comes out as a query would give it.
 //!
-//! `mysql_common` unpacks decimals and datetimes here. Its `BinlogValue`, as of 0.37, would get other types wrong: it
+//! `mysql_common` unpacks datetimes here. Its `BinlogValue`, as of 0.37, would get other types wrong: it
 //! reads the year 0000 as 1900, takes a `timestamp` after 2038 for a negative number, and overflows on a negative
 //! `time(1)` or `time(2)` with a fraction. It also fails on empty JSON, and copies every text.
 
@@ -164,10 +164,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_damaged_time_is_refused() {
+    fn a_damaged_value_is_refused() {
         let column = ColumnSchema::of("c", Type::DateTime);
-        for (packing, packed) in [(Packing::Timestamp(1), "00000000dc"), (Packing::DateTime(0), "0000000000")]
-        {
+        for (packing, packed) in [
+            (Packing::Timestamp(1), "00000000dc"),
+            (Packing::DateTime(0), "0000000000"),
+            (Packing::Decimal { precision: 2, scale: 2 }, "ff"),
+        ] {
             assert!(packing.unpack(&mut &hex::decode(packed).unwrap()[..], &column).is_none());
         }
     }
