@@ -2,7 +2,7 @@
 //! the threads. What differs between a whole run, a shard and a replay comes from the attempt's mode.
 
 pub(crate) mod dataflow;
-pub(crate) mod feed;
+mod feed;
 mod inlet;
 pub(crate) mod input_guard;
 pub(crate) mod lifecycle;

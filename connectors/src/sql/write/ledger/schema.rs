@@ -134,7 +134,7 @@ impl SchemaRecord {
             self.save(database, claim)?;
             if if_answered(database.execute(&statement, &[]).map(Some))?.is_some() {
                 tracing::warn!(
-                    "{table} has refused a row that its source has, so it is altered: {statement}"
+                    "{table} has refused a row that its source has, or that a mask has made like another, so it is altered: {statement}"
                 );
             }
         }

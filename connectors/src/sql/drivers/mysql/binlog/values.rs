@@ -116,7 +116,9 @@ impl Packing {
             Self::DateTime(bytes) => {
                 // The first bit is set in every datetime, and the library overflows on some values that lack it.
                 row.first().filter(|first| **first >= 0x80)?;
-                misc::datetime_from_packed(misc::my_datetime_packed_from_binary(row, 2 * bytes as u32).ok()?)
+                let packed = misc::my_datetime_packed_from_binary(row, 2 * bytes as u32).ok()?;
+                let micros = packed & 0xff_ffff;
+                misc::datetime_from_packed((micros < 1_000_000).then_some(packed)?)
             }
             Self::Timestamp(bytes) => {
                 match (row.try_get_uint(4).ok()?, micros(row.try_get_uint(bytes).ok()?, bytes)?) {
@@ -169,6 +171,7 @@ mod tests {
         for (packing, packed) in [
             (Packing::Timestamp(1), "00000000dc"),
             (Packing::DateTime(0), "0000000000"),
+            (Packing::DateTime(3), "99b27e91407fffff"),
             (Packing::Decimal { precision: 2, scale: 2 }, "ff"),
         ] {
             assert!(packing.unpack(&mut &hex::decode(packed).unwrap()[..], &column).is_none());
