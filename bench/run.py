@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import bounds_suite
 import changes_suite
 import copy_suite
 import csv_suite
@@ -28,6 +29,7 @@ Suite = Callable[[Pipeline, dataset.Dataset, int], list[str]]
 SUITES: dict[str, tuple[Suite, int]] = {
     "csv": (csv_suite.run, csv_suite.ROWS),
     "scale": (scale_suite.run, csv_suite.ROWS),
+    "bounds": (bounds_suite.run, bounds_suite.ROWS),
     "sql": (sql_suite.run, sql_suite.ROWS),
     "unchanged": (unchanged_suite.run, unchanged_suite.ROWS),
     "replication": (replication_suite.run, replication_suite.ROWS),

@@ -199,7 +199,35 @@ fn a_jdbc_url_works_with_its_password_in_it_or_in_a_variable_or_a_file(db: Datab
     }
     assert_eq!(db.count("t"), 9);
     run("password_env=UNSET").fails(&["UNSET", "not set"]);
-    run("password_file=nowhere.txt").fails(&["nowhere.txt"]);
+    for option in ["password_env", "password_file"] {
+        assert!(!run(&format!("{option}=hunter2")).fails(&[option]).stderr.contains("hunter2"));
+    }
+}
+
+#[test]
+fn a_password_after_a_wrong_separator_is_not_shown() {
+    let sandbox = Sandbox::new();
+    for rest in [
+        "/db&password=hunter2",
+        "/db;password=hunter2",
+        ";password=hunter2/db",
+        "/db?user=etl;password=hunter2",
+        "/db?dbname=a?password=hunter2",
+    ] {
+        for scheme in ["postgres", "mysql"] {
+            let url = format!("{scheme}://127.0.0.1{rest}");
+            let checked = loading(&sandbox, &url, Json::Null).subcommand(&["validate", "p.json"]);
+            assert!(!checked.exits(2, &["malformed"]).stderr.contains("hunter2"), "{url}");
+        }
+    }
+}
+
+#[test]
+fn a_saved_copy_lacks_the_arguments_of_a_password_command() {
+    let sandbox = Sandbox::new();
+    let url = r#"postgres://etl@127.0.0.1/db?password_command=["echo","hunter2"]"#;
+    sandbox.subcommand(&["copy", url, "sqlite:out.db", "--save", "p.json"]).succeeds();
+    assert!(!sandbox.read("p.json").contains("hunter2"));
 }
 
 fn a_statement_that_takes_too_long_is_given_up(db: Database) {

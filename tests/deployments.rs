@@ -100,13 +100,40 @@ fn a_roles_time_limit_ends_no_read_and_no_load() {
 #[ignore = "needs PostgreSQL"]
 fn a_table_with_row_security_is_loaded() {
     let db = Database::postgres();
-    db.execute("CREATE TABLE t (id integer PRIMARY KEY, name text); ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON t USING (id < 100)");
+    db.execute("CREATE TABLE t (id integer PRIMARY KEY, name text); ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON t USING (true) WITH CHECK (id < 100)");
     let url = new_user(&db, "GRANT ALL ON t TO {user}; GRANT CREATE ON SCHEMA public TO {user}");
     let settings = json!({"connection": url, "strategy": "upsert"});
     db.run_csv_load(numbered_csv(1..=50), &settings);
     db.run_csv_load(numbered_csv(1..=99), &settings);
     assert_eq!(db.count("t"), 99);
     db.prepare_csv_load(numbered_csv(99..=100), settings).run(&[]).fails(&["row-level security"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_load_that_depends_on_rows_stops_if_a_policy_may_hide_them() {
+    let db = Database::postgres();
+    db.execute("CREATE TABLE t (id integer PRIMARY KEY, name text); INSERT INTO t VALUES (1, 'a'), (7, 'b'); ALTER TABLE t ENABLE ROW LEVEL SECURITY");
+    let url = new_user(&db, "GRANT ALL ON t TO {user}; GRANT CREATE ON SCHEMA public TO {user}");
+    for policies in [
+        "CREATE POLICY p ON t USING (id > 5)",
+        "CREATE POLICY p ON t FOR SELECT USING (true)",
+        "CREATE POLICY p ON t TO pg_monitor USING (true)",
+        "CREATE POLICY p ON t USING (true); CREATE POLICY q ON t AS RESTRICTIVE USING (id > 5)",
+    ] {
+        db.execute(&format!("DROP POLICY IF EXISTS p ON t; {policies}"));
+        for strategy in ["replace", "update", "delete", "diff"] {
+            db.prepare_csv_load(numbered_csv([1]), json!({"connection": url, "strategy": strategy}))
+                .run(&["--restart"])
+                .fails(&["row-level security", "BYPASSRLS"]);
+        }
+    }
+    assert!(
+        db.sandbox.subcommand(&["validate", "p.json", "--connect"]).fails(&[]).stdout.contains("BYPASSRLS")
+    );
+    let visible = json!({"connection": format!("{url}?visible_only=true"), "strategy": "replace"});
+    db.prepare_csv_load(numbered_csv([8]), visible).run(&["--restart"]).succeeds();
+    assert_eq!(db.rows("SELECT id FROM t ORDER BY 1"), ["1", "8"]);
 }
 
 /// Upserts and replaces more rows than are sent one by one.

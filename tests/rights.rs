@@ -12,6 +12,10 @@ on_servers!(
     a_read_and_a_lookup_run_with_them,
     a_change_log_is_read_with_them,
     a_second_role_loads_beside_the_first,
+    no_delete_cascades_into_rows_that_are_hidden,
+    a_dimension_with_times_runs_with_them,
+    a_replica_loses_rows_with_them,
+    a_copy_runs_with_them,
 );
 
 /// A role that can log in to the database, and do nothing there.
@@ -28,14 +32,21 @@ fn validate(sandbox: &Sandbox) -> Finished {
     sandbox.subcommand(&["validate", "p.json", "--connect"])
 }
 
-/// Runs the script that `validate` prints, after which it must pass. Returns the script.
+/// Runs the script that `validate` prints, and returns it.
 #[track_caller]
-fn grant_what_is_lacking(db: &Database) -> String {
+fn grant_what_is_printed(db: &Database) -> String {
     let script = validate(&db.sandbox).fails(&["lacks rights"]).stdout;
     script
         .lines()
         .filter(|line| line.ends_with(';') && !line.starts_with("--"))
         .for_each(|statement| _ = db.execute(statement));
+    script
+}
+
+/// The same, after which `validate` must pass.
+#[track_caller]
+fn grant_what_is_lacking(db: &Database) -> String {
+    let script = grant_what_is_printed(db);
     validate(&db.sandbox).succeeds();
     script
 }
@@ -149,4 +160,104 @@ fn a_second_role_loads_beside_the_first(db: Database) {
     assert!(grant_what_is_lacking(&db).contains("SELECT, INSERT, UPDATE, DELETE"));
     db.sandbox.run(&[]).succeeds();
     assert_eq!(db.count("u"), 2);
+}
+
+fn no_delete_cascades_into_rows_that_are_hidden(db: Database) {
+    for strategy in ["delete", "replace"] {
+        let db = db.sibling();
+        db.execute(
+            "CREATE TABLE t (id integer PRIMARY KEY, name text); INSERT INTO t VALUES (1, 'a');
+             CREATE TABLE child (id integer, FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE); INSERT INTO child VALUES (1)",
+        );
+        let grants = per_database!(db,
+            Postgres => "GRANT ALL ON t, child TO {user}; ALTER TABLE child ENABLE ROW LEVEL SECURITY".into(),
+            MySql => format!("GRANT ALL ON t TO {{user}}; GRANT CREATE TEMPORARY TABLES ON {}.* TO {{user}}", db.name()),
+        );
+        let settings = json!({"connection": new_user(&db, &grants), "strategy": strategy, "ledger": false});
+        let remedy = per_database!(db, Postgres => "BYPASSRLS", MySql => "GRANT REFERENCES");
+        db.prepare_csv_load(numbered_csv([1]), settings).run(&[]).fails(&[remedy]);
+        assert!(grant_what_is_printed(&db).contains(remedy));
+        if db.kind != Kind::Postgres {
+            assert!(grant_what_is_lacking(&db).contains("GRANT SELECT"));
+        }
+        db.sandbox.run(&["--restart"]).fails(&["child"]);
+        assert_eq!(db.count("child"), 1);
+    }
+}
+
+fn a_dimension_with_times_runs_with_them(db: Database) {
+    let time = per_database!(db, Postgres => "timestamp", MySql => "datetime");
+    db.execute(&format!("CREATE TABLE t (id integer, name text, since {time}, upto {time})"));
+    let roles = json!({"since": "effective", "upto": "expiration"});
+    let settings = json!({"connection": bare_role(&db), "strategy": "scd", "key": ["id"], "effective_time": "at", "roles": roles});
+    db.prepare_csv_load("id,name,at\n1,a,2024-01-01\n1,b,2024-02-01\n", settings);
+    grant_what_is_lacking(&db);
+    db.sandbox.run(&[]).succeeds();
+    assert_eq!(db.count("t"), 2);
+}
+
+fn a_replica_loses_rows_with_them(db: Database) {
+    let source = db.sibling();
+    source.execute("CREATE TABLE t (id integer PRIMARY KEY); INSERT INTO t VALUES (1), (2)");
+    db.execute("CREATE TABLE t (id integer PRIMARY KEY)");
+    db.sandbox.pipeline(json!({"stages": [
+        {"type": "sql_origin", "connection": source.url, "table": "t", "incremental": {"columns": "id", "deletes": "1s"}},
+        {"type": "sql_destination", "connection": bare_role(&db), "table": "t", "strategy": "upsert"},
+    ]}));
+    grant_what_is_lacking(&db);
+    db.sandbox.run(&[]).succeeds();
+    source.execute("DELETE FROM t WHERE id = 1");
+    db.sandbox.run(&["--full"]).succeeds();
+    assert_eq!(db.rows("SELECT id FROM t"), ["2"]);
+}
+
+fn a_copy_runs_with_them(source: Database) {
+    let tables = "CREATE TABLE t (id integer PRIMARY KEY, up integer, FOREIGN KEY (up) REFERENCES t (id))";
+    source.execute(&format!(
+        "{tables}; INSERT INTO t VALUES (2, NULL), (1, 2); CREATE VIEW v AS SELECT id FROM t"
+    ));
+    for (flags, relation) in [(&[][..], "v"), (&["--rows-only"], "t")] {
+        let db = source.sibling();
+        let url = bare_role(&db);
+        db.sandbox.subcommand(&[&["copy", &source.url, &url, "--save", "p.json"], flags].concat()).succeeds();
+        let text = db.sandbox.read("p.json");
+        let mut pipeline: serde_json::Value = serde_json::from_str(&text).unwrap();
+        pipeline["parameters"] = json!({"FROM": source.url, "TO": url});
+        db.sandbox.pipeline(pipeline);
+        grant_what_is_lacking(&db);
+        db.sandbox.run(&[]).succeeds();
+        assert_eq!(db.count(relation), 2);
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_schema_on_the_search_path_is_granted_and_no_owner_is_changed() {
+    let db = Database::postgres();
+    db.execute("CREATE SCHEMA dw; CREATE TABLE dw.t (id integer, name text)");
+    let url = new_user(&db, "ALTER ROLE {user} SET search_path = dw");
+    db.prepare_csv_load(numbered_csv([1]), json!({"connection": url, "new_fields": "add"}));
+    let script = grant_what_is_printed(&db) + &grant_what_is_printed(&db);
+    assert!(script.contains("USAGE ON SCHEMA dw") && !script.contains("public"), "{script}");
+    assert!(validate(&db.sandbox).fails(&[]).stdout.contains("by hand: only its owner"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_new_table_that_is_not_granted_yet_holds_up_no_other() {
+    let (db, target) = (Database::postgres(), Database::postgres());
+    db.execute("CREATE TABLE t (id integer PRIMARY KEY)");
+    db.sandbox.pipeline(json!({"stages": [
+        {"type": "cdc_origin", "connection": bare_role(&db), "tables": "*"},
+        {"type": "sql_destination", "connection": target.url, "table": "${record:attribute('table')}", "strategy": "changes", "create": true},
+    ]}));
+    grant_what_is_lacking(&db);
+    db.sandbox.run(&[]).succeeds();
+    db.execute("CREATE TABLE u (id integer PRIMARY KEY); INSERT INTO u VALUES (1); INSERT INTO t VALUES (1)");
+    db.sandbox.run(&[]).fails(&["public.u", "ADD TABLE", "GRANT SELECT"]);
+    assert_eq!(target.count("t"), 1);
+    grant_what_is_lacking(&db);
+    db.sandbox.run(&[]).succeeds();
+    assert_eq!(target.count("u"), 1);
+    db.sandbox.subcommand(&["reset", "p.json"]).succeeds();
 }

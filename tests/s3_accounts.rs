@@ -135,6 +135,11 @@ fn an_archived_object_is_named_with_its_remedy() {
 }
 
 #[test]
+fn a_key_with_a_line_end_fails_at_once() {
+    Mock::new(bucket, &[("AWS_ACCESS_KEY_ID", "id\r"), KEYS[1]]).fails_at_once(&["line end"]);
+}
+
+#[test]
 fn validate_finds_a_bucket_that_may_not_be_written() {
     let answer = |request: &str| {
         if request.starts_with("post") { refusal(403, "AccessDenied") } else { bucket(request) }

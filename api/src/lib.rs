@@ -46,6 +46,7 @@ pub use records::{
 };
 pub use settings::{
     BuildContext, Builder, MASK_KEY_SETTING, MaskSetup, Role, Simulator, StageSettings, StageType, digest,
+    unset_password_variable,
 };
 pub use stage::{
     Stage,

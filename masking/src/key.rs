@@ -35,7 +35,7 @@ impl MaskKey {
             })?),
             (None, None, Some(key)) => Self::parse(&key),
             (None, None, None) => Err(format!(
-                "there is no mask key: set PIPELINE_MASK_KEY or PIPELINE_MASK_KEY_FILE; {ADVICE}"
+                "there is no mask key: set PIPELINE_MASK_KEY, PIPELINE_MASK_KEY_FILE or PIPELINE_MASK_KEY_COMMAND; {ADVICE}"
             )),
             _ => Err("more than one of PIPELINE_MASK_KEY, PIPELINE_MASK_KEY_FILE and PIPELINE_MASK_KEY_COMMAND is set; keep one".into()),
         }
@@ -46,7 +46,7 @@ impl MaskKey {
         let distinct = text.chars().collect::<BTreeSet<_>>().len();
         if text.chars().count() < MIN_CHARACTERS || distinct < MIN_DISTINCT_CHARACTERS {
             return Err(format!(
-                "the mask key in PIPELINE_MASK_KEY or its file is weak: it needs at least {MIN_CHARACTERS} random characters; {ADVICE}"
+                "the mask key in PIPELINE_MASK_KEY, or from its file or command, is weak: it needs at least {MIN_CHARACTERS} random characters; {ADVICE}"
             ));
         }
         // Hex digits mean the same in either case.

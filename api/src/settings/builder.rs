@@ -20,6 +20,16 @@ use serde_json::Value as Json;
 use super::{Simulator, digest};
 use crate::{Batch, Environment, FieldList, Network};
 
+/// The message shows only a name of the usual form, since the option may have been given the password itself.
+pub fn unset_password_variable(name: &str) -> String {
+    match regex::regex!(r"^[A-Z][A-Z\d]*_[A-Z\d_]+$|^[A-Z]+$").is_match(name) {
+        true => format!("`password_env` names the variable {name}, which is not set"),
+        false => {
+            "`password_env` names a variable that is not set; it takes a name, and not the password".into()
+        }
+    }
+}
+
 /// What the stages of one pipeline have in common. The engine fills it from the file.
 pub struct BuildContext {
     pub scope: Arc<Scope>,
@@ -236,8 +246,7 @@ impl Builder<'_> {
             regex::regex!(r"(?i)[?&;:]\s*password_env=(\w+)\s*(?:[&;]|$)").captures(url.expose())
             && std::env::var_os(&found[1]).is_none()
         {
-            let cause = format!("`password_env` names the variable {}, which is not set", &found[1]);
-            self.lacks_secret(&["connection"], cause);
+            self.lacks_secret(&["connection"], unset_password_variable(&found[1]));
         }
         Some(url)
     }

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 use sha2::{Digest, Sha256};
 
-pub use self::builder::{BuildContext, Builder, MaskSetup};
+pub use self::builder::{BuildContext, Builder, MaskSetup, unset_password_variable};
 use crate::{Batch, Result, Stage};
 
 /// 32 hex digits that stand for a text. Stored names and fingerprints are made with it, so it never changes.

@@ -22,7 +22,7 @@ enum End {
 }
 
 impl Branch {
-    pub(super) fn is_read(&self) -> bool {
+    pub(super) fn has_reader(&self) -> bool {
         self.end.is_none()
     }
 }
@@ -56,7 +56,7 @@ impl Branches {
             }
         };
         own.end = Some(end);
-        if self.all.iter().any(Branch::is_read) {
+        if self.all.iter().any(Branch::has_reader) {
             return Ok(None);
         }
         self.all.iter_mut().for_each(|branch| branch.end = None);
@@ -71,7 +71,7 @@ impl Branches {
     fn take_settled(&mut self) -> Result<Option<Message>> {
         let reached =
             |branch: &Branch| branch.batches.iter().filter_map(|it| it.positions().last().copied()).max();
-        let open = self.all.iter().filter(|branch| branch.is_read());
+        let open = self.all.iter().filter(|branch| branch.has_reader());
         let Some(bound) = open.map(reached).min().flatten() else { return Ok(None) };
         let settled = |batch: &Batch| batch.positions().partition_point(|position| *position < bound);
         let batches = self.all.iter().flat_map(|branch| &branch.batches);

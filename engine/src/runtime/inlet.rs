@@ -73,7 +73,7 @@ impl<'a> Inlet<'a> {
             for (index, feed) in self.feeds.iter().enumerate() {
                 let is_read = index == wanted || !(feed.may_wait || feed.has_ended);
                 for (number, branch) in feed.branches.all.iter().enumerate() {
-                    if is_read && branch.is_read() {
+                    if is_read && branch.has_reader() {
                         select.recv(&branch.channel);
                         open.push((index, number, &branch.channel));
                     }

@@ -54,7 +54,7 @@ pub struct ScriptSettings {
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Once the run is to stop, a batch that has taken this long is given up.
-const PATIENCE: Duration = Duration::from_secs(2);
+const STOP_GRACE: Duration = Duration::from_secs(2);
 
 impl StageSettings for ScriptSettings {
     const TYPE: &'static str = "script";
@@ -176,7 +176,7 @@ impl Processor for Script {
 
     fn open(&mut self, context: &OpenContext<'_>) -> Result<()> {
         (self.is_incremental, self.stop) = (context.incremental, context.run.stop.clone());
-        self.program.obey(&self.spec, &self.stop);
+        self.program.set_limits(&self.spec, &self.stop);
         self.program.state.restore(context)
     }
 
@@ -201,7 +201,7 @@ impl Processor for Script {
             if !selected.value(row) {
                 continue;
             }
-            if budget::now() > began + PATIENCE && self.stop.is_requested() {
+            if budget::now() > began + STOP_GRACE && self.stop.is_requested() {
                 return Err(RunError::stopped());
             }
             diffs.clear();

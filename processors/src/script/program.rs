@@ -61,17 +61,17 @@ impl Program {
             Expr::Stmt(StmtBlock::new(ast.statements().to_vec(), Position::NONE, Position::NONE).into());
         let mut program =
             Self { engine, functions: ast, body, scope, caches: Caches::new(), analysis, state };
-        program.obey(spec, stop);
+        program.set_limits(spec, stop);
         Ok(program)
     }
 
     /// Makes the script end when its time is up, or when it is slow and the run is to stop.
-    pub(super) fn obey(&mut self, spec: &ProgramSpec, stop: &Stop) {
+    pub(super) fn set_limits(&mut self, spec: &ProgramSpec, stop: &Stop) {
         let (timeout, stop) = (spec.timeout, stop.clone());
         budget::start_clock();
         self.engine.on_progress(move |_| {
             let spent = budget::time_spent()?;
-            (spent >= timeout || (spent >= super::PATIENCE && stop.is_requested())).then_some(Dynamic::UNIT)
+            (spent >= timeout || (spent >= super::STOP_GRACE && stop.is_requested())).then_some(Dynamic::UNIT)
         });
     }
 

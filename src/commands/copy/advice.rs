@@ -23,7 +23,9 @@ const REFUSED_BY_A_REPLICA: &str = "
 
 pub(super) fn with_flags(failure: Failure, is_replica: bool) -> Failure {
     let Failure::Run(mut error) = failure else { return failure };
-    if let Some(advice) = &mut error.advice {
+    if error.message.contains("`pipeline validate") {
+        error.advice.get_or_insert("with `copy`: --save FILE writes the pipeline to validate".into());
+    } else if let Some(advice) = &mut error.advice {
         let flags: Vec<&str> =
             FLAGS.iter().filter(|(setting, _)| advice.contains(setting)).map(|(_, flag)| *flag).collect();
         let needs_file = OTHERS.iter().any(|setting| advice.contains(setting));

@@ -1,6 +1,6 @@
 //! The script that `validate --connect` prints for a database's administrator.
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use pipeline_api::{Prerequisite, Remedy, RunError};
 use pipeline_engine::{Definition, unmet_prerequisites};
 
@@ -47,10 +47,12 @@ pub(super) fn check<'a>(definitions: impl IntoIterator<Item = &'a Definition>) -
         script.push('\n');
     }
     print(script)?;
-    let listed = required.iter().map(|(stage, one)| format!("\n  stage `{stage}`: {}", one.reason));
+    let listed: IndexSet<_> =
+        required.iter().map(|(stage, one)| format!("\n  stage `{stage}`: {}", one.reason)).collect();
     let unasked = errors.iter().map(|error| format!("\n  {}", RunError { advice: None, ..error.clone() }));
-    let message = format!("the run lacks rights or settings:{}", listed.chain(unasked).collect::<String>());
+    let message =
+        format!("the run lacks rights or settings:{}", listed.into_iter().chain(unasked).collect::<String>());
     Err(RunError::new(message)
-        .advise("have an administrator run the statements on standard output, and validate again")
+        .advise("have an administrator run the statements on standard output, each in the database that is named above it, and validate again")
         .into())
 }

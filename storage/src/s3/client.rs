@@ -122,8 +122,20 @@ impl Session {
                 let fetched = runtime::within(limit, provider.provide_credentials())?.ok_or_else(|| {
                     RunError::transient(failed(&format!("no credentials came in {limit:?}")))
                 })?;
+                let fetched = fetched.map_err(|error| explain_credentials(&error, failed))?;
+                let parts = [
+                    fetched.access_key_id(),
+                    fetched.secret_access_key(),
+                    fetched.session_token().unwrap_or_default(),
+                ];
+                if parts.iter().any(|part| part.contains(char::is_control)) {
+                    return Err(RunError::new(failed(
+                        "the AWS credentials hold a line end or another control character",
+                    ))
+                    .advise("remove it; a file that was saved on Windows leaves one on each line"));
+                }
                 by_bucket.clear();
-                credentials.insert(fetched.map_err(|error| explain_credentials(&error, failed))?).clone()
+                credentials.insert(fetched).clone()
             }
         };
         let connect = || {

@@ -25,9 +25,14 @@ where
         ("InvalidObjectState", _) => {
             "the object is archived; restore it with `aws s3api restore-object`, or narrow `path` to leave it out"
         }
-        ("InvalidAccessKeyId" | "SignatureDoesNotMatch" | "InvalidToken" | "ExpiredToken", _) => {
-            "the AWS credentials are wrong or have expired; check or renew them"
-        }
+        (
+            "InvalidAccessKeyId"
+            | "SignatureDoesNotMatch"
+            | "InvalidToken"
+            | "InvalidTokenId"
+            | "ExpiredToken",
+            _,
+        ) => "the AWS credentials are wrong or have expired; check or renew them",
         (_, Some(301)) => "set AWS_REGION to the bucket's region",
         (_, Some(401 | 403)) => {
             "check the rights of the AWS credentials; a bucket may also demand PIPELINE_S3_ENCRYPTION or PIPELINE_S3_REQUESTER_PAYS"

@@ -35,6 +35,8 @@ pub struct TableSchema {
     pub may_drop_rows: bool,
     /// Rows must come by `INSERT`, as they must under PostgreSQL's row-level security.
     pub refuses_bulk: bool,
+    /// Row-level security may keep this role from seeing, updating or deleting some of the rows.
+    pub may_hide_rows: bool,
     /// The database's other sessions are in a time zone that may not be UTC, which its defaults and triggers must see.
     pub has_local_zone: bool,
 }
@@ -60,6 +62,7 @@ impl TableSchema {
             ignores_duplicates: false,
             may_drop_rows: false,
             refuses_bulk: false,
+            may_hide_rows: false,
             has_local_zone: false,
         }
     }

@@ -179,6 +179,11 @@ impl Strategy {
         }
     }
 
+    /// Whether the result depends on the rows that the table has.
+    pub fn reads_rows(&self) -> bool {
+        self.is_keyed() || matches!(self, Self::Replace { .. })
+    }
+
     /// Whether the records may come from a change log. The other strategies would write its deletes as rows;
     /// `insert` does so on purpose, to keep the log itself.
     pub fn accepts_change_log(&self) -> bool {

@@ -10,7 +10,7 @@ use super::{
     state::{CdcState, Need},
 };
 use crate::sql::{
-    core::{ChangeLog, Database, ForeignKeys, LogProperties, Revision, SqlError, SqlResult},
+    core::{ChangeLog, Checklist, Database, ForeignKeys, LogProperties, Revision, SqlError, SqlResult},
     read::{DROPPED, Hold, Migration, Projection, Shape, TableSelection},
 };
 
@@ -71,11 +71,24 @@ impl WatchedTables {
         let names = selection.names(database)?;
         let may_hold = context.may_skip_changes() && !saved.position.label.is_empty();
         let (mut schemas, mut facts) = (Vec::new(), Vec::new());
+        let (mut published, mut holds) = (Vec::new(), BTreeMap::new());
         for mut selected in selection.resolve(database)? {
             let flaw = match log.check_table(database, &mut selected.table) {
                 Err(SqlError::Run(error)) if may_hold => Some(error),
                 checked => checked.map(|()| None)?,
             };
+            let name = selected.table.name.to_string();
+            if may_hold && flaw.is_none() && !saved.shapes.contains_key(&name) {
+                let mut list = Checklist { database, unmet: Vec::new() };
+                log.check_addition(&mut list, &selected.table)?;
+                let can_be_published = list.unmet.is_empty();
+                list.reads(&selected.table.name, true)?;
+                if let Err(SqlError::Run(error)) = list.into_result() {
+                    published.extend(can_be_published.then_some(selected.table));
+                    holds.insert(name, error.into());
+                    continue;
+                }
+            }
             facts.push((selected.is_linked, revision_of(database, &selected.table, log.properties())?, flaw));
             schemas.push(selected.table);
         }
@@ -95,8 +108,7 @@ impl WatchedTables {
         };
         let linked = schemas.iter().zip(&facts).filter(|(_, (is_linked, ..))| *is_linked);
         let keys = ForeignKeys::around(database, linked.map(|(table, _)| &table.name))?;
-        let mut watched =
-            Self { names, tables: Vec::new(), published: Vec::new(), holds: BTreeMap::new(), keys };
+        let mut watched = Self { names, tables: Vec::new(), published, holds, keys };
         let mut first_fault: Option<RunError> = None;
         for ((table, (projection, fault)), (is_linked, revision, flaw)) in
             schemas.into_iter().zip(projections).zip(facts)
@@ -107,7 +119,7 @@ impl WatchedTables {
                 Some(earlier) => earlier.check_renames(&shape, &projection).err(),
                 None if saved.waiting.contains(&name) || saved.tables.contains_key(&name) => None,
                 None => saved.shapes.iter().find_map(|(other, shape)| {
-                    shape.check_newcomer(other, &projection, sensitive.policy.has_policy()).err()
+                    shape.check_new_table(other, &projection, sensitive.policy.has_policy()).err()
                 }),
             });
             // A policy that no longer fits an unchanged table has been edited, and is no reason to lose its changes.

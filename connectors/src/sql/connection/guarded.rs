@@ -94,6 +94,10 @@ impl Database for GuardedDatabase<'_> {
         self.inner.set(name, value)
     }
 
+    fn is_visible_only(&self) -> bool {
+        self.inner.is_visible_only()
+    }
+
     fn is_pooled(&self) -> bool {
         self.inner.is_pooled()
     }

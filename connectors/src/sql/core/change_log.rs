@@ -107,6 +107,11 @@ pub(crate) trait ChangeLog: Send {
     /// knows its rows, if there is one.
     fn check_table(&mut self, database: &mut dyn Database, table: &mut TableSchema) -> SqlResult<()>;
 
+    /// Lists what an administrator must do before the log has the changes of one more table.
+    fn check_addition(&mut self, _list: &mut Checklist<'_>, _table: &TableSchema) -> SqlResult<()> {
+        Ok(())
+    }
+
     /// Finds the position in this server's log, if it was saved in that of the server's former primary. It is an error
     /// if this server lacks a transaction before the position.
     fn relocate(&mut self, database: &mut dyn Database, position: &LogPosition) -> SqlResult<LogPosition>;

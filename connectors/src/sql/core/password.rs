@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use pipeline_api::{Result, RunError, Secret};
+use pipeline_api::{Result, RunError, Secret, unset_password_variable};
 use pipeline_platform::SecretCommand;
 
 #[derive(Clone, Default)]
@@ -32,15 +32,23 @@ impl Password {
         Ok(true)
     }
 
+    /// Whether the connection's text may hold a secret. A command's arguments may.
+    pub(crate) fn may_be_written(&self) -> bool {
+        self.given.is_some() || matches!(self.source, Some(PasswordSource::Command(_)))
+    }
+
     /// A driver calls this each time that it connects, so that a password can be changed under a running pipeline.
     pub(crate) fn read(&self) -> Result<Option<Secret>> {
         let text = match &self.source {
             None => return Ok(self.given.clone()),
-            Some(PasswordSource::Variable(name)) => std::env::var(name).map_err(|_| {
-                RunError::new(format!("`password_env` names the variable {name}, which is not set"))
-            })?,
+            Some(PasswordSource::Variable(name)) => {
+                std::env::var(name).map_err(|_| RunError::new(unset_password_variable(name)))?
+            }
+            // The message does not quote the path, in case the option was given the password itself by mistake.
             Some(PasswordSource::File(path)) => std::fs::read_to_string(path)
-                .map_err(RunError::io("read the password in", path))?
+                .map_err(|error| {
+                    RunError::new(format!("cannot read the file that `password_file` names: {error}"))
+                })?
                 .trim_end_matches(['\r', '\n'])
                 .to_owned(),
             Some(PasswordSource::Command(command)) => command.run().map_err(RunError::new)?,

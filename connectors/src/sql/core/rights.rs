@@ -3,7 +3,7 @@
 use pipeline_api::{Prerequisite, Remedy, RunError};
 use pipeline_table::schema::{TableName, TableSchema};
 
-use super::{Database, Query, SqlError, SqlResult};
+use super::{Database, ObjectKind, Query, SqlError, SqlResult};
 
 /// A driver adds this to the message of a statement that was refused for the lack of a right.
 pub(crate) const DENIED: &str = "; `pipeline validate --connect` lists the rights that a pipeline lacks";
@@ -25,16 +25,18 @@ pub(crate) enum Need<'a> {
     Create(&'a TableName, &'a [&'static str]),
     /// To make any table in the schema, with its indexes.
     CreateAny(Option<&'a str>),
-    /// To make, change and drop any table of the database.
-    Rebuild,
+    /// To make, change and drop any table of the database, and objects of these kinds.
+    Rebuild(&'a [ObjectKind]),
+    /// To see every foreign key of the schema's tables.
+    ForeignKeys(Option<&'a str>),
     TemporaryTables,
     /// To see which transactions are open.
     OpenTransactions,
 }
 
 pub(crate) trait Rights {
-    /// The statements that would give the role what it lacks of the need. It changes nothing.
-    fn grants(&self, database: &mut dyn Database, need: Need<'_>) -> SqlResult<Vec<String>>;
+    /// What would give the role all that it lacks of the need. It changes nothing.
+    fn grants(&self, database: &mut dyn Database, need: Need<'_>) -> SqlResult<Vec<Remedy>>;
 }
 
 /// Gathers what a server lacks. With a dialect that has no [`Rights`], no need is ever unmet.
@@ -64,8 +66,8 @@ impl Checklist<'_> {
 
     pub(crate) fn need(&mut self, need: Need<'_>, reason: &str) -> SqlResult<()> {
         let Some(rights) = self.database.dialect().rights() else { return Ok(()) };
-        for statement in rights.grants(self.database, need)? {
-            self.add(reason, Remedy::Statement(statement));
+        for remedy in rights.grants(self.database, need)? {
+            self.add(reason, remedy);
             self.unmet
                 .last_mut()
                 .into_iter()
@@ -82,6 +84,14 @@ impl Checklist<'_> {
         } else {
             self.need(Need::AllRows(table), &format!("row-level security may hide rows of {table}"))
         }
+    }
+
+    /// For a table that is written, and whose policies may therefore give every row instead.
+    pub(crate) fn sees_rows(&mut self, table: &TableName, reason: &str) -> SqlResult<()> {
+        if self.database.is_visible_only() || self.describe(table)?.is_none_or(|table| !table.may_hide_rows) {
+            return Ok(());
+        }
+        self.need(Need::AllRows(table), &format!("{reason}, where row-level security may hide some"))
     }
 
     /// Only the server knows a query's tables, and it names just the first that is denied.

@@ -45,7 +45,7 @@ pub(crate) const CLIENT_CERTIFICATES: &str = "sslcert";
 pub(crate) const HOST_LISTS: &str = "host";
 
 /// If a password has one of these characters unescaped, a part of it would be taken for the host or the database.
-const MALFORMED: &str = "the connection URL is malformed; it looks like scheme://user:password@host:port/database, \
+const MALFORMED: &str = "the connection URL is malformed; it looks like scheme://user:password@host:port/database?option=value&option=value, \
                          with any of @ : / ? # % in the password percent-encoded";
 
 #[derive(Clone, Default)]
@@ -130,9 +130,16 @@ impl Server {
         let parsed = url::Url::parse(&format!("{before}host{after}")).map_err(|_| MALFORMED)?;
         let in_query = |(key, value): (std::borrow::Cow<'_, str>, std::borrow::Cow<'_, str>)| {
             key.contains('@')
+                || (regex::regex!(r"[;?]\s*\w+=").is_match(&value)
+                    && !matches!(&*key, "password" | "password_command"))
                 || (value.contains('@') && !matches!(&*key, "user" | "password" | "password_command" | "ssh"))
         };
-        if parsed.path().contains('@') || parsed.fragment().is_some() || parsed.query_pairs().any(in_query) {
+        // An option after a wrong separator would become part of a name, which messages show.
+        if hosts.contains('=')
+            || parsed.path().contains(['@', '='])
+            || parsed.fragment().is_some()
+            || parsed.query_pairs().any(in_query)
+        {
             return Err(MALFORMED.into());
         }
         let (mut named_hosts, mut port) =

@@ -1,6 +1,9 @@
 //! Lets an origin ask about the tables that mirror its own, so that it takes no more of a snapshot than they need.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 
 use parking_lot::Mutex;
 use pipeline_api::{Builder, Keeps, Result};
@@ -18,7 +21,10 @@ use crate::sql::{
 
 /// The pipeline's `sql_destination`s. Each adds itself as it is built.
 #[derive(Default)]
-pub(in crate::sql) struct Mirrors(Mutex<Vec<Mirror>>);
+pub(in crate::sql) struct Mirrors {
+    all: Mutex<Vec<Mirror>>,
+    lose_rows: AtomicBool,
+}
 
 struct Mirror {
     load: Arc<Load>,
@@ -33,16 +39,25 @@ impl Mirrors {
     }
 
     pub(in crate::sql) fn add(&self, load: Arc<Load>, router: TableRouter, connection: LazyConnection) {
-        self.0.lock().push(Mirror { load, router, connection });
+        self.all.lock().push(Mirror { load, router, connection });
+    }
+
+    /// An origin calls this as it is built, if it has the rows deleted that its source has lost.
+    pub(in crate::sql) fn announce_deletes(&self) {
+        self.lose_rows.store(true, Ordering::Relaxed);
+    }
+
+    pub(in crate::sql) fn lose_rows(&self) -> bool {
+        self.lose_rows.load(Ordering::Relaxed)
     }
 
     pub(in crate::sql) fn are_several(&self) -> bool {
-        self.0.lock().len() > 1
+        self.all.lock().len() > 1
     }
 
     /// What a stage keeps. Its table mirrors a source table only if that table's keys say which rows it should have.
     pub(in crate::sql) fn keeps(&self, stage: &str) -> Keeps {
-        let all = self.0.lock();
+        let all = self.all.lock();
         let is_mirror = |own: &&Mirror| {
             own.load.stage == stage
                 && !own.router.reads_fields()
@@ -70,7 +85,7 @@ impl Mirrors {
         test: impl Fn(&mut dyn Database, &TableSchema) -> SqlResult<bool>,
     ) -> Result<bool> {
         let place = |mirror: &Mirror| Some((mirror.router.route(source)?, mirror.connection.clone()));
-        let places: Vec<_> = self.0.lock().iter().filter_map(place).collect();
+        let places: Vec<_> = self.all.lock().iter().filter_map(place).collect();
         for (name, mut connection) in places {
             let holds = connection.with(Purpose::Inspect, |database| {
                 database.describe_table(&name)?.map_or(Ok(false), |table| test(database, &table))

@@ -173,6 +173,10 @@ impl StageSettings for SqlOriginSettings {
             contract,
             sensitive,
         };
+        if planner.incremental.as_ref().is_some_and(|own| matches!(own.deletes, watermark::Deletes::Every(_)))
+        {
+            planner.mirrors.announce_deletes();
+        }
         Some(Stage::Origin(Box::new(SqlOrigin::new(connection, planner))))
     }
 }

@@ -90,7 +90,7 @@ impl ReadPlanner {
                     Arc::make_mut(&mut projection.source).lost_fields = earlier.lost_in(&now);
                 }
             } else if is_first
-                && let Err(error) = check_newcomer(projection, self.sensitive.policy.has_policy(), context)
+                && let Err(error) = check_new_table(projection, self.sensitive.policy.has_policy(), context)
             {
                 return Ok(Err(error));
             }
@@ -160,7 +160,7 @@ impl ReadPlanner {
 
 /// Compares a table that no run has read with those that earlier runs have. Without a policy nothing can be declared
 /// safe, so `--full` then accepts it.
-fn check_newcomer(
+fn check_new_table(
     projection: &Projection,
     has_policy: bool,
     context: &OpenContext<'_>,
@@ -171,7 +171,7 @@ fn check_newcomer(
         return Ok(());
     }
     let mut shapes = entries.iter().filter_map(|(name, text)| Some((name, saved_shape(text)?)));
-    shapes.try_for_each(|(name, shape)| shape.check_newcomer(name, projection, has_policy))
+    shapes.try_for_each(|(name, shape)| shape.check_new_table(name, projection, has_policy))
 }
 
 fn saved_shape(entry: &str) -> Option<Shape> {

@@ -103,19 +103,19 @@ impl Shape {
 
     /// Fails if a table that has just appeared may have the sensitive values of the table `name`, as a renamed table
     /// or the shadow table of an online migration does.
-    pub(in crate::sql) fn check_newcomer(
+    pub(in crate::sql) fn check_new_table(
         &self,
         name: &str,
-        newcomer: &Projection,
+        new_table: &Projection,
         has_policy: bool,
     ) -> Result<(), RunError> {
         let is_exposed = |field: &&Column| {
             field.tag.is_none() && field.declared.is_none() && self.sensitive.contains(&*field.name)
         };
-        let Some(Column { name: column, .. }) = newcomer.fields.iter().find(is_exposed) else {
+        let Some(Column { name: column, .. }) = new_table.fields.iter().find(is_exposed) else {
             return Ok(());
         };
-        let table = newcomer.name();
+        let table = new_table.name();
         let advice = match has_policy {
             true => "give it a rule or \"safe\" in the policy, or name the table under `exclude`",
             false if self.accepts_renames => return Ok(()),

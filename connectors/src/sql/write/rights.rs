@@ -1,5 +1,6 @@
 //! The rights that a load needs.
 
+use pipeline_api::Keeps;
 use pipeline_table::{
     apply::{hash_table_name, times_table_name},
     load::{Load, NewFields},
@@ -7,7 +8,7 @@ use pipeline_table::{
     strategy::Strategy,
 };
 
-use super::ledger::Ledger;
+use super::{guards::DeleteScope, ledger::Ledger};
 use crate::sql::core::{
     Checklist, Need, SqlResult,
     rights::{READ, READ_AND_WRITE},
@@ -36,8 +37,17 @@ fn keeps(list: &mut Checklist<'_>, table: &TableName, reason: &str) -> SqlResult
     }
 }
 
-pub(super) fn check_load(list: &mut Checklist<'_>, load: &Load) -> SqlResult<()> {
-    let (strategy, privileges) = (&load.strategy, privileges(&load.strategy));
+/// `loses_rows` says that the origin has the rows deleted which its source has lost.
+pub(super) fn check_load(
+    list: &mut Checklist<'_>,
+    load: &Load,
+    scope: &DeleteScope,
+    loses_rows: bool,
+) -> SqlResult<()> {
+    let strategy = &load.strategy;
+    // A copy sets the references of a cycle by an update.
+    let does_everything = load.is_copy || (loses_rows && strategy.keeps() == Keeps::Rows);
+    let privileges = if does_everything { READ_AND_WRITE } else { privileges(strategy) };
     let found = if load.is_routed() { None } else { list.describe(&load.table)? };
     let table = found.as_ref().map_or(&load.table, |found| &found.name);
     let reason = format!(
@@ -60,7 +70,13 @@ pub(super) fn check_load(list: &mut Checklist<'_>, load: &Load) -> SqlResult<()>
             list.need(Need::Alter(table), &format!("it adds columns to {table}"))?;
         }
     }
-    if strategy.is_keyed() || strategy.scope().is_some() {
+    if strategy.reads_rows() {
+        list.sees_rows(table, &format!("it changes the rows of {table}"))?;
+    }
+    if privileges.contains(&"DELETE") && !load.is_routed() {
+        scope.list_needs(list, table, matches!(strategy, Strategy::Replace { .. }))?;
+    }
+    if strategy.is_keyed() || strategy.scope().is_some() || load.is_copy {
         list.need(Need::TemporaryTables, "it matches rows through a temporary table")?;
     }
     if let Strategy::Diff { compare_with: Some(other), .. } = strategy {
@@ -69,9 +85,9 @@ pub(super) fn check_load(list: &mut Checklist<'_>, load: &Load) -> SqlResult<()>
     if load.ledger {
         keeps(list, &Ledger::name_beside(table), "it keeps a ledger beside its table")?;
         let (hashes, times) = (hash_table_name(table), times_table_name(table));
-        let makes_hashes = matches!(strategy, Strategy::CdcHash { .. }) && !load.is_routed();
-        for (own, is_made) in [(hashes, makes_hashes), (times, false)] {
-            if is_made || list.describe(&own)?.is_some() {
+        let makes_hashes = matches!(strategy, Strategy::CdcHash { .. });
+        for (own, is_made) in [(hashes, makes_hashes), (times, strategy.roles().is_some())] {
+            if (is_made && !load.is_routed()) || list.describe(&own)?.is_some() {
                 keeps(list, &own, &format!("it keeps {own} beside its table"))?;
             }
         }

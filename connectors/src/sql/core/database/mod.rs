@@ -72,6 +72,11 @@ pub(crate) trait Database: Send {
         self.execute(&format!("SET {name} = {value}"), &[]).map(drop)
     }
 
+    /// Whether the user accepts that the role's rights hide rows or tables.
+    fn is_visible_only(&self) -> bool {
+        false
+    }
+
     /// Whether a pooler may run each transaction in another session, so that nothing else outlasts a transaction.
     fn is_pooled(&self) -> bool {
         false

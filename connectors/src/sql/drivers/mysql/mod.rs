@@ -45,6 +45,7 @@ struct MySql {
     allows_bulk: bool,
     /// The server's `max_allowed_packet`.
     max_packet_bytes: usize,
+    is_visible_only: bool,
 }
 
 impl MySql {
@@ -56,7 +57,13 @@ impl MySql {
             connection.query_first("SELECT @@version, @@max_allowed_packet")?.unwrap_or_default();
         let is_mariadb = version.contains("MariaDB");
         server::check_version(&version)?;
-        let mut this = Self { connection, is_mariadb, allows_bulk: true, max_packet_bytes };
+        let mut this = Self {
+            connection,
+            is_mariadb,
+            allows_bulk: true,
+            max_packet_bytes,
+            is_visible_only: server.visible_only,
+        };
         // A read lasts as long as its destinations take, and meanwhile other connections stand idle.
         let limit = this.time_limit();
         let lift = format!("SET @pipeline_limit = @@{limit}, {limit} = 0, wait_timeout = 604800");
@@ -234,6 +241,10 @@ fn pass_rows(rows: impl Iterator<Item = mysql::Result<mysql::Row>>, sink: &mut R
 }
 
 impl Database for MySql {
+    fn is_visible_only(&self) -> bool {
+        self.is_visible_only
+    }
+
     fn dialect(&self) -> &'static dyn Dialect {
         MySqlDialect::of(self.is_mariadb)
     }

@@ -2,11 +2,12 @@
 //!
 //! They are read from `SHOW GRANTS`, since the catalogue leaves out those of the account's roles.
 
+use pipeline_api::Remedy;
 use pipeline_table::schema::TableName;
 use regex::{Regex, regex};
 
-use super::MySqlDialect;
-use crate::sql::core::{Database, Need, Rights, SqlResult};
+use super::{MySqlDialect, visibility::may_hide_tables};
+use crate::sql::core::{Database, Need, ObjectKind, Rights, SqlResult};
 
 const REBUILD: &[&str] =
     &["SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "DROP", "ALTER", "INDEX", "REFERENCES"];
@@ -87,9 +88,32 @@ pub(super) fn grant(
     Ok(if lacking.is_empty() || object[0] == Some("") { Vec::new() } else { vec![statement] })
 }
 
+fn privileges_to_make(kind: &ObjectKind) -> &'static [&'static str] {
+    match kind {
+        ObjectKind::View => &["CREATE VIEW", "SHOW VIEW"],
+        ObjectKind::Trigger => &["TRIGGER"],
+        ObjectKind::Routine => &["CREATE ROUTINE", "ALTER ROUTINE"],
+        _ => &[],
+    }
+}
+
+/// The catalogue shows a table's keys to whoever has any of four privileges on it, of which `REFERENCES` gives the least.
+fn to_see_foreign_keys(database: &mut dyn Database, schema: Option<&str>) -> SqlResult<Vec<String>> {
+    let mut statements = Vec::new();
+    if may_hide_tables(database, schema)? {
+        for privilege in ["INSERT", "UPDATE", "REFERENCES"] {
+            statements = grant(database, Level::Database(schema), &[privilege])?;
+            if statements.is_empty() {
+                break;
+            }
+        }
+    }
+    Ok(statements)
+}
+
 impl Rights for MySqlDialect {
-    fn grants(&self, database: &mut dyn Database, need: Need<'_>) -> SqlResult<Vec<String>> {
-        match need {
+    fn grants(&self, database: &mut dyn Database, need: Need<'_>) -> SqlResult<Vec<Remedy>> {
+        let statements = match need {
             Need::Table(table, privileges) => grant(database, Level::Table(table), privileges),
             Need::AnyTable(schema, privileges) => grant(database, Level::Database(schema), privileges),
             Need::AllRows(_) => Ok(Vec::new()),
@@ -99,10 +123,15 @@ impl Rights for MySqlDialect {
                 grant(database, Level::Table(table), &[&["CREATE"], privileges].concat())
             }
             Need::CreateAny(schema) => grant(database, Level::Database(schema), &["CREATE", "INDEX"]),
-            Need::Rebuild => grant(database, Level::Database(None), REBUILD),
+            Need::Rebuild(kinds) => {
+                let privileges = [REBUILD].into_iter().chain(kinds.iter().map(privileges_to_make));
+                grant(database, Level::Database(None), &privileges.collect::<Vec<_>>().concat())
+            }
+            Need::ForeignKeys(schema) => to_see_foreign_keys(database, schema),
             Need::TemporaryTables => grant(database, Level::Database(None), &["CREATE TEMPORARY TABLES"]),
             Need::OpenTransactions => grant(database, Level::Server, &["PROCESS"]),
-        }
+        };
+        Ok(statements?.into_iter().map(Remedy::Statement).collect())
     }
 }
 

@@ -21,12 +21,16 @@ pub(super) fn may_hide_columns(database: &mut dyn Database, table: &TableSchema)
     is_denied(database, &probe)
 }
 
+pub(super) fn may_hide_tables(database: &mut dyn Database, schema: Option<&str>) -> SqlResult<bool> {
+    let absent = database.table_sql(&TableName { schema: schema.map(str::to_owned), table: ABSENT.into() });
+    is_denied(database, &format!("SELECT 1 FROM {absent}"))
+}
+
 pub(super) struct CatalogGuard;
 
 impl VisibilityGuard for CatalogGuard {
     fn check_pattern(&self, database: &mut dyn Database, pattern: &TableName) -> SqlResult<()> {
-        let absent = database.table_sql(&TableName { table: ABSENT.into(), ..pattern.clone() });
-        if !is_denied(database, &format!("SELECT 1 FROM {absent}"))? {
+        if !may_hide_tables(database, pattern.schema.as_deref())? {
             return Ok(());
         }
         let error = RunError::new(format!(

@@ -55,7 +55,8 @@ pub(super) fn refusal(body: &[u8]) -> SqlError {
     // PgBouncer gives one code to all its errors, which for a server means a broken connection.
     if code == "08P01" && message.starts_with("unsupported startup parameter") {
         return SqlError::Failed(format!(
-            "{message}; a pooler passes on no `options`, `currentSchema` or change log, so connect directly, or set it with ALTER ROLE"
+            "{message}; a pooler passes on no `options`, `currentSchema` or change log, so connect directly{}",
+            if message.contains("replication") { "" } else { ", or set it with ALTER ROLE" }
         ));
     } else if code == "08P01"
         && ["authentication failed", "no such"].iter().any(|words| message.contains(words))

@@ -26,6 +26,9 @@ pub(super) fn first_suitable<T>(
             single.extra.insert(0, (OPTION.into(), wanted.into()));
             match connect(&single) {
                 Err(SqlError::Transient(cause)) => causes.push(format!("{host}:{port}: {cause}")),
+                Err(SqlError::Failed(cause)) => {
+                    return Err(SqlError::Failed(format!("{host}:{port}: {cause}")));
+                }
                 settled => return settled,
             }
         }

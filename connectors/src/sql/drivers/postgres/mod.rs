@@ -37,11 +37,16 @@ const TIME_LIMITS: [(&str, u32); 3] =
 struct Postgres {
     client: Client,
     has_time_limits: bool,
+    is_visible_only: bool,
 }
 
 impl Postgres {
     fn connect(server: &Server, timeouts: Timeouts) -> SqlResult<Self> {
-        let mut this = Self { client: Client::connect(server, timeouts)?, has_time_limits: false };
+        let mut this = Self {
+            client: Client::connect(server, timeouts)?,
+            has_time_limits: false,
+            is_visible_only: server.visible_only,
+        };
         this.client.set(&[&dialect::SETTINGS[..], &this.time_limits("0")].concat())?;
         Ok(this)
     }
@@ -151,6 +156,10 @@ impl Database for Postgres {
 
     fn set(&mut self, name: &'static str, value: &'static str) -> SqlResult<()> {
         self.client.set(&[(name, value)])
+    }
+
+    fn is_visible_only(&self) -> bool {
+        self.is_visible_only
     }
 
     fn is_pooled(&self) -> bool {

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::sql::{
     connection::LazyConnection,
-    core::Purpose,
+    core::{Need, Purpose},
     write::{guards::CopyOf, verify::Expectations},
 };
 
@@ -62,6 +62,16 @@ fn source_of(records: &Batch) -> Result<TableName> {
         .attribute("table")
         .ok_or_else(|| RunError::new("the records do not all come from one table"))?;
     Ok(TableName { schema: records.source.attribute("schema").map(str::to_owned), table: table.into() })
+}
+
+fn read_blueprint(
+    copy_of: &CopyOf,
+    target: &mut LazyConnection,
+    naming: &Naming,
+    options: &CopyOptions,
+) -> Result<Blueprint> {
+    let selection = copy_of.selection()?;
+    with_ends(&mut copy_of.connection()?, target, |ends| Blueprint::read(ends, selection, naming, options))
 }
 
 impl CopyRun {
@@ -107,10 +117,7 @@ impl CopyTarget {
         };
         let lock = lock(connection)?;
         copy_of.check(load, connection, claim, &|table| Some(naming.target_of(table)))?;
-        let selection = copy_of.selection()?;
-        let blueprint = with_ends(&mut copy_of.connection()?, connection, |ends| {
-            Blueprint::read(ends, selection, naming, options)
-        })?;
+        let blueprint = read_blueprint(copy_of, connection, naming, options)?;
         let sources = blueprint.tables.iter().map(|table| copy_of.source(table.source.name.clone(), load));
         let sources = sources.collect::<Result<Vec<_>>>()?;
         let tables = connection.with(Purpose::Inspect, |database| {
@@ -206,10 +213,22 @@ impl Destination for CopyDestination {
     }
 
     fn unmet_prerequisites(&mut self) -> Result<Vec<pipeline_api::Prerequisite>> {
-        self.target
-            .lock()
+        let target = &mut *self.target.lock();
+        // A source that cannot be read is the origin's to report.
+        let blueprint = target.naming().map(drop).ok().and_then(|()| {
+            read_blueprint(&target.copy_of, &mut target.connection, target.naming.as_ref()?, &target.options)
+                .ok()
+        });
+        let objects = blueprint.iter().flat_map(|blueprint| &blueprint.objects);
+        let mut kinds = Vec::new();
+        for object in objects.filter(|object| object.left_out.is_none()) {
+            if !kinds.contains(&object.kind) {
+                kinds.push(object.kind);
+            }
+        }
+        target
             .connection
-            .unmet(|list| list.need(crate::sql::core::Need::Rebuild, "a copy makes the schema, and fills it"))
+            .unmet(|list| list.need(Need::Rebuild(&kinds), "a copy makes the schema, and fills it"))
     }
 
     fn probe(&mut self) -> Result<()> {

@@ -40,7 +40,7 @@ pub(super) struct Loaders {
     batches: u64,
 }
 
-fn obey(mut connection: LazyConnection, orders: &Receiver<Order>) -> Result<()> {
+fn run_orders(mut connection: LazyConnection, orders: &Receiver<Order>) -> Result<()> {
     let address = connection.address.clone();
     let definitions = definitions_of(&*address)?;
     connection.with(Purpose::Write, |database| definitions.begin_copy(database))?;
@@ -83,7 +83,7 @@ impl Loaders {
         }
         if self.running.len() < self.most {
             let ((orders, received), connection) = (sync_channel(QUEUED_BATCHES), self.connection.clone());
-            let thread = std::thread::Builder::new().spawn(move || obey(connection, &received));
+            let thread = std::thread::Builder::new().spawn(move || run_orders(connection, &received));
             self.running.push(Loader { orders, thread: thread.map_err(RunError::internal)?, last_used: 0 });
         }
         let idlest = (0..self.running.len()).min_by_key(|index| self.running[*index].last_used).unwrap_or(0);

@@ -24,7 +24,7 @@ pub(super) fn stop_computing(
         let source = layout.columns.iter().find(|source| same_name(&source.name, &column.name));
         let Some((source, field)) = source.zip(field_of(records, column)) else { continue };
         let quoted = dialect.quote(&column.name);
-        if field.masking.is_none() && repeats_a_mask(column, table, records, table.columns.len()) {
+        if field.masking.is_none() && depends_on_masked_column(column, table, records, table.columns.len()) {
             // The source's values would show what the mask hides, so the target goes on computing its own.
             if source.expression == column.expression {
                 continue;
@@ -63,13 +63,18 @@ fn field_of<'a>(records: &'a Batch, column: &ColumnSchema) -> Option<&'a Column>
 }
 
 /// Whether the column is computed from a masked one, through at most `depth` other generated columns.
-fn repeats_a_mask(column: &ColumnSchema, table: &TableSchema, records: &Batch, depth: usize) -> bool {
+fn depends_on_masked_column(
+    column: &ColumnSchema,
+    table: &TableSchema,
+    records: &Batch,
+    depth: usize,
+) -> bool {
     let mut inputs = table
         .columns
         .iter()
         .filter(|input| input.name != column.name && mentions(&column.expression, &input.name));
     inputs.any(|input| {
         field_of(records, input).is_some_and(|field| field.masking.is_some())
-            || (depth > 0 && repeats_a_mask(input, table, records, depth - 1))
+            || (depth > 0 && depends_on_masked_column(input, table, records, depth - 1))
     })
 }

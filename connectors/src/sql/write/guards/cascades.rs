@@ -11,7 +11,10 @@ use pipeline_table::{
     store::RowReader,
 };
 
-use super::delete_scope::{DeleteScope, Dependency, OnDelete};
+use super::{
+    delete_scope::{DeleteScope, Dependency, OnDelete},
+    table::check_rows_are_visible,
+};
 use crate::sql::{
     core::{Database, SqlResult, owned},
     write::statements::Statements,
@@ -58,6 +61,7 @@ impl Cascades {
         }
         let described = found.into_iter().map(|(dependency, is_in_scope)| {
             let child = database.existing_table(&dependency.child)?;
+            check_rows_are_visible(database, &child)?;
             Ok((dependency, child, is_in_scope))
         });
         Ok(Self { steps: described.collect::<SqlResult<_>>()? })

@@ -13,8 +13,9 @@ use pipeline_table::{
     store::TableProbe,
 };
 
+use super::table::check_rows_are_visible;
 use crate::sql::{
-    core::{Database, SqlResult},
+    core::{Checklist, Database, Need, SqlResult, rights::READ},
     write::statements::{SlicePiece, Statements},
 };
 
@@ -51,9 +52,31 @@ pub(super) struct Dependency {
     pub columns: Vec<[String; 2]>,
 }
 
+impl Dependency {
+    /// Refuses a child in which a delete could change rows that the role cannot see.
+    fn check_visible(&self, database: &mut dyn Database) -> SqlResult<()> {
+        if self.on_delete == OnDelete::Refuse {
+            return Ok(());
+        }
+        let child = database.existing_table(&self.child)?;
+        check_rows_are_visible(database, &child)
+    }
+}
+
+fn need_foreign_keys(list: &mut Checklist<'_>, schema: Option<&str>) -> SqlResult<()> {
+    if list.database.is_visible_only() {
+        return Ok(());
+    }
+    let reason = "a delete could cascade into a table that is hidden from this user, which visible_only=true on the connection accepts";
+    list.need(Need::ForeignKeys(schema), reason)
+}
+
 /// The dependencies on the tables of one schema.
 fn read_dependencies(database: &mut dyn Database, schema: Option<&str>) -> SqlResult<Vec<Dependency>> {
     let Some(query) = database.dialect().dependents_query() else { return Ok(Vec::new()) };
+    let mut list = Checklist { database, unmet: Vec::new() };
+    need_foreign_keys(&mut list, schema)?;
+    list.into_result()?;
     let dependency = |columns: &[[String; 7]]| {
         let [parent, child_schema, child, _, action, ..] = columns[0].clone();
         let on_delete = match action.as_str() {
@@ -128,9 +151,9 @@ impl DeleteScope {
         }
         let found =
             self.follow_cascades(database, &table.name, &|_, child| Ok(self.emptied.contains(child)))?;
-        for (Dependency { parent, child, on_delete, columns }, _) in
-            found.iter().filter(|(_, is_in_scope)| !is_in_scope)
-        {
+        for (dependency, _) in found.iter().filter(|(_, is_in_scope)| !is_in_scope) {
+            dependency.check_visible(database)?;
+            let Dependency { parent, child, on_delete, columns } = dependency;
             let filled = columns.iter().map(|[own, _]| format!(" AND {} IS NOT NULL", database.quote(own)));
             let rows = format!("{} WHERE 1 = 1{}", database.table_sql(child), filled.collect::<String>());
             if database.has_rows(&rows)? {
@@ -160,10 +183,12 @@ impl DeleteScope {
         table: &TableSchema,
         piece: SlicePiece<'_>,
     ) -> SqlResult<()> {
-        for Dependency { child, on_delete, columns, .. } in self.dependencies_on(sql.database, &table.name)? {
-            if self.emptied.contains(&child) {
+        for dependency in self.dependencies_on(sql.database, &table.name)? {
+            if self.emptied.contains(&dependency.child) {
                 continue;
             }
+            dependency.check_visible(sql.database)?;
+            let Dependency { child, on_delete, columns, .. } = dependency;
             let mut parameters = Vec::new();
             let mut condition = sql.is_in(piece, &mut parameters);
             if on_delete != OnDelete::Inherit {
@@ -191,6 +216,32 @@ impl DeleteScope {
                     .advise("nothing was written; replace those rows in a later stage of the same run, or delete them first")
                     .into());
             }
+        }
+        Ok(())
+    }
+
+    /// Lists the rights that these checks need. A replace also looks at the children whose keys would refuse it.
+    pub(crate) fn list_needs(
+        &self,
+        list: &mut Checklist<'_>,
+        table: &TableName,
+        replaces: bool,
+    ) -> SqlResult<()> {
+        let listed = list.unmet.len();
+        need_foreign_keys(list, table.schema.as_deref())?;
+        if list.unmet.len() > listed {
+            return Ok(());
+        }
+        let found =
+            self.follow_cascades(list.database, table, &|database, child| self.is_loaded(database, child))?;
+        for (Dependency { child, on_delete, .. }, _) in found.iter().filter(|(_, is_in_scope)| !is_in_scope) {
+            let reason = format!("it looks in {child} for rows that a delete would reach");
+            if *on_delete != OnDelete::Refuse {
+                list.sees_rows(child, &reason)?;
+            } else if !replaces {
+                continue;
+            }
+            list.need(Need::Table(child, READ), &reason)?;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use pipeline_api::{Claim, RunError};
 use pipeline_data::Value;
 use pipeline_table::{
     load::{Load, ResolvedTable},
-    schema::ColumnSchema,
+    schema::{ColumnSchema, TableSchema},
     store::TableProbe,
     strategy::Strategy,
 };
@@ -55,15 +55,29 @@ pub(crate) fn resolve_table(
         );
         return Err(RunError::new(message).advise(advice).into());
     }
+    if load.strategy.reads_rows() || claim.overwrite {
+        check_rows_are_visible(database, &table)?;
+    }
     let entries = Ledger::for_load(load, &table.name, claim).entries(database)?;
     load.check_earlier_loads(database, &table, &entries, claim)?;
     let key = load.resolve_key(&table)?;
     let mut compared = None;
     if let Strategy::Diff { compare_with: Some(name), .. } = &load.strategy {
         let no_table = || RunError::new(format!("`compare_with` names {name}, and there is no such table"));
-        compared = Some(database.describe_table(name)?.ok_or_else(no_table)?);
+        let other = compared.insert(database.describe_table(name)?.ok_or_else(no_table)?);
+        check_rows_are_visible(database, other)?;
     }
     Ok(Some(load.resolve(table, key, compared, entries)?))
+}
+
+/// A row that is hidden would be taken for missing: it would be left as it is, and a second one inserted.
+pub(super) fn check_rows_are_visible(database: &dyn Database, table: &TableSchema) -> SqlResult<()> {
+    if !table.may_hide_rows || database.is_visible_only() {
+        return Ok(());
+    }
+    Err(RunError::new(format!("row-level security may hide rows of {} that this load depends on", table.name))
+        .advise("use a role with BYPASSRLS, or give it a policy USING (true); to work on the visible rows alone, add visible_only=true to the connection")
+        .into())
 }
 
 /// Refuses a table whose key holds times as text in another spelling than ours. No record would match such a key, so

@@ -175,8 +175,14 @@ impl ChangeLog for Slot {
             && let Err(SqlError::Failed(cause)) = self.connect()
         {
             list.add(cause, Remedy::Advice("give the cdc_origin the server's own address".into()));
+            // The publication's name depends on the address.
+            return Ok(());
         }
         if tables.is_empty() { Ok(()) } else { self.publication().check_rights(list, tables) }
+    }
+
+    fn check_addition(&mut self, list: &mut Checklist<'_>, table: &TableSchema) -> SqlResult<()> {
+        self.publication().check_addition(list, table)
     }
 
     fn check_table(&mut self, database: &mut dyn Database, table: &mut TableSchema) -> SqlResult<()> {

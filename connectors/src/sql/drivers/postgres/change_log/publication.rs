@@ -154,16 +154,33 @@ impl Publication<'_> {
         }))
     }
 
-    /// Leaves the change to an administrator if the role could not make it. The tables must have passed [`check_table`].
-    pub(super) fn check_rights(&self, list: &mut Checklist<'_>, tables: &[TableSchema]) -> SqlResult<()> {
-        let Some(change) = self.change_for(list.database, tables)? else { return Ok(()) };
+    fn may_publish(&self, database: &mut dyn Database, tables: &[TableSchema]) -> SqlResult<bool> {
         let ids: Vec<_> = tables.iter().map(|table| table.id.as_str()).collect();
         let is_allowed = "SELECT (bool_and(pg_has_role(relowner, 'USAGE')) AND coalesce(
                 (SELECT pg_has_role(pubowner, 'USAGE') FROM pg_publication WHERE pubname = $2),
                 has_database_privilege(current_database(), 'CREATE')))::int
             FROM pg_class WHERE oid = ANY (string_to_array($1, ',')::oid[])";
-        if list.database.number(is_allowed, &[ids.join(",").into(), self.0.into()])? == 0 {
+        Ok(database.number(is_allowed, &[ids.join(",").into(), self.0.into()])? != 0)
+    }
+
+    /// Leaves the change to an administrator if the role could not make it. The tables must have passed [`check_table`].
+    pub(super) fn check_rights(&self, list: &mut Checklist<'_>, tables: &[TableSchema]) -> SqlResult<()> {
+        let Some(change) = self.change_for(list.database, tables)? else { return Ok(()) };
+        if !self.may_publish(list.database, tables)? {
             list.add("the role may not publish the tables itself", Remedy::Statement(change));
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_addition(&self, list: &mut Checklist<'_>, table: &TableSchema) -> SqlResult<()> {
+        let tables = std::slice::from_ref(table);
+        if self.tokens(list.database, tables)? == [""] && !self.may_publish(list.database, tables)? {
+            let change = format!(
+                "ALTER PUBLICATION {} ADD TABLE ONLY {}",
+                self.0,
+                list.database.table_sql(&table.name)
+            );
+            list.add("the role may not publish the table itself", Remedy::Statement(change));
         }
         Ok(())
     }

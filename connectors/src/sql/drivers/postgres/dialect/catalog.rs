@@ -20,6 +20,15 @@ const INSERT_HOOKS: &str = "
         OR regexp_replace(prosrc, 'return[[:space:]]+new[[:space:]]*;', '', 'gi') ~* '[[:<:]](return[[:>:]]|new[[:>:]][^.])')
     UNION ALL SELECT 1 FROM pg_rewrite JOIN tree ON ev_class = id WHERE ev_enabled <> 'D' AND ev_type = '3'";
 
+/// The commands, of `SELECT`, `UPDATE` and `DELETE`, for which a table's policies don't give this role every row.
+const FILTERED_COMMANDS: &str = "
+    SELECT command FROM unnest(ARRAY['r', 'w', 'd']) command WHERE (
+        SELECT bool_or(polpermissive AND is_open) AND bool_and(polpermissive OR is_open)
+        FROM pg_policy, LATERAL (SELECT pg_get_expr(polqual, polrelid) = 'true') qual (is_open)
+        WHERE polrelid = ?::oid AND polcmd::text IN (command, '*') AND polqual IS NOT NULL
+            AND EXISTS (SELECT FROM unnest(polroles) id WHERE CASE id WHEN 0 THEN true ELSE pg_has_role(id, 'USAGE') END)
+    ) IS NOT TRUE";
+
 impl Introspect for PostgresDialect {
     fn describe_table(
         &self,
@@ -53,7 +62,10 @@ impl Introspect for PostgresDialect {
         let may_drop_rows = has_heirs != "1"
             && has_hooks == "1"
             && !database.catalog::<1>(INSERT_HOOKS, &[oid.as_str().into()])?.is_empty();
+        let may_hide_rows = has_policies == "1"
+            && !database.catalog::<1>(FILTERED_COMMANDS, &[oid.as_str().into()])?.is_empty();
         Ok(Some(TableSchema {
+            may_hide_rows,
             has_heirs: has_heirs == "1",
             id: oid.clone(),
             is_durable: is_logged == "1",

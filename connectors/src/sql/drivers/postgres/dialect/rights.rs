@@ -1,14 +1,18 @@
 //! The rights that a role lacks in PostgreSQL. Each query gives the statements that grant them.
 
+use pipeline_api::Remedy;
 use pipeline_table::schema::TableName;
 
 use super::PostgresDialect;
 use crate::sql::core::{Database, Need, Rights, SqlResult};
 
-/// Given a schema's name, or null for the current one, and a privilege.
+/// Given a schema's name, or null for the current one, and a privilege. A role that may use no schema of its search path
+/// has no current one, and is then taken to want the first.
 const ON_SCHEMA: &str = "
     SELECT format('GRANT %s ON SCHEMA %I TO %I', wanted, nspname, current_user) FROM pg_namespace, (SELECT ?::text, ?::text) AS given (name, wanted)
-    WHERE lower(nspname) = lower(coalesce(name, current_schema(), 'public')) AND NOT has_schema_privilege(oid, wanted)";
+    WHERE lower(nspname) = lower(coalesce(name, current_schema(), (
+        SELECT nspname FROM pg_namespace JOIN unnest(string_to_array(current_setting('search_path'), ',')) WITH ORDINALITY path (entry, place)
+        ON replace(btrim(entry, ' \"'), '$user', current_user) = nspname ORDER BY place LIMIT 1))) AND NOT has_schema_privilege(oid, wanted)";
 
 const ON_DATABASE: &str = "
     SELECT format('GRANT %s ON DATABASE %I TO %I', wanted, current_database(), current_user) FROM (SELECT ?::text) AS given (wanted)
@@ -58,10 +62,12 @@ fn to_create_in(database: &mut dyn Database, schema: Option<&str>) -> SqlResult<
 }
 
 impl Rights for PostgresDialect {
-    fn grants(&self, database: &mut dyn Database, need: Need<'_>) -> SqlResult<Vec<String>> {
-        match need {
+    fn grants(&self, database: &mut dyn Database, need: Need<'_>) -> SqlResult<Vec<Remedy>> {
+        let found = match need {
             Need::Table(name, privileges) => {
-                let Some(table) = database.describe_table(name)? else { return Ok(Vec::new()) };
+                let Some(table) = database.describe_table(name)? else {
+                    return self.grants(database, Need::AnyTable(name.schema.as_deref(), privileges));
+                };
                 let mut grants =
                     statements(database, ON_SCHEMA, &[table.name.schema.as_deref(), Some("USAGE")])?;
                 grants.extend(statements(
@@ -76,15 +82,25 @@ impl Rights for PostgresDialect {
             }
             Need::AnyTable(schema, _) => statements(database, ON_SCHEMA, &[schema, Some("USAGE")]),
             Need::AllRows(table) => of_table(database, ALL_ROWS, table),
-            Need::Alter(table) => of_table(database, OWNERSHIP, table),
+            // A change of owner takes the table from whoever has it, so no script makes one.
+            Need::Alter(table) => {
+                let advise = |sql| {
+                    Remedy::Advice(format!(
+                        "only its owner can: let this role own it ({sql}), or set `new_fields` otherwise"
+                    ))
+                };
+                return Ok(of_table(database, OWNERSHIP, table)?.into_iter().map(advise).collect());
+            }
+            Need::ForeignKeys(_) => Ok(Vec::new()),
             Need::CreateAny(schema) => to_create_in(database, schema),
             Need::Create(table, _) => to_create_in(database, table.schema.as_deref()),
-            Need::Rebuild => {
+            Need::Rebuild(_) => {
                 Ok([to_create_in(database, None)?, statements(database, ON_DATABASE, &[Some("CREATE")])?]
                     .concat())
             }
             Need::TemporaryTables => statements(database, ON_DATABASE, &[Some("TEMPORARY")]),
             Need::OpenTransactions => statements(database, ALL_STATISTICS, &[]),
-        }
+        };
+        Ok(found?.into_iter().map(Remedy::Statement).collect())
     }
 }

@@ -29,7 +29,11 @@ use super::{
 };
 use crate::sql::{
     read::Mirrors,
-    write::{guards::CopyOf, rights::check_load, target::DatabaseTarget},
+    write::{
+        guards::{CopyOf, DeleteScope},
+        rights::check_load,
+        target::DatabaseTarget,
+    },
 };
 
 /// The state entry of a `replace` that found its table empty, so that the rows in the table are this run's own.
@@ -262,7 +266,9 @@ impl Destination for TableDestination {
     }
 
     fn unmet_prerequisites(&mut self) -> Result<Vec<Prerequisite>> {
-        self.target.lock().connection.unmet(|list| check_load(list, &self.load))
+        let target = self.target.lock();
+        let scope = DeleteScope::new(target.loads.iter().map(|load| load.table.clone()).collect());
+        target.connection.unmet(|list| check_load(list, &self.load, &scope, self.mirrors.lose_rows()))
     }
 
     fn probe(&mut self) -> Result<()> {
