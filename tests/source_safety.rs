@@ -176,7 +176,7 @@ fn a_publication_of_another_role_is_named_where_it_must_be_changed() {
     let obey = |run: Finished, lead: &str| {
         db.execute(run.stderr.split_once(lead).unwrap().1.lines().next().unwrap());
     };
-    obey(replica.run().fails(&["cannot publish"]), "have their owner run: ");
+    obey(replica.run().fails(&["cannot publish"]), "have an administrator run: ");
     replica.catches_up();
 
     let name = db.rows("SELECT pubname FROM pg_publication").remove(0);
@@ -255,7 +255,7 @@ fn extra_a_cancel_through_a_pooler_ends_only_our_statement() {
     let db = Database::postgres18();
     let pool = pooled(&db);
     let running = |text: &str| {
-        db.count(&format!("pg_stat_activity WHERE datname = current_database() AND state = 'active' AND query LIKE 'SELECT {text}%'"))
+        db.count(&format!("pg_stat_activity WHERE datname = current_database() AND state = 'active' AND pid <> pg_backend_pid() AND query LIKE '%SELECT {text}%'"))
     };
     // The pool hands these three connections out in turn.
     let mut sessions = [(); 3].map(|()| pool.session());

@@ -407,7 +407,7 @@ fn a_field_that_helps_to_choose_the_operation_is_still_data(db: Database) {
         assert_eq!(db.rows(ALL), ["1|paid"]);
     }
     db.prepare_csv_load("op,id\nI,2\n", by_rules()).run(&[]).succeeds().says(&["`op` is left out"]);
-    db.run_csv_load("op,id\nI,3\n", &with(&by_rules(), json!({"new_fields": "add"})));
+    db.allow_altering("t").run_csv_load("op,id\nI,3\n", &with(&by_rules(), json!({"new_fields": "add"})));
     assert_eq!(db.rows("SELECT id FROM t WHERE op = 'I'"), ["3"]);
 }
 

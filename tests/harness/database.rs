@@ -158,16 +158,17 @@ impl Database {
         Self { own_connection: Some(new_user(&self, &grants.replace("{db}", self.name()))), ..self }
     }
 
+    /// Runs a statement about the narrow role, which stands in it as `{user}`. Without such a role it does nothing.
+    pub fn grant(&self, sql: &str) -> &Self {
+        let role = self.own_connection.as_ref().and_then(|url| url.split_once("://")?.1.split(':').next());
+        role.map_or(self, |role| self.execute(&sql.replace("{user}", role).replace("{db}", self.name())))
+    }
+
     /// Gives a narrow role the right to change a table's columns.
     pub fn allow_altering(&self, table: &str) -> &Self {
-        let Some(role) =
-            self.own_connection.as_ref().and_then(|url| url.split_once("://")?.1.split(':').next())
-        else {
-            return self;
-        };
-        self.execute(&per_database!(self,
-            Postgres => format!("ALTER TABLE {table} OWNER TO {role}"),
-            MySql => format!("GRANT ALTER ON {table} TO {role}"),
+        self.grant(&per_database!(self,
+            Postgres | Sqlite => format!("ALTER TABLE {table} OWNER TO {{user}}"),
+            MySql => format!("GRANT ALTER ON {table} TO {{user}}"),
         ))
     }
 

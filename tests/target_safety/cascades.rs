@@ -20,6 +20,9 @@ fn elsewhere(db: &Database, table: &str) -> String {
     }
     let schema = unique_name();
     db.execute(&format!("CREATE SCHEMA {schema}"));
+    if db.kind == Kind::MySql {
+        db.grant(&format!("GRANT SELECT, REFERENCES ON {schema}.* TO {{user}}"));
+    }
     format!("{schema}.{table}")
 }
 

@@ -31,6 +31,10 @@ fn swapped_arguments_change_nothing(prod: Database) {
     }
     // A saved copy has the same guard, and `validate --connect` finds the fault.
     copy(&dev, &prod, &["--save", "p.json"]).succeeds();
+    prod.grant(per_database!(prod,
+        Postgres | Sqlite => "GRANT CREATE ON DATABASE {db} TO {user}",
+        MySql => "GRANT DROP, ALTER, REFERENCES ON {db}.* TO {user}",
+    ));
     let (from, to) = (format!("FROM={}", dev.connection()), format!("TO={}", prod.connection()));
     let parameters = ["-p", &from, "-p", &to];
     dev.sandbox

@@ -79,12 +79,12 @@ impl<'a> Inlet<'a> {
                     }
                 }
             }
-            let ready = select.select();
-            let (index, number, channel) = open[ready.index()];
-            let message = ready.recv(channel).map_err(|_| Halt::Aborted)?;
             let queued =
                 self.feeds.iter().flat_map(|feed| &feed.branches.all).map(|branch| branch.channel.len());
             self.monitor.set_queue_depth(&self.stage, queued.sum());
+            let ready = select.select();
+            let (index, number, channel) = open[ready.index()];
+            let message = ready.recv(channel).map_err(|_| Halt::Aborted)?;
 
             let feed = &mut self.feeds[index];
             let merged = feed.branches.add(number, message)?;

@@ -122,7 +122,7 @@ impl Session {
                 let fetched = runtime::within(limit, provider.provide_credentials())?.ok_or_else(|| {
                     RunError::transient(failed(&format!("no credentials came in {limit:?}")))
                 })?;
-                let fetched = fetched.map_err(|error| explain_credentials(&error, failed))?;
+                let fetched = fetched.map_err(|error| explain_credentials(&error, &failed))?;
                 let parts = [
                     fetched.access_key_id(),
                     fetched.secret_access_key(),
