@@ -50,8 +50,8 @@ def idle(pipeline: Pipeline, folder: Path) -> tuple[float, float]:
         (folder / "in" / f"{number:05}.csv").write_text(f"id\n{number}\n")
     table = {"connection": "sqlite:idle.db", "table": "t", "create": True}
     stages = [
-        {"type": "file_origin", "path": "in/*.csv", "incremental": True},
-        {"type": "sql_destination", **table},
+        {"name": "read", "type": "file_origin", "path": "in/*.csv", "incremental": True},
+        {"name": "load", "type": "sql_destination", **table},
     ]
     (folder / "idle.json").write_text(json.dumps({"version": 1, "name": "idle", "stages": stages}))
     command = [str(pipeline.binary), "run", "idle.json"]
@@ -84,4 +84,6 @@ def run(pipeline: Pipeline, data: Dataset, _runs: int) -> list[str]:
     ]
     rows = ([name, f"{value:.2f}", f"{goal:g}"] for name, value, goal in results)
     print_table("Bounds", ["", "Measured", "Goal"], rows)
-    return [f"{name}: {value:.2f} is over {goal:g}" for name, value, goal in results if value > goal]
+    return [
+        f"{name}: {value:.2f} is over {goal:g}" for name, value, goal in results if value > goal
+    ]

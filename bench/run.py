@@ -13,6 +13,7 @@ import copy_suite
 import csv_suite
 import dataset
 import follow_suite
+import formats_suite
 import lookup_suite
 import masking_suite
 import replication_suite
@@ -30,6 +31,7 @@ SUITES: dict[str, tuple[Suite, int]] = {
     "csv": (csv_suite.run, csv_suite.ROWS),
     "scale": (scale_suite.run, csv_suite.ROWS),
     "bounds": (bounds_suite.run, bounds_suite.ROWS),
+    "formats": (formats_suite.run, formats_suite.ROWS),
     "sql": (sql_suite.run, sql_suite.ROWS),
     "unchanged": (unchanged_suite.run, unchanged_suite.ROWS),
     "replication": (replication_suite.run, replication_suite.ROWS),

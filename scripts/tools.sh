@@ -142,6 +142,13 @@ use_scriptdom() {
     export PIPELINE_TEST_SCRIPTDOM PIPELINE_TEST_PYTHON
 }
 
+# Names in $PIPELINE_TEST_PEERS a Python that has other people's readers and writers of our formats.
+use_format_peers() {
+    use_venv fastavro==1.16.0 cramjam==2.15.1 lxml==6.2.1 openpyxl==3.1.5
+    PIPELINE_TEST_PEERS=$(type -P python)
+    export PIPELINE_TEST_PEERS
+}
+
 # Puts Spark's Python first on PATH, and names Spark's home in $PIPELINE_TEST_SPARK.
 use_spark() {
     need java:default-jre-headless

@@ -129,7 +129,11 @@ fn a_load_that_depends_on_rows_stops_if_a_policy_may_hide_them() {
         }
     }
     assert!(
-        db.sandbox.subcommand(&["validate", "p.json", "--connect"]).fails(&[]).stdout.contains("BYPASSRLS")
+        db.sandbox
+            .subcommand(&["validate", "p.json", "--connect"])
+            .fails(&["row-level security"])
+            .stdout
+            .contains("BYPASSRLS")
     );
     let visible = json!({"connection": format!("{url}?visible_only=true"), "strategy": "replace"});
     db.prepare_csv_load(numbered_csv([8]), visible).run(&["--restart"]).succeeds();

@@ -180,7 +180,7 @@ fn no_delete_cascades_into_rows_that_are_hidden(db: Database) {
         if db.kind != Kind::Postgres {
             assert!(grant_what_is_lacking(&db).contains("GRANT SELECT"));
         }
-        db.sandbox.run(&["--restart"]).fails(&["child"]);
+        db.sandbox.run(&["--restart"]).exits((strategy == "replace").into(), &["child"]);
         assert_eq!(db.count("child"), 1);
     }
 }
@@ -201,13 +201,13 @@ fn a_replica_loses_rows_with_them(db: Database) {
     source.execute("CREATE TABLE t (id integer PRIMARY KEY); INSERT INTO t VALUES (1), (2)");
     db.execute("CREATE TABLE t (id integer PRIMARY KEY)");
     db.sandbox.pipeline(json!({"stages": [
-        {"type": "sql_origin", "connection": source.url, "table": "t", "incremental": {"columns": "id", "deletes": "1s"}},
+        {"type": "sql_origin", "connection": source.url, "table": "t", "incremental": {"columns": "id", "deletes": "1ms"}},
         {"type": "sql_destination", "connection": bare_role(&db), "table": "t", "strategy": "upsert"},
     ]}));
     grant_what_is_lacking(&db);
     db.sandbox.run(&[]).succeeds();
     source.execute("DELETE FROM t WHERE id = 1");
-    db.sandbox.run(&["--full"]).succeeds();
+    db.sandbox.run(&[]).succeeds();
     assert_eq!(db.rows("SELECT id FROM t"), ["2"]);
 }
 
@@ -239,7 +239,7 @@ fn a_schema_on_the_search_path_is_granted_and_no_owner_is_changed() {
     db.prepare_csv_load(numbered_csv([1]), json!({"connection": url, "new_fields": "add"}));
     let script = grant_what_is_printed(&db) + &grant_what_is_printed(&db);
     assert!(script.contains("USAGE ON SCHEMA dw") && !script.contains("public"), "{script}");
-    assert!(validate(&db.sandbox).fails(&[]).stdout.contains("by hand: only its owner"));
+    assert!(validate(&db.sandbox).fails(&["adds columns"]).stdout.contains("by hand: only its owner"));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use encoding_rs::Encoding;
 use pipeline_api::{
-    Result, RunError, Source,
+    Builder, Result, RunError, Source,
     format::{BatchReader, Decoder, Input, Payload, SettingFaults},
 };
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -13,17 +13,32 @@ use serde_json::{Map, Value as Json};
 
 use crate::{
     FORMATS,
-    registry::{FormatId, merged_schema},
+    fixed::CodePage,
+    registry::{FormatId, merged_schema, read_named_files},
 };
 
 const DEFAULT_MAX_RECORD_BYTES: usize = 16 << 20;
+
+/// The standard name of the encoding that the setting `encoding` gives.
+pub(crate) fn find_encoding(label: &str, faults: &mut SettingFaults) -> Option<&'static str> {
+    let found = Encoding::for_label_no_replacement(label.as_bytes()).map(Encoding::name);
+    let found = found.or_else(|| Some(CodePage::named(label)?.name));
+    if found.is_none() {
+        let known = format!(
+            "some are utf-8, utf-16le, windows-1252 and shift_jis; for EBCDIC, {}",
+            CodePage::names()
+        );
+        faults.add("encoding", format!("unknown encoding `{label}`; {known}"));
+    }
+    found
+}
 
 // A doc comment here would be added to the manual of each stage that flattens these settings.
 #[derive(Default, Deserialize, JsonSchema)]
 pub struct ReadSettings {
     /// The text encoding, such as `windows-1252`. The default is UTF-8, or what a byte-order mark says.
     encoding: Option<String>,
-    /// A larger record of CSV or JSON is an error. The default is 16 MiB.
+    /// A larger record of text is an error. The default is 16 MiB.
     #[schemars(range(min = 1, max = 536_870_912))]
     max_record_bytes: Option<usize>,
     #[serde(flatten)]
@@ -51,17 +66,15 @@ impl ReadSettings {
         FORMATS.iter().flat_map(|format| format.may_change).copied().chain(["max_record_bytes"])
     }
 
+    /// Called before [`Self::build`].
+    pub fn read_files(&mut self, builder: &mut Builder<'_>) {
+        read_named_files(&mut self.by_format.0, builder);
+    }
+
     pub fn build(self, faults: &mut SettingFaults) -> Decoders {
         let keys = Json::Object(self.by_format.0);
         let by_format = FORMATS.iter().map(|format| (format.decoder)(&keys, faults)).collect();
-        let encoding = self.encoding.and_then(|label| {
-            let found = Encoding::for_label_no_replacement(label.as_bytes());
-            if found.is_none() {
-                let known = "some are utf-8, utf-16le, windows-1252 and shift_jis";
-                faults.add("encoding", format!("unknown encoding `{label}`; {known}"));
-            }
-            found.map(Encoding::name)
-        });
+        let encoding = self.encoding.and_then(|label| find_encoding(&label, faults));
         Decoders {
             by_format,
             encoding,

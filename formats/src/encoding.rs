@@ -13,7 +13,7 @@ use serde_json::{Map, Value as Json};
 use crate::{
     FORMATS,
     compression::{compress, suffix},
-    registry::{FormatId, merged_schema, settings_in},
+    registry::{FormatId, merged_schema, read_named_files, settings_in},
 };
 
 /// The write settings of every format, from which the chosen format takes its own.
@@ -32,6 +32,11 @@ impl JsonSchema for WriteSettings {
 }
 
 impl WriteSettings {
+    /// Called before [`Self::build`].
+    pub fn read_files(&mut self, builder: &mut pipeline_api::Builder<'_>) {
+        read_named_files(&mut self.0, builder);
+    }
+
     /// A `compression` of `None` leaves the choice to the format. An error says why the format cannot be written.
     pub fn build(
         self,

@@ -41,7 +41,7 @@ impl Decoder for Pairs {
 }
 
 impl RecordSyntax for Pairs {
-    fn parse(&self, line: &str) -> Result<Fields, Fault> {
+    fn parse(&mut self, line: &str) -> Result<Fields, Fault> {
         let field = |pair: &str| {
             let (name, value) =
                 pair.split_once('=').ok_or_else(|| Fault::new("pairs", "a pair has no `=`"))?;

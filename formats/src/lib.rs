@@ -1,6 +1,7 @@
 //! The formats: bytes to batches, and batches to bytes. Each has a folder, and a line in [`FORMATS`].
 //! Stages use them through [`Decoders`] and [`OutputFormat`], and never name one.
 
+mod avro;
 mod compression;
 mod csv;
 mod decoding;
@@ -10,12 +11,16 @@ mod encoding;
 #[allow(dead_code)]
 mod example;
 mod excel;
+mod fixed;
+mod inference;
 mod json;
+mod lines;
 mod parquet;
 mod registry;
 #[cfg(test)]
 mod tests;
 mod text;
+mod xml;
 
 use pipeline_api::format::FormatType;
 
@@ -34,4 +39,9 @@ const FORMATS: &[FormatType] = &[
     FormatType::of::<json::JsonArray>(),
     FormatType::of::<parquet::Parquet>(),
     FormatType::of::<excel::Excel>(),
+    FormatType::of::<avro::Avro>(),
+    FormatType::of::<xml::Xml>(),
+    FormatType::of::<fixed::Fixed>(),
+    FormatType::of::<lines::Text>(),
+    FormatType::of::<lines::Log>(),
 ];

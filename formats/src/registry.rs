@@ -2,7 +2,10 @@
 
 use std::borrow::Cow;
 
-use pipeline_api::format::{FormatProperties, FormatType};
+use pipeline_api::{
+    Builder,
+    format::{FormatProperties, FormatType},
+};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::{Map, Value as Json, json};
@@ -26,6 +29,11 @@ impl FormatId {
         let uncompressed = &name[..name.len() - compression_of(name).map_or("", suffix).len()];
         let extension = uncompressed.rsplit_once('.')?.1.to_ascii_lowercase();
         Self::all().find(|format| format.properties().extensions.contains(&extension.as_str()))
+    }
+
+    /// The names of all formats, for a message.
+    pub fn names() -> String {
+        Self::all().map(|format| format.properties().name).collect::<Vec<_>>().join(", ")
     }
 
     pub fn properties(self) -> &'static FormatProperties {
@@ -72,4 +80,15 @@ pub(crate) fn merged_schema(schema_of: impl Fn(&FormatType) -> Json) -> Schema {
         merged = own;
     }
     json_schema!({"type": "object", "properties": merged})
+}
+
+/// See [`pipeline_api::format::Format::FILE_SETTINGS`].
+pub(crate) fn read_named_files(settings: &mut Map<String, Json>, builder: &mut Builder<'_>) {
+    for key in FORMATS.iter().flat_map(|format| format.file_settings) {
+        if let Some(Json::String(path)) = settings.get(*key) {
+            let content = builder.read_file(path);
+            settings[*key] = builder.check(&[key], content).map_or(Json::Null, Json::String);
+            builder.depends_on(key, &settings[*key].to_string());
+        }
+    }
 }

@@ -150,7 +150,7 @@ fn only_a_format_with_a_header_assumes_one_and_only_without_a_setting() {
 fn a_syntax_of_lines_needs_only_to_parse() {
     struct Words;
     impl RecordSyntax for Words {
-        fn parse(&self, record: &str) -> Result<Fields, Fault> {
+        fn parse(&mut self, record: &str) -> Result<Fields, Fault> {
             Ok(vec![("word".into(), record.to_owned().into())])
         }
     }

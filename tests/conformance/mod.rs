@@ -61,6 +61,9 @@ conformance! {
     json_array => Subject::format("json"),
     json_lines => Subject::format("jsonl"),
     parquet => Subject::format("parquet"),
+    avro => Subject::format("avro"),
+    xml => Subject::format("xml"),
+    workbook_output => Subject::format("excel"),
     excel => Subject::input_format("excel", workbook::of(&subject::sample())),
 }
 

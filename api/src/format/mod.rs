@@ -80,6 +80,8 @@ pub trait Format {
     const PROPERTIES: FormatProperties;
     /// The read settings that may change while a run is interrupted, because they move no record.
     const MAY_CHANGE: &'static [&'static str] = &[];
+    /// The settings whose text names a file beside the pipeline. The format is given that file's content in its place.
+    const FILE_SETTINGS: &'static [&'static str] = &[];
     /// The error for a write setting of this format on a stage that writes another. The default names the setting.
     const MISPLACED_SETTING: Option<&'static str> = None;
 
@@ -103,6 +105,7 @@ type FromSettings<T> = fn(&Json, &mut SettingFaults) -> Result<Box<T>, String>;
 pub struct FormatType {
     pub properties: FormatProperties,
     pub may_change: &'static [&'static str],
+    pub file_settings: &'static [&'static str],
     pub misplaced_setting: Option<&'static str>,
     pub read_schema: fn() -> Json,
     pub write_schema: fn() -> Json,
@@ -115,6 +118,7 @@ impl FormatType {
         Self {
             properties: F::PROPERTIES,
             may_change: F::MAY_CHANGE,
+            file_settings: F::FILE_SETTINGS,
             misplaced_setting: F::MISPLACED_SETTING,
             read_schema: schema_of::<F::ReadSettings>,
             write_schema: schema_of::<F::WriteSettings>,

@@ -32,9 +32,10 @@ impl InputSettings {
     }
 
     /// `is_sensitive` says that the text of a bad record may hold a sensitive value.
-    pub(crate) fn build(self, is_sensitive: bool, builder: &mut Builder<'_>) -> Option<InputFiles> {
+    pub(crate) fn build(mut self, is_sensitive: bool, builder: &mut Builder<'_>) -> Option<InputFiles> {
         ReadSettings::may_change().for_each(|setting| builder.may_change(setting));
         let mut faults = SettingFaults::default();
+        self.reading.read_files(builder);
         let decoders = self.reading.build(&mut faults);
         faults.report(builder);
         if let Some(Err(error)) = self.format.map(|format| decoders.check(format)) {
@@ -153,8 +154,12 @@ impl InputFiles {
 
     fn format_of(&self, file: &FileInfo) -> Result<FormatId> {
         self.format_of_name(file.location.as_str()).ok_or_else(|| {
-            RunError::new(format!("the extension of {} doesn't tell its format", file.location))
-                .advise("set `format`, or narrow `path` with a pattern such as *.csv")
+            RunError::new(format!("the extension of {} doesn't tell its format", file.location)).advise(
+                format!(
+                    "set `format` to one of {}; or narrow `path` with a pattern such as *.csv",
+                    FormatId::names()
+                ),
+            )
         })
     }
 

@@ -1,4 +1,4 @@
-//! Finds a file's delimiter, title lines and header from its first rows. `docs/files.md` states the rules.
+//! Finds a file's delimiter, title lines and header from its first rows. `docs/formats.md` states the rules.
 //!
 //! Messages give lines and positions, never a cell: what seems a header may be someone's record.
 

@@ -1,17 +1,40 @@
 //! The text of a cell of a workbook.
 
-use calamine::{Data, DataRef, ExcelDateTimeType, Style};
+use calamine::{Data, DataRef, ExcelDateTime, ExcelDateTimeType, Style};
 use pipeline_data::Value;
 
 const DAYS_TO_YEAR_10000: f64 = 2_958_466.0;
 
-/// The built-in Thai formats for dates and times, which `calamine` takes for formats of numbers.
-pub(super) fn thai_date_type(style: &Style) -> Option<ExcelDateTimeType> {
-    // A workbook may define a format of its own under one of these numbers. Such a format has a format code.
-    match style.number_format.as_ref().filter(|format| format.format_code == "General")?.format_id? {
-        79 => Some(ExcelDateTimeType::TimeDelta),
-        71..=81 => Some(ExcelDateTimeType::DateTime),
-        _ => None,
+/// What a number's format says of its meaning, where `calamine` does not go by it.
+#[derive(Clone, Copy)]
+pub(super) enum NumberMeaning {
+    /// One of the built-in Thai formats for dates and times.
+    ThaiDate(ExcelDateTimeType),
+    /// A code that is shown with zeros before it, up to so many digits.
+    Padded(usize),
+}
+
+impl NumberMeaning {
+    pub(super) fn of(style: &Style) -> Option<Self> {
+        let format = style.number_format.as_ref()?;
+        // A workbook may define a format of its own under a built-in number. Such a format has a format code.
+        match (format.format_code.as_str(), format.format_id) {
+            ("General", Some(79)) => Some(Self::ThaiDate(ExcelDateTimeType::TimeDelta)),
+            ("General", Some(71..=81)) => Some(Self::ThaiDate(ExcelDateTimeType::DateTime)),
+            (code, _) => regex::regex!(r#"^00[0\\" -]{0,60}(;@)?$"#)
+                .is_match(code)
+                .then(|| Self::Padded(code.matches('0').count())),
+        }
+    }
+
+    pub(super) fn apply(self, number: f64, is_1904: bool) -> Data {
+        match self {
+            Self::ThaiDate(kind) => Data::DateTime(ExcelDateTime::new(number, kind, is_1904)),
+            Self::Padded(digits) if number >= 0.0 && number.fract() == 0.0 => {
+                Data::String(format!("{number:0digits$}"))
+            }
+            Self::Padded(_) => Data::Float(number),
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Excel workbooks. A sheet is copied out as CSV, so that the same rules find its titles and its header.
+//! Excel workbooks. A sheet that is read is copied out as CSV, so that the same rules find its titles and its header.
 //! Without the cargo feature `excel`, the format is still known, so that using it gives a clear error.
 
 #[cfg(feature = "excel")]
@@ -7,8 +7,10 @@ mod cell;
 mod reader;
 #[cfg(feature = "excel")]
 mod workbook;
+#[cfg(feature = "excel")]
+mod writer;
 
-use pipeline_api::format::{Decoder, Encoder, Format, FormatProperties, NoSettings, SettingFaults};
+use pipeline_api::format::{Decoder, Encoder, Format, FormatProperties, SettingFaults};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -23,21 +25,34 @@ pub(crate) struct ExcelReadSettings {
     csv: CsvReadSettings,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[cfg_attr(not(feature = "excel"), expect(dead_code, reason = "the settings stay in the schema"))]
+pub(crate) struct ExcelWriteSettings {
+    /// For Excel, the sheet's name. The default is `Sheet1`.
+    sheet: Option<String>,
+    /// For Excel, a field whose value names each record's sheet. Where it is null, `sheet` applies.
+    sheet_by: Option<String>,
+}
+
+#[cfg(not(feature = "excel"))]
+const LEFT_OUT: &str = "this build cannot use workbooks; build it with the cargo feature `excel`";
+
 pub(crate) struct Excel;
 
 impl Format for Excel {
     const PROPERTIES: FormatProperties = FormatProperties {
         may_have_header: true,
         needs_seekable_input: true,
+        compresses_itself: true,
         ..FormatProperties::new(
             "excel",
-            "A sheet of an `.xlsx` or `.xls` workbook. It is read, not written.",
+            "A sheet of an `.xlsx` workbook. `.xls` is read too.",
             &["xlsx", "xlsm", "xls"],
         )
     };
 
     type ReadSettings = ExcelReadSettings;
-    type WriteSettings = NoSettings;
+    type WriteSettings = ExcelWriteSettings;
 
     #[cfg(feature = "excel")]
     fn decoder(settings: ExcelReadSettings, faults: &mut SettingFaults) -> Result<Box<dyn Decoder>, String> {
@@ -46,10 +61,20 @@ impl Format for Excel {
 
     #[cfg(not(feature = "excel"))]
     fn decoder(_: ExcelReadSettings, _: &mut SettingFaults) -> Result<Box<dyn Decoder>, String> {
-        Err("this build cannot read workbooks; build it with the cargo feature `excel`".into())
+        Err(LEFT_OUT.into())
     }
 
-    fn encoder(_: NoSettings, _: &mut SettingFaults) -> Result<Box<dyn Encoder>, String> {
-        Err("workbooks cannot be written; write CSV with \"defuse_formulas\": true".into())
+    #[cfg(feature = "excel")]
+    fn encoder(settings: ExcelWriteSettings, faults: &mut SettingFaults) -> Result<Box<dyn Encoder>, String> {
+        let sheet = settings.sheet.unwrap_or("Sheet1".into());
+        if !writer::is_sheet_name(&sheet) {
+            faults.add("sheet", writer::SHEET_NAMES);
+        }
+        Ok(Box::new(writer::ExcelEncoder { sheet, sheet_by: settings.sheet_by }))
+    }
+
+    #[cfg(not(feature = "excel"))]
+    fn encoder(_: ExcelWriteSettings, _: &mut SettingFaults) -> Result<Box<dyn Encoder>, String> {
+        Err(LEFT_OUT.into())
     }
 }

@@ -6,7 +6,7 @@ use std::{
     ops::Range,
 };
 
-use calamine::{Data, DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Sheets, Xls, Xlsx};
+use calamine::{Data, DataRef, Reader, SheetType, SheetVisible, Sheets, Xls, Xlsx};
 use pipeline_api::MAX_FIELDS;
 use pipeline_data::{did_you_mean, resolve};
 use regex::bytes::regex;
@@ -108,9 +108,9 @@ fn each_cell(
     if let Sheets::Xlsx(workbook) = sheets {
         let is_1904 = workbook.has_1904_epoch();
         let mut cells = workbook.worksheet_cells_reader(sheet)?;
-        let thai_dates: Vec<_> = cells.styles().iter().map(cell::thai_date_type).collect();
+        let meanings: Vec<_> = cells.styles().iter().map(cell::NumberMeaning::of).collect();
         // `calamine` gives a cell's formula or its style but not both, so a workbook whose styles matter takes a second pass.
-        let needs_styles = thai_dates.iter().any(Option::is_some);
+        let needs_styles = meanings.iter().any(Option::is_some);
         while let Some(cell) = cells.next_cell_with_formula()? {
             let (row, column) = cell.pos;
             let is_unsaved =
@@ -133,10 +133,8 @@ fn each_cell(
         let mut cells = workbook.worksheet_cells_reader(sheet)?;
         while let Some((cell, style)) = cells.next_cell_with_style_id()? {
             let (row, column) = cell.get_position();
-            let value = match (cell.get_value(), thai_dates.get(style)) {
-                (DataRef::Float(days), Some(Some(kind))) => {
-                    Data::DateTime(ExcelDateTime::new(*days, *kind, is_1904))
-                }
+            let value = match (cell.get_value(), meanings.get(style)) {
+                (DataRef::Float(number), Some(Some(meaning))) => meaning.apply(*number, is_1904),
                 (value, _) => value.clone().into(),
             };
             visit(row as usize, column as usize, &value)?;

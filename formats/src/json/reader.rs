@@ -90,7 +90,7 @@ impl Decoder for JsonDecoder {
 impl RecordSyntax for JsonDecoder {
     const NOTATION: Notation = Notation::JsonValue;
 
-    fn parse(&self, record: &str) -> Result<Fields, Fault> {
+    fn parse(&mut self, record: &str) -> Result<Fields, Fault> {
         record::parse(record.as_bytes(), self.duplicate_keys)
     }
 

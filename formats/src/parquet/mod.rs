@@ -1,9 +1,9 @@
 //! Apache Parquet. Without the cargo feature `parquet`, the format is still known, so that using it gives a clear error.
 
 #[cfg(feature = "parquet")]
-mod footer;
+mod arrays;
 #[cfg(feature = "parquet")]
-mod inference;
+mod footer;
 #[cfg(feature = "parquet")]
 mod raw;
 #[cfg(feature = "parquet")]

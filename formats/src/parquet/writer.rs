@@ -12,9 +12,9 @@ use pipeline_api::{
     Batch, Result, RunError,
     format::{Compression, Draft, Encoder, Header, stage_batch, staged_batches},
 };
-use pipeline_data::{Column, Value, column_type};
+use pipeline_data::Column;
 
-use super::inference::InferredType;
+use crate::inference::{InferredType, infer_types};
 
 const ROW_GROUP_BYTES: usize = 32 << 20;
 
@@ -39,24 +39,6 @@ impl Encoder for ParquetEncoder {
         };
         write(draft, codec, out).map_err(io::Error::other)
     }
-}
-
-/// The fields of all the draft's batches, and the type of each.
-fn infer_types(draft: &mut Draft<'_>) -> Result<(Header, Vec<InferredType>)> {
-    let mut header = Header::default();
-    let mut types = Vec::new();
-    staged_batches(draft, |batch| {
-        let columns = header.arrange(&batch)?;
-        types.resize_with(columns.len(), InferredType::default);
-        for (column, inferred) in columns.iter().zip(&mut types) {
-            let declared = column_type(&column.values);
-            // A column with no rows still has its declared type.
-            inferred.learn(&Value::Null, declared);
-            (0..column.values.len()).for_each(|row| inferred.learn(&column.cells().get(row), declared));
-        }
-        Ok(())
-    })?;
-    Ok((header, types))
 }
 
 fn write(mut draft: Draft<'_>, codec: basic::Compression, out: impl Write + Send) -> Result<()> {

@@ -11,8 +11,9 @@ use pipeline_data::Fault;
 
 use super::{
     hasher::ContentHasher,
-    utf8::{Utf8Stream, to_utf8},
+    utf8::{Declaration, Utf8Stream, decompressed, to_utf8},
 };
+use crate::fixed::CodePage;
 
 /// How much text is read at a time where only its start matters.
 pub(crate) const SAMPLE_BYTES: usize = 64 << 10;
@@ -42,14 +43,46 @@ pub(crate) struct TextBuffer {
     /// Set if the input has a trailer. It holds the last bytes that were read, since they may turn out to be the
     /// trailer, and at the end of the stream the trailer alone.
     withheld: Option<Vec<u8>>,
+    is_binary: bool,
 }
 
 impl TextBuffer {
     pub(crate) fn open(input: Input) -> Result<Self> {
-        let Input { payload, source, encoding, max_record_bytes, is_sensitive, has_trailer } = input;
+        Self::open_declared(input, None)
+    }
+
+    /// For a format in which the text may name its own encoding.
+    pub(crate) fn open_declared(input: Input, declaration: Option<Declaration>) -> Result<Self> {
+        let encoding = input.encoding;
+        if encoding.and_then(CodePage::named).is_some() {
+            return Err(RunError::new(format!(
+                "{}: EBCDIC is read only in the format `fixed`",
+                input.source.name
+            )));
+        }
+        Self::new(input, false, |bytes| to_utf8(bytes, encoding, declaration))
+    }
+
+    /// Holds the bytes as they are once they have been decompressed.
+    pub(crate) fn open_binary(input: Input) -> Result<Self> {
+        if input.has_trailer {
+            return Err(RunError::new(format!(
+                "{} has no lines, and so no `expect.trailer`",
+                input.source.name
+            )));
+        }
+        Self::new(input, true, |bytes| Ok(Utf8Stream { bytes: decompressed(bytes)?, is_transcoded: false }))
+    }
+
+    fn new(
+        input: Input,
+        is_binary: bool,
+        convert: impl FnOnce(Box<dyn Read + Send>) -> std::io::Result<Utf8Stream>,
+    ) -> Result<Self> {
+        let Input { payload, source, max_record_bytes, is_sensitive, has_trailer, .. } = input;
         Ok(Self {
-            input: to_utf8(payload.into_stream(), encoding)
-                .map_err(|error| read_error(&source.name, error))?,
+            input: convert(payload.into_stream()).map_err(|error| read_error(&source.name, error))?,
+            is_binary,
             source: Arc::new(source),
             max_record_bytes,
             is_sensitive,
@@ -93,7 +126,7 @@ impl TextBuffer {
             self.is_last = read.map_err(|error| read_error(&self.source.name, error))? < wanted;
             self.content.add(&self.held[known..]);
             // DOS programs, and `copy` on Windows, end a text file with Ctrl-Z.
-            self.held.pop_if(|last| self.is_last && *last == 0x1a);
+            self.held.pop_if(|last| self.is_last && !self.is_binary && *last == 0x1a);
             if let Some(withheld) = &mut self.withheld {
                 let start = if self.is_last {
                     // A spreadsheet saves an empty row as delimiters.
@@ -156,6 +189,21 @@ impl TextBuffer {
         }
     }
 
+    /// The length of the line that starts `start` bytes into the text, and its length with its line break. `None` if
+    /// it does not fit in the buffer.
+    pub(crate) fn line_at(&mut self, start: usize) -> Result<Option<(usize, usize)>> {
+        loop {
+            let rest = &self.text()[start..];
+            match memchr::memchr2(b'\n', b'\r', rest) {
+                Some(end) if rest[end..].starts_with(b"\r\n") => return Ok(Some((end, end + 2))),
+                Some(end) if self.is_last || &rest[end..] != b"\r" => return Ok(Some((end, end + 1))),
+                None if self.is_last => return Ok(Some((rest.len(), rest.len()))),
+                _ if !self.grow(1 << 20)? => return Ok(None),
+                _ => {}
+            }
+        }
+    }
+
     /// Passes over the rest of a line of any length, and returns how many `quote`s it had.
     pub(crate) fn skip_line(&mut self, quote: Option<u8>) -> Result<usize> {
         let mut quotes = 0;
@@ -193,7 +241,7 @@ impl TextBuffer {
             self.consume(self.text().len());
         }
         let end = self.position();
-        let can_grow = !self.content.ends_within_line && self.withheld.is_none();
+        let can_grow = !self.content.ends_within_line && self.withheld.is_none() && !self.is_binary;
         Ok(InputDigest {
             hash: self.content.hash(),
             checksum: end.checksum,
@@ -226,6 +274,10 @@ impl TextBuffer {
         simdutf8::basic::from_utf8(bytes)
             .ok()
             .filter(|text| !(self.input.is_transcoded && text.contains('\u{fffd}')))
+    }
+
+    pub(crate) fn is_transcoded(&self) -> bool {
+        self.input.is_transcoded
     }
 
     pub(crate) fn not_text() -> Fault {

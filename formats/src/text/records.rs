@@ -14,14 +14,17 @@ const MAX_CELLS: usize = 1 << 20;
 /// A record's values, under distinct names.
 pub(crate) type Fields = Vec<(String, Value<'static>)>;
 
-/// How a format marks off and spells its records. After a crash the buffer is moved to the end of some record, so the
-/// syntax must keep no state that depends on the records before that.
+/// How a format marks off and spells its records. After a crash the buffer is moved to the end of some record, so a
+/// syntax whose state depends on what came before must say so.
 pub(crate) trait RecordSyntax: Send + 'static {
     /// The notation that the format declares for its sparse fields.
     const NOTATION: Notation = Notation::Unknown;
 
+    /// The state depends on the text before a record, which is therefore read again after a crash.
+    const HAS_CONTEXT: bool = false;
+
     /// Parses one record. A fault makes it a bad record, and must quote no value.
-    fn parse(&self, record: &str) -> Result<Fields, Fault>;
+    fn parse(&mut self, record: &str) -> Result<Fields, Fault>;
 
     /// Moves the buffer to the start of the next record, and returns that record's length, or `None` at the end.
     /// It may be called again for the same record. The default takes each line that is not empty.
@@ -50,11 +53,12 @@ impl<S: RecordSyntax> RecordReader<S> {
         Box::new(Self { buffer, syntax })
     }
 
-    fn parse(&self, record: &[u8]) -> Result<Fields, Fault> {
-        if record.len() > self.buffer.max_record_bytes {
+    fn parse(&mut self, length: usize) -> Result<Fields, Fault> {
+        if length > self.buffer.max_record_bytes {
             return Err(self.buffer.too_large());
         }
-        self.syntax.parse(self.buffer.as_text(record).ok_or_else(TextBuffer::not_text)?)
+        self.syntax
+            .parse(self.buffer.as_text(&self.buffer.text()[..length]).ok_or_else(TextBuffer::not_text)?)
     }
 }
 
@@ -69,8 +73,8 @@ impl<S: RecordSyntax> BatchReader for RecordReader<S> {
             && rows.width() * lines.len() < MAX_CELLS
             && let Some(length) = self.syntax.find_record(&mut self.buffer, output)?
         {
+            let fields = self.parse(length);
             let record = &self.buffer.text()[..length];
-            let fields = self.parse(record);
             let needs_new_batch =
                 |fields: &Fields| !rows.suits(fields) || rows.width() + fields.len() > MAX_FIELDS;
             if !lines.is_empty() && fields.as_ref().is_ok_and(needs_new_batch) {
@@ -97,7 +101,17 @@ impl<S: RecordSyntax> BatchReader for RecordReader<S> {
     }
 
     fn resume(&mut self, position: InputPosition) -> Result<bool> {
-        self.buffer.resume(position)
+        if !S::HAS_CONTEXT {
+            return self.buffer.resume(position);
+        }
+        while self.buffer.position().offset < position.offset
+            && let Some(length) = self.syntax.find_record(&mut self.buffer, &mut Output::default())?
+            // A batch that was full may have ended at the start of a record.
+            && self.buffer.position().offset < position.offset
+        {
+            self.buffer.consume(length);
+        }
+        Ok(self.buffer.position() == position)
     }
 
     fn opening(&mut self) -> Result<Option<u32>> {

@@ -16,18 +16,32 @@ pub(super) struct Utf8Stream {
     pub is_transcoded: bool,
 }
 
-/// Returns the first four bytes, and a stream that still starts with them.
-fn peek(mut bytes: Bytes) -> io::Result<(Vec<u8>, Bytes)> {
+/// Finds the encoding that a text declares in its first bytes.
+pub(crate) type Declaration = fn(&[u8]) -> Option<&'static Encoding>;
+
+const DECLARATION_BYTES: u64 = 256;
+
+/// Returns the first bytes, and a stream that still starts with them.
+fn peek(mut bytes: Bytes, count: u64) -> io::Result<(Vec<u8>, Bytes)> {
     let mut head = Vec::new();
-    bytes.by_ref().take(4).read_to_end(&mut head)?;
+    bytes.by_ref().take(count).read_to_end(&mut head)?;
     Ok((head.clone(), Box::new(Cursor::new(head).chain(bytes))))
 }
 
-/// A byte-order mark overrides `encoding`.
-pub(super) fn to_utf8(bytes: Bytes, encoding: Option<&str>) -> io::Result<Utf8Stream> {
-    let (magic, bytes) = peek(bytes)?;
-    let (start, bytes) = peek(decompress(&magic, bytes)?)?;
-    let encoding = encoding.and_then(|name| Encoding::for_label(name.as_bytes()));
+pub(super) fn decompressed(bytes: Bytes) -> io::Result<Bytes> {
+    let (magic, bytes) = peek(bytes, 4)?;
+    decompress(&magic, bytes)
+}
+
+/// A byte-order mark overrides `encoding`, which overrides a declaration.
+pub(super) fn to_utf8(
+    bytes: Bytes,
+    encoding: Option<&str>,
+    declaration: Option<Declaration>,
+) -> io::Result<Utf8Stream> {
+    let (start, bytes) = peek(decompressed(bytes)?, declaration.map_or(4, |_| DECLARATION_BYTES))?;
+    let encoding =
+        encoding.and_then(|name| Encoding::for_label(name.as_bytes())).or_else(|| declaration?(&start));
     let encoding =
         Encoding::for_bom(&start).map(|(marked, _)| marked).or(encoding).filter(|found| *found != UTF_8);
     let bytes =

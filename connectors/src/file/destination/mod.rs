@@ -47,7 +47,7 @@ impl StageSettings for FileDestinationSettings {
     const TYPE: &'static str = "file_destination";
     const ROLE: Role = Role::Destination;
 
-    fn build(self, builder: &mut Builder<'_>) -> Option<Stage> {
+    fn build(mut self, builder: &mut Builder<'_>) -> Option<Stage> {
         let storage =
             builder.check(&["path"], pipeline_storage::for_location(&self.path, &builder.network()))?;
         let location = Location::parse(&self.path);
@@ -61,10 +61,11 @@ impl StageSettings for FileDestinationSettings {
         let Some(format) = self.format.or(implied) else {
             return builder.error(
                 &["path"],
-                "the extension doesn't tell the format; set `format`, or end `path` with `/` for a folder",
+                format!("the extension doesn't tell the format; set `format` to one of {}; or end `path` with `/` for a folder", FormatId::names()),
             );
         };
         let mut faults = SettingFaults::default();
+        self.writing.read_files(builder);
         let format = self.writing.build(format, self.compression.or(compression_of(&self.path)), &mut faults);
         faults.report(builder);
         let format = builder.check(&["path"], format)?;

@@ -44,6 +44,8 @@ use crate::{
 /// The settings that decide what a file's columns are called.
 const NAMING_SETTINGS: [&str; 7] =
     ["format", "encoding", "delimiter", "header", "skip_lines", "columns", "sheet"];
+/// More of them. These count only where they are set, since the digest of the others is stored.
+const LAYOUT_SETTINGS: [&str; 4] = ["schema", "fields", "copybook", "record_types"];
 
 /// Reads files from a disk or from S3, in order of name, with `d9` before `d10`. Each record has the attributes `file` and `filename`.
 #[derive(Deserialize, JsonSchema)]
@@ -86,8 +88,6 @@ impl StageSettings for FileOriginSettings {
     fn build(self, builder: &mut Builder<'_>) -> Option<Stage> {
         let changeable = ["on_change", "on_duplicate", "order", "after", "archive"];
         changeable.into_iter().for_each(|setting| builder.may_change(setting));
-        let naming = NAMING_SETTINGS.map(|setting| builder.fingerprint.get(&format!("`{setting}`")));
-        let layouts = Layouts::new(&serde_json::json!(naming).to_string());
         let sensitive = Sensitive::build(&self.sensitive, builder);
         let expected = FileContract {
             contract: self.expect.contract(builder),
@@ -99,6 +99,13 @@ impl StageSettings for FileOriginSettings {
             .input
             .build(!sensitive.is_empty(), builder)?
             .concealing(Concealment::build(&sensitive, builder));
+        let given = |setting| builder.fingerprint.get(&format!("`{setting}`"));
+        let naming: Vec<_> = NAMING_SETTINGS
+            .map(given)
+            .into_iter()
+            .chain(LAYOUT_SETTINGS.map(given).into_iter().filter(Option::is_some))
+            .collect();
+        let layouts = Layouts::new(&serde_json::json!(naming).to_string());
         let input = Arc::new(input.with_trailer(expected.trailer.is_some()));
         builder.simulate_with(FileSimulator { input: input.clone(), sensitive: sensitive.clone() });
         if self.incremental && input.is_stream() {

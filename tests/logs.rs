@@ -1,0 +1,59 @@
+//! Plain text and logs.
+
+use crate::harness::*;
+
+fn read(input: &str, settings: Json) -> Transformed {
+    transform_with(input, with(&json!({"path": "in.log"}), settings), json!([]))
+}
+
+#[test]
+fn each_line_of_text_is_a_record_even_if_it_is_empty() {
+    let expected = json!([{"text": "a,\"b"}, {"text": ""}, {"text": " c"}]);
+    for input in ["a,\"b\n\n c", "\u{feff}a,\"b\r\n\r\n c\r\n", "a,\"b\r\r c\r"] {
+        assert_eq!(read(input, json!({"format": "text"})).records, expected);
+    }
+}
+
+#[test]
+fn the_usual_layouts_are_split_into_fields() {
+    let access = r#"10.0.0.1 - ann [10/Oct/2024:13:55:36 -0700] "GET /\"a HTTP/1.1" 200 - "-" "curl/8""#;
+    let result = read(&format!("{access}\nnot a request\n"), json!({"layout": "apache_combined"}));
+    assert_eq!(
+        result.records,
+        json!([{"host": "10.0.0.1", "identity": null, "user": "ann", "time": "10/Oct/2024:13:55:36 -0700",
+            "request": r#"GET /\"a HTTP/1.1"#, "status": "200", "bytes": null, "referer": null, "agent": "curl/8"}])
+    );
+    assert!(result.causes()[0].starts_with("2: "));
+    assert_eq!(
+        read("Jan  2 03:04:05 db sshd[7]: closed\n", json!({"layout": "syslog"})).records,
+        json!([{"priority": null, "time": "Jan  2 03:04:05", "host": "db", "program": "sshd", "pid": "7", "message": "closed"}])
+    );
+    let modern =
+        read(r#"<34>1 2024-01-02T03:04:05Z db su - ID47 [a b="]"] failed"#, json!({"layout": "syslog_5424"}));
+    assert_eq!([&modern.records[0]["data"], &modern.records[0]["message"]], [r#"[a b="]"]"#, "failed"]);
+}
+
+#[test]
+fn a_record_may_have_several_lines() {
+    let settings = json!({"pattern": r"(?<level>[A-Z]+) (?<message>.*)", "record_start": "[A-Z]+ "});
+    assert_eq!(
+        read("ERROR failed\r\n  at a\r\n\r\n  at b\r\nINFO done\r\n", settings).records,
+        json!([{"level": "ERROR", "message": "failed\n  at a\n\n  at b"}, {"level": "INFO", "message": "done"}])
+    );
+}
+
+#[test]
+fn a_log_that_grows_gives_only_its_new_lines() {
+    let sandbox = Sandbox::new();
+    sandbox.pipeline(json!({"stages": [
+        {"type": "file_origin", "path": "in.log", "pattern": r"(?<n>\d+)", "incremental": true},
+        {"type": "file_destination", "path": "out/", "format": "text", "field": "n"},
+    ]}));
+    for content in ["1\n", "1\n2\n"] {
+        sandbox.write("in.log", content).run(&[]).succeeds();
+    }
+    let mut parts: Vec<_> =
+        sandbox.files("out").iter().map(|part| std::fs::read_to_string(part).unwrap()).collect();
+    parts.sort();
+    assert_eq!(parts, ["1\n", "2\n"]);
+}

@@ -1,0 +1,93 @@
+//! XML, in and out.
+
+use crate::harness::*;
+
+fn read(input: impl AsRef<[u8]>, settings: Json) -> Transformed {
+    transform_with(input, with(&json!({"path": "in.xml"}), settings), json!([]))
+}
+
+fn run(input: &str, settings: Json) -> Finished {
+    let origin = with(&json!({"type": "file_origin", "path": "in.xml"}), settings);
+    Sandbox::new().write("in.xml", input).pipeline(json!({"stages": [origin, {"type": "trash"}]})).run(&[])
+}
+
+#[test]
+fn elements_and_attributes_become_fields() {
+    let input = r#"<?xml version="1.0"?><!-- orders -->
+        <orders xmlns="urn:a" xmlns:i="http://www.w3.org/2001/XMLSchema-instance">
+          <order id="1"><name>A &amp; B&#33;</name><item>x</item><item>y</item><price unit="EUR">1.50</price></order>
+          <order id="2"><name><![CDATA[<b>]]></name><item>z</item><price i:nil="true"/><note/></order>
+        </orders>"#;
+    assert_eq!(
+        read(input, json!({"lists": "item"})).records,
+        json!([
+            {"@id": "1", "name": "A & B!", "item": ["x", "y"], "price": {"@unit": "EUR", "#text": "1.50"}},
+            {"@id": "2", "name": "<b>", "item": ["z"], "price": null, "note": null},
+        ])
+    );
+}
+
+#[test]
+fn records_are_chosen_by_name_or_path_whatever_their_prefix() {
+    let input = r#"<x:a xmlns:x="urn:a" xmlns:y="urn:b"><x:head><x:r n="0"/></x:head><x:body><x:r n="1"><x:id>1</x:id><y:id>2</y:id></x:r></x:body></x:a>"#;
+    let settings = json!({"record": "body/r", "attribute_prefix": "", "namespaces": {"other": "urn:b"}});
+    assert_eq!(read(input, settings).records, json!([{"n": "1", "id": "1", "other:id": "2"}]));
+    let unsettled = read(input, json!({"record": "r"}));
+    assert_eq!(unsettled.records, json!([{"@n": "0"}]));
+    assert!(unsettled.causes()[0].contains("`namespaces`"));
+    run(input, json!({})).fails(&["`head` and `body`", "set `record`"]);
+    run(input, json!({"record": "row"})).fails(&["no element is a `row`"]);
+    run("<a><body/></a>", json!({"record": "order"})).succeeds();
+}
+
+#[test]
+fn a_declared_encoding_or_a_byte_order_mark_is_followed() {
+    let wide: Vec<u8> = "\u{feff}<a><r>é</r></a>".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let latin = b"<?xml version='1.0' encoding='ISO-8859-1'?><a><r>\xe9</r></a>";
+    for input in
+        [&wide[..], latin, "<?xml version='1.0' encoding='utf-16'?>\r\n<a><r>é</r></a>\r\n".as_bytes()]
+    {
+        assert_eq!(read(input, json!({})).records, json!([{"r": "é"}]));
+    }
+}
+
+#[test]
+fn no_entity_is_expanded_and_its_record_is_rejected() {
+    let input = "<!DOCTYPE a [<!ENTITY e SYSTEM \"p.json\">]>\n<a>\n<r>&e;</r>\n<r>a & b</r>\n<r>ok</r></a>";
+    let result = read(input, json!({}));
+    assert_eq!(result.records, json!([{"r": "ok"}]));
+    assert!(
+        result.causes()[0].starts_with("3: ") && result.causes()[1].starts_with("4: "),
+        "{:?}",
+        result.causes()
+    );
+}
+
+#[test]
+fn a_document_that_is_not_whole_fails_the_run() {
+    let deep = format!("<a>{}", "<r>".repeat(100_000));
+    for input in [
+        "<a><r>1</r>",
+        "<a><r>1</r><r>2",
+        "<a><r><b></r></a>",
+        "<a/><a/>",
+        "id,name\n1,a\n",
+        "<a></b>",
+        &deep,
+    ] {
+        run(input, json!({})).fails(&["in.xml: line 1", "well-formed"]);
+    }
+}
+
+#[test]
+fn what_is_written_reads_back_and_a_control_character_is_rejected() {
+    let good = json!({"@id": "a\"\n", "text": " <&>\r\n", "empty": "", "none": null, "list": ["1", "2"], "map": {"@k": "v", "#text": "t"}});
+    let sandbox = Sandbox::new();
+    sandbox.write("in.jsonl", format!("{good}\n{}\n", json!({"text": "\u{1}"})));
+    let stages =
+        json!([{"type": "file_origin", "path": "in.jsonl"}, {"type": "file_destination", "path": "out.xml"}]);
+    sandbox.pipeline(json!({"errors": {"path": "bad/"}, "stages": stages})).run(&[]).succeeds();
+    assert_eq!(read(sandbox.read("out.xml"), json!({})).records, json!([good]));
+    assert_eq!(sandbox.rejects_without_ids().len(), 1);
+    sandbox.write("in.jsonl", r#"{"a b": 1}"#).run(&[]).fails(&["`a b`", "rename"]);
+}
