@@ -92,7 +92,8 @@ fn lines() -> Json {
 #[test]
 fn lines_are_cut_by_characters_or_bytes_and_one_of_another_length_is_rejected() {
     let input = "Zoë  0150  7\r\nZoë 015J  8\r\n\r\n            \r\nBo   0150 1\r\nBo   0150  1x\r\n";
-    let result = transform_with(input, lines(), json!([]));
+    // The file is named `in.csv`, and `fields` alone says that it is none.
+    let result = transform_with(input, json!({"fields": lines()["fields"]}), json!([]));
     let expected = r#"[{"name":"Zoë","price":1.50,"n":"7"},{"name":"Zoë","price":-1.51,"n":"8"},{"name":null,"price":null,"n":null}]"#;
     assert_eq!(result.records, exact(expected));
     assert!(

@@ -246,3 +246,10 @@ fn every_format_resumes_in_the_middle_of_a_file() {
         assert!(sandbox.read("out.csv") == numbered_csv(1..=3000), "{name}");
     }
 }
+
+#[test]
+fn a_path_that_names_no_format_to_write_is_refused() {
+    let sandbox = Sandbox::new();
+    copy(&sandbox, "in.csv", json!({"path": "out.xls"}), &[]).exits(2, &[".xlsx"]);
+    copy(&sandbox, "in.csv", json!({"path": "out.bin"}), &[]).exits(2, &["avro, xml, fixed"]);
+}

@@ -66,6 +66,12 @@ impl ReadSettings {
         FORMATS.iter().flat_map(|format| format.may_change).copied().chain(["max_record_bytes"])
     }
 
+    /// The format that the settings are for, if they tell. A later format may build on an earlier one's settings.
+    pub fn implied_format(&self) -> Option<FormatId> {
+        let is_set = |key: &&str| self.by_format.0.get(*key).is_some_and(|value| !value.is_null());
+        FormatId::all().filter(|format| format.properties().implied_by.iter().any(is_set)).last()
+    }
+
     /// Called before [`Self::build`].
     pub fn read_files(&mut self, builder: &mut Builder<'_>) {
         read_named_files(&mut self.by_format.0, builder);

@@ -187,6 +187,7 @@ impl Format for Text {
     const PROPERTIES: FormatProperties = FormatProperties {
         fields: FieldSet::Sparse(Notation::Unknown),
         is_appendable: true,
+        implied_by: &["record_start"],
         ..FormatProperties::new("text", "Lines of text, each read as the field `text`.", &["text"])
     };
 
@@ -209,6 +210,7 @@ pub(crate) struct Log;
 impl Format for Log {
     const PROPERTIES: FormatProperties = FormatProperties {
         fields: FieldSet::Sparse(Notation::Unknown),
+        implied_by: &["layout", "pattern"],
         ..FormatProperties::new(
             "log",
             "A log, split by `layout` or `pattern`. It is read, not written.",

@@ -36,6 +36,10 @@ pub struct FormatProperties {
     pub description: &'static str,
     /// The extensions that imply the format, in lower case and without the dot. Part files get the first.
     pub extensions: &'static [&'static str],
+    /// How many of the last extensions belong to kinds of file that are only read.
+    pub unwritten_extensions: usize,
+    /// The read settings that imply the format whatever the extension, since they make sense for no other.
+    pub implied_by: &'static [&'static str],
     pub fields: FieldSet,
     /// The first line may name the fields. An input that has lost that line would have a record for its names, and so
     /// no sensitive tags, which origins guard against.
@@ -63,6 +67,8 @@ impl FormatProperties {
             name,
             description,
             extensions,
+            unwritten_extensions: 0,
+            implied_by: &[],
             fields: FieldSet::Fixed,
             may_have_header: false,
             needs_seekable_input: false,

@@ -19,7 +19,7 @@ pub(crate) struct InputSettings {
     /// A file, a folder, or a pattern with `*`, `?` and `**`; local, or `s3://bucket/...`; or `-` for standard input.
     #[schemars(transform = selects_input)]
     path: String,
-    /// The default goes by each file's extension, and is `csv` for standard input.
+    /// The default goes by settings such as `copybook` or `pattern`, or else by each file's extension. It is `csv` for standard input.
     format: Option<FormatId>,
     #[serde(flatten)]
     reading: ReadSettings,
@@ -35,6 +35,7 @@ impl InputSettings {
     pub(crate) fn build(mut self, is_sensitive: bool, builder: &mut Builder<'_>) -> Option<InputFiles> {
         ReadSettings::may_change().for_each(|setting| builder.may_change(setting));
         let mut faults = SettingFaults::default();
+        self.format = self.format.or(self.reading.implied_format());
         self.reading.read_files(builder);
         let decoders = self.reading.build(&mut faults);
         faults.report(builder);

@@ -44,6 +44,7 @@ impl Format for Excel {
         may_have_header: true,
         needs_seekable_input: true,
         compresses_itself: true,
+        unwritten_extensions: 2,
         ..FormatProperties::new(
             "excel",
             "A sheet of an `.xlsx` workbook. `.xls` is read too.",

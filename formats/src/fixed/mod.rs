@@ -41,6 +41,7 @@ pub(crate) struct Fixed;
 impl Format for Fixed {
     const PROPERTIES: FormatProperties = FormatProperties {
         is_appendable: true,
+        implied_by: &["fields", "copybook", "record_types"],
         ..FormatProperties::new(
             "fixed",
             "Fixed-width records, laid out by `fields` or a COBOL `copybook`.",

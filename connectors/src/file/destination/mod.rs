@@ -7,7 +7,7 @@ mod target;
 
 use pipeline_api::{
     Builder, Location, OneOrMany, Role, Stage, StageSettings,
-    format::{Compression, SettingFaults},
+    format::{Compression, FormatProperties, SettingFaults},
 };
 use pipeline_formats::{FormatId, WriteSettings, compression_of};
 use schemars::JsonSchema;
@@ -28,7 +28,7 @@ pub struct FileDestinationSettings {
     path: String,
     /// The default goes by the file's extension, and is otherwise `csv`.
     format: Option<FormatId>,
-    /// The default goes by a file's `.gz` or `.zst`; it is otherwise `none`, or Snappy for Parquet.
+    /// The default goes by a file's `.gz` or `.zst`; it is otherwise `none`, or Snappy for Parquet and deflate for Avro.
     compression: Option<Compression>,
     /// For a folder: starts a new part rather than pass this size, counted before compression.
     #[schemars(range(min = 1))]
@@ -64,6 +64,12 @@ impl StageSettings for FileDestinationSettings {
                 format!("the extension doesn't tell the format; set `format` to one of {}; or end `path` with `/` for a folder", FormatId::names()),
             );
         };
+        let FormatProperties { extensions, unwritten_extensions, .. } = format.properties();
+        let is_named = |extension| self.path.to_lowercase().ends_with(&format!(".{extension}"));
+        if extensions.iter().rev().take(*unwritten_extensions).any(is_named) {
+            return builder
+                .error(&["path"], format!("such a file cannot be written; name it .{}", extensions[0]));
+        }
         let mut faults = SettingFaults::default();
         self.writing.read_files(builder);
         let format = self.writing.build(format, self.compression.or(compression_of(&self.path)), &mut faults);
