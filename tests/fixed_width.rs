@@ -132,3 +132,11 @@ fn a_value_that_does_not_fit_is_rejected_and_never_cut() {
     copy(sandbox.write("in.jsonl", r#"{"nmae":"a"}"#), ("in.jsonl", &json!({})), ("out", &lines()))
         .fails(&["no place", "nmae"]);
 }
+
+#[test]
+fn a_file_that_would_be_read_out_of_step_is_refused() {
+    let settings = json!({"encoding": "cp037", "fields": [{"name": "a", "width": 2}]});
+    for (input, phrase) in [(&b"\xf1\xf2\x25\xf3\xf4\x25"[..], "line end"), (b"1234", "ASCII")] {
+        copy(Sandbox::new().write("in", input), ("in", &settings), ("a.csv", &json!({}))).fails(&[phrase]);
+    }
+}

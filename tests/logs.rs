@@ -57,3 +57,16 @@ fn a_log_that_grows_gives_only_its_new_lines() {
     parts.sort();
     assert_eq!(parts, ["1\n", "2\n"]);
 }
+
+#[test]
+fn a_record_that_has_grown_is_not_split() {
+    let sandbox = Sandbox::new();
+    sandbox.pipeline(json!({"stages": [
+        {"type": "file_origin", "path": "in.log", "record_start": r"\d", "incremental": true},
+        {"type": "file_destination", "path": "out/", "format": "jsonl"},
+    ]}));
+    sandbox.write("in.log", "1\n a\n").run(&[]).succeeds();
+    sandbox.write("in.log", "1\n a\n2\n").run(&[]).succeeds();
+    sandbox.write("in.log", "1\n a\n2\n b\n").run(&[]).fails(&["has changed"]);
+    assert_eq!(sandbox.records("out").len(), 2);
+}

@@ -16,6 +16,7 @@ on_servers!(
     a_dimension_with_times_runs_with_them,
     a_replica_loses_rows_with_them,
     a_copy_runs_with_them,
+    no_view_hides_a_cascade_or_a_policy,
 );
 
 /// A role that can log in to the database, and do nothing there.
@@ -260,4 +261,18 @@ fn a_new_table_that_is_not_granted_yet_holds_up_no_other() {
     db.sandbox.run(&[]).succeeds();
     assert_eq!(target.count("u"), 1);
     db.sandbox.subcommand(&["reset", "p.json"]).succeeds();
+}
+
+fn no_view_hides_a_cascade_or_a_policy(db: Database) {
+    db.execute(
+        "CREATE TABLE base (id integer PRIMARY KEY, name text); INSERT INTO base VALUES (1, 'a'); CREATE VIEW t AS SELECT * FROM base;
+         CREATE TABLE child (id integer, FOREIGN KEY (id) REFERENCES base (id) ON DELETE CASCADE); INSERT INTO child VALUES (1)",
+    );
+    db.prepare_csv_load(numbered_csv([1]), json!({"strategy": "replace"})).run(&[]).fails(&["is a view"]);
+    assert_eq!(db.count("child"), 1);
+    if db.kind == Kind::Postgres {
+        let url = new_user(&db, "ALTER TABLE base ENABLE ROW LEVEL SECURITY; GRANT ALL ON t, base TO {user}");
+        let settings = json!({"connection": url, "strategy": "replace", "ledger": false});
+        db.prepare_csv_load(numbered_csv([1]), settings).run(&["--restart"]).fails(&["row-level security"]);
+    }
 }

@@ -91,3 +91,17 @@ fn what_is_written_reads_back_and_a_control_character_is_rejected() {
     assert_eq!(sandbox.rejects_without_ids().len(), 1);
     sandbox.write("in.jsonl", r#"{"a b": 1}"#).run(&[]).fails(&["`a b`", "rename"]);
 }
+
+#[test]
+fn a_mask_on_a_part_misses_no_element_that_is_only_text() {
+    let input = r#"<r><o><phone t="a">5551112222</phone></o><o><phone>5553334444</phone></o></r>"#;
+    for (path, rejects) in [("/phone/#text", 0), ("/phone/@t", 1)] {
+        let mask = json!({"type": "field_masker", "rules": [{"fields": [path], "method": "null"}]});
+        let result = transform_with(input, json!({"path": "in.xml", "sensitive": [path]}), json!([mask]));
+        assert!(
+            !result.records.to_string().contains("5553334444") && result.rejects.len() == rejects,
+            "{}",
+            result.records
+        );
+    }
+}

@@ -20,6 +20,13 @@ pub enum PathStep {
     AnyIndex,
 }
 
+impl PathStep {
+    /// Whether it names the text of an element of XML.
+    pub fn is_own_text(&self) -> bool {
+        matches!(self, Self::Key(key) if key == "#text")
+    }
+}
+
 impl FieldPath {
     /// Text that starts with `/` is parsed as a path. Any other text is the literal name of a top-level field.
     pub fn parse(text: &str) -> Result<Self, String> {
@@ -279,7 +286,7 @@ fn for_each_match_mut(
         (Value::List(items), PathStep::Index(index)) => {
             items.get_mut(*index).map_or(Ok(()), |item| for_each_match_mut(rest, item, change))
         }
-        (Value::String(text), _) if text.trim_start().starts_with(['{', '[']) => {
+        (Value::String(text), _) if text.trim_start().starts_with(['{', '[']) && !step.is_own_text() => {
             let (mut inner, mut written) = (Value::parse_json(text.as_bytes())?, Vec::new());
             for_each_match_mut(steps, &mut inner, change)?;
             inner.write_json(&mut written);
@@ -289,6 +296,8 @@ fn for_each_match_mut(
         (Value::Bytes(_), _) => {
             Err(Fault::new("mask", "a path cannot be followed into bytes; convert them to string first"))
         }
+        // An element of XML that has no attributes is its own text.
+        (text @ Value::String(_), _) if step.is_own_text() => for_each_match_mut(rest, text, change),
         // A single value counts as a list of one.
         (single, PathStep::AnyIndex) => for_each_match_mut(rest, single, change),
         _ => Ok(()),

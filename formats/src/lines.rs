@@ -124,6 +124,15 @@ impl RecordSyntax for Lines {
         Ok(pattern.capture_names().enumerate().filter_map(field).collect())
     }
 
+    fn is_at_record(&self, buffer: &mut TextBuffer) -> Result<bool> {
+        let Some(start) = self.record_start.as_ref().filter(|_| buffer.position().offset > 0) else {
+            return Ok(true);
+        };
+        Ok(buffer
+            .line_at(0)?
+            .is_none_or(|(line, whole)| whole == 0 || start.is_match(&buffer.text()[..line])))
+    }
+
     /// An empty line is a record of text, and nothing in a log.
     fn find_record(&mut self, buffer: &mut TextBuffer, output: &mut Output) -> Result<Option<usize>> {
         while buffer.skip_while(|byte| self.pattern.is_some() && matches!(byte, b'\n' | b'\r'))?.is_some() {

@@ -177,7 +177,7 @@ pub(super) fn advice_on_missing<'a>(
     known: impl Iterator<Item = &'a str>,
 ) -> String {
     nearest_typo(name, known).map_or_else(
-        || format!("correct the name, or write `{entry}?` if the {noun} is missing at times; if it has been renamed, list both names"),
+        || format!("correct the name, or write `{entry}?` if the {noun} is missing at times; if it has been renamed, list both names; if several start with it, write `{entry}*`"),
         |near| format!("did you mean `{near}`?"),
     )
 }

@@ -25,6 +25,8 @@ pub(super) struct Number {
     pub usage: Usage,
     /// The most digits that its bytes can hold.
     pub digits: u8,
+    /// The most that are written, which a copybook may set lower.
+    pub written_digits: u8,
     /// How many of them follow the implied point.
     pub scale: u8,
     pub is_signed: bool,
@@ -80,7 +82,7 @@ impl Number {
         };
         match u8::try_from(digits) {
             Ok(digits @ 1..=Decimal::MAX_DIGITS) if scale <= digits => {
-                Ok(Self { usage, digits, scale, is_signed })
+                Ok(Self { usage, digits, written_digits: digits, scale, is_signed })
             }
             _ => Err(format!(
                 "a number has 1 to {} digits, which include its decimal places",
@@ -116,7 +118,7 @@ impl Number {
 
     /// A zoned number is given in ASCII. `None` if the number does not fit.
     pub(super) fn write(self, number: Decimal, width: usize) -> Option<Vec<u8>> {
-        let number = number.rescale(self.scale, None).filter(|number| number.fits(self.digits))?;
+        let number = number.rescale(self.scale, None).filter(|number| number.fits(self.written_digits))?;
         let units = Some(number.units()).filter(|units| self.is_signed || *units >= 0)?;
         let digits = |count: usize| format!("{:0count$}", units.unsigned_abs()).into_bytes();
         Some(match self.usage {

@@ -26,6 +26,33 @@ pub(super) struct FixedDecoder {
     pub skip_lines: u64,
 }
 
+/// Records without a mark between them could be read out of step, so a file that evidently has one is refused.
+fn check_sample(buffer: &mut TextBuffer, layout: &Layout, charset: Charset) -> Result<()> {
+    let width = layout.widest();
+    buffer.fill(4 * (width + 2))?;
+    let sample = buffer.text();
+    let ends_lines = |end: &[u8]| {
+        sample.len() > width
+            && sample.chunks(width + end.len()).take(3).all(|line| line.get(width..) == Some(end))
+    };
+    let is_text = !layout.types.iter().flat_map(|own| &own.fields).any(Field::is_binary);
+    if [&b"\x25"[..], b"\x15", b"\n", b"\r\x25", b"\r\n"].into_iter().any(ends_lines) {
+        Err(buffer
+            .error("each record is followed by a line end")
+            .advise("add filler for it at the end of the layout"))
+    } else if matches!(charset, Charset::Ebcdic(_))
+        && is_text
+        && sample.is_ascii()
+        && sample.iter().any(u8::is_ascii_alphanumeric)
+    {
+        Err(buffer
+            .error("it seems to be ASCII, and not EBCDIC")
+            .advise("remove `encoding`; if it is right, set \"framing\": \"fixed\""))
+    } else {
+        Ok(())
+    }
+}
+
 impl Decoder for FixedDecoder {
     fn open(&self, input: Input) -> Result<Box<dyn BatchReader>> {
         let charset = Charset::named(input.encoding);
@@ -37,6 +64,9 @@ impl Decoder for FixedDecoder {
             }
             _ => (TextBuffer::open_binary(input)?, charset),
         };
+        if framing == Framing::Fixed && self.layout.framing.is_none() {
+            check_sample(&mut buffer, &self.layout, charset)?;
+        }
         while buffer.line <= self.skip_lines && !buffer.is_exhausted() {
             buffer.skip_line(None)?;
         }

@@ -37,6 +37,11 @@ pub(crate) trait RecordSyntax: Send + 'static {
         Ok(None)
     }
 
+    /// Called after a move to a saved position. False if the text there continues the record before it.
+    fn is_at_record(&self, _buffer: &mut TextBuffer) -> Result<bool> {
+        Ok(true)
+    }
+
     /// Whether it would be an error for the text to end here. `find_record` is then called once more, to report that.
     fn expects_more(&self) -> bool {
         false
@@ -102,7 +107,7 @@ impl<S: RecordSyntax> BatchReader for RecordReader<S> {
 
     fn resume(&mut self, position: InputPosition) -> Result<bool> {
         if !S::HAS_CONTEXT {
-            return self.buffer.resume(position);
+            return Ok(self.buffer.resume(position)? && self.syntax.is_at_record(&mut self.buffer)?);
         }
         while self.buffer.position().offset < position.offset
             && let Some(length) = self.syntax.find_record(&mut self.buffer, &mut Output::default())?

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use arrow_buffer::BooleanBuffer;
 use pipeline_api::{Batch, Rejects, Result, RunError};
 use pipeline_data::{
-    Column, ColumnBuilder, Converted, Failure, Fault, FieldPath, HashAlgorithm, Masking, Notation, Tag, Type,
-    Value, column_type,
+    Column, ColumnBuilder, Converted, Failure, Fault, FieldPath, HashAlgorithm, Masking, Notation, PathStep,
+    Tag, Type, Value, column_type,
 };
 use pipeline_masking::{FakeKind, Mask, Scramble, Sensitivity, is_personal_key};
 
@@ -160,7 +160,19 @@ impl MaskMethod {
         counts: &mut MaskCounts,
     ) -> Result<(), Fault> {
         let json = match value.as_str().map(str::trim) {
-            Some(text) if path.is_nested() && !text.is_empty() => Some(Value::parse_json(text.as_bytes())?),
+            Some(_) if path.steps().last().is_some_and(PathStep::is_own_text) => None,
+            Some(text) if path.is_nested() && !text.is_empty() => match Value::parse_json(text.as_bytes())? {
+                // Digits that stand where a document was expected may be the sensitive part itself.
+                Value::Long(_) | Value::Decimal(_) | Value::String(_)
+                    if notation != Notation::JsonText && path.steps()[0] != PathStep::AnyIndex =>
+                {
+                    return Err(Fault::new(
+                        "mask",
+                        "it is plain text, and has no parts that a path could name",
+                    ));
+                }
+                json => Some(json),
+            },
             Some(text) if matches!(self.action, MaskAction::Scrub(_)) && text.starts_with(['{', '[']) => {
                 Value::parse_json(text.as_bytes()).ok()
             }

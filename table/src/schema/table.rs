@@ -37,6 +37,8 @@ pub struct TableSchema {
     pub refuses_bulk: bool,
     /// Row-level security may keep this role from seeing, updating or deleting some of the rows.
     pub may_hide_rows: bool,
+    /// It is a view through which rows are deleted from tables, whose foreign keys are not its own.
+    pub is_view: bool,
     /// The database's other sessions are in a time zone that may not be UTC, which its defaults and triggers must see.
     pub has_local_zone: bool,
 }
@@ -63,6 +65,7 @@ impl TableSchema {
             may_drop_rows: false,
             refuses_bulk: false,
             may_hide_rows: false,
+            is_view: false,
             has_local_zone: false,
         }
     }

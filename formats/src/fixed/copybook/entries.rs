@@ -145,6 +145,9 @@ fn parse_entry(line: usize, words: &[String]) -> Result<Option<Entry>, String> {
                 while words.next_if(|word| !is_clause(word)).is_some() {}
             }
             "DEPENDING" => return Err("OCCURS DEPENDING ON cannot be read".into()),
+            _ if word.parse::<u8>().is_ok() => {
+                return Err("the entry has no full stop up to column 72, after which nothing is read".into());
+            }
             _ => return Err(format!("{word} cannot be read")),
         }
     }

@@ -62,10 +62,11 @@ fn storage_of(entry: &Entry, picture: Picture) -> Result<(Storage, usize), Strin
             (Usage::Zoned { is_leading, is_separate }, digits + usize::from(is_separate))
         }
     };
-    Ok((
-        Storage::Number(Number::new(usage, width, u8::try_from(scale).unwrap_or(u8::MAX), is_signed)?),
-        width,
-    ))
+    let mut number = Number::new(usage, width, u8::try_from(scale).unwrap_or(u8::MAX), is_signed)?;
+    if usage == Usage::Packed {
+        number.written_digits = number.digits.min(digits as u8);
+    }
+    Ok((Storage::Number(number), width))
 }
 
 type Entries = std::iter::Peekable<std::vec::IntoIter<Entry>>;

@@ -16,12 +16,12 @@ impl Introspect for MySqlDialect {
         name: &TableName,
     ) -> SqlResult<Option<TableSchema>> {
         let found = database.texts(
-            "SELECT t.table_schema, t.table_name, e.transactions, if(@pipeline_zone = 'SYSTEM', @@system_time_zone, @pipeline_zone)
+            "SELECT t.table_schema, t.table_name, e.transactions, if(@pipeline_zone = 'SYSTEM', @@system_time_zone, @pipeline_zone), t.table_type
              FROM information_schema.tables t LEFT JOIN information_schema.engines e ON e.engine = t.engine
              WHERE t.table_schema = coalesce(?, database()) AND lower(t.table_name) = lower(?)",
             &[name.schema.as_deref().into(), name.table.as_str().into()],
         )?;
-        let Some([schema, table, transactions, zone]) = name.choose(found) else { return Ok(None) };
+        let Some([schema, table, transactions, zone, kind]) = name.choose(found) else { return Ok(None) };
         // MariaDB's `json` is text with this check.
         let checks = if self.is_mariadb {
             database.texts::<1>(
@@ -81,6 +81,7 @@ impl Introspect for MySqlDialect {
             .collect();
         Ok(Some(TableSchema {
             transactional: transactions != "NO",
+            is_view: kind == "VIEW",
             has_local_zone: !matches!(zone.as_str(), "UTC" | "+00:00"),
             ..TableSchema::new(name, columns, &keys)
         }))

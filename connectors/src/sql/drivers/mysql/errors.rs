@@ -21,7 +21,7 @@ pub(super) fn refusal(code: u16, message: &str) -> SqlError {
     let (violation, constraint, column) = match code {
         1062 | 1586 => (Violation::Duplicate, named_after(" for key ", message), None),
         1048 | 1364 => (Violation::NotNull, None, message.split('\'').nth(1)),
-        1451 | 1452 => (Violation::ForeignKey, constraint(), None),
+        1216 | 1217 | 1451 | 1452 => (Violation::ForeignKey, constraint(), None),
         3819 | 4025 => (Violation::Check, constraint(), None),
         // No partition takes the row.
         1526 => (Violation::Check, None, None),

@@ -11,10 +11,7 @@ use pipeline_table::{
     store::RowReader,
 };
 
-use super::{
-    delete_scope::{DeleteScope, Dependency, OnDelete},
-    table::check_rows_are_visible,
-};
+use super::delete_scope::{DeleteScope, Dependency, OnDelete, check_child, check_not_a_view};
 use crate::sql::{
     core::{Database, SqlResult, owned},
     write::statements::Statements,
@@ -43,6 +40,7 @@ impl Cascades {
         key: &[String],
         reach: &DeleteScope,
     ) -> SqlResult<Self> {
+        check_not_a_view(database, table)?;
         let mut found = reach
             .follow_cascades(database, &table.name, &|database, child| reach.is_loaded(database, child))?;
         // A delete from the table also deletes the row with that key from each table that inherits from it.
@@ -61,7 +59,9 @@ impl Cascades {
         }
         let described = found.into_iter().map(|(dependency, is_in_scope)| {
             let child = database.existing_table(&dependency.child)?;
-            check_rows_are_visible(database, &child)?;
+            if !is_in_scope {
+                check_child(&child)?;
+            }
             Ok((dependency, child, is_in_scope))
         });
         Ok(Self { steps: described.collect::<SqlResult<_>>()? })

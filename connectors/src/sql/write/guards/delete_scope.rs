@@ -13,7 +13,6 @@ use pipeline_table::{
     store::TableProbe,
 };
 
-use super::table::check_rows_are_visible;
 use crate::sql::{
     core::{Checklist, Database, Need, SqlResult, rights::READ},
     write::statements::{SlicePiece, Statements},
@@ -52,14 +51,36 @@ pub(super) struct Dependency {
     pub columns: Vec<[String; 2]>,
 }
 
+/// Refuses a table in which a cascade could change rows that the role cannot see.
+pub(super) fn check_child(child: &TableSchema) -> SqlResult<()> {
+    if !child.may_hide_rows {
+        return Ok(());
+    }
+    let message = format!("a delete could cascade into rows of {} that row-level security hides", child.name);
+    Err(RunError::new(message)
+        .advise("use a role with BYPASSRLS, or give it a policy USING (true) there")
+        .into())
+}
+
+pub(super) fn check_not_a_view(database: &dyn Database, table: &TableSchema) -> SqlResult<()> {
+    if !table.is_view || database.is_visible_only() {
+        return Ok(());
+    }
+    Err(RunError::new(format!(
+        "{} is a view, so what a delete from it would cascade into cannot be seen",
+        table.name
+    ))
+    .advise("load its table instead; or accept any cascade, with visible_only=true on the connection")
+    .into())
+}
+
 impl Dependency {
-    /// Refuses a child in which a delete could change rows that the role cannot see.
     fn check_visible(&self, database: &mut dyn Database) -> SqlResult<()> {
         if self.on_delete == OnDelete::Refuse {
-            return Ok(());
+            Ok(())
+        } else {
+            check_child(&database.existing_table(&self.child)?)
         }
-        let child = database.existing_table(&self.child)?;
-        check_rows_are_visible(database, &child)
     }
 }
 
@@ -149,6 +170,7 @@ impl DeleteScope {
         if !database.is_filled(table)? {
             return Ok(());
         }
+        check_not_a_view(database, table)?;
         let found =
             self.follow_cascades(database, &table.name, &|_, child| Ok(self.emptied.contains(child)))?;
         for (dependency, _) in found.iter().filter(|(_, is_in_scope)| !is_in_scope) {
@@ -183,6 +205,7 @@ impl DeleteScope {
         table: &TableSchema,
         piece: SlicePiece<'_>,
     ) -> SqlResult<()> {
+        check_not_a_view(sql.database, table)?;
         for dependency in self.dependencies_on(sql.database, &table.name)? {
             if self.emptied.contains(&dependency.child) {
                 continue;

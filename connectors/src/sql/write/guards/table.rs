@@ -71,7 +71,7 @@ pub(crate) fn resolve_table(
 }
 
 /// A row that is hidden would be taken for missing: it would be left as it is, and a second one inserted.
-pub(super) fn check_rows_are_visible(database: &dyn Database, table: &TableSchema) -> SqlResult<()> {
+fn check_rows_are_visible(database: &dyn Database, table: &TableSchema) -> SqlResult<()> {
     if !table.may_hide_rows || database.is_visible_only() {
         return Ok(());
     }

@@ -29,6 +29,12 @@ const FILTERED_COMMANDS: &str = "
             AND EXISTS (SELECT FROM unnest(polroles) id WHERE CASE id WHEN 0 THEN true ELSE pg_has_role(id, 'USAGE') END)
     ) IS NOT TRUE";
 
+/// The tables behind a view whose policies apply to this role.
+const FILTERED_BASES: &str = "
+    WITH RECURSIVE base (id) AS (SELECT ?::oid UNION SELECT refobjid FROM base JOIN pg_rewrite r ON ev_class = id
+        JOIN pg_depend ON classid = r.tableoid AND objid = r.oid AND refclassid = 'pg_class'::regclass)
+    SELECT id::text FROM base WHERE row_security_active(id)";
+
 impl Introspect for PostgresDialect {
     fn describe_table(
         &self,
@@ -38,13 +44,13 @@ impl Introspect for PostgresDialect {
         let found = database.catalog(
             "SELECT n.nspname, c.relname, c.oid::text, (c.relhassubclass AND c.relkind = 'r')::int, (c.relpersistence = 'p')::int,
                 (c.relhastriggers OR c.relhasrules OR c.relhassubclass)::int, (SELECT reset_val FROM pg_settings WHERE name = 'TimeZone'),
-                (c.relrowsecurity AND row_security_active(c.oid))::int
+                (c.relrowsecurity AND row_security_active(c.oid))::int, (c.relkind = 'v')::int
              FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
              WHERE lower(c.relname) = lower(?) AND c.relkind IN ('r', 'p', 'v', 'm', 'f')
                AND coalesce(lower(n.nspname) = lower(?), pg_table_is_visible(c.oid))",
             &[name.table.as_str().into(), name.schema.as_deref().into()],
         )?;
-        let Some([schema, table, oid, has_heirs, is_logged, has_hooks, zone, has_policies]) =
+        let Some([schema, table, oid, has_heirs, is_logged, has_hooks, zone, has_policies, is_view]) =
             name.choose(found)
         else {
             return Ok(None);
@@ -62,10 +68,12 @@ impl Introspect for PostgresDialect {
         let may_drop_rows = has_heirs != "1"
             && has_hooks == "1"
             && !database.catalog::<1>(INSERT_HOOKS, &[oid.as_str().into()])?.is_empty();
-        let may_hide_rows = has_policies == "1"
-            && !database.catalog::<1>(FILTERED_COMMANDS, &[oid.as_str().into()])?.is_empty();
+        let filters = if is_view == "1" { FILTERED_BASES } else { FILTERED_COMMANDS };
+        let may_hide_rows = (has_policies == "1" || is_view == "1")
+            && !database.catalog::<1>(filters, &[oid.as_str().into()])?.is_empty();
         Ok(Some(TableSchema {
             may_hide_rows,
+            is_view: is_view == "1",
             has_heirs: has_heirs == "1",
             id: oid.clone(),
             is_durable: is_logged == "1",
