@@ -105,3 +105,15 @@ fn a_mask_on_a_part_misses_no_element_that_is_only_text() {
         );
     }
 }
+
+#[test]
+fn a_mask_on_a_childs_text_rejects_an_element_without_children() {
+    let input = r#"<r><o><phone><no t="a">5551112222</no></phone></o><o><phone>555-333-4444</phone></o></r>"#;
+    let mask = json!({"type": "field_masker", "rules": [{"fields": ["/phone/no/#text"], "method": "null"}]});
+    let result =
+        transform_with(input, json!({"path": "in.xml", "sensitive": ["/phone/no/#text"]}), json!([mask]));
+    assert_eq!(
+        (result.records, result.rejects.len()),
+        (json!([{"phone": {"no": {"@t": "a", "#text": null}}}]), 1)
+    );
+}

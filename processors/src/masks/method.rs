@@ -160,7 +160,15 @@ impl MaskMethod {
         counts: &mut MaskCounts,
     ) -> Result<(), Fault> {
         let json = match value.as_str().map(str::trim) {
-            Some(_) if path.steps().last().is_some_and(PathStep::is_own_text) => None,
+            Some(_)
+                if path
+                    .steps()
+                    .iter()
+                    .find(|step| **step != PathStep::AnyIndex)
+                    .is_some_and(PathStep::is_own_text) =>
+            {
+                None
+            }
             Some(text) if path.is_nested() && !text.is_empty() => match Value::parse_json(text.as_bytes())? {
                 // Digits that stand where a document was expected may be the sensitive part itself.
                 Value::Long(_) | Value::Decimal(_) | Value::String(_)
