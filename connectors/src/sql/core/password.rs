@@ -33,7 +33,7 @@ impl Password {
     }
 
     /// Whether the connection's text may hold a secret. A command's arguments may.
-    pub(crate) fn may_be_written(&self) -> bool {
+    pub(crate) fn may_be_in_text(&self) -> bool {
         self.given.is_some() || matches!(self.source, Some(PasswordSource::Command(_)))
     }
 

@@ -86,8 +86,8 @@ impl Checklist<'_> {
         }
     }
 
-    /// For a table that is written, and whose policies may therefore give every row instead.
-    pub(crate) fn sees_rows(&mut self, table: &TableName, reason: &str) -> SqlResult<()> {
+    /// Asks to bypass row-level security, unless the table's policies give the role every row.
+    pub(crate) fn need_all_rows(&mut self, table: &TableName, reason: &str) -> SqlResult<()> {
         if self.database.is_visible_only() || self.describe(table)?.is_none_or(|table| !table.may_hide_rows) {
             return Ok(());
         }

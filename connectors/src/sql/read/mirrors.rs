@@ -23,7 +23,7 @@ use crate::sql::{
 #[derive(Default)]
 pub(in crate::sql) struct Mirrors {
     all: Mutex<Vec<Mirror>>,
-    lose_rows: AtomicBool,
+    takes_deletes: AtomicBool,
 }
 
 struct Mirror {
@@ -42,13 +42,13 @@ impl Mirrors {
         self.all.lock().push(Mirror { load, router, connection });
     }
 
-    /// An origin calls this as it is built, if it has the rows deleted that its source has lost.
+    /// An origin calls this as it is built, if it deletes from its mirrors the rows that have gone from its source.
     pub(in crate::sql) fn announce_deletes(&self) {
-        self.lose_rows.store(true, Ordering::Relaxed);
+        self.takes_deletes.store(true, Ordering::Relaxed);
     }
 
-    pub(in crate::sql) fn lose_rows(&self) -> bool {
-        self.lose_rows.load(Ordering::Relaxed)
+    pub(in crate::sql) fn takes_deletes(&self) -> bool {
+        self.takes_deletes.load(Ordering::Relaxed)
     }
 
     pub(in crate::sql) fn are_several(&self) -> bool {

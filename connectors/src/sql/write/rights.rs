@@ -37,16 +37,16 @@ fn keeps(list: &mut Checklist<'_>, table: &TableName, reason: &str) -> SqlResult
     }
 }
 
-/// `loses_rows` says that the origin has the rows deleted which its source has lost.
+/// `takes_deletes` says that the origin deletes the rows which have gone from its source.
 pub(super) fn check_load(
     list: &mut Checklist<'_>,
     load: &Load,
     scope: &DeleteScope,
-    loses_rows: bool,
+    takes_deletes: bool,
 ) -> SqlResult<()> {
     let strategy = &load.strategy;
     // A copy sets the references of a cycle by an update.
-    let does_everything = load.is_copy || (loses_rows && strategy.keeps() == Keeps::Rows);
+    let does_everything = load.is_copy || (takes_deletes && strategy.keeps() == Keeps::Rows);
     let privileges = if does_everything { READ_AND_WRITE } else { privileges(strategy) };
     let found = if load.is_routed() { None } else { list.describe(&load.table)? };
     let table = found.as_ref().map_or(&load.table, |found| &found.name);
@@ -71,7 +71,7 @@ pub(super) fn check_load(
         }
     }
     if strategy.reads_rows() {
-        list.sees_rows(table, &format!("it changes the rows of {table}"))?;
+        list.need_all_rows(table, &format!("it changes the rows of {table}"))?;
     }
     if privileges.contains(&"DELETE") && !load.is_routed() {
         scope.list_needs(list, table, matches!(strategy, Strategy::Replace { .. }))?;

@@ -34,7 +34,7 @@ impl Address for SqlServerAddress {
     }
 
     fn may_hold_password(&self) -> bool {
-        self.0.password.may_be_written()
+        self.0.password.may_be_in_text()
     }
 
     fn is_visible_only(&self) -> bool {

@@ -11,7 +11,7 @@ use pipeline_table::{
     store::RowReader,
 };
 
-use super::delete_scope::{DeleteScope, Dependency, OnDelete, check_child, check_not_a_view};
+use super::delete_scope::{DeleteScope, Dependency, OnDelete, check_child_is_visible, check_not_a_view};
 use crate::sql::{
     core::{Database, SqlResult, owned},
     write::statements::Statements,
@@ -60,7 +60,7 @@ impl Cascades {
         let described = found.into_iter().map(|(dependency, is_in_scope)| {
             let child = database.existing_table(&dependency.child)?;
             if !is_in_scope {
-                check_child(&child)?;
+                check_child_is_visible(&child)?;
             }
             Ok((dependency, child, is_in_scope))
         });

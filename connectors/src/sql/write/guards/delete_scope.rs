@@ -52,7 +52,7 @@ pub(super) struct Dependency {
 }
 
 /// Refuses a table in which a cascade could change rows that the role cannot see.
-pub(super) fn check_child(child: &TableSchema) -> SqlResult<()> {
+pub(super) fn check_child_is_visible(child: &TableSchema) -> SqlResult<()> {
     if !child.may_hide_rows {
         return Ok(());
     }
@@ -79,7 +79,7 @@ impl Dependency {
         if self.on_delete == OnDelete::Refuse {
             Ok(())
         } else {
-            check_child(&database.existing_table(&self.child)?)
+            check_child_is_visible(&database.existing_table(&self.child)?)
         }
     }
 }
@@ -260,7 +260,7 @@ impl DeleteScope {
         for (Dependency { child, on_delete, .. }, _) in found.iter().filter(|(_, is_in_scope)| !is_in_scope) {
             let reason = format!("it looks in {child} for rows that a delete would reach");
             if *on_delete != OnDelete::Refuse {
-                list.sees_rows(child, &reason)?;
+                list.need_all_rows(child, &reason)?;
             } else if !replaces {
                 continue;
             }

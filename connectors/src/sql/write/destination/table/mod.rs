@@ -268,7 +268,7 @@ impl Destination for TableDestination {
     fn unmet_prerequisites(&mut self) -> Result<Vec<Prerequisite>> {
         let target = self.target.lock();
         let scope = DeleteScope::new(target.loads.iter().map(|load| load.table.clone()).collect());
-        target.connection.unmet(|list| check_load(list, &self.load, &scope, self.mirrors.lose_rows()))
+        target.connection.unmet(|list| check_load(list, &self.load, &scope, self.mirrors.takes_deletes()))
     }
 
     fn probe(&mut self) -> Result<()> {
