@@ -20,7 +20,7 @@ as_root() {
 apt_install() (
     type -P apt-get >/dev/null || die "install your system's equivalent of: $*"
     new_services=()
-    for service in pgbouncer postgresql prometheus ssh; do
+    for service in nginx pgbouncer postgresql prometheus ssh vsftpd; do
         [[ -e /etc/init.d/$service ]] || new_services+=("$service")
     done
 
@@ -140,6 +140,14 @@ use_scriptdom() {
     PIPELINE_TEST_SCRIPTDOM=$(find "$cache/mssql-cli-1.0.0" -name Microsoft.SqlServer.TransactSql.ScriptDom.dll)
     PIPELINE_TEST_PYTHON=$(type -P python)
     export PIPELINE_TEST_SCRIPTDOM PIPELINE_TEST_PYTHON
+}
+
+# Puts Azurite, and a Python that has other servers of files and the clouds' own clients, first on PATH.
+use_file_servers() {
+    need ssh:openssh-client sshd:openssh-server vsftpd:vsftpd nginx:nginx-light node:nodejs npm:npm
+    use_npm azurite@3.35.0
+    use_venv pyftpdlib==2.2.0 asyncssh==2.26.0 gcp-storage-emulator==2026.7.19 \
+        azure-storage-blob==12.31.1 google-cloud-storage==3.18.2
 }
 
 # Names in $PIPELINE_TEST_PEERS a Python that has other people's readers and writers of our formats.

@@ -20,6 +20,9 @@ use crate::{commands::CommandLine, failure::Failure};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
+    if let Some(password) = pipeline_storage::ssh::answer_to_prompt() {
+        return println!("{password}");
+    }
     // This fails only if a provider is installed already.
     _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let result = match CommandLine::try_parse() {

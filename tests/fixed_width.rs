@@ -72,7 +72,7 @@ fn a_bad_number_or_an_unknown_type_costs_one_record() {
 fn a_copybook_that_leaves_a_doubt_is_refused() {
     for (copybook, phrase) in [
         (COPYBOOK, "ACCOUNT and POSTING"),
-        ("01 R.\n05 N PIC 9.\n05 A PIC X OCCURS 1 TO 9 DEPENDING ON N.", "line 3: OCCURS DEPENDING"),
+        ("01 R.\n05 N PIC 9.\n05 A PIC X OCCURS 1 TO 9 DEPENDING ON M.", "line 3: M is no whole number"),
         ("01 R.\n05 N PIC S9(4) COMP SYNC.", "SYNC"),
         ("01 R.\n05 N COMP-2.", "COMP-2"),
         ("01 R.\n05 G OCCURS 99999.\n10 N PIC X OCCURS 99999.", "more than"),
@@ -138,5 +138,23 @@ fn a_file_that_would_be_read_out_of_step_is_refused() {
     let settings = json!({"encoding": "cp037", "fields": [{"name": "a", "width": 2}]});
     for (input, phrase) in [(&b"\xf1\xf2\x25\xf3\xf4\x25"[..], "line end"), (b"1234", "ASCII")] {
         copy(Sandbox::new().write("in", input), ("in", &settings), ("a.csv", &json!({}))).fails(&[phrase]);
+    }
+}
+
+#[test]
+fn a_table_has_as_many_occurrences_as_its_counter_says() {
+    let sandbox = Sandbox::new();
+    let table = "01 R.\n05 N PIC 9.\n05 T OCCURS 0 TO 2 DEPENDING ON N.\n10 M PIC 9.\n10 V PIC X OCCURS 2 DEPENDING M.\n05 Z PIC X.\n";
+    let reading = |settings: Json| {
+        let origin = with(&json!({"type": "file_origin", "path": "a.dat", "copybook": "r.cpy"}), settings);
+        let stages = json!([origin, {"type": "file_destination", "path": "a.csv"}]);
+        sandbox.write("r.cpy", table).pipeline(json!({"errors": {"path": "bad/"}, "stages": stages})).run(&[])
+    };
+    reading(json!({})).exits(2, &["set `variable_occurs`"]);
+    let expected = "N,M_1,V_1_1,V_1_2,M_2,V_2_1,V_2_2,Z\n0,,,,,,,z\n2,1,a,,2,b,c,z\n";
+    for (lines, is_variable) in [("0z\n21a2bcz\n3z\n", true), ("0??????z\n21a?2bcz\n0z\n", false)] {
+        sandbox.write("a.dat", lines);
+        assert_eq!(reading(json!({"variable_occurs": is_variable})).succeeds().report["rejected"], 1);
+        assert_eq!(sandbox.read("a.csv"), expected);
     }
 }

@@ -139,8 +139,9 @@ fn a_workbook_reads_like_its_csv() {
             json!({"path": name}),
             json!([{"type": "type_converter", "fields": {"id": "long"}}]),
         );
-        let first = json!({"id": 1, "note": "two\nlines, \"quoted\"", "joined": "2024-01-31", "at": "2024-01-31 09:05:00", "owes": "12.5", "active": "true"});
-        let second = json!({"id": "x", "note": "Zoë", "joined": null, "at": "09:05:00", "owes": "0.1", "active": "false"});
+        let first = json!({"id": 1, "note": "two\nlines, \"quoted\"", "joined": "2024-01-31", "at": "2024-01-31 09:05:00", "owes": 12.5, "active": true});
+        let second =
+            json!({"id": "x", "note": "Zoë", "joined": null, "at": "09:05:00", "owes": 0.1, "active": false});
         assert_eq!(
             (&result.records, &result.rejects[0]["record"], &result.rejects[0]["line"]),
             (&json!([first]), &second, &json!(6))

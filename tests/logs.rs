@@ -70,3 +70,37 @@ fn a_record_that_has_grown_is_not_split() {
     sandbox.write("in.log", "1\n a\n2\n b\n").run(&[]).fails(&["has changed"]);
     assert_eq!(sandbox.records("out").len(), 2);
 }
+
+#[test]
+fn a_rotated_log_gives_each_line_once() {
+    let sandbox = Sandbox::new();
+    sandbox.pipeline(json!({"stages": [
+        {"type": "file_origin", "path": "in/app*", "format": "text", "incremental": true},
+        {"type": "file_destination", "path": "out/", "format": "jsonl"},
+    ]}));
+    let rename = |from: &str, to: &str| std::fs::rename(sandbox.path(from), sandbox.path(to)).unwrap();
+    let has = |expected: &str| {
+        sandbox.run(&[]).succeeds();
+        let mut lines: Vec<_> =
+            sandbox.records("out").iter().map(|record| record["text"].as_str().unwrap().to_owned()).collect();
+        lines.sort();
+        assert_eq!(lines.concat(), expected);
+    };
+    sandbox.write("in/app.log", "a\n");
+    has("a");
+    sandbox.write("in/app.log", "a\nb\n");
+    rename("in/app.log", "in/app.log.1");
+    has("ab");
+    sandbox.write("in/app.log", "c\n");
+    has("abc");
+    // Each file takes the name of the one before it, and the oldest is compressed.
+    sandbox
+        .write("in/app.log.2.gz", packing::gzipped(b"a\nb\n"))
+        .write("in/app.log.1", "c\nd\n")
+        .write("in/app.log", "e\n");
+    has("abcde");
+    sandbox.write("in/app-20240102.log", "e\nf\n").write("in/app.log", "");
+    has("abcdef");
+    sandbox.write("in/app.log", "g\n");
+    has("abcdefg");
+}

@@ -117,3 +117,24 @@ fn a_mask_on_a_childs_text_rejects_an_element_without_children() {
         (json!([{"phone": {"no": {"@t": "a", "#text": null}}}]), 1)
     );
 }
+
+#[test]
+fn a_reject_is_replayed_from_a_document_that_is_one_line() {
+    let sandbox = Sandbox::new();
+    let pipeline = |refused: &str| {
+        let check = format!("${{record:value('/id') != '{refused}'}}");
+        sandbox.pipeline(json!({"errors": {"path": "bad/"}, "stages": [
+            {"type": "file_origin", "path": "a.xml", "sensitive": "ssn"},
+            {"type": "field_remover", "fields": "ssn", "preconditions": check},
+            {"type": "file_destination", "path": "out/", "format": "jsonl"},
+        ]}))
+    };
+    let records: String = (1..=4).map(|id| format!("<r><id>{id}</id><ssn>s{id}</ssn></r>")).collect();
+    sandbox.write("a.xml", format!("<all>{records}</all>"));
+    let flags = ["--batch-rows", "2", "--commit-rows", "2"];
+    assert_eq!(pipeline("3").spawn_run_crashing_at("delivered:1", &flags).exit_status(), None);
+    sandbox.run(&flags).succeeds();
+    assert_eq!(sandbox.records("bad")[0]["line"], 3);
+    pipeline("none").subcommand(&["errors", "p.json", "--replay"]).succeeds();
+    assert_eq!(sandbox.records("out"), ["1", "2", "4", "3"].map(|id| json!({"id": id})));
+}

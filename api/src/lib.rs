@@ -68,7 +68,7 @@ pub use state_server::StateServer;
 pub use stop::Stop;
 pub use storage::{
     FileInfo, Folders, Glob, KEPT_FOLDER, Location, OpenStorage, Staging, Storage, StoragePrefix,
-    StorageProperties, read_error,
+    StorageProperties, read_error, temporary_copy,
 };
 pub use thread::spawn;
 pub use workspace::{SpillFile, Workspace};

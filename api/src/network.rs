@@ -27,6 +27,11 @@ impl Default for Network {
 }
 
 impl Network {
+    /// How long a storage may stay silent.
+    pub fn storage_timeout(&self) -> Duration {
+        self.timeout.unwrap_or(Duration::from_secs(30))
+    }
+
     /// Calls `attempt` until it ends in anything but a transient error, doubling the pause each time.
     pub fn retry<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         let mut failures = 0;

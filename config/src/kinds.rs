@@ -64,6 +64,10 @@ impl Interval {
         Self::parse(&self.0)
     }
 
+    pub fn duration_or_zero(&self) -> Result<Duration, String> {
+        if matches!(&*self.0, "0" | "0s" | "0ms") { Ok(Duration::ZERO) } else { self.duration() }
+    }
+
     pub fn parse(text: &str) -> Result<Duration, String> {
         let parsed = text.parse::<SignedDuration>().ok().filter(SignedDuration::is_positive);
         parsed

@@ -22,7 +22,7 @@ pub use self::sql::fuzzing;
 pub use self::{
     sql::{
         ColumnFacts, Endpoint, SqlRequest, SqlSource, SqlStep, SurveyRequest, TableFacts, TableProbe,
-        endpoint, overlap_of, state_server, survey,
+        endpoint, overlap_of, state_server, survey, table_has_rows,
     },
     tagging::classify::file_as_table,
 };

@@ -3,6 +3,7 @@
 
 mod avro;
 mod compression;
+mod container;
 mod csv;
 mod decoding;
 mod encoding;
@@ -20,12 +21,14 @@ mod registry;
 #[cfg(test)]
 mod tests;
 mod text;
+mod whole;
 mod xml;
 
 use pipeline_api::format::FormatType;
 
 pub use self::{
     compression::compression_of,
+    container::{Container, Member, is_container},
     decoding::{Decoders, ReadSettings},
     encoding::{OutputFormat, WriteSettings},
     registry::FormatId,
@@ -44,4 +47,5 @@ const FORMATS: &[FormatType] = &[
     FormatType::of::<fixed::Fixed>(),
     FormatType::of::<lines::Text>(),
     FormatType::of::<lines::Log>(),
+    FormatType::of::<whole::Whole>(),
 ];

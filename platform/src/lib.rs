@@ -10,5 +10,5 @@ pub use secret_command::SecretCommand;
 pub use thread::spawn_scoped;
 pub use unix::{
     ProcessGroup, exit, is_private, is_same_file, make_private, on_interrupt, private_file_in,
-    processor_time, spawn_on_socket, sync_file,
+    processor_time, shield_from_interrupts, spawn_on_socket, sync_file,
 };

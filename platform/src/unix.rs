@@ -115,6 +115,11 @@ pub fn spawn_on_socket(command: &mut Command, socket: std::net::TcpStream) -> io
     command.stdin(socket.try_clone()?).stdout(socket).process_group(0).spawn()
 }
 
+/// Keeps a Ctrl-C from the child, which this process still needs while it finishes its commit.
+pub fn shield_from_interrupts(command: &mut Command) {
+    command.process_group(0);
+}
+
 /// How much processor time this process has used, in all its threads.
 pub fn processor_time() -> Duration {
     rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime).try_into().unwrap_or_default()

@@ -20,7 +20,7 @@ pub struct RunArgs {
     pub full: bool,
     /// Give up an interrupted run instead of resuming it; a job starts at its first step
     #[arg(long)]
-    restart: bool,
+    pub restart: bool,
     /// Go on although another run holds the lock. If that one wakes, it stops without writing anything twice
     #[arg(long)]
     take_over: bool,
@@ -33,7 +33,7 @@ pub struct RunArgs {
     /// Add the records although the target may have them already, as after `reset`, `--full` or `--restart`
     #[arg(long)]
     #[serde(default)]
-    append: bool,
+    pub append: bool,
     /// The most records in a batch. It affects speed and memory, never the result [default: 4096]
     #[arg(long, value_name = "N")]
     batch_rows: Option<NonZeroUsize>,

@@ -72,7 +72,7 @@ enum Command {
     Test(test::Test),
     /// Serve a web console in which to see, edit, preview and run pipelines
     Ui(ui::Ui),
-    /// Copy a database, or some of its tables, to another, with no pipeline file
+    /// Copy a database, a table or a file to another, with no pipeline file
     Copy(Box<copy::Copy>),
     /// Look for personal data in a file or a database, and draft a policy that masks it
     Scan(scan::Scan),

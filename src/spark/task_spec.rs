@@ -22,7 +22,7 @@ pub(super) const OWN_SECRETS: [&str; 5] =
 const KEY_FILE: &str = "PIPELINE_MASK_KEY_FILE";
 const KEY_COMMAND: &str = "PIPELINE_MASK_KEY_COMMAND";
 /// These are passed on only if they are set here. Otherwise an executor keeps its own, such as those of its role.
-const AWS_SETTINGS: [&str; 13] = [
+const STORAGE_SETTINGS: [&str; 27] = [
     "AWS_ACCESS_KEY_ID",
     "AWS_SECRET_ACCESS_KEY",
     "AWS_SESSION_TOKEN",
@@ -32,6 +32,20 @@ const AWS_SETTINGS: [&str; 13] = [
     "AWS_ENDPOINT_URL_S3",
     "AWS_EC2_METADATA_DISABLED",
     "AWS_REQUEST_CHECKSUM_CALCULATION",
+    "AZURE_CLIENT_ID",
+    "AZURE_CLIENT_SECRET",
+    "AZURE_STORAGE_ACCOUNT_KEY",
+    "AZURE_STORAGE_ACCOUNT_NAME",
+    "AZURE_STORAGE_CONNECTION_STRING",
+    "AZURE_STORAGE_ENDPOINT",
+    "AZURE_STORAGE_SAS_TOKEN",
+    "AZURE_TENANT_ID",
+    "GOOGLE_BASE_URL",
+    "GOOGLE_SERVICE_ACCOUNT_KEY",
+    "GOOGLE_SKIP_SIGNATURE",
+    "STORAGE_EMULATOR_HOST",
+    "PIPELINE_FTP_PASSWORD",
+    "PIPELINE_SFTP_PASSWORD",
     "PIPELINE_S3_ADDRESSING_STYLE",
     "PIPELINE_S3_ENCRYPTION",
     "PIPELINE_S3_KMS_KEY",
@@ -95,7 +109,7 @@ impl TaskSpec {
         let pattern = regex!(r"(?i)password_env=(\w+)");
         let named = texts.flat_map(|text| pattern.captures_iter(text)).map(|found| found[1].to_owned());
         let names: Vec<String> =
-            named.chain(OWN_SECRETS.into_iter().chain(AWS_SETTINGS).map(String::from)).collect();
+            named.chain(OWN_SECRETS.into_iter().chain(STORAGE_SETTINGS).map(String::from)).collect();
         self.variables.extend(
             names.into_iter().filter_map(|name| env::var(&name).ok().map(|value| (name, Some(value)))),
         );

@@ -1,42 +1,98 @@
 //! The storages: a local disk, the standard streams, and one for each scheme in [`SCHEMES`].
 //! No other crate knows which storage a path is in.
 
+// A build with only some of the remote storages leaves unused a part of what they share.
+#![cfg_attr(
+    not(all(
+        feature = "azure",
+        feature = "ftp",
+        feature = "gcs",
+        feature = "https",
+        feature = "s3",
+        feature = "sftp"
+    )),
+    allow(dead_code)
+)]
+
+#[cfg(feature = "remote")]
+mod download;
+#[cfg(feature = "file-server")]
+mod file_server;
+#[cfg(feature = "http-client")]
+mod http;
 mod local;
+#[cfg(feature = "objects")]
+mod objects;
 #[cfg(feature = "remote")]
 mod runtime;
 #[cfg(feature = "s3")]
 mod s3;
+pub mod ssh;
 mod stdio;
+#[cfg(feature = "https")]
+mod web;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use pipeline_api::{Location, Network, Storage};
+use pipeline_api::{Location, Network, OpenStorage, Storage};
 
 pub use self::local::disk::{absolute, create_folder, version_of};
 
+/// An upload that has paused for this long counts as complete, unless the pipeline says otherwise.
+const UPLOAD_PAUSE: Duration = Duration::from_secs(10);
+
 /// The one list of remote storages.
-const SCHEMES: &[Scheme] = &[Scheme {
-    name: "s3",
-    title: "S3",
-    example: "s3://bucket/key",
-    open: cfg_select! { feature = "s3" => Some(s3::open), _ => None },
-}];
+const SCHEMES: &[Scheme] = &[
+    Scheme {
+        names: &["s3"],
+        feature: "s3",
+        example: "s3://bucket/key",
+        open: cfg_select! { feature = "s3" => Some(s3::open), _ => None },
+    },
+    Scheme {
+        names: &["az", "abfss", "abfs"],
+        feature: "azure",
+        example: "az://container/blob",
+        open: cfg_select! { feature = "azure" => Some(objects::azure::open), _ => None },
+    },
+    Scheme {
+        names: &["gs"],
+        feature: "gcs",
+        example: "gs://bucket/object",
+        open: cfg_select! { feature = "gcs" => Some(objects::gcs::open), _ => None },
+    },
+    Scheme {
+        names: &["sftp"],
+        feature: "sftp",
+        example: "sftp://user@host/file",
+        open: cfg_select! { feature = "sftp" => Some(file_server::sftp::open), _ => None },
+    },
+    Scheme {
+        names: &["ftps", "ftp"],
+        feature: "ftp",
+        example: "ftps://user@host/file",
+        open: cfg_select! { feature = "ftp" => Some(file_server::ftp::open), _ => None },
+    },
+    Scheme {
+        names: &["https", "http"],
+        feature: "https",
+        example: "https://host/file",
+        open: cfg_select! { feature = "https" => Some(web::open), _ => None },
+    },
+];
 
 struct Scheme {
-    /// What stands before `://`. The storage's cargo feature has the same name.
-    name: &'static str,
-    /// The storage as messages name it.
-    title: &'static str,
+    /// What may stand before `://`.
+    names: &'static [&'static str],
+    /// The storage's cargo feature.
+    feature: &'static str,
     example: &'static str,
-    /// `None` in a build without the feature.
-    open: Option<OpenScheme>,
+    /// It is given a path that has an authority. `None` in a build without the feature.
+    open: Option<OpenStorage>,
 }
 
-/// Makes the storage of a location that has an authority, without connecting. The error is for the user.
-type OpenScheme = fn(&Location, &Network) -> Result<Arc<dyn Storage>, String>;
-
 fn scheme_of(location: &Location) -> Option<&'static Scheme> {
-    SCHEMES.iter().find(|scheme| location.scheme() == Some(scheme.name))
+    SCHEMES.iter().find(|scheme| location.scheme().is_some_and(|name| scheme.names.contains(&name)))
 }
 
 /// Whether `path` starts with the scheme of a storage, as opposed to that of a database or to none.
@@ -56,22 +112,15 @@ pub fn for_location(path: &str, network: &Network) -> Result<Arc<dyn Storage>, S
     }
     let (authority, _) = location.authority_and_path();
     match scheme_of(&location) {
-        Some(Scheme { open: Some(open), .. }) if !authority.is_empty() => open(&location, network),
-        Some(Scheme { open: None, name, title, .. }) => {
-            Err(format!("this build cannot use {title}; build it with the cargo feature `{name}`"))
+        Some(Scheme { open: Some(open), .. }) if !authority.is_empty() => open(path, network),
+        Some(Scheme { open: None, names, feature, .. }) => {
+            Err(format!("this build cannot use {}://; build it with the cargo feature `{feature}`", names[0]))
         }
         _ => {
             let examples: Vec<&str> = SCHEMES.iter().map(|scheme| scheme.example).collect();
-            Err(format!("a path is on a local disk, or looks like {}", examples.join(" or ")))
+            Err(format!("a path is on a local disk, or looks like {}", examples.join(", or ")))
         }
     }
-}
-
-/// Says, for a message, that something must lie in the same storage as the path in `setting`.
-pub fn same_storage_as(setting: &str) -> String {
-    let remote: String =
-        SCHEMES.iter().map(|scheme| format!("on {} if `{setting}` is, ", scheme.title)).collect();
-    format!("{remote}and else on a local disk")
 }
 
 #[cfg(test)]

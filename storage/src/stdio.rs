@@ -14,7 +14,7 @@ pub(crate) struct Stdio;
 
 impl Storage for Stdio {
     fn properties(&self) -> StorageProperties {
-        StorageProperties { is_stream: true }
+        StorageProperties { is_stream: true, ..StorageProperties::default() }
     }
 
     fn contains(&self, location: &Location) -> bool {
@@ -23,14 +23,7 @@ impl Storage for Stdio {
 
     /// The version is new each time, since nothing tells whether the same input was read before.
     fn list(&self, _: &Glob) -> Result<Vec<FileInfo>> {
-        Ok(vec![FileInfo {
-            etag: None,
-            location: Location::parse(PATH),
-            identity: Location::parse(PATH),
-            version: uuid::Uuid::new_v4().to_string(),
-            size: 0,
-            modified: None,
-        }])
+        Ok(vec![FileInfo::new(Location::parse(PATH), uuid::Uuid::new_v4().to_string(), 0, None)])
     }
 
     fn open(&self, _: &FileInfo) -> Result<Box<dyn Read + Send>> {

@@ -6,7 +6,14 @@ mod subject;
 mod workbook;
 
 use self::subject::Subject;
-use crate::harness::{Sandbox, bucket::Bucket, database::Database, json};
+use crate::harness::{
+    Sandbox,
+    bucket::Bucket,
+    database::Database,
+    json,
+    packing::{gzipped, tar_of, zip_of},
+    place::Place,
+};
 
 /// The expression is evaluated afresh for every run that must start from nothing.
 macro_rules! conformance {
@@ -55,6 +62,20 @@ conformance! {
     local_disk => Subject::storage(Sandbox::new(), ""),
     #[ignore = "needs S3"]
     s3 => Subject::bucket(Bucket::new()),
+    #[ignore = "needs OpenSSH"]
+    extra_sftp => Subject::place(Place::sftp()),
+    #[ignore = "needs an FTP server"]
+    extra_ftp => Subject::place(Place::ftp()),
+    #[ignore = "needs vsftpd"]
+    extra_ftps => Subject::place(Place::ftps()),
+    #[ignore = "needs Azurite"]
+    extra_azure => Subject::place(Place::azure()),
+    #[ignore = "needs an emulator of Google Cloud Storage"]
+    extra_gcs => Subject::place(Place::gcs()),
+    #[ignore = "needs nginx"]
+    extra_https => Subject::web(Place::https()),
+    zip => Subject::container("a.zip", zip_of),
+    tar => Subject::container("a.tar.gz", |members| gzipped(&tar_of(members))),
 
     csv => Subject::format("csv"),
     tsv => Subject::format("tsv"),
@@ -63,6 +84,14 @@ conformance! {
     parquet => Subject::format("parquet"),
     avro => Subject::format("avro"),
     xml => Subject::format("xml"),
+    log => Subject::lines(
+        json!({"format": "log", "pattern": "^(?<id>.*);(?<name>.*);(?<ssn>.*)$"}),
+        |record| format!("{};{};{}\n", record["id"], record["name"], record["ssn"])
+    ),
+    fixed => Subject::lines(
+        json!({"format": "fixed", "fields": [{"name": "id", "width": 3}, {"name": "name", "width": 20}, {"name": "ssn", "width": 11}]}),
+        |record| format!("{:3}{:20}{}\n", record["id"], record["name"], record["ssn"])
+    ),
     workbook_output => Subject::format("excel"),
     excel => Subject::input_format("excel", workbook::of(&subject::sample())),
 }

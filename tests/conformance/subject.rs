@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, rc::Rc};
 
-use crate::harness::{bucket::Bucket, database::Database, *};
+use crate::harness::{bucket::Bucket, database::Database, place::Place, *};
 
 /// Each field's value as text.
 pub type Record = BTreeMap<String, String>;
@@ -45,10 +45,14 @@ fn copy(sandbox: &Sandbox, origin: &Json, destination: &Json) {
     sandbox.run_file(&file, &["--state", state.path().to_str().unwrap()]).succeeds();
 }
 
+fn json_lines(records: &[Record]) -> String {
+    records.iter().map(|record| format!("{}\n", json!(record))).collect()
+}
+
 /// Writes records as JSON Lines, and returns an origin that reads them.
 fn origin_of(sandbox: &Sandbox, records: &[Record]) -> Json {
     let path = format!("sample/{}.jsonl", unique_name());
-    sandbox.write(&path, records.iter().map(|record| format!("{}\n", json!(record))).collect::<String>());
+    sandbox.write(&path, json_lines(records));
     json!({"type": "file_origin", "path": path})
 }
 
@@ -98,6 +102,31 @@ impl Subject {
 
     pub fn bucket(bucket: Bucket) -> Self {
         Self::storage(Bucket::sandbox(&bucket.endpoint), &bucket.url(""))
+    }
+
+    pub fn place(place: Place) -> Self {
+        Self::storage(place.sandbox(), &place.root)
+    }
+
+    /// A place that can only be read.
+    pub fn web(place: Place) -> Self {
+        place.put("sample.jsonl", json_lines(&sample()));
+        Self::reading(place.sandbox(), json!({"type": "file_origin", "path": place.url("sample.jsonl")}))
+    }
+
+    /// The sample in two members of a zip or tar file, which is archived.
+    pub fn container(name: &str, pack: impl Fn(&[(&str, String)]) -> Vec<u8>) -> Self {
+        let (sandbox, sample) = (Sandbox::new(), sample());
+        let members = [("a.jsonl", json_lines(&sample[..35])), ("more/b.jsonl", json_lines(&sample[35..]))];
+        sandbox.write(&format!("in/{name}"), pack(&members));
+        Self::reading(sandbox, json!({"type": "file_origin", "path": "in/*", "archive": "in/done/"}))
+    }
+
+    /// A format that can only be read, or that needs settings. `line` gives the text of a record.
+    pub fn lines(settings: Json, line: impl Fn(&Record) -> String) -> Self {
+        let mut subject = Self::input_format("", sample().iter().map(line).collect::<String>().into());
+        subject.origin = with(&subject.origin, settings);
+        subject
     }
 
     /// A format that can be read and written. What it writes must read back as the sample.
@@ -205,8 +234,8 @@ impl Subject {
                 &stage("file_destination", &format!("in/{number}.data")),
             );
         }
-        Self::reading(sandbox, stage("file_origin", "in/*.data"))
-            .writing(stage("file_destination", "out/"), stage("file_origin", "out/"))
+        let origin = |path| with(&stage("file_origin", path), json!({"settle": "0s"}));
+        Self::reading(sandbox, origin("in/*.data")).writing(stage("file_destination", "out/"), origin("out/"))
     }
 
     /// What the destination holds, sorted.

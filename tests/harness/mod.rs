@@ -20,6 +20,8 @@ pub mod database;
 // It uses the macros of `database`.
 pub mod clinic;
 pub mod http;
+pub mod packing;
+pub mod place;
 pub mod proxy;
 pub mod servers;
 

@@ -1,7 +1,10 @@
 //! Batches to bytes, in two steps. Batches are appended to a *draft*, which can be cut back to any commit after a
 //! crash. Whatever needs all the records, such as brackets, a schema or a wider header, is done when the draft is finished.
 
-use std::io::{self, BufRead, Seek, Write};
+use std::{
+    any::Any,
+    io::{self, BufRead, Seek, Write},
+};
 
 use pipeline_data::{Column, resolve};
 use schemars::JsonSchema;
@@ -89,6 +92,11 @@ pub trait Encoder: Send + Sync {
     /// together with the changes to `header`. An empty batch gives the fields of an output that has no records.
     fn append(&self, batch: &Batch, header: &mut Header, out: &mut Vec<u8>) -> Result<()>;
 
+    /// Set if several stages may each write a part of one output, as with the sheets of a workbook.
+    fn as_part(&self) -> Option<&dyn PartEncoder> {
+        None
+    }
+
     /// Writes the finished output. It may be called again after a crash, and is skipped where an
     /// [appendable](super::FormatProperties::is_appendable) draft needs no change. `compression` matters only to a format
     /// that [compresses itself](super::FormatProperties::compresses_itself), for which `None` means its own default.
@@ -100,4 +108,17 @@ pub trait Encoder: Send + Sync {
     ) -> io::Result<()> {
         io::copy(draft.bytes, out).map(drop)
     }
+}
+
+/// The capability of an encoder whose drafts can be finished into one output together with those of others of its format.
+pub trait PartEncoder: Any {
+    /// Writes the parts in order. Each encoder is of this one's type.
+    fn finish_together(
+        &self,
+        parts: Vec<(&dyn PartEncoder, Draft<'_>)>,
+        out: &mut (dyn Write + Send),
+    ) -> Result<()>;
+
+    /// What the part is called, if no record decides that.
+    fn part_name(&self) -> Option<&str>;
 }

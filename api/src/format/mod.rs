@@ -1,10 +1,12 @@
 //! What a format implements. A format turns bytes into batches and back, and knows nothing of where the bytes live:
 //! they may be a file, a message or a response.
 
+mod adapter;
 mod decoder;
 mod encoder;
 mod settings;
 mod staged_batches;
+mod whole_file;
 
 use pipeline_config::schema_of;
 use pipeline_data::Notation;
@@ -13,10 +15,12 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value as Json;
 
 pub use self::{
+    adapter::BatchAdapter,
     decoder::{BatchReader, Decoder, Input, InputDigest, InputPosition, OPENING_BYTES, Payload},
-    encoder::{Compression, Draft, DraftBytes, Encoder, Header},
+    encoder::{Compression, Draft, DraftBytes, Encoder, Header, PartEncoder},
     settings::{NoSettings, SettingFaults},
     staged_batches::{stage_batch, staged_batches},
+    whole_file::{WholeFile, copy_hashing},
 };
 
 /// Which fields the records of one input have.
@@ -26,6 +30,20 @@ pub enum FieldSet {
     Fixed,
     /// Each record names its own fields, so the batches are sparse. Their columns have this notation.
     Sparse(Notation),
+}
+
+/// What a format can say of a value's type.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Typing {
+    /// Every value is text.
+    Text,
+    /// Each value has a type, but text often stands for another, as for a date in JSON.
+    ByValue,
+    /// Like `ByValue`, but how a value was entered decides its type. So that a mask gives the same for `42` as for `"42"`,
+    /// origins turn sensitive values into text.
+    ByCell,
+    /// Each field has a type, so text is meant as text.
+    Declared,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -41,6 +59,7 @@ pub struct FormatProperties {
     /// The read settings that imply the format whatever the extension, since they make sense for no other.
     pub implied_by: &'static [&'static str],
     pub fields: FieldSet,
+    pub typing: Typing,
     /// The first line may name the fields. An input that has lost that line would have a record for its names, and so
     /// no sensitive tags, which origins guard against.
     pub may_have_header: bool,
@@ -54,6 +73,8 @@ pub struct FormatProperties {
     pub omits_partition_fields: bool,
     /// Delta, Iceberg or Hudi keep their data in this format, so a folder of such files may be one of their tables.
     pub may_be_in_lake_table: bool,
+    /// Each input is one record, with a [`WholeFile`]. Such a format has no encoder: a destination copies the bytes.
+    pub is_whole_file: bool,
 }
 
 impl FormatProperties {
@@ -70,12 +91,14 @@ impl FormatProperties {
             unwritten_extensions: 0,
             implied_by: &[],
             fields: FieldSet::Fixed,
+            typing: Typing::Text,
             may_have_header: false,
             needs_seekable_input: false,
             is_appendable: false,
             compresses_itself: false,
             omits_partition_fields: false,
             may_be_in_lake_table: false,
+            is_whole_file: false,
         }
     }
 }

@@ -114,6 +114,8 @@ impl Rejection {
             extras.lines =
                 self.reason.detail.as_ref().map_or(0, |detail| detail.text.trim_end().lines().count());
         }
+        // The error output cannot hold a whole file, so a replay reads that again.
+        withheld.extend(self.source.whole_file.as_ref().map(|_| "@content".into()));
         entries.extend((!withheld.is_empty()).then_some(("withheld", Value::List(withheld))));
         entries.extend(extras.into_value().map(|extras| ("replay", extras)));
         map_of(entries).write_json(out);

@@ -33,6 +33,14 @@ fn pad((values, absent): &mut (ColumnBuilder, Vec<bool>), rows: usize) {
 }
 
 impl RowsBuilder {
+    /// Most records have their fields in the order of the first, so the `likely` index is tried before any hashing.
+    fn index_of(&self, name: &str, likely: usize) -> Option<usize> {
+        match self.fields.get_index(likely) {
+            Some((known, _)) if known == name => Some(likely),
+            _ => self.fields.get_index_of(name),
+        }
+    }
+
     /// Adds a record, whose field names must be distinct. On a fault nothing is added.
     pub fn push(&mut self, entries: &[(String, Value<'_>)]) -> Result<(), Fault> {
         let new = || entries.iter().filter(|(name, _)| !self.fields.contains_key(name)).count();
@@ -42,8 +50,8 @@ impl RowsBuilder {
                 format!("the records have more than {MAX_FIELDS} different fields"),
             ));
         }
-        for (name, value) in entries {
-            let index = self.fields.get_index_of(name);
+        for (place, (name, value)) in entries.iter().enumerate() {
+            let index = self.index_of(name, place);
             self.has_twins |= index.is_none() && !self.spellings.insert(folded(name));
             let index = index.unwrap_or_else(|| {
                 self.fields.insert_full(name.clone(), (ColumnBuilder::new(None, 0), Vec::new())).0
@@ -64,9 +72,10 @@ impl RowsBuilder {
             return entries.len() == self.fields.len()
                 && entries.iter().all(|(name, _)| self.fields.contains_key(name));
         }
-        entries
-            .iter()
-            .all(|(name, _)| self.fields.contains_key(name) || !self.spellings.contains(&folded(name)))
+        let mut names = entries.iter().map(|(name, _)| name).enumerate();
+        names.all(|(place, name)| {
+            self.index_of(name, place).is_some() || !self.spellings.contains(&folded(name))
+        })
     }
 
     /// Adds a record with no fields.

@@ -131,6 +131,10 @@ pub struct DestinationProperties {
     pub creates_tables: bool,
     /// The destination's tables hold nothing but a copy of its origin's.
     pub is_copy: bool,
+    /// Destinations that have this and one location write it together, in the last commit.
+    pub shares_location: bool,
+    /// Each record must stand for a [`crate::format::WholeFile`].
+    pub takes_whole_files: bool,
 }
 
 impl DestinationProperties {
@@ -151,6 +155,8 @@ impl DestinationProperties {
             keeps: Keeps::Log,
             creates_tables: false,
             is_copy: false,
+            shares_location: false,
+            takes_whole_files: false,
         }
     }
 

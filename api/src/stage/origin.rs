@@ -28,6 +28,8 @@ pub enum Content {
 pub struct OriginProperties {
     pub boundedness: Boundedness,
     pub content: Content,
+    /// Each record stands for a [`crate::format::WholeFile`].
+    pub gives_whole_files: bool,
     /// Set if a run reads only what earlier runs did not.
     pub is_incremental: bool,
     /// Set if a run decides at its start what it reads, so that one which is resumed leaves out what has come since.
@@ -60,6 +62,7 @@ impl Default for OriginProperties {
         Self {
             boundedness: Boundedness::Bounded,
             content: Content::Rows,
+            gives_whole_files: false,
             is_incremental: false,
             plans_at_start: false,
             input: String::new(),

@@ -23,6 +23,11 @@ pub trait Folders {
 }
 
 impl dyn Storage + '_ {
+    /// The error is for the user.
+    pub fn check_writable(&self) -> Result<(), &'static str> {
+        if self.properties().is_read_only { Err("a file on the web can only be read") } else { Ok(()) }
+    }
+
     /// The name that is the same for every spelling of `location`.
     pub fn identity(&self, location: &Location) -> Location {
         self.folders().map_or_else(|| location.clone(), |folders| folders.resolve(location))

@@ -36,9 +36,10 @@ pub struct Glob {
 impl Glob {
     /// A path that ends in `/` means every file below it.
     pub fn new(path: &Location) -> Result<Self> {
-        let is_whole_folder = path.ends_in_slash();
+        let is_literal = path.is_web();
+        let is_whole_folder = path.ends_in_slash() && !is_literal;
         let path = if is_whole_folder { format!("{path}**") } else { path.to_string() };
-        let literal = &path[..path.find(['*', '?']).unwrap_or(path.len())];
+        let literal = &path[..path.find(['*', '?']).filter(|_| !is_literal).unwrap_or(path.len())];
         let (folder, rest) = path.split_at(literal.rfind('/').map_or(0, |slash| slash + 1));
         let pattern = regex::escape(rest)
             .replace(r"\*\*/", "(?:.+/)?")
@@ -64,6 +65,11 @@ impl Glob {
     /// The path up to its first wildcard.
     pub fn start(&self) -> Location {
         self.folder.join(&self.literal_start)
+    }
+
+    /// Whether the path itself ends so, and so asks for such names.
+    pub fn ends_with(&self, ending: &str) -> bool {
+        self.names.last().is_some_and(|name| name.ends_with(ending))
     }
 
     /// Whether a file or folder of this name is passed over.

@@ -2,12 +2,16 @@
 
 use std::fmt;
 
+use pipeline_config::secrets::{NameKind, is_secret_name};
+use regex::regex;
+
 const AFTER_SCHEME: &str = "://";
 
 /// A path, or `scheme://authority/path`, spelt exactly as it was given. Names are separated by `/`, and a folder's
 /// location ends in `/`. The empty location is the working directory.
 ///
-/// No character is escaped or normalised, since `?`, `#` and `..` are ordinary in an object's key.
+/// No character is escaped or normalised, since `?`, `#` and `..` are ordinary in an object's key. Locations are logged
+/// and stored, so a password and the secret options of a web address are left out. Only a storage is given those.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Location {
     text: String,
@@ -17,7 +21,19 @@ pub struct Location {
 impl Location {
     pub fn parse(text: impl Into<String>) -> Self {
         let text = text.into();
-        Self { scheme_length: text.find(AFTER_SCHEME), text }
+        let mut location = Self { scheme_length: text.find(AFTER_SCHEME), text };
+        if location.scheme_length.is_some() {
+            location.text = regex!(r"^(\w+://[^/:]*):[^/]*@").replace(&location.text, "$1@").into_owned();
+        }
+        if let Some((address, query)) = location.text.split_once('?').filter(|_| location.is_web()) {
+            location.text = format!("{address}{}", public_query(query));
+        }
+        location
+    }
+
+    /// Whether this is a web address. It names one file, and a `?` starts its query.
+    pub fn is_web(&self) -> bool {
+        matches!(self.scheme(), Some("http" | "https"))
     }
 
     pub fn as_str(&self) -> &str {
@@ -49,6 +65,12 @@ impl Location {
         self.text.rsplit('/').next().unwrap_or(&self.text)
     }
 
+    /// [`Self::name`] without the query of a web address, so that it ends in the file's extension.
+    pub fn file_name(&self) -> &str {
+        let name = self.name();
+        name.split_once('?').filter(|_| self.is_web()).map_or(name, |(before, _)| before)
+    }
+
     /// The folder that holds [`Self::name`].
     pub fn folder(&self) -> Self {
         Self::parse(&self.text[..self.text.len() - self.name().len()])
@@ -72,6 +94,17 @@ impl Location {
     }
 }
 
+/// The options that say which file is meant, with their `?`. Those of a signed address are all about its signature, and
+/// differ each time that it is signed.
+fn public_query(query: &str) -> String {
+    let name_of = |option: &str| option.split('=').next().unwrap_or_default().to_ascii_lowercase();
+    let is_signed = query.split('&').map(name_of).any(|name| name == "sig" || name.ends_with("signature"));
+    let is_public =
+        |option: &&str| !is_signed && !is_secret_name(&name_of(option), NameKind::ImportedSetting);
+    let options: Vec<&str> = query.split('&').filter(is_public).collect();
+    if options.is_empty() { String::new() } else { format!("?{}", options.join("&")) }
+}
+
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)
@@ -90,6 +123,19 @@ mod tests {
         let file = Location::parse("a.csv");
         assert_eq!((file.scheme(), file.authority_and_path()), (None, ("", "a.csv")));
         assert_eq!((file.folder().as_str(), file.name()), ("", "a.csv"));
+    }
+
+    #[test]
+    fn no_secret_is_kept() {
+        for (given, kept) in [
+            ("sftp://me@corp.example:p@ss:w@host:22/a@b", "sftp://me@corp.example@host:22/a@b"),
+            ("ftp://host:21/a:b@c", "ftp://host:21/a:b@c"),
+            ("https://host/a.csv?day=2&api_key=k&token=t", "https://host/a.csv?day=2"),
+            ("https://host/a.csv?X-Amz-Date=1&X-Amz-Signature=s", "https://host/a.csv"),
+            ("s3://bucket/a?token=t", "s3://bucket/a?token=t"),
+        ] {
+            assert_eq!(Location::parse(given).as_str(), kept);
+        }
     }
 
     #[test]

@@ -7,9 +7,10 @@ mod prefix;
 
 use std::{
     fs::File,
-    io::{self, Read, Seek},
+    io::{self, BufRead, BufReader, Read, Seek, Write},
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 pub use self::{
@@ -38,9 +39,27 @@ pub struct FileInfo {
     pub size: u64,
     /// When the file was last written, in seconds since 1970, if the storage tells.
     pub modified: Option<i64>,
+    /// The zip or tar file of which this one is a member. A storage never sets it, and is never given such a file.
+    pub container: Option<Arc<FileInfo>>,
 }
 
 impl FileInfo {
+    /// A file that is reached in only one way, and whose version tells nothing of its content.
+    pub fn new(location: Location, version: String, size: u64, modified: Option<i64>) -> Self {
+        Self { identity: location.clone(), location, version, etag: None, size, modified, container: None }
+    }
+
+    /// Like [`Self::new`], for a version that may be a hash of the content.
+    pub fn with_etag(location: Location, etag: String, size: u64, modified: Option<i64>) -> Self {
+        Self { etag: Some(etag.clone()), ..Self::new(location, etag, size, modified) }
+    }
+
+    /// The error of a reader that finds another version than this.
+    pub fn changed_while_read(&self) -> RunError {
+        RunError::new(format!("{} changed while it was being read", self.location))
+            .advise("write input under another name, and rename it when it is complete")
+    }
+
     pub fn has_version(&self, version: &str) -> bool {
         self.version == version || self.stored_version() == version
     }
@@ -51,11 +70,15 @@ impl FileInfo {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct StorageProperties {
     /// The storage is one stream, like standard input and output. What is read from it cannot be read again, and what
     /// is published is added to what was published before.
     pub is_stream: bool,
+    /// Files can be neither written nor removed.
+    pub is_read_only: bool,
+    /// Where others upload files under their final names, how long one must stay as it is to count as complete.
+    pub settling_time: Duration,
 }
 
 /// Origins list, open and retire files; destinations probe and publish. Calls may come from several threads at once.
@@ -75,11 +98,7 @@ pub trait Storage: Send + Sync {
 
     /// Like `open`, for a format that reads in any order. The default makes a temporary copy.
     fn open_seekable(&self, file: &FileInfo) -> Result<File> {
-        let mut copy = tempfile::tempfile().map_err(RunError::io("write in", std::env::temp_dir()))?;
-        io::copy(&mut self.open(file)?, &mut copy)
-            .and_then(|_| copy.rewind())
-            .map_err(|error| read_error(file.location.as_str(), error))?;
-        Ok(copy)
+        temporary_copy(&mut self.open(file)?, &file.location)
     }
 
     /// The version that a file has at present, or `None` if there is no such file.
@@ -129,6 +148,20 @@ pub trait Staging {
     /// Called in the place of [`Storage::publish`] after a crash, when the staged file is gone. Returns whether that
     /// file, which had `staged_version`, is at `location`, and if so makes that durable.
     fn confirm_published(&self, location: &Location, staged_version: &str) -> Result<bool>;
+}
+
+/// Copies the bytes of `location` to a file that has no name, and so vanishes with the process.
+pub fn temporary_copy(bytes: &mut dyn Read, location: &Location) -> Result<File> {
+    let failed = || RunError::io("write in", std::env::temp_dir());
+    let mut copy = tempfile::tempfile().map_err(failed())?;
+    let mut bytes = BufReader::with_capacity(1 << 20, bytes);
+    while let piece @ [_, ..] = bytes.fill_buf().map_err(|error| read_error(location.as_str(), error))? {
+        copy.write_all(piece).map_err(|error| failed()(error).advise("make room there, or set TMPDIR"))?;
+        let count = piece.len();
+        bytes.consume(count);
+    }
+    copy.rewind().map_err(failed())?;
+    Ok(copy)
 }
 
 /// Describes an error met while reading `name`. A [`RunError`] that was wrapped to pass through `Read` is unwrapped.

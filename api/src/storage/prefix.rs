@@ -14,12 +14,20 @@ pub struct StoragePrefix {
 
 impl StoragePrefix {
     pub fn new(prefix: &str, network: &Network, open: OpenStorage) -> Result<Self, String> {
-        Ok(Self { prefix: Location::parse(prefix), storage: open(prefix, network)? })
+        let storage = open(prefix, network)?;
+        storage.check_writable()?;
+        Ok(Self { prefix: Location::parse(prefix), storage })
     }
 
     /// The subfolder of this name.
     pub fn below(&self, name: &str) -> Self {
         Self { prefix: self.prefix.join(&format!("{name}/")), storage: self.storage.clone() }
+    }
+
+    /// The folder in which the prefix lies.
+    pub fn folder(&self) -> Self {
+        let folder = Some(self.prefix.folder()).filter(|folder| !folder.as_str().is_empty());
+        Self { prefix: folder.unwrap_or_else(|| Location::parse("./")), storage: self.storage.clone() }
     }
 
     pub fn location_of(&self, name: &str) -> String {

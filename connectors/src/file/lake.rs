@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 
 use pipeline_api::{ErrorKind, FileInfo, Glob, Location, Result, RunError, Storage};
+use pipeline_data::wildcard_match;
 
 struct TableKind {
     name: &'static str,
@@ -36,15 +37,33 @@ pub(super) fn refuse_tables<'a>(
                 TABLE_KINDS.iter().filter(|kind| below.starts_with(kind.data))
             {
                 if seen.insert((folder.clone(), kind)) && has_files(storage, &folder.join(log))? {
-                    return Err(RunError::new(format!(
-                        "{folder} is a table of {kind}, whose Parquet files include those of removed and replaced rows"
-                    ))
-                    .advise("export the table's current rows as plain Parquet, with Spark or DuckDB, and read those"));
+                    return Err(refusal(&folder, kind));
                 }
             }
         }
     }
     Ok(())
+}
+
+/// Fails if the members of a zip or tar file are those of such a table.
+pub(super) fn refuse_packed_table<'a>(
+    container: &Location,
+    names: impl Iterator<Item = &'a str> + Clone,
+) -> Result<()> {
+    for TableKind { name: kind, log, .. } in &TABLE_KINDS {
+        let pattern = format!("*/{log}");
+        if names.clone().any(|name| wildcard_match(&pattern, &format!("/{name}"))) {
+            return Err(refusal(container, kind));
+        }
+    }
+    Ok(())
+}
+
+fn refusal(table: &Location, kind: &str) -> RunError {
+    RunError::new(format!(
+        "{table} is a table of {kind}, whose Parquet files include those of removed and replaced rows"
+    ))
+    .advise("export the table's current rows as plain Parquet, with Spark or DuckDB, and read those")
 }
 
 /// Whether any file matches. None does in a folder that is missing, or that may not be listed.

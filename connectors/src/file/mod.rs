@@ -4,9 +4,11 @@
 mod destination;
 mod input;
 mod lake;
+mod members;
 mod origin;
 mod overlap;
 mod partitions;
+mod settling;
 
 pub(crate) use self::input::{InputFiles, InputSettings};
 pub use self::{destination::FileDestinationSettings, origin::FileOriginSettings};

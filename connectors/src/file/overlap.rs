@@ -45,6 +45,19 @@ pub(super) fn add_output(example: Location, builder: &mut Builder<'_>) {
     paths.outputs.push((writer, example));
 }
 
+/// For a stage that copies whole files to `location`, under the names that they had.
+pub(super) fn add_copies(location: Location, builder: &mut Builder<'_>) {
+    let inputs = shared_paths(builder).lock().inputs.clone();
+    let names =
+        inputs.iter().map(|input| input.relative(&input.path).replace("**/", "").replace(['*', '?'], "x"));
+    for name in names.filter(|_| location.ends_in_slash()).collect::<Vec<_>>() {
+        add_output(location.join(if name.is_empty() { "x" } else { &name }), builder);
+    }
+    if !location.ends_in_slash() {
+        add_output(location, builder);
+    }
+}
+
 fn check_error_output(input: &InputFiles, errors: &Location, builder: &mut Builder<'_>) {
     if errors.ends_in_slash() {
         return check(input, "`errors`", &errors.join(&format!("rejected-{EXAMPLE_LABEL}.jsonl")), builder);

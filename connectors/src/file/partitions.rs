@@ -3,8 +3,8 @@
 use indexmap::IndexMap;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use pipeline_api::{
-    Batch, Builder, Limits, Output, Reason, Rejects, Result, RunError,
-    format::{BatchReader, InputDigest, InputPosition},
+    Batch, Builder, Reason, Rejects, Result, RunError,
+    format::{BatchAdapter, BatchReader},
 };
 use pipeline_data::{Column, ColumnBuilder, Fault, FieldPath, Type, Value, resolve};
 use twox_hash::XxHash3_64;
@@ -110,19 +110,17 @@ pub(super) fn with_folder_fields(
             fields.insert(0, (name, (value != NULL_PARTITION).then(|| decode(value)).transpose()?));
         }
     }
-    Ok(if fields.is_empty() { reader } else { Box::new(PartitionReader { reader, fields }) })
+    Ok(if fields.is_empty() { reader } else { FolderFields { fields }.over(reader) })
 }
 
-struct PartitionReader {
-    reader: Box<dyn BatchReader>,
+struct FolderFields {
     /// Each field that a folder names, with its value. `None` is null.
     fields: Vec<(String, Option<String>)>,
 }
 
-impl BatchReader for PartitionReader {
+impl BatchAdapter for FolderFields {
     /// A record that has the field itself keeps its own value.
-    fn read(&mut self, limits: Limits, output: &mut Output) -> Result<Option<Batch>> {
-        let Some(mut batch) = self.reader.read(limits, output)? else { return Ok(None) };
+    fn adapt(&self, batch: &mut Batch) {
         for (name, value) in &self.fields {
             let values = std::iter::repeat_n(Value::from(value.as_deref()), batch.len());
             let column = Column::new(name.as_str(), ColumnBuilder::collect(Some(Type::String), values));
@@ -131,33 +129,10 @@ impl BatchReader for PartitionReader {
                 None => batch.columns.push(column),
             }
         }
-        Ok(Some(batch))
-    }
-
-    fn is_exhausted(&self) -> bool {
-        self.reader.is_exhausted()
-    }
-
-    fn position(&self) -> InputPosition {
-        self.reader.position()
-    }
-
-    fn resume(&mut self, position: InputPosition) -> Result<bool> {
-        self.reader.resume(position)
-    }
-
-    fn opening(&mut self) -> Result<Option<u32>> {
-        self.reader.opening()
     }
 
     /// The folders' fields are part of the records, and so of the content.
-    fn digest(&mut self) -> Result<InputDigest> {
-        let digest = self.reader.digest()?;
-        let fields = serde_json::json!(self.fields).to_string();
-        Ok(InputDigest { hash: XxHash3_64::oneshot_with_seed(digest.hash, fields.as_bytes()), ..digest })
-    }
-
-    fn trailer(&self) -> Option<&[u8]> {
-        self.reader.trailer()
+    fn hash(&self, of_input: u64) -> u64 {
+        XxHash3_64::oneshot_with_seed(of_input, serde_json::json!(self.fields).to_string().as_bytes())
     }
 }

@@ -80,7 +80,7 @@ pub struct NetworkSettings {
     pub retries: Option<u32>,
     /// How long connecting may take. The default is 10 s.
     pub connect_timeout: Option<Interval>,
-    /// How long a server may stay silent. The default is 30 s for S3 and 10 minutes for a database.
+    /// How long a server may stay silent. The default is 30 s for a server of files and 10 minutes for a database.
     pub timeout: Option<Interval>,
 }
 

@@ -282,19 +282,17 @@ pub fn dry_run(definition: &Definition) -> Result<Vec<String>> {
     Ok(findings.collect())
 }
 
-/// Returns about `rows` of the first origin's first records.
-pub fn sample(definition: &Definition, rows: usize) -> Result<Vec<Batch>> {
+/// Calls `visit` with each batch of the first origin, until it returns false. Bad records are passed over.
+pub fn sample(definition: &Definition, visit: &mut dyn FnMut(Batch) -> bool) -> Result<()> {
     let mut plan = definition.plan_for_now()?;
     let repeats = plan.repeats();
     let planned = &mut plan.stages[0];
     open_for_dry_run(definition, planned, repeats)?;
-    let mut batches = Vec::new();
     while let Stage::Origin(origin) = &mut planned.stage {
         let (output, flow) = call::read(&mut **origin, &planned.preconditions)?;
-        batches.extend(output.lanes.into_iter().map(|(_, batch)| batch));
-        if flow == Flow::End || batches.iter().map(Batch::len).sum::<usize>() >= rows {
+        if !output.lanes.into_iter().all(|(_, batch)| visit(batch)) || flow == Flow::End {
             break;
         }
     }
-    Ok(batches)
+    Ok(())
 }

@@ -32,13 +32,11 @@ impl Tolerance {
 }
 
 pub(crate) struct ErrorOutput {
-    /// A folder that ends in `/`, or a single file.
+    /// A folder that ends in `/`, or a single file. It holds no password.
     pub path: String,
     pub tolerance: Tolerance,
     /// The files at or below `path`.
     pub files: StoragePrefix,
-    network: Network,
-    open_storage: OpenStorage,
 }
 
 impl ErrorOutput {
@@ -49,7 +47,7 @@ impl ErrorOutput {
         open_storage: OpenStorage,
     ) -> Result<Self, String> {
         let files = StoragePrefix::new(&path, &network, open_storage)?;
-        Ok(Self { path, tolerance, files, network, open_storage })
+        Ok(Self { path: files.location_of(""), tolerance, files })
     }
 
     pub(crate) fn is_folder(&self) -> bool {
@@ -58,11 +56,8 @@ impl ErrorOutput {
 
     /// An output that replaces no file. If this output is a single file, the new one is the folder that holds that
     /// file.
-    pub(crate) fn into_folder(self) -> Result<Self, String> {
-        if self.is_folder() {
-            return Ok(self);
-        }
-        let folder = self.path.rfind('/').map_or("./", |end| &self.path[..=end]);
-        Self::new(folder.to_owned(), self.tolerance, self.network, self.open_storage)
+    pub(crate) fn into_folder(self) -> Self {
+        let files = self.files.folder();
+        Self { path: files.location_of(""), files, ..self }
     }
 }

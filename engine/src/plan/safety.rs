@@ -23,6 +23,7 @@ pub(crate) fn check(
 ) {
     let incremental = built(stages).any(|(_, planned)| planned.is_incremental);
     check_streams(vertices, stages, graph, findings);
+    check_whole_files(vertices, stages, graph, findings);
     let loses = "an incremental run reads only what is new, so replacing this would lose the rest";
     if incremental && errors.is_some_and(|errors| !errors.is_folder()) {
         findings.error(
@@ -50,6 +51,11 @@ pub(crate) fn check(
             // Each pair of destinations is reported once, at the later of the two.
             let collides = other_index < index
                 && other.destination_properties().is_some_and(|other| other.location == properties.location);
+            let is_shared = properties.shares_location
+                && other.destination_properties().is_some_and(|other| other.shares_location)
+                && !graph.is_lane_reader[index]
+                && !graph.is_lane_reader[other_index];
+            let collides = collides && !is_shared;
             if collides && (properties.replaces() || other.replaces()) {
                 let message = format!(
                     "stages `{}` and `{name}` would each replace what the other writes to {location}; use one stage with both inputs",
@@ -88,6 +94,42 @@ pub(crate) fn check(
                 findings.warning(at, message);
             }
         }
+    }
+}
+
+/// The record of a whole file holds only its name, so the bytes would be lost unless a destination copies them.
+fn check_whole_files(
+    vertices: &[Vertex],
+    stages: &[Option<PlannedStage>],
+    graph: &Graph,
+    findings: &mut Findings,
+) {
+    let takes_files =
+        |planned: &PlannedStage| planned.destination_properties().is_some_and(|it| it.takes_whole_files);
+    for (index, planned) in built(stages).filter(|_| stages.iter().all(Option::is_some)) {
+        let taker = built(stages).find(|(later, other)| takes_files(other) && graph.leads(index, *later));
+        let gives_files = planned.origin_properties().map(|origin| origin.gives_whole_files);
+        let name = &planned.name;
+        let message = match (gives_files, taker) {
+            (Some(true), None) => {
+                format!(
+                    "stage `{name}` reads whole files, and no destination keeps them; give a file_destination \"format\": \"whole\""
+                )
+            }
+            (Some(false), Some((_, taker))) => {
+                format!(
+                    "stage `{name}` gives records, and `{}` takes only whole files; give both the same `format`",
+                    taker.name
+                )
+            }
+            (None, Some(_)) if matches!(planned.stage, Stage::BlockingOperator(_)) => {
+                format!(
+                    "stage `{name}` keeps only the fields of its records, so whole files cannot pass through it"
+                )
+            }
+            _ => continue,
+        };
+        findings.error(&vertices[index].pointer, message);
     }
 }
 

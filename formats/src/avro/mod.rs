@@ -12,7 +12,7 @@ mod writer;
 
 use std::sync::Arc;
 
-use pipeline_api::format::{Decoder, Encoder, Format, FormatProperties, SettingFaults};
+use pipeline_api::format::{Decoder, Encoder, Format, FormatProperties, SettingFaults, Typing};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value as Json;
@@ -47,6 +47,7 @@ pub(crate) struct Avro;
 
 impl Format for Avro {
     const PROPERTIES: FormatProperties = FormatProperties {
+        typing: Typing::Declared,
         compresses_itself: true,
         ..FormatProperties::new("avro", "Apache Avro.", &["avro"])
     };

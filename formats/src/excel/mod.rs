@@ -1,4 +1,5 @@
 //! Excel workbooks. A sheet that is read is copied out as CSV, so that the same rules find its titles and its header.
+//! Its cells then get their types back.
 //! Without the cargo feature `excel`, the format is still known, so that using it gives a clear error.
 
 #[cfg(feature = "excel")]
@@ -6,11 +7,13 @@ mod cell;
 #[cfg(feature = "excel")]
 mod reader;
 #[cfg(feature = "excel")]
+mod types;
+#[cfg(feature = "excel")]
 mod workbook;
 #[cfg(feature = "excel")]
 mod writer;
 
-use pipeline_api::format::{Decoder, Encoder, Format, FormatProperties, SettingFaults};
+use pipeline_api::format::{Decoder, Encoder, Format, FormatProperties, SettingFaults, Typing};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -41,6 +44,7 @@ pub(crate) struct Excel;
 
 impl Format for Excel {
     const PROPERTIES: FormatProperties = FormatProperties {
+        typing: Typing::ByCell,
         may_have_header: true,
         needs_seekable_input: true,
         compresses_itself: true,

@@ -4,7 +4,7 @@ use std::io::Cursor;
 
 use pipeline_api::{
     Result, RunError,
-    format::{BatchReader, Decoder, Input, Payload},
+    format::{BatchAdapter, BatchReader, Decoder, Input, Payload},
     read_error,
 };
 
@@ -35,8 +35,12 @@ impl Decoder for ExcelDecoder {
                 sheet_as_csv(Box::new(Cursor::new(bytes)), self.sheet.as_deref())
             }
         };
-        let copy = copy.map_err(|cause| RunError::new(format!("cannot read {name}: {cause}")))?;
-        self.csv.open(Input { payload: Payload::Stream(Box::new(copy)), encoding: None, ..input })
+        let (copy, types) = copy.map_err(|cause| RunError::new(format!("cannot read {name}: {cause}")))?;
+        Ok(types.over(self.csv.open(Input {
+            payload: Payload::Stream(Box::new(copy)),
+            encoding: None,
+            ..input
+        })?))
     }
 
     fn is_header_settled(&self) -> bool {

@@ -12,7 +12,7 @@ use pipeline_data::{did_you_mean, resolve};
 use regex::bytes::regex;
 use tempfile::SpooledTempFile;
 
-use super::cell;
+use super::{cell, types::CellTypes};
 
 /// A larger copy of a sheet goes to a temporary file.
 const MAX_COPY_IN_MEMORY: usize = 1 << 20;
@@ -44,7 +44,7 @@ struct SheetExtent {
 pub(super) fn sheet_as_csv(
     file: Box<dyn WorkbookBytes>,
     sheet: Option<&str>,
-) -> Result<SpooledTempFile, WorkbookError> {
+) -> Result<(SpooledTempFile, CellTypes), WorkbookError> {
     let mut workbook = open(file)?;
     let extent = choose(&mut workbook, sheet)?;
     write_csv(&mut workbook, &extent)
@@ -200,10 +200,10 @@ fn choose(workbook: &mut Workbook, wanted: Option<&str>) -> Result<SheetExtent, 
 fn write_csv(
     workbook: &mut Workbook,
     SheetExtent { sheet, columns, timed_columns }: &SheetExtent,
-) -> Result<SpooledTempFile, WorkbookError> {
+) -> Result<(SpooledTempFile, CellTypes), WorkbookError> {
     let mut out = BufWriter::new(SpooledTempFile::new(MAX_COPY_IN_MEMORY));
     let mut cells = vec![String::new(); columns.len()];
-    let mut current = 0;
+    let (mut current, mut types) = (0, CellTypes::new(columns.len()));
     each_cell(workbook, sheet, |row, column, value| {
         if row < current {
             return Err("its rows are out of order".into());
@@ -214,10 +214,11 @@ fn write_csv(
             current = row;
         }
         cells[column - columns.start] = cell::text(value, timed_columns.contains(&column));
+        types.add(row as u64 + 1, column - columns.start, value);
         Ok(())
     })?;
     writeln!(out, "{}", cells.join(","))?;
     let mut file = out.into_inner()?;
     file.rewind()?;
-    Ok(file)
+    Ok((file, types))
 }

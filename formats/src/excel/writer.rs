@@ -1,6 +1,7 @@
 //! Writes a workbook. A value that a cell cannot hold exactly is written as text, and no text is ever a formula.
 
 use std::{
+    any::Any,
     borrow::Cow,
     collections::HashMap,
     io::{self, Write},
@@ -10,7 +11,7 @@ use indexmap::IndexMap;
 use jiff::civil::{DateTime, date};
 use pipeline_api::{
     Batch, Reason, Rejects, Result, RunError,
-    format::{Compression, Draft, Encoder, Header, stage_batch, staged_batches},
+    format::{Compression, Draft, Encoder, Header, PartEncoder, stage_batch, staged_batches},
 };
 use pipeline_data::{Column, Decimal, Fault, Value, resolve};
 use rust_xlsxwriter::{Format, Workbook, Worksheet, XlsxError};
@@ -121,10 +122,11 @@ impl ExcelEncoder {
         Ok((header, widths))
     }
 
-    fn write(&self, mut draft: Draft<'_>, out: &mut (dyn Write + Send)) -> Result<()> {
-        let failed = |error: XlsxError| RunError::new(format!("cannot write the workbook: {error}"));
+    /// Adds the draft's sheets to the workbook.
+    fn write(&self, mut draft: Draft<'_>, workbook: &mut Workbook) -> Result<()> {
         let (mut header, widths) = self.survey(&mut draft)?;
-        let (mut workbook, mut formats, names) = (Workbook::new(), Formats::default(), header.fields.clone());
+        let (first, mut formats, names) =
+            (workbook.worksheets().len(), Formats::default(), header.fields.clone());
         let add_sheet = |workbook: &mut Workbook, name: &str| -> Result<(), XlsxError> {
             let sheet =
                 workbook.add_worksheet_with_constant_memory()?.set_name(name)?.set_freeze_panes(1, 0)?;
@@ -147,14 +149,14 @@ impl ExcelEncoder {
             for row in 0..batch.len() {
                 let name = self.sheet_of(naming, row);
                 let entry = last_rows.entry(name.to_lowercase());
-                let (index, last) = (entry.index(), entry.or_insert(0));
+                let (index, last) = (first + entry.index(), entry.or_insert(0));
                 if *last == MAX_ROWS || index == MAX_SHEETS {
                     return Err(RunError::new(format!(
                         "a workbook holds {MAX_SHEETS} sheets, each of {MAX_ROWS} records"
                     ))
                     .advise("write CSV, or divide the records with `sheet_by` or `partition_by`"));
                 } else if *last == 0 {
-                    add_sheet(&mut workbook, &name).map_err(failed)?;
+                    add_sheet(workbook, &name).map_err(failed)?;
                 }
                 *last += 1;
                 let sheet = workbook.worksheet_from_index(index).map_err(failed)?;
@@ -166,9 +168,34 @@ impl ExcelEncoder {
             Ok(())
         })?;
         if last_rows.is_empty() {
-            add_sheet(&mut workbook, &self.sheet).map_err(failed)?;
+            add_sheet(workbook, &self.sheet).map_err(failed)?;
+        }
+        Ok(())
+    }
+}
+
+fn failed(error: XlsxError) -> RunError {
+    RunError::new(format!("cannot write the workbook: {error}"))
+}
+
+impl PartEncoder for ExcelEncoder {
+    fn finish_together(
+        &self,
+        parts: Vec<(&dyn PartEncoder, Draft<'_>)>,
+        out: &mut (dyn Write + Send),
+    ) -> Result<()> {
+        let mut workbook = Workbook::new();
+        for (encoder, draft) in parts {
+            let encoder = (encoder as &dyn Any).downcast_ref::<Self>();
+            encoder
+                .ok_or_else(|| RunError::internal("a part of a workbook is no sheet"))?
+                .write(draft, &mut workbook)?;
         }
         workbook.save_to_writer(out).map_err(failed)
+    }
+
+    fn part_name(&self) -> Option<&str> {
+        self.sheet_by.is_none().then_some(&self.sheet)
     }
 }
 
@@ -211,6 +238,10 @@ impl Encoder for ExcelEncoder {
         _: Option<Compression>,
         out: &mut (dyn Write + Send),
     ) -> io::Result<()> {
-        self.write(draft, out).map_err(io::Error::other)
+        self.finish_together(vec![(self, draft)], out).map_err(io::Error::other)
+    }
+
+    fn as_part(&self) -> Option<&dyn PartEncoder> {
+        Some(self)
     }
 }

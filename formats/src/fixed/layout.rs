@@ -4,7 +4,7 @@ use pipeline_data::{Decimal, Type, Value};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{charset::Charset, numbers::Number};
+use super::{charset::Charset, numbers::Number, occurrences::Occurrence};
 
 /// The field that names a record's type, where there are several.
 pub(super) const TYPE_FIELD: &str = "record_type";
@@ -62,6 +62,8 @@ pub(super) struct RecordType {
     pub name: Option<String>,
     pub fields: Vec<Field>,
     pub width: usize,
+    /// In order of their starts, a table before those inside it.
+    pub occurrences: Vec<Occurrence>,
     /// The places of some fields, with the text that each has in records of this type.
     pub when: Vec<(usize, String)>,
 }

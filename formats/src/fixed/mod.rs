@@ -5,6 +5,7 @@ mod copybook;
 mod ebcdic;
 mod layout;
 mod numbers;
+mod occurrences;
 mod reader;
 mod settings;
 mod writer;
@@ -19,6 +20,8 @@ use crate::decoding::find_encoding;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct FixedReadSettings {
+    /// For a copybook with `OCCURS DEPENDING ON`: whether a table takes only the room of the occurrences that it has.
+    variable_occurs: Option<bool>,
     #[serde(flatten)]
     layout: LayoutSettings,
     /// For fixed width, accepts a line that ends early, as one does whose last spaces have been trimmed.
@@ -54,9 +57,16 @@ impl Format for Fixed {
     type WriteSettings = FixedWriteSettings;
 
     fn decoder(settings: FixedReadSettings, faults: &mut SettingFaults) -> Result<Box<dyn Decoder>, String> {
-        let FixedReadSettings { layout, short_lines, skip_lines } = settings;
+        let FixedReadSettings { layout, short_lines, skip_lines, variable_occurs } = settings;
+        let layout = layout.build(faults)?;
+        if variable_occurs.is_none() && layout.types.iter().any(|own| own.has_movable_fields()) {
+            let cause = "fields follow a table with DEPENDING ON; set `variable_occurs` to true if they move up when the \
+                         table is short, as in IBM's COBOL, or to false if it always takes all its room";
+            faults.add("copybook", cause);
+        }
         Ok(Box::new(FixedDecoder {
-            layout: layout.build(faults)?.into(),
+            layout: layout.into(),
+            closes_gaps: variable_occurs.unwrap_or(true),
             short_lines,
             skip_lines: skip_lines.unwrap_or(0),
         }))
@@ -67,6 +77,9 @@ impl Format for Fixed {
         let layout = settings.layout.build(faults)?;
         if matches!(charset, Charset::Other(encoding) if !encoding.is_ascii_compatible()) {
             return Err("fixed width cannot be written in that encoding".into());
+        }
+        if layout.types.iter().any(|own| !own.occurrences.is_empty()) {
+            return Err("a copybook with OCCURS DEPENDING ON can only be read".into());
         }
         Ok(Box::new(FixedEncoder { framing: layout.framing(charset)?, layout, charset }))
     }

@@ -12,6 +12,7 @@ use pipeline_data::{Column, ColumnBuilder, Fault, Type, Value, folded};
 use super::{
     charset::Charset,
     layout::{Align, Field, Framing, Layout, RecordType, Storage, TYPE_FIELD},
+    occurrences::Gaps,
 };
 use crate::text::{SAMPLE_BYTES, TextBuffer};
 
@@ -24,6 +25,8 @@ pub(super) struct FixedDecoder {
     pub layout: Arc<Layout>,
     pub short_lines: bool,
     pub skip_lines: u64,
+    /// The occurrences that a record lacks take no room.
+    pub closes_gaps: bool,
 }
 
 /// Records without a mark between them could be read out of step, so a file that evidently has one is refused.
@@ -127,10 +130,10 @@ impl<'a> Record<'a> {
         &self.bytes[start..end]
     }
 
-    fn value(&self, field: &Field, charset: Charset) -> Result<Value<'a>, Fault> {
-        let bytes = self.slice(field.start, field.start + field.width);
+    fn value(&self, field: &Field, start: usize, charset: Charset) -> Result<Value<'a>, Fault> {
+        let bytes = self.slice(start, start + field.width);
         let fault = |cause: &str| {
-            Fault::new("fixed", format!("`{}`, at position {}, {cause}", field.name, field.start + 1))
+            Fault::new("fixed", format!("`{}`, at position {}, {cause}", field.name, start + 1))
         };
         let is_blank =
             || bytes.iter().all(|byte| *byte == charset.space()) || bytes.iter().all(|byte| *byte == 0);
@@ -205,21 +208,20 @@ impl FixedReader {
         }
     }
 
-    fn check_width(&self, own: &RecordType, record: &Record<'_>) -> Result<(), Fault> {
+    /// `expected` is the width that the layout gives this record.
+    fn check_width(&self, expected: usize, record: &Record<'_>) -> Result<(), Fault> {
         let is_padding = |byte: &u8| *byte == self.charset.space() || *byte == 0;
-        let (width, rest) = (record.width(), record.slice(own.width, usize::MAX));
+        let (width, rest) = (record.width(), record.slice(expected, usize::MAX));
         let advice = match self.framing {
             Framing::Fixed => return Ok(()),
-            _ if width >= own.width && rest.iter().all(is_padding) => return Ok(()),
-            Framing::Lines if width < own.width && self.decoder.short_lines => return Ok(()),
-            Framing::Lines if width < own.width => {
-                "; if its last spaces have been trimmed, set `short_lines`"
-            }
+            _ if width >= expected && rest.iter().all(is_padding) => return Ok(()),
+            Framing::Lines if width < expected && self.decoder.short_lines => return Ok(()),
+            Framing::Lines if width < expected => "; if its last spaces have been trimmed, set `short_lines`",
             _ => "",
         };
         Err(Fault::new(
             "fixed",
-            format!("the record's width is {width}, and the layout's is {}{advice}", own.width),
+            format!("the record's width is {width}, and the layout's is {expected}{advice}"),
         ))
     }
 
@@ -244,20 +246,21 @@ impl FixedReader {
             characters = (!counts_bytes).then_some(&starts[..]);
         }
         let record = Record { bytes, characters };
-        let fits = |own: &RecordType| own.fits(|field| record.value(field, self.charset).ok());
+        let fits = |own: &RecordType| own.fits(|field| record.value(field, field.start, self.charset).ok());
         let index = types
             .iter()
             .position(fits)
             .ok_or_else(|| Fault::new("fixed", "the record is of none of the `record_types`"))?;
-        self.check_width(&types[index], &record)?;
-        Ok((
-            index,
-            types[index]
-                .fields
-                .iter()
-                .map(|field| record.value(field, self.charset))
-                .collect::<Result<_, _>>()?,
-        ))
+        let (own, value_at) =
+            (&types[index], |field: &Field, start| record.value(field, start, self.charset));
+        let gaps = Gaps::find(own, self.decoder.closes_gaps, value_at)?;
+        // A table at the end of a record may or may not keep its room.
+        let is_shorter = self.decoder.closes_gaps && (record.width() < own.width || own.has_movable_fields());
+        self.check_width(own.width - if is_shorter { gaps.size() } else { 0 }, &record)?;
+        let value = |field: &Field| {
+            gaps.place_of(field.start).map_or(Ok(Value::Null), |start| value_at(field, start))
+        };
+        Ok((index, own.fields.iter().map(value).collect::<Result<_, _>>()?))
     }
 }
 

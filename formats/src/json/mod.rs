@@ -6,7 +6,7 @@ mod writer;
 
 use pipeline_api::{
     DuplicateKeys,
-    format::{Decoder, Encoder, FieldSet, Format, FormatProperties, NoSettings, SettingFaults},
+    format::{Decoder, Encoder, FieldSet, Format, FormatProperties, NoSettings, SettingFaults, Typing},
 };
 use pipeline_data::Notation;
 use schemars::JsonSchema;
@@ -33,6 +33,7 @@ pub(crate) struct JsonLines;
 
 impl Format for JsonLines {
     const PROPERTIES: FormatProperties = FormatProperties {
+        typing: Typing::ByValue,
         fields: FieldSet::Sparse(Notation::JsonValue),
         is_appendable: true,
         ..FormatProperties::new("jsonl", "JSON Lines: an object on each line.", &["jsonl", "ndjson"])
@@ -55,6 +56,7 @@ pub(crate) struct JsonArray;
 
 impl Format for JsonArray {
     const PROPERTIES: FormatProperties = FormatProperties {
+        typing: Typing::ByValue,
         fields: FieldSet::Sparse(Notation::JsonValue),
         ..FormatProperties::new(
             "json",

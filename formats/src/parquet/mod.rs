@@ -15,7 +15,7 @@ mod values;
 #[cfg(feature = "parquet")]
 mod writer;
 
-use pipeline_api::format::{Decoder, Encoder, Format, FormatProperties, NoSettings, SettingFaults};
+use pipeline_api::format::{Decoder, Encoder, Format, FormatProperties, NoSettings, SettingFaults, Typing};
 
 #[cfg(not(feature = "parquet"))]
 const LEFT_OUT: &str = "this build cannot use Parquet; build it with the cargo feature `parquet`";
@@ -24,6 +24,7 @@ pub(crate) struct Parquet;
 
 impl Format for Parquet {
     const PROPERTIES: FormatProperties = FormatProperties {
+        typing: Typing::Declared,
         needs_seekable_input: true,
         compresses_itself: true,
         omits_partition_fields: true,

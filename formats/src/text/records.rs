@@ -23,6 +23,10 @@ pub(crate) trait RecordSyntax: Send + 'static {
     /// The state depends on the text before a record, which is therefore read again after a crash.
     const HAS_CONTEXT: bool = false;
 
+    /// A whole input may well be one line. So that a reject can be found again, a record then counts as being on the line
+    /// after that of the record before it. This needs [`Self::HAS_CONTEXT`].
+    const SHARES_LINES: bool = false;
+
     /// Parses one record. A fault makes it a bad record, and must quote no value.
     fn parse(&mut self, record: &str) -> Result<Fields, Fault>;
 
@@ -51,11 +55,20 @@ pub(crate) trait RecordSyntax: Send + 'static {
 pub(crate) struct RecordReader<S> {
     buffer: TextBuffer,
     syntax: S,
+    /// The position of the last record.
+    position: u64,
 }
 
 impl<S: RecordSyntax> RecordReader<S> {
     pub(crate) fn boxed(buffer: TextBuffer, syntax: S) -> Box<dyn BatchReader> {
-        Box::new(Self { buffer, syntax })
+        Box::new(Self { buffer, syntax, position: 0 })
+    }
+
+    /// The position of the record at which the buffer stands, which is about to be consumed.
+    fn next_position(&mut self) -> u64 {
+        self.position =
+            if S::SHARES_LINES { self.buffer.line.max(self.position + 1) } else { self.buffer.line };
+        self.position
     }
 
     fn parse(&mut self, length: usize) -> Result<Fields, Fault> {
@@ -79,15 +92,15 @@ impl<S: RecordSyntax> BatchReader for RecordReader<S> {
             && let Some(length) = self.syntax.find_record(&mut self.buffer, output)?
         {
             let fields = self.parse(length);
-            let record = &self.buffer.text()[..length];
             let needs_new_batch =
                 |fields: &Fields| !rows.suits(fields) || rows.width() + fields.len() > MAX_FIELDS;
             if !lines.is_empty() && fields.as_ref().is_ok_and(needs_new_batch) {
                 break;
             }
+            let position = self.next_position();
             match fields.and_then(|fields| rows.push(&fields)) {
-                Ok(()) => lines.push(self.buffer.line),
-                Err(fault) => self.buffer.reject(self.buffer.line, fault, record, output),
+                Ok(()) => lines.push(position),
+                Err(fault) => self.buffer.reject(position, fault, &self.buffer.text()[..length], output),
             }
             self.buffer.consume(length);
             records += 1;
@@ -114,6 +127,7 @@ impl<S: RecordSyntax> BatchReader for RecordReader<S> {
             // A batch that was full may have ended at the start of a record.
             && self.buffer.position().offset < position.offset
         {
+            self.next_position();
             self.buffer.consume(length);
         }
         Ok(self.buffer.position() == position)

@@ -17,6 +17,7 @@ use crate::text::Fields;
 
 pub(super) const MAX_DEPTH: usize = 127;
 const MAX_BINDINGS: usize = 1000;
+const USUAL_MEMBERS: usize = 16;
 const SCHEMA_INSTANCE: &str = "http://www.w3.org/2001/XMLSchema-instance";
 
 /// Each field has the meaning of the setting with its name.
@@ -76,7 +77,7 @@ impl ElementReader {
     /// Takes in the namespaces that a tag declares. Returns what to pass to [`Self::leave`] at the element's end.
     pub(super) fn enter(&mut self, start: &BytesStart<'_>) -> Result<usize, Malformed> {
         let before = self.bindings.len();
-        if !start.attributes_raw().contains("xmlns") {
+        if start.attributes_raw().is_empty() || !start.attributes_raw().contains("xmlns") {
             return Ok(before);
         }
         for attribute in start.attributes().flatten() {
@@ -106,7 +107,9 @@ impl ElementReader {
 
     /// The name as the pipeline knows it, and its namespace. The default namespace does not apply to an attribute.
     pub(super) fn name(&self, QName(name): QName<'_>, is_attribute: bool) -> (String, u64) {
-        let (prefix, local) = name.split_once(':').unwrap_or(("", name));
+        // Names are too short for a searcher to pay.
+        let colon = name.bytes().position(|byte| byte == b':');
+        let (prefix, local) = colon.map_or(("", name), |colon| (&name[..colon], &name[colon + 1..]));
         let binding = self.bindings.iter().rev().find(|binding| binding.prefix == prefix);
         match binding.filter(|_| !(is_attribute && prefix.is_empty())) {
             Some(Binding { alias: Some(alias), namespace, .. }) => (format!("{alias}:{local}"), *namespace),
@@ -119,6 +122,10 @@ impl ElementReader {
         let Some(place) = members.fields.iter().rposition(|(known, _)| *known == name) else {
             if members.fields.len() == MAX_FIELDS {
                 return self.flaw(format!("an element has more than {MAX_FIELDS} different names in it"));
+            }
+            if members.fields.is_empty() {
+                members.fields.reserve(USUAL_MEMBERS);
+                members.namespaces.reserve(USUAL_MEMBERS);
             }
             let is_listed = namespace.is_some() && self.naming.lists.contains(&name);
             members.fields.push((name, if is_listed { Value::List(vec![value]) } else { value }));
@@ -195,7 +202,11 @@ impl ElementReader {
                     if part.starts_with('&') {
                         self.flaw("it has an `&` that is not written as `&amp;`");
                     }
-                    text.push_str(&part.xml10_content());
+                    match part.bytes().any(|byte| byte == b'\r') {
+                        true => text.push_str(&part.xml10_content()),
+                        false if text.is_empty() => text = (**part).to_owned(),
+                        false => text.push_str(part),
+                    }
                 }
                 Event::CData(part) => {
                     has_section = true;

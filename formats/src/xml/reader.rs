@@ -184,6 +184,7 @@ fn malformed(buffer: &TextBuffer, cause: &str) -> RunError {
 
 impl RecordSyntax for Document {
     const HAS_CONTEXT: bool = true;
+    const SHARES_LINES: bool = true;
 
     fn parse(&mut self, _: &str) -> Result<Fields, Fault> {
         self.found.take().unwrap_or_else(|| Err(Fault::new("xml", "the record was not found")))

@@ -21,7 +21,7 @@ const REFUSED_BY_A_REPLICA: &str = "
   if the target has lost a row, put it back with `pipeline verify FROM TO --repair`
   a record that has been read stays as it was: once it is corrected in the source, run with --restart --full";
 
-pub(super) fn with_flags(failure: Failure, is_replica: bool) -> Failure {
+pub(super) fn with_flags(failure: Failure, is_replica: bool, has_file: bool) -> Failure {
     let Failure::Run(mut error) = failure else { return failure };
     if error.message.contains("`pipeline validate") {
         error.advice.get_or_insert("with `copy`: --save FILE writes the pipeline to validate".into());
@@ -30,7 +30,9 @@ pub(super) fn with_flags(failure: Failure, is_replica: bool) -> Failure {
             FLAGS.iter().filter(|(setting, _)| advice.contains(setting)).map(|(_, flag)| *flag).collect();
         let needs_file = OTHERS.iter().any(|setting| advice.contains(setting));
         let is_refusal = advice.contains("set bad records aside");
-        if !flags.is_empty() {
+        if has_file && !is_refusal && advice.contains(['`', '"']) {
+            *advice += "\n  with `copy`: --read SETTING=VALUE sets the origin, and --write SETTING=VALUE the destination";
+        } else if !flags.is_empty() {
             *advice += &format!("\n  with `copy`: {}", flags.join("; "));
         } else if needs_file {
             *advice += "\n  with `copy`: --save FILE writes the pipeline, in which that can be set";

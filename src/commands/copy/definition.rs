@@ -26,9 +26,9 @@ const MAX_DEFAULT_JOBS: usize = 4;
 /// What is copied, and how it is changed on the way.
 #[derive(Args, Default)]
 pub struct CopyArgs {
-    /// Names or patterns, each `table` or `schema.table` [default: all, in every schema]
+    /// Names or patterns, each `table` or `schema.table` [default: all, in every schema]. With a file, the one table
     #[arg(long, alias = "table", value_name = "NAME", value_delimiter = ',')]
-    tables: Vec<String>,
+    pub tables: Vec<String>,
     /// Names or patterns to leave out
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     exclude: Vec<String>,
@@ -73,9 +73,9 @@ pub struct SchemaArgs {
     /// Translate the tables as between two kinds of database, which needs no pg_dump
     #[arg(long)]
     portable_schema: bool,
-    /// In a translated schema, the target's type for `table.column`, for a pattern of those, or for a type of the source
+    /// In a translated schema, the target's type for `table.column`, for a pattern of those, or for a type of the source. For a file, a field's type
     #[arg(long = "type", value_name = "WHAT=TYPE")]
-    types: Vec<String>,
+    pub types: Vec<String>,
     /// Make a missing table with its primary key alone, and leave the target's own foreign keys and triggers in force
     #[arg(long, conflicts_with_all = ["portable_schema", "types", "zero_dates"])]
     pub rows_only: bool,
@@ -85,6 +85,13 @@ pub struct SchemaArgs {
     /// How many tables to read, load and index at once [default: the number of cores, from 2 to 4]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
+}
+
+impl SchemaArgs {
+    /// See [`CopyArgs::needs_databases`].
+    pub fn needs_databases(&self) -> bool {
+        self.portable_schema || self.rows_only || self.jobs.is_some()
+    }
 }
 
 /// How a copy finds the rows to bring.
@@ -111,6 +118,55 @@ pub struct CopyDefinition<'a> {
 impl CopyArgs {
     pub fn keeps_deleted_rows(&self) -> bool {
         self.soft_delete.is_some()
+    }
+
+    /// Whether a flag is given that makes sense only between two databases.
+    pub fn needs_databases(&self) -> bool {
+        !self.exclude.is_empty()
+            || !self.subset.is_empty()
+            || self.zero_dates.is_some()
+            || self.soft_delete.is_some()
+    }
+
+    /// Adds what every copy has to a pipeline whose only stage is its origin: the environment, the policy with its masker,
+    /// and the error output. `file` is the file that the pipeline is for, if any.
+    pub fn complete(
+        &self,
+        pipeline: &mut Json,
+        destination: &mut Json,
+        environment: Environment,
+        file: Option<&Path>,
+    ) -> Result<(), Failure> {
+        let mut stages =
+            pipeline.as_object_mut().and_then(|entries| entries.shift_remove("stages")).unwrap_or_default();
+        if let Err(cause) = environment.among(&Environment::BUILT_IN) {
+            if file.is_none() {
+                return Err(Failure::usage(format!(
+                    "{cause}; to declare it, add --save FILE, and run that file"
+                )));
+            }
+            pipeline["environments"] = json!({environment.name(): {}});
+        }
+        if let Some(policy) = &self.policy {
+            pipeline["policy"] = relative_to_pipeline(policy, file)?.into();
+            stages = json!([stages[0], {"name": "mask", "type": "policy_masker"}]);
+            if destination.get("connection").is_some() {
+                pipeline["connections"] = json!({"target": {"url": "${TO}", "production": false}});
+                (destination["connection"], destination["new_fields"]) = ("target".into(), "add".into());
+            }
+        }
+        if let Some(choice) = &self.new_fields {
+            destination["new_fields"] = choice.as_str().into();
+        }
+        if let Some(folder) = &self.errors {
+            pipeline["errors"] =
+                json!({"path": format!("{}/", relative_to_pipeline(folder, file)?.trim_end_matches('/'))});
+            if let Some(most) = &self.max_errors {
+                pipeline["errors"]["max"] = number_or_text(most);
+            }
+        }
+        pipeline["stages"] = stages;
+        Ok(())
     }
 
     pub fn is_given(&self) -> bool {
@@ -299,7 +355,7 @@ impl CopyDefinition<'_> {
                 "--errors needs --changes, --incremental or --rows-only: a whole copy has every row or none",
             ));
         }
-        let mut stages = vec![self.origin(brings_schema)?];
+        let origin = self.origin(brings_schema)?;
         let mut destination = if brings_schema {
             self.schema_destination()?
         } else {
@@ -315,45 +371,15 @@ impl CopyDefinition<'_> {
             "name": format!("copy-{}", words.collect::<Vec<_>>().join("-")),
             "parameters": {"FROM": connection_default(self.from.expose(), &from), "TO": connection_default(self.to.expose(), &to)},
         });
-        if let Err(cause) = self.environment.among(&Environment::BUILT_IN) {
-            if self.file.is_none() {
-                return Err(Failure::usage(format!(
-                    "{cause}; to declare it, add --save FILE, and run that file"
-                )));
-            }
-            pipeline["environments"] = json!({self.environment.name(): {}});
+        pipeline["stages"] = json!([origin]);
+        self.args.complete(&mut pipeline, &mut destination, self.environment, self.file)?;
+        if self.args.policy.is_some() && self.reading == Reading::Everything {
+            pipeline["stages"][1]["proof"] = true.into();
         }
-        if let Some(policy) = &self.args.policy {
-            pipeline["policy"] =
-                escape_template(&self.relative_to_pipeline(policy)?.to_string_lossy()).into();
-            pipeline["connections"] = json!({"target": {"url": "${TO}", "production": false}});
-            destination["connection"] = "target".into();
-            destination["new_fields"] = "add".into();
-            let masker = stages.push_mut(json!({"name": "mask", "type": "policy_masker"}));
-            if self.reading == Reading::Everything {
-                masker["proof"] = true.into();
-            }
+        if let Some(stages) = pipeline["stages"].as_array_mut() {
+            stages.push(destination);
         }
-        if let Some(choice) = &self.args.new_fields {
-            destination["new_fields"] = choice.as_str().into();
-        }
-        if let Some(folder) = &self.args.errors {
-            let path = escape_template(&self.relative_to_pipeline(folder)?.to_string_lossy());
-            pipeline["errors"] = json!({"path": format!("{}/", path.trim_end_matches('/'))});
-            if let Some(most) = &self.args.max_errors {
-                pipeline["errors"]["max"] = number_or_text(most);
-            }
-        }
-        pipeline["stages"] = stages.into_iter().chain([destination]).collect();
         Ok(pipeline)
-    }
-
-    /// `text` is that of [`Self::pipeline`].
-    pub fn parse(&self, text: &str, stop: Stop) -> Result<Definition, Failure> {
-        let parameters =
-            vec![("FROM".into(), self.from.expose().into()), ("TO".into(), self.to.expose().into())];
-        Definition::parse(Path::new("copy"), text, invocation(self.environment, parameters, stop), &CATALOG)
-            .map_err(Failure::Diagnostics)
     }
 
     /// The schemas that `--tables` names; `None` is the default schema. The destination keeps them, so that a table
@@ -375,10 +401,23 @@ impl CopyDefinition<'_> {
             tables.iter().flat_map(|first| tables.iter().map(move |second| [first.as_str(), second]));
         pairs.find(|pair| may_collide(*pair))
     }
+}
 
-    /// The path relative to the pipeline file's folder if it lies in there, and otherwise absolute.
-    fn relative_to_pipeline(&self, path: &Path) -> Result<PathBuf, Failure> {
-        let (path, file) = (absolute(path)?, absolute(self.file.unwrap_or(Path::new("copy")))?);
-        Ok(file.parent().and_then(|folder| path.strip_prefix(folder).ok()).unwrap_or(&path).to_owned())
-    }
+/// The path relative to the folder of the pipeline's `file` if it lies in there, and otherwise absolute.
+fn relative_to_pipeline(path: &Path, file: Option<&Path>) -> Result<String, Failure> {
+    let (path, file) = (absolute(path)?, absolute(file.unwrap_or(Path::new("copy")))?);
+    let relative = file.parent().and_then(|folder| path.strip_prefix(folder).ok()).unwrap_or(&path);
+    Ok(escape_template(&relative.to_string_lossy()))
+}
+
+/// `text` is a pipeline whose parameters are `FROM` and `TO`.
+pub fn parse_copy(
+    text: &str,
+    [from, to]: [&Secret; 2],
+    environment: Environment,
+    stop: Stop,
+) -> Result<Definition, Failure> {
+    let parameters = vec![("FROM".into(), from.expose().into()), ("TO".into(), to.expose().into())];
+    Definition::parse(Path::new("copy"), text, invocation(environment, parameters, stop), &CATALOG)
+        .map_err(Failure::Diagnostics)
 }

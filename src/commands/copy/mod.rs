@@ -2,6 +2,7 @@
 
 mod advice;
 mod definition;
+mod files;
 mod subject;
 
 use std::path::{Path, PathBuf};
@@ -14,21 +15,26 @@ use pipeline_jobs::Runnable;
 use pipeline_report::logging;
 use serde_json::Value as Json;
 
-use crate::{failure::Failure, launch::LaunchArgs, output::write_new};
+use crate::{failure::Failure, generate::is_path, launch::LaunchArgs, output::write_new};
 
-use self::definition::{CopyArgs, CopyDefinition, Reading, SchemaArgs, WatermarkArgs};
 pub(super) use self::subject::{Purpose, SubjectArgs};
+use self::{
+    definition::{CopyArgs, CopyDefinition, Reading, SchemaArgs, WatermarkArgs, parse_copy},
+    files::{FileArgs, FileCopy},
+};
 
 #[derive(Args)]
 pub struct Copy {
-    /// The connection to read
+    /// The connection to read; or a file, a folder or a pattern
     from: Secret,
-    /// The connection to write. It gets the source's schema, and the rows that an earlier copy left are replaced
+    /// The connection or the file to write. From a database, a database gets the schema, and the rows that an earlier copy left are replaced
     to: Secret,
     #[command(flatten)]
     args: CopyArgs,
     #[command(flatten)]
     schema: SchemaArgs,
+    #[command(flatten)]
+    file_args: FileArgs,
     /// Copy only the rows that are new or changed by these columns
     #[arg(long, value_name = "COLUMN", value_delimiter = ',', conflicts_with = "changes")]
     incremental: Vec<String>,
@@ -63,60 +69,96 @@ fn save(path: &Path, pipeline: &Json, environment: Environment) -> Result<(), Fa
 }
 
 impl Copy {
-    pub fn execute(self) -> Result<(), Failure> {
-        let Self {
+    fn reading(&self) -> Reading<'_> {
+        match &self.incremental[..] {
+            _ if self.changes => Reading::Changes,
+            [] => Reading::Everything,
+            columns => Reading::Incremental(columns),
+        }
+    }
+
+    fn file_pipeline(&mut self) -> Result<Json, Failure> {
+        let is_plain = self.reading() == Reading::Everything && !self.launch.follow;
+        if !is_plain || self.args.needs_databases() || self.schema.needs_databases() {
+            return Err(Failure::usage(
+                "that flag is for a copy between databases; choose rows with --query, or write a pipeline with --save FILE and edit it",
+            ));
+        }
+        let Self { from, to, args, file_args, schema, environment, save, launch, .. } = self;
+        let copy = FileCopy {
+            from,
+            to,
+            args,
+            file_args,
+            types: &schema.types,
+            environment: *environment,
+            file: save.as_deref(),
+        };
+        copy.pipeline(&mut launch.run_args)
+    }
+
+    fn database_pipeline(&self) -> Result<Json, Failure> {
+        let (Self { from, to, args, schema, watermark, .. }, reading) = (self, self.reading());
+        if self.launch.follow && reading == Reading::Everything {
+            return Err(Failure::usage(
+                "--follow needs --changes, or --incremental COLUMN, to tell what is new",
+            ));
+        } else if self.file_args != FileArgs::default() {
+            return Err(Failure::usage(
+                "--query, --key, --read and --write are for a copy from or to a file",
+            ));
+        }
+        let copy = CopyDefinition {
             from,
             to,
             args,
             schema,
-            incremental,
             watermark,
-            changes,
-            save: file,
-            environment,
-            mut launch,
-        } = self;
-        // The rows that are overwritten must all be read again.
-        launch.run_args.full |= launch.run_args.overwrite;
-        let reading = match &incremental[..] {
-            _ if changes => Reading::Changes,
-            [] => Reading::Everything,
-            columns => Reading::Incremental(columns),
-        };
-        if launch.follow && reading == Reading::Everything {
-            return Err(Failure::usage(
-                "--follow needs --changes, or --incremental COLUMN, to tell what is new",
-            ));
-        }
-        let copy = CopyDefinition {
-            from: &from,
-            to: &to,
-            args: &args,
-            schema: &schema,
-            watermark: &watermark,
             reading,
-            environment,
-            file: file.as_deref(),
+            environment: self.environment,
+            file: self.save.as_deref(),
         };
         let pipeline = copy.pipeline()?;
-        if let Some(path) = &file {
-            return save(path, &pipeline, environment);
+        if self.save.is_some() {
+            return Ok(pipeline);
         }
         if let Some(overlap) = overlap_of(from.expose(), to.expose())? {
             return Err(Failure::usage(overlap));
-        }
-        if !environment.is_production() && args.policy.is_none() {
-            tracing::warn!(
-                "nothing is masked: every value is copied as it is, although this is {environment}. To mask, draft a policy with `pipeline scan`, and add --policy FILE"
-            );
         }
         if !copy.brings_schema()? && !schema.rows_only {
             tracing::info!(
                 "a copy of this kind makes tables with their primary keys alone, and leaves out all else, and any schema that --tables does not name"
             );
         }
-        let ended =
-            launch.run(|stop| Ok(Runnable::Pipeline(copy.parse(&format!("{pipeline:#}\n"), stop)?.into())));
-        ended.map_err(|failure| advice::with_flags(failure, reading != Reading::Everything))
+        Ok(pipeline)
+    }
+
+    pub fn execute(mut self) -> Result<(), Failure> {
+        // The rows that are overwritten must all be read again.
+        self.launch.run_args.full |= self.launch.run_args.overwrite;
+        let has_file = is_path(self.from.expose()) || is_path(self.to.expose());
+        let pipeline = if has_file { self.file_pipeline()? } else { self.database_pipeline()? };
+        let (environment, is_replica) = (self.environment, self.reading() != Reading::Everything);
+        if let Some(path) = &self.save {
+            return save(path, &pipeline, environment);
+        }
+        if !environment.is_production() && self.args.policy.is_none() {
+            tracing::warn!(
+                "nothing is masked: every value is copied as it is, although this is {environment}. To mask, draft a policy with `pipeline scan`, and add --policy FILE"
+            );
+        }
+        let parse = |stop| {
+            parse_copy(
+                &format!(
+                    "{pipeline:#}
+"
+                ),
+                [&self.from, &self.to],
+                environment,
+                stop,
+            )
+        };
+        let ended = self.launch.run(|stop| Ok(Runnable::Pipeline(parse(stop)?.into())));
+        ended.map_err(|failure| advice::with_flags(failure, is_replica, has_file))
     }
 }

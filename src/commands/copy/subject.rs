@@ -7,7 +7,7 @@ use pipeline_connectors::endpoint;
 use pipeline_engine::Definition;
 use pipeline_jobs::Runnable;
 
-use super::definition::{CopyArgs, CopyDefinition, Reading};
+use super::definition::{CopyArgs, CopyDefinition, Reading, parse_copy};
 use crate::{
     args::{InvocationArgs, PipelineArgs, StateArgs},
     failure::Failure,
@@ -70,7 +70,7 @@ impl SubjectArgs {
             environment: self.context.environment,
             file: None,
         };
-        copy.parse(&format!("{:#}\n", copy.pipeline()?), Stop::default())
+        parse_copy(&format!("{:#}\n", copy.pipeline()?), [&self.first, to], copy.environment, Stop::default())
     }
 
     /// The kind of copy that has run between the two databases, as far as the flags or the state store say.

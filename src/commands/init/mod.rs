@@ -1,6 +1,5 @@
 //! `pipeline init`
 
-mod field_types;
 mod starter;
 
 use std::path::PathBuf;

@@ -53,7 +53,7 @@ fn copy_whole(info: &FileInfo, to: &Path) -> Result<()> {
 
 impl Storage for Local {
     fn properties(&self) -> StorageProperties {
-        StorageProperties { is_stream: false }
+        StorageProperties::default()
     }
 
     fn contains(&self, location: &Location) -> bool {
@@ -69,14 +69,9 @@ impl Storage for Local {
             let metadata = fs::metadata(path).map_err(RunError::io("read", path))?;
             let identity = location_of(&base.join(relative));
             let modified = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-            Ok(metadata.is_file().then(|| FileInfo {
-                location,
-                identity,
-                version: version(&metadata),
-                etag: None,
-                size: metadata.len(),
-                modified: modified.map(|age| age.as_secs().cast_signed()),
-            }))
+            let modified = modified.map(|age| age.as_secs().cast_signed());
+            let file = FileInfo::new(location, version(&metadata), metadata.len(), modified);
+            Ok(metadata.is_file().then_some(FileInfo { identity, ..file }))
         };
         if !glob.has_wildcards() {
             return Ok(Vec::from_iter(describe(&glob.literal_start)?));
@@ -108,7 +103,7 @@ impl Storage for Local {
         let path = path_of(&info.location);
         let file = File::open(path).map_err(RunError::io("read", path))?;
         let metadata = file.metadata().map_err(RunError::io("read", path))?;
-        if version(&metadata) == info.version { Ok(file) } else { Err(changed_while_read(info)) }
+        if version(&metadata) == info.version { Ok(file) } else { Err(info.changed_while_read()) }
     }
 
     fn version(&self, location: &Location) -> Result<Option<String>> {
@@ -239,11 +234,6 @@ impl Folders for Local {
     }
 }
 
-fn changed_while_read(info: &FileInfo) -> RunError {
-    RunError::new(format!("{} changed while it was being read", info.location))
-        .advise("write input under another name, and rename it when it is complete")
-}
-
 /// A reader that fails once the file differs from the version that was listed, as when it is still being written.
 struct VersionedFile {
     file: File,
@@ -254,7 +244,7 @@ impl Read for VersionedFile {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.file.read(buffer)?;
         if version(&self.file.metadata()?) != self.info.version {
-            return Err(io::Error::other(changed_while_read(&self.info)));
+            return Err(io::Error::other(self.info.changed_while_read()));
         }
         Ok(count)
     }

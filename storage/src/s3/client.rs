@@ -29,9 +29,6 @@ use super::{
 };
 use crate::runtime;
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-/// An upload is given the time-out, and on top of that the time that it takes at this speed.
-const MIN_BYTES_PER_SECOND: u64 = 64 << 10;
 /// Credentials are renewed this long before they expire.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(120);
 
@@ -166,20 +163,11 @@ impl S3Client {
         Self { network, settings, session: Arc::default() }
     }
 
-    pub(super) fn timeout(&self) -> Duration {
-        self.network.timeout.unwrap_or(DEFAULT_TIMEOUT)
-    }
-
     fn session(&self) -> Result<&Session> {
         self.session
             .get_or_init(|| Session::start(&self.network, &self.settings))
             .as_ref()
             .map_err(Clone::clone)
-    }
-
-    /// The server as messages name it.
-    pub(super) fn server(&self) -> Result<&str> {
-        Ok(&self.session()?.server)
     }
 
     /// Makes one attempt at a request that sends `bytes`, in the bucket's own region. `what` completes the message
@@ -195,7 +183,7 @@ impl S3Client {
         E: ProvideErrorMetadata + Error + 'static,
     {
         let session = self.session()?;
-        let limit = self.timeout() + Duration::from_secs(bytes as u64 / MIN_BYTES_PER_SECOND);
+        let limit = runtime::time_to_send(&self.network, bytes);
         let failed = |cause: &str| format!("{} could not {what}: {cause}", session.server);
         let mut may_redirect = true;
         loop {

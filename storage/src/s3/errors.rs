@@ -6,6 +6,8 @@ use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_s3::error::{ConnectorError, ProvideErrorMetadata, SdkError};
 use pipeline_api::RunError;
 
+use crate::runtime::{causes, root_cause};
+
 /// Decides whether an error is transient, and what the user can do. `failed` makes the message from its cause.
 pub(super) fn explain<E>(error: &SdkError<E>, failed: impl Fn(&str) -> String) -> RunError
 where
@@ -59,13 +61,4 @@ pub(super) fn explain_credentials(error: &CredentialsError, failed: impl Fn(&str
 
 pub(super) fn status_of<E>(error: &SdkError<E>) -> Option<u16> {
     error.raw_response().map(|response| response.status().as_u16())
-}
-
-/// The error, its source, and so on.
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source())
-}
-
-pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    causes(error).last().unwrap_or(error).to_string()
 }

@@ -12,17 +12,17 @@ use aws_sdk_s3::error::ProvideErrorMetadata;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use pipeline_api::{FileInfo, Glob, Location, Network, Result, RunError, Storage, StorageProperties};
 
-use self::{client::S3Client, download::Download, errors::status_of, settings::Settings};
+use self::{client::S3Client, errors::status_of, settings::Settings};
 
 struct S3(S3Client);
 
-pub(crate) fn open(_: &Location, network: &Network) -> Result<Arc<dyn Storage>, String> {
+pub(crate) fn open(_: &str, network: &Network) -> Result<Arc<dyn Storage>, String> {
     Ok(Arc::new(S3(S3Client::new(network.clone(), Settings::from_environment()?))))
 }
 
 impl Storage for S3 {
     fn properties(&self) -> StorageProperties {
-        StorageProperties { is_stream: false }
+        StorageProperties::default()
     }
 
     fn contains(&self, location: &Location) -> bool {
@@ -56,15 +56,7 @@ impl Storage for S3 {
                     let version = object.e_tag().unwrap_or_default().to_owned();
                     let size = object.size().unwrap_or(0).unsigned_abs();
                     let modified = object.last_modified().map(|time| time.secs());
-                    let etag = Some(version.clone());
-                    files.push(FileInfo {
-                        identity: location.clone(),
-                        location,
-                        version,
-                        etag,
-                        size,
-                        modified,
-                    });
+                    files.push(FileInfo::with_etag(location, version, size, modified));
                 }
             }
             token = page.next_continuation_token;
@@ -81,7 +73,10 @@ impl Storage for S3 {
     }
 
     fn open(&self, file: &FileInfo) -> Result<Box<dyn Read + Send>> {
-        Ok(Box::new(Download::new(self.0.clone(), file.clone())))
+        let s3 = self.0.clone();
+        Ok(crate::download::resuming(&self.0.network, file, move |file, from| {
+            download::start(&s3, file, from)
+        }))
     }
 
     fn version(&self, location: &Location) -> Result<Option<String>> {

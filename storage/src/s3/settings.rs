@@ -2,6 +2,8 @@
 
 use aws_sdk_s3::types::ServerSideEncryption;
 
+use crate::runtime::variable;
+
 #[derive(Clone)]
 pub(super) struct Settings {
     /// Each of these two is sent with every upload and copy, for a bucket whose policy demands it.
@@ -10,10 +12,6 @@ pub(super) struct Settings {
     pub requester_pays: bool,
     /// `None` puts the bucket in the path if there is an endpoint, and otherwise in the host's name.
     pub has_path_style: Option<bool>,
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 fn choice(name: &str, choices: &[&'static str]) -> Result<Option<&'static str>, String> {

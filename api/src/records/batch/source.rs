@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use pipeline_data::{FieldPath, same_name, wildcard_match};
 use serde::{Deserialize, Serialize};
 
-use crate::{ReplicaStep, schema::SourceLayout};
+use crate::{ReplicaStep, format::WholeFile, schema::SourceLayout};
 
 /// Where a batch's records were read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,6 +37,9 @@ pub struct Source {
     /// The table or the file was read whole, and gave no record.
     #[serde(skip)]
     pub has_no_records: bool,
+    /// Set if the one record stands for the file's bytes.
+    #[serde(skip)]
+    pub whole_file: Option<Arc<WholeFile>>,
     /// Set if some destination mirrors the table.
     #[serde(skip)]
     pub replica_step: Option<ReplicaStep>,

@@ -12,6 +12,7 @@ use pipeline_data::Column;
 use pipeline_formats::OutputFormat;
 
 use super::{
+    shared_file::SharedFile,
     staged::StagedFile,
     target::{FileTarget, FinishedFile},
 };
@@ -37,7 +38,8 @@ pub(super) struct FileOutput {
     pub stage: String,
     pub target: FileTarget,
     pub mode: FileMode,
-    pub format: OutputFormat,
+    pub format: Arc<OutputFormat>,
+    pub shared: Option<SharedFile>,
     pub partitioner: Partitioner,
     pub max_file_bytes: u64,
 }
@@ -164,10 +166,7 @@ impl FileDestination {
     fn hand_over(&mut self, spool: &dyn Spool) -> Result<Option<Chunk>> {
         let staged_files: Vec<(String, StagedFile)> =
             self.full.drain(..).chain(self.open.drain(..)).collect();
-        let list = spool.chunk_path(None);
-        let mut chunk =
-            Chunk { stage: self.output.stage.clone(), files: vec![list.clone()], ..Chunk::default() };
-        let mut finished = Vec::new();
+        let (mut finished, mut rows) = (Vec::new(), 0);
         for (subfolder, staged) in staged_files {
             if self.output.mode == FileMode::Stream {
                 self.has_sent_header = true;
@@ -177,17 +176,18 @@ impl FileDestination {
                     continue;
                 }
             }
-            chunk.rows += staged.rows;
-            let path = self.finish(staged, spool)?;
-            chunk.files.push(path.clone());
-            let version = pipeline_storage::version_of(&path).unwrap_or_default();
-            finished.push(FinishedFile { path, subfolder, version });
+            rows += staged.rows;
+            if let Some(shared) = &self.output.shared {
+                // The chunks of the other stages have no file, and only count their records.
+                let path = spool.chunk_path(self.staging_folder.as_deref());
+                finished.extend(shared.hand_in(staged, &path)?.then(|| FinishedFile::new(path, subfolder)));
+                return FinishedFile::chunk_of(&finished, rows, &self.output.stage, spool).map(Some);
+            }
+            finished.push(FinishedFile::new(self.finish(staged, spool)?, subfolder));
         }
-        if finished.is_empty() {
-            return Ok(None);
-        }
-        FinishedFile::write_list(&finished, &list)?;
-        Ok(Some(chunk))
+        (!finished.is_empty())
+            .then(|| FinishedFile::chunk_of(&finished, rows, &self.output.stage, spool))
+            .transpose()
     }
 }
 
@@ -212,6 +212,7 @@ impl Destination for FileDestination {
         };
         DestinationProperties {
             write_mode,
+            shares_location: self.output.shared.is_some(),
             distribution,
             staging_folder: self.staging_folder.clone(),
             ..DestinationProperties::new(storage.identity(location).to_string(), guarantee, safe_repeats)

@@ -7,7 +7,8 @@ use std::{
 
 use percent_encoding::utf8_percent_encode;
 use pipeline_api::{
-    Delivery, Location, Outcome, PendingChunk, ProgressKeeper, Result, RunError, Spool, Storage, Target,
+    Chunk, Delivery, Location, Outcome, PendingChunk, ProgressKeeper, Result, RunError, Spool, Storage,
+    Target,
 };
 use pipeline_platform::crash_point;
 use serde::{Deserialize, Serialize};
@@ -20,15 +21,23 @@ use crate::file::partitions::ESCAPED_IN_NAMES;
 pub(super) struct FinishedFile {
     /// The local spool file.
     pub path: PathBuf,
+    /// For a whole file, this has its name too.
     pub subfolder: String,
     /// The spool file's version, by which it is recognised after it has been renamed into place.
     pub version: String,
 }
 
 impl FinishedFile {
-    pub(super) fn write_list(files: &[Self], path: &Path) -> Result<()> {
-        std::fs::write(path, serde_json::to_vec(files).map_err(RunError::internal)?)
-            .map_err(RunError::io("write", path))
+    pub(super) fn new(path: PathBuf, subfolder: String) -> Self {
+        Self { version: pipeline_storage::version_of(&path).unwrap_or_default(), path, subfolder }
+    }
+
+    pub(super) fn chunk_of(files: &[Self], rows: u64, stage: &str, spool: &dyn Spool) -> Result<Chunk> {
+        let list = spool.chunk_path(None);
+        std::fs::write(&list, serde_json::to_vec(files).map_err(RunError::internal)?)
+            .map_err(RunError::io("write", &list))?;
+        let files = [list].into_iter().chain(files.iter().map(|file| file.path.clone())).collect();
+        Ok(Chunk { stage: stage.into(), files, rows, ..Chunk::default() })
     }
 
     fn read_list(path: &Path) -> Result<Vec<Self>> {
@@ -42,8 +51,8 @@ pub(super) struct FileTarget {
     /// One file, or the folder of the part files.
     pub location: Location,
     pub storage: Arc<dyn Storage>,
-    /// The end of a part file's name.
-    pub extension: String,
+    /// The end of a part file's name. `None` for whole files, which have names of their own.
+    pub extension: Option<String>,
     pub keeps_progress: bool,
 }
 
@@ -53,8 +62,9 @@ impl FileTarget {
         if !self.location.ends_in_slash() {
             return self.location.clone();
         }
+        let Some(extension) = &self.extension else { return self.location.join(subfolder) };
         let stage = utf8_percent_encode(stage, ESCAPED_IN_NAMES);
-        self.location.join(&format!("{subfolder}part-{label}-{index:05}-{stage}.{}", self.extension))
+        self.location.join(&format!("{subfolder}part-{label}-{index:05}-{stage}.{extension}"))
     }
 
     fn deliver_chunk(&self, pending: &PendingChunk<'_>, delivery: &Delivery<'_>) -> Result<Outcome> {

@@ -3,7 +3,7 @@
 use std::{cell::RefCell, collections::HashMap, rc::Rc};
 
 use pipeline_api::{
-    ErrorKind, FileInfo, Glob, Limits, Location, Output, Result,
+    FileInfo, Glob, Limits, Location, Output, Result,
     format::{BatchReader, InputDigest, InputPosition, OPENING_BYTES},
 };
 
@@ -15,7 +15,10 @@ use super::{
 };
 use crate::{
     concealment::Concealment,
-    file::input::{InputFiles, source_of},
+    file::{
+        input::{InputFiles, if_readable, source_of},
+        members::containers_of,
+    },
 };
 
 /// A file's digest, and its [opening](BatchReader::opening).
@@ -54,14 +57,6 @@ pub(super) fn saved_digest(
 /// Uses up the reader.
 pub(super) fn hash_rest(reader: &mut dyn BatchReader) -> Result<Hashes> {
     Ok((reader.digest()?, reader.opening()?))
-}
-
-/// `None` in the place of an error that trying again would not mend. Reading the file reports it.
-pub(super) fn if_readable<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if error.kind == ErrorKind::Permanent => Ok(None),
-        other => other.map(Some),
-    }
 }
 
 impl<'a> Recogniser<'a> {
@@ -106,7 +101,7 @@ impl<'a> Recogniser<'a> {
         Ok(if_readable(self.input.open(file).and_then(|mut reader| reader.resume(position)))? == Some(true))
     }
 
-    fn is_same(&self, file: &FileInfo, load: &Load) -> Result<bool> {
+    pub(super) fn is_same(&self, file: &FileInfo, load: &Load) -> Result<bool> {
         let bookmark = &load.bookmark;
         let has_version = file.has_version(&bookmark.version);
         if has_version && !load.is_taken_away && load.key.identity == file.identity.as_str() {
@@ -158,7 +153,11 @@ impl<'a> Recogniser<'a> {
         }
         let is_gone = |index: usize| {
             let old = Location::parse(&history.loads[index].key.identity);
-            !self.input.storage.contains(&old) || !matches!(self.input.storage.version(&old), Ok(Some(_)))
+            let exists = |location: &Location| {
+                self.input.storage.contains(location)
+                    && matches!(self.input.storage.version(location), Ok(Some(_)))
+            };
+            !exists(&old) && !containers_of(&old).any(|(container, _)| exists(&container))
         };
         if let Some(index) = history.twin_of(file).filter(|index| is_gone(*index)) {
             return compared(index).map(Some);
@@ -187,14 +186,6 @@ impl<'a> Recogniser<'a> {
         }
     }
 
-    pub(super) fn file_at(&self, location: &Location) -> Result<Option<FileInfo>> {
-        if !self.input.storage.contains(location) {
-            return Ok(None);
-        }
-        let files = self.input.list_if_present(&Glob::new(location)?)?;
-        Ok(files.into_iter().find(|file| file.location == *location))
-    }
-
     /// Whether a file outside the listing is the one that the bookmark is about.
     fn fits(&self, file: &FileInfo, bookmark: &Bookmark) -> Result<bool> {
         Ok(match &bookmark.digest {
@@ -214,7 +205,7 @@ impl<'a> Recogniser<'a> {
 
     /// Finds a loaded file again: in its place, in the archive, or among the kept files.
     pub(super) fn find(&self, bookmark: &Bookmark) -> Result<Option<FileInfo>> {
-        if let Some(file) = self.file_at(&Location::parse(&bookmark.path))?
+        if let Some(file) = self.input.file_at(&Location::parse(&bookmark.path))?
             && ((file.has_version(&bookmark.version) && !bookmark.is_retired)
                 || self.fits(&file, bookmark)?)
         {
@@ -243,11 +234,27 @@ impl<'a> Recogniser<'a> {
             return Ok(Some(only.clone()));
         }
         // The name of a kept file vouches for its content. The file may be a copy, with another version.
-        self.file_at(&kept_location(&path, bookmark.source_version()))
+        for (container, name) in containers_of(&path) {
+            for version in [&bookmark.version, bookmark.source_version()] {
+                if let Some(kept) = self.input.stored_at(&kept_location(&container, version))? {
+                    return self.input.member(&kept, name);
+                }
+            }
+        }
+        self.input.stored_at(&kept_location(&path, bookmark.source_version()))
     }
 
     /// The archived files that had this path.
     pub(super) fn archived_as(&self, path: &Location) -> Result<Vec<FileInfo>> {
+        for (container, name) in containers_of(path) {
+            if let copies @ [_, ..] = &self.stored_in_archive(&container)?[..] {
+                return copies.iter().filter_map(|copy| self.input.member(copy, name).transpose()).collect();
+            }
+        }
+        self.stored_in_archive(path)
+    }
+
+    fn stored_in_archive(&self, path: &Location) -> Result<Vec<FileInfo>> {
         let Some(archived) = self.retirement.and_then(|own| own.archive_location(path)) else {
             return Ok(Vec::new());
         };

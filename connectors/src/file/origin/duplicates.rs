@@ -6,9 +6,10 @@ use pipeline_api::{FileInfo, Result};
 use pipeline_formats::compression_of;
 
 use super::{
-    content::{Recogniser, if_readable},
+    content::Recogniser,
     history::{Era, History},
 };
+use crate::file::input::if_readable;
 
 /// The size and the opening rule most files out, so that hardly any is read twice.
 #[derive(Default)]

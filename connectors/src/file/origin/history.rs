@@ -6,9 +6,9 @@ use pipeline_api::{FileInfo, KEPT_FOLDER, Location, Result, RunError, Source, St
 
 use super::{
     names::{other_compressions, sort_key},
-    state::{Bookmark, FileKey, FileState, RETIRING_KEY},
+    state::{Bookmark, FileKey, FileState, MEMBERS_KEY, RETIRING_KEY},
 };
-use crate::file::input::InputFiles;
+use crate::file::{input::InputFiles, members::MemberList};
 
 /// Which run saved an entry.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,6 +32,8 @@ pub(super) struct History {
     pub loads: Vec<Load>,
     /// The value of [`RETIRING_KEY`].
     pub retiring: Option<u64>,
+    /// The values under [`MEMBERS_KEY`], by identity.
+    member_lists: HashMap<String, String>,
     /// The latest delivery of each identity.
     by_identity: HashMap<String, usize>,
     /// The identities whose entries cannot be read.
@@ -66,8 +68,10 @@ impl History {
         }
         let retiring = latest.get(RETIRING_KEY).and_then(|(_, rank)| rank.parse().ok());
         let folder = input.folder_identity();
-        let (mut loads, mut unreadable) = (Vec::new(), Vec::new());
+        let (mut loads, mut unreadable, mut member_lists) = (Vec::new(), Vec::new(), HashMap::new());
         for (key, (era, value)) in latest {
+            let container = key.strip_prefix(MEMBERS_KEY).filter(|_| era != Era::BeforeFull);
+            member_lists.extend(container.map(|identity| (identity.to_owned(), value.to_owned())));
             let Some(key) = FileKey::parse(key) else { continue };
             let mut bookmark = match FileState::parse(value) {
                 Some(FileState::Read(bookmark)) => *bookmark,
@@ -98,7 +102,11 @@ impl History {
                 *latest = index;
             }
         }
-        Self { loads, retiring, by_identity, unreadable, folder, elsewhere: OnceCell::new() }
+        Self { loads, retiring, member_lists, by_identity, unreadable, folder, elsewhere: OnceCell::new() }
+    }
+
+    pub(super) fn members_of(&self, container: &FileInfo) -> Option<MemberList> {
+        serde_json::from_str(self.member_lists.get(container.identity.as_str())?).ok()
     }
 
     pub(super) fn highest_rank(&self) -> u64 {

@@ -10,6 +10,7 @@ mod order;
 mod plan;
 mod retire;
 mod revisit;
+mod rotation;
 mod selection;
 mod settings;
 mod simulator;
@@ -47,7 +48,7 @@ const NAMING_SETTINGS: [&str; 7] =
 /// More of them. These count only where they are set, since the digest of the others is stored.
 const LAYOUT_SETTINGS: [&str; 4] = ["schema", "fields", "copybook", "record_types"];
 
-/// Reads files from a disk or from S3, in order of name, with `d9` before `d10`. Each record has the attributes `file` and `filename`.
+/// Reads files in order of name, with `d9` before `d10`. Each record has the attributes `file` and `filename`.
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub struct FileOriginSettings {
@@ -108,6 +109,20 @@ impl StageSettings for FileOriginSettings {
         let layouts = Layouts::new(&serde_json::json!(naming).to_string());
         let input = Arc::new(input.with_trailer(expected.trailer.is_some()));
         builder.simulate_with(FileSimulator { input: input.clone(), sensitive: sensitive.clone() });
+        if input.is_whole()
+            && !builder.environment().is_production()
+            && (!sensitive.is_empty() || builder.policy().is_some())
+        {
+            let reason = if sensitive.is_empty() {
+                "the pipeline has a policy"
+            } else {
+                "this origin has sensitive fields"
+            };
+            builder.report_error(
+                &["format"],
+                format!("a whole file cannot be masked, and {reason}; read its records by another `format`, or run in PROD"),
+            );
+        }
         if self.incremental && input.is_stream() {
             builder.report_error(&["incremental"], "standard input cannot be read incrementally");
         }

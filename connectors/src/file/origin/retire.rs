@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use indexmap::IndexMap;
 use pipeline_api::{
     Builder, ErrorKind, FileInfo, InputReleaser, KEPT_FOLDER, Location, Result, Source, StageState,
     StateEntry,
@@ -17,7 +18,7 @@ use super::{
     history::{Era, History, Load},
     state::{Bookmark, FileKey, FileState},
 };
-use crate::file::input::InputFiles;
+use crate::file::{input::InputFiles, members::containers_of};
 
 /// Where a file that would have been deleted waits for the replay of its rejects. The name holds a hash of the version,
 /// so that the files of a feed that always uses one name are kept apart.
@@ -64,6 +65,8 @@ impl Retirement {
         if input.is_stream() {
             return builder.error(&["after"], "standard input cannot be archived or deleted");
         }
+        builder
+            .check(&[if archive.is_some() { "archive" } else { "after" }], input.storage.check_writable())?;
         let archive = match (after, archive) {
             (After::Archive, folder) => Some(check_archive(folder, input, builder)?),
             (_, Some(_)) => return builder.error(&["archive"], "`archive` goes with \"after\": \"archive\""),
@@ -114,30 +117,40 @@ impl Retirement {
         Ok(self.list_unarchived()?.into_iter().map(|file| (file.identity.clone(), file)).collect())
     }
 
-    /// Retires a file that has been read to its end, unless it has changed. `listed` is the file as it is at present,
-    /// and `kept` is where it goes in the place of being deleted.
+    /// Whether `loads` are all that is to be read of this version of a stored file.
+    fn is_read(&self, file: &FileInfo, loads: &[&Load]) -> Result<bool> {
+        let current = loads.iter().filter(|load| load.bookmark.version == file.version);
+        let current: HashSet<&str> = current.map(|load| load.key.identity.as_str()).collect();
+        Ok(!current.is_empty()
+            && self.input.unpack(file)?.iter().all(|file| current.contains(file.identity.as_str())))
+    }
+
+    /// Retires a stored file whose `loads` are finished, unless it has changed. A container has a load for each member.
+    /// `listed` is the file as it is at present, and `kept` is where it goes in the place of being deleted.
     fn retire_finished(
         &self,
-        key: &FileKey,
-        bookmark: Bookmark,
+        identity: &Location,
+        loads: &[&Load],
         listed: Option<&FileInfo>,
         kept: Option<Location>,
         released: &mut Released,
     ) -> Result<()> {
-        if let Some(file) = listed {
-            if file.version != bookmark.version || !self.take_away(file, kept.as_ref(), released)? {
-                if !bookmark.is_left {
-                    tracing::warn!("{} has changed since it was read, and is left", file.location);
-                }
-                released.entries.push(key.bookmarked(Bookmark { is_left: true, ..bookmark }));
-                return Ok(());
-            }
-        } else if !matches!(self.input.storage.version(&Location::parse(&key.identity)), Ok(None)) {
+        let is_left = match listed {
+            Some(file) => !self.is_read(file, loads)? || !self.take_away(file, kept.as_ref(), released)?,
             // No earlier attempt has retired the file. It is still there, but `path` has stopped matching it.
-            return Ok(());
+            None if !matches!(self.input.storage.version(identity), Ok(None)) => return Ok(()),
+            None => false,
+        };
+        if let Some(file) = listed.filter(|_| is_left && loads.iter().any(|load| !load.bookmark.is_left)) {
+            tracing::warn!("{} has changed since it was read, and is left", file.location);
         }
-        released.entries.push(key.bookmarked(Bookmark { is_retired: true, is_left: false, ..bookmark }));
-        released.entries.extend(kept.map(|kept| FileKey::first(&kept).entry(&FileState::Kept)));
+        let entry = |load: &&Load| {
+            load.key.bookmarked(Bookmark { is_retired: !is_left, is_left, ..load.bookmark.clone() })
+        };
+        released.entries.extend(loads.iter().map(entry));
+        released
+            .entries
+            .extend(kept.filter(|_| !is_left).map(|kept| FileKey::first(&kept).entry(&FileState::Kept)));
         Ok(())
     }
 
@@ -176,8 +189,14 @@ fn check_archive(folder: Option<String>, input: &InputFiles, builder: &mut Build
     let storage = &input.storage;
     let archive = folder.map(|folder| Location::parse(format!("{}/", folder.trim_end_matches('/'))));
     let Some(archive) = archive.filter(|archive| storage.contains(archive)) else {
-        let rule = pipeline_storage::same_storage_as("path");
-        return builder.error(&["archive"], format!("`archive` must name a folder: {rule}"));
+        let place = match input.path.folders().next().filter(|_| input.path.scheme().is_some()) {
+            Some(root) => format!("such as {root}done/"),
+            None => "on a local disk".into(),
+        };
+        return builder.error(
+            &["archive"],
+            format!("`archive` must name a folder in the same place as `path`, {place}"),
+        );
     };
     if input.folder_identity().relative_to(&storage.folder_identity(&archive)).is_some() {
         builder.report_error(&["archive"], "`archive` holds the input itself; choose another folder");
@@ -194,13 +213,33 @@ impl InputReleaser for Retirement {
     /// deleted, and is deleted by the first call that does not need it.
     fn release(&self, state: &StageState, needed: &[Source]) -> Result<Vec<StateEntry>> {
         let storage = &self.input.storage;
-        // Only the names are compared, since `path` may spell the folder in another way than it did.
-        let kept_name = |source: &Source| {
-            kept_location(&Location::parse(&source.name), &source.version).name().to_owned()
+        let (history, listed) = (History::of_state(state, &self.input), self.remaining_files()?);
+        // The stored file of a load: its container, if it is a member of one.
+        let stored_identity = |identity: Location| {
+            let mut containers: Vec<Location> =
+                containers_of(&identity).map(|(container, _)| container).collect();
+            containers.sort_by_key(|container| !listed.contains_key(container));
+            containers.into_iter().next().filter(|_| !listed.contains_key(&identity)).unwrap_or(identity)
         };
-        let needed: HashSet<String> = needed.iter().map(kept_name).collect();
+        // Only the names are compared, since `path` may spell the folder in another way than it did.
+        let kept_name = |path: &Location, version: &str| kept_location(path, version).name().to_owned();
+        let (load_of, mut names) = (history.source_finder(), HashSet::new());
+        for source in needed {
+            let path = Location::parse(&source.name);
+            names.insert(kept_name(&path, &source.version));
+            // A container may have come again since, with this member unchanged.
+            let latest = load_of(source).map(|index| history.loads[index].bookmark.version.as_str());
+            for (container, _) in containers_of(&path) {
+                names.extend(
+                    latest
+                        .into_iter()
+                        .chain([&*source.version])
+                        .map(|version| kept_name(&container, version)),
+                );
+            }
+        }
+        let needed = names;
         let latest: BTreeMap<&String, &String> = state.earlier.iter().chain(&state.this_run).collect();
-        let listed = self.remaining_files()?;
         let mut released = Released::default();
         for (key, _) in latest.into_iter().filter(|(_, value)| FileState::is_kept(value)) {
             let location = Location::parse(key);
@@ -209,15 +248,22 @@ impl InputReleaser for Retirement {
                 released.entries.push(FileKey::first(&location).entry(&FileState::Deleted));
             }
         }
-        let history = History::of_state(state, &self.input);
-        for (index, Load { key, bookmark, era, .. }) in history.loads.iter().enumerate() {
-            let identity = Location::parse(&key.identity);
+        let mut due: IndexMap<Location, Vec<&Load>> = IndexMap::new();
+        for (index, load @ Load { key, bookmark, era, .. }) in history.loads.iter().enumerate() {
             let is_due = bookmark.next.is_none() && !bookmark.is_retired && !bookmark.is_owed;
+            let identity = Location::parse(&key.identity);
             if is_due && *era != Era::BeforeFull && history.is_latest(index) && storage.contains(&identity) {
-                let kept = kept_location(&identity, bookmark.source_version());
-                let kept = (self.archive.is_none() && needed.contains(kept.name())).then_some(kept);
-                self.retire_finished(key, bookmark.clone(), listed.get(&identity), kept, &mut released)?;
+                due.entry(stored_identity(identity)).or_default().push(load);
             }
+        }
+        for (identity, loads) in &due {
+            let version_of = |Load { key, bookmark, .. }: &Load| {
+                if key.identity == identity.as_str() { bookmark.source_version() } else { &bookmark.version }
+                    .to_owned()
+            };
+            let mut kept = loads.iter().rev().map(|load| kept_location(identity, &version_of(load)));
+            let kept = kept.find(|kept| self.archive.is_none() && needed.contains(kept.name()));
+            self.retire_finished(identity, loads, listed.get(identity), kept, &mut released)?;
         }
         // A file that came back after a power cut, although its entry says that it is gone, would be loaded again.
         if let Some(folders) = storage.folders() {

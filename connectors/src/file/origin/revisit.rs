@@ -25,7 +25,7 @@ pub(super) fn edited_version(
     }
     let path = Location::parse(&bookmark.path);
     let is_next_delivery = load.is_taken_away && selector.rules.reuses(selector.input.relative(&path));
-    let (file, is_retired) = match recogniser.file_at(&path)?.filter(|_| !is_next_delivery) {
+    let (file, is_retired) = match selector.input.file_at(&path)?.filter(|_| !is_next_delivery) {
         Some(file) if recogniser.compare(&file, load)? == Likeness::Changed => (file, false),
         Some(_) => return Ok(None),
         None if recogniser.find(bookmark)?.is_some() => return Ok(None),
@@ -69,7 +69,7 @@ pub(super) fn rewind(
         let is_reused = load.is_taken_away && selector.rules.reuses(selector.input.relative(&path));
         if own.is_none()
             && !is_reused
-            && let Some(file) = recogniser.file_at(&path)?
+            && let Some(file) = selector.input.file_at(&path)?
             && (bookmark.next.is_some() || recogniser.compare(&file, load)? != Likeness::Same)
         {
             continue;

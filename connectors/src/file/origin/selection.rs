@@ -1,29 +1,30 @@
 //! Lists the input, and has it compared with what was loaded.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
-use pipeline_api::{FileInfo, OpenContext, Result, RunError, StageState, StateEntries};
+use pipeline_api::{FileInfo, Location, OpenContext, Result, RunError, StageState, StateEntries, StateEntry};
 use pipeline_table::scope::FileNames;
 
 use super::{
-    content::{Likeness, Recogniser, if_readable},
+    content::{Likeness, Recogniser},
     history::History,
     names::sort_key,
     plan::ReadPlan,
     retire::Retirement,
     settings::{Order, Rules},
     splits,
+    state::MEMBERS_KEY,
     survey::Survey,
 };
-use crate::file::input::InputFiles;
+use crate::file::{
+    input::{InputFiles, if_readable},
+    members::containers_of,
+    settling::{Settling, still_uploading},
+};
 
-/// Under `--follow`, how long a file must stay as it is before it is read.
-const SETTLING_TIME: Duration = Duration::from_millis(500);
+/// Under `--follow`, the least time for which a file in a real folder must stay as it is before it is read.
+const MIN_SETTLING_TIME: Duration = Duration::from_millis(500);
 
 pub(super) struct FileSelector {
     pub input: Arc<InputFiles>,
@@ -40,7 +41,26 @@ impl FileSelector {
 
     /// What this run has yet to read. `history` is that of the context's state.
     pub(super) fn select(&self, context: &OpenContext<'_>, history: &History) -> Result<ReadPlan> {
-        let (mut files, mut rules, recogniser) = (self.list()?, self.rules, self.recogniser());
+        let (mut stored, mut rules, recogniser) = (self.list_stored()?, self.rules, self.recogniser());
+        let is_start = context.split().is_none() && context.state.this_run.is_empty();
+        if is_start && stored.is_empty() {
+            self.check_may_be_empty(context)?;
+        }
+        if context.split().is_none() && !context.run.is_dry_run {
+            self.drop_unsettled(&mut stored, history, context)?;
+        }
+        if let Some(split) = context.split() {
+            let dealt: HashSet<Location> = split
+                .ranks
+                .keys()
+                .flat_map(|path| {
+                    let path = Location::parse(path);
+                    containers_of(&path).map(|(container, _)| container).collect::<Vec<_>>()
+                })
+                .collect();
+            stored.retain(|file| !self.input.is_container(file) || dealt.contains(&file.location));
+        }
+        let (mut files, member_lists) = self.unpack(&stored, history)?;
         // The whole input of a sharded run was checked, and put in order, when it was split.
         if let Some(split) = context.split() {
             if let Some(plan) = splits::plan_of(split, &files, context.state, &recogniser)? {
@@ -49,19 +69,13 @@ impl FileSelector {
             files.retain(|file| split.ranks.contains_key(file.location.as_str()));
             rules.order = Some(Order::Arrival);
         }
-        if context.run.follow {
-            self.drop_unsettled(&mut files, history)?;
-        }
-        let is_start = context.split().is_none() && context.state.this_run.is_empty();
-        if is_start && files.is_empty() {
-            self.check_may_be_empty(context)?;
-        }
         let mut survey = Survey::new(rules, context, &recogniser, history, &self.file_names);
-        files.into_iter().try_for_each(|file| survey.add(file))?;
+        survey.add_all(files)?;
         if is_start {
             self.check_age(&survey)?;
         }
-        let plan = survey.into_plan()?;
+        let mut plan = survey.into_plan()?;
+        plan.entries.extend(member_lists);
         self.input.check_readable(plan.steps.iter().map(|step| &step.file))?;
         Ok(plan)
     }
@@ -70,7 +84,9 @@ impl FileSelector {
     pub(super) fn changed_since(&self, state: &StageState, has_read_all: bool) -> Result<Option<String>> {
         // After a complete read, archiving may have taken away the one file that a plain path names.
         let may_be_retired = has_read_all && self.retirement.is_some();
-        let files = if may_be_retired { self.list().unwrap_or_default() } else { self.list()? };
+        let stored =
+            if may_be_retired { self.list_stored().unwrap_or_default() } else { self.list_stored()? };
+        let files = self.unpack_readable(&stored, &History::of_state(state, &self.input))?;
         let (history, recogniser) = (History::of_entries(&state.this_run, &self.input), self.recogniser());
         let (mut listed, mut new) = (HashSet::new(), None);
         for file in &files {
@@ -109,7 +125,7 @@ impl FileSelector {
             return Ok(None);
         }
         let (history, recogniser) = (History::of_entries(entries, &self.input), self.recogniser());
-        for file in if_readable(self.list())?.unwrap_or_default() {
+        for file in self.unpack_readable(&if_readable(self.list_stored())?.unwrap_or_default(), &history)? {
             let is_repeated = match recogniser.match_with(&file, &history)? {
                 Some((_, Likeness::Same)) => true,
                 // A file that had only its header has given no record.
@@ -124,29 +140,76 @@ impl FileSelector {
         Ok(None)
     }
 
-    /// The files that `path` matches, outside the archive, in order of name.
-    fn list(&self) -> Result<Vec<FileInfo>> {
+    /// The stored files that `path` matches, outside the archive, in order of name.
+    fn list_stored(&self) -> Result<Vec<FileInfo>> {
         let mut files =
             self.retirement.as_ref().map_or_else(|| self.input.list(), Retirement::list_unarchived)?;
         files.sort_by_cached_key(|file| sort_key(file.location.as_str()));
         Ok(files)
     }
 
-    /// Drops the first file that is still being written, and all the files after it.
-    fn drop_unsettled(&self, files: &mut Vec<FileInfo>, history: &History) -> Result<()> {
+    /// Whether the history has the members of this version of a container, so that it need not be opened.
+    fn recalls(&self, container: &FileInfo, history: &History) -> bool {
+        history.members_of(container).is_some_and(|list| self.input.members.recall(container, list))
+    }
+
+    /// Puts its members in the place of each container. Also returns the lists of members that are worth saving.
+    fn unpack(&self, stored: &[FileInfo], history: &History) -> Result<(Vec<FileInfo>, Vec<StateEntry>)> {
+        let (mut files, mut lists) = (Vec::new(), Vec::new());
+        for file in stored {
+            if self.input.is_container(file) && !self.recalls(file, history) && !self.rules.retires {
+                let list = self.input.members.list(&*self.input.storage, file)?;
+                lists.push(StateEntry {
+                    key: format!("{MEMBERS_KEY}{}", file.identity),
+                    value: serde_json::json!(list).to_string(),
+                });
+            }
+            let mut members = self.input.unpack(file)?;
+            members.sort_by_cached_key(|member| sort_key(member.location.as_str()));
+            files.append(&mut members);
+        }
+        Ok((files, lists))
+    }
+
+    /// Like [`Self::unpack`], but a container that cannot be read stands for itself.
+    fn unpack_readable(&self, stored: &[FileInfo], history: &History) -> Result<Vec<FileInfo>> {
+        let unpack = |file: &FileInfo| {
+            let unpacked = if_readable(self.unpack(std::slice::from_ref(file), history))?;
+            Ok(unpacked.map_or_else(|| vec![file.clone()], |(files, _)| files))
+        };
+        Ok(stored.iter().map(unpack).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// Drops the first file that is still being written, and all the files after it, if a later run will read them.
+    fn drop_unsettled(
+        &self,
+        files: &mut Vec<FileInfo>,
+        history: &History,
+        context: &OpenContext<'_>,
+    ) -> Result<()> {
         let is_known = |file: &FileInfo| {
             let known = history.at(file).ok().flatten().map(|index| &history.loads[index].bookmark);
             known.is_some_and(|known| known.version == file.version && !known.is_retired)
+                || self.recalls(file, history)
         };
-        if files.iter().all(is_known) {
-            return Ok(());
+        let mut settling = Settling { stop: self.input.settling.stop.clone(), ..self.input.settling };
+        if context.run.follow && self.input.storage.folders().is_some() {
+            settling.time = settling.time.max(MIN_SETTLING_TIME);
         }
-        std::thread::sleep(SETTLING_TIME);
-        let later: HashMap<_, _> =
-            self.list()?.into_iter().map(|file| (file.identity, file.version)).collect();
-        let settled =
-            files.iter().take_while(|file| later.get(&file.identity) == Some(&file.version)).count();
-        files.truncate(settled);
+        let Some(first) = settling.first_unsettled(files, is_known, || self.list_stored())? else {
+            return Ok(());
+        };
+        let error = still_uploading(&files[first]);
+        if context.repeats.needs_whole_input || !(self.rules.is_incremental || self.rules.retires) {
+            return Err(error);
+        } else if !context.run.follow {
+            tracing::warn!(
+                "{}, and is left for the next run with the {} after it",
+                error.message,
+                files.len() - first - 1
+            );
+        }
+        files.truncate(first);
         Ok(())
     }
 

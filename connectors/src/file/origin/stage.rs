@@ -138,7 +138,12 @@ impl FileOrigin {
     }
 
     fn tag(&self, batch: &mut Batch, open: &mut OpenFile) -> Result<()> {
+        // A whole file has the sensitive fields inside it, and passes only in PROD.
+        if self.selector.input.is_whole() {
+            return Ok(());
+        }
         let tagged = self.sensitive.tag_and_check(&mut batch.columns, &batch.source);
+        self.selector.input.untype_sensitive_cells(&open.step.file, batch);
         // Sparse records show that a name is right by having it once in a file, not in every batch.
         if batch.is_sparse && open.has_shown_sensitive_fields {
             return Ok(());
@@ -186,6 +191,7 @@ impl Origin for FileOrigin {
                 self.selector.input.path.to_string()
             },
             distribution,
+            gives_whole_files: self.selector.input.is_whole(),
             listing: Some(self.selector.input.listing()),
             ..OriginProperties::default()
         }

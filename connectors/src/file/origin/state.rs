@@ -16,6 +16,9 @@ const MOVED: &str = "moved";
 /// The copy of the state that a target keeps is written before the files are retired, and has only this to show for it.
 pub(super) const RETIRING_KEY: &str = "\nretiring up to";
 
+/// Followed by the identity of a zip or tar file, the key of its [list of members](crate::file::members::MemberList).
+pub(super) const MEMBERS_KEY: &str = "\nmembers of ";
+
 /// The key of a file's entry. Where a feed uses one name again and again, each delivery has an entry of its own.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct FileKey {

@@ -1,19 +1,21 @@
 //! Compares the listed files with the history, and decides for each whether it is to be read.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use pipeline_api::{FileInfo, OpenContext, Result, RunError, SafeRepeats, StateEntry, format::InputPosition};
 use pipeline_table::scope::FileNames;
 
 use super::{
-    content::{Likeness, Recogniser, if_readable},
+    content::{Likeness, Recogniser},
     duplicates::KnownContents,
     history::{Era, History, Load},
     names::is_evidently_before,
     plan::{ReadPlan, Step},
+    rotation::renamed_files,
     settings::{OnChange, OnDuplicate, Order, Rules, START_OVER},
     state::{Bookmark, FileKey, FileState},
 };
+use crate::file::input::if_readable;
 
 /// Why a listed file is read.
 #[derive(Clone, Copy, PartialEq)]
@@ -143,7 +145,39 @@ impl<'a> Survey<'a> {
         self.plan.entries.push(entry);
     }
 
-    pub(super) fn add(&mut self, file: FileInfo) -> Result<()> {
+    /// `files` are all that is listed, in order of name.
+    pub(super) fn add_all(&mut self, files: Vec<FileInfo>) -> Result<()> {
+        let (history, repeats) = (self.history, self.context.repeats);
+        let may_rotate = self.rules.is_incremental
+            && !self.rules.retires
+            && !repeats.is_idempotent()
+            && self.rules.on_duplicate != Some(OnDuplicate::Load);
+        let renamed =
+            if may_rotate { renamed_files(&files, history, self.recogniser)? } else { HashMap::new() };
+        let vacated: HashSet<usize> = renamed.values().map(|(index, _)| *index).collect();
+        // A name may be both left and taken, so these entries come before all others.
+        vacated.iter().for_each(|index| self.save(history.loads[*index].key.entry(&FileState::Moved)));
+        for file in files {
+            let own = history.at(&file)?;
+            let key =
+                own.map_or_else(|| FileKey::first(&file.identity), |own| history.loads[own].key.clone());
+            match renamed.get(&file.identity) {
+                Some(&(index, likeness)) => {
+                    let moved =
+                        Bookmark { path: file.location.to_string(), ..history.loads[index].bookmark.clone() };
+                    self.save(key.bookmarked(moved));
+                    self.add_known(file, key, index, likeness)?;
+                }
+                None if own.is_some_and(|own| vacated.contains(&own)) => {
+                    self.add_new(key, fresh_bookmark(&file), file, Cause::NextDelivery)?
+                }
+                None => self.add(file)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, file: FileInfo) -> Result<()> {
         let history = self.history;
         if !self.remembers()
             && let Some(load) = history.at(&file)?.map(|index| &history.loads[index])
@@ -189,6 +223,10 @@ impl<'a> Survey<'a> {
             self.save(load.key.entry(&FileState::Moved));
             self.save(key.bookmarked(moved));
         }
+        self.add_known(file, key, index, likeness)
+    }
+
+    fn add_known(&mut self, file: FileInfo, key: FileKey, index: usize, likeness: Likeness) -> Result<()> {
         match likeness {
             Likeness::Same => self.add_unchanged(file, key, index),
             Likeness::Grown(end) => self.add_changed(file, key, index, Some(end)),

@@ -5,7 +5,9 @@ pub(super) mod overlap;
 
 use std::{sync::Arc, time::Duration};
 
-use pipeline_api::{Builder, ConnectionRef, Network, Prerequisite, Result, RunContext, Secret, Stop};
+use pipeline_api::{
+    Builder, ConnectionRef, Network, Prerequisite, Result, RunContext, RunError, Secret, Stop,
+};
 use pipeline_table::schema::TableName;
 
 use self::guarded::GuardedDatabase;
@@ -190,4 +192,13 @@ impl LazyConnection {
             Network { stop: stop.clone(), timeout: self.network.timeout.or(Some(limit)), ..self.network };
         self
     }
+}
+
+/// Whether a table has rows. `None` if there is no such table.
+pub fn table_has_rows(connection: &str, table: &str) -> Result<Option<bool>> {
+    let name = TableName::parse(table).map_err(RunError::new)?;
+    LazyConnection::to(connection).map_err(RunError::new)?.with(Purpose::Inspect, |database| {
+        let Some(table) = database.describe_table(&name)? else { return Ok(None) };
+        database.has_rows(&database.table_sql(&table.name)).map(Some)
+    })
 }

@@ -11,6 +11,8 @@ use std::{
     time::Duration,
 };
 
+use pipeline_storage::ssh;
+
 use super::{Server, SqlError, SqlResult};
 
 /// How long `ssh` is given to say why a connection through it has failed.
@@ -55,26 +57,9 @@ impl Tunnel {
         self.destination.as_deref()?.rsplit('@').next()
     }
 
-    /// A command whose input and output are a connection to the server. It asks nothing, and trusts only a host key
-    /// that is known already, whatever the user's configuration says.
+    /// A command whose input and output are a connection to the server.
     fn command(&self, destination: &str, server: &Server) -> Command {
-        let mut command = Command::new("ssh");
-        for option in [
-            "BatchMode=yes",
-            "StrictHostKeyChecking=yes",
-            "NoHostAuthenticationForLocalhost=no",
-            "ServerAliveInterval=30",
-            "LogLevel=INFO",
-        ] {
-            command.args(["-o", option]);
-        }
-        if let Some(key) = &self.key {
-            command.args(["-o", "IdentitiesOnly=yes", "-i", key]);
-        }
-        if let Some(path) = &self.known_hosts {
-            let path = path.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%");
-            command.args(["-o", &format!("UserKnownHostsFile=\"{path}\"")]);
-        }
+        let mut command = ssh::command(self.key.as_deref(), self.known_hosts.as_deref(), None);
         command.args([
             "-W",
             &format!("[{}]:{}", server.host, server.port),
@@ -102,8 +87,7 @@ fn forward(mut command: Command, stream: TcpStream, failures: Sender<SqlError>) 
     let mut words = String::new();
     _ = child.stderr.take().map(|mut errors| errors.read_to_string(&mut words));
     if child.wait().is_ok_and(|status| !status.success()) {
-        let lines: Vec<_> = words.lines().map(str::trim).collect();
-        let cause = format!("the SSH tunnel failed: {}", lines[lines.len().saturating_sub(2)..].join(" "));
+        let cause = format!("the SSH tunnel failed: {}", ssh::last_words(&words));
         _ = failures.send(if words.contains("Host key verification failed") {
             SqlError::Failed(format!(
                 "{cause} Check the bastion's key, and put it in ~/.ssh/known_hosts or in `ssh_known_hosts`"

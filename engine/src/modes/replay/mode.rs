@@ -67,7 +67,7 @@ impl RunMode for ReplayMode {
             plan = later.add_to(path.narrow(plan, outputs).map_err(RunError::new)?);
         }
         // A single error file still has other outstanding rejects, so a replay writes beside it.
-        plan.errors = plan.errors.map(ErrorOutput::into_folder).transpose().map_err(RunError::new)?;
+        plan.errors = plan.errors.map(ErrorOutput::into_folder);
         if let Some(errors) = &mut plan.errors {
             errors.tolerance = Tolerance::Unlimited;
         }

@@ -60,7 +60,10 @@ pub(super) struct Entry {
     pub usage: Option<Usage>,
     /// Whether the sign is leading, and whether it is separate.
     pub sign: Option<(bool, bool)>,
+    /// The most that there can be.
     pub occurs: Option<usize>,
+    /// The item that says how many occurrences a record has.
+    pub counter: Option<String>,
     pub redefines: bool,
     pub is_justified: bool,
 }
@@ -135,16 +138,22 @@ fn parse_entry(line: usize, words: &[String]) -> Result<Option<Entry>, String> {
                 words.next_if_eq(&"RIGHT");
             }
             "OCCURS" => {
-                let count = words.next().and_then(|count| count.parse().ok());
+                let mut count = words.next();
                 if words.next_if_eq(&"TO").is_some() {
-                    return Err("OCCURS DEPENDING ON cannot be read".into());
+                    count = words.next();
                 }
+                let count = count.and_then(|count| count.parse().ok());
                 entry.occurs = Some(count.filter(|count| *count > 0).ok_or("OCCURS needs a count")?);
             }
             "VALUE" | "VALUES" | "INDEXED" | "ASCENDING" | "DESCENDING" => {
                 while words.next_if(|word| !is_clause(word)).is_some() {}
             }
-            "DEPENDING" => return Err("OCCURS DEPENDING ON cannot be read".into()),
+            "DEPENDING" => {
+                words.next_if_eq(&"ON");
+                entry.counter =
+                    words.next().filter(|_| entry.occurs.is_some()).map(|name| name.replace(':', ""));
+                entry.counter.as_ref().ok_or("DEPENDING ON needs an OCCURS and a name")?;
+            }
             _ if word.parse::<u8>().is_ok() => {
                 return Err("the entry has no full stop up to column 72, after which nothing is read".into());
             }

@@ -5,11 +5,13 @@ mod entries;
 use std::collections::HashMap;
 
 use pipeline_api::MAX_FIELDS;
+use pipeline_data::Type;
 
 use self::entries::{Entry, Picture, parse_entries};
 use super::{
     layout::{Align, Field, MAX_WIDTH, RecordType, Storage},
     numbers::{Number, Usage},
+    occurrences::Occurrence,
 };
 
 struct Item {
@@ -107,6 +109,9 @@ struct Gathered<'a> {
     wanted: Option<&'a str>,
     /// Each with the name of its group.
     fields: Vec<(Field, String)>,
+    /// The name of each elementary item so far, with the index of its latest field.
+    latest: HashMap<String, usize>,
+    occurrences: Vec<Occurrence>,
     steps: usize,
 }
 
@@ -134,13 +139,29 @@ impl Gathered<'_> {
         for item in items {
             let own = self.choose(item)?;
             let name = own.entry.name.as_ref().map(|name| name.replace('-', "_"));
-            for index in 0..own.entry.occurs.unwrap_or(1) {
+            let counter =
+                own.entry.counter.as_ref().map(|counter| {
+                    let is_number = |field: &&usize| self.fields[**field].0.kind() == Type::Long;
+                    let line = own.entry.line;
+                    self.latest.get(&counter.replace('-', "_")).filter(is_number).copied().ok_or(format!(
+                        "line {line}: {counter} is no whole number that comes before this item"
+                    ))
+                });
+            let (counter, most) = (counter.transpose()?, own.entry.occurs.unwrap_or(1));
+            for index in 0..most {
                 self.steps += 1;
                 if self.fields.len() > MAX_FIELDS || self.steps > MAX_WIDTH {
                     return Err(format!("the record has more than {MAX_FIELDS} fields"));
                 }
                 let suffix = own.entry.occurs.map_or(suffix.into(), |_| format!("{suffix}_{}", index + 1));
                 let start = start + index * own.width;
+                self.occurrences.extend(counter.map(|counter| Occurrence {
+                    bytes: start..start + own.width,
+                    counter,
+                    index,
+                    most,
+                }));
+                self.latest.extend(name.clone().zip(own.storage.map(|_| self.fields.len())));
                 match (own.storage, &name) {
                     (None, _) => {
                         _ = self.add(&own.children, start, name.as_deref().unwrap_or(group), &suffix)?
@@ -172,7 +193,13 @@ impl Copybook {
         {
             return Err(format!("the copybook has no group `{name}`"));
         }
-        let mut gathered = Gathered { wanted, fields: Vec::new(), steps: 0 };
+        let mut gathered = Gathered {
+            wanted,
+            fields: Vec::new(),
+            latest: HashMap::new(),
+            occurrences: Vec::new(),
+            steps: 0,
+        };
         let width = gathered.add(&self.0, 0, "", "")?;
         let mut counts = HashMap::<String, usize>::new();
         gathered.fields.iter().for_each(|(field, _)| *counts.entry(field.name.clone()).or_default() += 1);
@@ -183,6 +210,7 @@ impl Copybook {
         Ok(RecordType {
             fields: gathered.fields.into_iter().map(qualified).collect(),
             width,
+            occurrences: gathered.occurrences,
             ..RecordType::default()
         })
     }

@@ -1,11 +1,9 @@
 //! Proposes a type for each field of a sample.
 
-use pipeline_api::Batch;
-use pipeline_data::{Conversion, Decimal, FieldPath, Type, Value};
-use serde_json::{Map, Value as Json, json};
+use pipeline_data::{Column, Conversion, Decimal, FieldPath, Type, Value};
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum TextValues {
+pub enum TextValues {
     /// In a table, text is meant as text.
     StayText,
     /// In a file, text may spell a number or a date.
@@ -45,6 +43,7 @@ impl TypeEvidence {
 
     fn add(&mut self, value: Value<'_>) {
         let number = match &value {
+            Value::String(_) if self.candidates.is_empty() => None,
             Value::String(text) if text.trim().is_empty() => None,
             Value::String(text) => {
                 let (text, number) = (text.trim(), Decimal::parse(text.trim()));
@@ -57,7 +56,8 @@ impl TypeEvidence {
                     let may_be = match candidate.to {
                         Type::Long => is_number && !text.contains('.'),
                         Type::Decimal(_) => is_number,
-                        Type::Boolean => text.len() > 1,
+                        // `NO` may be Norway.
+                        Type::Boolean => ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(text)),
                         Type::Zoned => has_zone,
                         Type::Date => number.is_none() && !text.contains(':'),
                         _ => number.is_none() && !has_zone,
@@ -93,6 +93,7 @@ impl TypeEvidence {
             Some(Type::Decimal(size)) if !guesses => {
                 Type::Decimal(size.filter(|(precision, _)| *precision < Decimal::MAX_DIGITS))
             }
+            Some(Type::Decimal(_)) if self.whole_digits + self.scale > Decimal::MAX_DIGITS => Type::String,
             // The precision leaves room for larger values than the sample had.
             Some(Type::Decimal(_)) => Type::Decimal(Some((
                 (self.whole_digits + self.scale + 4).clamp(18, Decimal::MAX_DIGITS),
@@ -103,28 +104,51 @@ impl TypeEvidence {
     }
 }
 
-pub(super) fn proposed_fields(batches: &[Batch], text: TextValues) -> Map<String, Json> {
-    let mut fields: Vec<(&str, Option<Type>, TypeEvidence)> = Vec::new();
-    for column in batches.iter().flat_map(|batch| &batch.columns) {
-        let known = fields.iter().position(|(name, ..)| pipeline_data::same_name(name, &column.name));
+/// What the columns that have been added show of each field's type.
+pub struct FieldTypes {
+    text: TextValues,
+    /// Each field's name, the type of its first column, and the evidence of its values.
+    fields: Vec<(String, Option<Type>, TypeEvidence)>,
+}
+
+impl FieldTypes {
+    pub fn new(text: TextValues) -> Self {
+        Self { text, fields: Vec::new() }
+    }
+
+    pub fn add(&mut self, column: &Column) {
+        let known = self.fields.iter().position(|(name, ..)| pipeline_data::same_name(name, &column.name));
         let (_, _, evidence) = match known {
-            Some(index) => &mut fields[index],
-            None => fields.push_mut((
-                &column.name,
+            Some(index) => &mut self.fields[index],
+            None => self.fields.push_mut((
+                column.name.to_string(),
                 pipeline_data::column_type(&column.values),
                 TypeEvidence::new(),
             )),
         };
-        (0..column.values.len()).for_each(|row| evidence.add(column.cells().get(row)));
+        let cells = column.cells();
+        (0..column.values.len()).for_each(|row| evidence.add(cells.get(row)));
     }
-    let entry = |(name, declared, evidence): (&str, _, TypeEvidence)| {
-        let is_plain = FieldPath::parse(name).is_ok_and(|path| !path.is_nested() && path.name() == name);
-        let path = if is_plain {
-            name.to_owned()
-        } else {
-            format!("/'{}'", name.replace('\\', "\\\\").replace('\'', "\\'"))
-        };
-        (path, json!({"to": evidence.proposal(declared, text).to_string()}))
-    };
-    fields.into_iter().map(entry).collect()
+
+    pub fn proposals(&self) -> impl Iterator<Item = (&str, Type)> {
+        self.fields
+            .iter()
+            .map(|(name, declared, evidence)| (name.as_str(), evidence.proposal(*declared, self.text)))
+    }
+
+    /// The proposals for the fields whose values are all text, and all spell another type.
+    pub fn conversions(&self) -> impl Iterator<Item = (&str, Type)> {
+        let is_text =
+            self.fields.iter().map(|(.., evidence)| evidence.has_text && evidence.non_text_type.is_none());
+        self.proposals()
+            .zip(is_text)
+            .filter(|((_, kind), is_text)| *is_text && *kind != Type::String)
+            .map(|(field, _)| field)
+    }
+}
+
+/// The path that names exactly this top-level field.
+pub fn path_of(name: &str) -> String {
+    let is_plain = FieldPath::parse(name).is_ok_and(|path| !path.is_nested() && path.name() == name);
+    if is_plain { name.to_owned() } else { format!("/'{}'", name.replace('\\', "\\\\").replace('\'', "\\'")) }
 }

@@ -1,8 +1,10 @@
 //! What the commands that generate a pipeline share: `copy`, `init` and `scan`.
 
+pub mod field_types;
+
 use std::path::Path;
 
-use pipeline_api::{Batch, Environment, Stop};
+use pipeline_api::{Batch, Environment, Location, Stop};
 use pipeline_config::escape_template;
 use pipeline_connectors::Endpoint;
 use pipeline_engine::Definition;
@@ -16,6 +18,17 @@ pub fn connection_default(connection: &str, endpoint: &Endpoint) -> Json {
     if endpoint.may_hold_password { Json::Null } else { escape_template(connection).into() }
 }
 
+/// Like [`connection_default`], for a path.
+pub fn path_default(path: &str) -> Json {
+    if Location::parse(path).as_str() == path { escape_template(path).into() } else { Json::Null }
+}
+
+/// Whether an argument is meant as a path, and not as a connection, however faulty.
+pub fn is_path(text: &str) -> bool {
+    pipeline_storage::has_storage_scheme(text)
+        || !regex::regex!(r"^\s*[A-Za-z][\w+.-]+:|://|^[^/]*=[^/]*(;|$)|\.(db|sqlite3?)$").is_match(text)
+}
+
 /// About the first `rows` records of an origin whose settings refer to `source` as `${SOURCE}`.
 pub fn sample(origin: &Json, source: &str, rows: usize) -> Result<Vec<Batch>, Failure> {
     let pipeline =
@@ -24,5 +37,11 @@ pub fn sample(origin: &Json, source: &str, rows: usize) -> Result<Vec<Batch>, Fa
         invocation(Environment::default(), vec![("SOURCE".into(), source.into())], Stop::default());
     let definition = Definition::parse(Path::new("the input"), &pipeline.to_string(), invocation, &CATALOG)
         .map_err(Failure::Diagnostics)?;
-    Ok(pipeline_engine::sample(&definition, rows)?)
+    let (mut batches, mut count) = (Vec::new(), 0);
+    pipeline_engine::sample(&definition, &mut |batch| {
+        count += batch.len();
+        batches.push(batch);
+        count < rows
+    })?;
+    Ok(batches)
 }
