@@ -33,7 +33,8 @@ pub(super) struct Members {
 
 /// Each start of `location` that may name a container, with the member's name that would follow it.
 pub(super) fn containers_of(location: &Location) -> impl Iterator<Item = (Location, &str)> {
-    location.folders().filter_map(|folder| {
+    // The first folder of a URL is its host or its bucket.
+    location.folders().skip(location.scheme().is_some().into()).filter_map(|folder| {
         let container = Location::parse(folder.as_str().trim_end_matches('/'));
         is_container(container.file_name()).then_some((container, location.relative_to(&folder)?))
     })

@@ -222,16 +222,13 @@ impl<A: ObjectApi> Storage for Objects<A> {
         self.delete(location, None).map(drop)
     }
 
-    /// A listing says whether the bucket exists. The right to write need not come with the right to list.
-    fn probe(&self, location: &Location) -> Result<()> {
-        match self.retry(|| self.api.list(&location.join(".probe"), true, None)) {
-            Err(error)
-                if error.message.contains("HTTP status 403") && !error.message.contains("authenticate") =>
-            {
-                Ok(())
-            }
-            listed => listed.map(drop),
-        }
+    fn probe(&self, _: &Location) -> Result<()> {
+        Ok(())
+    }
+
+    /// A listing shows that the bucket exists, and that the credentials are taken.
+    fn try_writing(&self, location: &Location) -> Result<()> {
+        self.retry(|| self.api.list(location, true, None)).map(drop)
     }
 
     fn publish(&self, staged: &Path, location: &Location) -> Result<()> {
