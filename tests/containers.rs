@@ -123,7 +123,7 @@ fn what_cannot_be_read_stops_the_run_and_stays() {
 fn members_chooses_by_name_in_any_folder_or_by_path() {
     let members =
         [("a.csv", numbered_csv([1])), ("old/a.csv", numbered_csv([2])), ("old/b.pdf", "%PDF".into())];
-    for (pattern, expected) in [("*.csv", &["1", "2"][..]), ("/a.csv", &["1"]), ("old/*.csv", &["2"])] {
+    for (pattern, expected) in [("*.CSV", &["1", "2"][..]), ("/a.csv", &["1"]), ("old/*.csv", &["2"])] {
         let sandbox = Sandbox::new();
         sandbox
             .write("in/x.zip", zip_of(&members))
@@ -131,5 +131,77 @@ fn members_chooses_by_name_in_any_folder_or_by_path() {
             .run(&[])
             .succeeds();
         assert_eq!(values(&sandbox, "id"), expected);
+    }
+}
+
+#[test]
+fn a_container_that_comes_again_with_other_members_is_the_newest() {
+    let member = |name, value: &str| (name, format!("id,name\n1,{value}\n"));
+    for container in ["in/daily.zip", "in/2024-01-01.zip"] {
+        for (first, second) in [
+            (&["part1.csv", "part2.csv"][..], "part1.csv"),
+            (&["store9.csv"], "store1.csv"),
+            (&["b.csv", "c.csv"], "a.csv"),
+        ] {
+            let (db, sandbox) = (database::Database::sqlite(), Sandbox::new());
+            db.execute("CREATE TABLE t (id integer PRIMARY KEY, name text)");
+            let origin = json!({"type": "file_origin", "path": "in/*.zip", "archive": "done/"});
+            sandbox.pipeline(
+                json!({"stages": [origin, db.stage("sql_destination", json!({"strategy": "upsert"}))]}),
+            );
+            let old: Vec<_> = first.iter().map(|name| member(*name, name)).collect();
+            sandbox.write(container, zip_of(&old)).run(&[]).succeeds();
+            sandbox.write(container, zip_of(&[member(second, "new")])).run(&[]).succeeds();
+            assert_eq!(
+                (db.rows("SELECT name FROM t"), sandbox.files("in").len()),
+                (vec!["new".into()], 0),
+                "{container} {second}"
+            );
+        }
+    }
+}
+
+#[test]
+fn what_may_be_a_corrected_container_is_not_added_twice() {
+    for (container, second, phrase) in [
+        (
+            "in/2024-01-01.zip",
+            [("o_1100.csv", [1, 3]), ("returns.csv", [8, 9])],
+            "has changed since it was loaded",
+        ),
+        ("in/daily.zip", [("o_0900.csv", [1, 3]), ("returns.csv", [8, 9])], "may be a correction"),
+    ] {
+        let send = |sandbox: &Sandbox, members: [(&str, [usize; 2]); 2]| {
+            sandbox.write(container, zip_of(&members.map(|(name, ids)| (name, numbered_csv(ids))))).run(&[])
+        };
+        let sandbox = Sandbox::new();
+        send(
+            sandbox.pipeline(loading(json!({"archive": "done/"}))),
+            [("o_0900.csv", [1, 2]), ("returns.csv", [8, 9])],
+        )
+        .succeeds();
+        send(&sandbox, second).fails(&[phrase]);
+        assert_eq!(values(&sandbox, "id"), ["1", "2", "8", "9"]);
+    }
+}
+
+#[test]
+fn deliveries_with_one_size_and_one_time_keep_their_own_rejects() {
+    for name in ["in/daily.csv", "in/daily.tar"] {
+        let sandbox = Sandbox::new();
+        let pipeline = |passes: bool| {
+            let mut pipeline = loading(json!({"after": "delete", "sensitive": "name"}));
+            pipeline["stages"][1] =
+                json!({"type": "field_remover", "fields": "name", "preconditions": passes});
+            sandbox.pipeline(pipeline)
+        };
+        for id in [1, 2] {
+            let csv = numbered_csv([id]);
+            sandbox.write(name, if name.ends_with("csv") { csv.into() } else { tar_of(&[("a.csv", csv)]) });
+            std::fs::File::open(sandbox.path(name)).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+            pipeline(false).run(&[]).succeeds();
+        }
+        pipeline(true).subcommand(&["errors", "p.json", "--replay"]).succeeds();
+        assert_eq!(values(&sandbox, "id"), ["1", "2"], "{name}");
     }
 }

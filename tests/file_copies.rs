@@ -66,7 +66,8 @@ fn a_policy_masks_on_the_way_in_and_on_the_way_out() {
     copy(&[&db.url, "b.csv", "--table", "t", "--query", "SELECT id, ssn FROM t"]).succeeds();
     copy(&["jan.csv", "c.csv", "--table", "t"]).succeeds();
     assert_eq!(["a.csv", "b.csv", "c.csv"].map(|name| sandbox.read(name)), ["id,ssn\n1,007\n"; 3]);
-    copy(&[&db.url, "d.csv", "--table", "t", "--query", "SELECT id, ssn AS other FROM t"]).fails(&["other"]);
+    copy(&[&db.url, "d.csv", "--table", "t", "--query", "SELECT id, ssn AS other FROM t"])
+        .fails(&["`t.ssn`"]);
     copy(&["jan.csv", "e.csv"]).fails(&["policy"]);
     copy(&["jan.csv", "f/", "--read", "format=whole"]).exits(2, &["cannot be masked"]);
     assert!(["d.csv", "e.csv", "f"].iter().all(|name| !sandbox.path(name).exists()));
@@ -102,4 +103,58 @@ fn a_saved_copy_runs_as_a_pipeline() {
         .succeeds();
     sandbox.run(&[]).succeeds();
     assert_eq!(sandbox.records("out")[1]["id"], 2);
+}
+
+#[test]
+fn no_proposed_or_existing_type_makes_two_values_one() {
+    let (db, sandbox) = (Database::sqlite(), Sandbox::new());
+    let copy = |file: &str, flags: &[&str]| {
+        sandbox.subcommand(&[&["copy", file, &db.url, "--table", "t"], flags].concat())
+    };
+    sandbox.write("jan.csv", "id,version,price,at\n41,1.1,1.5,2024-01-31 10:00:00.123456789\n42,1.10,2,\n");
+    copy("jan.csv", &["--key", "id"]).succeeds();
+    sandbox.write("feb.csv", "id,version,price,at\n00043,2,1.25,\n");
+    copy("feb.csv", &["--key", "id"]).fails(&["`id` has values that start with 0", "--type 'id=decimal'"]);
+    copy("feb.csv", &["--key", "id", "--type", "id=decimal"]).succeeds();
+    let expected = ["41|1.1|1.5|2024-01-31 10:00:00.123456789", "42|1.10|2|-", "43|2|1.25|-"];
+    assert_eq!(db.rows("SELECT id, version, price, coalesce(at, '-') FROM t"), expected);
+
+    sandbox
+        .write("a.jsonl", r#"{"zip": "12345", "day": "2024-01-31"}"#)
+        .subcommand(&["copy", "a.jsonl", "a.avro", "--save", "p.json"])
+        .succeeds();
+    assert_eq!(exact(&sandbox.read("p.json"))["stages"][1]["fields"], json!({"day": "date"}));
+}
+
+#[test]
+fn an_append_takes_each_sheet_once_finishes_after_a_kill_and_needs_no_state_folder() {
+    let (db, sandbox) = (Database::sqlite(), Sandbox::new());
+    sandbox
+        .write("a.csv", numbered_csv(1..=4))
+        .subcommand(&["copy", "a.csv", "a.xlsx", "--write", "sheet_by=name"])
+        .succeeds();
+    let append = |file, flags: &[&str]| {
+        sandbox.command(&[&["copy", file, &db.url, "--table", "t", "--append"], flags].concat())
+    };
+    let finish = |mut command: std::process::Command| Finished::without_report(command.output().unwrap());
+    let mut killed = append("a.csv", &["--batch-rows", "1", "--commit-rows", "1"]);
+    killed.env("PIPELINE_CRASH_AT", "delivered:2");
+    assert_eq!((finish(killed).status, db.count("t")), (None, 2));
+    finish(append("a.csv", &[])).succeeds();
+    finish(append("a.csv", &["--state", "fresh"])).succeeds().says(&["nothing was added"]);
+    for sheet in ["sheet=name 1", "sheet=name 2", "sheet=name 1"] {
+        finish(append("a.xlsx", &["--read", sheet])).succeeds();
+    }
+    assert_eq!(db.rows("SELECT id FROM t"), ["1", "2", "3", "4", "1", "2"]);
+}
+
+#[test]
+fn a_masked_value_in_a_safe_column_stops_the_copy() {
+    let sandbox = Sandbox::new();
+    sandbox.write("policy.json", r#"{"columns": {"a.mail": {"method": "fixed"}, "a.note": "safe"}}"#);
+    sandbox.write("a.csv", "mail,note\nbo@corp.example,ask bo@corp.example\n");
+    sandbox
+        .subcommand(&["copy", "a.csv", "b.csv", "--policy", "policy.json"])
+        .fails(&["would reach the target unmasked"]);
+    assert!(!sandbox.path("b.csv").exists());
 }

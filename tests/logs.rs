@@ -103,4 +103,13 @@ fn a_rotated_log_gives_each_line_once() {
     has("abcdef");
     sandbox.write("in/app.log", "g\n");
     has("abcdefg");
+    // A run may fall between a rotation's copy and its truncation, or while the copy is compressed.
+    sandbox.write("in/app.log", "g\nh\n").write("in/app.log.3", "g\nh\n").run(&[]).fails(&["being rotated"]);
+    sandbox
+        .write("in/app.log", "")
+        .write("in/app.log.3.gz", packing::gzipped(b"g\nh\n"))
+        .run(&[])
+        .fails(&["being rotated"]);
+    std::fs::remove_file(sandbox.path("in/app.log.3")).unwrap();
+    has("abcdefgh");
 }

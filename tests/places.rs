@@ -242,6 +242,8 @@ fn a_path_that_cannot_work_is_refused_before_anything_connects() {
         ("https://127.0.0.1:1/a.csv", json!({"after": "delete"}), "can only be read"),
         ("sftp://me@127.0.0.1:1/in/", json!({"archive": "done/"}), "such as sftp://me@127.0.0.1:1/done/"),
         ("sftp://me@127.0.0.1:in/a.csv", json!({}), "looks like sftp://user@host:22/"),
+        ("sftp:/me:hunter22@127.0.0.1:1/a.csv", json!({}), "start a local one with ./"),
+        ("me@127.0.0.1:in/a.csv", json!({}), "start a local one with ./"),
         ("sftp://-oProxyCommand/a.csv", json!({}), "looks like sftp://user@host:22/"),
         ("ftp://me:12/hunter22@127.0.0.1:1/a.csv", json!({}), "percent-encode a password"),
     ] {
@@ -252,4 +254,20 @@ fn a_path_that_cannot_work_is_refused_before_anything_connects() {
         .write("a.csv", "id\n")
         .subcommand(&["copy", "a.csv", "https://127.0.0.1:1/a.csv"])
         .exits(2, &["can only be read"]);
+}
+
+#[test]
+#[ignore = "needs an FTP server"]
+fn extra_a_file_is_not_moved_onto_itself_by_another_address() {
+    let place = Place::ftp();
+    place.put("in/a.pdf", "only copy");
+    for overwrite in [false, true] {
+        let sandbox = place.sandbox();
+        sandbox.pipeline(json!({"stages": [
+            {"type": "file_origin", "path": place.url("in/"), "format": "whole", "after": "delete", "settle": "0s"},
+            {"type": "file_destination", "path": format!("{}/", place.path("in").display()), "format": "whole", "overwrite": overwrite},
+        ]}));
+        sandbox.run(&[]).fails(&["may be the very file"]);
+        assert_eq!(place.get("in/a.pdf"), b"only copy");
+    }
 }

@@ -21,8 +21,8 @@ use pipeline_api::StageType;
 pub use self::sql::fuzzing;
 pub use self::{
     sql::{
-        ColumnFacts, Endpoint, SqlRequest, SqlSource, SqlStep, SurveyRequest, TableFacts, TableProbe,
-        endpoint, overlap_of, state_server, survey, table_has_rows,
+        ColumnFacts, Endpoint, SqlRequest, SqlSource, SqlStep, SurveyRequest, TableFacts, TableOutline,
+        TableProbe, endpoint, outline_table, overlap_of, state_server, survey,
     },
     tagging::classify::file_as_table,
 };

@@ -31,7 +31,7 @@ pub use self::{
     container::{Container, Member, is_container},
     decoding::{Decoders, ReadSettings},
     encoding::{OutputFormat, WriteSettings},
-    registry::FormatId,
+    registry::{FormatId, names_a_file},
 };
 
 /// The one list of formats, in the order of the manual. The first is the default where no name tells the format.

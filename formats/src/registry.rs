@@ -82,7 +82,12 @@ pub(crate) fn merged_schema(schema_of: impl Fn(&FormatType) -> Json) -> Schema {
     json_schema!({"type": "object", "properties": merged})
 }
 
-/// See [`pipeline_api::format::Format::FILE_SETTINGS`].
+/// Whether a setting is one of some format's [`pipeline_api::format::Format::FILE_SETTINGS`].
+pub fn names_a_file(setting: &str) -> bool {
+    FORMATS.iter().any(|format| format.file_settings.contains(&setting))
+}
+
+/// Puts its content in the place of each file that the settings name.
 pub(crate) fn read_named_files(settings: &mut Map<String, Json>, builder: &mut Builder<'_>) {
     for key in FORMATS.iter().flat_map(|format| format.file_settings) {
         if let Some(Json::String(path)) = settings.get(*key) {

@@ -1,6 +1,7 @@
 //! Proposes a type for each field of a sample.
 
 use pipeline_data::{Column, Conversion, Decimal, FieldPath, Type, Value};
+use regex::regex;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum TextValues {
@@ -19,6 +20,14 @@ struct TypeEvidence {
     has_text: bool,
     scale: u8,
     whole_digits: u8,
+    /// The fewest decimal places that a number has had.
+    least_scale: u8,
+    /// Some number's fraction ends in a zero.
+    has_closing_zero: bool,
+    /// Some time has a finer fraction than a database keeps.
+    is_too_fine: bool,
+    /// Some text is a number only without its start, as `007` and `+353` are.
+    has_code: bool,
 }
 
 impl TypeEvidence {
@@ -38,10 +47,17 @@ impl TypeEvidence {
             has_text: false,
             scale: 0,
             whole_digits: 1,
+            least_scale: u8::MAX,
+            has_closing_zero: false,
+            is_too_fine: false,
+            has_code: false,
         }
     }
 
     fn add(&mut self, value: Value<'_>) {
+        if let Some([b'0' | b'+', b'0'..=b'9', rest @ ..]) = value.as_str().map(str::as_bytes) {
+            self.has_code |= rest.iter().all(u8::is_ascii_digit);
+        }
         let number = match &value {
             Value::String(_) if self.candidates.is_empty() => None,
             Value::String(text) if text.trim().is_empty() => None,
@@ -52,6 +68,7 @@ impl TypeEvidence {
                 let has_zone =
                     text.ends_with('Z') || text.get(16..).is_some_and(|rest| rest.contains(['+', '-']));
                 self.has_text = true;
+                self.is_too_fine |= number.is_none() && regex!(r":\d\d[.,]\d{6}0*[1-9]").is_match(text);
                 self.candidates.retain(|candidate| {
                     let may_be = match candidate.to {
                         Type::Long => is_number && !text.contains('.'),
@@ -76,6 +93,8 @@ impl TypeEvidence {
         if let Some(number) = number {
             let digits = number.units().unsigned_abs().checked_ilog10().map_or(1, |power| power as u8 + 1);
             self.scale = self.scale.max(number.scale());
+            self.least_scale = self.least_scale.min(number.scale());
+            self.has_closing_zero |= number.scale() > 0 && number.units() % 10 == 0;
             self.whole_digits = self.whole_digits.max(digits.saturating_sub(number.scale()));
         }
     }
@@ -136,14 +155,34 @@ impl FieldTypes {
             .map(|(name, declared, evidence)| (name.as_str(), evidence.proposal(*declared, self.text)))
     }
 
-    /// The proposals for the fields whose values are all text, and all spell another type.
+    /// The proposals for the fields whose values are all text, and can all take another type with no two becoming one.
     pub fn conversions(&self) -> impl Iterator<Item = (&str, Type)> {
-        let is_text =
-            self.fields.iter().map(|(.., evidence)| evidence.has_text && evidence.non_text_type.is_none());
-        self.proposals()
-            .zip(is_text)
-            .filter(|((_, kind), is_text)| *is_text && *kind != Type::String)
-            .map(|(field, _)| field)
+        self.fields.iter().filter_map(|(name, declared, evidence)| {
+            let TypeEvidence {
+                has_text,
+                non_text_type,
+                scale,
+                least_scale,
+                has_closing_zero,
+                is_too_fine,
+                ..
+            } = *evidence;
+            let kind = match evidence.proposal(*declared, self.text) {
+                _ if !has_text || non_text_type.is_some() || is_too_fine => return None,
+                Type::String => return None,
+                // Nothing shows how many places the next file will have.
+                Type::Decimal(_) if !has_closing_zero => Type::Decimal(None),
+                // `1.1` and `1.10` may be two versions.
+                Type::Decimal(_) if least_scale != scale => return None,
+                kind => kind,
+            };
+            Some((name.as_str(), kind))
+        })
+    }
+
+    /// The fields in which some value would lose its first characters as a number.
+    pub fn codes(&self) -> impl Iterator<Item = &str> {
+        self.fields.iter().filter(|(.., evidence)| evidence.has_code).map(|(name, ..)| name.as_str())
     }
 }
 

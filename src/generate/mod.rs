@@ -45,3 +45,23 @@ pub fn sample(origin: &Json, source: &str, rows: usize) -> Result<Vec<Batch>, Fa
     })?;
     Ok(batches)
 }
+
+/// Parses the value of a flag such as `--read`. A list or an object is given as JSON. Any other value is text, which the
+/// settings' checker converts.
+pub fn setting(text: &str) -> Result<(String, Json), String> {
+    let (name, value) = text.split_once('=').ok_or("a setting looks like sheet=Orders")?;
+    let structured =
+        serde_json::from_str(value).ok().filter(|value: &Json| value.is_array() || value.is_object());
+    // A pipeline would look for such a file beside its own, wherever that is saved.
+    let value = if pipeline_formats::names_a_file(name.trim()) {
+        pipeline_storage::absolute(value).to_string_lossy().into_owned()
+    } else {
+        value.to_owned()
+    };
+    Ok((name.trim().into(), structured.unwrap_or_else(|| escape_template(&value).into())))
+}
+
+pub fn with_settings(mut stage: Json, settings: &[(String, Json)]) -> Json {
+    settings.iter().for_each(|(name, value)| stage[name] = value.clone());
+    stage
+}

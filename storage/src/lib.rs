@@ -35,6 +35,7 @@ mod web;
 use std::{sync::Arc, time::Duration};
 
 use pipeline_api::{Location, Network, OpenStorage, Storage};
+use regex::regex;
 
 pub use self::local::disk::{absolute, create_folder, version_of};
 
@@ -107,6 +108,13 @@ pub fn for_location(path: &str, network: &Network) -> Result<Arc<dyn Storage>, S
         return match path {
             "" => Err("the path is empty".into()),
             stdio::PATH => Ok(Arc::new(stdio::Stdio)),
+            // The message does not quote the path, which may hold a password.
+            _ if regex!(r"^([A-Za-z][A-Za-z\d]+:+[/\\]|(?i:s?ftps?|https?)//|[^/@]+@[\w.-]+:)")
+                .is_match(path) =>
+            {
+                Err("a path on a server looks like sftp://user@host/folder/; start a local one with ./"
+                    .into())
+            }
             _ => Ok(Arc::new(local::Local)),
         };
     }

@@ -66,6 +66,7 @@ impl Web {
             401 | 403 => {
                 Err(error.advise("check the password, the token or the signature; a signature expires"))
             }
+            404 => Err(error.advise("check the address, and that the file has been published")),
             _ => Err(error),
         }
     }

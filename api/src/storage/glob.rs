@@ -80,6 +80,15 @@ impl Glob {
             || (is_working_name(name) && !self.names.iter().any(|spelt| spelt == name))
     }
 
+    /// Fails for a matching name that had bytes which are not UTF-8, since no file can then be opened by it.
+    pub fn check_name(&self, relative: &str) -> Result<()> {
+        match relative.contains(char::REPLACEMENT_CHARACTER) {
+            true => Err(RunError::new(format!("the name of {}{relative} is not in UTF-8", self.folder))
+                .advise("rename it, or narrow `path`")),
+            false => Ok(()),
+        }
+    }
+
     /// `relative` is the file's path below the folder.
     pub fn matches(&self, relative: &str) -> bool {
         match &self.pattern {

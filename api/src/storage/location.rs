@@ -101,7 +101,14 @@ fn public_query(query: &str) -> String {
     let is_signed = query.split('&').map(name_of).any(|name| name == "sig" || name.ends_with("signature"));
     let is_public =
         |option: &&str| !is_signed && !is_secret_name(&name_of(option), NameKind::ImportedSetting);
-    let options: Vec<&str> = query.split('&').filter(is_public).collect();
+    // A value this long may be a secret under any name. Its digest tells files apart as well as it does.
+    let shown = |option: &str| match option.split_once('=') {
+        Some((name, value)) if value.len() >= 20 && !value.contains('/') => {
+            format!("{name}=~{}", &crate::digest(value)[..8])
+        }
+        _ => option.to_owned(),
+    };
+    let options: Vec<String> = query.split('&').filter(is_public).map(shown).collect();
     if options.is_empty() { String::new() } else { format!("?{}", options.join("&")) }
 }
 
@@ -132,6 +139,10 @@ mod tests {
             ("ftp://host:21/a:b@c", "ftp://host:21/a:b@c"),
             ("https://host/a.csv?day=2&api_key=k&token=t", "https://host/a.csv?day=2"),
             ("https://host/a.csv?X-Amz-Date=1&X-Amz-Signature=s", "https://host/a.csv"),
+            (
+                "https://host/a.csv?code=0123456789abcdefghij",
+                &format!("https://host/a.csv?code=~{}", &crate::digest("0123456789abcdefghij")[..8]),
+            ),
             ("s3://bucket/a?token=t", "s3://bucket/a?token=t"),
         ] {
             assert_eq!(Location::parse(given).as_str(), kept);

@@ -2,6 +2,7 @@
 
 use std::{io::Read, sync::Arc, time::Duration};
 
+use percent_encoding::percent_decode_str;
 use pipeline_api::{
     Batch, Builder, ErrorKind, FileInfo, Glob, Interval, Listing, Location, Result, RunError, Source,
     Storage,
@@ -66,6 +67,9 @@ impl InputSettings {
         // A stream has no extension to go by.
         let format = self.format.or(storage.properties().is_stream.then(FormatId::default));
         let glob = builder.check(&["path"], Glob::new(&path))?;
+        if self.members.is_some() && format.is_some_and(|format| format.properties().is_whole_file) {
+            builder.report_error(&["members"], "a whole file is not unpacked, so `members` does not apply");
+        }
         let time = match self.settle {
             Some(time) => builder.check(&["settle"], time.duration_or_zero())?,
             None => storage.properties().settling_time,
@@ -190,8 +194,11 @@ impl InputFiles {
     }
 
     pub(super) fn no_match(&self) -> RunError {
-        RunError::new(format!("no file matches {}", self.path))
-            .advise("check the path; a relative one starts at the working directory")
+        RunError::new(format!("no file matches {}", self.path)).advise(if self.path.scheme().is_some() {
+            "check the path"
+        } else {
+            "check the path; a relative one starts at the working directory"
+        })
     }
 
     /// Lists the files, and fails if there are none or if they are not [readable](Self::check_readable).
@@ -277,7 +284,11 @@ impl InputFiles {
         };
         let name = Location::parse(&source.name);
         if self.is_whole() {
-            let relative = if name.is_web() { name.file_name() } else { self.relative(&name) };
+            let relative = if name.is_web() {
+                percent_decode_str(name.file_name()).decode_utf8_lossy()
+            } else {
+                self.relative(&name).into()
+            };
             source.attributes.push((WholeFile::NAME_ATTRIBUTE.into(), relative.into()));
         }
         let reader = self.decoders.open(format, payload, source, self.is_sensitive)?;

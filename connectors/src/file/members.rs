@@ -48,13 +48,24 @@ impl Members {
             Some(pattern) if pattern.contains('/') => format!("/{}", pattern.trim_start_matches('/')),
             Some(pattern) => format!("/**/{pattern}"),
         };
-        let glob = Glob::new(&Location::parse(whole))?;
+        let glob = Glob::new(&Location::parse(whole.to_lowercase()))?;
         Ok(Self {
             pattern: pattern.unwrap_or_default(),
             glob,
             lists: Mutex::default(),
             open: Mutex::default(),
         })
+    }
+
+    /// A member that is left out is deleted with its container, so letter case and compression make no difference.
+    fn chooses(&self, name: &str) -> bool {
+        let name = format!("/{}", name.to_lowercase().replace("../", ""));
+        let names = [Some(&*name), name.strip_suffix(".gz"), name.strip_suffix(".zst")];
+        names
+            .into_iter()
+            .flatten()
+            .filter_map(|name| name.strip_prefix(self.glob.folder.as_str()))
+            .any(|rest| self.glob.matches(rest))
     }
 
     /// Whether `list` saves opening the container.
@@ -76,11 +87,7 @@ impl Members {
             (self.container(storage, container)?, &container.location, Vec::new());
         lake::refuse_packed_table(location, opened.members.iter().map(|member| member.name.as_str()))?;
         for member in &opened.members {
-            let name = Location::parse(format!("/{}", member.name));
-            let is_chosen = name
-                .relative_to(&self.glob.folder)
-                .is_some_and(|rest| self.glob.matches(&rest.replace("../", "")));
-            if !is_chosen {
+            if !self.chooses(&member.name) {
                 continue;
             }
             if let Some(obstacle) =

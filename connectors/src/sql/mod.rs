@@ -25,7 +25,7 @@ mod survey;
 mod write;
 
 pub use cdc::CdcOriginSettings;
-pub use connection::{Endpoint, endpoint, overlap::overlap_of, table_has_rows};
+pub use connection::{Endpoint, TableOutline, endpoint, outline_table, overlap::overlap_of};
 pub use job_step::{SqlRequest, SqlSource, SqlStep};
 pub(crate) use lookup::SqlFinder;
 pub use read::SqlOriginSettings;

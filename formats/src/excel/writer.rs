@@ -24,11 +24,12 @@ const EXACT_DIGITS: u8 = 15;
 /// Excel takes 1900 for a leap year, so its day numbers count from here only after that February.
 const DAY_ZERO: DateTime = DateTime::constant(1899, 12, 30, 0, 0, 0, 0);
 
-pub(super) const SHEET_NAMES: &str =
-    r"a sheet's name has 1 to 31 characters, none of \ / ? * [ ] :, and no ' at either end";
+pub(super) const SHEET_NAMES: &str = r"a sheet's name has 1 to 31 characters, none of \ / ? * [ ] :, and no ' at either end, and is not History";
 
 pub(super) fn is_sheet_name(name: &str) -> bool {
-    rust_xlsxwriter::utility::check_sheet_name(name).is_ok() && !name.contains(char::is_control)
+    rust_xlsxwriter::utility::check_sheet_name(name).is_ok()
+        && !name.contains(char::is_control)
+        && !name.eq_ignore_ascii_case("history")
 }
 
 /// The value as a cell's number, with its number format. `None` if that would change it.

@@ -30,7 +30,7 @@ pub(super) fn with_flags(failure: Failure, is_replica: bool, has_file: bool) -> 
             FLAGS.iter().filter(|(setting, _)| advice.contains(setting)).map(|(_, flag)| *flag).collect();
         let needs_file = OTHERS.iter().any(|setting| advice.contains(setting));
         let is_refusal = advice.contains("set bad records aside");
-        if has_file && !is_refusal && advice.contains(['`', '"']) {
+        if has_file && flags.is_empty() && advice.contains(['`', '"']) {
             *advice += "\n  with `copy`: --read SETTING=VALUE sets the origin, and --write SETTING=VALUE the destination";
         } else if !flags.is_empty() {
             *advice += &format!("\n  with `copy`: {}", flags.join("; "));

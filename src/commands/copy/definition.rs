@@ -152,7 +152,7 @@ impl CopyArgs {
             stages = json!([stages[0], {"name": "mask", "type": "policy_masker"}]);
             if destination.get("connection").is_some() {
                 pipeline["connections"] = json!({"target": {"url": "${TO}", "production": false}});
-                (destination["connection"], destination["new_fields"]) = ("target".into(), "add".into());
+                destination["connection"] = "target".into();
             }
         }
         if let Some(choice) = &self.new_fields {
@@ -372,6 +372,9 @@ impl CopyDefinition<'_> {
             "parameters": {"FROM": connection_default(self.from.expose(), &from), "TO": connection_default(self.to.expose(), &to)},
         });
         pipeline["stages"] = json!([origin]);
+        if self.args.policy.is_some() {
+            destination["new_fields"] = "add".into();
+        }
         self.args.complete(&mut pipeline, &mut destination, self.environment, self.file)?;
         if self.args.policy.is_some() && self.reading == Reading::Everything {
             pipeline["stages"][1]["proof"] = true.into();

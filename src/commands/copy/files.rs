@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use clap::Args;
-use pipeline_api::{Environment, Location, RunError, Stop, format::Typing};
+use pipeline_api::{Environment, Location, RunError, Stop, digest, format::Typing};
 use pipeline_config::{Secret, escape_template};
-use pipeline_connectors::{endpoint, table_has_rows};
+use pipeline_connectors::{TableOutline, endpoint, outline_table};
+use pipeline_data::same_name;
 use pipeline_formats::FormatId;
 use serde_json::{Map, Value as Json, json};
 
@@ -16,7 +17,7 @@ use crate::{
     generate::{
         connection_default,
         field_types::{FieldTypes, TextValues, path_of},
-        is_path, path_default,
+        is_path, path_default, setting, with_settings,
     },
 };
 
@@ -35,19 +36,6 @@ pub struct FileArgs {
     /// For a copy of a file: a setting of the destination, such as format=jsonl or compression=zstd
     #[arg(long, value_name = "SETTING=VALUE", value_parser = setting)]
     write: Vec<(String, Json)>,
-}
-
-/// A list or an object is given as JSON. Any other value is text, which the settings' checker converts.
-fn setting(text: &str) -> Result<(String, Json), String> {
-    let (name, value) = text.split_once('=').ok_or("a setting looks like sheet=Orders")?;
-    let structured =
-        serde_json::from_str(value).ok().filter(|value: &Json| value.is_array() || value.is_object());
-    Ok((name.trim().into(), structured.unwrap_or_else(|| escape_template(value).into())))
-}
-
-fn with_settings(mut stage: Json, settings: &[(String, Json)]) -> Json {
-    settings.iter().for_each(|(name, value)| stage[name] = value.clone());
-    stage
 }
 
 /// The format of a file stage, as far as its settings or its path tell.
@@ -129,60 +117,50 @@ impl FileCopy<'_> {
         Ok(destination)
     }
 
-    /// Also returns whether the table exists. Its rows are never replaced or added to unless a flag says which.
-    fn table_destination(&self, origin: &mut Json, run: &mut RunArgs) -> Result<(Json, bool), Failure> {
+    /// Also returns the table, if it exists. Its rows are never replaced or added to unless a flag says which.
+    fn table_destination(
+        &self,
+        origin: &mut Json,
+        run: &mut RunArgs,
+    ) -> Result<(Json, Option<TableOutline>), Failure> {
         let table = self
             .table()?
             .ok_or_else(|| Failure::usage("FROM is a path, so name the table to load with --table"))?;
-        let (key, has_rows) = (&self.file_args.key, table_has_rows(self.to.expose(), table)?);
+        let (key, existing) = (&self.file_args.key, outline_table(self.to.expose(), table)?);
+        let has_rows = existing.as_ref().is_some_and(|table| table.has_rows);
         let mut destination = json!({"name": "write", "type": "sql_destination", "connection": "${TO}", "table": escape_template(table), "create": true});
         if !key.is_empty() {
             destination["key"] = key.iter().map(|column| escape_template(column)).collect();
         }
-        let strategy = match (run.overwrite, std::mem::take(&mut run.append), key.is_empty()) {
-            (true, true, _) | (_, true, false) => {
-                return Err(Failure::usage("--append goes with neither --overwrite nor --key"));
-            }
-            (false, _, false) => "upsert",
-            (false, true, _) if has_rows == Some(true) || self.file.is_some() => "insert",
-            (false, false, _) if has_rows == Some(true) => {
-                let error = RunError::new(format!("the table {table} has rows already"));
-                return Err(error.advise("add --overwrite to replace them, --append to add to them, or --key COLUMN to update them").into());
-            }
-            _ => "replace",
-        };
-        destination["strategy"] = strategy.into();
-        if strategy == "insert" {
-            // A file that is in the table already is then not added again.
-            match self.from.expose() {
-                "-" => run.append = true,
-                _ => origin["incremental"] = true.into(),
-            }
-        } else if strategy == "replace" {
-            // What earlier copies loaded is no longer in the table.
-            (destination["max_delete"], run.full, run.restart) = ("100%".into(), true, true);
+        if run.append && (run.overwrite || !key.is_empty()) {
+            return Err(Failure::usage("--append goes with neither --overwrite nor --key"));
+        } else if run.overwrite {
+            (destination["strategy"], destination["max_delete"]) = ("replace".into(), "100%".into());
+        } else if !key.is_empty() {
+            destination["strategy"] = "upsert".into();
+        } else if has_rows && !run.append {
+            let error = RunError::new(format!("the table {table} has rows already"));
+            return Err(error.advise("add --overwrite to replace them, --append to add to them or to finish a copy, or --key COLUMN to update them").into());
+        } else {
+            // A file that an earlier copy has loaded is not added again, unless the table has been emptied since.
+            origin["incremental"] = (self.from.expose() != "-").into();
+            (run.append, run.full) = (true, run.full || !has_rows);
         }
-        Ok((destination, has_rows.is_some()))
+        // The pipeline changes once the table exists. An interrupted one goes on from what it has delivered all the same.
+        run.restart = true;
+        Ok((destination, existing))
     }
 
-    /// Whether text that spells another type is to become that type, in a destination that has no types yet.
-    fn converts_text(&self, origin: &Json, destination: &Json) -> bool {
-        let typing = |stage, path: &Secret| {
-            format_of(stage, path.expose()).map_or(Typing::Text, |format| format.properties().typing)
-        };
-        let to = if is_path(self.to.expose()) { typing(destination, self.to) } else { Typing::Declared };
-        let from = typing(origin, self.from);
-        // Standard input cannot be read twice.
-        origin["type"] == "file_origin"
-            && self.from.expose() != "-"
-            && from != Typing::Declared
-            && to != Typing::Text
-            && from != to
+    fn typing(&self, stage: &Json, path: &Secret) -> Typing {
+        if !is_path(path.expose()) {
+            return Typing::Declared;
+        }
+        format_of(stage, path.expose()).map_or(Typing::Text, |format| format.properties().typing)
     }
 
     /// Reads all the input, since one value such as `007` in its last line makes a field text. A field that is masked
-    /// stays text, as its mask may give any digits.
-    fn proposed_types(&self, pipeline: &Json) -> Result<Map<String, Json>, Failure> {
+    /// is left out, as its mask may give any digits.
+    fn survey(&self, pipeline: &Json) -> Result<FieldTypes, Failure> {
         let mut reading = pipeline.clone();
         reading["stages"] = json!([pipeline["stages"][0], {"name": "write", "type": "trash"}]);
         if let Some(policy) = &self.args.policy {
@@ -195,7 +173,60 @@ impl FileCopy<'_> {
             batch.columns.iter().filter(|column| column.tag.is_none()).for_each(|column| types.add(column));
             true
         })?;
-        Ok(types.conversions().map(|(name, kind)| (path_of(name), kind.to_string().into())).collect())
+        Ok(types)
+    }
+
+    /// The `fields` of a `type_converter`: those of `--type`, and the proposals unless the table exists.
+    fn conversions(
+        &self,
+        pipeline: &Json,
+        destination: &Json,
+        existing: Option<&TableOutline>,
+    ) -> Result<Map<String, Json>, Failure> {
+        let rules = self
+            .types
+            .iter()
+            .map(|rule| rule.rsplit_once('=').map(|(field, kind)| (field.trim(), kind.trim())));
+        let rules: Vec<_> = rules
+            .collect::<Option<_>>()
+            .ok_or_else(|| Failure::usage("--type takes a field and its type, as in zip=string"))?;
+        let mut fields: Map<_, _> =
+            rules.iter().map(|(field, kind)| (path_of(field), escape_template(kind).into())).collect();
+        let (from, to) = (self.typing(&pipeline["stages"][0], self.from), self.typing(destination, self.to));
+        // Standard input cannot be read twice.
+        if from == Typing::Declared || to == Typing::Text || from == to || self.from.expose() == "-" {
+            return Ok(fields);
+        }
+        let (types, is_open) =
+            (self.survey(pipeline)?, |name: &str| rules.iter().all(|(field, _)| !same_name(field, name)));
+        let Some(table) = existing else {
+            // Where a value could have been a number, its being text says something. A date has no such choice in JSON.
+            let proposals = types.conversions().filter(|(name, kind)| {
+                is_open(name) && (from == Typing::Text || (kind.is_temporal() && to != Typing::ByValue))
+            });
+            fields.extend(proposals.map(|(name, kind)| (path_of(name), kind.to_string().into())));
+            return Ok(fields);
+        };
+        match types
+            .codes()
+            .find(|name| is_open(name) && table.numeric_columns.iter().any(|column| same_name(column, name)))
+        {
+            Some(name) => Err(RunError::new(format!(
+                "`{name}` has values that start with 0 or +, which its column of numbers would not keep"
+            ))
+            .advise(format!("make the column text; or, if they are numbers, add --type '{name}=decimal'"))
+            .into()),
+            None => Ok(fields),
+        }
+    }
+
+    /// Progress goes by the name and the target. All the files that go to one table share it, so that none is added twice;
+    /// but not the different parts of one file.
+    fn name(&self, origin: &Json) -> String {
+        let input = is_path(self.to.expose()).then(|| Location::parse(self.from.expose()).to_string());
+        let input = input.filter(|_| is_path(self.from.expose()));
+        let parts = json!([input, origin["sheet"], origin["record"]]);
+        format!("copy-file-{}", &digest(&parts.to_string())[..8])
     }
 
     /// `run` is changed to suit the pipeline.
@@ -208,30 +239,24 @@ impl FileCopy<'_> {
         };
         let parameters = json!({"FROM": default("FROM", self.from)?, "TO": default("TO", self.to)?});
         let mut origin = self.origin()?;
-        let (destination, has_types) = match is_path(self.to.expose()) {
+        let (destination, existing) = match is_path(self.to.expose()) {
             true if run.append => {
                 return Err(Failure::usage("a file is replaced whole, so --append needs a connection as TO"));
             }
-            true => (self.file_destination(&origin)?, false),
+            true => (self.file_destination(&origin)?, None),
             false => self.table_destination(&mut origin, run)?,
         };
         let mut destination = with_settings(destination, &self.file_args.write);
         if destination["format"] == "whole" && run.overwrite {
             destination["overwrite"] = true.into();
         }
-        // Progress is kept by the name and the target, so all the files that go to one table share it.
         let mut pipeline =
-            json!({"version": 1, "name": "copy-file", "parameters": parameters, "stages": [origin]});
+            json!({"version": 1, "name": self.name(&origin), "parameters": parameters, "stages": [origin]});
         self.args.complete(&mut pipeline, &mut destination, self.environment, self.file)?;
-        let proposes = !has_types && self.converts_text(&origin, &destination);
-        let mut fields = if proposes { self.proposed_types(&pipeline)? } else { Map::new() };
-        for rule in self.types {
-            let (field, kind) = rule
-                .rsplit_once('=')
-                .ok_or_else(|| Failure::usage("--type takes a field and its type, as in zip=string"))?;
-            fields.retain(|known, _| !known.eq_ignore_ascii_case(&path_of(field.trim())));
-            fields.insert(path_of(field.trim()), escape_template(kind.trim()).into());
+        if self.args.policy.is_some() {
+            pipeline["stages"][1]["proof"] = true.into();
         }
+        let fields = self.conversions(&pipeline, &destination, existing.as_ref())?;
         let converter = (!fields.is_empty())
             .then(|| json!({"name": "types", "type": "type_converter", "fields": fields}));
         if let Some(stages) = pipeline["stages"].as_array_mut() {

@@ -158,7 +158,15 @@ impl Copy {
                 stop,
             )
         };
-        let ended = self.launch.run(|stop| Ok(Runnable::Pipeline(parse(stop)?.into())));
+        let load = |stop| Ok(Runnable::Pipeline(parse(stop)?.into()));
+        let ended = self.launch.run_with(load, |definition, options, registry| {
+            let run = pipeline_report::run_pipeline(definition, options, registry);
+            let report = &run.finished.documents.report;
+            if pipeline["stages"][0]["incremental"] == true && report["read"] == 0 && report["error"].is_null() {
+                tracing::warn!("nothing was added: the input is empty, or an earlier copy has loaded it. --full would add it again");
+            }
+            run
+        });
         ended.map_err(|failure| advice::with_flags(failure, is_replica, has_file))
     }
 }

@@ -26,13 +26,13 @@ use serde_json::json;
 use self::{draft::PolicyDraft, reviewed::ReviewedPolicy, table::TableDraft};
 use crate::{
     failure::Failure,
-    generate::sample,
+    generate::{sample, setting, with_settings},
     output::{print, write_new},
 };
 
 #[derive(Args)]
 pub struct Scan {
-    /// A connection, or a file, a pattern or an s3:// path
+    /// A connection, or a file or a pattern in any place
     source: String,
     /// Names or patterns, each `table` or `schema.table` [default: all, in every schema]
     #[arg(long, alias = "table", value_name = "NAME", value_delimiter = ',')]
@@ -49,6 +49,9 @@ pub struct Scan {
     /// The files' encoding, if it is not UTF-8
     #[arg(long, value_name = "NAME")]
     encoding: Option<String>,
+    /// Another setting for reading the files, such as sheet=Orders or copybook=entry.cpy
+    #[arg(long, value_name = "SETTING=VALUE", value_parser = setting)]
+    read: Vec<(String, serde_json::Value)>,
     /// The policy's file. Only --update changes one that exists
     #[arg(short, long, visible_alias = "policy", value_name = "FILE", default_value = "policy.json")]
     output: PathBuf,
@@ -78,7 +81,7 @@ impl Scan {
                 origin[setting] = escape_template(value).into();
             }
         }
-        let batches = sample(&origin, &self.source, self.rows.get())?;
+        let batches = sample(&with_settings(origin, &self.read), &self.source, self.rows.get())?;
         if let Some(batch) = batches.iter().find(|batch| batch.field_names().any(contains_personal_data)) {
             let error =
                 RunError::new(format!("the field names of {} look like personal data", batch.source.name));

@@ -53,14 +53,22 @@ pub(super) fn matching_files(session: &mut dyn Session, glob: &Glob) -> Result<V
                 continue;
             }
             let location = glob.folder.join(&relative);
+            if is_match {
+                glob.check_name(&relative)?;
+            }
             match listed.map_or_else(|| session.stat(&location), |entry| Ok(Some(entry)))? {
                 Some(Entry::Folder) if may_hold_matches => folders.push((format!("{relative}/"), depth + 1)),
                 Some(entry) if is_match => files.extend(describe(location, entry)),
-                // Its name may be in another encoding, or it may be hidden from this user.
-                None if is_match => {
-                    return Err(RunError::transient(format!(
-                        "the server lists {name}, and then cannot find it"
-                    )));
+                // A file that is no longer listed has just been moved away.
+                None if is_match
+                    && session.list(&glob.folder.join(&folder))?.iter().any(|(other, _)| *other == name) =>
+                {
+                    return Err(RunError::new(format!(
+                        "the server lists {relative}, and will not tell of it"
+                    ))
+                    .advise(
+                        "allow the login to read it, or remove it if it is a broken link; or narrow `path`",
+                    ));
                 }
                 _ => {}
             }

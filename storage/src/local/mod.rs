@@ -86,6 +86,7 @@ impl Storage for Local {
             })?;
             let relative = found.path().strip_prefix(folder).unwrap_or(found.path()).to_string_lossy();
             if glob.matches(&relative) {
+                found.path().to_str().map_or_else(|| glob.check_name(&relative), |_| Ok(()))?;
                 files.extend(describe(&relative)?);
             }
         }

@@ -108,6 +108,7 @@ fn succeeded(http: &Http, what: &str, response: Response) -> Result<Response> {
     let error = refusal(status.as_u16(), format!("could not {what}: HTTP status {status}{words}"));
     Err(match status.as_u16() {
         401 | 403 => error.advise("check the credentials, and their rights"),
+        404 => error.advise("check the name of the bucket or the container; none is made"),
         _ => error,
     })
 }

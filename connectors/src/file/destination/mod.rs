@@ -86,7 +86,13 @@ impl StageSettings for FileDestinationSettings {
                 builder.report_error(&["format"], "a whole file is copied as it is, so `compression`, `max_file_bytes` and `partition_by` do not apply");
             }
             overlap::add_copies(location.clone(), builder);
-            let target = FileTarget { location, storage, extension: None, keeps_progress: false };
+            let target = FileTarget {
+                location,
+                storage,
+                extension: None,
+                keeps_progress: false,
+                releases_input: false,
+            };
             return Some(Stage::Destination(Box::new(WholeFileDestination::new(
                 stage,
                 target,
@@ -123,7 +129,13 @@ impl StageSettings for FileDestinationSettings {
             if is_folder { None } else { SharedFile::join(&storage.identity(&location), &format, builder) };
         builder.may_change("ledger");
         let keeps_progress = is_folder && self.ledger.unwrap_or(true);
-        let target = FileTarget { location, storage, extension: Some(format.extension()), keeps_progress };
+        let target = FileTarget {
+            location,
+            storage,
+            extension: Some(format.extension()),
+            keeps_progress,
+            releases_input: false,
+        };
         let partitioner = Partitioner::build(self.partition_by.items(), builder);
         let example = target.location_of(&partitioner.example_subfolder(), overlap::EXAMPLE_LABEL, 0, &stage);
         overlap::add_output(example, builder);

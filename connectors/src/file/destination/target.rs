@@ -7,8 +7,8 @@ use std::{
 
 use percent_encoding::utf8_percent_encode;
 use pipeline_api::{
-    Chunk, Delivery, Location, Outcome, PendingChunk, ProgressKeeper, Result, RunError, Spool, Storage,
-    Target,
+    Chunk, Claim, Delivery, Location, Outcome, PendingChunk, ProgressKeeper, Result, RunError, Spool,
+    Storage, Target,
 };
 use pipeline_platform::crash_point;
 use serde::{Deserialize, Serialize};
@@ -54,6 +54,8 @@ pub(super) struct FileTarget {
     /// The end of a part file's name. `None` for whole files, which have names of their own.
     pub extension: Option<String>,
     pub keeps_progress: bool,
+    /// See [`Claim::releases_input`].
+    pub releases_input: bool,
 }
 
 impl FileTarget {
@@ -105,6 +107,11 @@ impl FileTarget {
 }
 
 impl Target for FileTarget {
+    fn claim(&mut self, claim: &Claim) -> Result<()> {
+        self.releases_input = claim.releases_input;
+        Ok(())
+    }
+
     fn deliver(&mut self, delivery: &Delivery<'_>) -> Result<Vec<Outcome>> {
         delivery.chunks.iter().map(|pending| self.deliver_chunk(pending, delivery)).collect()
     }

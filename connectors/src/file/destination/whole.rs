@@ -49,23 +49,31 @@ impl WholeFileDestination {
         }
     }
 
-    /// Whether the target has this very file. Fails if it has another of that name, whose only copy that may be.
+    /// Whether the target has this very content under this name. Fails if writing it could destroy a file's only copy.
     fn is_there(&self, name: &str, content: &WholeFile) -> Result<bool> {
         let (storage, location) = (&self.target.storage, self.target.location.join(name));
-        if storage.version(&location)?.is_none() {
+        let releases_input = self.shared_target.lock().releases_input;
+        if (self.may_overwrite && !releases_input) || storage.version(&location)?.is_none() {
             return Ok(false);
         }
         let listed = storage.list(&Glob::new(&location)?)?;
-        if let Some(file) = listed.iter().find(|file| file.location == location && file.size == content.size)
-        {
-            let (_, hash) = copy_hashing(storage.open(file)?, &mut io::sink())
-                .map_err(|error| read_error(location.as_str(), error))?;
-            if hash == content.hash {
-                return Ok(true);
-            }
+        let hash_of = |file| {
+            copy_hashing(storage.open(file)?, &mut io::sink())
+                .map_err(|error| read_error(location.as_str(), error))
+        };
+        let found = listed
+            .iter()
+            .find(|file| file.location == location && file.size == content.size)
+            .map(hash_of)
+            .transpose()?;
+        match found == Some((content.size, content.hash)) {
+            // One folder may be reached by several addresses.
+            true if releases_input => Err(RunError::new(format!("{location} exists already, and may be the very file that the origin would take away"))
+                .advise("check that the two paths lead to different folders; if they do, remove one of the two copies")),
+            false if !self.may_overwrite => Err(RunError::new(format!("{location} exists, with other content"))
+                .advise("take it away; or give each delivery a `name` of its own; or set \"overwrite\": true")),
+            is_same => Ok(is_same),
         }
-        Err(RunError::new(format!("{location} exists, with other content"))
-            .advise("take it away; or give each delivery a `name` of its own; or set \"overwrite\": true"))
     }
 
     fn stage_file(&mut self, name: String, content: &WholeFile, spool: &dyn Spool) -> Result<usize> {
@@ -74,7 +82,7 @@ impl WholeFileDestination {
             return Err(RunError::new(format!("two files would be written to {}", location.join(&name)))
                 .advise("write to a folder, ending in `/`, and give each file a `name` of its own"));
         }
-        if !self.may_overwrite && self.is_there(&name, content)? {
+        if self.is_there(&name, content)? {
             return Ok(0);
         }
         storage.probe(&location.join(&name))?;

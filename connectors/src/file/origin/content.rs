@@ -97,6 +97,11 @@ impl<'a> Recogniser<'a> {
         Ok(false)
     }
 
+    /// False for a file that had only its header when it ended there.
+    pub(super) fn has_records_before(&self, file: &FileInfo, end: InputPosition) -> Result<bool> {
+        Ok(if_readable(self.input.open(file))?.is_some_and(|reader| reader.position().offset < end.offset))
+    }
+
     fn is_intact_up_to(&self, file: &FileInfo, position: InputPosition) -> Result<bool> {
         Ok(if_readable(self.input.open(file).and_then(|mut reader| reader.resume(position)))? == Some(true))
     }
@@ -235,7 +240,7 @@ impl<'a> Recogniser<'a> {
         }
         // The name of a kept file vouches for its content. The file may be a copy, with another version.
         for (container, name) in containers_of(&path) {
-            for version in [&bookmark.version, bookmark.source_version()] {
+            for version in [bookmark.container_version(), bookmark.source_version()] {
                 if let Some(kept) = self.input.stored_at(&kept_location(&container, version))? {
                     return self.input.member(&kept, name);
                 }

@@ -8,6 +8,7 @@ mod layouts;
 mod names;
 mod order;
 mod plan;
+mod redelivery;
 mod retire;
 mod revisit;
 mod rotation;

@@ -34,6 +34,11 @@ pub(super) fn is_numbered(path: &str) -> bool {
     regex!(r"(^|\P{Alphabetic})[0-9]|[0-9](\P{Alphabetic}|$)").is_match(without_extensions(path))
 }
 
+/// Whether the name holds a date that starts with its year.
+pub(super) fn is_dated(path: &str) -> bool {
+    regex!(r"(^|\D)(19|20)\d\d[-_./]?(0[1-9]|1[0-2])").is_match(path)
+}
+
 /// What the files of one feed have in common: the words of their names, without numbers, ids and single letters.
 pub(super) fn series(path: &str) -> String {
     let words = regex!(r"[\p{Alphabetic}0-9]+").find_iter(without_extensions(path)).map(|word| word.as_str());

@@ -125,7 +125,9 @@ impl Survey<'_> {
                 self.push(step);
             }
             let Some(load) = history.loads.get(index) else { break };
-            if own.is_none() && (!self.counts(load) || load.bookmark.is_duplicate) {
+            if own.is_none()
+                && (!self.counts(load) || load.bookmark.is_duplicate || self.vacated.contains(&index))
+            {
                 continue;
             }
             let is_first = self.plan.steps.is_empty();

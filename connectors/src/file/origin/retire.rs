@@ -164,6 +164,9 @@ impl Retirement {
                 "a replay needs {}, so it is moved instead of deleted; allow writing to {kept}, or use `archive`",
                 file.location
             )),
+            None if error.kind == ErrorKind::Permanent && error.advice.is_none() => {
+                error.advise("its records have been delivered; allow moving or removing it, and run again")
+            }
             _ => error,
         })?;
         if is_gone {
@@ -228,7 +231,7 @@ impl InputReleaser for Retirement {
             let path = Location::parse(&source.name);
             names.insert(kept_name(&path, &source.version));
             // A container may have come again since, with this member unchanged.
-            let latest = load_of(source).map(|index| history.loads[index].bookmark.version.as_str());
+            let latest = load_of(source).map(|index| history.loads[index].bookmark.container_version());
             for (container, _) in containers_of(&path) {
                 names.extend(
                     latest
@@ -258,8 +261,12 @@ impl InputReleaser for Retirement {
         }
         for (identity, loads) in &due {
             let version_of = |Load { key, bookmark, .. }: &Load| {
-                if key.identity == identity.as_str() { bookmark.source_version() } else { &bookmark.version }
-                    .to_owned()
+                if key.identity == identity.as_str() {
+                    bookmark.source_version()
+                } else {
+                    bookmark.container_version()
+                }
+                .to_owned()
             };
             let mut kept = loads.iter().rev().map(|load| kept_location(identity, &version_of(load)));
             let kept = kept.find(|kept| self.archive.is_none() && needed.contains(kept.name()));

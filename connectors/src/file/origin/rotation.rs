@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use pipeline_api::{FileInfo, Location, Result};
+use pipeline_api::{FileInfo, Location, Result, RunError};
 use regex::regex;
 
 use super::{
@@ -25,52 +25,69 @@ pub(super) fn renamed_files(
     history: &History,
     recogniser: &Recogniser<'_>,
 ) -> Result<HashMap<Location, (usize, Likeness)>> {
-    let mut is_in_place = vec![false; history.loads.len()];
+    // For each load, whether some listed file is known to be that one.
+    let mut is_accounted_for = vec![false; history.loads.len()];
     let mut strangers = Vec::new();
-    for file in files {
+    for file in files.iter().filter(|file| file.container.is_none()) {
         match history.at(file)? {
             Some(own) if recogniser.compare(file, &history.loads[own])? != Likeness::Changed => {
-                is_in_place[own] = true
+                is_accounted_for[own] = true
             }
             _ => strangers.push(file),
         }
     }
-    let mut vacated: HashMap<&str, Vec<usize>> = HashMap::new();
+    let mut families: HashMap<&str, Vec<usize>> = HashMap::new();
     for (index, load) in history.loads.iter().enumerate().rev().filter(|_| !strangers.is_empty()) {
         let has_content = load.bookmark.next.is_some()
             || load.bookmark.digest.as_ref().is_some_and(|digest| digest.sizes[1] > 0);
-        if has_content
-            && !is_in_place[index]
-            && history.is_latest(index)
-            && load.era != Era::BeforeFull
-            && !load.is_taken_away
-        {
-            vacated.entry(stem(&load.key.identity)).or_default().push(index);
+        if has_content && history.is_latest(index) && load.era != Era::BeforeFull && !load.is_taken_away {
+            families.entry(stem(&load.key.identity)).or_default().push(index);
         }
     }
+    // The loads that a file of this name may be a later state of.
+    let relatives = |file: &FileInfo| -> Vec<usize> {
+        let identity = file.identity.as_str();
+        let name_start = identity.len() - file.identity.name().len();
+        let stems = identity[name_start..]
+            .match_indices(['.', '-', '_'])
+            .map(|(length, _)| &identity[..name_start + length]);
+        let loads = stems.filter_map(|stem| families.get(stem)).flatten().copied();
+        loads.filter(|index| history.loads[*index].key.identity != identity).collect()
+    };
     let mut renamed = HashMap::new();
     // Equal files are paired first, since a short file may be the start of several.
     for may_have_grown in [false, true] {
         for file in &strangers {
-            let identity = file.identity.as_str();
-            let name_start = identity.len() - file.identity.name().len();
-            for (length, _) in identity[name_start..].match_indices(['.', '-', '_']) {
-                let Some(loads) = vacated.get_mut(&identity[..name_start + length]) else { continue };
-                for place in 0..loads.len() {
-                    let load = &history.loads[loads[place]];
-                    if load.key.identity == identity || renamed.contains_key(&file.identity) {
-                        continue;
-                    }
-                    let likeness = match may_have_grown {
-                        true => recogniser.compare(file, load)?,
-                        false if if_readable(recogniser.is_same(file, load))? == Some(true) => Likeness::Same,
-                        false => Likeness::Changed,
-                    };
-                    if likeness != Likeness::Changed {
-                        renamed.insert(file.identity.clone(), (loads.remove(place), likeness));
-                        break;
-                    }
+            for index in relatives(file) {
+                if is_accounted_for[index] || renamed.contains_key(&file.identity) {
+                    continue;
                 }
+                let likeness = match may_have_grown {
+                    true => recogniser.compare(file, &history.loads[index])?,
+                    false if if_readable(recogniser.is_same(file, &history.loads[index]))? == Some(true) => {
+                        Likeness::Same
+                    }
+                    false => Likeness::Changed,
+                };
+                if likeness != Likeness::Changed {
+                    is_accounted_for[index] = true;
+                    renamed.insert(file.identity.clone(), (index, likeness));
+                }
+            }
+        }
+    }
+    for file in strangers.iter().filter(|file| !renamed.contains_key(&file.identity)) {
+        for load in relatives(file).into_iter().map(|index| &history.loads[index]) {
+            if let Likeness::Grown(end) = recogniser.compare(file, load)?
+                && recogniser.has_records_before(file, end)?
+            {
+                let message = format!(
+                    "{} starts with the records of {}, which are loaded and are in another file too",
+                    file.location, load.bookmark.path
+                );
+                return Err(RunError::new(message).advise(
+                    "if a log is being rotated, run again when that is done; otherwise take the older file away, or set `on_duplicate` to `load`",
+                ));
             }
         }
     }

@@ -128,9 +128,7 @@ impl FileSelector {
         for file in self.unpack_readable(&if_readable(self.list_stored())?.unwrap_or_default(), &history)? {
             let is_repeated = match recogniser.match_with(&file, &history)? {
                 Some((_, Likeness::Same)) => true,
-                // A file that had only its header has given no record.
-                Some((_, Likeness::Grown(end))) => if_readable(self.input.open(&file))?
-                    .is_some_and(|reader| reader.position().offset < end.offset),
+                Some((_, Likeness::Grown(end))) => recogniser.has_records_before(&file, end)?,
                 _ => false,
             };
             if is_repeated && if_readable(recogniser.has_records(&file))? == Some(true) {
@@ -203,11 +201,7 @@ impl FileSelector {
         if context.repeats.needs_whole_input || !(self.rules.is_incremental || self.rules.retires) {
             return Err(error);
         } else if !context.run.follow {
-            tracing::warn!(
-                "{}, and is left for the next run with the {} after it",
-                error.message,
-                files.len() - first - 1
-            );
+            tracing::warn!("{}; it and any files after it are left for the next run", error.message);
         }
         files.truncate(first);
         Ok(())

@@ -171,6 +171,11 @@ impl Bookmark {
         self.read_as.as_deref().unwrap_or(&self.version)
     }
 
+    /// For a member, the version under which its container is kept. The member may have been read from an earlier one.
+    pub(super) fn container_version(&self) -> &str {
+        Some(self.source_version()).filter(|own| own.starts_with(&self.version)).unwrap_or(&self.version)
+    }
+
     /// What the file's records say that they were read from.
     pub(super) fn source(&self) -> Source {
         Source { slice: self.slice.clone(), ..source_of(&Location::parse(&self.path), self.source_version()) }

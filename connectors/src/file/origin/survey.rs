@@ -11,6 +11,7 @@ use super::{
     history::{Era, History, Load},
     names::is_evidently_before,
     plan::{ReadPlan, Step},
+    redelivery::Redeliveries,
     rotation::renamed_files,
     settings::{OnChange, OnDuplicate, Order, Rules, START_OVER},
     state::{Bookmark, FileKey, FileState},
@@ -46,6 +47,10 @@ pub(super) struct Survey<'a> {
     pub wanted: Vec<Wanted>,
     /// By the index of its load, each file that is listed and unchanged, as the step that would read it again.
     pub unchanged: HashMap<usize, Step>,
+    /// The loads whose files have left their names for good.
+    pub vacated: HashSet<usize>,
+    /// The versions of the loads that were taken away.
+    used_versions: HashSet<&'a str>,
     /// It has no steps until they are put in order.
     pub plan: ReadPlan,
     /// `None` where a copy of a file under another name does no harm.
@@ -90,6 +95,13 @@ impl<'a> Survey<'a> {
             history,
             wanted: Vec::new(),
             unchanged: HashMap::new(),
+            vacated: HashSet::new(),
+            used_versions: history
+                .loads
+                .iter()
+                .filter(|load| load.is_taken_away)
+                .map(|load| &*load.bookmark.version)
+                .collect(),
             plan,
             known: None,
             file_names,
@@ -127,6 +139,10 @@ impl<'a> Survey<'a> {
             let earlier = load.and_then(|index| self.history.loads[index].bookmark.slice.clone());
             bookmark.slice = earlier.or_else(|| Some(self.file_names.of_location(&bookmark.path)));
         }
+        // Rejects and kept files go by the version, which two deliveries share if they have one size and one time.
+        if cause == Cause::NextDelivery && self.used_versions.contains(&*file.version) {
+            bookmark.read_as = Some(format!("{} ({})", file.version, self.history.highest_rank()));
+        }
         self.wanted.push(Wanted { step: Step { file, key, bookmark, is_repeat: false }, cause, load });
     }
 
@@ -152,11 +168,15 @@ impl<'a> Survey<'a> {
             && !self.rules.retires
             && !repeats.is_idempotent()
             && self.rules.on_duplicate != Some(OnDuplicate::Load);
-        let renamed =
-            if may_rotate { renamed_files(&files, history, self.recogniser)? } else { HashMap::new() };
-        let vacated: HashSet<usize> = renamed.values().map(|(index, _)| *index).collect();
+        let Redeliveries { newest, mut renamed, dropped } = self.redeliveries(&files)?;
+        if may_rotate {
+            renamed.extend(renamed_files(&files, history, self.recogniser)?);
+        }
+        self.vacated = renamed.values().map(|(index, _)| *index).chain(dropped).collect();
         // A name may be both left and taken, so these entries come before all others.
-        vacated.iter().for_each(|index| self.save(history.loads[*index].key.entry(&FileState::Moved)));
+        self.plan
+            .entries
+            .extend(self.vacated.iter().map(|index| history.loads[*index].key.entry(&FileState::Moved)));
         for file in files {
             let own = history.at(&file)?;
             let key =
@@ -168,13 +188,15 @@ impl<'a> Survey<'a> {
                     self.save(key.bookmarked(moved));
                     self.add_known(file, key, index, likeness)?;
                 }
-                None if own.is_some_and(|own| vacated.contains(&own)) => {
+                None if newest.contains(&file.identity)
+                    || own.is_some_and(|own| self.vacated.contains(&own)) =>
+                {
                     self.add_new(key, fresh_bookmark(&file), file, Cause::NextDelivery)?
                 }
                 None => self.add(file)?,
             }
         }
-        Ok(())
+        self.check_deliveries_are_new()
     }
 
     fn add(&mut self, file: FileInfo) -> Result<()> {

@@ -194,11 +194,23 @@ impl LazyConnection {
     }
 }
 
-/// Whether a table has rows. `None` if there is no such table.
-pub fn table_has_rows(connection: &str, table: &str) -> Result<Option<bool>> {
+/// What a copy must know of a table before it loads it.
+pub struct TableOutline {
+    pub has_rows: bool,
+    pub numeric_columns: Vec<String>,
+}
+
+/// `None` if there is no such table.
+pub fn outline_table(connection: &str, table: &str) -> Result<Option<TableOutline>> {
     let name = TableName::parse(table).map_err(RunError::new)?;
     LazyConnection::to(connection).map_err(RunError::new)?.with(Purpose::Inspect, |database| {
         let Some(table) = database.describe_table(&name)? else { return Ok(None) };
-        database.has_rows(&database.table_sql(&table.name)).map(Some)
+        let numeric =
+            table.columns.iter().filter(|column| column.kind.is_some_and(pipeline_data::Type::is_numeric));
+        let has_rows = database.has_rows(&database.table_sql(&table.name))?;
+        Ok(Some(TableOutline {
+            has_rows,
+            numeric_columns: numeric.map(|column| column.name.clone()).collect(),
+        }))
     })
 }

@@ -35,7 +35,7 @@ pub(super) fn explain(words: &str) -> RunError {
         "check the server's key with its owner, and put it in ~/.ssh/known_hosts or in the file that \
          PIPELINE_SFTP_KNOWN_HOSTS names; `ssh-keyscan HOST` prints it"
     } else if words.contains("Permission denied") || words.contains("authentication failures") {
-        "check the user; name a key in PIPELINE_SFTP_KEY or add it to an agent, or set PIPELINE_SFTP_PASSWORD"
+        "check the user; name a key in PIPELINE_SFTP_KEY or add it to an agent, or give the password or the key's passphrase in PIPELINE_SFTP_PASSWORD"
     } else if words.contains("Unable to negotiate") || words.contains("Bad configuration") {
         "see what `sftp -v` says, and set what the server needs in ~/.ssh/config"
     } else if words.contains("subsystem request failed") {
