@@ -1,4 +1,4 @@
-"""Reaches an emulator with its cloud's own client: cloud_clients.py create URL | put URL FILE | get URL FILE."""
+"""Reaches an emulator with its cloud's own client: create URL, put URL FILE or get URL FILE."""
 
 import os
 import sys
@@ -10,7 +10,9 @@ scheme, _, bucket, name = url.split("/", 3)
 if scheme == "az:":
     from azure.storage.blob import ContainerClient
 
-    container = ContainerClient.from_connection_string(os.environ["AZURE_STORAGE_CONNECTION_STRING"], bucket)
+    container = ContainerClient.from_connection_string(
+        os.environ["AZURE_STORAGE_CONNECTION_STRING"], bucket
+    )
     if action == "create":
         container.create_container()
     elif action == "put":

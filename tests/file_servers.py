@@ -1,4 +1,4 @@
-"""An FTP and an SFTP server for the user `pipeline`: file_servers.py FOLDER FTP_PORT SFTP_PORT HOST_KEY."""
+"""Serves FTP and SFTP to the user `pipeline`. It takes FOLDER FTP_PORT SFTP_PORT HOST_KEY."""
 
 import asyncio
 import logging
@@ -17,7 +17,7 @@ PASSWORD = os.environ["PASSWORD"]
 
 
 class Transfer(DTPHandler):
-    """Cuts each download of a file named `breaks.csv` off after its first block, as a firewall might."""
+    """Cuts each download of a file named `breaks.csv` off after its first block."""
 
     def send(self, data):
         if getattr(self.file_obj, "name", "").endswith("breaks.csv") and self.tot_bytes_sent > 0:
@@ -47,7 +47,11 @@ class PlainSftp(asyncssh.SFTPServer):
 
 async def serve_sftp():
     await asyncssh.listen(
-        "127.0.0.1", int(SFTP_PORT), server_host_keys=[HOST_KEY], server_factory=Login, sftp_factory=PlainSftp
+        "127.0.0.1",
+        int(SFTP_PORT),
+        server_host_keys=[HOST_KEY],
+        server_factory=Login,
+        sftp_factory=PlainSftp,
     )
     await asyncio.Event().wait()
 
@@ -55,6 +59,12 @@ async def serve_sftp():
 logging.basicConfig(level=logging.WARNING)
 FTPHandler.authorizer = DummyAuthorizer()
 FTPHandler.authorizer.add_user("pipeline", PASSWORD, FOLDER, perm="elradfmw")
-FTPHandler.dtp_handler, FTPHandler.use_sendfile, FTPHandler.auth_failed_timeout = Transfer, False, 0.001
-threading.Thread(target=FTPServer(("127.0.0.1", int(FTP_PORT)), FTPHandler).serve_forever, daemon=True).start()
+FTPHandler.dtp_handler, FTPHandler.use_sendfile, FTPHandler.auth_failed_timeout = (
+    Transfer,
+    False,
+    0.001,
+)
+threading.Thread(
+    target=FTPServer(("127.0.0.1", int(FTP_PORT)), FTPHandler).serve_forever, daemon=True
+).start()
 asyncio.run(serve_sftp())

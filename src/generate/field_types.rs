@@ -170,7 +170,7 @@ impl FieldTypes {
             let kind = match evidence.proposal(*declared, self.text) {
                 _ if !has_text || non_text_type.is_some() || is_too_fine => return None,
                 Type::String => return None,
-                // Nothing shows how many places the next file will have.
+                // Each value keeps its own places.
                 Type::Decimal(_) if !has_closing_zero => Type::Decimal(None),
                 // `1.1` and `1.10` may be two versions.
                 Type::Decimal(_) if least_scale != scale => return None,
