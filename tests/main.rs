@@ -87,6 +87,7 @@ mod subsets;
 mod target_safety;
 mod versioned_lookups;
 mod watermarks;
+mod web_services;
 mod whole_files;
 mod whole_input;
 mod workbooks;

@@ -1,4 +1,4 @@
-//! Origins, lookups and destinations: the stages that touch a file, a bucket or a database.
+//! Origins, lookups and destinations: the stages that touch a file, a database or a web service.
 //! Each connector has a module, and a line in [`STAGES`]. The other modules hold what several connectors share.
 
 mod concealment;
@@ -10,6 +10,7 @@ mod example;
 mod file;
 mod finder;
 mod generator;
+mod http;
 mod lookup;
 mod sql;
 mod tagging;
@@ -32,10 +33,13 @@ pub const STAGES: &[StageType] = &[
     StageType::of::<file::FileOriginSettings>(),
     StageType::of::<sql::SqlOriginSettings>(),
     StageType::of::<sql::CdcOriginSettings>(),
+    StageType::of::<http::HttpOriginSettings>(),
     StageType::of::<generator::GeneratorSettings>(),
     StageType::of::<lookup::LookupSettings>(),
+    StageType::of::<http::HttpLookupSettings>(),
     StageType::of::<file::FileDestinationSettings>(),
     StageType::of::<sql::SqlDestinationSettings>(),
     StageType::of::<sql::CopyDestinationSettings>(),
+    StageType::of::<http::HttpDestinationSettings>(),
     StageType::of::<trash::TrashSettings>(),
 ];

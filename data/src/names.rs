@@ -55,7 +55,7 @@ pub fn nearest_typo<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) ->
 
 /// The end of a message about an unknown name: the nearest known name, or else the list of choices.
 pub fn did_you_mean<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    const MAX_LISTED: usize = 36;
+    const MAX_LISTED: usize = 48;
     let known: Vec<&str> = known.into_iter().collect();
     match nearest(name, known.iter().copied()) {
         Some(near) => format!("; did you mean `{near}`?"),

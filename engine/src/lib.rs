@@ -28,7 +28,7 @@ pub use config::{
     placeholder::PlaceholderSettings,
     reader::SettingsReader,
     schema::{common_schema, editor_schema, file_schema},
-    settings::{Connection, NetworkSettings},
+    settings::{Connection, NetworkSettings, NotifyOn, NotifySettings},
 };
 pub use metrics::{monitor::Monitor, registry::MetricsRegistry};
 pub use modes::{

@@ -25,7 +25,9 @@ pub fn run_pipeline(
     options: &RunOptions,
     registry: &MetricsRegistry,
 ) -> PipelineRun {
-    observe_run(definition, registry, |monitor| pipeline_engine::run(definition, options, monitor))
+    let run = observe_run(definition, registry, |monitor| pipeline_engine::run(definition, options, monitor));
+    crate::notify(definition.notify(), &run.finished);
+    run
 }
 
 /// Calls `run`, which must count its work in the monitor, and reports on it on standard error.

@@ -4,6 +4,7 @@
 mod documents;
 mod execution;
 pub mod logging;
+mod notify;
 pub mod preview;
 mod progress;
 pub mod status;
@@ -13,5 +14,6 @@ mod totals;
 
 pub use documents::{RunDocuments, seconds};
 pub use execution::{FinishedRun, PipelineRun, observe_run, run_pipeline};
+pub use notify::notify;
 pub use summary::stage_table;
 pub use totals::Totals;

@@ -3,7 +3,7 @@
 use clap::Args;
 use pipeline_engine::Assignment;
 use pipeline_jobs::Runnable;
-use pipeline_report::observe_run;
+use pipeline_report::{notify, observe_run};
 
 use crate::{args::PipelineArgs, failure::Failure, launch::LaunchArgs};
 
@@ -52,9 +52,11 @@ impl Run {
         };
         self.launch.run_with(load, |definition, options, registry| {
             let assignment = Assignment::Shard { index, count, name };
-            observe_run(definition, registry, |monitor| {
+            let run = observe_run(definition, registry, |monitor| {
                 pipeline_engine::run_shard(definition, options, monitor, assignment)
-            })
+            });
+            notify(definition.notify(), &run.finished);
+            run
         })
     }
 }

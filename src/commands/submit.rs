@@ -5,7 +5,7 @@ use std::num::NonZeroU16;
 use clap::Args;
 use pipeline_api::Stop;
 use pipeline_engine::MetricsRegistry;
-use pipeline_report::observe_run;
+use pipeline_report::{notify, observe_run};
 
 use crate::{
     args::{PipelineArgs, ResultFileArgs, RunArgs, StateArgs},
@@ -59,6 +59,7 @@ impl Submit {
         let run = observe_run(&definition, &registry, |monitor| {
             spark.run(&definition, spec, self.run_id.as_deref(), self.shards.get().into(), &options, monitor)
         });
+        notify(definition.notify(), &run.finished);
         self.result_files.conclude(run.finished, &registry, signal.get().copied().unwrap_or(1))
     }
 }

@@ -3,33 +3,22 @@
 
 // A build with only some of the remote storages leaves unused a part of what they share.
 #![cfg_attr(
-    not(all(
-        feature = "azure",
-        feature = "ftp",
-        feature = "gcs",
-        feature = "https",
-        feature = "s3",
-        feature = "sftp"
-    )),
+    not(all(feature = "azure", feature = "ftp", feature = "gcs", feature = "s3", feature = "sftp")),
     allow(dead_code)
 )]
 
-#[cfg(feature = "remote")]
 mod download;
 #[cfg(feature = "file-server")]
 mod file_server;
-#[cfg(feature = "http-client")]
-mod http;
+pub mod http;
 mod local;
 #[cfg(feature = "objects")]
 mod objects;
-#[cfg(feature = "remote")]
 mod runtime;
 #[cfg(feature = "s3")]
 mod s3;
 pub mod ssh;
 mod stdio;
-#[cfg(feature = "https")]
 mod web;
 
 use std::{sync::Arc, time::Duration};
@@ -74,18 +63,13 @@ const SCHEMES: &[Scheme] = &[
         example: "ftps://user@host/file",
         open: cfg_select! { feature = "ftp" => Some(file_server::ftp::open), _ => None },
     },
-    Scheme {
-        names: &["https", "http"],
-        feature: "https",
-        example: "https://host/file",
-        open: cfg_select! { feature = "https" => Some(web::open), _ => None },
-    },
+    Scheme { names: &["https", "http"], feature: "", example: "https://host/file", open: Some(web::open) },
 ];
 
 struct Scheme {
     /// What may stand before `://`.
     names: &'static [&'static str],
-    /// The storage's cargo feature.
+    /// The storage's cargo feature, if it has one.
     feature: &'static str,
     example: &'static str,
     /// It is given a path that has an authority. `None` in a build without the feature.

@@ -51,7 +51,9 @@ conformance! {
     postgres_change_log => Subject::change_log(Database::postgres()),
     #[ignore = "needs MySQL"]
     mysql_change_log => Subject::change_log(Database::mysql()),
+    http_origin => Subject::service_origin(),
 
+    http_destination => Subject::service_destination(),
     single_file => Subject::destination(file_stage("file_destination", "out/all.csv"), file_stage("file_origin", "out/*.csv")),
     sqlite_destination => Subject::table_destination(Database::sqlite(), "insert"),
     #[ignore = "needs PostgreSQL"]

@@ -2,7 +2,13 @@
 
 use std::{collections::BTreeMap, rc::Rc};
 
-use crate::harness::{bucket::Bucket, database::Database, place::Place, *};
+use crate::harness::{
+    bucket::Bucket,
+    database::Database,
+    place::Place,
+    service::{Reply, Service},
+    *,
+};
 
 /// Each field's value as text.
 pub type Record = BTreeMap<String, String>;
@@ -112,6 +118,32 @@ impl Subject {
     pub fn web(place: Place) -> Self {
         place.put("sample.jsonl", json_lines(&sample()));
         Self::reading(place.sandbox(), json!({"type": "file_origin", "path": place.url("sample.jsonl")}))
+    }
+
+    /// The sample in pages of a web service.
+    pub fn service_origin() -> Self {
+        let service = Service::start(|request| {
+            Reply::json(json!(
+                sample().chunks(11).nth(request.number("page").unwrap() - 1).unwrap_or_default()
+            ))
+        });
+        let paging = json!({"type": "page", "parameter": "page"});
+        Self::reading(Sandbox::new(), json!({"type": "http_origin", "url": service.url, "paging": paging}))
+    }
+
+    /// A web service that takes the first request with each idempotency key.
+    pub fn service_destination() -> Self {
+        let (service, sandbox) = (Service::start(|_| Reply::status(201)), Sandbox::new());
+        let origin = origin_of(&sandbox, &sample());
+        let mut subject = Self::reading(sandbox, origin);
+        subject.destination = json!({"type": "http_destination", "url": service.url, "batch": 5});
+        subject.read_back = Box::new(move |_| {
+            let requests = service.requests().into_iter().rev();
+            let bodies: BTreeMap<_, _> =
+                requests.map(|request| (request.headers["idempotency-key"].clone(), request.body)).collect();
+            bodies.values().flat_map(|body| serde_json::from_str::<Vec<Record>>(body).unwrap()).collect()
+        });
+        subject
     }
 
     /// The sample in two members of a zip or tar file, which is archived.

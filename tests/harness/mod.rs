@@ -24,6 +24,7 @@ pub mod packing;
 pub mod place;
 pub mod proxy;
 pub mod servers;
+pub mod service;
 
 use std::{
     fs,

@@ -3,6 +3,7 @@
 use std::{fmt, path::PathBuf, sync::Arc};
 
 use parking_lot::Mutex;
+use pipeline_expression::Template;
 
 use crate::{
     Batch, Chunk, Clearance, Distribution, Egress, Keeps, Mappings, OpenContext, Output, Replicas, Result,
@@ -131,6 +132,8 @@ pub struct DestinationProperties {
     pub creates_tables: bool,
     /// The destination's tables hold nothing but a copy of its origin's.
     pub is_copy: bool,
+    /// The destination sends the results of these beside the records, as in an address.
+    pub sent_expressions: Vec<Template>,
     /// Destinations that have this and one location write it together, in the last commit.
     pub shares_location: bool,
     /// Each record must stand for a [`crate::format::WholeFile`].
@@ -155,6 +158,7 @@ impl DestinationProperties {
             keeps: Keeps::Log,
             creates_tables: false,
             is_copy: false,
+            sent_expressions: Vec::new(),
             shares_location: false,
             takes_whole_files: false,
         }
@@ -167,7 +171,8 @@ impl DestinationProperties {
 
     /// A destination with a location sends whole records there.
     pub fn egress(&self) -> Option<Egress> {
-        self.location.is_some().then_some(Egress { values: SentValues::Records, clearance: self.clearance })
+        let values = SentValues::Records { expressions: self.sent_expressions.clone() };
+        self.location.is_some().then_some(Egress { values, clearance: self.clearance })
     }
 
     /// Whether the same input may come again.

@@ -24,8 +24,8 @@ impl Clearance {
 
 #[derive(Clone)]
 pub enum SentValues {
-    /// Every field of each record.
-    Records,
+    /// Every field of each record, and the results of these expressions.
+    Records { expressions: Vec<Template> },
     /// Only these fields, and the results of these expressions.
     Only { fields: Vec<FieldPath>, expressions: Vec<Template> },
 }

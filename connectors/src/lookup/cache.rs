@@ -17,9 +17,9 @@ const MAX_BYTES: usize = 256 << 20;
 /// The longest that a commit takes to read. A stage with several workers is not told of commits, and goes by this.
 const COMMIT_LIFETIME: Duration = Duration::from_secs(10);
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct CacheSettings {
+pub(crate) struct CacheSettings {
     /// The most keys to remember; the one unused for longest goes first. The default is 100,000. At most 256 MiB of
     /// answers are kept.
     size: Option<NonZeroUsize>,
@@ -28,7 +28,7 @@ pub(super) struct CacheSettings {
 }
 
 impl CacheSettings {
-    pub(super) fn build(self, builder: &mut Builder<'_>) -> Option<Cache> {
+    pub(crate) fn build(self, builder: &mut Builder<'_>) -> Option<Cache> {
         let lifetime =
             builder.check(&["cache", "ttl"], self.ttl.map_or(Ok(Duration::MAX), |ttl| ttl.duration()))?;
         Some(Cache {
@@ -42,7 +42,7 @@ impl CacheSettings {
 }
 
 #[derive(Clone)]
-pub(super) struct Cache {
+pub(crate) struct Cache {
     /// By encoded key, each with the time at which it was stored.
     answers: LruCache<Vec<u8>, (Instant, Answer)>,
     bytes: usize,

@@ -13,10 +13,13 @@ use serde::Deserialize;
 use serde_json::Value as Json;
 
 use self::{
-    cache::{Cache, CacheSettings},
+    cache::Cache,
     memory::{FileSetting, MemoryFinder},
-    processor::{Lookup, OnMissing, OnMultiple},
     valid_at::ValidAtSettings,
+};
+pub(crate) use self::{
+    cache::CacheSettings,
+    processor::{Lookup, OnMissing, OnMultiple},
 };
 use crate::{
     finder::{Finder, Request},

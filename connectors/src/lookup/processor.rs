@@ -17,7 +17,7 @@ use crate::finder::{Answer, Fetched, Finder, no_rows, row_bytes};
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum OnMissing {
+pub(crate) enum OnMissing {
     /// It goes on, with nothing fetched but the `default`.
     #[default]
     Keep,
@@ -29,11 +29,11 @@ pub(super) enum OnMissing {
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum OnMultiple {
+pub(crate) enum OnMultiple {
     /// It is a bad record.
     #[default]
     Error,
-    /// It takes the first row that the database returns.
+    /// It takes the first that is returned.
     First,
     /// It becomes a record for each row.
     Split,
@@ -52,7 +52,7 @@ enum Match<'a> {
 /// A record that goes on: its row in the input, and its match.
 type Pick<'a> = (usize, Match<'a>);
 
-pub(super) struct Lookup {
+pub(crate) struct Lookup {
     pub finder: Box<dyn Finder>,
     /// The fields that make the key.
     pub matches: Vec<FieldPath>,

@@ -11,7 +11,7 @@ use crate::finder::Validity;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct ValidAtSettings {
+pub(crate) struct ValidAtSettings {
     /// The field that has the record's time. A date is its midnight, and a null matches nothing.
     field: String,
     /// The column that says when a version begins. Null means that it has always held.
@@ -29,7 +29,7 @@ pub(super) struct ValidAtSettings {
 }
 
 #[derive(Clone)]
-pub(super) struct ValidAt {
+pub(crate) struct ValidAt {
     pub field: FieldPath,
     pub validity: Arc<Validity>,
 }

@@ -12,7 +12,7 @@ use crate::config::{
     catalog::Catalog,
     invocation::Invocation,
     parameters::bind_parameters,
-    settings::{Connection, MarkedConnection, NetworkSettings},
+    settings::{Connection, MarkedConnection, NetworkSettings, NotifySettings},
 };
 
 pub struct SettingsReader<'a> {
@@ -86,6 +86,19 @@ impl<'a> SettingsReader<'a> {
         let (schema, at) = (self.schema["properties"][key].clone(), Pointer::default().join(key));
         let checked = self.check(self.file.get(key).filter(|value| !value.is_null())?, &schema, &at)?;
         serde_json::from_value(checked).map_err(|error| self.findings.error(&at, error.to_string())).ok()
+    }
+
+    /// `None` if no address is to be told.
+    pub fn notify(&mut self) -> Option<NotifySettings> {
+        let settings =
+            self.section::<NotifySettings>("notify").filter(|settings| !settings.url.expose().is_empty())?;
+        if !pipeline_api::Location::parse(settings.url.expose()).is_web() {
+            self.findings.error(
+                &Pointer::default().join("notify").join("url"),
+                "`url` starts with https:// or http://",
+            );
+        }
+        Some(settings)
     }
 
     fn read_network(&mut self) {

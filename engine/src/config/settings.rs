@@ -35,6 +35,8 @@ pub(crate) struct PipelineFile {
     errors: Option<ErrorSettings>,
     /// How long to wait for servers, and how often to try again.
     network: Option<NetworkSettings>,
+    /// An address to tell how each run has ended.
+    notify: Option<NotifySettings>,
     /// The stages. Each reads the one before it, unless it has an `input`.
     stages: Vec<Json>,
 }
@@ -80,8 +82,26 @@ pub struct NetworkSettings {
     pub retries: Option<u32>,
     /// How long connecting may take. The default is 10 s.
     pub connect_timeout: Option<Interval>,
-    /// How long a server may stay silent. The default is 30 s for a server of files and 10 minutes for a database.
+    /// How long a server may stay silent. The default is 30 s for a server of files or a web service, and 10 minutes for a database.
     pub timeout: Option<Interval>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NotifySettings {
+    /// It is sent a POST of JSON, with the run's status and counts, and a line of `text` for a chat. It is never shown. Empty, it turns this off.
+    pub url: Secret,
+    /// Which endings to tell of. The default is `failure`.
+    pub on: Option<OneOrMany<NotifyOn>>,
+    /// A bearer token to send.
+    pub token: Option<Secret>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum NotifyOn {
+    Failure,
+    Success,
 }
 
 /// The settings that every stage has.

@@ -16,7 +16,9 @@ pub(super) fn check(
     }
     match egress() {
         Some(egress) if !egress.clearance.allows_sensitive_values(environment) => match egress.values {
-            SentValues::Records => check_records(batch, environment),
+            SentValues::Records { expressions } => {
+                check_records(batch, environment).and_then(|()| check_values(batch, &[], &expressions))
+            }
             SentValues::Only { fields, expressions } => check_values(batch, &fields, &expressions),
         },
         _ => Ok(()),

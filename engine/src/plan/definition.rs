@@ -17,6 +17,7 @@ use crate::{
     config::{
         catalog::Catalog,
         invocation::{Invocation, is_job, scope_of},
+        settings::NotifySettings,
     },
     plan::{pipeline::Plan, planned_stage::PlannedStage, planner::Planner, routes::RouteMap},
     state::{
@@ -54,6 +55,7 @@ pub struct Definition {
     routes: RouteMap,
     warnings: Diagnostics,
     error_path: Option<String>,
+    notify: Option<NotifySettings>,
     destination_with_repeats: Option<String>,
     fingerprint: BTreeMap<String, String>,
 }
@@ -107,6 +109,7 @@ impl Definition {
             warnings: found.finish(),
             destination_with_repeats: plan.destination_with_repeats().map(str::to_owned),
             error_path: plan.errors.map(|errors| errors.path),
+            notify: plan.notify,
             fingerprint: plan.fingerprint,
         })
     }
@@ -144,6 +147,10 @@ impl Definition {
     /// Where rejected records go.
     pub fn error_path(&self) -> Option<&str> {
         self.error_path.as_deref()
+    }
+
+    pub fn notify(&self) -> Option<&NotifySettings> {
+        self.notify.as_ref()
     }
 
     /// Why `--follow` cannot be used, if it cannot.

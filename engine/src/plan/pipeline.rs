@@ -10,6 +10,7 @@ pub(crate) struct Plan {
     /// Each stage comes after those that it reads, and the lane readers come last.
     pub stages: Vec<PlannedStage>,
     pub errors: Option<ErrorOutput>,
+    pub notify: Option<crate::config::settings::NotifySettings>,
     /// By setting, a digest of what must not change before an interrupted run resumes.
     pub fingerprint: BTreeMap<String, String>,
 }

@@ -56,12 +56,13 @@ impl<'a> Planner<'a> {
         let reader = SettingsReader::new(file, file_schema(), invocation, scope, catalog, findings);
         let mut planner = Self { reader, fingerprint: BTreeMap::new() };
         planner.read_policy();
-        let errors = planner.error_output();
+        let (errors, notify) = (planner.error_output(), planner.reader.notify());
         planner.reader.context.error_path = errors.as_ref().map(|errors| errors.path.clone());
         let stages = planner.stages(errors.as_ref())?;
         (planner.reader.findings.error_count() == 0).then_some(Plan {
             stages,
             errors,
+            notify,
             fingerprint: planner.fingerprint,
         })
     }

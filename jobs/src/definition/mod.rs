@@ -50,6 +50,7 @@ pub struct Job {
     catalog: &'static Catalog,
     directory: Option<PathBuf>,
     retry_window: Duration,
+    notify: Option<pipeline_engine::NotifySettings>,
     steps: Vec<StepOutline>,
     /// What is wrong with the file, apart from its steps' settings.
     outer_findings: Findings,
@@ -95,7 +96,7 @@ impl Job {
                 .map_err(|cause| reader.findings.error(&Pointer::default().join("retry_window"), cause))
                 .ok()
         });
-        let steps = outline_steps(&file, &mut reader);
+        let (steps, notify) = (outline_steps(&file, &mut reader), reader.notify());
         let stopped_clock_scope = reader.context.scope.clone();
         let later = Scope { started: in_utc(A_LATER_TIME), ..scope.clone() };
         let mut ignored = findings.clone();
@@ -115,6 +116,7 @@ impl Job {
             catalog,
             directory,
             retry_window,
+            notify,
             steps,
             outer_findings: found,
         }
@@ -122,6 +124,10 @@ impl Job {
 
     pub fn name(&self) -> &str {
         &self.scope.pipeline
+    }
+
+    pub(crate) fn notify(&self) -> Option<&pipeline_engine::NotifySettings> {
+        self.notify.as_ref()
     }
 
     pub fn environment(&self) -> Environment {

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use pipeline_config::{ConnectionRef, Formula, Interval, OneOrMany, Verbatim, as_written, schema_of};
-use pipeline_engine::{Connection, NetworkSettings};
+use pipeline_engine::{Connection, NetworkSettings, NotifySettings};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value as Json;
@@ -37,6 +37,8 @@ pub(super) struct JobFile {
     /// For how long after a failed run began a start that finds no new input is a retry, and only finishes that run. A
     /// later start then does a run of its own. Keep it below the time between starts. The default is 20h.
     retry_window: Option<Interval>,
+    /// An address to tell how each run has ended.
+    notify: Option<NotifySettings>,
     /// The steps, in order. Each has one of `pipeline`, `sql`, `sql_file`, `query` and `command`.
     steps: Vec<Json>,
 }

@@ -88,7 +88,9 @@ pub(super) fn finish(
     report["steps"] = steps().map(report_entry).collect();
     audit["pipelines"] =
         outcomes.iter().filter_map(|outcome| Some(outcome.documents.as_ref()?.audit.clone())).collect();
-    FinishedRun { ending, documents: RunDocuments { report, audit } }
+    let finished = FinishedRun { ending, documents: RunDocuments { report, audit } };
+    pipeline_report::notify(job.notify(), &finished);
+    finished
 }
 
 /// The documents of a start that has finished an earlier run, and then done its own.

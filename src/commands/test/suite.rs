@@ -70,7 +70,7 @@ fn faults_of(pipeline: &Path, file: &CaseFile, case: &Case) -> Result<Vec<String
         definition
             .stages()
             .iter()
-            .filter(|stage| stage.is_origin || stage.kind == "lookup")
+            .filter(|stage| stage.is_origin || matches!(stage.kind, "lookup" | "http_lookup"))
             .map(|stage| &*stage.name)
     };
     if let Some(unknown) = case

@@ -16,14 +16,13 @@ use std::{
 };
 
 use bytes::Bytes;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use pipeline_api::{FileInfo, Glob, Location, Result, RunError, Storage, StorageProperties};
 use regex::regex;
 use reqwest::Response;
 
 use crate::{
     download,
-    http::{Http, refusal},
+    http::{Http, escaped, refusal},
     runtime::{self, root_cause},
 };
 
@@ -80,20 +79,8 @@ struct Objects<A> {
     settling_time: Duration,
 }
 
-/// Text as one part of an address.
-fn escaped(text: &str) -> String {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-    utf8_percent_encode(text, RESERVED).to_string()
-}
-
 fn text_of(http: &Http, what: &str, response: Response) -> Result<String> {
-    let (mut body, mut bytes) = (http.body_of(response), Vec::new());
-    while let Some(next) =
-        body().map_err(|error| RunError::transient(format!("could not {what}: {error}")))?
-    {
-        bytes.extend_from_slice(&next);
-    }
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    Ok(String::from_utf8_lossy(&http.bytes_of(what, response)?).into_owned())
 }
 
 /// Turns any answer but a success into an error, with the service's own words for it.

@@ -174,7 +174,7 @@ impl<'a> HandOver<'a> {
         self.limit.check(total, refused_elsewhere + refused, is_last).map_err(|error| {
             let example = refusals.first().map_or("", |refusal| &refusal.cause);
             let message =
-                format!("{}; the database refused {refused}, such as for this: {example}", error.message);
+                format!("{}; the target refused {refused}, such as for this: {example}", error.message);
             RunError { message, ..error }
         })
     }

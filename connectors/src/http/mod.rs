@@ -1,0 +1,13 @@
+//! The stages that call a web service, with JSON in both directions.
+
+mod auth;
+mod destination;
+mod json;
+mod lookup;
+mod origin;
+mod request;
+mod service;
+
+pub use self::{
+    destination::HttpDestinationSettings, lookup::HttpLookupSettings, origin::HttpOriginSettings,
+};

@@ -1,0 +1,174 @@
+//! Finds the page that follows another.
+
+use pipeline_api::{Builder, Result, RunError};
+use pipeline_data::Value;
+use regex::regex;
+use reqwest::Url;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::http::{auth::remove_option, json::Place, service::Reply};
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum PagingType {
+    /// The answer has the next page's address: in `field`, or else in its header `Link`.
+    #[default]
+    Link,
+    /// The answer has a cursor in `field`, which is sent as `parameter`.
+    Cursor,
+    /// `parameter` is the page's number. An empty page is the end.
+    Page,
+    /// `parameter` is the number of records so far. An empty page is the end.
+    Offset,
+    /// The first answer is all that is wanted, whatever it says.
+    None,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PagingSettings {
+    /// How the next page is asked for.
+    #[serde(rename = "type")]
+    kind: PagingType,
+    /// The path in the answer of the next address or cursor. Where that is missing, null or empty, the pages end.
+    field: Option<String>,
+    /// The option of the address that chooses the page.
+    parameter: Option<String>,
+    /// The first page's number or offset. The default is 1 for a page, and 0 for an offset.
+    start: Option<u64>,
+    /// The path in the answer of a flag such as `has_more`. Where that is false or null, the pages end.
+    more: Option<String>,
+}
+
+pub(super) struct Paging {
+    kind: PagingType,
+    field: Option<Place>,
+    parameter: String,
+    start: u64,
+    more: Option<Place>,
+}
+
+impl PagingSettings {
+    pub(super) fn build(self, builder: &mut Builder<'_>) -> Option<Paging> {
+        let (kind, has_field, has_parameter) = (self.kind, self.field.is_some(), self.parameter.is_some());
+        let fault = match kind {
+            PagingType::Link if has_parameter => Some("a link takes no `parameter`"),
+            PagingType::Cursor if !(has_field && has_parameter) => {
+                Some("a cursor needs `field` and `parameter`")
+            }
+            PagingType::Page | PagingType::Offset if has_field || !has_parameter => {
+                Some("this needs a `parameter`, and no `field`")
+            }
+            _ => None,
+        };
+        fault.into_iter().for_each(|fault| builder.report_error(&["paging"], fault));
+        let mut place =
+            |key, path: Option<String>| path.and_then(|path| Place::build(&["paging", key], &path, builder));
+        let (field, more) = (place("field", self.field), place("more", self.more));
+        let start = self.start.unwrap_or((kind == PagingType::Page).into());
+        Some(Paging { kind, field, parameter: self.parameter.unwrap_or_default(), start, more })
+    }
+}
+
+pub(super) fn with_option(mut url: Url, name: &str, value: &str) -> Url {
+    remove_option(&mut url, name);
+    url.query_pairs_mut().append_pair(name, value);
+    url
+}
+
+fn is_set(value: &Value<'_>) -> bool {
+    !matches!(value, Value::Null | Value::Boolean(false)) && value.as_str() != Some("")
+}
+
+fn next_in_header(reply: &Reply) -> Option<&str> {
+    let links = reply.headers.get_all("link").iter().filter_map(|links| links.to_str().ok());
+    let next = regex!(r#"(?i)<([^>]*)>[^<]*;\s*rel\s*=\s*(?:next\b|"(?:[^"]* )?next[ "])"#);
+    links.filter_map(|links| Some(next.captures(links)?.get(1)?.as_str())).next()
+}
+
+/// The path of a key outside the records by which an answer evidently says that more pages follow.
+fn sign_of_more(value: &Value<'_>, records: u64, depth: usize) -> Option<String> {
+    let Value::Map(entries) = value else { return None };
+    entries.iter().find_map(|(key, value)| {
+        let word = key.to_ascii_lowercase().replace(['_', '-'], "");
+        let is_next =
+            regex!(r"^(@odata\.)?next(page|cursor|token|link|url|offset|records)*$|^has(more|next(page)?)$")
+                .is_match(&word);
+        let is_total =
+            regex!(r"^(@odata\.count|total(count|results|items|records|size|elements)?)$").is_match(&word);
+        let is_sign = (is_next && is_set(value))
+            || (is_total && matches!(value, Value::Long(total) if total.unsigned_abs() > records));
+        let below = || Some(format!("/{key}{}", sign_of_more(value, records, depth.checked_sub(1)?)?));
+        is_sign.then(|| format!("/{key}")).or_else(below)
+    })
+}
+
+impl Paging {
+    pub(super) fn first(&self, url: Url) -> Url {
+        match self.kind {
+            PagingType::Page | PagingType::Offset => {
+                with_option(url, &self.parameter, &self.start.to_string())
+            }
+            _ => url,
+        }
+    }
+
+    /// `url` has given `reply`, whose JSON is `response` and has `count` records. `None` after the last page.
+    pub(super) fn next(
+        &self,
+        url: &Url,
+        reply: &Reply,
+        response: &Value<'static>,
+        count: u64,
+        is_first: bool,
+    ) -> Result<Option<Url>> {
+        let lacks = |place: &Place| {
+            RunError::new(format!("the answer lacks `{place}`")).advise("check `paging.more`")
+        };
+        let more = self
+            .more
+            .as_ref()
+            .map(|place| place.find(response).map(is_set).ok_or_else(|| lacks(place)))
+            .transpose()?;
+        let found = self.field.as_ref().and_then(|place| place.find(response));
+        let text = found.filter(|value| is_set(value)).map(|value| value.borrowed().into_text());
+        let number = || {
+            url.query_pairs()
+                .find(|(name, _)| *name == self.parameter)
+                .and_then(|(_, number)| number.parse::<u64>().ok())
+        };
+        let advance = |step: u64| {
+            Some(with_option(url.clone(), &self.parameter, &number()?.saturating_add(step).to_string()))
+        };
+        let next = match self.kind {
+            PagingType::None => return Ok(None),
+            _ if more == Some(false) => return Ok(None),
+            PagingType::Link => {
+                let link = if self.field.is_some() { text.as_deref() } else { next_in_header(reply) };
+                let unusable = |_| {
+                    RunError::new("the link to the next page is no address")
+                        .advise("if it is a cursor, set `paging.type` to `cursor`")
+                };
+                link.map(|link| reply.url.join(link)).transpose().map_err(unusable)?
+            }
+            PagingType::Cursor => text.map(|cursor| with_option(url.clone(), &self.parameter, &cursor)),
+            PagingType::Page if count > 0 || more.is_some() => advance(1),
+            PagingType::Offset if count > 0 => advance(count),
+            PagingType::Page | PagingType::Offset => None,
+        };
+        // A setting that is missing or misspelt would end the pages at the first.
+        let sign = || sign_of_more(response, count, 2).or(next_in_header(reply).map(|_| "Link".into()));
+        let sign = match &self.more {
+            Some(place) => Some(place.to_string()),
+            None => sign().filter(|_| is_first && found.is_none() && count > 0),
+        };
+        match (next, sign) {
+            (None, Some(sign)) => Err(RunError::new(format!(
+                "by `{sign}` the answer says that more pages follow, and `paging` finds none"
+            ))
+            .advise("set `paging`; or, to read only the first answer, give it the `type` `none`")),
+            (next, _) => Ok(next),
+        }
+    }
+}

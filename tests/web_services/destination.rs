@@ -1,0 +1,73 @@
+use super::*;
+
+fn sending(service: &Service, input: &str, settings: Json) -> Sandbox {
+    let sandbox = Sandbox::new();
+    let destination =
+        with(&json!({"name": "send", "type": "http_destination", "url": service.url}), settings);
+    let stages = json!([{"type": "file_origin", "path": "in.csv"}, destination]);
+    sandbox
+        .write("in.csv", input)
+        .pipeline(json!({"errors": {"path": "bad/"}, "network": {"retries": 1}, "stages": stages}));
+    sandbox
+}
+
+fn keys(service: &Service) -> Vec<String> {
+    service.requests().iter().map(|request| request.headers["idempotency-key"].clone()).collect()
+}
+
+#[test]
+fn a_request_has_one_key_in_every_attempt_and_another_in_the_next_run() {
+    let service =
+        Service::start(|request| Reply::status(if (1..3).contains(&request.index) { 503 } else { 201 }));
+    let sandbox = sending(&service, "id\n1\n2\n", json!({}));
+    sandbox.run(&[]).fails(&["503"]);
+    assert_eq!(sandbox.run(&[]).succeeds().stage("send")["out"], 2);
+    sandbox.write("in.csv", "id\n3\n").run(&[]).succeeds();
+    let ids: Vec<_> = service.requests().iter().map(|request| request.json()["id"].clone()).collect();
+    assert_eq!(ids, ["1", "2", "2", "2", "3"]);
+    let keys = keys(&service);
+    let firsts: Vec<_> = keys.iter().map(|key| keys.iter().position(|other| other == key).unwrap()).collect();
+    assert_eq!(firsts, [0, 1, 1, 1, 4]);
+}
+
+#[test]
+fn only_the_refused_record_of_a_list_is_rejected() {
+    let is_refused = |request: &Request| request.body.contains("\"3\"");
+    let service = Service::start(move |request| Reply::status(if is_refused(request) { 422 } else { 200 }));
+    let sandbox = sending(&service, "id\n1\n2\n3\n4\n5\n", json!({"batch": 4, "under": "rows"}));
+    let run = sandbox.run(&[]).succeeds();
+    assert_eq!([&run.stage("send")["out"], &run.stage("send")["rejected"]], [4, 1]);
+    let taken: Vec<_> = service
+        .requests()
+        .iter()
+        .filter(|request| !is_refused(request))
+        .map(|request| request.json()["rows"].clone())
+        .collect();
+    assert_eq!(json!(taken), json!([[{"id": "1"}, {"id": "2"}], [{"id": "4"}], [{"id": "5"}]]));
+    let rejects = sandbox.records("bad");
+    assert!(rejects.len() == 1 && rejects[0].to_string().contains("422"), "{rejects:?}");
+    assert_eq!(rejects[0]["record"], json!({"id": "3"}));
+}
+
+#[test]
+fn an_answer_about_the_settings_stops_the_run_and_rejects_nothing() {
+    for status in [301, 401, 404, 405] {
+        let service = Service::start(move |request| {
+            Reply::status(if request.index == 0 { status } else { 200 }).header("location", "/b")
+        });
+        let sandbox = sending(&service, "id\n1\n", json!({}));
+        sandbox.run(&[]).fails(&[&status.to_string()]);
+        assert_eq!(sandbox.run(&[]).succeeds().stage("send")["out"], 1);
+        assert_eq!((service.requests().len(), sandbox.records("bad").len()), (2, 0));
+    }
+}
+
+#[test]
+fn a_record_can_choose_the_path_and_a_preview_sends_nothing() {
+    let service = Service::start(|_| Reply::status(204));
+    let url = format!("{}/a/${{record:value('/id')}}", service.url);
+    let sandbox = sending(&service, "id\nx y\n..\nz\n", json!({"url": url, "method": "PUT"}));
+    sandbox.subcommand(&["preview", "p.json"]).succeeds();
+    assert_eq!(sandbox.run(&[]).succeeds().stage("send")["rejected"], 1);
+    assert_eq!(service.targets(), ["/a/x%20y", "/a/z"]);
+}

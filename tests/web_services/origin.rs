@@ -1,0 +1,129 @@
+use std::sync::{Arc, Mutex};
+
+use super::*;
+
+/// Seven records, three to a page.
+fn page_at(start: usize) -> (Json, Option<usize>) {
+    (ids(start.min(7)..(start + 3).min(7)), Some(start + 3).filter(|next| *next < 7))
+}
+
+#[test]
+fn every_kind_of_paging_reads_all_the_pages() {
+    let service = Service::start(|request| {
+        let (records, next) =
+            page_at(request.number("page").map(|page| page * 3 - 3).or(request.number("at")).unwrap_or(0));
+        let link = next.map(|next| format!("/items?at={next}"));
+        let reply = Reply::json(
+            json!({"data": records, "meta": {"next": link, "cursor": next, "has_more": next.is_some()}}),
+        );
+        link.iter().fold(reply, |reply, link| {
+            reply.header("link", format!("</a>; rel=\"prev\", <{link}>; rel=\"next\""))
+        })
+    });
+    for paging in [
+        json!({"type": "link"}),
+        json!({"type": "link", "field": "/meta/next"}),
+        json!({"type": "cursor", "field": "/meta/cursor", "parameter": "at"}),
+        json!({"type": "page", "parameter": "page"}),
+        json!({"type": "offset", "parameter": "at"}),
+        json!({"type": "offset", "parameter": "at", "more": "/meta/has_more"}),
+    ] {
+        let sandbox = reading(&service, json!({"records": "/data", "paging": paging}));
+        sandbox.run(&[]).succeeds();
+        assert_eq!(loaded_ids(&sandbox), [0, 1, 2, 3, 4, 5, 6], "{paging}");
+    }
+}
+
+#[test]
+fn what_only_looks_like_the_end_is_an_error() {
+    let fails = |answer: fn(&Request) -> Reply, settings: Json, phrase: &str| {
+        let sandbox = reading(&Service::start(answer), settings);
+        sandbox.run(&["--commit-rows", "1"]).fails(&[phrase]);
+        assert!(loaded_ids(&sandbox).is_empty());
+    };
+    let by_page = || json!({"paging": {"type": "page", "parameter": "p"}});
+    fails(|_| Reply::json(ids(0..2)), by_page(), "the same page has come twice");
+    fails(|_| Reply::json(ids(0..2)).header("content-length", 999), json!({}), "could not read");
+    fails(|_| Reply { body: r#"[{"id": 1},"#.into(), ..Reply::status(200) }, json!({}), "not whole JSON");
+    fails(|_| Reply::json(json!({"error": "busy"})), json!({"records": "/data"}), "no records at `data`");
+    fails(
+        |request| if request.index == 0 { Reply::json(ids(0..2)) } else { Reply::status(404) },
+        by_page(),
+        "404",
+    );
+    let more = |_: &Request| Reply::json(json!({"data": ids(0..2), "next_cursor": "a"}));
+    fails(more, json!({"records": "/data"}), "more pages follow");
+    let misspelt = json!({"type": "cursor", "field": "/nxt", "parameter": "c"});
+    fails(more, json!({"records": "/data", "paging": misspelt}), "more pages follow");
+}
+
+#[test]
+fn a_failed_run_goes_on_at_a_page() {
+    let service = Service::start(|request| match request.index {
+        3 => Reply::status(400),
+        _ => Reply::json(page_at(request.number("at").unwrap()).0),
+    });
+    let sandbox = reading(&service, json!({"paging": {"type": "offset", "parameter": "at"}}));
+    sandbox.run(&["--commit-rows", "1"]).fails(&["400"]);
+    sandbox.run(&["--commit-rows", "1"]).succeeds();
+    assert_eq!(loaded_ids(&sandbox), [0, 1, 2, 3, 4, 5, 6]);
+    assert_ne!(service.targets()[4], "/items?at=0");
+}
+
+#[test]
+fn an_incremental_read_takes_each_record_once_though_the_service_repeats_the_last() {
+    let records = Arc::new(Mutex::new(vec![json!({"id": 1, "at": 9}), json!({"id": 2, "at": 10})]));
+    let served = records.clone();
+    let service = Service::start(move |request| {
+        let is_wanted =
+            |record: &&Json| record["at"].as_u64() >= request.number("since").map(|since| since as u64);
+        Reply::json(served.lock().unwrap().iter().filter(is_wanted).cloned().collect())
+    });
+    let sandbox = reading(&service, json!({"incremental": {"field": "at", "parameter": "since"}}));
+    for id in [3, 4, 5] {
+        sandbox.run(&[]).succeeds();
+        records.lock().unwrap().push(json!({"id": id, "at": id + 7}));
+    }
+    assert_eq!(loaded_ids(&sandbox), [1, 2, 3, 4]);
+    assert_eq!(service.targets(), ["/items", "/items?since=10", "/items?since=10"]);
+    assert!(sandbox.subcommand(&["status", "p.json"]).succeeds().stdout.contains("`at` = 11"));
+}
+
+#[test]
+fn requests_keep_to_the_rate_limit_and_to_retry_after() {
+    let service = Service::start(|request| match request.index {
+        0 => Reply::status(429).header("retry-after", 1),
+        _ => Reply::json(page_at(request.number("at").unwrap()).0),
+    });
+    reading(&service, json!({"rate_limit": 5, "paging": {"type": "offset", "parameter": "at"}}))
+        .run(&[])
+        .succeeds();
+    let arrivals: Vec<_> = service.requests().iter().map(|request| request.arrival).collect();
+    assert!((arrivals[1] - arrivals[0]).as_millis() >= 1000);
+    assert!((arrivals[4] - arrivals[0]).as_millis() >= 1600);
+}
+
+#[test]
+fn a_silent_service_times_out() {
+    let service = Service::start(|_| {
+        std::thread::sleep(std::time::Duration::from_secs(60));
+        Reply::json(ids(0..1))
+    });
+    let sandbox = Sandbox::new();
+    let stages =
+        json!([{"type": "http_origin", "url": service.url}, {"type": "file_destination", "path": "a.csv"}]);
+    sandbox.pipeline(json!({"network": {"retries": 0, "timeout": "1s"}, "stages": stages}));
+    sandbox.run(&[]).fails(&["could not read"]);
+}
+
+#[test]
+fn a_sensitive_field_is_tagged_when_it_first_comes_in_a_later_page() {
+    let service = Service::start(|request| match request.number("p") {
+        Some(1) => Reply::json(ids(0..1)),
+        Some(2) => Reply::json(json!([{"id": 1, "ssn": "901-22-3333"}])),
+        _ => Reply::json(json!([])),
+    });
+    let paging = json!({"type": "page", "parameter": "p"});
+    reading(&service, json!({"paging": paging, "sensitive": "ssn?"})).run(&[]).fails(&["unmasked", "ssn"]);
+    reading(&service, json!({"paging": paging, "sensitive": "snn"})).run(&[]).fails(&["snn"]);
+}
