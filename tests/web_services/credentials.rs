@@ -3,11 +3,11 @@ use super::*;
 const SECRET: &str = "hunter2hunter2";
 
 #[track_caller]
-fn assert_hidden(sandbox: &Sandbox, run: &Finished) {
+pub fn assert_hidden(secret: &str, sandbox: &Sandbox, run: &Finished) {
     let files = sandbox.all_files("").into_iter().filter(|path| !path.ends_with("p.json"));
     let texts = files.map(|path| String::from_utf8_lossy(&std::fs::read(path).unwrap()).into_owned());
     for text in texts.chain([run.stdout.clone(), run.stderr.clone()]) {
-        assert!(!text.contains(SECRET), "{text}");
+        assert!(!text.contains(secret), "{text}");
     }
 }
 
@@ -26,7 +26,7 @@ fn credentials_go_only_to_their_host_and_into_no_log_or_file() {
         (json!({"url": format!("{}/?api_key={SECRET}", service.url)}), "?api_key=hunter2"),
     ] {
         let sandbox = reading(&service, settings);
-        assert_hidden(&sandbox, &sandbox.run(&["--verbose"]).succeeds());
+        assert_hidden(SECRET, &sandbox, &sandbox.run(&["--verbose"]).succeeds());
         let [own, foreign] =
             [&service, &other].map(|service| format!("{:?}", service.requests().pop().unwrap()));
         assert!(own.contains(sent), "{own}");
@@ -43,6 +43,7 @@ fn a_key_that_the_links_repeat_is_not_saved_with_the_next_page() {
     });
     let sandbox = reading(&service, json!({"auth": {"query": {"k": SECRET}}}));
     assert_hidden(
+        SECRET,
         &sandbox,
         &sandbox.run(&["--verbose", "--commit-rows", "1"]).fails(&["403", "check `auth`"]),
     );
@@ -73,7 +74,7 @@ fn a_token_of_oauth_is_kept_until_it_is_refused() {
         json!({"token_url": issuer.url, "client_id": "a", "client_secret": SECRET, "form": {"scope": "x y"}});
     let sandbox =
         reading(&service, json!({"auth": {"oauth2": client}, "paging": {"type": "page", "parameter": "p"}}));
-    assert_hidden(&sandbox, &sandbox.run(&["--verbose"]).succeeds());
+    assert_hidden(SECRET, &sandbox, &sandbox.run(&["--verbose"]).succeeds());
     assert_eq!(loaded_ids(&sandbox), [1, 2, 3, 4]);
     let forms: Vec<_> = issuer.requests().into_iter().map(|request| request.body).collect();
     assert_eq!(forms, ["grant_type=client_credentials&scope=x+y"; 2]);

@@ -71,3 +71,40 @@ fn a_record_can_choose_the_path_and_a_preview_sends_nothing() {
     assert_eq!(sandbox.run(&[]).succeeds().stage("send")["rejected"], 1);
     assert_eq!(service.targets(), ["/a/x%20y", "/a/z"]);
 }
+
+#[test]
+fn another_batch_goes_on_at_the_same_record() {
+    for (batch, rest) in [(1, "3,4,5,6"), (3, "34,56"), (100, "34,56")] {
+        let service = Service::start(|request| {
+            Reply::status([422, 200, 422, 503, 503].get(request.index).copied().unwrap_or(200))
+        });
+        let input = numbered_csv(1..=6);
+        let sandbox = sending(&service, &input, json!({"batch": 2}));
+        sandbox.run(&[]).fails(&["503"]);
+        sandbox.write("p.json", sending(&service, &input, json!({"batch": batch})).read("p.json"));
+        sandbox.run(&[]).succeeds();
+        let ids = |request: &Request| {
+            request.json().as_array().unwrap().iter().map(|record| record["id"].as_str().unwrap()).collect()
+        };
+        assert_eq!(service.requests()[5..].iter().map(ids).collect::<Vec<String>>().join(","), rest);
+        assert_eq!(keys(&service)[4] == keys(&service)[5], batch > 1);
+        assert_eq!(sandbox.records("bad")[0]["record"]["id"], "2");
+    }
+}
+
+#[test]
+fn a_replay_does_not_put_an_old_record_over_a_newer_one() {
+    let service = Service::start(|request| Reply::status(if request.index == 0 { 409 } else { 200 }));
+    let url = format!("{}/${{record:value('/id')}}", service.url);
+    let sandbox = sending(&service, "id,v\n1,old\n1,new\n", json!({"url": url, "method": "PUT"}));
+    sandbox.run(&[]).succeeds();
+    sandbox.subcommand(&["errors", "p.json", "--replay"]).exits(1, &["a later record may have the same key"]);
+    assert_eq!(service.requests().pop().unwrap().json()["v"], "new");
+}
+
+#[test]
+fn a_token_in_the_path_is_not_shown_or_saved() {
+    let (service, token) = (Service::start(|_| Reply::status(503)), "Xy7aBcDeFgHiJkLmNoPqRsTu");
+    let sandbox = sending(&service, "id\n1\n", json!({"url": format!("{}/hooks/{token}", service.url)}));
+    credentials::assert_hidden(token, &sandbox, &sandbox.run(&["--verbose"]).fails(&["/hooks/***"]));
+}

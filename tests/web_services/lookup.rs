@@ -92,3 +92,27 @@ fn a_test_case_stands_in_for_the_service() {
     assert!(service.requests().is_empty());
     assert!(sandbox.subcommand(&["preview", "p.json"]).succeeds().stdout.contains("real"));
 }
+
+#[test]
+fn a_field_that_holds_a_sensitive_one_is_sensitive_too() {
+    let service = Service::start(|_| Reply::json(json!({"user": {"ssn": "901-22-3333", "city": "Cork"}})));
+    let fetching = |path| {
+        around(lookup(
+            &service,
+            "/",
+            json!({"fetch": {"ssn": "/user/ssn", "other": path}, "sensitive": "ssn"}),
+        ))
+    };
+    fetching("/user/city").run(&[]).succeeds();
+    for path in ["/", "user"] {
+        fetching(path).run(&[]).fails(&["unmasked", "other"]);
+    }
+}
+
+#[test]
+fn a_split_does_not_take_one_page_for_all_the_matches() {
+    let service = Service::start(|_| Reply::json(json!({"data": [{"name": "a"}], "has_more": true})));
+    around(lookup(&service, "/", json!({"records": "data", "on_multiple": "split"})))
+        .run(&[])
+        .fails(&["further pages"]);
+}

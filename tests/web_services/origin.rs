@@ -45,7 +45,7 @@ fn what_only_looks_like_the_end_is_an_error() {
     fails(|_| Reply::json(ids(0..2)), by_page(), "the same page has come twice");
     fails(|_| Reply::json(ids(0..2)).header("content-length", 999), json!({}), "could not read");
     fails(|_| Reply { body: r#"[{"id": 1},"#.into(), ..Reply::status(200) }, json!({}), "not whole JSON");
-    fails(|_| Reply::json(json!({"error": "busy"})), json!({"records": "/data"}), "no records at `data`");
+    fails(|_| Reply::json(json!({"message": "busy"})), json!({"records": "/data"}), "no records at `data`");
     fails(
         |request| if request.index == 0 { Reply::json(ids(0..2)) } else { Reply::status(404) },
         by_page(),
@@ -126,4 +126,80 @@ fn a_sensitive_field_is_tagged_when_it_first_comes_in_a_later_page() {
     let paging = json!({"type": "page", "parameter": "p"});
     reading(&service, json!({"paging": paging, "sensitive": "ssn?"})).run(&[]).fails(&["unmasked", "ssn"]);
     reading(&service, json!({"paging": paging, "sensitive": "snn"})).run(&[]).fails(&["snn"]);
+}
+
+#[test]
+fn a_cursor_can_be_the_last_records_id() {
+    let service =
+        Service::start(|request| Reply::json(page_at(request.number("after").map_or(0, |id| id + 1)).0));
+    let sandbox =
+        reading(&service, json!({"paging": {"type": "cursor", "last": "id", "parameter": "after"}}));
+    sandbox.run(&[]).succeeds();
+    assert_eq!(loaded_ids(&sandbox), [0, 1, 2, 3, 4, 5, 6]);
+}
+
+#[test]
+fn paging_that_skips_or_repeats_records_is_an_error() {
+    let service = Service::start(|request| {
+        let start = request.number("page").map(|page| page * 3).or(request.number("at")).unwrap_or(0);
+        Reply::json(json!({"data": page_at(start).0, "total": 7}))
+    });
+    let by = |parameter| json!({"records": "data", "paging": {"type": "page", "parameter": parameter}});
+    reading(&service, by("page")).run(&[]).fails(&["there are 7 records, and the pages have 4"]);
+    reading(&service, by("at")).run(&[]).fails(&["only one record after"]);
+    reading(&service, json!({"records": "data"})).run(&[]).fails(&["the pages have 3"]);
+    reading(&service, json!({"records": "data", "check_total": false})).run(&[]).succeeds();
+    reading(&service, json!({"records": "dat?"})).run(&[]).fails(&["no records at"]);
+}
+
+#[test]
+fn an_answer_that_tells_of_more_or_of_a_failure_is_not_the_whole() {
+    for (sign, phrase) in [
+        (json!({"end_of_stream": false}), "more pages"),
+        (json!({"a": {"b": {"c": {"pageInfo": {"hasNextPage": true}}}}}), "more pages"),
+        (json!({"offset": "itr1/rec2"}), "more pages"),
+        (json!({"link": [{"relation": "next"}]}), "more pages"),
+        (json!({"hits": {"total": {"value": 9}}}), "there are 9"),
+        (json!({"ok": false}), "a failure under `ok`"),
+        (json!({"errors": [{"message": "a"}]}), "a failure under `errors`"),
+    ] {
+        let service = Service::start(move |_| Reply::json(with(&sign, json!({"data": ids(0..2)}))));
+        reading(&service, json!({"records": "data?"})).run(&[]).fails(&[phrase]);
+    }
+}
+
+#[test]
+fn a_position_holds_only_for_its_request() {
+    let service = Service::start(|request| Reply::json(ids(request.number("since").unwrap_or(0)..3)));
+    let sandbox = Sandbox::new();
+    let run = |key: &str, state: &str, start: Json| {
+        let url = format!("{}/?api_key=${{KEY}}&state=${{STATE}}&until=${{time:now()}}", service.url);
+        let origin = json!({"type": "http_origin", "url": url, "incremental": {"field": "id", "parameter": "since", "start": start}});
+        let stages = json!([origin, {"type": "file_destination", "path": "out/", "format": "jsonl"}]);
+        sandbox.pipeline(json!({"parameters": {"KEY": key, "STATE": state}, "stages": stages})).run(&[])
+    };
+    run("a", "open", Json::Null).succeeds();
+    run("b", "open", Json::Null).succeeds();
+    run("b", "any", Json::Null).fails(&["another `url`", "`incremental.start` to \"2\""]);
+    run("b", "any", json!("2")).succeeds();
+    assert_eq!(loaded_ids(&sandbox), [0, 1, 2]);
+}
+
+#[test]
+fn a_record_that_changes_behind_the_read_comes_in_the_next_run() {
+    let service = Service::start(|request| {
+        let record = |id, second| json!({"id": id, "at": format!("2024-01-01T00:00:{second}Z")});
+        let records = match (request.index, request.number("p")) {
+            (0, _) => json!([record(1, 10)]),
+            (1, _) => json!([record(2, 22)]),
+            (_, Some(1)) => json!([record(1, 21), record(2, 22)]),
+            _ => json!([]),
+        };
+        Reply::json(records).header("date", format!("Mon, 01 Jan 2024 00:00:{} GMT", 20 + 5 * request.index))
+    });
+    let paging = json!({"type": "page", "parameter": "p"});
+    let sandbox =
+        reading(&service, json!({"paging": paging, "incremental": {"field": "at", "parameter": "since"}}));
+    (0..3).for_each(|_| _ = sandbox.run(&[]).succeeds());
+    assert_eq!(loaded_ids(&sandbox), [1, 1, 2]);
 }

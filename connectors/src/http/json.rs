@@ -34,6 +34,13 @@ impl Place {
         self.0.as_ref().map(FieldPath::name)
     }
 
+    /// Whether one of the two values is, or is a part of, the other.
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        let [own, other] = [self, other].map(|place| place.to_string().to_lowercase());
+        let steps = |path| str::split(path, ['/', '[', ']', '?']).filter(|step| !step.is_empty());
+        steps(&own).zip(steps(&other)).all(|(own, other)| own == other)
+    }
+
     pub(super) fn is_optional(&self) -> bool {
         self.0.as_ref().is_some_and(FieldPath::is_optional)
     }

@@ -19,6 +19,7 @@ use super::{
     json::{self, Place},
     request::Call,
     service::{Service, ServiceSettings},
+    signs,
 };
 use crate::{
     finder::{Answer, Fetched, Finder, MAX_ANSWER_BYTES, Request, row_bytes},
@@ -179,7 +180,17 @@ impl HttpFinder {
                 Ok(Err(Fault::new("http", format!("the service answers with HTTP status {}", reply.status))))
             }
             _ => match json::parse(&reply.body) {
-                Ok(response) => Ok(self.rows_in(&response)),
+                Ok(response) => {
+                    Ok(match signs::more(&reply, &response).filter(|_| self.request.max_rows == usize::MAX) {
+                        Some(sign) => Err(Fault::new(
+                            "http",
+                            format!(
+                                "by `{sign}` the answer has further pages, and a lookup reads one; ask for larger pages"
+                            ),
+                        )),
+                        None => self.rows_in(&response),
+                    })
+                }
                 Err(fault) => {
                     Err(RunError::new(format!("could not {what}: the answer is not whole JSON: {fault}"))
                         .advise("check `url` and `auth`"))
@@ -217,12 +228,13 @@ impl Finder for HttpFinder {
         )?;
         // A service may give back what it was sent.
         let sent = Tag::union(keys.iter().flat_map(|key| &key.tag));
-        let describe = |fetched: Fetched| Fetched {
-            notation: Notation::JsonValue,
-            tag: fetched.tag.clone().or(sent.clone()),
-            ..fetched
+        let tags: Vec<_> =
+            self.places.iter().zip(fetched.iter().map(|fetched| fetched.tag.clone())).collect();
+        let describe = |(fetched, place): (Fetched, &Place)| {
+            let shared = tags.iter().filter(|(other, _)| place.overlaps(other)).flat_map(|(_, tag)| tag);
+            Fetched { notation: Notation::JsonValue, tag: Tag::union(shared.chain(&sent)), ..fetched }
         };
-        Ok(fetched.into_iter().map(describe).collect())
+        Ok(fetched.into_iter().zip(&self.places).map(describe).collect())
     }
 
     fn ask(&mut self, keys: &[Vec<Value<'_>>]) -> Result<Option<Vec<Answer>>> {

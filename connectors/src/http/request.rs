@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use pipeline_api::{Batch, Builder, Output, Rejects, Verbatim};
+use pipeline_api::{Batch, Builder, Output, Rejects, Verbatim, digest};
 use pipeline_config::secrets::{NameKind, is_secret_name};
 use pipeline_data::{Column, Fault, Value};
 use pipeline_expression::{Piece, Template, pieces};
@@ -39,6 +39,8 @@ enum Body {
 pub(super) struct RequestTemplate {
     /// The expressions that depend on the record.
     expressions: Vec<Template>,
+    /// For each of them, a digest of its text.
+    digests: Vec<String>,
     url: Vec<Part>,
     headers: Vec<(HeaderName, Vec<Part>)>,
     body: Option<Body>,
@@ -60,7 +62,13 @@ impl RequestTemplate {
         body: Option<&Json>,
         builder: &mut Builder<'_>,
     ) -> Option<(Self, Url)> {
-        let mut template = Self { expressions: Vec::new(), url: Vec::new(), headers: Vec::new(), body: None };
+        let mut template = Self {
+            expressions: Vec::new(),
+            digests: Vec::new(),
+            url: Vec::new(),
+            headers: Vec::new(),
+            body: None,
+        };
         template.url = template.parts(&["url"], &url.0, builder)?;
         let start: String = template
             .url
@@ -108,23 +116,38 @@ impl RequestTemplate {
                         Part::Text(escaped(&value.into_text()))
                     }
                     Ok(value) => Part::Text(value.into_text().into()),
-                    Err(_) => Part::Value(self.add(builder.template(at, source)?)),
+                    Err(_) => Part::Value(self.add(at, source, builder)?),
                 },
             });
         }
         Some(parts)
     }
 
-    fn add(&mut self, expression: Template) -> usize {
-        self.expressions.push(expression);
-        self.expressions.len() - 1
+    fn add(&mut self, at: &[&str], source: &str, builder: &mut Builder<'_>) -> Option<usize> {
+        self.expressions.push(builder.template(at, source)?);
+        self.digests.push(digest(source));
+        Some(self.expressions.len() - 1)
+    }
+
+    pub(super) fn digests(&self) -> &[String] {
+        &self.digests
+    }
+
+    /// The values that go into the address.
+    pub(super) fn key_of(&self, batch: &Batch) -> Vec<Column> {
+        let column = |part: &Part| {
+            let Part::Value(index) = part else { return None };
+            let evaluated = self.expressions[*index].evaluate(batch);
+            Some(Column::new("url", evaluated.values).with_tag(evaluated.tag))
+        };
+        self.url.iter().filter_map(column).collect()
     }
 
     fn body_of(&mut self, json: &Json, builder: &mut Builder<'_>) -> Option<Body> {
         Some(match json {
             Json::String(source) => match Template::evaluate_once(source, builder.scope()) {
                 Ok(value) => Body::Constant(value),
-                Err(_) => Body::Value(self.add(builder.template(&["body"], source)?)),
+                Err(_) => Body::Value(self.add(&["body"], source, builder)?),
             },
             Json::Array(items) => {
                 Body::List(items.iter().map(|item| self.body_of(item, builder)).collect::<Option<_>>()?)

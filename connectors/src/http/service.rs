@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use pipeline_api::{Builder, Location, Result, RunError, Verbatim, selects_input};
+use pipeline_api::{Builder, Location, Result, RunError, Verbatim, digest, selects_input};
 use pipeline_storage::http::{Http, MAX_REDIRECTS, header, refusal, seconds_of};
 use reqwest::{Method, Response, StatusCode, Url, header::HeaderMap};
 use schemars::JsonSchema;
@@ -14,6 +14,7 @@ use serde_json::Value as Json;
 
 use super::{
     auth::{Auth, AuthSettings},
+    identity::{steady_text, without_secrets},
     request::{Call, RequestTemplate},
 };
 
@@ -52,6 +53,8 @@ pub(super) struct Service {
     pub template: RequestTemplate,
     /// The address as far as no record has a say in it, and without its secrets.
     pub name: String,
+    /// A digest of what is asked for. It is the same in every run, and with other credentials.
+    pub identity: String,
     origin: url::Origin,
     method: Option<Verb>,
     http: Http,
@@ -77,12 +80,18 @@ impl ServiceSettings {
             (RequestTemplate::build(&self.url, &self.headers, body, builder), self.auth.build(builder));
         let ((template, mut start), mut auth) = built.zip(auth)?;
         auth.take_from(&mut start);
-        let name = Location::parse(start.as_str()).to_string();
-        // A key in the address may change while a run is interrupted.
-        builder.depends_on("url", &Location::parse(self.url.0.clone()).to_string());
+        let name = without_secrets(start.as_str());
+        let steady = |source: &str| steady_text(source, builder.scope());
+        let headers: Vec<_> = self.headers.iter().map(|(name, value)| (name, steady(&value.0))).collect();
+        let body = body.map(|body| steady(&body.to_string()));
+        let identity = digest(
+            &serde_json::json!([Location::parse(steady(&self.url.0)).to_string(), headers, body]).to_string(),
+        );
+        builder.depends_on("url", &identity);
         Some(Service {
             template,
             name,
+            identity,
             origin: start.origin(),
             method: self.method,
             http: Http::without_redirects(&builder.network()),
@@ -106,6 +115,11 @@ impl Service {
     pub(super) fn public(&self, mut url: Url) -> Url {
         self.auth.remove_from(&mut url);
         url
+    }
+
+    /// Whether a request sets what its address names, so that a later one for that address overrides it.
+    pub(super) fn overwrites(&self) -> bool {
+        matches!(self.method, Some(Verb::Put | Verb::Patch))
     }
 
     pub(super) fn is_own(&self, url: &Url) -> bool {

@@ -1,20 +1,21 @@
 //! `http_destination`: spools records, and sends them once their commit is saved.
 
+mod journal;
 mod target;
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use pipeline_api::{
-    Batch, Builder, ChunkWriter, Destination, DestinationProperties, Guarantee, Output, Prepared, Reason,
-    Rejects, Result, Role, SafeRepeats, Spool, Stage, StageSettings, Target,
+    Batch, Builder, ChunkWriter, Destination, DestinationProperties, Distribution, Guarantee, Output,
+    Prepared, Reason, Rejects, Result, Role, SafeRepeats, Spool, Stage, StageSettings, Target,
 };
 use pipeline_data::Column;
 use reqwest::header::HeaderName;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::target::{HttpTarget, VALUE_ATTRIBUTE, values_in};
+use self::target::{HttpTarget, attribute_for};
 use super::service::{Service, ServiceSettings};
 
 /// Sends records to a service as JSON, in order and at least once. A request that is sent again has the same idempotency key.
@@ -38,6 +39,7 @@ impl StageSettings for HttpDestinationSettings {
     const ROLE: Role = Role::Destination;
 
     fn build(self, builder: &mut Builder<'_>) -> Option<Stage> {
+        builder.may_change("batch");
         let key_header =
             HeaderName::try_from(self.idempotency_header.as_deref().unwrap_or("idempotency-key"));
         let key_header = builder.check(&["idempotency_header"], key_header)?;
@@ -65,7 +67,13 @@ struct HttpDestination {
 impl Destination for HttpDestination {
     fn properties(&self) -> DestinationProperties {
         let guarantee = Guarantee::AtLeastOnce("a request that is sent again has the same idempotency key");
+        let service = self.service.clone();
+        let distribution = match service.overwrites() && service.template.varies_url() {
+            true => Distribution::ByKey(Arc::new(move |_, batch| Ok(service.template.key_of(batch)))),
+            false => Distribution::Anywhere,
+        };
         DestinationProperties {
+            distribution,
             sent_expressions: self.service.template.expressions().into(),
             ..DestinationProperties::new(self.service.name.clone(), guarantee, SafeRepeats::None)
         }
@@ -78,13 +86,15 @@ impl Destination for HttpDestination {
     /// The values of the request's expressions are spooled with the records, so that a later attempt sends the same.
     fn conform(&mut self, batch: Batch, output: &mut Output) -> Result<()> {
         let (template, mut rejects, mut result) = (&self.service.template, Rejects::default(), batch.clone());
-        for (index, column) in template.evaluate(&batch, &mut rejects, output).into_iter().enumerate() {
-            result.set_attribute(Column { name: format!("{VALUE_ATTRIBUTE}{index}").into(), ..column });
-        }
+        let columns = template.evaluate(&batch, &mut rejects, output);
         for row in (0..batch.len()).filter(|_| template.depends_on_records()) {
-            if let Err(fault) = template.render(&values_in(&result, row)) {
+            let values: Vec<_> = columns.iter().map(|column| column.cells().get(row)).collect();
+            if let Err(fault) = template.render(&values) {
                 rejects.add(row, Reason::new(fault, None));
             }
+        }
+        for (digest, column) in template.digests().iter().zip(columns) {
+            result.set_attribute(Column { name: attribute_for(digest).into(), ..column });
         }
         output.emit_survivors(&batch, &result, rejects)
     }

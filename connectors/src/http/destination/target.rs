@@ -1,24 +1,36 @@
-//! Sends a chunk's records, and notes beside the chunk how far it has got.
+//! Sends a chunk's records.
 
-use std::{fs::File, io::Write, ops::Range, path::Path, sync::Arc};
+use std::{ops::Range, sync::Arc};
 
 use pipeline_api::{
     Batch, Chunk, ChunkReader, Delivery, ErrorKind, Outcome, Reason, Result, RunError, Target, digest,
 };
-use pipeline_data::{Fault, Value, write_json_text};
+use pipeline_data::{Column, Fault, write_json_text};
 use pipeline_platform::crash_point;
 use reqwest::header::{HeaderName, HeaderValue};
 
-use crate::http::{request::Call, service::Service};
+use super::journal::Journal;
+use crate::http::{
+    request::{Call, RequestTemplate},
+    service::Service,
+};
 
-/// How the attributes that hold the values of the request's expressions start. No pipeline can name them.
-pub(super) const VALUE_ATTRIBUTE: &str = "\0request ";
 /// A list is sent once its records have this size.
 const MAX_LIST_BYTES: usize = 8 << 20;
 
-pub(super) fn values_in(batch: &Batch, row: usize) -> Vec<Value<'_>> {
-    let columns = batch.attributes.iter().filter(|column| column.name.starts_with(VALUE_ATTRIBUTE));
-    columns.map(|column| column.cells().get(row)).collect()
+/// The attribute that holds the values of one of the request's expressions. No pipeline can name it.
+pub(super) fn attribute_for(digest: &str) -> String {
+    format!("\0request {digest}")
+}
+
+fn values_in<'b>(batch: &'b Batch, template: &RequestTemplate) -> Result<Vec<&'b Column>> {
+    let column = |digest: &String| {
+        batch.attributes.iter().find(|column| *column.name == attribute_for(digest)).ok_or_else(|| {
+            RunError::new("records are waiting that were saved with other expressions in `url` or `headers`")
+                .advise("put those back until the records are sent")
+        })
+    };
+    template.digests().iter().map(column).collect()
 }
 
 fn json_of(batch: &Batch, row: usize) -> Vec<u8> {
@@ -40,24 +52,6 @@ pub(super) struct HttpTarget {
     pub key_header: HeaderName,
 }
 
-/// The status that each request of a chunk has had, in order, so that an attempt repeats at most the one that was in
-/// flight. It is not synced: what is lost of it is only sent again.
-struct Journal {
-    file: File,
-    earlier: std::vec::IntoIter<u16>,
-}
-
-impl Journal {
-    fn open(path: &Path) -> std::io::Result<Self> {
-        let file = File::options().append(true).create(true).open(path)?;
-        let bytes = std::fs::read(path)?;
-        let statuses = bytes.as_chunks().0.iter().map(|status| u16::from_be_bytes(*status));
-        let earlier: Vec<u16> = statuses.take_while(|status| (200..500).contains(status)).collect();
-        file.set_len(2 * earlier.len() as u64)?;
-        Ok(Self { file, earlier: earlier.into_iter() })
-    }
-}
-
 /// One chunk on its way.
 struct Sending<'a> {
     target: &'a HttpTarget,
@@ -71,9 +65,7 @@ struct Sending<'a> {
 
 impl Sending<'_> {
     fn status_of(&mut self, call: &Call, rows: Range<u64>, records: &[Vec<u8>]) -> Result<u16> {
-        if let Some(status) = self.journal.earlier.next() {
-            return Ok(status);
-        }
+        self.journal.start(rows.end)?;
         let HttpTarget { service, batch, under, key_header } = self.target;
         let mut body =
             if batch.is_some() { [b"[", &records.join(&b',')[..], b"]"].concat() } else { records.concat() };
@@ -92,22 +84,26 @@ impl Sending<'_> {
                 .advise("check `url` and `method`"));
         }
         crash_point("request_sent");
-        self.journal
-            .file
-            .write_all(&status.as_u16().to_be_bytes())
-            .map_err(RunError::io("write in", "the state folder"))?;
         Ok(status.as_u16())
+    }
+
+    fn take_outcome(&mut self, last_row: u64, status: u16) -> Result<()> {
+        if status < 400 {
+            self.has_effect = true;
+            return Ok(());
+        }
+        let fault = Fault::new("http", format!("the service refuses the record with HTTP status {status}"));
+        self.outcome.refuse(last_row, &Reason::new(fault, None));
+        (self.delivery.tolerate)(self.chunk, &self.outcome.refusals, self.outcome.refused())
     }
 
     /// `first` is the row of the first of `records`.
     fn send(&mut self, call: &Call, first: u64, records: &[Vec<u8>]) -> Result<()> {
-        match (self.status_of(call, first..first + records.len() as u64, records)?, records.len()) {
-            (..400, _) => self.has_effect = true,
-            (status, 1) => {
-                let fault =
-                    Fault::new("http", format!("the service refuses the record with HTTP status {status}"));
-                self.outcome.refuse(first, &Reason::new(fault, None));
-                (self.delivery.tolerate)(self.chunk, &self.outcome.refusals, self.outcome.refused())?;
+        let end = first + records.len() as u64;
+        match (self.status_of(call, first..end, records)?, records.len()) {
+            (status @ ..400, _) | (status, 1) => {
+                self.journal.settle(end, status)?;
+                self.take_outcome(end - 1, status)?;
             }
             (_, count) => {
                 let (left, right) = records.split_at(count / 2);
@@ -120,17 +116,24 @@ impl Sending<'_> {
 
     /// A list holds records that follow each other, and have one address and the same headers.
     fn send_all(&mut self) -> Result<()> {
-        let (mut open, mut records, mut bytes, mut first) = (None::<Call>, Vec::new(), 0, 0);
+        let mut first = 0;
+        for (end, status) in std::mem::take(&mut self.journal.settled) {
+            self.take_outcome(end - 1, status)?;
+            first = end;
+        }
+        let (template, in_flight) = (&self.target.service.template, self.journal.in_flight);
+        let (mut open, mut records, mut bytes, mut to_skip) = (None::<Call>, Vec::new(), 0, first as usize);
         for batch in ChunkReader::open(self.chunk) {
             let batch = batch?;
-            for row in 0..batch.len() {
-                let call = self
-                    .target
-                    .service
-                    .template
-                    .render(&values_in(&batch, row))
-                    .map_err(RunError::internal)?;
-                let is_full = records.len() == self.target.batch.unwrap_or(1) || bytes >= MAX_LIST_BYTES;
+            let (columns, skipped) = (values_in(&batch, template)?, to_skip.min(batch.len()));
+            to_skip -= skipped;
+            for row in skipped..batch.len() {
+                let values: Vec<_> = columns.iter().map(|column| column.cells().get(row)).collect();
+                let call = template.render(&values).map_err(RunError::internal)?;
+                // The list that was in flight ends where it did, so that it has the same key.
+                let is_full = records.len() == self.target.batch.unwrap_or(1)
+                    || bytes >= MAX_LIST_BYTES
+                    || in_flight == Some(first + records.len() as u64);
                 if let Some(full) = open.take_if(|open| is_full || *open != call) {
                     self.send(&full, first, &records)?;
                     (first, bytes) = (first + records.len() as u64, 0);

@@ -30,6 +30,8 @@ pub struct HttpOriginSettings {
     /// How the pages follow each other. The default follows the header `Link`, and stops the run if the answer evidently has more.
     #[serde(default)]
     paging: PagingSettings,
+    /// Where the answers give a total, the pages must have that many records. The default is true.
+    check_total: Option<bool>,
     /// Reads only the records that are new or changed since the last run.
     incremental: Option<IncrementalSettings>,
     /// The fields that hold personal data. A name may hold `*`, and one that ends in `?` may be missing.
@@ -56,7 +58,12 @@ impl StageSettings for HttpOriginSettings {
         }
         let mut call = builder.check(&["url"], service.template.render(&[]))?;
         call.url = service.public(call.url);
-        let pages = Pages { service, call, paging, records, seen: Default::default() };
+        builder.may_change("check_total");
+        let is_one_record = records.as_ref().is_some_and(|place| place.top().is_none());
+        let tally =
+            (self.check_total != Some(false) && paging.wants_all() && !is_one_record).then(Default::default);
+        let pages =
+            Pages { service, call, paging, records, tally, seen: Default::default(), last_page: Vec::new() };
         Some(Stage::Origin(Box::new(HttpOrigin::new(pages, watermark, sensitive))))
     }
 }

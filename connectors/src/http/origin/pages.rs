@@ -4,6 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use pipeline_api::{Result, RunError};
 use pipeline_data::Value;
+use pipeline_storage::http::seconds_of;
 use reqwest::Url;
 use twox_hash::XxHash3_64;
 
@@ -12,12 +13,15 @@ use crate::http::{
     json::{self, Place},
     request::Call,
     service::Service,
+    signs,
 };
 
 pub(super) struct Page {
     pub url: Url,
     pub records: std::vec::IntoIter<Value<'static>>,
     pub next: Option<Url>,
+    /// When the service has answered, by its own clock, in seconds since 1970.
+    pub date: Option<i64>,
 }
 
 pub(super) struct Pages {
@@ -29,15 +33,65 @@ pub(super) struct Pages {
     pub records: Option<Place>,
     /// The hashes of the addresses and of the pages so far.
     pub seen: HashSet<u64>,
+    /// `None` if the totals that the answers give are not checked.
+    pub tally: Option<Tally>,
+    /// The hashes of the last page's records.
+    pub last_page: Vec<u64>,
+}
+
+/// Compares the records of all the pages with the totals that the answers give. Those may change during a run.
+#[derive(Default)]
+pub(super) struct Tally {
+    pub records: u64,
+    /// Where the total stands, and its lowest and highest value.
+    totals: Option<(String, u64, u64)>,
+}
+
+impl Tally {
+    fn add(&mut self, count: u64, total: Option<(String, u64)>) {
+        self.records += count;
+        // A total that is no more than the page has may count only that page.
+        if let Some((place, total)) = total.filter(|(_, total)| *total > count) {
+            let (_, lowest, highest) = self.totals.get_or_insert((place, total, total));
+            (*lowest, *highest) = (total.min(*lowest), total.max(*highest));
+        }
+    }
+
+    fn check(&self) -> Result<()> {
+        match &self.totals {
+            Some((place, lowest, highest)) if !(lowest..=highest).contains(&&self.records) => {
+                Err(RunError::new(format!("by `{place}` there are {highest} records, and the pages have {}", self.records))
+                    .advise("check `paging`, and whether pages `start` at 0; if that number counts something else, set `check_total` to false"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+pub(super) fn hash_of(record: &Value<'_>) -> u64 {
+    let mut bytes = Vec::new();
+    record.encode(&mut bytes);
+    XxHash3_64::oneshot(&bytes)
 }
 
 impl Pages {
     fn records_in(&self, response: &Value<'static>) -> Result<Vec<Value<'static>>> {
         let advice = "set `records` to the path of the list, or to `/` if the answer is one record; end it in `?` if an empty page lacks it";
+        let is_one_record = self.records.as_ref().is_some_and(|place| place.top().is_none());
+        if let Some(key) = signs::failure(response).filter(|_| !is_one_record) {
+            return Err(RunError::new(format!("the answer reports a failure under `{key}`"))
+                .advise("check `url` and `auth`, or run again later"));
+        }
+        // Such a list shows that an optional path is misspelt.
+        let is_list_of_objects = |(_, value): &(String, Value<'_>)| matches!(value, Value::List(items) if matches!(items.first(), Some(Value::Map(_))));
+        let has_other_records = self.last_page.is_empty()
+            && matches!(response, Value::Map(entries) if entries.iter().any(is_list_of_objects));
         match (self.records.as_ref().map_or(Some(response), |place| place.find(response)), &self.records) {
             (Some(Value::List(records)), _) => Ok(records.clone()),
             (Some(record @ Value::Map(_)), Some(_)) => Ok(vec![record.clone()]),
-            (None | Some(Value::Null), Some(place)) if place.is_optional() => Ok(Vec::new()),
+            (None | Some(Value::Null), Some(place)) if place.is_optional() && !has_other_records => {
+                Ok(Vec::new())
+            }
             (_, Some(place)) => {
                 Err(RunError::new(format!("the answer has no records at `{place}`")).advise(advice))
             }
@@ -70,26 +124,40 @@ impl Pages {
                 let advice = if is_first {
                     "check `url` and its options"
                 } else {
-                    "if the service refuses a page past the last, set `paging.more`; if a cursor has expired, run with --restart --full"
+                    "if the service refuses a page past the last, set `paging.more`; if a cursor has expired, run with --restart --full, and first empty a target that would keep records twice"
                 };
                 return Err(blame(RunError::new(format!("HTTP status {}", reply.status)).advise(advice)));
             }
         };
         let records =
             if reply.status == 204 { Vec::new() } else { self.records_in(&response).map_err(blame)? };
-        let mut bytes = Vec::new();
-        records.iter().for_each(|record| record.encode(&mut bytes));
+        let hashes: Vec<u64> = records.iter().map(hash_of).collect();
+        let bytes: Vec<u8> = hashes.iter().flat_map(|hash| hash.to_le_bytes()).collect();
         if !records.is_empty() && !self.seen.insert(XxHash3_64::oneshot(&bytes)) {
             return Err(repeated());
         }
-        let next =
-            self.paging.next(&url, &reply, &response, records.len() as u64, is_first).map_err(blame)?;
+        if self.last_page.len() > 2
+            && self.last_page[0] != self.last_page[1]
+            && hashes.starts_with(&self.last_page[1..])
+        {
+            let error = RunError::new("a page starts only one record after the one before");
+            return Err(blame(
+                error.advise("check `paging`: an offset may have been taken for a page's number"),
+            ));
+        }
+        self.last_page = hashes;
+        let next = self.paging.next(&url, &reply, &response, &records, is_first).map_err(blame)?;
+        if let Some(tally) = &mut self.tally {
+            tally.add(records.len() as u64, signs::total(&reply, &response));
+            next.as_ref().map_or_else(|| tally.check().map_err(blame), |_| Ok(()))?;
+        }
+        let date = reply.headers.get("date").and_then(|date| seconds_of(date.to_str().ok()?));
         if next.as_ref().is_some_and(|next| !self.service.is_own(next)) {
             let error = RunError::new("the link to the next page leads to another host, port or scheme");
             return Err(blame(
                 error.advise("set `url` to the address that the links use, or page by a `parameter`"),
             ));
         }
-        Ok(Page { url, records: records.into_iter(), next: next.map(|next| self.service.public(next)) })
+        Ok(Page { url, date, records: records.into_iter(), next: next.map(|next| self.service.public(next)) })
     }
 }

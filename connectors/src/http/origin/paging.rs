@@ -2,12 +2,17 @@
 
 use pipeline_api::{Builder, Result, RunError};
 use pipeline_data::Value;
-use regex::regex;
+
 use reqwest::Url;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::http::{auth::remove_option, json::Place, service::Reply};
+use crate::http::{
+    auth::remove_option,
+    json::Place,
+    service::Reply,
+    signs::{self, is_set, next_in_header},
+};
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -33,6 +38,8 @@ pub(super) struct PagingSettings {
     kind: PagingType,
     /// The path in the answer of the next address or cursor. Where that is missing, null or empty, the pages end.
     field: Option<String>,
+    /// In the place of `field`: the path in the page's last record of the cursor, such as `id`. An empty page is the end.
+    last: Option<String>,
     /// The option of the address that chooses the page.
     parameter: Option<String>,
     /// The first page's number or offset. The default is 1 for a page, and 0 for an offset.
@@ -44,6 +51,7 @@ pub(super) struct PagingSettings {
 pub(super) struct Paging {
     kind: PagingType,
     field: Option<Place>,
+    last: Option<Place>,
     parameter: String,
     start: u64,
     more: Option<Place>,
@@ -54,9 +62,10 @@ impl PagingSettings {
         let (kind, has_field, has_parameter) = (self.kind, self.field.is_some(), self.parameter.is_some());
         let fault = match kind {
             PagingType::Link if has_parameter => Some("a link takes no `parameter`"),
-            PagingType::Cursor if !(has_field && has_parameter) => {
-                Some("a cursor needs `field` and `parameter`")
+            PagingType::Cursor if has_field == self.last.is_some() || !has_parameter => {
+                Some("a cursor needs `parameter`, and either `field` or `last`")
             }
+            _ if self.last.is_some() && kind != PagingType::Cursor => Some("only a cursor takes `last`"),
             PagingType::Page | PagingType::Offset if has_field || !has_parameter => {
                 Some("this needs a `parameter`, and no `field`")
             }
@@ -65,9 +74,10 @@ impl PagingSettings {
         fault.into_iter().for_each(|fault| builder.report_error(&["paging"], fault));
         let mut place =
             |key, path: Option<String>| path.and_then(|path| Place::build(&["paging", key], &path, builder));
-        let (field, more) = (place("field", self.field), place("more", self.more));
+        let (field, last, more) =
+            (place("field", self.field), place("last", self.last), place("more", self.more));
         let start = self.start.unwrap_or((kind == PagingType::Page).into());
-        Some(Paging { kind, field, parameter: self.parameter.unwrap_or_default(), start, more })
+        Some(Paging { kind, field, last, parameter: self.parameter.unwrap_or_default(), start, more })
     }
 }
 
@@ -77,34 +87,11 @@ pub(super) fn with_option(mut url: Url, name: &str, value: &str) -> Url {
     url
 }
 
-fn is_set(value: &Value<'_>) -> bool {
-    !matches!(value, Value::Null | Value::Boolean(false)) && value.as_str() != Some("")
-}
-
-fn next_in_header(reply: &Reply) -> Option<&str> {
-    let links = reply.headers.get_all("link").iter().filter_map(|links| links.to_str().ok());
-    let next = regex!(r#"(?i)<([^>]*)>[^<]*;\s*rel\s*=\s*(?:next\b|"(?:[^"]* )?next[ "])"#);
-    links.filter_map(|links| Some(next.captures(links)?.get(1)?.as_str())).next()
-}
-
-/// The path of a key outside the records by which an answer evidently says that more pages follow.
-fn sign_of_more(value: &Value<'_>, records: u64, depth: usize) -> Option<String> {
-    let Value::Map(entries) = value else { return None };
-    entries.iter().find_map(|(key, value)| {
-        let word = key.to_ascii_lowercase().replace(['_', '-'], "");
-        let is_next =
-            regex!(r"^(@odata\.)?next(page|cursor|token|link|url|offset|records)*$|^has(more|next(page)?)$")
-                .is_match(&word);
-        let is_total =
-            regex!(r"^(@odata\.count|total(count|results|items|records|size|elements)?)$").is_match(&word);
-        let is_sign = (is_next && is_set(value))
-            || (is_total && matches!(value, Value::Long(total) if total.unsigned_abs() > records));
-        let below = || Some(format!("/{key}{}", sign_of_more(value, records, depth.checked_sub(1)?)?));
-        is_sign.then(|| format!("/{key}")).or_else(below)
-    })
-}
-
 impl Paging {
+    pub(super) fn wants_all(&self) -> bool {
+        self.kind != PagingType::None
+    }
+
     pub(super) fn first(&self, url: Url) -> Url {
         match self.kind {
             PagingType::Page | PagingType::Offset => {
@@ -114,15 +101,16 @@ impl Paging {
         }
     }
 
-    /// `url` has given `reply`, whose JSON is `response` and has `count` records. `None` after the last page.
+    /// `url` has given `reply`, whose JSON is `response` and has `records`. `None` after the last page.
     pub(super) fn next(
         &self,
         url: &Url,
         reply: &Reply,
         response: &Value<'static>,
-        count: u64,
+        records: &[Value<'static>],
         is_first: bool,
     ) -> Result<Option<Url>> {
+        let count = records.len() as u64;
         let lacks = |place: &Place| {
             RunError::new(format!("the answer lacks `{place}`")).advise("check `paging.more`")
         };
@@ -131,7 +119,15 @@ impl Paging {
             .as_ref()
             .map(|place| place.find(response).map(is_set).ok_or_else(|| lacks(place)))
             .transpose()?;
-        let found = self.field.as_ref().and_then(|place| place.find(response));
+        let found = match self.last.as_ref().zip(records.last()) {
+            Some((place, last)) => {
+                Some(place.find(last).filter(|cursor| is_set(cursor)).ok_or_else(|| {
+                    RunError::new(format!("a page's last record lacks `{place}`"))
+                        .advise("check `paging.last`")
+                })?)
+            }
+            None => self.field.as_ref().and_then(|place| place.find(response)),
+        };
         let text = found.filter(|value| is_set(value)).map(|value| value.borrowed().into_text());
         let number = || {
             url.query_pairs()
@@ -158,10 +154,9 @@ impl Paging {
             PagingType::Page | PagingType::Offset => None,
         };
         // A setting that is missing or misspelt would end the pages at the first.
-        let sign = || sign_of_more(response, count, 2).or(next_in_header(reply).map(|_| "Link".into()));
         let sign = match &self.more {
             Some(place) => Some(place.to_string()),
-            None => sign().filter(|_| is_first && found.is_none() && count > 0),
+            None => signs::more(reply, response).filter(|_| is_first && found.is_none() && count > 0),
         };
         match (next, sign) {
             (None, Some(sign)) => Err(RunError::new(format!(

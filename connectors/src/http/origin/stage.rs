@@ -30,6 +30,10 @@ struct Progress {
     next: Option<String>,
     /// The records before that page.
     rows: u64,
+    /// When the unfinished run had its first page, by the service's clock.
+    began: Option<i64>,
+    /// Tells the request that all this holds for.
+    request: String,
 }
 
 pub(super) struct HttpOrigin {
@@ -65,13 +69,29 @@ impl HttpOrigin {
         }
     }
 
+    /// A position holds only for the request that gave it, unless the settings repeat it as their own start.
+    fn check_change_of_request(&self) -> Result<()> {
+        let remedy = match self
+            .watermark
+            .as_ref()
+            .and_then(|watermark| watermark.unconfirmed(&self.progress.reached))
+        {
+            _ if self.progress.next.is_some() => "to read from the start, run with --restart --full".into(),
+            Some(value) => format!(
+                "if it gives the same records, set `incremental.start` to \"{value}\"; to read from the start, run with --full"
+            ),
+            None => return Ok(()),
+        };
+        Err(RunError::new("the saved position is that of another `url`, `headers`, `body` or `incremental`")
+            .advise(format!("{remedy}; other records need a pipeline with another `name`")))
+    }
+
     fn fetch_first(&mut self) -> Result<Page> {
         if let Some(next) = &self.progress.next {
-            let url =
-                Url::parse(next).ok().filter(|url| self.pages.service.is_own(url)).ok_or_else(|| {
-                    RunError::new("an interrupted run was reading another host")
-                        .advise("put `url` back, or start again with --restart --full")
-                })?;
+            let url = Url::parse(next)
+                .ok()
+                .filter(|url| self.pages.service.is_own(url))
+                .ok_or_else(RunError::damaged_progress)?;
             return self.pages.fetch(url, false);
         }
         let mut url = self.pages.call.url.clone();
@@ -80,7 +100,11 @@ impl HttpOrigin {
         {
             url = with_option(url, &watermark.parameter, since);
         }
-        self.pages.fetch(self.pages.paging.first(url), true)
+        let page = self.pages.fetch(self.pages.paging.first(url), true)?;
+        // A single page shows one moment.
+        self.progress.began = page.date.filter(|_| page.next.is_some());
+        self.progress.highest = self.progress.reached.without_recent();
+        Ok(page)
     }
 
     fn batch_of(&mut self, page: &mut Page, output: &mut Output) -> Result<Batch> {
@@ -89,7 +113,7 @@ impl HttpOrigin {
             && bytes < self.limits.batch_bytes
             && let Some(record) = page.records.as_slice().first()
         {
-            let Progress { reached, highest, rows: position, .. } = &mut self.progress;
+            let Progress { reached, highest, rows: position, began, .. } = &mut self.progress;
             let pushed = match record {
                 Value::Map(fields)
                     if !positions.is_empty()
@@ -101,7 +125,7 @@ impl HttpOrigin {
                     let is_new = self
                         .watermark
                         .as_ref()
-                        .map_or(Ok(true), |watermark| watermark.take(record, reached, highest))?;
+                        .map_or(Ok(true), |watermark| watermark.take(record, reached, highest, *began))?;
                     is_new.then(|| rows.push(fields))
                 }
                 other => Some(Err(Fault::new(
@@ -160,6 +184,15 @@ impl Origin for HttpOrigin {
         self.limits = context.limits;
         if let Some(saved) = context.restored_state().get(PROGRESS_KEY) {
             self.progress = serde_json::from_str(saved).map_err(|_| RunError::damaged_progress())?;
+        }
+        let options =
+            self.watermark.as_ref().map(|watermark| format!(" {} {}", watermark.field, watermark.parameter));
+        let request = format!("{}{}", self.pages.service.identity, options.unwrap_or_default());
+        if std::mem::replace(&mut self.progress.request, request) != self.progress.request {
+            self.check_change_of_request()?;
+        }
+        if let Some(tally) = &mut self.pages.tally {
+            tally.records = self.progress.rows;
         }
         Ok(())
     }

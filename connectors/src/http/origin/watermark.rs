@@ -8,6 +8,7 @@ use pipeline_data::{Decimal, Value};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::pages::hash_of;
 use crate::{concealment::Concealment, http::json::Place, tagging::sensitive::Sensitive};
 
 #[derive(Deserialize, JsonSchema)]
@@ -27,6 +28,16 @@ pub(super) struct Mark {
     value: Option<String>,
     /// The digests of the records. An empty one stands for all, where none may be saved.
     records: BTreeSet<String>,
+    /// The digests of the records that changed while the pages were read. They do not raise the value, since a record
+    /// of an earlier page may have changed before them.
+    recent: BTreeSet<String>,
+}
+
+impl Mark {
+    /// Where a run starts from. It will be given the recent records again.
+    pub(super) fn without_recent(&self) -> Self {
+        Self { recent: BTreeSet::new(), ..self.clone() }
+    }
 }
 
 pub(super) struct Watermark {
@@ -66,16 +77,23 @@ impl Watermark {
         reached.value.as_deref().or(self.start.as_deref())
     }
 
+    /// The value that has been reached, unless `start` is that very value.
+    pub(super) fn unconfirmed<'a>(&self, reached: &'a Mark) -> Option<&'a str> {
+        reached.value.as_deref().filter(|value| self.start.as_deref() != Some(value))
+    }
+
     fn digest_of(&self, record: &Value<'_>) -> String {
-        let mut bytes = Vec::new();
-        record.encode(&mut bytes);
-        self.concealment
-            .conceal(twox_hash::XxHash3_64::oneshot(&bytes))
-            .map_or_else(String::new, |hash| format!("{hash:016x}"))
+        self.concealment.conceal(hash_of(record)).map_or_else(String::new, |hash| format!("{hash:016x}"))
     }
 
     /// Whether a record lies past what earlier runs have `reached`. If so, `highest` comes to cover it.
-    pub(super) fn take(&self, record: &Value<'static>, reached: &Mark, highest: &mut Mark) -> Result<bool> {
+    pub(super) fn take(
+        &self,
+        record: &Value<'static>,
+        reached: &Mark,
+        highest: &mut Mark,
+        began: Option<i64>,
+    ) -> Result<bool> {
         let unusable = || {
             RunError::new(format!(
                 "a record's `{}` is missing, or is not a number or a time as the others' are",
@@ -88,19 +106,25 @@ impl Watermark {
             let order = compare(&value, mark.value.as_deref().unwrap_or(&value)).ok_or_else(unusable)?;
             Ok::<_, RunError>(if mark.value.is_some() { order } else { Ordering::Greater })
         };
-        let is_known = || reached.records.contains("") || reached.records.contains(&self.digest_of(record));
+        let digest = self.digest_of(record);
         match order(reached)? {
             Ordering::Less => return Ok(false),
-            Ordering::Equal if is_known() => return Ok(false),
+            Ordering::Equal if reached.records.contains("") || reached.records.contains(&digest) => {
+                return Ok(false);
+            }
             _ => {}
         }
+        let is_new = !reached.recent.contains(&digest);
+        let is_recent =
+            began.zip(value.parse::<Timestamp>().ok()).is_some_and(|(began, time)| time.as_second() >= began);
         match order(highest)? {
+            _ if is_recent && !digest.is_empty() => _ = highest.recent.insert(digest),
             Ordering::Greater => {
-                *highest = Mark { value: Some(value.to_string()), records: [self.digest_of(record)].into() }
+                (highest.value, highest.records) = (Some(value.to_string()), [digest].into())
             }
-            Ordering::Equal => _ = highest.records.insert(self.digest_of(record)),
+            Ordering::Equal => _ = highest.records.insert(digest),
             Ordering::Less => {}
         }
-        Ok(true)
+        Ok(is_new)
     }
 }
