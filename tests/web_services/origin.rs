@@ -203,3 +203,16 @@ fn a_record_that_changes_behind_the_read_comes_in_the_next_run() {
     (0..3).for_each(|_| _ = sandbox.run(&[]).succeeds());
     assert_eq!(loaded_ids(&sandbox), [1, 1, 2]);
 }
+
+#[test]
+fn adding_incremental_does_not_double_the_records() {
+    let service = Service::start(|_| Reply::json(ids(0..2)));
+    let sandbox = reading(&service, json!({}));
+    sandbox.run(&[]).succeeds();
+    let incremental = reading(&service, json!({"incremental": {"field": "id", "parameter": "since"}}));
+    sandbox.write("p.json", incremental.read("p.json")).run(&[]).fails(&["would add them again"]);
+    std::fs::remove_dir_all(sandbox.path("out")).unwrap();
+    sandbox.run(&["--full"]).succeeds();
+    sandbox.run(&[]).succeeds();
+    assert_eq!(loaded_ids(&sandbox), [0, 1]);
+}

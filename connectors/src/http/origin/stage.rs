@@ -188,8 +188,17 @@ impl Origin for HttpOrigin {
         let options =
             self.watermark.as_ref().map(|watermark| format!(" {} {}", watermark.field, watermark.parameter));
         let request = format!("{}{}", self.pages.service.identity, options.unwrap_or_default());
-        if std::mem::replace(&mut self.progress.request, request) != self.progress.request {
+        let earlier = std::mem::replace(&mut self.progress.request, request);
+        if earlier != self.progress.request {
             self.check_change_of_request()?;
+            let starts_from_top =
+                self.watermark.as_ref().is_some_and(|it| it.since(&Mark::default()).is_none());
+            if earlier == self.pages.service.identity && starts_from_top && !context.repeats.is_idempotent() {
+                return Err(RunError::new(
+                    "a run without `incremental` has loaded these records, and this one would add them again",
+                )
+                .advise("set `incremental.start` past those; or empty the target, and run with --full"));
+            }
         }
         if let Some(tally) = &mut self.pages.tally {
             tally.records = self.progress.rows;
