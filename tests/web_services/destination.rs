@@ -108,3 +108,15 @@ fn a_token_in_the_path_is_not_shown_or_saved() {
     let sandbox = sending(&service, "id\n1\n", json!({"url": format!("{}/hooks/{token}", service.url)}));
     credentials::assert_hidden(token, &sandbox, &sandbox.run(&["--verbose"]).fails(&["/hooks/***"]));
 }
+
+#[test]
+fn a_failure_in_the_body_of_a_success_is_no_delivery() {
+    let service = Service::start(|request| match request.body.contains("bad") {
+        true => Reply::json(json!({"ok": false})),
+        false => Reply::json(request.json()),
+    });
+    let input = "id,error\nbad,x\ngood,x\n";
+    let run = sending(&service, input, json!({})).run(&[]).succeeds();
+    assert_eq!([&run.stage("send")["out"], &run.stage("send")["rejected"]], [1, 1]);
+    sending(&service, input, json!({"batch": 2})).run(&[]).fails(&["a failure under `ok`", "`batch` to 1"]);
+}

@@ -70,6 +70,7 @@ pub(super) fn failure<'v>(response: &'v Value<'_>) -> Option<&'v str> {
         ("ok" | "success", Value::Boolean(is_ok)) => !is_ok,
         ("error" | "errors", Value::List(items)) => !items.is_empty(),
         ("error" | "errors", Value::Map(entries)) => !entries.is_empty(),
+        ("errors", Value::Boolean(has_errors)) => *has_errors,
         ("error", _) => is_set(value) && !matches!(value, Value::Long(0)),
         _ => false,
     };

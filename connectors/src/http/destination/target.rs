@@ -11,10 +11,14 @@ use reqwest::header::{HeaderName, HeaderValue};
 
 use super::journal::Journal;
 use crate::http::{
+    json,
     request::{Call, RequestTemplate},
     service::Service,
+    signs,
 };
 
+/// Stands for the status of an answer that has a 2xx, and reports a failure in its body. HTTP has no such status.
+const FAILURE_IN_BODY: u16 = 1000;
 /// A list is sent once its records have this size.
 const MAX_LIST_BYTES: usize = 8 << 20;
 
@@ -78,13 +82,27 @@ impl Sending<'_> {
         let mut call = Call { body: Some(body), ..call.clone() };
         call.headers.entry(key_header).or_insert(HeaderValue::try_from(key).map_err(RunError::internal)?);
         let what = format!("send records to {}", service.name);
-        let status = service.call(&what, &call)?.status;
+        let reply = service.call(&what, &call)?;
+        let status = reply.status;
         if matches!(status.as_u16(), 405 | 415) || (status == 404 && !service.template.varies_url()) {
             return Err(RunError::new(format!("could not {what}: HTTP status {status}"))
                 .advise("check `url` and `method`"));
         }
         crash_point("request_sent");
-        Ok(status.as_u16())
+        // A service may give a record back, whose own fields say nothing of the request.
+        let was_sent = |key: &&str| {
+            records.iter().any(|record| String::from_utf8_lossy(record).contains(&format!("\"{key}\":")))
+        };
+        let response = json::parse(&reply.body).unwrap_or_default();
+        match (signs::failure(&response).filter(|key| status.is_success() && !was_sent(key)), records.len()) {
+            (None, _) => Ok(status.as_u16()),
+            (Some(_), 1) => Ok(FAILURE_IN_BODY),
+            (Some(key), _) => {
+                self.has_effect = true;
+                Err(RunError::new(format!("could not {what}: the answer reports a failure under `{key}`, and some of the list may have been taken"))
+                    .advise("set `batch` to 1, which sends that list's records again one by one"))
+            }
+        }
     }
 
     fn take_outcome(&mut self, last_row: u64, status: u16) -> Result<()> {
@@ -92,7 +110,13 @@ impl Sending<'_> {
             self.has_effect = true;
             return Ok(());
         }
-        let fault = Fault::new("http", format!("the service refuses the record with HTTP status {status}"));
+        let fault = Fault::new(
+            "http",
+            match status {
+                FAILURE_IN_BODY => "the service's answer reports a failure".into(),
+                _ => format!("the service refuses the record with HTTP status {status}"),
+            },
+        );
         self.outcome.refuse(last_row, &Reason::new(fault, None));
         (self.delivery.tolerate)(self.chunk, &self.outcome.refusals, self.outcome.refused())
     }
