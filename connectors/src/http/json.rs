@@ -12,9 +12,9 @@ pub(super) fn parse(body: &[u8]) -> Result<Value<'static>, Fault> {
 
 /// A path in a response. `None` is the whole response, which a setting names as `/`.
 #[derive(Clone)]
-pub(super) struct Place(Option<FieldPath>);
+pub(super) struct ResponsePath(Option<FieldPath>);
 
-impl Place {
+impl ResponsePath {
     pub(super) const WHOLE: Self = Self(None);
 
     pub(super) fn build(at: &[&str], path: &str, builder: &mut Builder<'_>) -> Option<Self> {
@@ -27,6 +27,10 @@ impl Place {
             }
             path => Some(Self(Some(path))),
         }
+    }
+
+    pub(super) fn is_whole(&self) -> bool {
+        self.0.is_none()
     }
 
     /// The top-level key that the path starts with.
@@ -53,7 +57,7 @@ impl Place {
     }
 }
 
-impl std::fmt::Display for Place {
+impl std::fmt::Display for ResponsePath {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.0.as_ref().map_or("/".into(), FieldPath::to_string))
     }

@@ -16,7 +16,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    json::{self, Place},
+    json::{self, ResponsePath},
     request::Call,
     service::{Service, ServiceSettings},
     signs,
@@ -74,19 +74,15 @@ impl StageSettings for HttpLookupSettings {
         for (field, path) in &self.fetch {
             let name = builder.field_name(&["fetch", field], field)?;
             fetch.push((name.clone(), name));
-            places.push(Place::build(&["fetch", field], path, builder)?);
+            places.push(ResponsePath::build(&["fetch", field], path, builder)?);
         }
         let sensitive = Sensitive::build(&self.sensitive, builder);
-        let max_matches = match self.on_multiple {
-            _ if fetch.is_empty() => 1,
-            OnMultiple::Split => usize::MAX,
-            _ => 2,
-        };
+        let max_matches = self.on_multiple.max_matches(!fetch.is_empty());
         let finder = HttpFinder {
             service: Arc::new(self.service.build(self.body.as_ref().map(|body| &body.0), builder)?),
-            records: self
-                .records
-                .map_or(Some(Place::WHOLE), |path| Place::build(&["records"], &path, builder))?,
+            records: self.records.map_or(Some(ResponsePath::WHOLE), |path| {
+                ResponsePath::build(&["records"], &path, builder)
+            })?,
             places,
             request: Request {
                 matches: Vec::new(),
@@ -117,9 +113,9 @@ impl StageSettings for HttpLookupSettings {
 #[derive(Clone)]
 struct HttpFinder {
     service: Arc<Service>,
-    records: Place,
+    records: ResponsePath,
     /// For each field of `fetch`.
-    places: Vec<Place>,
+    places: Vec<ResponsePath>,
     request: Request,
     concurrency: usize,
     /// In a test case, the rows that stand for the service: each has the end of a `url`, and the `response`.
@@ -130,7 +126,7 @@ type Rows = Result<Vec<Vec<Value<'static>>>, Fault>;
 
 impl HttpFinder {
     fn rows_in(&self, response: &Value<'static>) -> Rows {
-        let find = |place: &Place, object| match place.find(object) {
+        let find = |place: &ResponsePath, object| match place.find(object) {
             None if !place.is_optional() => Err(Fault::new(
                 "http",
                 format!("the answer lacks `{place}`; end the path in `?` if it may be missing"),
@@ -230,7 +226,7 @@ impl Finder for HttpFinder {
         let sent = Tag::union(keys.iter().flat_map(|key| &key.tag));
         let tags: Vec<_> =
             self.places.iter().zip(fetched.iter().map(|fetched| fetched.tag.clone())).collect();
-        let describe = |(fetched, place): (Fetched, &Place)| {
+        let describe = |(fetched, place): (Fetched, &ResponsePath)| {
             let shared = tags.iter().filter(|(other, _)| place.overlaps(other)).flat_map(|(_, tag)| tag);
             Fetched { notation: Notation::JsonValue, tag: Tag::union(shared.chain(&sent)), ..fetched }
         };

@@ -166,14 +166,7 @@ impl StageSettings for LookupSettings {
         let asks_for_versions = valid_at.is_some() && matches!(source, Some(LookupSource::Database { .. }));
         let cache = cache.or_else(|| asks_for_versions.then(Cache::for_one_commit));
         let fetches_all = self.fetch.is_empty() && found.is_none();
-        // One row shows that a key is found, and two that it matches several.
-        let max_matches = if self.fetch.is_empty() && !fetches_all {
-            1
-        } else if self.on_multiple == OnMultiple::Split {
-            usize::MAX
-        } else {
-            2
-        };
+        let max_matches = self.on_multiple.max_matches(fetches_all || !self.fetch.is_empty());
         let validity = valid_at.as_ref().map(|valid_at| valid_at.validity.clone());
         let max_rows = if validity.is_some() { usize::MAX } else { max_matches };
         let request = Request { matches: columns, fetch, fetches_all, sensitive, max_rows, validity };

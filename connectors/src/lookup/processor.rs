@@ -39,6 +39,17 @@ pub(crate) enum OnMultiple {
     Split,
 }
 
+impl OnMultiple {
+    /// How many rows a lookup needs for a key. One shows that the key is found, and two that it matches several.
+    pub(crate) fn max_matches(self, fetches_fields: bool) -> usize {
+        match self {
+            _ if !fetches_fields => 1,
+            Self::Split => usize::MAX,
+            _ => 2,
+        }
+    }
+}
+
 /// What a record that goes on has matched.
 #[derive(Clone, Copy)]
 enum Match<'a> {

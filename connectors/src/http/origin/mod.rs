@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::{pages::Pages, paging::PagingSettings, stage::HttpOrigin, watermark::IncrementalSettings};
-use super::{json::Place, service::ServiceSettings};
+use super::{json::ResponsePath, service::ServiceSettings};
 use crate::tagging::{sensitive::Sensitive, simulators::RowSimulator};
 
 /// Reads records from a service that answers in JSON. An interrupted run goes on at a page.
@@ -46,7 +46,7 @@ impl StageSettings for HttpOriginSettings {
     fn build(self, builder: &mut Builder<'_>) -> Option<Stage> {
         let sensitive = Sensitive::build(&self.sensitive, builder);
         builder.simulate_with(RowSimulator::without_tables(sensitive.clone()));
-        let records = self.records.and_then(|path| Place::build(&["records"], &path, builder));
+        let records = self.records.and_then(|path| ResponsePath::build(&["records"], &path, builder));
         let watermark = self.incremental.and_then(|settings| settings.build(&sensitive, builder));
         let paging = self.paging.build(builder)?;
         let service = Arc::new(self.service.build(self.body.as_ref().map(|body| &body.0), builder)?);
@@ -59,7 +59,7 @@ impl StageSettings for HttpOriginSettings {
         let mut call = builder.check(&["url"], service.template.render(&[]))?;
         call.url = service.public(call.url);
         builder.may_change("check_total");
-        let is_one_record = records.as_ref().is_some_and(|place| place.top().is_none());
+        let is_one_record = records.as_ref().is_some_and(ResponsePath::is_whole);
         let tally =
             (self.check_total != Some(false) && paging.wants_all() && !is_one_record).then(Default::default);
         let pages =

@@ -10,7 +10,7 @@ use twox_hash::XxHash3_64;
 
 use super::paging::Paging;
 use crate::http::{
-    json::{self, Place},
+    json::{self, ResponsePath},
     request::Call,
     service::Service,
     signs,
@@ -30,7 +30,7 @@ pub(super) struct Pages {
     pub call: Call,
     pub paging: Paging,
     /// `None` takes an answer that is a list.
-    pub records: Option<Place>,
+    pub records: Option<ResponsePath>,
     /// The hashes of the addresses and of the pages so far.
     pub seen: HashSet<u64>,
     /// `None` if the totals that the answers give are not checked.
@@ -77,7 +77,7 @@ pub(super) fn hash_of(record: &Value<'_>) -> u64 {
 impl Pages {
     fn records_in(&self, response: &Value<'static>) -> Result<Vec<Value<'static>>> {
         let advice = "set `records` to the path of the list, or to `/` if the answer is one record; end it in `?` if an empty page lacks it";
-        let is_one_record = self.records.as_ref().is_some_and(|place| place.top().is_none());
+        let is_one_record = self.records.as_ref().is_some_and(ResponsePath::is_whole);
         if let Some(key) = signs::failure(response).filter(|_| !is_one_record) {
             return Err(RunError::new(format!("the answer reports a failure under `{key}`"))
                 .advise("check `url` and `auth`, or run again later"));
@@ -149,7 +149,9 @@ impl Pages {
         let next = self.paging.next(&url, &reply, &response, &records, is_first).map_err(blame)?;
         if let Some(tally) = &mut self.tally {
             tally.add(records.len() as u64, signs::total(&reply, &response));
-            next.as_ref().map_or_else(|| tally.check().map_err(blame), |_| Ok(()))?;
+            if next.is_none() {
+                tally.check().map_err(blame)?;
+            }
         }
         let date = reply.headers.get("date").and_then(|date| seconds_of(date.to_str().ok()?));
         if next.as_ref().is_some_and(|next| !self.service.is_own(next)) {

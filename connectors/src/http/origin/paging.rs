@@ -2,14 +2,13 @@
 
 use pipeline_api::{Builder, Result, RunError};
 use pipeline_data::Value;
-
 use reqwest::Url;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::http::{
     auth::remove_option,
-    json::Place,
+    json::ResponsePath,
     service::Reply,
     signs::{self, is_set, next_in_header},
 };
@@ -50,11 +49,11 @@ pub(super) struct PagingSettings {
 
 pub(super) struct Paging {
     kind: PagingType,
-    field: Option<Place>,
-    last: Option<Place>,
+    field: Option<ResponsePath>,
+    last: Option<ResponsePath>,
     parameter: String,
     start: u64,
-    more: Option<Place>,
+    more: Option<ResponsePath>,
 }
 
 impl PagingSettings {
@@ -72,8 +71,9 @@ impl PagingSettings {
             _ => None,
         };
         fault.into_iter().for_each(|fault| builder.report_error(&["paging"], fault));
-        let mut place =
-            |key, path: Option<String>| path.and_then(|path| Place::build(&["paging", key], &path, builder));
+        let mut place = |key, path: Option<String>| {
+            path.and_then(|path| ResponsePath::build(&["paging", key], &path, builder))
+        };
         let (field, last, more) =
             (place("field", self.field), place("last", self.last), place("more", self.more));
         let start = self.start.unwrap_or((kind == PagingType::Page).into());
@@ -111,7 +111,7 @@ impl Paging {
         is_first: bool,
     ) -> Result<Option<Url>> {
         let count = records.len() as u64;
-        let lacks = |place: &Place| {
+        let lacks = |place: &ResponsePath| {
             RunError::new(format!("the answer lacks `{place}`")).advise("check `paging.more`")
         };
         let more = self

@@ -32,7 +32,7 @@ struct Progress {
     rows: u64,
     /// When the unfinished run had its first page, by the service's clock.
     began: Option<i64>,
-    /// Tells the request that all this holds for.
+    /// The service's identity, and the settings of `incremental`. The position is valid only while these stay the same.
     request: String,
 }
 
@@ -101,7 +101,7 @@ impl HttpOrigin {
             url = with_option(url, &watermark.parameter, since);
         }
         let page = self.pages.fetch(self.pages.paging.first(url), true)?;
-        // A single page shows one moment.
+        // No record can change behind a read of a single page, so that needs no margin.
         self.progress.began = page.date.filter(|_| page.next.is_some());
         self.progress.highest = self.progress.reached.without_recent();
         Ok(page)

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::pages::hash_of;
-use crate::{concealment::Concealment, http::json::Place, tagging::sensitive::Sensitive};
+use crate::{concealment::Concealment, http::json::ResponsePath, tagging::sensitive::Sensitive};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -41,7 +41,7 @@ impl Mark {
 }
 
 pub(super) struct Watermark {
-    pub field: Place,
+    pub field: ResponsePath,
     pub parameter: String,
     start: Option<String>,
     concealment: Concealment,
@@ -49,7 +49,7 @@ pub(super) struct Watermark {
 
 impl IncrementalSettings {
     pub(super) fn build(self, sensitive: &Sensitive, builder: &mut Builder<'_>) -> Option<Watermark> {
-        let field = Place::build(&["incremental", "field"], &self.field, builder)?;
+        let field = ResponsePath::build(&["incremental", "field"], &self.field, builder)?;
         Some(Watermark {
             field,
             parameter: self.parameter,
