@@ -132,14 +132,14 @@ class MariaDb(Database):
 
 
 @contextmanager
-def started() -> Iterator[dict[str, str]]:
+def started(action: str = "start") -> Iterator[dict[str, str]]:
     """The settings of servers of our own, whose data is under TMPDIR, which should be on a disk."""
     if subprocess.run([SCRIPTS / "install-tools"]).returncode != 0:
         raise BenchError("the servers could not be installed")
     with tempfile.TemporaryDirectory(prefix="pipeline-bench-") as folder:
         services: Command = ["env", f"PIPELINE_SERVICES_DIR={folder}", SCRIPTS / "services"]
         try:
-            output_of([*services, "start"])
+            output_of([*services, action])
             words = shlex.split(output_of([*services, "env"]))
             yield dict(word.split("=", 1) for word in words if word != "export")
         finally:

@@ -14,6 +14,7 @@ import csv_suite
 import dataset
 import follow_suite
 import formats_suite
+import kafka_suite
 import lookup_suite
 import masking_suite
 import replication_suite
@@ -40,6 +41,7 @@ SUITES: dict[str, tuple[Suite, int]] = {
     "sort": (sort_suite.run, sort_suite.ROWS),
     "lookup": (lookup_suite.run, lookup_suite.ROWS),
     "shards": (shards_suite.run, shards_suite.ROWS),
+    "kafka": (kafka_suite.run, kafka_suite.ROWS),
     "changes": (changes_suite.run, changes_suite.CHANGES),
     "follow": (follow_suite.run, follow_suite.CHANGES),
 }

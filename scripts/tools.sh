@@ -165,6 +165,38 @@ use_spark() {
     export PIPELINE_TEST_SPARK
 }
 
+# maven_jars FOLDER GROUP:ARTIFACT:VERSION...: copies these, and all that they need, into the folder.
+maven_jars() {
+    local folder=$1 coordinates group artifact version
+    mkdir -p "$folder"
+    {
+        echo '<project><modelVersion>4.0.0</modelVersion><groupId>pipeline</groupId><artifactId>tools</artifactId>'
+        echo '<version>1</version><dependencies>'
+        for coordinates in "${@:2}"; do
+            IFS=: read -r group artifact version <<<"$coordinates"
+            echo "<dependency><groupId>$group</groupId><artifactId>$artifact</artifactId><version>$version</version></dependency>"
+        done
+        echo '</dependencies></project>'
+    } >"$folder/pom.xml"
+    mvn --batch-mode --quiet --file "$folder/pom.xml" dependency:copy-dependencies \
+        -DincludeScope=runtime -DoutputDirectory="$folder"
+}
+
+# use_maven GROUP:ARTIFACT:VERSION...: names their class path in $class_path.
+use_maven() {
+    local folder
+    need java:default-jre-headless mvn:maven
+    folder=$cache/maven-$(echo "$@" | sha256sum | cut -c 1-12)
+    install_once "$folder" maven_jars "$folder" "$@"
+    class_path="$folder/*"
+}
+
+kafka_version=4.4.0
+
+use_kafka() {
+    use_maven "org.apache.kafka:kafka_2.13:$kafka_version" org.slf4j:slf4j-simple:1.7.36
+}
+
 # Puts an S3 server first on PATH, and names it in $s3_server. MinIO is the better judge: moto
 # accepts any credentials.
 use_s3_server() {

@@ -50,8 +50,8 @@ pub use settings::{
 };
 pub use stage::{
     Stage,
-    blocking::{BlockingOperator, Downstream, Port},
-    context::{Limits, OpenContext, RunContext, StageState, StateEntries, StateEntry},
+    blocking::{BlockingOperator, Downstream, Port, StreamJoin},
+    context::{Limits, OpenContext, RunContext, StageState, StateEntries, StateEntry, Stretch},
     destination::{Destination, DestinationProperties, Guarantee, Prepared, Repeats, SafeRepeats, WriteMode},
     distribution::{Distribution, KeyOf, Split},
     egress::{Clearance, Egress, SentValues},

@@ -1,4 +1,4 @@
-//! Origins, lookups and destinations: the stages that touch a file, a database or a web service.
+//! Origins, lookups and destinations: the stages that touch a file, a database, a topic or a web service.
 //! Each connector has a module, and a line in [`STAGES`]. The other modules hold what several connectors share.
 
 mod concealment;
@@ -11,6 +11,8 @@ mod file;
 mod finder;
 mod generator;
 mod http;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod lookup;
 mod sql;
 mod tagging;
@@ -34,6 +36,9 @@ pub const STAGES: &[StageType] = &[
     StageType::of::<sql::SqlOriginSettings>(),
     StageType::of::<sql::CdcOriginSettings>(),
     StageType::of::<http::HttpOriginSettings>(),
+    StageType::of::<http::WebhookSettings>(),
+    #[cfg(feature = "kafka")]
+    StageType::of::<kafka::KafkaOriginSettings>(),
     StageType::of::<generator::GeneratorSettings>(),
     StageType::of::<lookup::LookupSettings>(),
     StageType::of::<http::HttpLookupSettings>(),
@@ -41,5 +46,7 @@ pub const STAGES: &[StageType] = &[
     StageType::of::<sql::SqlDestinationSettings>(),
     StageType::of::<sql::CopyDestinationSettings>(),
     StageType::of::<http::HttpDestinationSettings>(),
+    #[cfg(feature = "kafka")]
+    StageType::of::<kafka::KafkaDestinationSettings>(),
     StageType::of::<trash::TrashSettings>(),
 ];

@@ -27,6 +27,7 @@ mod xml;
 use pipeline_api::format::FormatType;
 
 pub use self::{
+    avro::AvroSchema,
     compression::compression_of,
     container::{Container, Member, is_container},
     decoding::{Decoders, ReadSettings},

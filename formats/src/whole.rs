@@ -40,7 +40,9 @@ impl Decoder for Whole {
     fn open(&self, Input { payload, source, .. }: Input) -> Result<Box<dyn BatchReader>> {
         let file = match payload {
             Payload::File(file) => file,
-            Payload::Stream(mut bytes) => temporary_copy(&mut bytes, &Location::parse(&source.name))?,
+            Payload::Stream(mut bytes) | Payload::Pipe(mut bytes) => {
+                temporary_copy(&mut bytes, &Location::parse(&source.name))?
+            }
         };
         let content = Arc::new(WholeFile::new(file).map_err(|error| read_error(&source.name, error))?);
         let source = Arc::new(Source { whole_file: Some(content.clone()), ..source });

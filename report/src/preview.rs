@@ -122,7 +122,7 @@ impl PreviewTable {
         let removed: indexmap::IndexSet<&str> = input_names.filter(|name| !names.contains(name)).collect();
         let place = |((batch, row), _): &(Row<'_>, _)| {
             let (source, position) = batch.origin_of(*row);
-            format!("{} {position}", if source.is_file { "line" } else { "row" })
+            format!("{} {position}", source.unit())
         };
         Self {
             places: records.iter().map(place).collect(),

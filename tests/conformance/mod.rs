@@ -52,7 +52,11 @@ conformance! {
     #[ignore = "needs MySQL"]
     mysql_change_log => Subject::change_log(Database::mysql()),
     http_origin => Subject::service_origin(),
+    #[ignore = "needs Kafka"]
+    extra_kafka_origin => Subject::topic_origin(),
 
+    #[ignore = "needs Kafka"]
+    extra_kafka_destination => Subject::topic_destination(),
     http_destination => Subject::service_destination(),
     single_file => Subject::destination(file_stage("file_destination", "out/all.csv"), file_stage("file_origin", "out/*.csv")),
     sqlite_destination => Subject::table_destination(Database::sqlite(), "insert"),

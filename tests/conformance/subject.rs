@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, rc::Rc};
 use crate::harness::{
     bucket::Bucket,
     database::Database,
+    kafka::Topic,
     place::Place,
     service::{Reply, Service},
     *,
@@ -142,6 +143,27 @@ impl Subject {
             let bodies: BTreeMap<_, _> =
                 requests.map(|request| (request.headers["idempotency-key"].clone(), request.body)).collect();
             bodies.values().flat_map(|body| serde_json::from_str::<Vec<Record>>(body).unwrap()).collect()
+        });
+        subject
+    }
+
+    /// The sample in two partitions.
+    pub fn topic_origin() -> Self {
+        let topic = Topic::new(2);
+        (0..)
+            .zip(sample().chunks(35))
+            .for_each(|(number, records)| topic.put(number, records.iter().map(|it| json!(it))));
+        Self::reading(Sandbox::new(), topic.stage("kafka_origin", json!({})))
+    }
+
+    /// A topic, as a reader of committed messages sees it.
+    pub fn topic_destination() -> Self {
+        let (topic, sandbox) = (Topic::new(2), Sandbox::new());
+        let origin = origin_of(&sandbox, &sample());
+        let mut subject = Self::reading(sandbox, origin);
+        subject.destination = topic.stage("kafka_destination", json!({"key": "id"}));
+        subject.read_back = Box::new(move |_| {
+            topic.messages().iter().map(|it| serde_json::from_value(it.json()).unwrap()).collect()
         });
         subject
     }

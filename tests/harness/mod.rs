@@ -20,6 +20,7 @@ pub mod database;
 // It uses the macros of `database`.
 pub mod clinic;
 pub mod http;
+pub mod kafka;
 pub mod packing;
 pub mod place;
 pub mod proxy;

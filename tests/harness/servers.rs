@@ -1,4 +1,4 @@
-//! Database servers that belong to a single test, so that the test may restart or damage them.
+//! Servers that belong to a single test, so that the test may restart or damage them.
 
 use std::process::Command;
 
@@ -20,7 +20,15 @@ impl OwnServers {
         (servers, databases)
     }
 
-    /// Kills both database servers, and starts them again on their data.
+    /// Starts only a Kafka broker, and returns its address.
+    pub fn kafka() -> (Self, String) {
+        let servers = Self(tempfile::tempdir().unwrap());
+        servers.services(&["kafka"]);
+        let address = servers.url("TEST_KAFKA=");
+        (servers, address)
+    }
+
+    /// Kills both database servers, or the broker, and starts them again on their data.
     pub fn restart(&self) {
         self.services(&["restart"]);
     }

@@ -120,3 +120,22 @@ fn a_failure_in_the_body_of_a_success_is_no_delivery() {
     assert_eq!([&run.stage("send")["out"], &run.stage("send")["rejected"]], [1, 1]);
     sending(&service, input, json!({"batch": 2})).run(&[]).fails(&["a failure under `ok`", "`batch` to 1"]);
 }
+
+#[test]
+fn input_that_a_service_has_had_is_sent_again_only_on_request() {
+    for (incremental, flags) in [(false, &[][..]), (true, &["--full"])] {
+        let (service, sandbox) = (Service::start(|_| Reply::status(201)), Sandbox::new());
+        sandbox.write("in.csv", numbered_csv(1..3)).pipeline(json!({"stages": [
+            {"type": "file_origin", "path": "in.csv", "incremental": incremental},
+            {"type": "http_destination", "url": service.url},
+        ]}));
+        sandbox.run(&["--metrics-file", "m.prom"]).succeeds();
+        let is_count = |line: &str| {
+            line.starts_with("pipeline_records_out") && line.ends_with("\"http_destination\"} 2")
+        };
+        assert!(sandbox.read("m.prom").lines().any(is_count), "{}", sandbox.read("m.prom"));
+        sandbox.run(flags).fails(&["would be sent twice", "--append"]);
+        sandbox.run(&[flags, &["--append"]].concat()).succeeds();
+        assert_eq!(service.requests().len(), 4);
+    }
+}

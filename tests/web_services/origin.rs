@@ -197,7 +197,7 @@ fn a_record_that_changes_behind_the_read_comes_in_the_next_run() {
         };
         Reply::json(records).header("date", format!("Mon, 01 Jan 2024 00:00:{} GMT", 20 + 5 * request.index))
     });
-    let paging = json!({"type": "page", "parameter": "p"});
+    let paging = json!({"type": "page", "parameter": "p", "steady": true});
     let sandbox =
         reading(&service, json!({"paging": paging, "incremental": {"field": "at", "parameter": "since"}}));
     (0..3).for_each(|_| _ = sandbox.run(&[]).succeeds());
@@ -215,4 +215,74 @@ fn adding_incremental_does_not_double_the_records() {
     sandbox.run(&["--full"]).succeeds();
     sandbox.run(&[]).succeeds();
     assert_eq!(loaded_ids(&sandbox), [0, 1]);
+}
+
+#[test]
+fn records_that_move_between_numbered_pages_are_neither_missed_nor_repeated() {
+    for (kind, deletes, has_total) in
+        [("page", true, false), ("page", false, true), ("offset", true, true), ("offset", false, false)]
+    {
+        for is_interrupted in [false, true] {
+            let (all, requests) = (
+                std::sync::Mutex::new(Vec::from_iter(10..30)),
+                std::sync::Arc::new(std::sync::atomic::AtomicUsize::new(0)),
+            );
+            let left = requests.clone();
+            left.store(if is_interrupted { usize::MAX } else { 2 }, std::sync::atomic::Ordering::Relaxed);
+            let service = Service::start(move |request| {
+                let mut all = all.lock().unwrap();
+                if requests.fetch_sub(1, std::sync::atomic::Ordering::Relaxed) == 1 {
+                    _ = all.splice(..2 * usize::from(deletes), (0..2).filter(|_| !deletes));
+                }
+                let first =
+                    request.number("n").map(|number| if kind == "page" { number * 5 - 5 } else { number });
+                let data: Json = all
+                    .iter()
+                    .skip(first.unwrap())
+                    .take(5)
+                    .map(|id| json!({"id": id, "at": request.index}))
+                    .collect();
+                Reply::json(json!({"data": data, "total": has_total.then_some(all.len())}))
+            });
+            let sandbox =
+                reading(&service, json!({"records": "/data", "paging": {"type": kind, "parameter": "n"}}));
+            if is_interrupted {
+                assert_eq!(
+                    sandbox.spawn_run_crashing_at("released:1", &["--commit-rows", "5"]).exit_status(),
+                    None
+                );
+                left.store(1, std::sync::atomic::Ordering::Relaxed);
+            }
+            sandbox.run(&[]).succeeds();
+            assert_eq!(loaded_ids(&sandbox), Vec::from_iter(10..30), "{kind} {deletes} {is_interrupted}");
+        }
+    }
+}
+
+#[test]
+fn a_record_that_changes_behind_the_read_is_found_without_a_clock() {
+    let service = Service::start(|request| {
+        // The first record gets version 3 just after the first page, and the last then gets version 4.
+        let versions = if request.index == 0 { [1, 2, 2] } else { [3, 2, 4] };
+        let since = request.number("since").unwrap_or(0);
+        let records = (0..3)
+            .filter(|id| versions[*id] >= since)
+            .map(|id| json!({"id": id, "v": versions[id], "link": request.index}));
+        let (first, rest): (Vec<_>, Vec<_>) = records.partition(|record| record["id"] != 2);
+        Reply::json(if request.option("after").is_some() {
+            json!({"data": rest})
+        } else {
+            json!({"data": first, "next": "x"})
+        })
+    });
+    let sandbox = reading(
+        &service,
+        json!({
+            "records": "/data",
+            "paging": {"type": "cursor", "field": "/next", "parameter": "after"},
+            "incremental": {"field": "v", "parameter": "since", "ignore": "link"},
+        }),
+    );
+    let reads = [(); 3].map(|()| sandbox.run(&[]).succeeds().report["read"].clone());
+    assert_eq!((reads, loaded_ids(&sandbox)), ([3, 1, 0].map(Json::from), vec![0, 0, 1, 2]));
 }

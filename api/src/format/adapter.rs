@@ -33,6 +33,10 @@ impl<A: BatchAdapter> BatchReader for Adapted<A> {
         self.reader.is_exhausted()
     }
 
+    fn is_waiting(&self) -> bool {
+        self.reader.is_waiting()
+    }
+
     fn position(&self) -> InputPosition {
         self.reader.position()
     }

@@ -9,9 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Batch, Limits, Output, Result, Source};
 
-/// The bytes of one file, message or response. Every decoder takes both kinds.
+/// The bytes of one file, message or response. Every decoder takes each kind.
 pub enum Payload {
     Stream(Box<dyn Read + Send>),
+    /// A stream whose writer may pause for any time, like a pipe.
+    Pipe(Box<dyn Read + Send>),
     /// Lets a format that reads in any order do so without holding all the bytes in memory.
     File(File),
 }
@@ -19,7 +21,7 @@ pub enum Payload {
 impl Payload {
     pub fn into_stream(self) -> Box<dyn Read + Send> {
         match self {
-            Self::Stream(stream) => stream,
+            Self::Stream(stream) | Self::Pipe(stream) => stream,
             Self::File(file) => Box::new(file),
         }
     }
@@ -101,6 +103,12 @@ pub trait BatchReader: Send {
 
     /// True once `read` has nothing more to give.
     fn is_exhausted(&self) -> bool;
+
+    /// For a [`Payload::Pipe`]: `read` has given all the records that have come so far. It then gives an empty batch about
+    /// once a second until more come. A reader that never says so just waits.
+    fn is_waiting(&self) -> bool {
+        false
+    }
 
     /// The position just after all that `read` has given or rejected.
     fn position(&self) -> InputPosition;

@@ -100,12 +100,14 @@ impl Rejects {
     }
 }
 
-/// How far an origin is behind its change log.
+/// How far an origin is behind its change log or its topics.
 #[derive(Clone, Copy, Default)]
 pub struct Lag {
     pub seconds: f64,
     /// The bytes of log that the server must keep for the pipeline.
-    pub retained_bytes: u64,
+    pub retained_bytes: Option<u64>,
+    /// The offsets that have yet to be read.
+    pub messages: Option<u64>,
 }
 
 /// How far an origin has got, for the progress bar and the metrics.
@@ -260,6 +262,14 @@ impl Output {
                 format!("the records have no field `{name}`, so it reads as null{hint}"),
             ));
         }
+    }
+
+    /// Whether a stage has put nothing here that the next stages or the summary would show.
+    pub fn is_blank(&self) -> bool {
+        self.lanes.is_empty()
+            && self.rejections.is_empty()
+            && self.warnings.is_empty()
+            && self.counts == Counts::default()
     }
 
     /// The sources of all the records, rejected ones included.

@@ -55,7 +55,7 @@ impl Rejection {
     }
 
     pub fn write_json_line(&self, stage: &str, environment: Environment, out: &mut Vec<u8>) {
-        let (source, position) = if self.source.is_file { ("file", "line") } else { ("source", "row") };
+        let (source, position) = (if self.source.is_file { "file" } else { "source" }, self.source.unit());
         let mut entries: Vec<(&str, Value<'_>)> = vec![
             (source, self.source.name.as_str().into()),
             (position, (self.position as i64).into()),

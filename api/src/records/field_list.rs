@@ -28,6 +28,7 @@ impl FieldList {
     /// Like [`Self::resolve`], but a path that matches nothing is always an error, unless it is optional.
     pub fn resolve_strictly(&self, batch: &Batch) -> Result<Vec<FieldPath>> {
         self.resolve_with(batch, |path| match batch.require(path) {
+            Err(_) if batch.source.excuses(path) => Ok(()),
             Err(error) if batch.is_sparse => {
                 Err(error.advise(format!("write `{path}?` if the field is missing at times")))
             }

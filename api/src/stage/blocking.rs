@@ -1,6 +1,6 @@
 //! The stages that need their whole input, such as a sort, or that read two inputs at their own pace, such as a join.
 
-use crate::{Batch, Distribution, Output, Result, Workspace};
+use crate::{Batch, Distribution, Output, Processor, Result, Workspace};
 
 /// The kinds of destination that a stage's records reach.
 #[derive(Clone, Copy, Default)]
@@ -31,6 +31,11 @@ pub trait BlockingOperator: Send {
 
     fn distribution(&self) -> Distribution;
 
+    /// Without this capability, the stage is refused unbounded input.
+    fn as_stream_join(&self) -> Option<&dyn StreamJoin> {
+        None
+    }
+
     /// Called once, on the stage's own thread. Reads every side to its end, and by then must have emitted, filtered or
     /// rejected every record.
     fn run(&self, port: &mut dyn Port) -> Result<()>;
@@ -49,4 +54,13 @@ pub trait Port {
     fn output(&mut self) -> &mut Output;
 
     fn workspace(&self) -> &Workspace;
+}
+
+/// The capability of an operator with two sides to pass one of them on as it comes. The other side is its *table*.
+pub trait StreamJoin {
+    /// The planner asks whether the result for each record of this side is known once the table has been read.
+    fn can_stream(&self, side: usize) -> bool;
+
+    /// Called in the place of [`BlockingOperator::run`], with all the table's records. Returns the stage for `side`.
+    fn with_table(&self, side: usize, table: Batch) -> Result<Box<dyn Processor>>;
 }

@@ -1,6 +1,6 @@
 //! What the engine tells a stage as a run starts, and the state that it saves for the stage.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use crate::{Repeats, Split};
 
@@ -43,6 +43,23 @@ impl Default for Limits {
     }
 }
 
+/// The part of a source [with offsets](crate::Source::has_offsets) that a replay reads again.
+#[derive(Clone, Debug, Default)]
+pub struct Stretch {
+    /// It ends earlier if less has been loaded.
+    pub offsets: Range<u64>,
+    /// By offset, the text that the user has put in the place of a message which could not be decoded.
+    pub corrections: BTreeMap<u64, String>,
+}
+
+impl Stretch {
+    /// Widens the stretch to take these offsets in.
+    pub fn cover(&mut self, more: Range<u64>) {
+        let Range { start, end } = if self.offsets.is_empty() { &more } else { &self.offsets };
+        self.offsets = more.start.min(*start)..more.end.max(*end);
+    }
+}
+
 /// What is the same for all the stages of a run.
 #[derive(Clone, Debug, Default)]
 pub struct RunContext {
@@ -56,6 +73,8 @@ pub struct RunContext {
     pub follow: bool,
     /// This process has looked for input before, and has given its warnings then.
     pub is_repeat: bool,
+    /// The run feeds only some of the destinations, so an origin must take no input that it could not give the others later.
+    pub is_catching_up: bool,
     /// The run's input is rejects that are being replayed.
     pub is_replay: bool,
     /// Nothing will be delivered, so a stage may change nothing outside the process.
@@ -65,6 +84,8 @@ pub struct RunContext {
     pub corrected: BTreeMap<(String, String), u64>,
     /// For an origin: the names of the sources whose rejects are outstanding, or have been replayed since the last run.
     pub rejected: Vec<String>,
+    /// For [`crate::Rereadable::reopen`]: by the name of a source with offsets, the part to read.
+    pub stretches: BTreeMap<String, Stretch>,
     /// In a shard, the only input that each origin may read, by the origin's name.
     pub splits: BTreeMap<String, Split>,
 }

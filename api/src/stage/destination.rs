@@ -138,6 +138,11 @@ pub struct DestinationProperties {
     pub shares_location: bool,
     /// Each record must stand for a [`crate::format::WholeFile`].
     pub takes_whole_files: bool,
+    /// Whoever reads the target cannot keep a value that an update leaves out, so a change log must fetch it.
+    pub needs_whole_rows: bool,
+    /// The target adds what it is sent, and keeps no progress. So the state store alone must refuse a run that would send
+    /// the same input again.
+    pub is_guarded_by_store: bool,
 }
 
 impl DestinationProperties {
@@ -161,6 +166,8 @@ impl DestinationProperties {
             sent_expressions: Vec::new(),
             shares_location: false,
             takes_whole_files: false,
+            needs_whole_rows: false,
+            is_guarded_by_store: false,
         }
     }
 

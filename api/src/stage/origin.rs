@@ -10,8 +10,12 @@ pub enum Boundedness {
     /// The input ends, like a file or a query's result.
     #[default]
     Bounded,
-    /// The input may go on for ever, like a log. The engine then refuses any stage that waits for its end.
+    /// The input may go on for ever, like a topic. The engine then refuses any stage that waits for its end. Under
+    /// `--follow` the origin stays open, and the engine may end the run at any checkpoint. Several such origins take turns
+    /// on one thread, so a read may wait for only a few hundredths of a second.
     Unbounded,
+    /// Like `Unbounded`, and there is no backlog whose end could end a run, so `--follow` is implied.
+    Endless,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -21,6 +25,9 @@ pub enum Content {
     Rows,
     /// Each record is an insert, an update or a delete, so their order must be kept.
     Changes,
+    /// Changes from a database's own log, which starts with a snapshot and is discarded once it has been read. Such an
+    /// origin must be its pipeline's only one.
+    ChangeLog,
 }
 
 /// The default is a bounded origin of rows that reads everything in each run, in one process.

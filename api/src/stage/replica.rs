@@ -45,7 +45,7 @@ pub struct Replicas {
     pub are_created: bool,
     /// Every destination is a copy of the origin's tables.
     pub are_copies: bool,
-    /// Some stage may compute a field, or decide on a record, from other fields.
+    /// Some stage may compute a field, or decide on a record, from other fields, or needs whole rows for another reason.
     pub has_computing_stages: bool,
 }
 

@@ -280,6 +280,7 @@ impl InputFiles {
         let payload = match (format.properties().needs_seekable_input, &file.container) {
             (true, None) => Payload::File(self.storage.open_seekable(file)?),
             (true, Some(_)) => Payload::File(temporary_copy(&mut self.bytes_of(file)?, &file.location)?),
+            (false, _) if self.is_stream() => Payload::Pipe(self.bytes_of(file)?),
             (false, _) => Payload::Stream(self.bytes_of(file)?),
         };
         let name = Location::parse(&source.name);

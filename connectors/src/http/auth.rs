@@ -17,7 +17,7 @@ use serde_json::Value as Json;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct AuthSettings {
+pub(crate) struct AuthSettings {
     /// For basic authentication.
     user: Option<String>,
     /// For basic authentication.
@@ -59,14 +59,14 @@ enum Login {
     Client(Url, Box<ClientCredentials>, Mutex<Option<(Secret, Option<Instant>)>>),
 }
 
-pub(super) struct Auth {
+pub(crate) struct Auth {
     login: Login,
     headers: HeaderMap,
     pub query: IndexMap<String, Secret>,
 }
 
 impl AuthSettings {
-    pub(super) fn build(self, builder: &mut Builder<'_>) -> Option<Auth> {
+    pub(crate) fn build(self, builder: &mut Builder<'_>) -> Option<Auth> {
         builder.may_change("auth");
         let login = match (self.user, self.password, self.token, self.oauth2) {
             (None, None, None, None) => Login::None,
@@ -130,7 +130,7 @@ impl ClientCredentials {
 
 impl Auth {
     /// A request with the credentials.
-    pub(super) fn request(&self, http: &Http, method: Method, mut url: Url) -> Result<RequestBuilder> {
+    pub(crate) fn request(&self, http: &Http, method: Method, mut url: Url) -> Result<RequestBuilder> {
         for (name, key) in &self.query {
             url.query_pairs_mut().append_pair(name, key.expose());
         }
@@ -158,7 +158,7 @@ impl Auth {
     }
 
     /// Takes the credentials that stand in an address out of it, so that it can be stored and shown.
-    pub(super) fn take_from(&mut self, url: &mut Url) {
+    pub(crate) fn take_from(&mut self, url: &mut Url) {
         let decoded = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
         if !url.username().is_empty() && matches!(self.login, Login::None) {
             self.login =

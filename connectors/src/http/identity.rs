@@ -17,7 +17,7 @@ pub(super) fn without_secrets(url: &str) -> String {
 }
 
 /// A setting's text with its parameters filled in. What depends on the time, on chance or on a record is the same in every run.
-pub(super) fn steady_text(source: &str, scope: &Scope) -> String {
+pub(crate) fn steady_text(source: &str, scope: &Scope) -> String {
     let started = jiff::civil::datetime(2000, 1, 1, 0, 0, 0, 0);
     let still =
         Arc::new(Scope { started, run_id: 0, user: String::new(), host: String::new(), ..scope.clone() });

@@ -1,13 +1,26 @@
-//! Finds values in a response.
+//! Reads and writes JSON bodies, and finds values in them.
 
 use pipeline_api::{Builder, DuplicateKeys};
-use pipeline_data::{Fault, FieldPath, Value};
+use pipeline_data::{Column, Fault, FieldPath, Value, write_json_text};
 
-pub(super) fn parse(body: &[u8]) -> Result<Value<'static>, Fault> {
+pub(crate) fn parse(body: &[u8]) -> Result<Value<'static>, Fault> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     let value = Value::parse_json(body)?;
     let repeated = |_| Fault::new("json", "an object has the same key twice");
     DuplicateKeys::Error.check(body, &value).map(|()| value).map_err(repeated)
+}
+
+/// One row as an object. A field that the row lacks is left out.
+pub(crate) fn of_record(columns: &[Column], row: usize) -> Vec<u8> {
+    let mut json = vec![b'{'];
+    for column in columns.iter().filter(|column| !column.is_absent(row)) {
+        json.extend((json.len() > 1).then_some(b','));
+        write_json_text(&column.name, &mut json);
+        json.push(b':');
+        column.notation.write_json(&column.cells().get(row), &mut json);
+    }
+    json.push(b'}');
+    json
 }
 
 /// A path in a response. `None` is the whole response, which a setting names as `/`.

@@ -130,10 +130,18 @@ impl Classifier {
 
     /// Tags the fields of a file or a query, and refuses the fields that are not classified.
     pub(super) fn tag_and_check(&self, file: Option<&str>, columns: &mut [Column]) -> Result<()> {
-        let table = self.policy_subject(file);
-        let unclassified = self.tag(&table, columns)?;
+        self.tag_and_check_as(&self.policy_subject(file), file.is_some(), columns)
+    }
+
+    pub(super) fn tag_and_check_as(
+        &self,
+        table: &PolicySubject,
+        is_file: bool,
+        columns: &mut [Column],
+    ) -> Result<()> {
+        let unclassified = self.tag(table, columns)?;
         // In a file that has lost its header, the names would be values.
-        if file.is_some() && !unclassified.is_empty() && unclassified.len() == columns.len() {
+        if is_file && !unclassified.is_empty() && unclassified.len() == columns.len() {
             return self.refuse(&[format!("any field of `{}`", table.names.join("` or `"))]);
         }
         // The keys of a JSON record may be data too.

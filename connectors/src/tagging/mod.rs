@@ -3,3 +3,4 @@
 pub(crate) mod classify;
 pub(crate) mod sensitive;
 pub(crate) mod simulators;
+pub(crate) mod stream;

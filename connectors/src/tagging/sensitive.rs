@@ -54,6 +54,13 @@ impl Sensitive {
         self.fields.iter().map(|field| field.path.name())
     }
 
+    /// The same, but the names that `is_elsewhere` picks may be missing.
+    pub(super) fn excusing(&self, is_elsewhere: impl Fn(&str) -> bool) -> Self {
+        let mut own = self.clone();
+        own.fields.iter_mut().for_each(|field| field.is_optional |= is_elsewhere(field.path.name()));
+        own
+    }
+
     /// Whether nothing can be tagged, by the setting or by a policy.
     pub(crate) fn is_empty(&self) -> bool {
         self.fields.is_empty() && !self.policy.has_policy()

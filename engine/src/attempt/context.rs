@@ -1,7 +1,7 @@
 //! What the threads of a run share.
 
 use jiff::Timestamp;
-use pipeline_api::{Environment, Repeats, Result, RunContext, StageState, Stop};
+use pipeline_api::{Boundedness, Environment, Repeats, Result, RunContext, StageState, Stop};
 
 use crate::{
     attempt::{mode::RunMode, options::RunOptions},
@@ -48,9 +48,13 @@ impl<'a> Attempt<'a> {
         is_repeat: bool,
     ) -> Self {
         let ClaimedPipeline { definition, options, monitor, store } = pipeline;
+        let is_catching_up = mode.properties().is_catching_up;
+        let is_unbounded = definition.stages().iter().any(|stage| stage.boundedness != Boundedness::Bounded);
         let run_context = RunContext {
             full: run.full,
-            follow: options.follow.is_some(),
+            // The other destinations would never have their turn if this run stayed open.
+            follow: options.follow.is_some() && !(is_catching_up && is_unbounded),
+            is_catching_up,
             is_repeat,
             is_replay: run.is_replay(),
             splits: mode.splits(),

@@ -39,6 +39,8 @@ pub(crate) struct ModeProperties {
     pub is_incremental: bool,
     /// The run's store has the whole pipeline's progress, of which the targets keep copies.
     pub copies_progress: bool,
+    /// See [`pipeline_api::RunContext::is_catching_up`].
+    pub is_catching_up: bool,
 }
 
 impl ModeProperties {
@@ -50,6 +52,7 @@ impl ModeProperties {
         can_hold_back: true,
         is_incremental: false,
         copies_progress: true,
+        is_catching_up: false,
     };
 }
 

@@ -63,7 +63,8 @@ pub struct MarkedConnection {
 pub(crate) struct ErrorSettings {
     /// A folder (ending in `/`) that gains JSON Lines files, or one file that each successful run replaces.
     pub path: String,
-    /// The most records that a run may reject: a number, or a share of those read such as `1%`.
+    /// The most records that a run may reject: a number, or a share of those read such as `1%`. A run that
+    /// [stays open](streams.md) may reject as many in any hour.
     pub max: Option<MaxRejects>,
 }
 

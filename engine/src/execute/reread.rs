@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use pipeline_api::{
     Flow, Limits, OpenContext, Output, Repeats, Result, RunContext, RunError, Source, StageState,
-    StateEntries,
+    StateEntries, Stretch,
 };
 use pipeline_masking::MaskKey;
 use twox_hash::XxHash3_64;
@@ -21,17 +21,21 @@ pub(crate) fn reread(
     stage: &str,
     entries: &StateEntries,
     sources: &[&Source],
+    stretches: BTreeMap<String, Stretch>,
     take: &mut dyn FnMut(Output) -> Result<()>,
 ) -> Result<()> {
     let mut plan = definition.plan_for_now()?;
     let Some((_, origin)) = plan.origins().find(|(name, _)| *name == stage) else { return Ok(()) };
     let Some(rereadable) = origin.as_rereadable() else { return Ok(()) };
     // A table is read whole, whatever its watermark.
-    let earlier =
-        if sources.iter().all(|source| source.is_file) { entries.clone() } else { StateEntries::new() };
+    let earlier = if sources.iter().all(|source| source.has_stable_positions()) {
+        entries.clone()
+    } else {
+        StateEntries::new()
+    };
     let context = OpenContext {
         stage,
-        run: &RunContext { is_dry_run: true, is_repeat: true, ..definition.run_context() },
+        run: &RunContext { is_dry_run: true, is_repeat: true, stretches, ..definition.run_context() },
         state: &StageState { earlier, ..StageState::default() },
         limits: Limits::default(),
         repeats: Repeats::of([]),
@@ -69,7 +73,7 @@ pub(crate) fn loaded_part(
     };
     // The hashes are summed, since a batch's size decides the order of its columns.
     let (mut digest, mut bytes, mut sensitive) = (0u64, Vec::new(), 0);
-    reread(definition, origin, entries, &[source], &mut |output| {
+    reread(definition, origin, entries, &[source], BTreeMap::new(), &mut |output| {
         for (_, batch) in &output.lanes {
             let seeds =
                 batch.positions().iter().map(|&position| (!is_rejected(position)).then_some(position));

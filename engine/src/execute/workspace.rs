@@ -44,8 +44,8 @@ impl SourceTable {
     pub(super) fn number(&self, source: &Source) -> usize {
         let NumberedSources { numbers, all } = &mut *self.0.lock();
         *numbers.entry(format!("{:?}", (&source.name, &source.attributes))).or_insert_with(|| {
-            let Source { name, is_file, attributes, .. } = source.clone();
-            all.push(Arc::new(Source { name, is_file, attributes, ..Source::default() }));
+            let Source { name, is_file, has_offsets, attributes, .. } = source.clone();
+            all.push(Arc::new(Source { name, is_file, has_offsets, attributes, ..Source::default() }));
             all.len() - 1
         })
     }

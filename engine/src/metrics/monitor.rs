@@ -44,6 +44,7 @@ pub struct Monitor {
     last_success: Gauge,
     lag: GaugeVec,
     retained: IntGaugeVec,
+    waiting: IntGaugeVec,
     tally: Mutex<CountsByStage>,
     carried: Mutex<CountsByStage>,
     /// By origin, how much of its input has been read, if the origin knows.
@@ -96,7 +97,7 @@ impl Monitor {
             lag: register_metric(
                 registry,
                 GaugeVec::new(
-                    options("lag_seconds", "Age of the last change read; 0 when none is waiting."),
+                    options("lag_seconds", "Age of the last change or message read; 0 when none is waiting."),
                     by_stage,
                 )?,
             )?,
@@ -104,6 +105,13 @@ impl Monitor {
                 registry,
                 IntGaugeVec::new(
                     options("log_retained_bytes", "Change log that the server must keep for the stage."),
+                    by_stage,
+                )?,
+            )?,
+            waiting: register_metric(
+                registry,
+                IntGaugeVec::new(
+                    options("lag_messages", "Offsets that the stage has yet to read."),
                     by_stage,
                 )?,
             )?,
@@ -172,7 +180,9 @@ impl Monitor {
 
     pub(crate) fn set_lag(&self, stage: &str, lag: Lag) {
         self.lag.with_label_values(&[stage]).set(lag.seconds);
-        self.retained.with_label_values(&[stage]).set(lag.retained_bytes as i64);
+        for (gauge, figure) in [(&self.retained, lag.retained_bytes), (&self.waiting, lag.messages)] {
+            figure.into_iter().for_each(|figure| gauge.with_label_values(&[stage]).set(figure as i64));
+        }
     }
 
     /// Replaces the tally, such as after a failed attempt whose input will be read again. The metrics do not change.

@@ -30,7 +30,12 @@ struct CatchUpMode(Vec<String>);
 
 impl RunMode for CatchUpMode {
     fn properties(&self) -> ModeProperties {
-        ModeProperties { releases_input: false, recovery: Recovery::DeliverOnly, ..ModeProperties::WHOLE }
+        ModeProperties {
+            releases_input: false,
+            recovery: Recovery::DeliverOnly,
+            is_catching_up: true,
+            ..ModeProperties::WHOLE
+        }
     }
 
     fn narrow(&self, plan: Plan) -> Result<Plan> {

@@ -1,6 +1,6 @@
 //! `pipeline run`: the whole pipeline in one process, once or under `--follow`.
 
-use pipeline_api::{CountsByStage, ErrorKind, Result, RunError, pause_after};
+use pipeline_api::{Boundedness, CountsByStage, ErrorKind, Result, RunError, pause_after};
 use pipeline_platform::crash_point;
 
 use crate::{
@@ -43,6 +43,9 @@ pub fn run(definition: &Definition, options: &RunOptions, monitor: &Monitor) -> 
         Err(error) => return Report { ending: Ending::Failed(error), run_id: None, resumable: false },
     };
     crash_point("claimed");
+    let is_endless = definition.stages().iter().any(|stage| stage.boundedness == Boundedness::Endless);
+    let options =
+        &RunOptions { follow: options.follow.or(is_endless.then_some(Poll::Paced)), ..options.clone() };
     let pipeline = ClaimedPipeline { definition, options, monitor, store: &store };
     note_last_success(pipeline);
     let Some(poll) = options.follow else {
@@ -57,12 +60,10 @@ pub fn run(definition: &Definition, options: &RunOptions, monitor: &Monitor) -> 
 
 /// Runs the pipeline again and again, until a signal or a permanent error.
 fn follow(pipeline: ClaimedPipeline<'_>, poll: Poll) -> Result<()> {
-    let listings = pipeline
-        .definition
-        .plan_for_now()?
-        .origins()
-        .map(|(_, origin)| origin.properties().listing)
-        .collect();
+    let mut plan = pipeline.definition.plan_for_now()?;
+    let listings = plan.origins().map(|(_, origin)| origin.properties().listing).collect();
+    let stays_open = !plan.is_bounded();
+    drop(plan);
     let (mut pace, stop) = (Pace::new(poll, listings), pipeline.definition.stop());
     let records = |tally: &CountsByStage| tally.0.values().map(|counts| counts.input).sum::<u64>();
     let mut options = pipeline.options.clone();
@@ -78,7 +79,8 @@ fn follow(pipeline: ClaimedPipeline<'_>, poll: Poll) -> Result<()> {
                 has_completed_a_run = true;
                 failures = 0;
                 let before = std::mem::replace(&mut tally_of_completed_runs, pipeline.monitor.tally());
-                pace.rest(records(&tally_of_completed_runs) > records(&before), stop)
+                let has_found_input = records(&tally_of_completed_runs) > records(&before);
+                if stays_open { stop.is_requested() } else { pace.rest(has_found_input, stop) }
             }
             Err(error) if error.kind == ErrorKind::Transient => {
                 tracing::warn!("{}; still following", error.message);

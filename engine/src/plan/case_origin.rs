@@ -51,7 +51,7 @@ impl Origin for CaseOrigin {
             let fields: Vec<String> = self.records.field_names().map(str::to_owned).collect();
             simulator.label(&mut record, &fields)?;
         }
-        Arc::make_mut(&mut record.source).is_changes = self.content == Content::Changes;
+        Arc::make_mut(&mut record.source).is_changes = self.content != Content::Rows;
         output.emit(record);
         Ok(Flow::More)
     }

@@ -7,7 +7,8 @@ use std::{
 
 use jiff::{Timestamp, civil::DateTime, tz::Offset};
 use pipeline_api::{
-    DestinationProperties, Environment, Network, Result, RunContext, RunError, Stop, StoragePrefix, digest,
+    Boundedness, DestinationProperties, Environment, Network, Result, RunContext, RunError, Stop,
+    StoragePrefix, digest,
 };
 use pipeline_config::{Diagnostics, Findings, document};
 use pipeline_expression::Scope;
@@ -38,6 +39,7 @@ pub struct StageOutline {
     pub kind: &'static str,
     pub is_origin: bool,
     pub(crate) is_incremental: bool,
+    pub(crate) boundedness: Boundedness,
     /// For a destination.
     pub destination: Option<DestinationProperties>,
     /// What an incremental origin is sure to find.
@@ -94,6 +96,7 @@ impl Definition {
             kind: planned.kind,
             is_origin: planned.is_origin(),
             is_incremental: planned.is_incremental,
+            boundedness: planned.origin_properties().map(|origin| origin.boundedness).unwrap_or_default(),
             destination: planned.destination_properties(),
             guarantee: planned.origin_properties().and_then(|properties| properties.guarantee),
         };
@@ -156,7 +159,7 @@ impl Definition {
     /// Why `--follow` cannot be used, if it cannot.
     pub fn obstacle_to_following(&self) -> Option<String> {
         if !self.stages.iter().any(|stage| stage.is_incremental) {
-            return Some("--follow needs an origin that can tell what is new: set its `incremental`, or use a cdc_origin".into());
+            return Some("--follow needs an origin that can tell what is new: set its `incremental`, or use one that never ends, such as a cdc_origin".into());
         }
         self.destination_with_repeats.as_ref().map(|stage| {
             format!("--follow would give `{stage}` the same records again and again: make its origin `incremental`")

@@ -11,3 +11,4 @@ pub(crate) mod preconditions;
 pub(crate) mod routes;
 pub(crate) mod safety;
 pub(crate) mod streams;
+pub(crate) mod unbounded;

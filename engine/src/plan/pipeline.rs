@@ -2,9 +2,11 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use pipeline_api::{Boundedness, Keeps, Origin, Repeats, Stage};
+use pipeline_api::{Keeps, Origin, Repeats, Stage};
 
-use crate::plan::{error_output::ErrorOutput, planned_stage::PlannedStage, streams::upstream};
+use crate::plan::{
+    error_output::ErrorOutput, planned_stage::PlannedStage, streams::upstream, unbounded::flowing_stages,
+};
 
 pub(crate) struct Plan {
     /// Each stage comes after those that it reads, and the lane readers come last.
@@ -37,23 +39,35 @@ impl Plan {
         if self.checkpoints_once() || processors().any(|processor| processor.drops_repeats) {
             repeats.replicas.keeps = Keeps::Log;
         }
-        repeats.replicas.has_computing_stages = processors().any(|processor| !processor.is_field_by_field);
+        repeats.replicas.has_computing_stages = processors().any(|processor| !processor.is_field_by_field)
+            || self
+                .stages
+                .iter()
+                .filter_map(PlannedStage::destination_properties)
+                .any(|it| it.needs_whole_rows);
         repeats
     }
 
     pub(crate) fn is_bounded(&self) -> bool {
-        let mut origins = self.stages.iter().filter_map(PlannedStage::origin_properties);
-        origins.all(|properties| properties.boundedness == Boundedness::Bounded)
+        !self.stages.iter().any(PlannedStage::is_unbounded_origin)
     }
 
     pub(crate) fn is_incremental(&self) -> bool {
         self.stages.iter().any(|planned| planned.is_incremental)
     }
 
-    /// A plan with several streams checkpoints only at the end of its input: no earlier barrier passes every stage.
+    /// A bounded plan with several streams checkpoints only at the end of its input: no earlier barrier passes every
+    /// stage.
     pub(crate) fn checkpoints_once(&self) -> bool {
-        self.is_one_commit()
-            || self.stages.iter().any(|planned| !planned.is_lane_reader && planned.stream > 0)
+        let has_streams = self.stages.iter().any(|planned| !planned.is_lane_reader && planned.stream > 0);
+        self.is_one_commit() || (has_streams && flowing_stages(&self.stages).is_none())
+    }
+
+    /// What the settings that are worked out once for a run have come to.
+    pub(crate) fn settled_values(&self) -> Vec<String> {
+        let locations = self.stages.iter().filter_map(|planned| planned.destination_properties()?.location);
+        let errors = self.errors.iter().map(|errors| errors.path.clone());
+        locations.chain(errors).chain(self.fingerprint.values().cloned()).collect()
     }
 
     /// See [`pipeline_api::DestinationProperties::is_one_commit`].

@@ -1,8 +1,8 @@
 //! A built stage, with its place in the graph.
 
 use pipeline_api::{
-    Action, DestinationProperties, Limits, OpenContext, OriginProperties, Repeats, Result, RunContext, Stage,
-    StageState,
+    Action, Boundedness, DestinationProperties, Limits, OpenContext, OriginProperties, Repeats, Result,
+    RunContext, Stage, StageState,
 };
 
 use crate::{
@@ -66,6 +66,10 @@ impl PlannedStage {
 
     pub(crate) fn is_origin(&self) -> bool {
         matches!(self.stage, Stage::Origin(_))
+    }
+
+    pub(crate) fn is_unbounded_origin(&self) -> bool {
+        self.origin_properties().is_some_and(|origin| origin.boundedness != Boundedness::Bounded)
     }
 
     pub(crate) fn origin_properties(&self) -> Option<OriginProperties> {

@@ -1,16 +1,17 @@
 //! Finds combinations of sound stages that together would lose or double rows.
 
-use pipeline_api::{Boundedness, Content, Downstream, Stage, WriteMode};
+use pipeline_api::{Downstream, Stage, WriteMode};
 use pipeline_config::{Findings, Pointer};
 
 use crate::plan::{
     error_output::ErrorOutput,
     graph::{Edge, Graph, Vertex},
     planned_stage::PlannedStage,
+    unbounded::check_unbounded,
 };
 
 /// The stages that have no fault, each with its index.
-fn built(stages: &[Option<PlannedStage>]) -> impl Iterator<Item = (usize, &PlannedStage)> {
+pub(super) fn built(stages: &[Option<PlannedStage>]) -> impl Iterator<Item = (usize, &PlannedStage)> {
     stages.iter().enumerate().filter_map(|(index, planned)| Some((index, planned.as_ref()?)))
 }
 
@@ -22,7 +23,13 @@ pub(crate) fn check(
     findings: &mut Findings,
 ) {
     let incremental = built(stages).any(|(_, planned)| planned.is_incremental);
-    check_streams(vertices, stages, graph, findings);
+    let faults = findings.error_count();
+    if stages.iter().all(Option::is_some) {
+        check_unbounded(vertices, stages, graph, findings);
+    }
+    if findings.error_count() == faults {
+        check_blocking(vertices, stages, graph, findings);
+    }
     check_whole_files(vertices, stages, graph, findings);
     let loses = "an incremental run reads only what is new, so replacing this would lose the rest";
     if incremental && errors.is_some_and(|errors| !errors.is_folder()) {
@@ -133,36 +140,16 @@ fn check_whole_files(
     }
 }
 
-/// A run with several origins or a blocking operator checkpoints only at the end of its input. Refuses what cannot
-/// work that way: a log, a destination's lanes, and incremental input for an operator that needs all the records.
-fn check_streams(
+/// Refuses a blocking operator the input that it cannot wait for the end of: a destination's lanes, and incremental
+/// input where it needs all the records.
+fn check_blocking(
     vertices: &[Vertex],
     stages: &[Option<PlannedStage>],
     graph: &Graph,
     findings: &mut Findings,
 ) {
-    let log = built(stages).find_map(|(index, planned)| {
-        let properties = planned.origin_properties()?;
-        let what = match (properties.content, properties.boundedness) {
-            (Content::Changes, _) => "changes",
-            (Content::Rows, Boundedness::Unbounded) => "records",
-            (Content::Rows, Boundedness::Bounded) => return None,
-        };
-        Some((index, planned, what))
-    });
     for (index, PlannedStage { name, stage, .. }) in built(stages) {
         let at = &vertices[index].pointer;
-        if let Some((_, log, what)) = log.filter(|(log, ..)| *log != index)
-            && matches!(stage, Stage::Origin(_) | Stage::BlockingOperator(_))
-        {
-            let message = format!(
-                "stage `{name}` needs the run's input to end, and the {what} of `{}` must flow in order as they come; \
-                 replicate them in a pipeline of their own, or use a lookup",
-                log.name
-            );
-            findings.error(at, message);
-            continue;
-        }
         let Stage::BlockingOperator(operator) = stage else { continue };
         if graph.is_lane_reader[index] {
             let message = format!(

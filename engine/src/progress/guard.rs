@@ -31,6 +31,9 @@ impl Survey<'_> {
             return Ok(());
         }
         for (index, member) in self.members.list.iter().enumerate() {
+            if member.is_guarded_by_store && self.known.receipts.contains_key(&member.stage) {
+                self.check_by_store(full).map_err(|error| error.in_stage(&member.stage))?;
+            }
             let Some(keeper) = &member.keeper else { continue };
             // The later files would undo an old one, were they not archived or deleted.
             let may_go_back =
@@ -51,6 +54,23 @@ impl Survey<'_> {
             }
         }
         Ok(())
+    }
+
+    /// For a target that has had records, and of which only the store knows that.
+    fn check_by_store(&self, full: bool) -> Result<()> {
+        let needs = self.needs();
+        let mut cause = (full && needs.is_incremental && !needs.releases_input)
+            .then(|| "--full reads again the input that this target has had".to_owned());
+        for (name, origin) in self.definition.plan_for_now()?.origins().filter(|_| !needs.remembers) {
+            let entries = self.store.entries(&self.definition.state_owner(name))?;
+            let input = origin.as_resumable().map_or(Ok(None), |origin| origin.repeated_input(&entries))?;
+            cause = cause
+                .or(input.map(|input| format!("this target has had {input}, which has not changed since")));
+        }
+        cause.map_or(Ok(()), |cause| {
+            Err(RunError::new(format!("{cause}, so its records would be sent twice"))
+                .advise("read only what is new, with an `incremental` origin and no --full; or pass --append to send them again"))
+        })
     }
 
     /// Keeps a forgotten `--env` from adding masked records to a folder of real ones.

@@ -46,7 +46,7 @@ impl Needs {
             remembers: plan.is_incremental() || (plan.releases_input() && !plan.repeats().needs_whole_input),
             is_incremental: plan.is_incremental(),
             releases_input: plan.releases_input(),
-            reads_log: origins.iter().any(|(_, properties)| properties.content == Content::Changes),
+            reads_log: origins.iter().any(|(_, properties)| properties.content == Content::ChangeLog),
             has_named_inputs: inputs.iter().all(|input| !input.is_empty()),
             inputs: short_digest(&json!(inputs)),
             owners: short_digest(&json!(
@@ -73,6 +73,8 @@ pub(crate) struct Member {
     pub(super) settings: String,
     /// Reading all the input again would double the records, or invent a history.
     pub(super) suffers_rereading: bool,
+    /// See [`pipeline_api::DestinationProperties::is_guarded_by_store`].
+    pub(super) is_guarded_by_store: bool,
     pub(super) order_matters: bool,
     pub(super) lists_refusals: bool,
     pub(super) has_lane_readers: bool,
@@ -162,6 +164,7 @@ impl Members {
                 location: short_digest(&json!(location)),
                 settings: settings_of(definition, &upstream),
                 suffers_rereading: !properties.is_idempotent() || (adds_history && needs.remembers),
+                is_guarded_by_store: properties.is_guarded_by_store,
                 order_matters: properties.safe_repeats.order_matters(),
                 lists_refusals: planned.on_refusal() != OnError::Discard,
                 has_lane_readers: !planned.routed.is_empty(),

@@ -17,13 +17,21 @@ use crate::{
         delivery::deliverer::Deliverer, error_limit::ErrorLimit, save::save_checkpoint, stats::StageReport,
     },
     execute::workspace::RunWorkspace,
-    plan::{graph::Edge, pipeline::Plan, planned_stage::PlannedStage, preconditions::Preconditions},
+    plan::{
+        graph::Edge,
+        pipeline::Plan,
+        planned_stage::PlannedStage,
+        preconditions::Preconditions,
+        unbounded::{flowing_stages, merge_flowing_feeds},
+    },
     runtime::{
         feed::Branches,
         inlet::Inlet,
         message::{Barrier, Halt, ThreadResult},
+        origins::{Committing, OriginReader, run_origins},
         outlet::Outlet,
-        stage_threads::{run_blocking_operator, run_destination, run_origin, run_processor},
+        renewal::Renewal,
+        stage_threads::{run_blocking_operator, run_destination, run_processor, run_stream_join},
         workers::run_workers,
     },
     state::records::commit::Commit,
@@ -31,7 +39,13 @@ use crate::{
 
 const QUEUE_DEPTH: usize = 1;
 
-type ReportReceiver = Receiver<(Barrier, StageReport)>;
+/// The channel on which a stage reports at each barrier.
+struct Reporter {
+    channel: Receiver<(Barrier, StageReport)>,
+    /// The stage makes the table that a stream is joined to. It reports only once, and saves no state, since each attempt
+    /// needs the whole table.
+    makes_table: bool,
+}
 
 /// Why a thread ended early, and how many batches it had passed on by then.
 struct Halted {
@@ -46,17 +60,44 @@ impl Halted {
     }
 }
 
+/// What one thread does.
+type Job<'a> = Box<dyn FnOnce() -> Result<(), Halted> + Send + 'a>;
+
 /// Runs the plan's opened stages until the input ends, a signal comes or a thread fails.
 pub(super) fn run_dataflow<'a>(
     attempt: &'a Attempt<'a>,
-    plan: Plan,
+    mut plan: Plan,
     mut deliverer: Deliverer<'a>,
 ) -> Result<()> {
     let folder = attempt.options.spill.as_deref().unwrap_or(attempt.store.folder());
     std::fs::create_dir_all(folder).map_err(RunError::io("create", folder))?;
     let workspace =
         RunWorkspace::new(&plan, attempt.options.limits, folder.into(), attempt.definition.stop());
-    let (stages, reports) = wire(plan, &workspace, attempt);
+    let checkpoints_once = plan.checkpoints_once();
+    let flows = flowing_stages(&plan.stages).filter(|_| !checkpoints_once).unwrap_or_default();
+    merge_flowing_feeds(&mut plan.stages, &flows);
+    let committing = match attempt.run_context.follow && !flows.is_empty() {
+        true => Committing::StayingOpen(Renewal::new(attempt, flows.contains(&false))?),
+        false => Committing::AsItGoes,
+    };
+    let (stages, reports) = wire(plan, &flows, &workspace, attempt);
+    let (mut takers_of_turns, mut jobs) = (Vec::new(), Vec::<(String, Job<'a>)>::new());
+    for (index, wired) in stages.into_iter().enumerate() {
+        let name = wired.inlet.stage.clone();
+        match wired {
+            WiredStage { stage: Stage::Origin(origin), preconditions, outlet, .. } => {
+                let reader = OriginReader::new(origin, preconditions, outlet);
+                match checkpoints_once || flows.get(index) == Some(&false) {
+                    true => jobs.push((name, Box::new(|| read(attempt, vec![reader], Committing::Once)))),
+                    false => takers_of_turns.push(reader),
+                }
+            }
+            wired => jobs.push((name, Box::new(|| run_stage(wired)))),
+        }
+    }
+    if let Some(name) = takers_of_turns.first().map(|first| first.outlet.stats.stage().to_owned()) {
+        jobs.insert(0, (name, Box::new(|| read(attempt, takers_of_turns, committing))));
+    }
     let (to_deliverer, commits) = bounded(0);
     let limit = deliverer.error_limit().clone();
     let results: Vec<Result<(), Halted>> = std::thread::scope(|scope| {
@@ -65,10 +106,10 @@ pub(super) fn run_dataflow<'a>(
             delivered.inspect_err(|_| attempt.has_failed.request()).map_err(Halted::at_start)
         });
         let checkpointing = spawn(scope, "checkpoint", move || {
-            save_checkpoints(attempt, &limit, &reports, &to_deliverer).map_err(Halted::at_start)
+            let saved = save_checkpoints(attempt, &limit, reports, &to_deliverer);
+            saved.inspect_err(|_| attempt.has_failed.request()).map_err(Halted::at_start)
         });
-        let stages =
-            stages.into_iter().map(|stage| spawn(scope, &stage.inlet.stage.clone(), || run_stage(stage)));
+        let stages = jobs.into_iter().map(|(name, job)| spawn(scope, &name, job));
         let threads: Vec<_> = [delivering, checkpointing].into_iter().chain(stages).collect();
         let panicked = |_| Err(Halted::at_start(RunError::internal("a thread panicked")));
         threads
@@ -88,15 +129,15 @@ pub(super) fn run_dataflow<'a>(
     }
 }
 
-/// Joins the stages by channels. Also returns the channel on which each stage reports at a barrier.
+/// Joins the stages by channels. `flows` is empty, or else [`flowing_stages`].
 fn wire<'a>(
     plan: Plan,
+    flows: &[bool],
     workspace: &RunWorkspace,
     attempt: &'a Attempt<'a>,
-) -> (Vec<WiredStage<'a>>, Vec<ReportReceiver>) {
+) -> (Vec<WiredStage<'a>>, Vec<Reporter>) {
     let mut wired: Vec<WiredStage<'a>> = Vec::new();
     let mut reports = Vec::new();
-    let checkpoints_once = plan.checkpoints_once();
     // For each stage, those whose cuts come out of it.
     let mut cuts: Vec<BTreeSet<usize>> = Vec::new();
     for (index, planned) in plan.stages.into_iter().enumerate() {
@@ -116,18 +157,33 @@ fn wire<'a>(
         cuts.push(own_cuts);
         // This channel has no buffer, which keeps reading at most two commits ahead of delivery.
         let (report, receiver) = bounded(0);
-        reports.push(receiver);
+        reports.push(Reporter { channel: receiver, makes_table: flows.get(index) == Some(&false) });
+        let flowing = planned.feeds.iter().find(|feed| flows.get(feed.edges[0].stage) == Some(&true));
+        let flowing_side = flowing.map(|feed| feed.side);
         let outlet = Outlet::new(index, &planned, report, attempt);
         let PlannedStage { stage, preconditions, workers, .. } = planned;
-        wired.push(WiredStage { stage, preconditions, workers, checkpoints_once, inlet, outlet });
+        wired.push(WiredStage { stage, preconditions, workers, flowing_side, inlet, outlet });
     }
     (wired, reports)
 }
 
+fn read(
+    attempt: &Attempt<'_>,
+    mut readers: Vec<OriginReader<'_>>,
+    committing: Committing<'_>,
+) -> Result<(), Halted> {
+    let Err(halt) = run_origins(attempt, &mut readers, committing) else { return Ok(()) };
+    attempt.has_failed.request();
+    Err(Halted { batches: readers.first().map_or(0, |first| first.outlet.batches), halt })
+}
+
 fn run_stage(wired: WiredStage<'_>) -> Result<(), Halted> {
-    let WiredStage { stage, preconditions, workers, checkpoints_once, mut inlet, mut outlet } = wired;
+    let WiredStage { stage, preconditions, workers, flowing_side, mut inlet, mut outlet } = wired;
     let result = match stage {
-        Stage::Origin(mut origin) => run_origin(&mut *origin, &preconditions, checkpoints_once, &mut outlet),
+        Stage::Origin(_) => Err(RunError::internal("an origin has no input").into()),
+        Stage::BlockingOperator(operator) if let Some(side) = flowing_side => {
+            run_stream_join(&*operator, &preconditions, &mut inlet, side, &mut outlet)
+        }
         Stage::BlockingOperator(operator) => {
             run_blocking_operator(&*operator, &preconditions, &mut inlet, &mut outlet)
         }
@@ -135,7 +191,7 @@ fn run_stage(wired: WiredStage<'_>) -> Result<(), Halted> {
             run_workers(processor, &preconditions, workers, inlet, &mut outlet)
         }
         Stage::Processor(mut processor) => {
-            run_processor(&mut *processor, &preconditions, &mut inlet, &mut outlet)
+            run_processor(&mut *processor, &preconditions, &mut inlet, 0, &mut outlet)
         }
         Stage::Destination(mut destination) => {
             run_destination(&mut *destination, &preconditions, &mut inlet, &mut outlet)
@@ -154,14 +210,22 @@ fn run_stage(wired: WiredStage<'_>) -> Result<(), Halted> {
 fn save_checkpoints(
     attempt: &Attempt<'_>,
     limit: &ErrorLimit,
-    reports: &[ReportReceiver],
+    mut reporters: Vec<Reporter>,
     to_deliverer: &Sender<Commit>,
 ) -> ThreadResult {
     loop {
-        let received = reports.iter().map(|receiver| receiver.recv().map_err(|_| Halt::Aborted));
-        let (barriers, reports): (Vec<Barrier>, Vec<StageReport>) = received.collect::<ThreadResult<_>>()?;
-        // All stages report the same barrier: either they form one stream, or the only barrier is the end.
-        let barrier = barriers[0];
+        let (mut barrier, mut reports) = (Barrier::End, Vec::new());
+        for Reporter { channel, makes_table } in &reporters {
+            let (own, mut report) = channel.recv().map_err(|_| Halt::Aborted)?;
+            // The other stages report the same barrier: either they form one stream, or the only barrier is the end.
+            if *makes_table {
+                report.prepared.state.clear()
+            } else {
+                barrier = own
+            }
+            reports.push(report);
+        }
+        reporters.retain(|reporter| !reporter.makes_table);
         let commit = save_checkpoint(attempt, limit, reports, barrier == Barrier::End)?;
         to_deliverer.send(commit).map_err(|_| Halt::Aborted)?;
         if barrier.is_final() {
@@ -174,7 +238,8 @@ struct WiredStage<'a> {
     stage: Stage,
     preconditions: Preconditions,
     workers: usize,
-    checkpoints_once: bool,
+    /// The side by which the records of an unbounded origin come.
+    flowing_side: Option<usize>,
     inlet: Inlet<'a>,
     outlet: Outlet<'a>,
 }

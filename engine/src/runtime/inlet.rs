@@ -55,7 +55,9 @@ impl<'a> Inlet<'a> {
                 match self.wait_for(wanted)? {
                     Message::Barrier(Barrier::End) => {}
                     // A new stream starts where several meet.
-                    Message::Batch(batch, _) if self.feeds.len() > 1 => {
+                    Message::Batch(batch, _)
+                        if self.feeds.iter().filter(|it| it.side == side).count() > 1 =>
+                    {
                         return Ok(Message::Batch(batch, Cut::Last));
                     }
                     message => return Ok(message),

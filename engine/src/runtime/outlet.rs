@@ -73,6 +73,12 @@ impl<'a> Outlet<'a> {
         self.send(|lane| Message::Batch(batches[lane].clone(), cut))
     }
 
+    /// Keeps the lanes in step while another origin has its turn.
+    pub(super) fn pass_turn(&mut self) -> ThreadResult {
+        self.batches += 1;
+        self.send(|_| Message::Batch(Batch::default(), Cut::Last))
+    }
+
     /// Sends the barrier on every lane, and reports the stage's part of the checkpoint.
     pub(super) fn pass_barrier(&mut self, barrier: Barrier, prepared: Prepared) -> ThreadResult {
         self.send(|_| Message::Barrier(barrier))?;

@@ -1,13 +1,10 @@
-//! The loop that each kind of stage runs on its thread.
+//! The loop that each kind of stage but an origin runs on its thread.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use pipeline_api::{
-    Batch, BlockingOperator, Counts, Destination, Flow, Origin, Output, Prepared, Processor, Result, RunError,
-};
+use pipeline_api::{Batch, BlockingOperator, Destination, Output, Prepared, Processor, Result, RunError};
 
 use crate::{
-    attempt::context::Attempt,
     execute::{
         call,
         port::{OperatorIo, StagePort},
@@ -20,75 +17,16 @@ use crate::{
     },
 };
 
-/// The first commit is small, so that delivery starts while reading goes on. Each later one may be four times as large.
-const FIRST_COMMIT_BYTES: u64 = 4 << 20;
-const MAX_COMMIT_BYTES: u64 = 32 << 20;
-const COMMIT_INTERVAL: Duration = Duration::from_secs(10);
-
-/// Reads the origin, and decides where the barriers go.
-pub(super) fn run_origin(
-    origin: &mut dyn Origin,
-    preconditions: &Preconditions,
-    checkpoints_once: bool,
-    outlet: &mut Outlet<'_>,
-) -> ThreadResult {
-    let Attempt { definition, options, monitor, has_failed, .. } = outlet.attempt;
-    let mut commit_bytes = FIRST_COMMIT_BYTES;
-    let mut last_barrier = Instant::now();
-    loop {
-        let (read, busy) = timed(|| call::read(origin, preconditions));
-        let (output, flow) = read?;
-        let progress = output.progress;
-        outlet.pass_on(output, busy, Cut::Last)?;
-        monitor.set_fraction_read(outlet.stats.stage(), progress.fraction);
-        if let Some(lag) = progress.lag {
-            monitor.set_lag(outlet.stats.stage(), lag);
-        }
-        if has_failed.is_requested() {
-            return Err(Halt::Aborted);
-        }
-
-        let Counts { input, bytes, .. } = outlet.stats.counts;
-        let is_commit_due = flow == Flow::Idle
-            || bytes >= commit_bytes
-            || input >= options.limits.commit_rows
-            || (input > 0 && last_barrier.elapsed() >= COMMIT_INTERVAL);
-        let barrier = if flow == Flow::End {
-            Barrier::End
-        } else if definition.stop().is_requested() {
-            Barrier::Pause
-        } else if is_commit_due && !checkpoints_once {
-            Barrier::Checkpoint
-        } else {
-            continue;
-        };
-        let state = match (origin.checkpoint(), barrier) {
-            (Some(_), Barrier::Pause) if checkpoints_once => return Err(RunError::stopped().into()),
-            (Some(state), _) => state,
-            (None, Barrier::Checkpoint) => continue,
-            (None, Barrier::Pause) => return Err(RunError::stopped().into()),
-            (None, Barrier::End) => {
-                return Err(RunError::internal("no position at the end of the input").into());
-            }
-        };
-        outlet.pass_barrier(barrier, Prepared { state, ..Prepared::default() })?;
-        if barrier.is_final() {
-            return Ok(());
-        }
-        commit_bytes = (commit_bytes * 4).min(MAX_COMMIT_BYTES);
-        last_barrier = Instant::now();
-    }
-}
-
 pub(super) fn run_processor(
     processor: &mut dyn Processor,
     preconditions: &Preconditions,
     inlet: &mut Inlet<'_>,
+    side: usize,
     outlet: &mut Outlet<'_>,
 ) -> ThreadResult {
     let environment = outlet.attempt.environment();
     loop {
-        match inlet.receive(0)? {
+        match inlet.receive(side)? {
             Message::Batch(batch, cut) => {
                 let readers = outlet.readers.clone();
                 let sink = Box::new(move |piece| readers.send_piece(piece));
@@ -154,6 +92,38 @@ pub(super) fn run_blocking_operator(
         &mut ChannelIo { inlet, outlet, busy_since: Instant::now() },
     )?;
     outlet.pass_barrier(Barrier::End, Prepared::default())
+}
+
+/// Reads the table to its end, and then joins the batches of `side` as they come.
+pub(super) fn run_stream_join(
+    operator: &dyn BlockingOperator,
+    preconditions: &Preconditions,
+    inlet: &mut Inlet<'_>,
+    side: usize,
+    outlet: &mut Outlet<'_>,
+) -> ThreadResult {
+    let join = operator.as_stream_join().ok_or_else(|| RunError::internal("the stage cannot stream"))?;
+    let (mut parts, mut rows, mut bytes) = (Vec::new(), 0, 0);
+    while let Message::Batch(batch, _) = inlet.receive(1 - side)? {
+        let mut output = Output::default();
+        output.counts.input = batch.len() as u64;
+        let batch =
+            if batch.is_nothing() { continue } else { preconditions.apply(batch.unranked(), &mut output)? };
+        output.filtered(batch.len());
+        output.take_error()?;
+        outlet.stats.record(&mut output, Default::default())?;
+        // The parts are in memory beside the table that is made of them.
+        bytes += 2 * batch.byte_size();
+        if bytes > inlet.workspace.space.memory {
+            let error = RunError::new(
+                "the table is larger than half of `--memory`, and cannot spill beside a stream",
+            );
+            return Err(error.advise("raise --memory, read fewer fields, or use a lookup").into());
+        }
+        rows += parts.push_mut(batch.renumbered(rows)).len() as u64;
+    }
+    let mut processor = join.with_table(side, Batch::merge(parts)?)?;
+    run_processor(&mut *processor, preconditions, inlet, side, outlet)
 }
 
 /// A blocking operator's channels. The time between two uses of them is the operator's own.

@@ -103,7 +103,7 @@ impl Transaction<'_> {
             !group.positions.is_empty()
                 || group.was_replayed
                 || may_replay
-                || (group.is_ordered && group.source.is_file && !group.corrected.is_empty())
+                || (group.is_ordered && group.source.has_stable_positions() && !group.corrected.is_empty())
         };
         for group in groups.iter().filter(|group| group.is_spent() || !is_needed(group)) {
             self.execute(

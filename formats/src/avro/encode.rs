@@ -225,7 +225,7 @@ impl<'a> Fitter<'a> {
         Ok(())
     }
 
-    fn value(self, node: usize, value: &Value<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
+    pub(super) fn value(self, node: usize, value: &Value<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
         // A default may be a record that needs the same default.
         let inner = Some(Self { depth: self.depth + 1, ..self }).filter(|own| own.depth <= MAX_DEPTH);
         let inner = inner.ok_or_else(|| fault("it is nested too deep"))?;

@@ -1,9 +1,10 @@
-//! Avro's object container files.
+//! Avro's object container files, and its single values.
 //!
 //! The codec is our own because the usual ones cannot set one bad record aside, bound the memory of a small file, or
 //! read a recursive schema into columns.
 
 mod container;
+mod datum;
 mod decode;
 mod encode;
 mod reader;
@@ -17,6 +18,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value as Json;
 
+pub use self::datum::AvroSchema;
 use self::{reader::AvroDecoder, schema::Schema, writer::AvroEncoder};
 
 #[derive(Deserialize, JsonSchema)]

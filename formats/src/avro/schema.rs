@@ -8,6 +8,7 @@ use serde_json::Value as Json;
 
 pub(super) const ROOT: usize = 0;
 
+#[derive(Clone)]
 pub(super) struct Field {
     pub name: String,
     pub aliases: Vec<String>,
@@ -15,6 +16,7 @@ pub(super) struct Field {
     pub node: usize,
 }
 
+#[derive(Clone)]
 pub(super) enum Shape {
     Null,
     Boolean,
@@ -70,6 +72,7 @@ impl Logical {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Node {
     pub shape: Shape,
     pub logical: Option<Logical>,
@@ -182,8 +185,17 @@ impl Schema {
     }
 
     pub(super) fn parse(json: Json) -> Result<Self, String> {
-        let mut parser = Parser::default();
-        parser.add(&json, "").map_err(|cause| format!("in the schema, {cause}"))?;
+        Self::parse_after(&[], json)
+    }
+
+    /// `json` may name the types that the `earlier` schemas define.
+    pub(super) fn parse_after(earlier: &[Json], json: Json) -> Result<Self, String> {
+        let mut parser =
+            Parser { nodes: vec![Node { shape: Shape::Null, logical: None }], ..Parser::default() };
+        for json in earlier.iter().chain([&json]) {
+            let node = parser.add(json, "").map_err(|cause| format!("in the schema, {cause}"))?;
+            parser.nodes[ROOT] = parser.nodes[node].clone();
+        }
         Ok(Self { nodes: parser.nodes, json })
     }
 

@@ -25,7 +25,7 @@ fn is_name(name: &str) -> bool {
     regex::regex!(r"^[A-Za-z_][A-Za-z0-9_]*$").is_match(name)
 }
 
-fn scalar_schema(kind: Type) -> Json {
+pub(super) fn scalar_schema(kind: Type) -> Json {
     let logical = |stored: &str, name: &str| json!({"type": stored, "logicalType": name});
     match kind {
         Type::Integer => "int".into(),

@@ -44,9 +44,9 @@ impl BatchReader for CsvReader {
     fn read(&mut self, limits: Limits, output: &mut Output) -> Result<Option<Batch>> {
         output.note("lines skipped", std::mem::take(&mut self.skipped_lines));
         let Some(dialect) = self.layout.as_ref().map(|layout| layout.dialect) else { return Ok(None) };
-        loop {
+        for attempt in 0.. {
             self.tokens.scan(self.buffer.text(), self.buffer.is_last, limits.batch_rows, dialect);
-            if !self.tokens.rows.is_empty() || self.buffer.is_last {
+            if !self.tokens.rows.is_empty() || self.buffer.is_last || (attempt > 0 && self.buffer.is_paused) {
                 break;
             }
             if !self.buffer.grow(limits.batch_bytes)? {
@@ -67,6 +67,10 @@ impl BatchReader for CsvReader {
 
     fn is_exhausted(&self) -> bool {
         self.buffer.is_exhausted()
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.buffer.is_paused && (self.tokens.rows.is_empty() || !self.buffer.has_line())
     }
 
     fn position(&self) -> InputPosition {
@@ -111,7 +115,8 @@ impl CsvReader {
     /// Passes over `skip_lines`, and the `sep=;` line in which Excel is told the delimiter.
     fn skip_preamble(&mut self, mut options: CsvOptions) -> Result<CsvOptions> {
         let buffer = &mut self.buffer;
-        buffer.fill(SAMPLE_BYTES)?;
+        while buffer.awaits_line()? {}
+        buffer.fill_until_pause(SAMPLE_BYTES)?;
         let mut lines = options.skip_lines.unwrap_or(0);
         let first = buffer.text().strip_prefix(b"\"").unwrap_or(buffer.text());
         if let Some((key, [delimiter, rest @ ..])) = first.split_at_checked(4)
@@ -137,16 +142,23 @@ impl CsvReader {
         let buffer = &mut self.buffer;
         let mut bytes = SAMPLE_BYTES;
         loop {
-            buffer.fill(bytes)?;
+            buffer.fill_until_pause(bytes)?;
             let line_ends = memchr::memchr2_iter(b'\n', b'\r', buffer.text()).take(SAMPLE_ROWS).count();
             let can_grow = !buffer.is_last && bytes < buffer.max_held();
+            let is_small = line_ends < 8 && can_grow;
             // Wide rows need a larger sample to show a title, a header and a record.
-            if line_ends < 8 && can_grow {
+            if is_small && !buffer.is_paused {
                 bytes *= 2;
                 continue;
             }
-            let layout = CsvLayout::find(buffer.text(), buffer.is_last, buffer.line, options)
-                .map_err(|cause| buffer.error(cause))?;
+            let layout = CsvLayout::find(buffer.text(), buffer.is_last, buffer.line, options);
+            // The first lines of a pipe will do if they show a record under a header of several fields.
+            let lines = memchr::memchr_iter(b'\n', buffer.text()).count();
+            let shows_table = |layout: &CsvLayout| layout.names.len() > 1 && lines > layout.leading_rows;
+            if is_small && !layout.as_ref().is_ok_and(|layout| layout.as_ref().is_some_and(shows_table)) {
+                continue;
+            }
+            let layout = layout.map_err(|cause| buffer.error(cause))?;
             let blank_dialect = options.dialect(b',');
             let (dialect, rows) = layout
                 .as_ref()
@@ -166,7 +178,7 @@ impl CsvReader {
                     "its first row never ends; check that it is CSV, and that every quote is closed",
                 ));
             }
-            if self.tokens.rows.is_empty() {
+            if self.tokens.rows.is_empty() && !buffer.is_paused {
                 bytes *= 2;
             }
         }

@@ -78,7 +78,9 @@ impl Decoder for JsonDecoder {
         let mut buffer = TextBuffer::open(input)?;
         let mut syntax = *self;
         let starts_array = buffer.skip_while(|byte| byte.is_ascii_whitespace())? == Some(b'[');
-        buffer.fill(SAMPLE_BYTES)?;
+        if starts_array {
+            buffer.fill(SAMPLE_BYTES)?;
+        }
         if starts_array && (self.framing != Framing::Lines || is_one_array(buffer.text())) {
             buffer.consume(1);
             syntax.framing = Framing::OpenArray;

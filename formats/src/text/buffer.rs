@@ -1,16 +1,20 @@
 //! The unread part of a stream of text, with its position.
 
-use std::{io::Read, sync::Arc};
+use std::{
+    io::{ErrorKind, Read},
+    sync::Arc,
+};
 
 use pipeline_api::{
     Output, Reason, Result, RunError, Source, Withheld,
-    format::{Input, InputDigest, InputPosition, OPENING_BYTES},
+    format::{Input, InputDigest, InputPosition, OPENING_BYTES, Payload},
     read_error,
 };
 use pipeline_data::Fault;
 
 use super::{
     hasher::ContentHasher,
+    pipe::Pipe,
     utf8::{Declaration, Utf8Stream, decompressed, to_utf8},
 };
 use crate::fixed::CodePage;
@@ -39,6 +43,9 @@ pub(crate) struct TextBuffer {
     checksum: crc32fast::Hasher,
     /// The stream has ended, so the buffer holds all that is left.
     pub is_last: bool,
+    is_pipe: bool,
+    /// The last read ended because the writer of a pipe has paused.
+    pub is_paused: bool,
     content: ContentHasher,
     /// Set if the input has a trailer. It holds the last bytes that were read, since they may turn out to be the
     /// trailer, and at the end of the stream the trailer alone.
@@ -80,8 +87,17 @@ impl TextBuffer {
         convert: impl FnOnce(Box<dyn Read + Send>) -> std::io::Result<Utf8Stream>,
     ) -> Result<Self> {
         let Input { payload, source, max_record_bytes, is_sensitive, has_trailer, .. } = input;
+        // A trailer is known only at the end, so no record could be committed before that.
+        let is_pipe = matches!(payload, Payload::Pipe(_)) && !has_trailer;
+        let failed = |error| read_error(&source.name, error);
+        let mut input = convert(payload.into_stream()).map_err(failed)?;
+        if is_pipe {
+            input.bytes = Box::new(Pipe::open(input.bytes).map_err(failed)?);
+        }
         Ok(Self {
-            input: convert(payload.into_stream()).map_err(|error| read_error(&source.name, error))?,
+            input,
+            is_pipe,
+            is_paused: false,
             is_binary,
             source: Arc::new(source),
             max_record_bytes,
@@ -113,6 +129,25 @@ impl TextBuffer {
 
     /// Reads until the buffer holds `bytes`, or all that is left.
     pub(crate) fn fill(&mut self, bytes: usize) -> Result<()> {
+        self.fill_until_pause(bytes)?;
+        while self.is_paused && self.text().len() < bytes {
+            self.fill_until_pause(bytes)?;
+        }
+        Ok(())
+    }
+
+    /// Whether the text has a whole line that is not blank.
+    pub(crate) fn has_line(&self) -> bool {
+        memchr::memchr2(b'\n', b'\r', self.text().trim_ascii_start()).is_some()
+    }
+
+    /// Whether a pipe has paused before the end of the next line. It waits only for as long as it takes to find that out.
+    pub(crate) fn awaits_line(&mut self) -> Result<bool> {
+        Ok(self.is_pipe && !self.has_line() && self.grow(SAMPLE_BYTES)? && self.is_paused && !self.has_line())
+    }
+
+    /// Like [`Self::fill`], but it returns early if a pipe pauses.
+    pub(crate) fn fill_until_pause(&mut self, bytes: usize) -> Result<()> {
         let missing = bytes.saturating_sub(self.text().len());
         if missing > 0 && !self.is_last {
             self.held.drain(..std::mem::take(&mut self.start));
@@ -123,7 +158,10 @@ impl TextBuffer {
             }
             let known = self.held.len();
             let read = self.input.bytes.by_ref().take(wanted as u64).read_to_end(&mut self.held);
-            self.is_last = read.map_err(|error| read_error(&self.source.name, error))? < wanted;
+            self.is_paused =
+                self.is_pipe && read.as_ref().is_err_and(|it| it.kind() == ErrorKind::WouldBlock);
+            self.is_last =
+                !self.is_paused && read.map_err(|error| read_error(&self.source.name, error))? < wanted;
             self.content.add(&self.held[known..]);
             // DOS programs, and `copy` on Windows, end a text file with Ctrl-Z.
             self.held.pop_if(|last| self.is_last && !self.is_binary && *last == 0x1a);
@@ -141,13 +179,13 @@ impl TextBuffer {
         Ok(())
     }
 
-    /// For when no record ends in the buffer: reads more, at least `bytes` in all. Returns false if the buffer is full.
+    /// For when no record ends in the buffer: reads more, at least `bytes` in all unless a pipe pauses. Returns false if the buffer is full.
     pub(crate) fn grow(&mut self, bytes: usize) -> Result<bool> {
         let held = self.text().len();
         if held > self.max_held() {
             return Ok(false);
         }
-        self.fill(bytes.max(held * 2).min(self.max_held() + 2)).map(|()| true)
+        self.fill_until_pause(bytes.max(held * 2).min(self.max_held() + 2)).map(|()| true)
     }
 
     /// Passes over `bytes` of the text, in which the caller has counted `lines` line breaks.
@@ -170,7 +208,7 @@ impl TextBuffer {
             if !self.text().is_empty() || self.is_last {
                 return Ok(self.text().first().copied());
             }
-            self.fill(SAMPLE_BYTES)?;
+            self.fill_until_pause(SAMPLE_BYTES)?;
         }
     }
 
@@ -224,7 +262,7 @@ impl TextBuffer {
     /// Passes over the text up to `offset`, or to its end if that comes first, without counting lines.
     fn skip_to(&mut self, offset: u64) -> Result<()> {
         while self.offset < offset && !self.is_exhausted() {
-            self.fill(1 << 20)?;
+            self.fill_until_pause(1 << 20)?;
             self.advance((offset - self.offset).min(self.text().len() as u64) as usize, 0);
         }
         Ok(())

@@ -5,6 +5,7 @@
 
 mod buffer;
 mod hasher;
+mod pipe;
 mod records;
 mod utf8;
 

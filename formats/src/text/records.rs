@@ -89,6 +89,9 @@ impl<S: RecordSyntax> BatchReader for RecordReader<S> {
         while records < limits.batch_rows
             && bytes < limits.batch_bytes
             && rows.width() * lines.len() < MAX_CELLS
+            // After a pause, what has come is passed on before any more is waited for.
+            && !(records > 0 && self.is_waiting())
+            && !self.buffer.awaits_line()?
             && let Some(length) = self.syntax.find_record(&mut self.buffer, output)?
         {
             let fields = self.parse(length);
@@ -107,11 +110,16 @@ impl<S: RecordSyntax> BatchReader for RecordReader<S> {
             bytes += length;
         }
         let columns = rows.finish().into_iter().map(|column| column.with_notation(S::NOTATION));
-        Ok((records > 0).then(|| Batch::new(columns.collect(), self.buffer.source.clone(), lines).sparse()))
+        Ok((records > 0 || self.is_waiting())
+            .then(|| Batch::new(columns.collect(), self.buffer.source.clone(), lines).sparse()))
     }
 
     fn is_exhausted(&self) -> bool {
         self.buffer.is_exhausted() && !self.syntax.expects_more()
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.buffer.is_paused && !self.buffer.has_line()
     }
 
     fn position(&self) -> InputPosition {

@@ -137,10 +137,10 @@ impl FieldMasker {
         }
         let paths: Vec<Vec<FieldPath>> =
             self.rules.iter().map(|rule| rule.fields.resolve_strictly(input)).collect::<Result<_>>()?;
-        let has_many_tables = !input.source.all_fields.is_empty();
+        let may_be_idle = !input.source.all_fields.is_empty() || !input.source.excused_fields.is_empty();
         for (rule, paths) in self.rules.iter().zip(&paths) {
-            if has_many_tables && paths.is_empty() {
-                // The rule is meant for another table.
+            if may_be_idle && paths.is_empty() {
+                // The rule is meant for another table, or for other messages.
                 continue;
             }
             for field in rule.when.iter().flat_map(Template::fields) {
@@ -149,7 +149,10 @@ impl FieldMasker {
                 }
             }
         }
-        self.checked_source.clone_from(&input.source.name);
+        // A delete has only its key, and so shows nothing.
+        if !input.source.is_changes {
+            self.checked_source.clone_from(&input.source.name);
+        }
         Ok(paths)
     }
 }

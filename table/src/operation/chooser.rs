@@ -76,8 +76,9 @@ impl OperationChooser {
             }
         }
         // A tagged commit time is not copied: a pipeline has put a sensitive value in that attribute.
-        let times =
-            batch.attributes.iter().find(|column| &*column.name == COMMIT_TIME && column.tag.is_none());
+        let named =
+            |name| batch.attributes.iter().find(|column| &*column.name == name && column.tag.is_none());
+        let times = named(COMMIT_TIME).or_else(|| named(Batch::READ_AT));
         attributes.extend(times.map(|times| Column { name: CHANGED_AT.into(), ..times.clone() }));
         let names = operations.into_iter().map(Operation::name);
         attributes.push(Column::new(CHOICE, Arc::new(StringArray::from_iter_values(names))));

@@ -43,6 +43,10 @@ impl Batch {
     /// An attribute that no pipeline can name. It holds a record's source and position once a sort or a join has renumbered it.
     pub const ORIGIN: &str = "\0origin";
 
+    /// An attribute that no pipeline can name. In a run that stays open, it holds the time at which a record was read,
+    /// which takes the place of the run's start.
+    pub const READ_AT: &str = "\0read at";
+
     /// Whether a destination must spool this attribute, since the engine needs it for a row that the target refuses.
     pub fn goes_with_rejects(attribute: &Column) -> bool {
         *attribute.name == *Self::ORIGIN

@@ -19,6 +19,9 @@ pub struct Source {
     pub slice: Option<String>,
     /// Positions are line numbers in a file, and row numbers in anything else.
     pub is_file: bool,
+    /// Positions are the offsets of messages in a partition.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_offsets: bool,
     /// Header attributes that all its records share.
     pub attributes: Vec<(String, String)>,
     /// Its records come from a change log, so a field that one lacks is not null, but unknown.
@@ -30,6 +33,10 @@ pub struct Source {
     /// A setting may name one that this table lacks.
     #[serde(skip)]
     pub all_fields: Arc<[String]>,
+    /// Patterns of the fields that a mask may name although these records lack them. They are declared as sensitive, and
+    /// their origin has seen them in other messages, so the name is no mistake.
+    #[serde(skip)]
+    pub excused_fields: Arc<[String]>,
     /// Where branches have met, the fields of those that gave these records' batch no record. Such a field is absent,
     /// and no mistake. [`Self::ANY_FIELD`] stands for the fields of a branch whose records each have their own.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -82,6 +89,7 @@ impl Source {
             name: if is_one { self.name.clone() } else { String::new() },
             slice: self.slice.clone().filter(|_| self.slice == other.slice),
             is_file: is_one && self.is_file,
+            has_offsets: is_one && self.has_offsets,
             attributes: self
                 .attributes
                 .iter()
@@ -101,6 +109,14 @@ impl Source {
         !self.has_lost(path) && self.all_fields.iter().any(|field| wildcard_match(path.name(), field))
     }
 
+    /// See [`Self::excused_fields`].
+    pub(crate) fn excuses(&self, path: &FieldPath) -> bool {
+        let column = |name: &str| name.rsplit('.').next().unwrap_or_default().to_owned();
+        let is_meant =
+            |field: &String| wildcard_match(field, path.name()) || same_name(&column(field), path.name());
+        self.excused_fields.iter().any(is_meant)
+    }
+
     /// Whether the records come from a table that has no key.
     pub fn is_keyless(&self) -> bool {
         self.layout.as_ref().is_some_and(|layout| layout.key.is_empty())
@@ -110,8 +126,22 @@ impl Source {
         self.lost_fields.iter().any(|field| same_name(field, path.name()))
     }
 
+    /// Whether a record has the same position each time that the source is read.
+    pub fn has_stable_positions(&self) -> bool {
+        self.is_file || self.has_offsets
+    }
+
+    /// What a position is called.
+    pub fn unit(&self) -> &'static str {
+        match (self.is_file, self.has_offsets) {
+            (true, _) => "line",
+            (_, true) => "offset",
+            _ => "row",
+        }
+    }
+
     /// Says where a record was read, for a message.
     pub fn place(&self, position: u64) -> String {
-        format!("{}, {} {position}", self.name, if self.is_file { "line" } else { "row" })
+        format!("{}, {} {position}", self.name, self.unit())
     }
 }

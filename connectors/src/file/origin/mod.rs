@@ -7,6 +7,7 @@ mod inspection;
 mod layouts;
 mod names;
 mod order;
+mod pipe;
 mod plan;
 mod redelivery;
 mod retire;

@@ -17,6 +17,7 @@ use super::{
     history::History,
     inspection::{FileContract, Inspection},
     layouts::Layouts,
+    pipe::PipeProgress,
     plan::Step,
     revisit::{edited_version, rewind},
     selection::FileSelector,
@@ -44,6 +45,10 @@ pub(super) struct FileOrigin {
     limits: Limits,
     waiting: VecDeque<Step>,
     current: Option<OpenFile>,
+    /// Set once standard input is open.
+    pipe: Option<PipeProgress>,
+    /// The offset in the current file at the last checkpoint.
+    saved_offset: u64,
     /// The entries that have changed since the last checkpoint, but for the current file's.
     unsaved: Vec<StateEntry>,
     /// The entry of [`RETIRING_KEY`], which is saved at the end of the input.
@@ -72,6 +77,8 @@ impl FileOrigin {
             limits: Limits::default(),
             waiting: VecDeque::new(),
             current: None,
+            pipe: None,
+            saved_offset: 0,
             unsaved: Vec::new(),
             last_entry: None,
             skipped: 0,
@@ -90,17 +97,18 @@ impl FileOrigin {
             return Err(RunError::new(format!("{} no longer fits its saved position", step.file.location))
                 .advise("read it again with --restart --full"));
         }
+        let start = self.pipe.as_ref().map_or(Ok(bookmark.next), |pipe| pipe.resume(&mut *reader))?;
         // Each stream, and each file that a plain path names in turn, may be of a kind of its own.
         let precedent = self.layouts.precedent_for(bookmark);
         let precedent =
             precedent.filter(|it| !input.is_stream() && (input.glob.has_wildcards() || !it.is_distant));
-        let is_whole = bookmark.next.is_none();
+        let is_whole = start.is_none();
         if !is_whole {
             self.notices.starts_midway(&bookmark.source());
         }
         let inspection =
             Inspection::new(bookmark.path.clone(), &self.expected, precedent, is_whole, step.is_repeat);
-        let offset = bookmark.next.map_or(0, |position| position.offset);
+        let offset = start.map_or(0, |position| position.offset);
         Ok(Some(OpenFile { step, reader, inspection, offset, has_shown_sensitive_fields: false }))
     }
 
@@ -199,6 +207,9 @@ impl Origin for FileOrigin {
 
     fn open(&mut self, context: &OpenContext<'_>) -> Result<()> {
         self.limits = context.limits;
+        if self.selector.input.is_stream() {
+            self.pipe = Some(PipeProgress::restore(&context.state.this_run)?);
+        }
         let history = History::of_state(context.state, &self.selector.input);
         let plan = self.selector.select(context, &history)?;
         if !plan.steps.is_empty() {
@@ -222,7 +233,13 @@ impl Origin for FileOrigin {
             self.read_from(open, output)?;
         }
         output.report_progress(ReadProgress { fraction: self.fraction_read(), lag: None });
-        if self.current.is_some() || !self.waiting.is_empty() {
+        if self
+            .current
+            .as_ref()
+            .is_some_and(|open| open.reader.is_waiting() && open.offset > self.saved_offset)
+        {
+            return Ok(Flow::Idle);
+        } else if self.current.is_some() || !self.waiting.is_empty() {
             return Ok(Flow::More);
         }
         self.unsaved.extend(self.last_entry.take());
@@ -231,13 +248,14 @@ impl Origin for FileOrigin {
 
     fn checkpoint(&mut self) -> Option<Vec<StateEntry>> {
         if let Some(OpenFile { step, reader, inspection, .. }) = &self.current {
-            // A stream cannot be read again up to a position.
-            if self.selector.input.is_stream() || !inspection.is_settled(&self.expected) {
-                return None;
-            }
-            self.unsaved.push(
-                step.key.bookmarked(Bookmark { next: Some(reader.position()), ..step.bookmark.clone() }),
-            );
+            inspection.is_settled(&self.expected).then_some(())?;
+            self.unsaved.push(match &mut self.pipe {
+                Some(pipe) => pipe.checkpoint(&**reader)?,
+                None => {
+                    step.key.bookmarked(Bookmark { next: Some(reader.position()), ..step.bookmark.clone() })
+                }
+            });
+            self.saved_offset = reader.position().offset;
         }
         Some(std::mem::take(&mut self.unsaved))
     }
@@ -261,6 +279,10 @@ impl Origin for FileOrigin {
 
 impl Resumable for FileOrigin {
     fn changed_since(&mut self, state: &StageState, has_read_all: bool) -> Result<Option<String>> {
+        // Whether standard input is the same shows only as it is read.
+        if self.selector.input.is_stream() && !has_read_all {
+            return Ok(None);
+        }
         self.selector.changed_since(state, has_read_all)
     }
 

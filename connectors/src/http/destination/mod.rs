@@ -74,6 +74,7 @@ impl Destination for HttpDestination {
         };
         DestinationProperties {
             distribution,
+            is_guarded_by_store: !self.service.overwrites(),
             sent_expressions: self.service.template.expressions().into(),
             ..DestinationProperties::new(self.service.name.clone(), guarantee, SafeRepeats::None)
         }

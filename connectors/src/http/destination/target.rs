@@ -5,7 +5,7 @@ use std::{ops::Range, sync::Arc};
 use pipeline_api::{
     Batch, Chunk, ChunkReader, Delivery, ErrorKind, Outcome, Reason, Result, RunError, Target, digest,
 };
-use pipeline_data::{Column, Fault, write_json_text};
+use pipeline_data::{Column, Fault};
 use pipeline_platform::crash_point;
 use reqwest::header::{HeaderName, HeaderValue};
 
@@ -35,18 +35,6 @@ fn values_in<'b>(batch: &'b Batch, template: &RequestTemplate) -> Result<Vec<&'b
         })
     };
     template.digests().iter().map(column).collect()
-}
-
-fn json_of(batch: &Batch, row: usize) -> Vec<u8> {
-    let mut json = vec![b'{'];
-    for column in batch.columns.iter().filter(|column| !column.is_absent(row)) {
-        json.extend((json.len() > 1).then_some(b','));
-        write_json_text(&column.name, &mut json);
-        json.push(b':');
-        column.notation.write_json(&column.cells().get(row), &mut json);
-    }
-    json.push(b'}');
-    json
 }
 
 pub(super) struct HttpTarget {
@@ -164,7 +152,7 @@ impl Sending<'_> {
                     records.clear();
                 }
                 open = Some(call);
-                bytes += records.push_mut(json_of(&batch, row)).len();
+                bytes += records.push_mut(json::of_record(&batch.columns, row)).len();
             }
         }
         open.map_or(Ok(()), |call| self.send(&call, first, &records))

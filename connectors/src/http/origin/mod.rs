@@ -2,6 +2,7 @@
 
 mod pages;
 mod paging;
+mod seam;
 mod stage;
 mod watermark;
 
@@ -14,6 +15,7 @@ use serde::Deserialize;
 
 use self::{pages::Pages, paging::PagingSettings, stage::HttpOrigin, watermark::IncrementalSettings};
 use super::{json::ResponsePath, service::ServiceSettings};
+use crate::concealment::Concealment;
 use crate::tagging::{sensitive::Sensitive, simulators::RowSimulator};
 
 /// Reads records from a service that answers in JSON. An interrupted run goes on at a page.
@@ -62,8 +64,16 @@ impl StageSettings for HttpOriginSettings {
         let is_one_record = records.as_ref().is_some_and(ResponsePath::is_whole);
         let tally =
             (self.check_total != Some(false) && paging.wants_all() && !is_one_record).then(Default::default);
-        let pages =
-            Pages { service, call, paging, records, tally, seen: Default::default(), last_page: Vec::new() };
+        let pages = Pages {
+            service,
+            call,
+            paging,
+            records,
+            tally,
+            seen: Default::default(),
+            last_page: Vec::new(),
+            concealment: Concealment::build(&sensitive, builder),
+        };
         Some(Stage::Origin(Box::new(HttpOrigin::new(pages, watermark, sensitive))))
     }
 }

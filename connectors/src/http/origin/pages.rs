@@ -8,11 +8,12 @@ use pipeline_storage::http::seconds_of;
 use reqwest::Url;
 use twox_hash::XxHash3_64;
 
-use super::paging::Paging;
+use super::{paging::Paging, seam::Seam};
+use crate::concealment::Concealment;
 use crate::http::{
     json::{self, ResponsePath},
     request::Call,
-    service::Service,
+    service::{Reply, Service},
     signs,
 };
 
@@ -22,6 +23,8 @@ pub(super) struct Page {
     pub next: Option<Url>,
     /// When the service has answered, by its own clock, in seconds since 1970.
     pub date: Option<i64>,
+    /// Set if the next page may shift.
+    pub seam: Option<Seam>,
 }
 
 pub(super) struct Pages {
@@ -37,6 +40,7 @@ pub(super) struct Pages {
     pub tally: Option<Tally>,
     /// The hashes of the last page's records.
     pub last_page: Vec<u64>,
+    pub concealment: Concealment,
 }
 
 /// Compares the records of all the pages with the totals that the answers give. Those may change during a run.
@@ -74,6 +78,10 @@ pub(super) fn hash_of(record: &Value<'_>) -> u64 {
     XxHash3_64::oneshot(&bytes)
 }
 
+fn blaming(what: String) -> impl Fn(RunError) -> RunError {
+    move |error| RunError { message: format!("could not {what}: {}", error.message), ..error }
+}
+
 impl Pages {
     fn records_in(&self, response: &Value<'static>) -> Result<Vec<Value<'static>>> {
         let advice = "set `records` to the path of the list, or to `/` if the answer is one record; end it in `?` if an empty page lacks it";
@@ -99,19 +107,14 @@ impl Pages {
         }
     }
 
-    /// `is_first` says that `url` is that of the run's first page.
-    pub(super) fn fetch(&mut self, url: Url, is_first: bool) -> Result<Page> {
-        let what = format!("read {}", self.service.name);
-        let blame =
-            |error: RunError| RunError { message: format!("could not {what}: {}", error.message), ..error };
-        let repeated = || {
-            let advice = "check `paging`: a service passes over an option that it does not know";
-            blame(RunError::new("the same page has come twice").advise(advice))
-        };
-        if !self.seen.insert(XxHash3_64::oneshot(url.as_str().as_bytes())) {
-            return Err(repeated());
-        }
-        let reply = self.service.call(&what, &Call { url: url.clone(), ..self.call.clone() })?;
+    fn what(&self) -> String {
+        format!("read {}", self.service.name)
+    }
+
+    /// The answer, its JSON and its records.
+    fn ask(&self, url: &Url, is_first: bool) -> Result<(Reply, Value<'static>, Vec<Value<'static>>)> {
+        let blame = blaming(self.what());
+        let reply = self.service.call(&self.what(), &Call { url: url.clone(), ..self.call.clone() })?;
         let response = match reply.status.as_u16() {
             204 => Value::List(Vec::new()),
             200..=299 => json::parse(&reply.body).map_err(|fault| {
@@ -131,6 +134,20 @@ impl Pages {
         };
         let records =
             if reply.status == 204 { Vec::new() } else { self.records_in(&response).map_err(blame)? };
+        Ok((reply, response, records))
+    }
+
+    /// `is_first` says that `url` is that of the run's first page. `seam` is the end of the page before.
+    pub(super) fn fetch(&mut self, url: Url, is_first: bool, seam: Option<&Seam>) -> Result<Page> {
+        let blame = &blaming(self.what());
+        let repeated = || {
+            let advice = "check `paging`: a service passes over an option that it does not know";
+            blame(RunError::new("the same page has come twice").advise(advice))
+        };
+        if !self.seen.insert(XxHash3_64::oneshot(url.as_str().as_bytes())) {
+            return Err(repeated());
+        }
+        let (reply, response, mut records) = self.ask(&url, is_first)?;
         let hashes: Vec<u64> = records.iter().map(hash_of).collect();
         let bytes: Vec<u8> = hashes.iter().flat_map(|hash| hash.to_le_bytes()).collect();
         if !records.is_empty() && !self.seen.insert(XxHash3_64::oneshot(&bytes)) {
@@ -147,8 +164,19 @@ impl Pages {
         }
         self.last_page = hashes;
         let next = self.paging.next(&url, &reply, &response, &records, is_first).map_err(blame)?;
+        let total = signs::total(&reply, &response);
+        let count = total.as_ref().map(|(_, total)| *total).filter(|total| *total > records.len() as u64);
+        let may_shift = next.as_ref().is_some_and(|next| self.paging.may_shift(next));
+        let own_seam = may_shift.then(|| Seam::after(url.to_string(), &records, count, &self.concealment));
+        if let Some(seam) = seam.filter(|seam| seam.is_known() && (count.is_none() || seam.total != count)) {
+            let earlier = Url::parse(&seam.url).ok().filter(|url| self.service.is_own(url));
+            let (.., again) = self.ask(&earlier.ok_or_else(RunError::damaged_progress)?, false)?;
+            records = seam.mend(again, records, &self.concealment).map_err(blame)?;
+        }
         if let Some(tally) = &mut self.tally {
-            tally.add(records.len() as u64, signs::total(&reply, &response));
+            // A resumed run knows the earlier total only from the seam.
+            tally.add(0, total.clone().zip(seam).and_then(|((place, _), seam)| Some((place, seam.total?))));
+            tally.add(records.len() as u64, total);
             if next.is_none() {
                 tally.check().map_err(blame)?;
             }
@@ -160,6 +188,12 @@ impl Pages {
                 error.advise("set `url` to the address that the links use, or page by a `parameter`"),
             ));
         }
-        Ok(Page { url, date, records: records.into_iter(), next: next.map(|next| self.service.public(next)) })
+        Ok(Page {
+            url,
+            date,
+            seam: own_seam,
+            records: records.into_iter(),
+            next: next.map(|next| self.service.public(next)),
+        })
     }
 }

@@ -45,6 +45,9 @@ pub(super) struct PagingSettings {
     start: Option<u64>,
     /// The path in the answer of a flag such as `has_more`. Where that is false or null, the pages end.
     more: Option<String>,
+    /// Says that no record is added or deleted during a read, so that no page need be asked for twice.
+    #[serde(default)]
+    steady: bool,
 }
 
 pub(super) struct Paging {
@@ -54,6 +57,7 @@ pub(super) struct Paging {
     parameter: String,
     start: u64,
     more: Option<ResponsePath>,
+    is_steady: bool,
 }
 
 impl PagingSettings {
@@ -77,7 +81,15 @@ impl PagingSettings {
         let (field, last, more) =
             (place("field", self.field), place("last", self.last), place("more", self.more));
         let start = self.start.unwrap_or((kind == PagingType::Page).into());
-        Some(Paging { kind, field, last, parameter: self.parameter.unwrap_or_default(), start, more })
+        Some(Paging {
+            kind,
+            field,
+            last,
+            parameter: self.parameter.unwrap_or_default(),
+            start,
+            more,
+            is_steady: self.steady,
+        })
     }
 }
 
@@ -90,6 +102,18 @@ pub(super) fn with_option(mut url: Url, name: &str, value: &str) -> Url {
 impl Paging {
     pub(super) fn wants_all(&self) -> bool {
         self.kind != PagingType::None
+    }
+
+    /// Whether the page at this address has other records once an earlier one has been added or deleted.
+    pub(super) fn may_shift(&self, url: &Url) -> bool {
+        let is_number = |(name, value): (std::borrow::Cow<'_, str>, std::borrow::Cow<'_, str>)| {
+            regex::regex!(r"(?i)^\$?(page|offset|skip|start)\W*(number|index|at|offset)?\W*$")
+                .is_match(&name.replace('_', ""))
+                && value.parse::<u64>().is_ok()
+        };
+        !self.is_steady
+            && (matches!(self.kind, PagingType::Page | PagingType::Offset)
+                || url.query_pairs().any(is_number))
     }
 
     pub(super) fn first(&self, url: Url) -> Url {

@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::{
     pages::{Page, Pages},
     paging::with_option,
-    watermark::{Mark, Watermark},
+    seam::Seam,
+    watermark::{Mark, Moment, Watermark},
 };
 use crate::tagging::sensitive::Sensitive;
 
@@ -28,6 +29,8 @@ struct Progress {
     highest: Mark,
     /// The address of the unfinished run's next page.
     next: Option<String>,
+    /// The end of the page before that.
+    seam: Option<Seam>,
     /// The records before that page.
     rows: u64,
     /// When the unfinished run had its first page, by the service's clock.
@@ -92,7 +95,7 @@ impl HttpOrigin {
                 .ok()
                 .filter(|url| self.pages.service.is_own(url))
                 .ok_or_else(RunError::damaged_progress)?;
-            return self.pages.fetch(url, false);
+            return self.pages.fetch(url, false, self.progress.seam.as_ref());
         }
         let mut url = self.pages.call.url.clone();
         if let Some(watermark) = &self.watermark
@@ -100,7 +103,7 @@ impl HttpOrigin {
         {
             url = with_option(url, &watermark.parameter, since);
         }
-        let page = self.pages.fetch(self.pages.paging.first(url), true)?;
+        let page = self.pages.fetch(self.pages.paging.first(url), true, None)?;
         // No record can change behind a read of a single page, so that needs no margin.
         self.progress.began = page.date.filter(|_| page.next.is_some());
         self.progress.highest = self.progress.reached.without_recent();
@@ -113,7 +116,8 @@ impl HttpOrigin {
             && bytes < self.limits.batch_bytes
             && let Some(record) = page.records.as_slice().first()
         {
-            let Progress { reached, highest, rows: position, began, .. } = &mut self.progress;
+            let Progress { reached, highest, rows: position, began, next, .. } = &mut self.progress;
+            let moment = Moment { began: *began, is_first_page: next.is_none() };
             let pushed = match record {
                 Value::Map(fields)
                     if !positions.is_empty()
@@ -125,7 +129,7 @@ impl HttpOrigin {
                     let is_new = self
                         .watermark
                         .as_ref()
-                        .map_or(Ok(true), |watermark| watermark.take(record, reached, highest, *began))?;
+                        .map_or(Ok(true), |watermark| watermark.take(record, reached, highest, moment))?;
                     is_new.then(|| rows.push(fields))
                 }
                 other => Some(Err(Fault::new(
@@ -209,7 +213,7 @@ impl Origin for HttpOrigin {
     fn read(&mut self, output: &mut Output) -> Result<Flow> {
         let mut page = self.current.take().map_or_else(|| self.fetch_first(), Ok)?;
         if let Some(next) = page.next.take() {
-            self.ahead = Some(self.pages.fetch(next, false)?);
+            self.ahead = Some(self.pages.fetch(next, false, page.seam.as_ref())?);
         }
         let mut batch = self.batch_of(&mut page, output)?;
         if !batch.is_empty() {
@@ -218,8 +222,11 @@ impl Origin for HttpOrigin {
         }
         self.is_within_page = page.records.len() > 0;
         output.note("pages", usize::from(!self.is_within_page));
+        self.progress.seam = page.seam.clone();
         self.current = if self.is_within_page { Some(page) } else { self.ahead.take() };
-        self.progress.next = self.current.as_ref().map(|page| page.url.to_string());
+        if !self.is_within_page {
+            self.progress.next = self.current.as_ref().map(|page| page.url.to_string());
+        }
         if self.current.is_some() {
             return Ok(Flow::More);
         }

@@ -1,10 +1,13 @@
 //! How far an incremental read of a service has got.
 
-use std::{cmp::Ordering, collections::BTreeSet};
+use std::{
+    cmp::Ordering,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use jiff::Timestamp;
-use pipeline_api::{Builder, Result, RunError};
-use pipeline_data::{Decimal, Value};
+use pipeline_api::{Builder, OneOrMany, Result, RunError};
+use pipeline_data::{Decimal, Value, same_name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +23,9 @@ pub(super) struct IncrementalSettings {
     parameter: String,
     /// What it is sent in the first run. By default it is then left out.
     start: Option<String>,
+    /// The fields that differ in each answer, such as a signed address. They don't make a record count as changed.
+    #[serde(default)]
+    ignore: OneOrMany<String>,
 }
 
 /// The highest value so far, and the records that had it. Services differ in whether they give those again.
@@ -28,15 +34,52 @@ pub(super) struct Mark {
     value: Option<String>,
     /// The digests of the records. An empty one stands for all, where none may be saved.
     records: BTreeSet<String>,
-    /// The digests of the records that changed while the pages were read. They do not raise the value, since a record
-    /// of an earlier page may have changed before them.
-    recent: BTreeSet<String>,
+    /// By their digests, the values of the records that may have changed while the pages were read. They do not raise the
+    /// value, since a record of an earlier page may have changed before them.
+    recent: BTreeMap<String, String>,
+    /// The highest value that is known to have existed before this read began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    settled: Option<String>,
+}
+
+/// Without a clock, at least so many of the highest records count as recent.
+const RECENT_RECORDS: usize = 1000;
+
+/// When a record was read.
+#[derive(Clone, Copy)]
+pub(super) struct Moment {
+    /// When the read had its first page, by the service's clock.
+    pub began: Option<i64>,
+    pub is_first_page: bool,
+}
+
+fn by_value(left: &str, right: &str) -> Ordering {
+    compare(left, right).unwrap_or(Ordering::Equal)
 }
 
 impl Mark {
     /// Where a run starts from. It will be given the recent records again.
     pub(super) fn without_recent(&self) -> Self {
-        Self { recent: BTreeSet::new(), ..self.clone() }
+        let settled = self.recent.values().max_by(|left, right| by_value(left, right)).cloned();
+        Self { recent: BTreeMap::new(), settled, ..self.clone() }
+    }
+
+    fn raise(&mut self, value: &str, digest: String) {
+        match self.value.as_deref().map_or(Ordering::Greater, |own| by_value(value, own)) {
+            Ordering::Greater => (self.value, self.records) = (Some(value.into()), [digest].into()),
+            Ordering::Equal => _ = self.records.insert(digest),
+            Ordering::Less => {}
+        }
+    }
+
+    /// Keeps the state small, by taking the lower half of the recent records for old ones.
+    fn thin_out(&mut self) {
+        if self.recent.len() >= 2 * RECENT_RECORDS {
+            let mut recent = Vec::from_iter(std::mem::take(&mut self.recent));
+            recent.sort_by(|(_, left), (_, right)| by_value(left, right));
+            self.recent = recent.split_off(recent.len() - RECENT_RECORDS).into_iter().collect();
+            recent.into_iter().for_each(|(digest, value)| self.raise(&value, digest));
+        }
     }
 }
 
@@ -44,6 +87,7 @@ pub(super) struct Watermark {
     pub field: ResponsePath,
     pub parameter: String,
     start: Option<String>,
+    ignored: Vec<String>,
     concealment: Concealment,
 }
 
@@ -54,6 +98,12 @@ impl IncrementalSettings {
             field,
             parameter: self.parameter,
             start: self.start,
+            ignored: self
+                .ignore
+                .items()
+                .iter()
+                .filter_map(|name| builder.field_name(&["incremental", "ignore"], name))
+                .collect(),
             concealment: Concealment::build(sensitive, builder),
         })
     }
@@ -83,7 +133,16 @@ impl Watermark {
     }
 
     fn digest_of(&self, record: &Value<'_>) -> String {
-        self.concealment.conceal(hash_of(record)).map_or_else(String::new, |hash| format!("{hash:016x}"))
+        let hash = match record {
+            Value::Map(fields) if !self.ignored.is_empty() => {
+                let kept = fields
+                    .iter()
+                    .filter(|(name, _)| !self.ignored.iter().any(|ignored| same_name(ignored, name)));
+                hash_of(&Value::Map(kept.cloned().collect()))
+            }
+            _ => hash_of(record),
+        };
+        self.concealment.conceal(hash).map_or_else(String::new, |hash| format!("{hash:016x}"))
     }
 
     /// Whether a record lies past what earlier runs have `reached`. If so, `highest` comes to cover it.
@@ -92,7 +151,7 @@ impl Watermark {
         record: &Value<'static>,
         reached: &Mark,
         highest: &mut Mark,
-        began: Option<i64>,
+        moment: Moment,
     ) -> Result<bool> {
         let unusable = || {
             RunError::new(format!(
@@ -114,16 +173,18 @@ impl Watermark {
             }
             _ => {}
         }
-        let is_new = !reached.recent.contains(&digest);
-        let is_recent =
-            began.zip(value.parse::<Timestamp>().ok()).is_some_and(|(began, time)| time.as_second() >= began);
-        match order(highest)? {
-            _ if is_recent && !digest.is_empty() => _ = highest.recent.insert(digest),
-            Ordering::Greater => {
-                (highest.value, highest.records) = (Some(value.to_string()), [digest].into())
+        let is_new = !reached.recent.contains_key(&digest);
+        let by_clock =
+            moment.began.zip(value.parse::<Timestamp>().ok()).map(|(began, time)| time.as_second() >= began);
+        let is_unsettled = highest.settled.as_deref().is_none_or(|settled| by_value(&value, settled).is_gt());
+        let may_be_recent = !moment.is_first_page && order(highest)?.is_gt() && is_unsettled;
+        if by_clock.unwrap_or(may_be_recent) && !digest.is_empty() {
+            highest.recent.insert(digest, value.into());
+            if by_clock.is_none() {
+                highest.thin_out();
             }
-            Ordering::Equal => _ = highest.records.insert(digest),
-            Ordering::Less => {}
+        } else {
+            order(highest).map(|_| highest.raise(&value, digest))?;
         }
         Ok(is_new)
     }

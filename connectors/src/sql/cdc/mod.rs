@@ -82,7 +82,7 @@ impl StageSettings for CdcOriginSettings {
             mask_setup: builder.mask_setup(),
             mirrors: Mirrors::shared(builder),
         };
-        let origin = CdcOrigin::new(settings, builder.network().stop);
+        let origin = CdcOrigin::new(settings);
         Some(Stage::Origin(Box::new(origin)))
     }
 }

@@ -13,7 +13,7 @@ use std::{
 use pipeline_api::{
     Boundedness, CommitListener, Content, ErrorKind, Flow, Lag, OpenContext, Origin, OriginProperties,
     Output, Prerequisite, ReadProgress, Result, Resumable, RunContext, RunError, ServerResources, StageState,
-    StateEntries, StateEntry, Stop,
+    StateEntries, StateEntry,
 };
 
 use super::{
@@ -34,8 +34,6 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct CdcOrigin {
     settings: CdcSettings,
-    stop: Stop,
-    follows: bool,
     delivered: Arc<AtomicU64>,
     setup_guard: Arc<SetupGuard>,
     messages: Option<Receiver<Result<WorkerMessage>>>,
@@ -47,11 +45,9 @@ pub(super) struct CdcOrigin {
 }
 
 impl CdcOrigin {
-    pub(super) fn new(settings: CdcSettings, stop: Stop) -> Self {
+    pub(super) fn new(settings: CdcSettings) -> Self {
         Self {
             settings,
-            stop,
-            follows: false,
             delivered: Arc::default(),
             setup_guard: Arc::default(),
             messages: None,
@@ -89,7 +85,7 @@ impl Origin for CdcOrigin {
             "every committed change, once, after a snapshot; the server must keep its log between runs";
         OriginProperties {
             boundedness: Boundedness::Unbounded,
-            content: Content::Changes,
+            content: Content::ChangeLog,
             is_incremental: true,
             input: self.settings.connection.address.identity(),
             guarantee: Some(guarantee.into()),
@@ -120,7 +116,6 @@ impl Origin for CdcOrigin {
         let entries = context.restored_state();
         self.saved = CdcState::restore(|key| entries.get(key).copied())?;
         self.saved_shapes = self.saved.as_ref().map(|saved| saved.shapes.clone()).unwrap_or_default();
-        self.follows = context.run.follow;
         let log = self.settings.connection.change_log(context.run);
         let mut worker = CdcWorker {
             log: log.ok_or_else(|| RunError::internal("there is no change log"))?,
@@ -178,8 +173,7 @@ impl Origin for CdcOrigin {
             }
         };
         output.report_progress(ReadProgress { fraction: None, lag: self.lag });
-        // A log has no end, so a run that follows it is complete wherever it stops.
-        Ok(if self.follows && self.stop.is_requested() && self.saved.is_some() { Flow::End } else { flow })
+        Ok(flow)
     }
 
     fn checkpoint(&mut self) -> Option<Vec<StateEntry>> {

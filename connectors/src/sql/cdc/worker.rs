@@ -235,7 +235,8 @@ impl Session<'_> {
         // Once the position has reached this offset, all that was committed at this time has been read.
         let mut milestone = if let Reach::End(end, time) = reach { Some((end, time)) } else { None };
         let clock_lead = database.now()?.duration_since(Timestamp::now());
-        let mut lag = Lag { seconds: 0.0, retained_bytes: log.retained(database, &saved.position)? };
+        let mut lag =
+            Lag { retained_bytes: Some(log.retained(database, &saved.position)?), ..Lag::default() };
         log.open(database, &watched.schemas(), &saved.position, end)?;
         let mut changes = ChangeBuffer::new(context, watched, log.properties(), saved, sender);
         if let Reach::Snapshot(until) = reach {
@@ -253,7 +254,7 @@ impl Session<'_> {
                 changes.saved.position = position;
             }
             if is_check_due {
-                lag.retained_bytes = log.retained(database, &changes.saved.position)?;
+                lag.retained_bytes = Some(log.retained(database, &changes.saved.position)?);
                 last_check = Instant::now();
                 unblock_writes(*log, database)?;
             }

@@ -42,7 +42,10 @@ impl<'a> Deliverer<'a> {
             ..claim_of_run(definition, options, store, run, releaser.is_incremental)?
         };
         let recipients = Recipient::all_of(plan);
-        let limit = ErrorLimit::of(plan);
+        let mut limit = ErrorLimit::of(plan);
+        if attempt.run_context.follow && !plan.is_bounded() {
+            limit = limit.moving(&store.checkpointed_counts()?);
+        }
         let rejects = RejectPublisher::new(attempt, plan.errors.take());
         let lane_readers = LaneReaders::take_from(plan, attempt)?;
         recipients.iter().try_for_each(|recipient| recipient.claim(&claim))?;

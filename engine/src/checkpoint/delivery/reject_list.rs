@@ -56,7 +56,7 @@ impl<'a> RejectLister<'a> {
         {
             let (origin, source) =
                 (origin.name.clone(), Source { parts: Vec::new(), ..Source::clone(source) });
-            self.refused.extend(source.is_file.then_some(SourceRead {
+            self.refused.extend(source.has_stable_positions().then_some(SourceRead {
                 origin,
                 source,
                 first_position: None,
@@ -83,7 +83,8 @@ impl<'a> RejectLister<'a> {
     pub(super) fn earlier_runs(&self, commit: &Commit) -> Result<HashMap<String, String>> {
         let is_corrected = self.attempt.mode.earlier_route().is_some_and(|route| route.is_corrected);
         let groups = self.replayed(commit)?.into_iter();
-        let kept = groups.filter(|group| !group.run.is_empty() && (group.source.is_file || is_corrected));
+        let kept = groups
+            .filter(|group| !group.run.is_empty() && (group.source.has_stable_positions() || is_corrected));
         Ok(kept.map(|group| (group.source.name, group.run)).collect())
     }
 

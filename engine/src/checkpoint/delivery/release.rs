@@ -127,7 +127,7 @@ impl<'a> Releaser<'a> {
             let state = store.state_as_of(&definition.state_owner(origin), 0, commit.sequence)?;
             if let Err(error) = listener.committed(run_context, &state, commit.last) {
                 tracing::warn!(
-                    "stage `{origin}`: the server keeps its log until the next run: {}",
+                    "stage `{origin}`: its server learns only later how far it has been read: {}",
                     error.message
                 );
             }

@@ -178,14 +178,16 @@ fn one_for_each(lines: Vec<&ErrorRecord>, group: &RejectGroup, position: u64) ->
     let (wanted, place) = (group.count_at(position), group.source.place(position));
     let mut edited = lines.iter().filter(|line| line.is_edited());
     match (edited.next(), lines.last()) {
-        (Some(first), _) if wanted == 1 => match edited.find(|other| other.record != first.record) {
-            None => Ok(vec![(*first).clone()]),
-            Some(other) => {
-                let message =
-                    format!("{} and {} are different corrections of {place}", first.place, other.place);
-                Err(RunError::new(message).advise("remove one"))
+        (Some(first), _) if wanted == 1 => {
+            match edited.find(|other| (&other.record, &other.text) != (&first.record, &first.text)) {
+                None => Ok(vec![(*first).clone()]),
+                Some(other) => {
+                    let message =
+                        format!("{} and {} are different corrections of {place}", first.place, other.place);
+                    Err(RunError::new(message).advise("remove one"))
+                }
             }
-        },
+        }
         (None, Some(last)) if wanted == 1 => Ok(vec![(*last).clone()]),
         (_, Some(last)) if lines.len() != wanted => {
             let message =

@@ -16,6 +16,8 @@ use crate::state::records::{
 pub(super) struct ErrorRecord {
     pub header: RejectHeader,
     pub record: Option<Map<String, Json>>,
+    /// The input that never became a record.
+    pub text: Option<String>,
     /// `None` if the line has no id by which to tell.
     pub edit: Option<Edit>,
     /// Such as `line 2 of fixed.jsonl`.
@@ -27,20 +29,27 @@ type NamedValues = Vec<(String, Value<'static>)>;
 impl ErrorRecord {
     /// `None` if the text is no error record. The parser's own message may quote a value.
     pub(super) fn parse(text: &str, place: String) -> Option<Self> {
-        #[derive(Deserialize)]
+        #[derive(Default, Deserialize)]
         struct Content {
+            text: Option<String>,
             record: Option<Map<String, Json>>,
         }
         let header = RejectHeader::parse(text).ok()?;
         let edit = header.edit_of(text);
         // A record as it was published may be nested too deeply to be read back, and its source may still have it.
         let content = serde_json::from_str::<Content>(text).ok();
-        let record = content.map(|content| content.record).or((edit == Some(Edit::None)).then_some(None))?;
-        Some(Self { edit, header, record, place })
+        let Content { record, text } =
+            content.or_else(|| (edit == Some(Edit::None)).then(Content::default))?;
+        Some(Self { edit, header, record, text, place })
     }
 
     pub(super) fn is_edited(&self) -> bool {
         self.edit == Some(Edit::Record)
+    }
+
+    /// The text, if the user has edited that.
+    pub(super) fn corrected_text(&self) -> Option<&str> {
+        self.text.as_deref().filter(|_| self.is_edited() && self.record.is_none())
     }
 
     /// The withheld fields and attributes that no correction has supplied.

@@ -25,7 +25,7 @@ pub(super) struct LoadOrder(pub HashMap<String, usize>);
 impl LoadOrder {
     /// A table's present rows come after its error records.
     pub(super) fn rank(&self, source: &Source) -> Option<usize> {
-        if source.is_file {
+        if source.has_stable_positions() {
             self.0.get(&source_key(source)).copied()
         } else {
             Some(usize::from(!source.is_error_output))

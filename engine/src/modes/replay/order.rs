@@ -9,7 +9,7 @@ use std::{
     sync::Arc,
 };
 
-use pipeline_api::{Batch, EMPTY_FILES, ErrorKind, Output, Result, RunError, Source, StateEntries};
+use pipeline_api::{Batch, EMPTY_FILES, ErrorKind, Output, Result, RunError, Source, StateEntries, Stretch};
 
 use crate::{
     attempt::context::ClaimedPipeline,
@@ -44,7 +44,9 @@ pub(super) fn examine(
     let mut examiner =
         Examiner { pipeline, path, input, destinations: Vec::new(), found: Examined::default() };
     // A table's rows that are read again are as new as any.
-    let is_old = |output: &Output| output.sources().any(|source| source.is_file || source.is_error_output);
+    let is_old = |output: &Output| {
+        output.sources().any(|source| source.has_stable_positions() || source.is_error_output)
+    };
     if input.outputs.iter().any(is_old) {
         let obstacle = examiner.follow_replayed()?;
         let obstacle = match obstacle.map_or_else(|| examiner.scan(), |obstacle| Ok(Some(obstacle))) {
@@ -172,13 +174,21 @@ impl Examiner<'_> {
         let mut by_source: HashMap<String, Vec<&RejectGroup>> = HashMap::new();
         listed.iter().for_each(|group| by_source.entry(source_key(&group.source)).or_default().push(group));
         for (rank, source) in sources.iter().enumerate() {
-            let groups =
-                by_source.get(&source_key(source)).filter(|_| source.is_file).map_or(&[][..], Vec::as_slice);
+            let groups = by_source
+                .get(&source_key(source))
+                .filter(|_| source.has_stable_positions())
+                .map_or(&[][..], Vec::as_slice);
             let names: Vec<&str> =
                 self.destinations.iter().map(|destination| destination.name.as_str()).collect();
             let mut scan = SourceScan::new(definition, &names, groups);
             let mut is_found = false;
-            reread(definition, origin, &entries, &[source], &mut |output| {
+            let mut stretch = Stretch::default();
+            let arrivals = self.destinations.iter().flat_map(|it| it.arrivals.values().flatten());
+            for arrival in arrivals.filter(|arrival| arrival.source.name == source.name) {
+                stretch.cover(arrival.position..u64::MAX);
+            }
+            let stretches = [(source.name.clone(), stretch)].into();
+            reread(definition, origin, &entries, &[source], stretches, &mut |output| {
                 is_found |=
                     output.sources().next().is_some() || output.counts.details.contains_key(EMPTY_FILES);
                 for (_, batch) in &output.lanes {
@@ -192,7 +202,8 @@ impl Examiner<'_> {
             if !is_found {
                 let reason = unknown(&format!("{} has gone or changed", source.name));
                 self.hold_back(&reason, |_, _, turn| {
-                    !source.is_file || turn.is_some_and(|(own, _)| own <= rank)
+                    let depends = |(own, _): Turn| own == rank || (own < rank && source.is_file);
+                    !source.has_stable_positions() || turn.is_some_and(depends)
                 });
             }
         }
@@ -209,13 +220,14 @@ impl Examiner<'_> {
         let own: HashMap<String, &Arc<Source>> =
             arrivals.map(|it| (source_key(&it.source), &it.source)).collect();
         let own = own.into_values().map(|source| Source { is_error_output: false, ..Source::clone(source) });
-        let (files, tables): (Vec<Source>, Vec<Source>) = own.partition(|source| source.is_file);
+        let (files, mut others): (Vec<Source>, Vec<Source>) = own.partition(|source| source.is_file);
+        others.sort_by(|one, other| one.name.cmp(&other.name));
         let mut plan = self.pipeline.definition.plan_for_now()?;
         let origin =
             plan.origins().find(|(own, _)| *own == name).and_then(|(_, origin)| origin.as_rereadable());
         let from = |file: Source| Some([origin.as_ref()?.loaded_after(entries, &file)?, vec![file]]);
         let longest = files.into_iter().filter_map(from).max_by_key(|[later, _]| later.len());
-        let sources = longest.map_or(tables, |[later, first]| [first, later].concat());
+        let sources = longest.map_or(others, |[later, first]| [first, later].concat());
         self.found.later.order = LoadOrder(sources.iter().map(source_key).zip(0..).collect());
         self.destinations.iter_mut().for_each(|destination| destination.put_in(&self.found.later.order));
         self.hold_back(&unknown("their file's place in the order of loading is not known"), |_, _, turn| {
@@ -231,7 +243,7 @@ impl Examiner<'_> {
         let outstanding: HashSet<(String, u64)> = outstanding.collect();
         // The last corrected record of each key, and under `None` the last whose keys are unknown.
         let mut last: HashMap<Option<u32>, Turn> = HashMap::new();
-        for group in listed.iter().filter(|group| group.source.is_file) {
+        for group in listed.iter().filter(|group| group.source.has_stable_positions()) {
             let Some(rank) = self.found.later.order.rank(&group.source) else { continue };
             for (&position, keys) in &group.corrected {
                 if !outstanding.contains(&(source_key(&group.source), position)) {

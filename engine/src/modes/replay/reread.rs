@@ -1,9 +1,9 @@
-//! Reads rejected records again from their source: a file's by line, a table's by key.
+//! Reads rejected records again from their source: a file's by line, a partition's by offset, a table's by key.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use indexmap::{IndexMap, IndexSet};
-use pipeline_api::{Batch, Output, Rejection, Result, Source};
+use pipeline_api::{Batch, Output, Rejection, Result, Source, Stretch};
 use pipeline_data::FieldPath;
 
 use crate::{
@@ -68,6 +68,8 @@ pub(super) struct SourceSearch {
     paths: IndexSet<ReplayPath>,
     records: Vec<WantedRecord>,
     sources: IndexMap<SourceId, (Source, SourceIndex)>,
+    /// By origin, see [`pipeline_api::RunContext::stretches`].
+    stretches: HashMap<String, BTreeMap<String, Stretch>>,
 }
 
 /// The wanted part of what one read gave. Each row and each rejection has the index of its [`WantedRecord`].
@@ -98,7 +100,8 @@ impl SearchResult {
     /// Why some of the group's records were not found.
     pub(super) fn why_not_found(&self, group: &RejectGroup) -> String {
         let name = &group.source.name;
-        match (self.sources_read.contains(&source_id_of_group(group)), group.source.is_file) {
+        match (self.sources_read.contains(&source_id_of_group(group)), group.source.has_stable_positions()) {
+            (_, true) if group.source.has_offsets => format!("{name} no longer has their messages"),
             (false, true) => format!("{name} has gone or changed since it was read"),
             (false, false) => format!("{name} cannot be read again as it was"),
             (true, true) => format!("their lines of {name} don't hold one record each"),
@@ -120,10 +123,18 @@ impl SourceSearch {
         path: Option<&ReplayPath>,
     ) -> Result<(), String> {
         let key = match lines {
-            _ if group.source.is_file => None,
+            _ if group.source.has_stable_positions() => None,
             [line] if let Some(key) = line.key() => Some(key),
             _ => return Err(format!("{} has no key by which to find them", group.source.name)),
         };
+        if group.source.has_offsets {
+            let stretches = self.stretches.entry(group.origin.clone().unwrap_or_default()).or_default();
+            let stretch = stretches.entry(group.source.name.clone()).or_default();
+            stretch.cover(position..position + 1);
+            stretch
+                .corrections
+                .extend(lines.iter().find_map(|line| Some((position, line.corrected_text()?.into()))));
+        }
         let (_, wanted) = self
             .sources
             .entry(source_id_of_group(group))
@@ -160,11 +171,19 @@ impl SourceSearch {
         let mut sources_read = HashSet::new();
         for (stage, sources) in &by_origin {
             let entries = store.entries(&definition.state_owner(stage))?;
-            reread(definition, stage, &entries, &sources.iter().collect::<Vec<_>>(), &mut |output| {
-                sources_read.extend(output.sources().map(|source| source_id(stage, source)));
-                found_batches.extend(self.pick_wanted(stage, output)?);
-                Ok(())
-            })?;
+            let stretches = self.stretches.remove(stage).unwrap_or_default();
+            reread(
+                definition,
+                stage,
+                &entries,
+                &sources.iter().collect::<Vec<_>>(),
+                stretches,
+                &mut |output| {
+                    sources_read.extend(output.sources().map(|source| source_id(stage, source)));
+                    found_batches.extend(self.pick_wanted(stage, output)?);
+                    Ok(())
+                },
+            )?;
         }
         let found = self.records.iter().filter(|record| record.is_found()).flat_map(|record| &record.rejects);
         let rejects = found.filter_map(|(group, position, path)| path.map(|_| (*group, *position))).collect();

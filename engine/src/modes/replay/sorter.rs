@@ -44,6 +44,8 @@ struct Reject<'a> {
     group: &'a RejectGroup,
     position: u64,
     turn: usize,
+    /// The path for records that are read again, if there is one.
+    from_source: Option<ReplayPath>,
     /// An error says why the error output lacks them.
     lines: Result<Vec<&'a ErrorRecord>, String>,
     is_corrected: bool,
@@ -99,7 +101,15 @@ pub(super) fn sort_rejects(
                 chosen.map_or_else(|| stock.files.lines(group, position), |lines| Ok(lines.iter().collect()));
             let is_corrected = is_edited || group.route.is_corrected;
             let known = lines.as_deref().unwrap_or_default();
+            // A message cannot be corrected in its source, so its origin decodes the corrected text in its place.
+            let is_rewritten =
+                group.source.has_offsets && known.iter().any(|it| it.corrected_text().is_some());
+            let mut from_source = from_source.clone();
+            from_source.iter_mut().for_each(|path| path.route.is_corrected |= is_rewritten);
             let not_searched = match &from_source {
+                Ok(path) if is_rewritten && obstacle.is_none() => {
+                    search.add(group, position, known, Some(path)).err()
+                }
                 Ok(_)
                     if is_corrected
                         && !group.route.is_remapped
@@ -111,7 +121,15 @@ pub(super) fn sort_rejects(
                 Ok(path) if obstacle.is_none() => search.add(group, position, known, Some(path)).err(),
                 _ => obstacle.clone(),
             };
-            rejects.push(Reject { group, position, turn, lines, is_corrected, not_searched });
+            rejects.push(Reject {
+                group,
+                position,
+                turn,
+                from_source: from_source.ok(),
+                lines,
+                is_corrected,
+                not_searched,
+            });
         }
     }
     let mut found = search.run(definition, store)?;
@@ -120,9 +138,9 @@ pub(super) fn sort_rejects(
     }
     let mut without_source = IndexSet::new();
     for reject in &rejects {
-        let Reject { group, position, turn, .. } = *reject;
+        let Reject { group, position, .. } = *reject;
         if found.rejects.contains(&(group.number, position))
-            && let Ok(path) = ReplayPath::from_source(group, turn)
+            && let Some(path) = reject.from_source.clone()
         {
             sorter.sorted.inputs.entry(path).or_default().add(group, position);
         } else if let Err(reason) = sorter.take_from_error_output(reject, &found)? {
@@ -169,7 +187,7 @@ impl<'a> Sorter<'a> {
     ) -> Result<Result<(), String>> {
         let Reject { group, position, turn, is_corrected, .. } = *reject;
         let (path, stage) = (ReplayPath::from_error_output(group, turn, is_corrected), &group.cause.stage);
-        if group.source.is_changes {
+        if group.source.is_changes && !group.source.has_offsets {
             return Ok(Err(
                 "they are changes from a log, which must not be applied after later ones; load the table \
                            again with `pipeline run --full`"
@@ -186,6 +204,9 @@ impl<'a> Sorter<'a> {
             .and_then(|lines| lines.iter().try_for_each(|line| line.check_values()).map(|()| lines));
         let lines = match lines {
             Ok(lines) => lines,
+            Err(_) if group.source.has_offsets && group.origin.as_ref() == Some(stage) => {
+                return Ok(Err(not_reread()));
+            }
             Err(reason) if is_corrected => return Ok(Err(reason)),
             Err(reason) => return Ok(Err(format!("{reason}, and {}", not_reread()))),
         };

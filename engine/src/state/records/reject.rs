@@ -129,7 +129,7 @@ impl RejectGroup {
 
     pub(crate) fn settle(&mut self, SettledRejects { positions, how, .. }: &SettledRejects) {
         self.positions.retain(|position| positions.binary_search(position).is_err());
-        self.was_replayed |= !self.source.is_file && !matches!(how, Settlement::Dismissed);
+        self.was_replayed |= !self.source.has_stable_positions() && !matches!(how, Settlement::Dismissed);
         match how {
             Settlement::Replayed => {}
             Settlement::Dismissed => self.dismissed.extend(positions),

@@ -63,7 +63,7 @@ impl RejectHeader {
         struct Flat {
             #[serde(alias = "file")]
             source: String,
-            #[serde(alias = "line")]
+            #[serde(alias = "line", alias = "offset")]
             row: u64,
             stage: String,
             field: Option<String>,

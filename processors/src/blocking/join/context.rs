@@ -10,7 +10,7 @@ pub(super) struct JoinContext<'a> {
     port: &'a mut dyn Port,
     sides: [SideReader<'a>; 2],
     key_types: Vec<KeyType>,
-    fields: FieldCombiner<'a>,
+    fields: FieldCombiner,
     /// The two halves of the output batch that is being built.
     rows: [PackedRows; 2],
     pairs: usize,

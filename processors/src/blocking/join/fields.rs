@@ -3,30 +3,34 @@
 use std::collections::HashMap;
 
 use pipeline_api::{Batch, Result, RunError};
-use pipeline_data::{Column, Masking, Tag, folded, same_name};
+use pipeline_data::{Column, FieldPath, Masking, Tag, folded, same_name};
 
 use super::Join;
 
-pub(super) struct FieldCombiner<'a> {
-    join: &'a Join,
+pub(super) struct FieldCombiner {
+    keys: Vec<[FieldPath; 2]>,
     /// For each side, the prefix of a field whose name the other side has too.
-    qualifiers: [&'a str; 2],
+    qualifiers: [String; 2],
     /// For each field that has been emitted, by its folded name: whether it got a prefix. That must not change during a
     /// run.
     is_qualified: HashMap<String, bool>,
 }
 
-impl<'a> FieldCombiner<'a> {
-    pub(super) fn new(join: &'a Join) -> Self {
+impl FieldCombiner {
+    pub(super) fn new(join: &Join) -> Self {
         let lanes = join.inputs.each_ref().map(String::as_str);
         let stages = lanes.map(|input| input.split_once('.').map_or(input, |(stage, _)| stage));
         let qualifiers = [stages, lanes].into_iter().find(|[left, right]| left != right);
-        Self { join, qualifiers: qualifiers.unwrap_or(["left", "right"]), is_qualified: HashMap::new() }
+        Self {
+            keys: join.keys.clone(),
+            qualifiers: qualifiers.unwrap_or(["left", "right"]).map(str::to_owned),
+            is_qualified: HashMap::new(),
+        }
     }
 
     /// Joins two batches row by row. A key that has the same name on both sides becomes one field.
     pub(super) fn combine(&mut self, mut left: Batch, mut right: Batch) -> Result<Batch> {
-        for [ours, theirs] in &self.join.keys {
+        for [ours, theirs] in &self.keys {
             if ours.is_nested() || theirs.is_nested() || !same_name(ours.name(), theirs.name()) {
                 continue;
             }
@@ -73,7 +77,7 @@ impl<'a> FieldCombiner<'a> {
                 if clashes {
                     column.name = format!("{}.{}", self.qualifiers[side], column.name).into();
                 } else {
-                    column.qualifier = Some(self.qualifiers[side].into());
+                    column.qualifier = Some(self.qualifiers[side].as_str().into());
                 }
             }
         }

@@ -6,10 +6,11 @@ mod hash;
 mod key_type;
 mod merge;
 mod side;
+mod stream;
 
 use indexmap::IndexMap;
 use pipeline_api::{
-    BlockingOperator, Builder, Distribution, Downstream, Port, Result, Role, Stage, StageSettings,
+    BlockingOperator, Builder, Distribution, Downstream, Port, Result, Role, Stage, StageSettings, StreamJoin,
 };
 use pipeline_data::FieldPath;
 use schemars::JsonSchema;
@@ -100,6 +101,7 @@ impl StageSettings for JoinSettings {
     }
 }
 
+#[derive(Clone)]
 struct Join {
     is_per_run: bool,
     inputs: [String; 2],
@@ -136,6 +138,10 @@ impl BlockingOperator for Join {
         crate::key_columns::KeyColumns::distribution_by(
             [LEFT, RIGHT].map(|side| self.keys.iter().map(|pair| pair[side].clone()).collect()).into(),
         )
+    }
+
+    fn as_stream_join(&self) -> Option<&dyn StreamJoin> {
+        Some(self)
     }
 
     fn run(&self, port: &mut dyn Port) -> Result<()> {

@@ -115,7 +115,7 @@ impl<'a> SideReader<'a> {
 /// Replaces `key` with the row's key, which is empty if any field is null. An error comes with the index of the field
 /// at fault.
 #[inline]
-fn encode_key(
+pub(super) fn encode_key(
     cells: &[Cells<'_>],
     key_types: &[KeyType],
     row: usize,
