@@ -1,5 +1,8 @@
 //! The JSON Schemas of settings, made from their structs.
 
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
 use schemars::{JsonSchema, Schema, generate::SchemaSettings};
 use serde_json::{Value as Json, json};
 
@@ -8,8 +11,15 @@ pub(crate) const REMARKS: [&str; 2] = ["$schema", "description"];
 const SELECTS_INPUT: &str = "x-selects-input";
 
 pub fn schema_of<T: JsonSchema>() -> Json {
-    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
-    settings.into_generator().into_root_schema_for::<T>().to_value()
+    // A run plans its file several times, and making the schemas would be half of that work.
+    static MADE: Mutex<BTreeMap<&str, Json>> = Mutex::new(BTreeMap::new());
+    let name = std::any::type_name::<T>();
+    let known = MADE.lock().get(name).cloned();
+    known.unwrap_or_else(|| {
+        let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+        let schema = settings.into_generator().into_root_schema_for::<T>().to_value();
+        MADE.lock().entry(name).or_insert(schema).clone()
+    })
 }
 
 /// Declares that a setting says which file, table or rows a stage reads: `#[schemars(transform = selects_input)]`.

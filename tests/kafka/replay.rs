@@ -47,3 +47,28 @@ fn extra_a_reject_whose_values_were_withheld_is_read_again_from_its_offset() {
     sandbox.run(&[]).succeeds();
     assert_eq!(loaded_ids(&sandbox), Vec::from_iter(0..7));
 }
+
+#[test]
+#[ignore = "needs Kafka"]
+fn extra_a_refused_change_is_replayed_before_the_later_ones_of_its_key() {
+    let (topic, db) = (Topic::new(1), Database::sqlite());
+    for (op, id, n) in [("c", 1, -1), ("c", 2, -2), ("c", 3, -3), ("u", 1, 1), ("d", 2, 0)] {
+        let change = json!({"op": op, if op == "d" { "before" } else { "after" }: {"id": id, "n": n}, "source": {"table": "t"}});
+        topic.send(
+            topic
+                .record(0)
+                .key(json!({"id": id}).to_string().as_bytes())
+                .payload(change.to_string().as_bytes()),
+        );
+    }
+    db.execute("CREATE TABLE t (id integer PRIMARY KEY, n integer)");
+    let write = |condition: &str| {
+        db.sandbox.pipeline(json!({"errors": {"path": "bad/"}, "stages": [
+            topic.stage("kafka_origin", json!({"envelope": "debezium"})),
+            db.stage("sql_destination", json!({"strategy": "changes", "preconditions": condition})),
+        ]}))
+    };
+    assert_eq!(write("${record:value('/n') > 0}").run(&[]).succeeds().report["rejected"], 3);
+    write("${true}").subcommand(&["errors", "p.json", "--replay"]).succeeds();
+    assert_eq!(db.rows("SELECT id, n FROM t ORDER BY id"), ["1|1", "3|-3"]);
+}

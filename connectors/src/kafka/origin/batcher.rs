@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use arrow_array::Int64Array;
 use pipeline_api::{
-    Batch, MAX_FIELDS, RowsBuilder, Source,
+    Batch, MAX_FIELDS, Result, RowsBuilder, Source,
     schema::{DeclaredColumn, SourceLayout},
 };
-use pipeline_data::{Column, ColumnBuilder, Fault, Notation, Tag, Type, Value, repeat};
+use pipeline_data::{Column, ColumnBuilder, Fault, Notation, Type, Value, repeat};
 use pipeline_table::operation::COMMIT_TIME;
 
 use super::{
@@ -16,6 +16,7 @@ use super::{
     reader::Place,
 };
 use crate::kafka::{cluster::PartitionId, connect::Shape};
+use crate::tagging::stream::StreamTagger;
 
 /// Bounds the memory of a batch whose records share few fields.
 const MAX_CELLS: usize = 1 << 20;
@@ -77,12 +78,18 @@ impl Batcher {
         Ok(())
     }
 
-    pub(super) fn has_only_keys(&self) -> bool {
+    fn has_only_keys(&self) -> bool {
         !self.operations.is_empty() && self.operations.iter().all(|it| matches!(*it, "delete" | "truncate"))
     }
 
-    /// `tag` is for the key and the headers.
-    pub(super) fn finish(self, id: &PartitionId, tag: impl Fn(&str) -> Option<Tag>) -> Batch {
+    /// `tables` is for [`StreamTagger::tag`].
+    pub(super) fn finish(
+        self,
+        id: &PartitionId,
+        tagger: &mut StreamTagger,
+        tables: &[&str],
+    ) -> Result<Batch> {
+        let has_only_keys = self.has_only_keys();
         let (Heading { is_change, table, shape }, rows) = (self.heading, self.offsets.len());
         let row_shape = shape
             .as_deref()
@@ -100,9 +107,8 @@ impl Batcher {
             columns.insert(place.min(columns.len()), column.with_values(values).with_notation(notation));
         }
         let mut source = Source { is_changes: is_change, ..source_of(id) };
-        if let Some((schema, table, key)) = &table {
+        if let Some((schema, table, _)) = &table {
             source.attributes.extend([("schema".into(), schema.clone()), ("table".into(), table.clone())]);
-            source.layout = (!key.is_empty()).then(|| layout_of(declared, key).into());
         }
         let offsets: Int64Array = self.offsets.iter().map(|offset| *offset as i64).collect();
         let mut batch = Batch::new(columns, source.into(), self.offsets);
@@ -111,26 +117,31 @@ impl Batcher {
             Column::new("partition", repeat(&Value::Long(id.1.into()), rows)),
             Column::new("offset", Arc::new(offsets)),
             Column::new("timestamp", self.times.finish()),
-            Column::new("key", self.keys.finish()).with_tag(tag("the message's key")),
+            Column::new("key", self.keys.finish()).with_tag(tagger.tag_for("the message's key")),
         ];
-        batch
-            .attributes
-            .extend(self.headers.finish().into_iter().map(|it| it.with_tag(tag("the message's headers"))));
+        batch.attributes.extend(
+            self.headers.finish().into_iter().map(|it| it.with_tag(tagger.tag_for("the message's headers"))),
+        );
         if !self.operations.is_empty() {
             let operations =
                 ColumnBuilder::collect(Some(Type::String), self.operations.into_iter().map(Value::from));
             batch.attributes.push(Column::new("operation", operations));
         }
-        batch.attributes.extend(table.map(|_| Column::new(COMMIT_TIME, self.commit_times.finish())));
-        batch
+        tagger.tag(&mut batch, tables, has_only_keys)?;
+        if let Some((.., key)) = table {
+            batch.attributes.push(Column::new(COMMIT_TIME, self.commit_times.finish()));
+            let layout = (!key.is_empty()).then(|| layout_of(declared, &key, &batch.columns).into());
+            Arc::make_mut(&mut batch.source).layout = layout;
+        }
+        Ok(batch)
     }
 }
 
-fn layout_of(fields: &[(String, Shape)], key: &[String]) -> SourceLayout {
+fn layout_of(fields: &[(String, Shape)], key: &[String], columns: &[Column]) -> SourceLayout {
     let column = |(name, shape): &(String, Shape)| DeclaredColumn {
         name: name.clone(),
         kind: shape.kind(),
-        is_sensitive: false,
+        is_sensitive: columns.iter().any(|column| *column.name == *name && column.tag.is_some()),
         declaration: String::new(),
         characters: None,
         fraction_digits: None,

@@ -1,11 +1,12 @@
 //! Finds the partitions, and decides where each is read from.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
 use pipeline_api::{Result, RunError, StateEntry};
 use pipeline_data::did_you_mean;
 use rdkafka::{Offset, consumer::Consumer};
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::start::Start;
@@ -59,18 +60,22 @@ pub(super) struct Partition {
 pub(super) struct Topics {
     pub cluster: Cluster,
     pub patterns: Vec<String>,
+    matchers: Vec<Regex>,
     pub group: String,
     pub start: Start,
     /// A client that reads no message, so that its questions never wait behind a fetch.
-    control: Mutex<Option<std::sync::Arc<Client>>>,
+    control: Mutex<Option<Arc<Client>>>,
 }
 
 impl Topics {
     pub(super) fn new(cluster: Cluster, patterns: Vec<String>, group: String, start: Start) -> Self {
-        Self { cluster, patterns, group, start, control: Mutex::default() }
+        let matcher =
+            |pattern: &String| Regex::new(&format!("^{}$", regex::escape(pattern).replace(r"\*", ".*"))).ok();
+        let matchers = patterns.iter().filter_map(matcher).collect();
+        Self { cluster, patterns, matchers, group, start, control: Mutex::default() }
     }
 
-    pub(super) fn control(&self) -> Result<std::sync::Arc<Client>> {
+    pub(super) fn control(&self) -> Result<Arc<Client>> {
         let mut control = self.control.lock();
         let client = control.take().map_or_else(|| self.cluster.consumer(&self.group).map(Into::into), Ok)?;
         Ok(control.insert(client).clone())
@@ -78,12 +83,8 @@ impl Topics {
 
     /// Kafka's names differ by case. A pattern matches none of the topics that Kafka and its tools keep for themselves.
     pub(super) fn selects(&self, topic: &str) -> bool {
-        self.patterns.iter().any(|pattern| {
-            let parts: Vec<String> = pattern.split('*').map(regex::escape).collect();
-            let matches =
-                || regex::Regex::new(&format!("^{}$", parts.join(".*"))).is_ok_and(|it| it.is_match(topic));
-            pattern == topic
-                || (parts.len() > 1 && topic.starts_with('_') == pattern.starts_with('_') && matches())
+        self.matchers.iter().zip(&self.patterns).any(|(matcher, pattern)| {
+            topic.starts_with('_') == pattern.starts_with('_') && matcher.is_match(topic)
         })
     }
 

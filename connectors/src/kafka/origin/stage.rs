@@ -185,14 +185,10 @@ impl KafkaOrigin {
         };
         output.bytes(bytes);
         if let Some((batcher, partition)) = batcher.zip(partition) {
-            let has_only_keys = batcher.has_only_keys();
-            let mut batch =
-                batcher.finish(&reader.partitions[partition].id, |what| self.tagger.tag_for(what));
             let topics = reader.partitions.iter().filter(|partition| partition.id.1 == 0);
             let tables: Vec<&str> =
                 topics.filter_map(|partition| partition.id.0.rsplit('.').next()).collect();
-            self.tagger.tag(&mut batch, &tables, has_only_keys)?;
-            output.emit(batch);
+            output.emit(batcher.finish(&reader.partitions[partition].id, &mut self.tagger, &tables)?);
         }
         Ok(has_more)
     }

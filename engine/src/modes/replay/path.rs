@@ -49,7 +49,7 @@ impl ReplayPath {
             ));
         }
         match &group.origin {
-            Some(origin) if !group.source.is_changes || group.source.has_offsets => Ok(Self {
+            Some(origin) if !group.is_stale_change() => Ok(Self {
                 entry: EntryPoint::Origin(origin.clone()),
                 route: Route { after: None, is_remapped: false, ..group.route.clone() },
                 origin: group.origin.clone(),

@@ -187,7 +187,7 @@ impl<'a> Sorter<'a> {
     ) -> Result<Result<(), String>> {
         let Reject { group, position, turn, is_corrected, .. } = *reject;
         let (path, stage) = (ReplayPath::from_error_output(group, turn, is_corrected), &group.cause.stage);
-        if group.source.is_changes && !group.source.has_offsets {
+        if group.is_stale_change() {
             return Ok(Err(
                 "they are changes from a log, which must not be applied after later ones; load the table \
                            again with `pipeline run --full`"

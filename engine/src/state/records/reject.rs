@@ -106,6 +106,12 @@ impl RejectGroup {
         !self.is_superseded && !self.positions.is_empty()
     }
 
+    /// Whether the records are changes that cannot be put back before later ones. That takes a source which can be read
+    /// again, and destinations that go by key.
+    pub(crate) fn is_stale_change(&self) -> bool {
+        self.source.is_changes && !(self.source.has_offsets && self.is_ordered)
+    }
+
     /// Several records may share a line, or be made of one. Their rejects are settled together.
     pub(crate) fn count_at(&self, position: u64) -> usize {
         self.positions.partition_point(|own| *own <= position)
