@@ -99,7 +99,9 @@ def run(pipeline: Pipeline, data: Dataset, runs: int) -> list[str]:
     with started() as urls, started("kafka") as kafka:
         server, brokers = Postgres(urls["PIPELINE_TEST_POSTGRES"]), kafka["PIPELINE_TEST_KAFKA"]
         with server.fresh() as reference:
-            subprocess.run(reference.command(reference.load()), cwd=data.expected.parent, check=True)
+            subprocess.run(
+                reference.command(reference.load()), cwd=data.expected.parent, check=True
+            )
             expected = reference.query(CONTENT)
         pipeline.measure("to-kafka.json", INPUT=data.expected, BROKERS=brokers)
 

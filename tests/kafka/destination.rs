@@ -80,6 +80,8 @@ fn extra_the_cluster_knows_what_it_has_had_when_the_state_is_lost() {
     std::fs::remove_dir_all(sandbox.path(".pipeline")).unwrap();
     sandbox.run(&[]).succeeds();
     sandbox.run(&["--full"]).fails(&["would be written twice"]);
+    let computed = format!("{}${{record:valueOrDefault('/suffix', '')}}", topic.name);
+    writing(&topic, json!({"topic": computed})).run(&[]).fails(&["may be the same topic"]);
     assert_eq!(sent_ids(&topic), Vec::from_iter(0..40));
 }
 
@@ -107,6 +109,8 @@ fn a_case_needs_no_broker_and_no_tagged_value_is_sent_in_a_key_or_a_header() {
         sandbox.write("p.test.json", json!({"cases": [case]}).to_string()).subcommand(&["test"])
     };
     write(json!({"key": "ssn"})).succeeds();
+    write(json!({"topic": "a"}));
+    sandbox.subcommand(&["validate", "p.json"]).exits(2, &["would read the messages that it writes"]);
     let copy = "${record:attribute('copy')}";
     for settings in [json!({"key": copy}), json!({"headers": {"h": copy}}), json!({"topic": copy})] {
         let failed = write(settings);

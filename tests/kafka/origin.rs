@@ -223,6 +223,9 @@ fn extra_a_sensitive_field_may_be_missing_but_not_renamed() {
     }
     topic.put(0, [json!({"id": 2, "social": "901-22-4444"})]);
     sandbox.run(&[]).fails(&["`sensitive` names `ssn`"]);
+    // A sender that has not been updated does not vouch for the new field.
+    topic.put(0, [json!({"id": 3, "ssn": "901-22-5555"})]);
+    sandbox.run(&[]).fails(&["has a new field and lacks one of `sensitive`"]);
     assert_eq!(loaded_ids(&sandbox), [0, 1]);
 }
 
@@ -272,4 +275,68 @@ fn extra_own_server_a_follower_between_topics_outlasts_a_restart_of_the_broker()
     wait_until("all is sent", || to.read("read_committed").len() >= 3100);
     stop(run);
     assert_eq!(to.messages().iter().map(Message::json).collect::<Vec<_>>(), ids(0..3100));
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn extra_the_latest_offset_is_that_of_the_first_run_whatever_becomes_of_the_state() {
+    let topic = Topic::new(1);
+    let sandbox = reading(&topic, json!({"start": "latest", "group": topic.name}));
+    topic.put(0, ids(0..1));
+    sandbox.run(&[]).succeeds();
+    std::fs::remove_dir_all(sandbox.path(".pipeline")).unwrap();
+    topic.put(0, ids(1..2));
+    sandbox.run(&[]).succeeds();
+    topic.put(0, ids(2..3));
+    sandbox.run(&["--full", "--append"]).succeeds();
+    assert_eq!(loaded_ids(&sandbox), [1, 1, 2]);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn extra_a_topic_that_moves_to_another_origin_takes_its_offsets_along() {
+    let (a, b, sandbox) = (Topic::new(1), Topic::new(1), Sandbox::new());
+    let destination = json!({"type": "file_destination", "path": "out/", "format": "jsonl"});
+    let merged =
+        json!([a.stage("kafka_origin", json!({"name": "a", "topics": [a.name, b.name]})), destination]);
+    let origins =
+        [("a", &a), ("b", &b)].map(|(name, topic)| topic.stage("kafka_origin", json!({"name": name})));
+    let split = json!([origins[0], origins[1], with(&destination, json!({"input": ["a", "b"]}))]);
+    for (id, stages) in [&merged, &split, &merged].into_iter().enumerate() {
+        b.put(0, ids(id..id + 1));
+        sandbox.pipeline(json!({"stages": stages})).run(&[]).succeeds();
+    }
+    assert_eq!(loaded_ids(&sandbox), [0, 1, 2]);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn extra_a_filter_lets_deletes_pass_and_deletes_the_row_that_it_turns_away() {
+    for is_debezium in [false, true] {
+        let (topic, db) = (Topic::new(1), Database::sqlite());
+        for (id, state) in [(1, "on"), (2, "on"), (3, "on"), (1, "off"), (2, "")] {
+            let (key, row) = (json!({"id": id}), json!({"id": id, "s": state}));
+            let change = json!({"op": if state.is_empty() { "d" } else { "u" }, "before": key, "after": row, "source": {}});
+            let (key, value) = (key.to_string(), if is_debezium { change } else { row }.to_string());
+            let record = topic.record(0).key(key.as_bytes());
+            topic.send(if state.is_empty() && !is_debezium {
+                record
+            } else {
+                record.payload(value.as_bytes())
+            });
+        }
+        db.execute("CREATE TABLE t (id integer PRIMARY KEY, s text)");
+        let settings = if is_debezium {
+            json!({"envelope": "debezium"})
+        } else {
+            json!({"tombstones": "delete", "key_field": "id"})
+        };
+        db.sandbox.pipeline(json!({"stages": [
+            topic.stage("kafka_origin", settings),
+            {"type": "filter", "when": "${record:value('/s') == 'on'}"},
+            db.stage("sql_destination", json!({"strategy": "changes"})),
+        ]}));
+        db.sandbox.run(&["--batch-rows", if is_debezium { "1" } else { "100" }]).succeeds();
+        assert_eq!(db.rows("SELECT id, s FROM t"), ["3|on"]);
+    }
 }

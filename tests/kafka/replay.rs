@@ -69,6 +69,11 @@ fn extra_a_refused_change_is_replayed_before_the_later_ones_of_its_key() {
         ]}))
     };
     assert_eq!(write("${record:value('/n') > 0}").run(&[]).succeeds().report["rejected"], 3);
-    write("${true}").subcommand(&["errors", "p.json", "--replay"]).succeeds();
+    write("${record:value('/n') > -3}").subcommand(&["errors", "p.json", "--replay"]).fails(&["1 rejected"]);
+    assert_eq!(db.rows("SELECT id, n FROM t"), ["1|1"]);
+    // The key's later changes may now be in another partition.
+    topic.grow_to(2);
+    write("${true}").subcommand(&["errors", "p.json", "--replay"]).fails(&["--as-newest"]);
+    db.sandbox.subcommand(&["errors", "p.json", "--replay", "--as-newest"]).succeeds();
     assert_eq!(db.rows("SELECT id, n FROM t ORDER BY id"), ["1|1", "3|-3"]);
 }

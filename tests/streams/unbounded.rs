@@ -40,7 +40,7 @@ fn origins_that_meet_are_joined_to_a_table_as_a_file_would_be() {
     {
         let write = |origins: [Json; 2]| {
             let (sandbox, [a, b]) = (Sandbox::new(), origins);
-            sandbox.write("shops.csv", "shop,city,id\n1,Cork,a\n2,Lyon,b\n2,Nice,c\n").pipeline(
+            sandbox.write("shops.csv", "shop,city,code\n1,Cork,a\n2,Lyon,b\n2,Nice,c\n").pipeline(
                 json!({"stages": [
                     with(&a, json!({"name": "a"})),
                     {"name": "shops", "type": "file_origin", "path": "shops.csv"},
@@ -155,4 +155,22 @@ fn a_change_log_moves_on_to_a_new_dated_path() {
     run.signal("TERM");
     assert_eq!((run.exit_status(), db.sandbox.records("out").len()), (Some(0), sent), "{}", run.log());
     db.sandbox.subcommand(&["reset", "p.json"]).succeeds();
+}
+
+#[test]
+fn a_join_stops_at_an_empty_table_and_rejects_a_field_that_the_table_has_too() {
+    let sandbox = Sandbox::new();
+    sandbox.write("shops.csv", "shop,id\n").pipeline(json!({"errors": {"path": "bad/"}, "stages": [
+        webhook(json!({"name": "a"})),
+        {"name": "b", "type": "file_origin", "path": "shops.csv"},
+        {"type": "join", "input": ["a", "b"], "on": {"shop": "shop"}},
+        to_folder(),
+    ]}));
+    sandbox.run(&[]).fails(&["the table has no records"]);
+    let hook = Listener::of(sandbox.write("shops.csv", "shop,id\n1,s\n").spawn_run(&[]), 1);
+    hook.load("/", json!([{"shop": "1", "id": 7}, {"shop": "1"}]));
+    assert_eq!(
+        (sandbox.records("out"), &sandbox.records("bad")[0]["field"]),
+        (vec![json!({"shop": "1", "id": "s"})], &json!("id"))
+    );
 }

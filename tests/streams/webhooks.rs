@@ -7,7 +7,7 @@ fn a_request_is_loaded_before_its_answer_and_a_bad_one_not_at_all() {
     let sandbox = Sandbox::new();
     let origin = webhook(json!({"path": "/in", "records": "/events", "max_body_bytes": 100}));
     sandbox.pipeline(json!({"stages": [origin, to_folder()]}));
-    assert!(sandbox.subcommand(&["preview", "p.json"]).succeeds().stdout.contains("only while it runs"));
+    assert!(sandbox.subcommand(&["preview", "p.json"]).succeeds().stderr.contains("only while it runs"));
     let hook = Listener::of(sandbox.spawn_run(&["--batch-rows", "2", "--metrics-file", "m.prom"]), 1);
     hook.load("/in", json!({"events": [{"id": 1}, {"id": 2}, {"id": 3}]}));
     assert_eq!(sandbox.records("out").len(), 3);

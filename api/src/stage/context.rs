@@ -84,6 +84,9 @@ pub struct RunContext {
     pub corrected: BTreeMap<(String, String), u64>,
     /// For an origin: the names of the sources whose rejects are outstanding, or have been replayed since the last run.
     pub rejected: Vec<String>,
+    /// For an unbounded origin: the saved entries of every origin that the pipeline has or has had, since a part of its
+    /// input may have been another's. Empty under `--full`.
+    pub origin_entries: Vec<StateEntries>,
     /// For [`crate::Rereadable::reopen`]: by the name of a source with offsets, the part to read.
     pub stretches: BTreeMap<String, Stretch>,
     /// In a shard, the only input that each origin may read, by the origin's name.

@@ -49,6 +49,7 @@ pub(super) struct EncodingSettings {
 pub(super) struct Encoding {
     pub value: Format,
     pub key: Format,
+    pub is_key_format_given: bool,
     pub envelope: Option<Envelope>,
     pub registry: Option<Arc<Registry>>,
 }
@@ -69,6 +70,6 @@ impl EncodingSettings {
                 return builder.error(&["registry"], "a registry is only for the `format` avro");
             }
         };
-        Some(Encoding { value, key, envelope, registry })
+        Some(Encoding { value, key, is_key_format_given: key_format.is_some(), envelope, registry })
     }
 }

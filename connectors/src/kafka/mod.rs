@@ -6,5 +6,6 @@ mod destination;
 mod format;
 mod origin;
 mod registry;
+mod usage;
 
 pub use self::{destination::KafkaDestinationSettings, origin::KafkaOriginSettings};

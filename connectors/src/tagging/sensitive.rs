@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use pipeline_api::{Builder, OneOrMany, Result, RunError, Source};
+use arrow_buffer::BooleanBuffer;
+use pipeline_api::{Batch, Builder, OneOrMany, Result, RunError, Source};
 use pipeline_data::{Classification, Column, FieldPath, Tag, same_name, wildcard_match};
 
 use super::classify::{Classifier, advice_on_missing};
@@ -59,6 +60,21 @@ impl Sensitive {
         let mut own = self.clone();
         own.fields.iter_mut().for_each(|field| field.is_optional |= is_elsewhere(field.path.name()));
         own
+    }
+
+    /// Which rows have every field that is not optional.
+    pub(super) fn rows_with_all(&self, batch: &Batch, table: Option<&str>) -> BooleanBuffer {
+        let rows_with = |field: &SensitiveField| {
+            let mut columns: Vec<Column> =
+                batch.columns.iter().map(|column| column.clone().with_tag(None)).collect();
+            _ = Self { fields: vec![field.clone()], ..Self::default() }.tag(&mut columns, "", table);
+            columns.retain(|column| column.tag.is_some());
+            BooleanBuffer::collect_bool(batch.len(), |row| {
+                columns.iter().any(|column| !column.is_absent(row))
+            })
+        };
+        let required = self.fields.iter().filter(|field| !field.is_optional);
+        required.map(rows_with).fold(BooleanBuffer::new_set(batch.len()), |some, more| &some & &more)
     }
 
     /// Whether nothing can be tagged, by the setting or by a policy.

@@ -1,12 +1,12 @@
 //! Tags the records of an unbounded origin, whose fields may differ from one message to the next.
 //!
 //! A record may lack a sensitive field. But if the sender has renamed that field, or `sensitive` misspells it, its values
-//! would pass untagged. So a batch that brings a field never seen before must have every declared one.
+//! would pass untagged. So a field is taken only once it has been seen in a record that has every declared one.
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use pipeline_api::{Batch, OpenContext, Result, StateEntry, digest};
-use pipeline_data::{Tag, wildcard_match};
+use pipeline_api::{Batch, OpenContext, Result, RunError, StateEntry, digest};
+use pipeline_data::{Column, Tag, wildcard_match};
 
 use super::sensitive::Sensitive;
 
@@ -57,7 +57,14 @@ impl StreamTagger {
                     && tables.iter().any(|it| wildcard_match(prefix, it))
             })
         };
-        let tagged = self.sensitive.excusing(is_elsewhere).tag(&mut batch.columns, &source.name, own);
+        let declared_here = self.sensitive.excusing(is_elsewhere);
+        let tagged = declared_here.tag(&mut batch.columns, &source.name, own);
+        // A table that is renamed or rebuilt, as to `clients_v2`, comes as another table.
+        for former in self.sensitive.names().filter_map(|name| name.rsplit('.').nth(1)) {
+            if own.is_some_and(|own| own != former && own.contains(former)) {
+                _ = self.sensitive.tag(&mut batch.columns, "", Some(former));
+            }
+        }
         let mut subject = self.sensitive.policy.policy_subject(None);
         let qualified = schema.zip(table).map(|(schema, table)| format!("{schema}.{table}"));
         subject
@@ -68,13 +75,25 @@ impl StreamTagger {
         let policy = self.sensitive.policy.policy().map(|policy| policy.fingerprint());
         let declared = format!("{own:?} {:?} {policy:?}", Vec::from_iter(self.sensitive.names()));
         let short = |name: &str| digest(&format!("{declared} {name}"))[..8].to_owned();
-        let new: Vec<String> = batch.field_names().map(short).filter(|it| !self.known.contains(it)).collect();
+        let named = batch.columns.iter().map(|column| (short(&column.name), column));
+        let new: Vec<(String, &Column)> = named.filter(|(short, _)| !self.known.contains(short)).collect();
         if new.is_empty() || has_only_keys {
             return Ok(());
         }
         tagged.and(classified)?;
+        let complete = declared_here.rows_with_all(batch, own);
+        if new.iter().any(|(_, column)| complete.set_indices().all(|row| column.is_absent(row))) {
+            let message = format!(
+                "a message of {} has a new field and lacks one of `sensitive`, which may have been renamed",
+                source.name
+            );
+            return Err(RunError::new(message).advise(
+                "if so, declare and mask both names, each ending in `?`; if that field is just missing at times, end its name in `?`",
+            ));
+        }
         self.has_news |= self.known.len() < MAX_KNOWN;
-        self.known.extend(new.into_iter().take(MAX_KNOWN.saturating_sub(self.known.len())));
+        self.known
+            .extend(new.into_iter().map(|(short, _)| short).take(MAX_KNOWN.saturating_sub(self.known.len())));
         Ok(())
     }
 }

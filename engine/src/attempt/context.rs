@@ -103,6 +103,9 @@ impl<'a> Attempt<'a> {
     pub(crate) fn open(&self, planned: &mut PlannedStage, repeats: Repeats) -> Result<()> {
         let state = self.state_of(&planned.name)?;
         let mut run = self.run_context.clone();
+        if planned.is_unbounded_origin() && !self.run.full {
+            run.origin_entries = self.store.origin_entries()?;
+        }
         if planned.is_origin() {
             for RejectGroup { source, corrected, positions, was_replayed, .. } in self.store.rejects()? {
                 run.rejected.extend((was_replayed || !positions.is_empty()).then(|| source.name.clone()));

@@ -53,10 +53,10 @@ fn check_values(batch: &Batch, fields: &[FieldPath], expressions: &[Template]) -
     let columns = fields.iter().filter_map(|path| batch.field(path).ok());
     let tagged_fields = columns.filter(|column| column.tag.is_some()).map(|column| column.name.to_string());
     let tagged_results = (expressions.iter())
-        .filter(|expression| expression.evaluate(batch).tag.is_some())
-        .map(|expression| expression.only_field().unwrap_or_default());
+        .filter_map(|expression| Some((expression, expression.evaluate(batch).tag?)))
+        .map(|(expression, tag)| expression.only_field().unwrap_or_else(|| tag.to_string()));
     let Some(name) = tagged_fields.chain(tagged_results).next() else { return Ok(()) };
     let message =
         format!("the sensitive field `{name}` would be sent to a connection that is not production");
-    Err(RunError::new(message).advise("mask it before this stage"))
+    Err(RunError::new(message).advise("mask it before this stage, or send another field"))
 }

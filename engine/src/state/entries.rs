@@ -38,6 +38,16 @@ impl Transaction<'_> {
 }
 
 impl Store {
+    /// The entries of each origin that has saved any.
+    pub(crate) fn origin_entries(&self) -> Result<Vec<StateEntries>> {
+        let owners = self.state_owners()?;
+        owners
+            .iter()
+            .filter(|owner| matches!(owner, StateOwner::Origin(_)))
+            .map(|owner| self.entries(owner))
+            .collect()
+    }
+
     /// The owner's entries. Those from `first_sequence` on count as this run's, and the others as earlier runs'.
     pub(crate) fn state(&self, owner: &StateOwner, first_sequence: u64) -> Result<StageState> {
         self.state_as_of(owner, first_sequence, u64::MAX)

@@ -305,6 +305,11 @@ impl Processor for Deduplicator {
     }
 
     fn process(&mut self, mut batch: Batch, output: &mut Output) -> Result<()> {
+        // A tombstone has only its key, and the same key may well be deleted again.
+        if batch.source.has_offsets && batch.source.is_changes && batch.source.attribute("table").is_none() {
+            output.emit(batch);
+            return Ok(());
+        }
         let numbers = match batch.attributes.iter().position(|column| column.name == self.number_attribute) {
             Some(index) => self.sift_replayed(&batch.attributes.remove(index)),
             None => self.sift(&batch, output)?,

@@ -10,6 +10,7 @@ impl Batch {
     pub fn may_lack(&self, path: &FieldPath) -> bool {
         path.is_optional()
             || self.source.may_lack(path)
+            || self.source.excuses(path)
             || self.source.branch_fields.iter().any(|field| same_name(field, path.name()))
     }
 

@@ -182,8 +182,12 @@ impl Batch {
     /// The change records that lack a field which the expression reads, so that its result is unknown. `None` if there are none.
     pub fn undecided(&self, expression: &Template) -> Option<BooleanBuffer> {
         let needed = expression.fields().iter().filter(|field| self.source.is_changes && !field.optional);
+        // In sparse records, a field has no column if all of them lack it.
+        let lacking = || self.is_sparse.then(|| BooleanBuffer::new_set(self.len()));
         needed
-            .filter_map(|field| field.path.column(&self.columns)?.absent.clone())
+            .filter_map(|field| {
+                field.path.column(&self.columns).map_or_else(lacking, |column| column.absent.clone())
+            })
             .reduce(|some, more| &some | &more)
     }
 

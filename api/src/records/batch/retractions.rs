@@ -30,19 +30,19 @@ impl Batch {
 
     /// The `kept` rows, and a retraction in the place of each update among the rows that are `turned_away`.
     pub fn filter_and_retract(&self, kept: &BooleanBuffer, turned_away: &BooleanBuffer) -> Result<Self> {
-        if !self.source.is_changes || self.source.replica_step.is_none() {
+        if !(self.source.has_offsets || (self.source.is_changes && self.source.replica_step.is_some())) {
             return self.filter(kept);
         }
         let operation = |row| self.attribute(OPERATION, row).0;
         let retracted = BooleanBuffer::collect_bool(self.len(), |row| {
-            turned_away.value(row) && operation(row).as_str() == Some("update")
+            turned_away.value(row) && matches!(operation(row).as_str(), Some("update" | "upsert"))
         });
         if retracted.count_set_bits() == 0 {
             return self.filter(kept);
         }
         // Later stages are spared the values that were turned away, unless the key can no longer be told from them.
         let key = self.source.layout.as_ref().map_or(&[][..], |layout| &layout.key);
-        let has_key = key.iter().all(|name| self.field_names().any(|field| field == name));
+        let has_key = !key.is_empty() && key.iter().all(|name| self.field_names().any(|field| field == name));
         let stripped = |column: &Column| {
             let stays = !has_key || key.iter().any(|name| **name == *column.name);
             if stays { column.clone() } else { column.without(&retracted) }

@@ -33,8 +33,8 @@ pub struct Source {
     /// A setting may name one that this table lacks.
     #[serde(skip)]
     pub all_fields: Arc<[String]>,
-    /// Patterns of the fields that a mask may name although these records lack them. They are declared as sensitive, and
-    /// their origin has seen them in other messages, so the name is no mistake.
+    /// Patterns of the fields that even a mask may name although these records lack them. Either the origin guards those
+    /// names as sensitive, or the records are deletes, which have only their keys.
     #[serde(skip)]
     pub excused_fields: Arc<[String]>,
     /// Where branches have met, the fields of those that gave these records' batch no record. Such a field is absent,

@@ -168,7 +168,7 @@ impl Pages {
         let count = total.as_ref().map(|(_, total)| *total).filter(|total| *total > records.len() as u64);
         let may_shift = next.as_ref().is_some_and(|next| self.paging.may_shift(next));
         let own_seam = may_shift.then(|| Seam::after(url.to_string(), &records, count, &self.concealment));
-        if let Some(seam) = seam.filter(|seam| seam.is_known() && (count.is_none() || seam.total != count)) {
+        if let Some(seam) = seam.filter(|seam| seam.is_known()) {
             let earlier = Url::parse(&seam.url).ok().filter(|url| self.service.is_own(url));
             let (.., again) = self.ask(&earlier.ok_or_else(RunError::damaged_progress)?, false)?;
             records = seam.mend(again, records, &self.concealment).map_err(blame)?;

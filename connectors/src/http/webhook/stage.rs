@@ -145,6 +145,11 @@ impl Origin for WebhookOrigin {
             }
         }
         self.tagger.restore(context);
+        if context.run.is_dry_run {
+            tracing::info!(
+                "a webhook has records only while it runs; give it some in a case for `pipeline test`"
+            );
+        }
         let listens = !context.run.is_dry_run && !context.run.is_catching_up;
         self.requests = listens.then(|| listen(&self.endpoint)).transpose()?;
         Ok(())
@@ -152,10 +157,6 @@ impl Origin for WebhookOrigin {
 
     fn read(&mut self, output: &mut Output) -> Result<Flow> {
         if self.requests.is_none() {
-            output.warn(
-                "",
-                "a webhook has records only while it runs; give it some in a case for `pipeline test`".into(),
-            );
             return Ok(Flow::End);
         }
         let (mut rows, first) = (RowsBuilder::default(), self.counts.1 + 1);

@@ -17,7 +17,10 @@ use rdkafka::{
 };
 use serde_json::json;
 
-use crate::kafka::cluster::{Client, Cluster, Reports, STEP, list_of};
+use crate::kafka::{
+    cluster::{Client, Cluster, Reports, STEP, list_of},
+    usage::Patterns,
+};
 
 const PIECE_BYTES: usize = 256 << 10;
 /// Longer than any transaction stays open.
@@ -165,6 +168,17 @@ impl Ledger {
     pub(super) fn removal(&self, topic: &str, feed: &str) -> Vec<Change> {
         let own = self.pieces(topic).into_iter().filter(|((own, ..), _)| own == feed);
         own.map(|(_, (key, _))| (key.to_owned(), None)).collect()
+    }
+
+    /// Another `topic` under which this feed has a log, and which may come to the same topics as this one.
+    pub(super) fn namesake(&self, topic: &str, feed: &str) -> Option<String> {
+        let own = Patterns::of_template(topic);
+        self.0.keys().find_map(|key| {
+            let (_, other, other_feed, ..): (String, String, String, u64, u64) =
+                serde_json::from_str(key).ok()?;
+            (other_feed == feed && other != topic && own.overlap(&Patterns::of_template(&other)))
+                .then_some(other)
+        })
     }
 
     /// The changes that add a record to its log. Fails unless it follows the log's latest.

@@ -29,6 +29,7 @@ use self::{
 use super::{
     cluster::{ClusterSettings, is_topic_name},
     format::EncodingSettings,
+    usage::{Patterns, Usage},
 };
 use crate::http::identity::steady_text;
 
@@ -89,6 +90,7 @@ impl StageSettings for KafkaDestinationSettings {
         let headers: Vec<_> = self.headers.into_iter().filter_map(header).collect();
         let (cluster, encoding) = self.cluster.build(builder).zip(self.encoding.build(builder))?;
         let (location, stage) = (format!("kafka://{}/{name}", cluster.name), builder.stage_name().to_owned());
+        Usage::add_writer(&cluster.name, Patterns::of_template(&name), builder);
         let max_bytes = self.max_message_bytes.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES);
         let target =
             KafkaTarget::new(cluster, progress_topic, fixed, encoding.registry.clone(), &stage, max_bytes);

@@ -216,10 +216,17 @@ impl Target for KafkaTarget {
 
     fn deliver(&mut self, delivery: &Delivery<'_>) -> Result<Vec<Outcome>> {
         let (state_id, sequence) = (self.claim.state_id.clone(), delivery.sequence);
+        let may_repeat = self.claim.append;
         let send = |&PendingChunk { chunk, progress, .. }: &PendingChunk<'_>| {
             self.transact(Some(chunk), |ledger| {
                 if ledger.has_commit(&state_id, &chunk.stage, sequence) {
                     return Ok(Vec::new());
+                }
+                let is_new_log = |(_, record): &(_, &ProgressRecord)| record.number == 1 && !may_repeat;
+                let namesake = |(place, record): (_, &ProgressRecord)| ledger.namesake(topic_of(place), &record.feed);
+                if let Some(other) = progress.filter(is_new_log).and_then(namesake) {
+                    let message = format!("this pipeline has sent its input to `{other}`, which may be the same topic, and would send all of it again");
+                    return Err(RunError::new(message).advise("put that `topic` back; or pass --append if this one does not have the records"));
                 }
                 let mut changes = progress
                     .map_or(Ok(Vec::new()), |(place, record)| ledger.addition(topic_of(place), record))?;

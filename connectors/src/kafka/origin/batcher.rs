@@ -12,10 +12,10 @@ use pipeline_table::operation::COMMIT_TIME;
 
 use super::{
     decoder::{Heading, Record, time_of},
-    partitions::name_of,
+    partitions::{Partition, name_of},
     reader::Place,
 };
-use crate::kafka::{cluster::PartitionId, connect::Shape};
+use crate::kafka::connect::Shape;
 use crate::tagging::stream::StreamTagger;
 
 /// Bounds the memory of a batch whose records share few fields.
@@ -23,12 +23,12 @@ const MAX_CELLS: usize = 1 << 20;
 
 pub(super) type Headers = Vec<(String, Value<'static>)>;
 
-pub(super) fn source_of(id: &PartitionId) -> Source {
-    Source {
-        has_offsets: true,
-        attributes: vec![("topic".into(), id.0.clone())],
-        ..Source::rows(&name_of(id))
-    }
+/// The attribute that says how many partitions the topic had.
+pub(super) const SIBLINGS: &str = "partitions";
+
+pub(super) fn source_of(Partition { id, siblings, .. }: &Partition) -> Source {
+    let attributes = vec![("topic".into(), id.0.clone()), (SIBLINGS.into(), siblings.to_string())];
+    Source { has_offsets: true, attributes, ..Source::rows(&name_of(id)) }
 }
 
 pub(super) struct Batcher {
@@ -85,7 +85,7 @@ impl Batcher {
     /// `tables` is for [`StreamTagger::tag`].
     pub(super) fn finish(
         self,
-        id: &PartitionId,
+        partition: &Partition,
         tagger: &mut StreamTagger,
         tables: &[&str],
     ) -> Result<Batch> {
@@ -106,7 +106,7 @@ impl Batcher {
             let notation = if *shape == Shape::Document { Notation::JsonText } else { Notation::JsonValue };
             columns.insert(place.min(columns.len()), column.with_values(values).with_notation(notation));
         }
-        let mut source = Source { is_changes: is_change, ..source_of(id) };
+        let mut source = Source { is_changes: is_change, ..source_of(partition) };
         if let Some((schema, table, _)) = &table {
             source.attributes.extend([("schema".into(), schema.clone()), ("table".into(), table.clone())]);
         }
@@ -114,7 +114,7 @@ impl Batcher {
         let mut batch = Batch::new(columns, source.into(), self.offsets);
         batch.is_sparse = declared.is_empty();
         batch.attributes = vec![
-            Column::new("partition", repeat(&Value::Long(id.1.into()), rows)),
+            Column::new("partition", repeat(&Value::Long(partition.id.1.into()), rows)),
             Column::new("offset", Arc::new(offsets)),
             Column::new("timestamp", self.times.finish()),
             Column::new("key", self.keys.finish()).with_tag(tagger.tag_for("the message's key")),

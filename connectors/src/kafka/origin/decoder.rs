@@ -179,6 +179,7 @@ impl Decoder {
 
     fn tombstone(&self, key: Value<'static>) -> Result<Option<Record>, Fault> {
         let fault = |cause| Fault::new("tombstone", cause);
+        let is_quoted = key.as_str().is_some_and(|text| text.starts_with('"') && text.ends_with('"'));
         let as_object = || json::parse(key.as_str()?.as_bytes()).ok();
         let fields = match (self.tombstones, &self.key_field, as_object().unwrap_or_else(|| key.clone())) {
             (None, ..) => {
@@ -186,8 +187,13 @@ impl Decoder {
             }
             (Some(Tombstones::Skip), ..) => return Ok(None),
             _ if key.is_null() => return Err(fault("the message has neither a value nor a key")),
+            (_, _, Value::Map(fields)) => fields,
+            _ if is_quoted && !self.encoding.is_key_format_given => {
+                return Err(fault(
+                    "the tombstone's key is in quotes; set `key_format` to `json`, or to `text` if they are part of it",
+                ));
+            }
             (_, Some(name), _) => vec![(name.clone(), key.clone())],
-            (_, None, Value::Map(fields)) => fields,
             _ => {
                 return Err(fault(
                     "the tombstone's key has no fields; set `key_field` to the field that it stands for",

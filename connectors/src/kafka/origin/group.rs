@@ -16,8 +16,8 @@ pub(super) struct GroupOffsets(pub Arc<Topics>);
 impl CommitListener for GroupOffsets {
     fn committed(&self, run: &RunContext, state: &StageState, is_last: bool) -> Result<()> {
         let Topics { cluster, group, .. } = &*self.0;
-        let mut positions = Position::all(state.this_run.iter().map(|(key, value)| (&**key, &**value)));
-        positions.retain(|(topic, _), _| self.0.selects(topic));
+        let mut positions = Position::of(&state.this_run);
+        positions.retain(|(topic, _), _| self.0.patterns.select(topic));
         if positions.is_empty() || run.is_catching_up {
             return Ok(());
         }

@@ -21,6 +21,7 @@ use self::{
 use super::{
     cluster::{ClusterSettings, is_topic_name},
     format::{EncodingSettings, Envelope},
+    usage::{Patterns, Usage},
 };
 use crate::tagging::{sensitive::Sensitive, simulators::RowSimulator, stream::StreamTagger};
 
@@ -94,8 +95,10 @@ impl StageSettings for KafkaOriginSettings {
         let group = self
             .group
             .unwrap_or_else(|| format!("pipeline.{}.{}", builder.scope().pipeline, builder.environment()));
+        let patterns = Patterns::new(patterns);
+        let usage = Usage::add_reader(&cluster.name, &patterns, builder);
         let topics = Topics::new(cluster, patterns, group, start?);
         let decoder = Decoder::new(encoding, tombstones, self.key_field);
-        Some(Stage::Origin(Box::new(KafkaOrigin::new(topics, decoder, StreamTagger::new(sensitive)))))
+        Some(Stage::Origin(Box::new(KafkaOrigin::new(topics, usage, decoder, StreamTagger::new(sensitive)))))
     }
 }

@@ -3,14 +3,16 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
-use pipeline_api::{Result, RunError, StateEntry};
+use pipeline_api::{Result, RunError, StateEntries, StateEntry};
 use pipeline_data::did_you_mean;
 use rdkafka::{Offset, consumer::Consumer};
-use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::start::Start;
-use crate::kafka::cluster::{Client, Cluster, PartitionId, list_of};
+use crate::kafka::{
+    cluster::{Client, Cluster, PartitionId, list_of},
+    usage::Patterns,
+};
 
 /// Names a partition as Kafka's own tools do. It is the name of its source, and the key of its state entry.
 pub(super) fn name_of((topic, number): &PartitionId) -> String {
@@ -24,6 +26,8 @@ pub(super) fn id_of(name: &str) -> Option<PartitionId> {
 /// A partition's state entry.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Position {
+    /// Where the first run started.
+    pub first: i64,
     /// The first offset that has not been read.
     pub next: i64,
     /// The offset and the timestamp of the last message. A topic that was made anew has another message there.
@@ -34,6 +38,10 @@ pub(super) struct Position {
 impl Position {
     pub(super) fn entry(&self, id: &PartitionId) -> StateEntry {
         StateEntry { key: name_of(id), value: serde_json::json!(self).to_string() }
+    }
+
+    pub(super) fn of(entries: &StateEntries) -> BTreeMap<PartitionId, Self> {
+        Self::all(entries.iter().map(|(key, value)| (&**key, &**value)))
     }
 
     /// The positions among the origin's entries.
@@ -55,12 +63,13 @@ pub(super) struct Partition {
     /// The partition's first offset, and the one after its last committed message, as they were last seen.
     pub low: i64,
     pub end: i64,
+    /// How many partitions its topic has.
+    pub siblings: usize,
 }
 
 pub(super) struct Topics {
     pub cluster: Cluster,
-    pub patterns: Vec<String>,
-    matchers: Vec<Regex>,
+    pub patterns: Patterns,
     pub group: String,
     pub start: Start,
     /// A client that reads no message, so that its questions never wait behind a fetch.
@@ -68,11 +77,8 @@ pub(super) struct Topics {
 }
 
 impl Topics {
-    pub(super) fn new(cluster: Cluster, patterns: Vec<String>, group: String, start: Start) -> Self {
-        let matcher =
-            |pattern: &String| Regex::new(&format!("^{}$", regex::escape(pattern).replace(r"\*", ".*"))).ok();
-        let matchers = patterns.iter().filter_map(matcher).collect();
-        Self { cluster, patterns, matchers, group, start, control: Mutex::default() }
+    pub(super) fn new(cluster: Cluster, patterns: Patterns, group: String, start: Start) -> Self {
+        Self { cluster, patterns, group, start, control: Mutex::default() }
     }
 
     pub(super) fn control(&self) -> Result<Arc<Client>> {
@@ -81,26 +87,19 @@ impl Topics {
         Ok(control.insert(client).clone())
     }
 
-    /// Kafka's names differ by case. A pattern matches none of the topics that Kafka and its tools keep for themselves.
-    pub(super) fn selects(&self, topic: &str) -> bool {
-        self.matchers.iter().zip(&self.patterns).any(|(matcher, pattern)| {
-            topic.starts_with('_') == pattern.starts_with('_') && matcher.is_match(topic)
-        })
-    }
-
     fn list(&self, client: &Client) -> Result<Vec<PartitionId>> {
         let all = || self.cluster.metadata(client, None);
         let mut counts = BTreeMap::new();
-        for pattern in self.patterns.iter().filter(|pattern| !pattern.contains('*')) {
+        for pattern in self.patterns.texts().filter(|pattern| !pattern.contains('*')) {
             let Some(count) = self.cluster.partition_count(client, pattern)? else {
                 let hint = did_you_mean(pattern, all()?.topics().iter().map(|topic| topic.name()));
                 return Err(RunError::new(format!("{} has no topic `{pattern}`{hint}", self.cluster.name))
                     .advise("create the topic, or correct `topics`"));
             };
-            counts.insert(pattern.clone(), count);
+            counts.insert(pattern.to_owned(), count);
         }
-        if self.patterns.iter().any(|pattern| pattern.contains('*')) {
-            for topic in all()?.topics().iter().filter(|topic| self.selects(topic.name())) {
+        if self.patterns.texts().any(|pattern| pattern.contains('*')) {
+            for topic in all()?.topics().iter().filter(|topic| self.patterns.select(topic.name())) {
                 counts.insert(topic.name().into(), topic.partitions().len() as i32);
             }
         }
@@ -120,13 +119,27 @@ impl Topics {
         let ids = self.list(&client)?;
         let cluster = client.client().fetch_cluster_id(self.cluster.timeout()).unwrap_or_default();
         let extents = self.cluster.extents(&client, &ids)?;
-        let partition = |(id, (low, end))| Partition {
-            id,
+        let counts: BTreeMap<String, usize> =
+            ids.iter().map(|(topic, number)| (topic.clone(), *number as usize + 1)).collect();
+        let partition = |(id, (low, end)): (PartitionId, _)| Partition {
             low,
             end,
-            position: Position { next: low, last: None, cluster: cluster.clone() },
+            siblings: counts[&id.0],
+            position: Position { first: low, next: low, last: None, cluster: cluster.clone() },
+            id,
         };
         Ok(ids.into_iter().zip(extents).map(partition).collect())
+    }
+
+    pub(super) fn warn_of_idle_patterns(&self, partitions: &[Partition]) {
+        for pattern in self.patterns.texts() {
+            if !partitions
+                .iter()
+                .any(|partition| self.patterns.matching(&partition.id.0).any(|own| own == pattern))
+            {
+                tracing::warn!("no topic matches `{pattern}` yet");
+            }
+        }
     }
 
     fn given(&self, id: &PartitionId) -> Option<i64> {
@@ -134,15 +147,28 @@ impl Topics {
     }
 
     /// Positions the partitions for a first run. A dry run shows what there is, although a run would wait for more.
-    pub(super) fn place_at_start(&self, partitions: &mut [Partition], is_dry_run: bool) -> Result<()> {
+    /// `before_full` has the positions that `--full` has set aside.
+    pub(super) fn place_at_start(
+        &self,
+        partitions: &mut [Partition],
+        before_full: &BTreeMap<PartitionId, Position>,
+        is_dry_run: bool,
+    ) -> Result<()> {
         let (client, cluster) = (self.control()?, &self.cluster);
         let ids: Vec<PartitionId> = partitions.iter().map(|partition| partition.id.clone()).collect();
         let offsets = match &self.start {
             Start::Earliest => return Ok(()),
             Start::Latest | Start::Group if is_dry_run => return Ok(()),
-            Start::Latest => vec![None; ids.len()],
+            // These two mean another offset each time that they are worked out.
+            Start::Latest | Start::Group if !before_full.is_empty() => {
+                let first = |it: &Partition| {
+                    Some(before_full.get(&it.id).map_or(0, |own| own.first).clamp(it.low, it.end))
+                };
+                partitions.iter().map(first).collect()
+            }
             Start::Time(time) => cluster.offsets(&client, &ids, Offset::Offset(*time))?,
-            Start::Group => {
+            // A target keeps no progress until it has had a record, so only the group knows where such a run has started.
+            Start::Latest | Start::Group => {
                 let list = list_of(ids.iter().map(|id| (id, Offset::Invalid)))?;
                 cluster.read_offsets(client.committed_offsets(list, cluster.timeout()), &ids)?
             }
@@ -170,9 +196,11 @@ impl Topics {
                 return Err(RunError::new(format!(
                     "`start` is offset {next} of {name}, which has only {low} to {end}"
                 ))
-                .advise("set another `start`"));
+                .advise(
+                    "set another `start`; with `latest`, that offset is the one that the `group` has reached",
+                ));
             }
-            partition.position.next = next;
+            (partition.position.first, partition.position.next) = (next, next);
         }
         Ok(())
     }
@@ -185,7 +213,7 @@ impl Topics {
     ) -> Result<()> {
         let (mut gone, mut replaced) = (Vec::new(), Vec::new());
         for partition in partitions {
-            let Partition { id, low, end, position } = &*partition;
+            let Partition { id, low, end, position, .. } = &*partition;
             // A partition that was added to a known topic began at zero.
             let added =
                 saved.contains_key(&(id.0.clone(), 0)).then(|| Position { next: 0, ..position.clone() });
@@ -219,7 +247,8 @@ impl Topics {
         if self.given(&partition.id) != Some(partition.low) {
             return Err(not_the_same(std::slice::from_ref(partition)));
         }
-        (partition.position.next, partition.position.last) = (partition.low, None);
+        partition.position =
+            Position { first: partition.low, next: partition.low, last: None, ..partition.position.clone() };
         Ok(())
     }
 }

@@ -240,7 +240,8 @@ impl Reader {
             }
             let own = &mut self.partitions[index];
             if let Some(place) = found.iter().position(|partition| partition.id == own.id) {
-                Partition { low: own.low, end: own.end, .. } = found.swap_remove(place);
+                Partition { low: own.low, end: own.end, siblings: own.siblings, .. } =
+                    found.swap_remove(place);
             }
         }
         let saved = self.partitions.iter().map(|it| (it.id.clone(), it.position.clone())).collect();

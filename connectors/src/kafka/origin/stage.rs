@@ -19,12 +19,13 @@ use rdkafka::{
 };
 
 use super::{
-    batcher::{Batcher, Headers, source_of},
+    batcher::{Batcher, Headers, SIBLINGS, source_of},
     decoder::{Decoder, Failure, Record, text_or_bytes},
     group::GroupOffsets,
     partitions::{Partition, Position, Topics, id_of, name_of},
     reader::{Place, Reader},
 };
+use crate::kafka::{cluster::PartitionId, usage::Usage};
 use crate::tagging::stream::StreamTagger;
 
 /// How long a read waits for its first message.
@@ -45,6 +46,7 @@ struct Taken {
 
 pub(super) struct KafkaOrigin {
     topics: Arc<Topics>,
+    usage: Arc<Usage>,
     decoder: Decoder,
     tagger: StreamTagger,
     limits: Limits,
@@ -74,9 +76,10 @@ fn headers_of(message: &BorrowedMessage<'_>) -> Result<Headers, Fault> {
 }
 
 impl KafkaOrigin {
-    pub(super) fn new(topics: Topics, decoder: Decoder, tagger: StreamTagger) -> Self {
+    pub(super) fn new(topics: Topics, usage: Arc<Usage>, decoder: Decoder, tagger: StreamTagger) -> Self {
         Self {
             topics: topics.into(),
+            usage,
             decoder,
             tagger,
             limits: Limits::default(),
@@ -89,15 +92,35 @@ impl KafkaOrigin {
         }
     }
 
+    /// The origin's own positions, and those of the topics that have come to it from another origin.
+    fn saved(&self, context: &OpenContext<'_>) -> BTreeMap<PartitionId, Position> {
+        let mut saved = Position::all(context.restored_state());
+        let time = |position: &Position| position.last.map(|(_, time)| time);
+        for (id, position) in context.run.origin_entries.iter().flat_map(Position::of) {
+            let is_ours_alone = self.topics.patterns.select(&id.0) && self.usage.readers_of(&id.0) == 1;
+            if is_ours_alone
+                && saved.get(&id).is_none_or(|own| {
+                    own.cluster == position.cluster
+                        && own.next < position.next
+                        && time(own) <= time(&position)
+                })
+            {
+                saved.insert(id, position);
+            }
+        }
+        saved
+    }
+
     /// The partitions, each at the offset where this run starts.
     fn plan(&self, context: &OpenContext<'_>) -> Result<Vec<Partition>> {
-        let saved = Position::all(context.restored_state());
+        let (saved, before_full) = (self.saved(context), Position::of(&context.state.before_full));
         self.topics.cluster.network.retry(|| {
             let mut partitions = self.topics.survey()?;
             match saved.is_empty() {
-                true => self.topics.place_at_start(&mut partitions, context.run.is_dry_run)?,
+                true => self.topics.place_at_start(&mut partitions, &before_full, context.run.is_dry_run)?,
                 false => self.topics.place_after(&mut partitions, &saved)?,
             }
+            self.topics.warn_of_idle_patterns(&partitions);
             Ok(partitions)
         })
     }
@@ -154,17 +177,18 @@ impl KafkaOrigin {
                 self.held = Some((place, taken));
                 break true;
             }
-            let (id, is_sensitive) =
-                (&reader.partitions[place.partition].id, self.tagger.tag_for("").is_some());
-            let is_split = || reader.partitions.iter().any(|other| other.id.0 == id.0 && other.id.1 > 0);
+            let (partition, is_sensitive) =
+                (&reader.partitions[place.partition], self.tagger.tag_for("").is_some());
             let pushed = match taken.content {
-                Ok(Some((record, _))) if record.operation == Some("truncate") && is_split() => Err((
-                    Fault::new(
-                        "debezium",
-                        "a truncate has no place in the order of a topic with several partitions",
-                    ),
-                    None,
-                )),
+                Ok(Some((record, _))) if record.operation == Some("truncate") && partition.siblings > 1 => {
+                    Err((
+                        Fault::new(
+                            "debezium",
+                            "a truncate has no place in the order of a topic with several partitions",
+                        ),
+                        None,
+                    ))
+                }
                 Ok(Some((record, headers))) => {
                     let batcher = batcher.get_or_insert_with(|| Batcher::new(record.heading.clone()));
                     batcher.push(place, &record, &headers).map_err(|fault| (fault, None))
@@ -173,7 +197,7 @@ impl KafkaOrigin {
             };
             if let Err((fault, text)) = pushed {
                 let detail = text.map(|text| Withheld { text, sensitive: is_sensitive });
-                let source = Source { is_changes: self.decoder.gives_changes(), ..source_of(id) };
+                let source = Source { is_changes: self.decoder.gives_changes(), ..source_of(partition) };
                 output.reject_unparsed(
                     &source.into(),
                     place.offset as u64,
@@ -188,7 +212,7 @@ impl KafkaOrigin {
             let topics = reader.partitions.iter().filter(|partition| partition.id.1 == 0);
             let tables: Vec<&str> =
                 topics.filter_map(|partition| partition.id.0.rsplit('.').next()).collect();
-            output.emit(batcher.finish(&reader.partitions[partition].id, &mut self.tagger, &tables)?);
+            output.emit(batcher.finish(&reader.partitions[partition], &mut self.tagger, &tables)?);
         }
         Ok(has_more)
     }
@@ -200,7 +224,7 @@ impl Origin for KafkaOrigin {
             boundedness: Boundedness::Unbounded,
             content: if self.decoder.gives_changes() { Content::Changes } else { Content::Rows },
             is_incremental: true,
-            input: format!("kafka:{}", self.topics.patterns.join(",")),
+            input: format!("kafka:{}", Vec::from_iter(self.topics.patterns.texts()).join(",")),
             guarantee: Some(
                 "every committed message, once; the topics must keep their messages between runs".into(),
             ),
@@ -215,8 +239,7 @@ impl Origin for KafkaOrigin {
             Some(split) => {
                 let mut partitions: Vec<Partition> =
                     serde_json::from_str(&split.terms).map_err(RunError::internal)?;
-                let mut saved =
-                    Position::all(context.state.this_run.iter().map(|(key, value)| (&**key, &**value)));
+                let mut saved = Position::of(&context.state.this_run);
                 for partition in &mut partitions {
                     saved
                         .remove(&partition.id)
@@ -273,10 +296,10 @@ impl Origin for KafkaOrigin {
 
 impl Resumable for KafkaOrigin {
     fn repeated_input(&mut self, entries: &StateEntries) -> Result<Option<String>> {
-        let positions = Position::all(entries.iter().map(|(key, value)| (&**key, &**value)));
+        let positions = Position::of(entries);
         let mut read = positions
             .into_iter()
-            .filter(|(id, position)| position.last.is_some() && self.topics.selects(&id.0));
+            .filter(|(id, position)| position.last.is_some() && self.topics.patterns.select(&id.0));
         Ok(read.next().map(|(id, _)| format!("the messages of {}", name_of(&id))))
     }
 
@@ -323,7 +346,12 @@ impl Rereadable for KafkaOrigin {
         let wanted = |source: &&Source| {
             let (id, offsets) = (id_of(&source.name)?, &self.stretches.get(&source.name)?.offsets);
             let (mut partition, loaded) = (present.iter().find(|it| it.id == id)?.clone(), saved.get(&id)?);
-            let is_kept = loaded.cluster == partition.position.cluster && loaded.next <= partition.end;
+            // Once a topic has grown, a key's later messages may be in another partition.
+            let siblings = source.attribute(SIBLINGS)?.parse().ok()?;
+            let has_grown = std::mem::replace(&mut partition.siblings, siblings) != siblings;
+            let is_kept = !(has_grown && offsets.end == u64::MAX)
+                && loaded.cluster == partition.position.cluster
+                && loaded.next <= partition.end;
             partition.end = offsets.end.min(loaded.next as u64) as i64;
             partition.position.next = offsets.start as i64;
             // The later messages can be trusted to be complete only if the first is still there.

@@ -208,7 +208,7 @@ impl Examiner<'_> {
             }
         }
         let reason =
-            "a later record may have the same key, and the strategy cannot put an older one before it";
+            "a later record may have the same key, and the destination cannot put an older one before it";
         self.hold_back(reason, |destination, hash, turn| turn < destination.last_loaded.get(&hash).copied());
         Ok(None)
     }

@@ -49,7 +49,8 @@ pub(super) fn freeze(
     // Only this store has the receipts by which a target can tell that it lacks what earlier runs delivered.
     let claim = claim_of_run(definition, options, store, &run, plan.is_incremental())?;
     Recipient::all_of(&plan).iter().try_for_each(|recipient| recipient.claim(&claim))?;
-    let run_context = RunContext { full: run.full, ..definition.run_context() };
+    let origin_entries = if plan.is_bounded() || run.full { Vec::new() } else { store.origin_entries()? };
+    let run_context = RunContext { full: run.full, origin_entries, ..definition.run_context() };
     let visit_stages =
         |mut plan: Plan,
          run_context: &RunContext,

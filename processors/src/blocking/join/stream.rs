@@ -3,9 +3,9 @@
 use std::{collections::HashMap, sync::Arc};
 
 use pipeline_api::{Batch, Output, Processor, Reason, Rejects, Result, RunError, Source, StreamJoin};
-use pipeline_data::{Column, Fault, Value, repeat};
+use pipeline_data::{Column, Fault, Value, repeat, same_name};
 
-use super::{Join, LEFT, fields::FieldCombiner, key_type::KeyType, side::encode_key};
+use super::{Join, JoinKind, LEFT, fields::FieldCombiner, key_type::KeyType, side::encode_key};
 
 /// The table's rows by their key.
 type Index = HashMap<Vec<u8>, Vec<usize>>;
@@ -16,6 +16,12 @@ impl StreamJoin for Join {
     }
 
     fn with_table(&self, side: usize, mut table: Batch) -> Result<Box<dyn Processor>> {
+        if table.is_empty() && self.kind != JoinKind::Anti {
+            return Err(RunError::new(
+                "the table has no records, and those of a stream would pass it for good",
+            )
+            .advise("fill the table, and run again"));
+        }
         table.is_sparse |= table.is_nothing();
         table.attributes.retain(|attribute| !attribute.name.starts_with('\0'));
         let blank = |column: &Column| Column { absent: None, ..column.with_values(repeat(&Value::Null, 1)) };
@@ -89,6 +95,26 @@ impl Probe {
         Ok(self.indexes[place].1.get(&key).map_or(&[], Vec::as_slice))
     }
 
+    /// The fields of sparse records that the table has too. To put the sides' names before them, as for fixed fields, would
+    /// make the output's names depend on which records have come.
+    fn clashes<'b>(&self, batch: &'b Batch) -> Vec<&'b Column> {
+        let is_shared_key = |name: &str| {
+            self.join
+                .keys
+                .iter()
+                .any(|pair| pair.iter().all(|key| !key.is_nested() && same_name(key.name(), name)))
+        };
+        let clashes = |column: &&Column| {
+            !is_shared_key(&column.name) && self.table.field_names().any(|name| same_name(name, &column.name))
+        };
+        batch
+            .columns
+            .iter()
+            .filter(|_| batch.is_sparse && self.join.kind.makes_pairs())
+            .filter(clashes)
+            .collect()
+    }
+
     fn combine(&mut self, input: &Batch, pairs: &[(usize, usize)]) -> Result<Batch> {
         let own = input.take(pairs.iter().map(|(row, _)| *row))?;
         if !self.join.kind.makes_pairs() {
@@ -118,7 +144,16 @@ impl Processor for Probe {
         let keys: Vec<Column> = keys.collect::<Result<_>>()?;
         let (kind, side, blank, sizes) = (self.join.kind, self.side, self.table.len() - 1, batch.row_sizes());
         let (mut pairs, mut rejects) = (Vec::new(), Rejects::default());
+        let clashes = self.clashes(&batch);
         for row in 0..batch.len() {
+            if let Some(clash) = clashes.iter().find(|column| !column.is_absent(row)) {
+                let fault = Fault::new(
+                    "join",
+                    "the table has a field of this name too; rename or remove one before the join",
+                );
+                rejects.add(row, Reason::new(fault, Some(&clash.name)));
+                continue;
+            }
             let Ok(partners) = self.partners(&keys, row).map_err(|reason| rejects.add(row, reason)) else {
                 continue;
             };
@@ -134,6 +169,9 @@ impl Processor for Probe {
             }
         }
         output.reject(&batch, rejects);
+        let kept =
+            batch.columns.iter().filter(|column| !clashes.iter().any(|clash| clash.name == column.name));
+        let batch = batch.with_columns(kept.cloned().collect());
         let sizes: Vec<usize> =
             pairs.iter().map(|(row, partner)| sizes[*row] + self.sizes[*partner]).collect();
         output.emit_in_pieces(sizes.into_iter(), |piece| self.combine(&batch, &pairs[piece]))

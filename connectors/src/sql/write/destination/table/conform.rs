@@ -18,7 +18,9 @@ use crate::sql::{
 impl TableDestination {
     /// Refuses records that the strategy or the table cannot take at all. The first record also settles the timing.
     pub(super) fn check_table(&mut self, batch: &Batch, output: &mut Output) -> Result<()> {
-        if batch.source.is_changes && !self.load.strategy.accepts_change_log() {
+        if (batch.source.is_changes || batch.retractions().is_some())
+            && !self.load.strategy.accepts_change_log()
+        {
             let message = format!(
                 "the strategy `{}` would take a change log's deletes for rows",
                 self.load.strategy.name()
