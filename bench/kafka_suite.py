@@ -21,8 +21,8 @@ ROWS = 1_000_000
 OURS, PEER = "`pipeline`", "Kafka Connect, from its first row"
 MAX_RATIO, MAX_MIB = 0.5, 200
 CONTENT = "SELECT count(*), sum(hashtext(customers::text)) FROM customers"
-# The server publishes a session's figures up to a second late, so they only say when to count.
-ROUGH_COUNT = "SELECT n_tup_ins FROM pg_stat_user_tables WHERE relname = 'customers'"
+# Counting the rows would slow the load, so the table's size says when to begin that.
+SIZE = "SELECT pg_relation_size('customers')"
 
 
 def write_properties(path: Path, settings: dict[str, object]) -> Path:
@@ -65,7 +65,7 @@ def connect_command(brokers: str, target: Database, folder: Path) -> list[str | 
     ]  # fmt: skip
 
 
-def run_connect(brokers: str, target: Database, rows: int) -> Sample:
+def run_connect(brokers: str, target: Database, rows: int, size: int) -> Sample:
     """A worker never ends, so the clock runs from its first row to its last."""
     with (
         tempfile.TemporaryDirectory(prefix="pipeline-bench-") as folder,
@@ -84,8 +84,8 @@ def run_connect(brokers: str, target: Database, rows: int) -> Sample:
 
         try:
             start = wait_until("SELECT count(*) FROM (SELECT FROM customers LIMIT 1) t", 1, 0.1)
-            wait_until(ROUGH_COUNT, rows * 9 // 10, 0.5)
-            end = wait_until("SELECT count(*) FROM customers", rows, 0.5)
+            wait_until(SIZE, size * 95 // 100, 0.3)
+            end = wait_until("SELECT count(*) FROM customers", rows, 0.2)
             peak = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{worker.pid}/status").read_text())
             return Sample(end - start, int(peak[0]) / 1024)
         finally:
@@ -102,7 +102,7 @@ def run(pipeline: Pipeline, data: Dataset, runs: int) -> list[str]:
             subprocess.run(
                 reference.command(reference.load()), cwd=data.expected.parent, check=True
             )
-            expected = reference.query(CONTENT)
+            expected, size = reference.query(CONTENT), int(reference.query(SIZE))
         pipeline.measure("to-kafka.json", INPUT=data.expected, BROKERS=brokers)
 
         def checked(name: str, load: Callable[[Database], Sample]) -> Callable[[], Sample]:
@@ -118,7 +118,7 @@ def run(pipeline: Pipeline, data: Dataset, runs: int) -> list[str]:
 
         loaders: dict[str, Callable[[Database], Sample]] = {
             OURS: lambda to: pipeline.measure("from-kafka.json", BROKERS=brokers, TARGET=to.url),
-            PEER: lambda to: run_connect(brokers, to, data.rows),
+            PEER: lambda to: run_connect(brokers, to, data.rows, size),
         }
         samples = alternate({name: checked(name, load) for name, load in loaders.items()}, runs)
     results = {name: summarise(samples[name]) for name in loaders}
