@@ -6,7 +6,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use pipeline_api::{Batch, OpenContext, Result, RunError, StateEntry, digest};
-use pipeline_data::{Column, Tag, wildcard_match};
+use pipeline_data::{Column, wildcard_match};
 
 use super::sensitive::Sensitive;
 
@@ -37,7 +37,8 @@ impl StreamTagger {
     }
 
     /// The tag for what comes with a record and is no field of it, since that may hold a sensitive field's value.
-    pub(crate) fn tag_for(&self, what: &str) -> Option<Tag> {
+    #[cfg(feature = "kafka")]
+    pub(crate) fn tag_for(&self, what: &str) -> Option<pipeline_data::Tag> {
         (!self.sensitive.is_empty()).then(|| what.into())
     }
 
