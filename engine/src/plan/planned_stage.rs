@@ -146,3 +146,8 @@ impl PlannedStage {
         opened.map_err(|error| error.in_stage(&self.name))
     }
 }
+
+/// The stages that have no fault, each with its index.
+pub(super) fn built(stages: &[Option<PlannedStage>]) -> impl Iterator<Item = (usize, &PlannedStage)> {
+    stages.iter().enumerate().filter_map(|(index, planned)| Some((index, planned.as_ref()?)))
+}

@@ -6,14 +6,9 @@ use pipeline_config::{Findings, Pointer};
 use crate::plan::{
     error_output::ErrorOutput,
     graph::{Edge, Graph, Vertex},
-    planned_stage::PlannedStage,
+    planned_stage::{PlannedStage, built},
     unbounded::check_unbounded,
 };
-
-/// The stages that have no fault, each with its index.
-pub(super) fn built(stages: &[Option<PlannedStage>]) -> impl Iterator<Item = (usize, &PlannedStage)> {
-    stages.iter().enumerate().filter_map(|(index, planned)| Some((index, planned.as_ref()?)))
-}
 
 pub(crate) fn check(
     vertices: &[Vertex],

@@ -5,8 +5,7 @@ use pipeline_config::Findings;
 
 use crate::plan::{
     graph::{Graph, Vertex},
-    planned_stage::{Feed, PlannedStage},
-    safety::built,
+    planned_stage::{Feed, PlannedStage, built},
 };
 
 /// Refuses what would keep the records of an unbounded origin from flowing as they come. All such origins can meet. Any
