@@ -42,7 +42,7 @@ pub use records::{
     duplicate_keys::DuplicateKeys,
     field_list::FieldList,
     nested::NestedValues,
-    rows::{MAX_FIELDS, RowsBuilder, check_field_count},
+    rows::{MAX_CELLS, MAX_FIELDS, RowsBuilder, check_field_count},
 };
 pub use settings::{
     BuildContext, Builder, MASK_KEY_SETTING, MaskSetup, Role, Simulator, StageSettings, StageType, digest,

@@ -7,6 +7,9 @@ use pipeline_data::{Column, ColumnBuilder, Fault, Value, folded};
 
 /// The most top-level fields that a record, or a batch of records, may have.
 pub const MAX_FIELDS: usize = 10_000;
+/// A reader ends a batch at this many rows times columns. That bounds the memory of narrow fields, and of records that share
+/// few fields.
+pub const MAX_CELLS: usize = 1 << 20;
 
 /// For a stage that needs a column for every field that any record has had.
 pub fn check_field_count(fields: usize) -> crate::Result<()> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use pipeline_api::{
-    Batch, Limits, Output, Result, RunError,
+    Batch, Limits, MAX_CELLS, Output, Result, RunError,
     format::{BatchReader, Decoder, Input, InputDigest, InputPosition},
 };
 use pipeline_data::{Column, ColumnBuilder, Fault, Type, Value, folded};
@@ -17,8 +17,6 @@ use super::{
 use crate::text::{SAMPLE_BYTES, TextBuffer};
 
 pub(super) const DESCRIPTOR_BYTES: usize = 4;
-/// Bounds the memory of a batch of narrow fields, or of records that each have few of the layout's.
-const MAX_CELLS: usize = 1 << 20;
 
 #[derive(Clone)]
 pub(super) struct FixedDecoder {

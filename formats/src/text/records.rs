@@ -1,15 +1,12 @@
 //! Reads text one record at a time, into sparse batches.
 
 use pipeline_api::{
-    Batch, Limits, MAX_FIELDS, Output, Result, RowsBuilder,
+    Batch, Limits, MAX_CELLS, MAX_FIELDS, Output, Result, RowsBuilder,
     format::{BatchReader, InputDigest, InputPosition},
 };
 use pipeline_data::{Fault, Notation, Value};
 
 use super::buffer::TextBuffer;
-
-/// Bounds the memory of a batch whose records share few fields.
-const MAX_CELLS: usize = 1 << 20;
 
 /// A record's values, under distinct names.
 pub(crate) type Fields = Vec<(String, Value<'static>)>;

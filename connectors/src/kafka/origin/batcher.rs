@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow_array::Int64Array;
 use pipeline_api::{
-    Batch, MAX_FIELDS, Result, RowsBuilder, Source,
+    Batch, MAX_CELLS, MAX_FIELDS, Result, RowsBuilder, Source,
     schema::{DeclaredColumn, SourceLayout},
 };
 use pipeline_data::{Column, ColumnBuilder, Fault, Notation, Type, Value, repeat};
@@ -17,9 +17,6 @@ use super::{
 };
 use crate::kafka::connect::Shape;
 use crate::tagging::stream::StreamTagger;
-
-/// Bounds the memory of a batch whose records share few fields.
-const MAX_CELLS: usize = 1 << 20;
 
 pub(super) type Headers = Vec<(String, Value<'static>)>;
 
